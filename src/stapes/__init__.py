@@ -1,0 +1,3 @@
+"""Stapes trains speech models reproducibly."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,181 @@
+"""Settings: YAML 1.2 files and `key=value` overrides, checked into frozen models."""
+
+from __future__ import annotations
+
+import io
+import json
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from stapes.errors import StapesError, suggest
+from stapes.files import read_text
+
+Tree = dict[str, Any]
+Key = tuple[str, ...]
+
+
+class Settings(BaseModel):
+    """A section of a recipe. The docstring under each field is its entry in the manual."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_truth_as_number(cls, value: Any, info: ValidationInfo) -> Any:
+        if (
+            isinstance(value, bool)
+            and cls.model_fields[info.field_name or ""].annotation is not bool
+        ):
+            raise ValueError("this setting is not a switch, so it cannot be true or false")
+        return value
+
+
+S = TypeVar("S", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """One setting's value and where the user wrote it."""
+
+    key: Key
+    value: Any
+    place: str
+
+
+def read_assignments(path: Path) -> list[Assignment]:
+    """The leaves of a YAML file. An empty value or `null` assigns nothing."""
+    text = read_text(path)
+    try:
+        located, tree = YAML().load(text), YAML(typ="safe", pure=True).load(text)
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{path}:{mark.line + 1}" if mark else str(path)
+        problem = getattr(error, "problem", None) or error
+        raise StapesError(
+            f"{place}: not valid YAML: {problem}. Write each key once, as 'key: value', "
+            "and indent with spaces."
+        ) from None
+    except RecursionError:
+        raise StapesError(f"{path}: nested too deeply. Settings have three levels.") from None
+    if tree is None:
+        return []
+    if not isinstance(tree, dict):
+        raise StapesError(f"{path}:1: expected settings. Write them as 'key: value' lines.")
+
+    def leaves(node: Tree, lines: Any, prefix: Key) -> Iterator[Assignment]:
+        for name, value in node.items():
+            key = (*prefix, *str(name).split("."))
+            line = lines and (lines.lc.data or {}).get(name)  # an alias's keys have no line
+            place = f"{path}:{line[0] + 1}" if line else str(path)
+            if len(key) > 16:
+                raise StapesError(f"{place}: nested too deeply. Settings have three levels.")
+            if isinstance(value, dict):
+                yield from leaves(value, lines and lines.get(name), key)
+            elif value is not None:
+                yield Assignment(key, value, place)
+
+    return list(leaves(tree, located, ()))
+
+
+def parse_overrides(texts: Iterable[str], place: str) -> list[Assignment]:
+    """Parse strings such as `train.lr=1e-3 features.speeds=[0.9,1]`. Values are YAML."""
+    return [_parse_override(word, place) for text in texts for word in _split(text, place)]
+
+
+def _split(text: str, place: str) -> list[str]:
+    try:
+        pieces = shlex.split(text)
+    except ValueError as error:
+        raise StapesError(f"{place}: {error} in {text!r}. Close the quote.") from None
+    words: list[str] = []
+    for piece in pieces:
+        if words and words[-1].count("[") > words[-1].count("]"):  # spaces inside a list
+            words[-1] += f" {piece}"
+        else:
+            words.append(piece)
+    return words
+
+
+def _parse_override(word: str, place: str) -> Assignment:
+    key, _, text = word.partition("=")
+    try:
+        value = YAML(typ="safe", pure=True).load(text)
+    except YAMLError:
+        value = None
+    if not key or value is None or isinstance(value, dict):
+        raise StapesError(f"{place}: cannot read {word!r}. Write it like train.max_epochs=3.")
+    # `dvc exp run -S` wants a + before a key that params.yaml lacks; take the same spelling.
+    return Assignment(tuple(key.lstrip("+").split(".")), value, place)
+
+
+def build(model: type[S], assignments: Sequence[Assignment]) -> S:
+    """Apply the assignments in order and check the result, reporting every fault at once."""
+    tree: Tree = {}
+    for assignment in assignments:
+        node = tree
+        for name in assignment.key[:-1]:
+            if not isinstance(node.get(name), dict):
+                node[name] = {}
+            node = node[name]
+        node[assignment.key[-1]] = assignment.value
+    try:
+        return model.model_validate(tree)
+    except ValidationError as error:
+        faults: dict[Key, str] = {}
+        for fault in error.errors():
+            key, message = _explain(model, fault, assignments)
+            faults.setdefault(key, message)
+        raise StapesError("\n".join(faults.values())) from None
+
+
+def _explain(
+    model: type[Settings], fault: ErrorDetails, assignments: Sequence[Assignment]
+) -> tuple[Key, str]:
+    fields = dict(walk_fields(model))
+    key = tuple(str(part) for part in fault["loc"])
+    # Pydantic appends list positions and union branches to the setting's own name.
+    key = next((key[:n] for n in range(1, len(key)) if key[:n] in fields), key)
+    culprit = next((a for a in reversed(assignments) if a.key[: len(key)] == key), None)
+    place = culprit.place if culprit else "the recipe"
+    reason = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "extra_forbidden" and culprit:
+        name = ".".join(culprit.key)
+        siblings = [k for k in fields if k[: len(key) - 1] == key[:-1]]
+        elsewhere = [k for k in fields if k[-1] == culprit.key[-1]]
+        known = [".".join(k) for k in (elsewhere if len(key) > 1 and elsewhere else siblings)]
+        return key, f"{place}: unknown setting '{name}'. {suggest(name, known)}"
+    name = ".".join(key)
+    if key in fields:
+        meaning = " ".join((fields[key].description or "").split())
+        return key, f"{place}: {name} cannot be {fault['input']!r}: {reason}. {meaning}".strip()
+    if fault["type"] == "model_type":
+        known = [".".join(k) for k in fields if k[: len(key)] == key]
+        return key, f"{place}: '{name}' is a section. Set one of: {', '.join(known)}."
+    return key, f"{place}: {reason}"
+
+
+def walk_fields(model: type[Settings], prefix: Key = ()) -> Iterator[tuple[Key, Any]]:
+    """Every leaf setting under `model`, with its pydantic field."""
+    for name, field in model.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
+            yield from walk_fields(field.annotation, (*prefix, name))
+        else:
+            yield (*prefix, name), field
+
+
+def to_yaml(tree: Mapping[str, Any]) -> str:
+    yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style = False
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.dump(json.loads(json.dumps(tree)), stream)  # through JSON, so that no alias appears
+    return stream.getvalue()

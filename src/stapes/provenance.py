@@ -1,0 +1,35 @@
+"""Where a result came from."""
+
+import platform
+import subprocess
+from importlib import metadata
+from pathlib import Path
+
+from stapes import __version__
+from stapes.files import digest, file_digest
+from stapes.resources import PACKAGE
+
+# The source that decides what a run learns.
+TRAINING_SOURCE = ("audio", "batching", "families", "losses", "nn", "text", "training", "task.py")
+
+
+def source_digest(parts: tuple[str, ...] = TRAINING_SOURCE, package: Path = PACKAGE) -> str:
+    roots = [package / part for part in parts]
+    files = [file for root in roots for file in ([root] if root.is_file() else root.rglob("*.py"))]
+    return digest(
+        sorted((file.relative_to(package).as_posix(), file_digest(file)) for file in files)
+    )
+
+
+def describe_environment() -> dict[str, str]:
+    versions = {"stapes": __version__, "torch": metadata.version("torch")}
+    return versions | {"python": platform.python_version(), "commit": _commit()}
+
+
+def _commit() -> str:
+    """The working directory's commit."""
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=12"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return "none"
