@@ -1,0 +1,1 @@
+"""Reading audio, computing features and storing them."""

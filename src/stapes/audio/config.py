@@ -1,0 +1,67 @@
+"""Settings of the `features` and `cmvn` stages."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from stapes.config import Settings
+
+Speed = Annotated[float, Field(ge=0.5, le=2)]
+
+
+class FeatureSettings(Settings):
+    """Kaldi's fbank. The defaults are the ones that sherpa-onnx computes for a transducer."""
+
+    sample_rate: int = Field(16000, ge=4000, le=192000)
+    """Audio is resampled to this rate, in Hz."""
+    bins: int = Field(80, ge=8)
+    """Number of mel bins."""
+    frame_ms: float = Field(25, ge=2, le=200)
+    """Length of a frame, in milliseconds."""
+    hop_ms: float = Field(10, ge=1)
+    """Distance between frames, in milliseconds."""
+    low_hz: float = Field(20, ge=0)
+    """Lower edge of the first mel bin."""
+    high_hz: float = -400
+    """Upper edge of the last mel bin; zero or less counts down from half the sample rate."""
+    window: Literal["povey", "hamming", "hanning"] = "povey"
+    """The window over each frame."""
+    preemphasis: float = Field(0.97, ge=0, le=1)
+    """Pre-emphasis coefficient."""
+    snip_edges: bool = False
+    """Keep only whole frames, as Kaldi does by default, instead of mirroring the ends."""
+    scale: float = Field(1, gt=0)
+    """Samples in [-1, 1] are multiplied by this first. Kaldi and WeNet use 32768."""
+    speeds: tuple[Speed, ...] = Field((1.0,), min_length=1)
+    """Training audio is stored once at each speed, and every epoch draws one copy."""
+
+    @property
+    def frame_samples(self) -> int:
+        return int(self.sample_rate * self.frame_ms / 1000)
+
+    @property
+    def hop_samples(self) -> int:
+        return int(self.sample_rate * self.hop_ms / 1000)
+
+    @property
+    def top_hz(self) -> float:
+        return self.high_hz if self.high_hz > 0 else self.sample_rate / 2 + self.high_hz
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.low_hz < self.top_hz <= self.sample_rate / 2:
+            raise ValueError(
+                f"the mel bins would span {self.low_hz:g} to {self.top_hz:g} Hz. Set "
+                f"features.low_hz and high_hz to a rising range within {self.sample_rate / 2:g} Hz."
+            )
+        if self.hop_ms > self.frame_ms:
+            raise ValueError("frames would skip audio. Keep features.hop_ms within frame_ms.")
+        if len(set(self.speeds)) < len(self.speeds):
+            raise ValueError("features.speeds repeats a speed. List each once.")
+        return self
+
+
+class CmvnSettings(Settings):
+    utterance_mean: bool = False
+    """Subtract each utterance's own mean before the global statistics apply. This cancels the
+    microphone and the gain, and needs the whole utterance."""
