@@ -1,0 +1,66 @@
+"""Learning a vocabulary from training transcripts."""
+
+import io
+from collections import Counter
+from collections.abc import Sequence
+
+from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
+
+from stapes.errors import StapesError
+from stapes.text.config import VocabSettings
+from stapes.text.vocabulary import SPACE, SPECIALS, UNKNOWN, Vocabulary, units_of
+
+MOST_AUTOMATIC_PIECES = 500
+
+
+def learn_vocabulary(texts: Sequence[str], settings: VocabSettings) -> Vocabulary:
+    if not any(texts):
+        raise StapesError("every training transcript is empty. Check the corpus's text.")
+    learn = _count_units if settings.type in ("char", "word") else _learn_pieces
+    vocabulary = learn(texts, settings)
+    if settings.size not in ("auto", len(vocabulary)):
+        raise StapesError(
+            f"vocab.size is {settings.size}, but the training text yields only {len(vocabulary)} "
+            f"{settings.type} tokens. Set vocab.size to {len(vocabulary)} or less, or to auto."
+        )
+    return vocabulary
+
+
+def _count_units(texts: Sequence[str], settings: VocabSettings) -> Vocabulary:
+    counts = Counter(unit for text in texts for unit in units_of(text, settings.type))
+    del counts[SPECIALS[UNKNOWN]]
+    commonest = sorted(counts, key=lambda unit: (-counts[unit], unit))
+    if settings.size != "auto":
+        commonest = commonest[: settings.size - len(SPECIALS)]
+    return Vocabulary(settings.type, [*SPECIALS, *sorted(commonest)])
+
+
+def _learn_pieces(texts: Sequence[str], settings: VocabSettings) -> Vocabulary:
+    smallest = len(set(SPACE).union(*texts) - {" "}) + len(SPECIALS)
+    size = max(smallest, MOST_AUTOMATIC_PIECES) if settings.size == "auto" else settings.size
+    if size < smallest:
+        raise StapesError(
+            f"vocab.size is {size}, too few to hold each character of the training text. "
+            f"Set vocab.size to {smallest} or more, or to auto."
+        )
+    model = io.BytesIO()
+    SentencePieceTrainer.train(
+        sentence_iterator=filter(None, texts),
+        model_writer=model,
+        model_type=settings.type,
+        vocab_size=size,
+        hard_vocab_limit=False,
+        character_coverage=1.0,
+        normalization_rule_name="identity",  # so that decoding gives back the transcript
+        max_sentence_length=1 << 20,
+        pad_id=0,
+        pad_piece=SPECIALS[0],
+        unk_id=UNKNOWN,
+        bos_id=-1,
+        eos_id=-1,
+        num_threads=1,  # the pieces depend on it
+        minloglevel=2,
+    )
+    pieces = SentencePieceProcessor(model_proto=model.getvalue())
+    tokens = [pieces.id_to_piece(index) for index in range(len(pieces))]
+    return Vocabulary(settings.type, tokens, model.getvalue())
