@@ -1,0 +1,127 @@
+"""The joiner, evaluated on a list of lattice cells without keeping its output.
+
+Of a cell's V logits the loss needs two log-probabilities: the blank's and the next label's.
+Cells pass through in chunks that fit a memory budget, and the backward pass computes the logits
+again for the few cells that alignments visit.
+
+Shapes: N cells, J joiner width, V vocabulary size.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from stapes.losses.matmul import product
+
+BLANK = 0
+CPU_CHUNK_BYTES = 16 << 20  # larger chunks fall out of a CPU's cache, and run slower
+
+
+@dataclass(frozen=True)
+class Joiner:
+    """logits = activation(encoded + predicted) @ weight.T + bias, and how to evaluate that."""
+
+    weight: Tensor  # (V, J)
+    bias: Tensor  # (V,)
+    activation: Literal["relu", "tanh"] = "relu"
+    memory_mb: float = 256  # bounds the working memory of one chunk
+    skip_below: float = 1e-8  # cells with less of the largest gradient than this get none
+
+
+class Cells(NamedTuple):
+    frame: Tensor  # (N,) row of the flattened encoder output
+    context: Tensor  # (N,) row of the flattened predictor output
+    label: Tensor  # (N,) the label that comes next
+
+
+def cell_log_probs(joiner: Joiner, encoded: Tensor, predicted: Tensor, cells: Cells) -> Tensor:
+    """(N, 2) log-probabilities of the blank and the next label, in float32 or better."""
+    device = encoded.device.type
+    dtype = joiner.weight.dtype
+    if torch.is_autocast_enabled(device):
+        dtype = torch.get_autocast_dtype(device)
+    with torch.autocast(device, enabled=False):
+        return _CellLogProbs.apply(
+            encoded, predicted, joiner.weight, joiner.bias, joiner, cells, dtype
+        )
+
+
+class _Chunks:
+    """One evaluation's operands, in the precision of its matrix products."""
+
+    def __init__(self, operands: tuple[Tensor, ...], joiner: Joiner, dtype: torch.dtype) -> None:
+        self.encoded, self.predicted, self.weight, self.bias = (x.to(dtype) for x in operands)
+        self.activation = joiner.activation
+        self.precise = torch.promote_types(dtype, torch.float32)
+        budget = joiner.memory_mb * 2**20
+        if self.weight.is_cpu:
+            budget = min(budget, CPU_CHUNK_BYTES)
+        # At its peak a cell holds about three rows each of hidden values and of logits.
+        self.size = max(1, int(budget / (3 * sum(self.weight.shape) * self.precise.itemsize)))
+
+    def join(self, frame: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+        """The hidden values (n, J) and logits (n, V) of some cells."""
+        hidden = self.encoded.index_select(0, frame).add_(self.predicted.index_select(0, context))
+        hidden = hidden.relu_() if self.activation == "relu" else hidden.tanh_()
+        return hidden, product(hidden, self.weight, self.bias)
+
+    def through_activation(self, gradient: Tensor, hidden: Tensor) -> Tensor:
+        if self.activation == "relu":
+            return torch.ops.aten.threshold_backward(gradient, hidden, 0)
+        return torch.ops.aten.tanh_backward(gradient, hidden)
+
+
+class _CellLogProbs(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        encoded: Tensor,
+        predicted: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        joiner: Joiner,
+        cells: Cells,
+        dtype: torch.dtype,
+    ) -> Tensor:
+        chunks = _Chunks((encoded, predicted, weight, bias), joiner, dtype)
+        tokens = torch.stack([torch.full_like(cells.label, BLANK), cells.label], dim=1)
+        log_probs = encoded.new_empty(tokens.shape, dtype=chunks.precise)
+        for start in range(0, len(tokens), chunks.size):
+            part = slice(start, start + chunks.size)
+            _, logits = chunks.join(cells.frame[part], cells.context[part])
+            log_probs[part] = logits.log_softmax(1, dtype=chunks.precise).gather(1, tokens[part])
+        ctx.save_for_backward(encoded, predicted, weight, bias, cells.frame, cells.context, tokens)
+        ctx.joiner, ctx.dtype = joiner, dtype
+        return log_probs
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        *operands, frames, contexts, tokens = ctx.saved_tensors
+        chunks = _Chunks(tuple(operands), ctx.joiner, ctx.dtype)
+        totals = [torch.zeros_like(operand, dtype=chunks.precise) for operand in operands]
+        d_encoded, d_predicted, d_weight, d_bias = totals
+
+        # A cell's gradient is proportional to its occupancy, which is 1 at most. The test is
+        # negated so that a NaN or an overflow is kept, and reaches the trainer.
+        size = gradient.abs().sum(1)
+        share = size / size.max().clamp_min(torch.finfo(size.dtype).tiny)
+        visited = (~(share <= ctx.joiner.skip_below)).nonzero()[:, 0]
+
+        with torch.autocast(gradient.device.type, enabled=False):
+            for part in visited.split(chunks.size):
+                frame, context, incoming = frames[part], contexts[part], gradient[part]
+                hidden, logits = chunks.join(frame, context)
+                d_logits = logits.softmax(1, dtype=chunks.precise)
+                d_logits.mul_(-incoming.sum(1, keepdim=True)).scatter_add_(
+                    1, tokens[part], incoming
+                )
+                d_bias += d_logits.sum(0)
+                d_logits = d_logits.to(hidden.dtype)
+                d_weight += product(d_logits.T, hidden.T)
+                d_sum = chunks.through_activation(product(d_logits, chunks.weight.T), hidden)
+                d_sum = d_sum.to(chunks.precise)
+                d_encoded.index_add_(0, frame, d_sum)
+                d_predicted.index_add_(0, context, d_sum)
+        return (*totals, None, None, None)

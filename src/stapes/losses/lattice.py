@@ -1,0 +1,63 @@
+"""The sum over all alignments in a transducer lattice (Graves, 2012).
+
+A lattice has a row per frame and a column per number of labels emitted. From cell (t, u), a
+blank leads to (t + 1, u) and the next label to (t, u + 1). Every alignment starts at (0, 0) and
+ends with the blank of the last cell.
+
+Shapes: B utterances, T rows, U + 1 columns.
+"""
+
+import importlib.util
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from stapes.losses.lattice_torch import occupancies as torch_occupancies
+
+Recursion = Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
+
+
+class Alignments(NamedTuple):
+    loss: Tensor  # (B,) negative log-likelihood, the only differentiable part
+    blank_occupancy: Tensor  # (B, T, U + 1) probability that an alignment takes this blank
+    label_occupancy: Tensor  # likewise for labels
+
+
+def sum_alignments(blank: Tensor, label: Tensor, rows: Tensor, labels: Tensor) -> Alignments:
+    """Sum over lattices of log-probabilities (B, T, U + 1), sized by `rows` and `labels` (B,)."""
+    rows, labels = (n.to(blank.device, torch.int64, non_blocking=True) for n in (rows, labels))
+    return Alignments(*_Sum.apply(blank.contiguous(), label.contiguous(), rows, labels))
+
+
+def recursion_for(device: torch.device) -> Recursion:
+    """numba on a CPU, Triton on a GPU, and plain torch wherever those are missing."""
+    if device.type == "cpu" and importlib.util.find_spec("numba"):
+        from stapes.losses import lattice_numba
+
+        return lattice_numba.occupancies
+    if device.type == "cuda" and importlib.util.find_spec("triton"):
+        from stapes.losses import lattice_triton
+
+        return lattice_triton.occupancies
+    return torch_occupancies
+
+
+class _Sum(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, blank: Tensor, label: Tensor, rows: Tensor, labels: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        recursion = recursion_for(blank.device)
+        likelihood, *occupancies = recursion(blank.detach(), label.detach(), rows, labels)
+        ctx.save_for_backward(*occupancies)
+        ctx.mark_non_differentiable(*occupancies)
+        ctx.set_materialize_grads(False)
+        return -likelihood.to(blank.dtype), occupancies[0], occupancies[1]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor, *_: None) -> tuple[Tensor, Tensor, None, None]:
+        blank_occupancy, label_occupancy = ctx.saved_tensors
+        scale = -gradient[:, None, None]
+        return scale * blank_occupancy, scale * label_occupancy, None, None

@@ -1,0 +1,47 @@
+"""The fastest matrix product that torch offers for the joiner's shapes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+# torch sends float32 products to MKL, which runs at half speed on AMD processors. oneDNN ships
+# in the same wheel and uses whatever instructions the processor has.
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+SMALLEST_ONEDNN_PRODUCT = 1 << 24  # multiplications; below this, setting it up costs more
+
+
+def product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`rows @ weight.T + bias` for matrices, outside autograd."""
+    if _suits_onednn(rows, weight):
+        return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+    return torch.nn.functional.linear(rows, weight, bias)
+
+
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`torch.nn.functional.linear`, with the fast product in both directions."""
+    if torch.is_autocast_enabled(inputs.device.type) or not _suits_onednn(inputs, weight):
+        return torch.nn.functional.linear(inputs, weight, bias)
+    return _Linear.apply(inputs.flatten(0, -2), weight, bias).unflatten(0, inputs.shape[:-1])
+
+
+def _suits_onednn(rows: Tensor, weight: Tensor) -> bool:
+    return (
+        HAS_ONEDNN
+        and bool(torch.backends.mkldnn.enabled)
+        and rows.is_cpu
+        and rows.dtype == torch.float32
+        and rows.numel() * weight.size(0) >= SMALLEST_ONEDNN_PRODUCT
+    )
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(rows, weight)
+        return product(rows, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        rows, weight = ctx.saved_tensors
+        return product(gradient, weight.T), product(gradient.T, rows.T), gradient.sum(0)
