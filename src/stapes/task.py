@@ -1,0 +1,116 @@
+"""The contract between a model family and the trainer.
+
+A task owns a model and declares each step's updates. Only the trainer calls backward, steps an
+optimizer, validates and saves. So a GAN is two updates, truncated backpropagation is carried
+state, and a teacher is an attribute of the task that is no part of the model.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+MAIN = "main"
+
+# A batch before it is loaded: one row of integers per example. The trainer shares the rows out
+# among processes, so a row must say everything about its example, random choices included.
+Rows = NDArray[np.int64]
+
+
+class Batch(Protocol):
+    @property
+    def ids(self) -> Sequence[str]:
+        """The names of its examples, for messages."""
+
+    @property
+    def counts(self) -> Mapping[str, float]:
+        """How much it holds in each unit, such as utterances, frames and tokens.
+
+        With `seconds`, or `frames` and `padding`, the trainer also reports speed and padding.
+        """
+
+    def to(self, device: torch.device) -> Any:
+        """What objectives receive: the batch on the device, with any work best done there."""
+
+
+class Stream(Protocol):
+    def plan(self, seed: int, epoch: int) -> Sequence[Rows]:
+        """An epoch's batches, for all processes together. A pure function."""
+
+    def load(self, rows: Rows) -> Batch:
+        """A pure function too, so the number of loader workers cannot change a result."""
+
+
+@dataclass(frozen=True)
+class Term:
+    """A loss, summed over a batch.
+
+    The trainer divides it by the count of `unit` over all processes and accumulated batches, so
+    how a batch is split does not change its gradient.
+    """
+
+    total: Tensor
+    unit: str
+    weight: float = 1.0
+
+
+@dataclass(frozen=True)
+class Context:
+    step: int  # steps finished so far
+    epoch: int  # from 1
+    carried: Mapping[str, Tensor]  # what this update's previous batch left, detached
+
+
+@dataclass(frozen=True)
+class Outcome:
+    terms: Mapping[str, Term]
+    carried: Mapping[str, Tensor] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Update:
+    objective: Callable[[Any, Context], Outcome]
+    optimizer: str = MAIN
+    stream: str = MAIN
+    name: str = MAIN  # identifies its carried state
+
+
+@dataclass(frozen=True)
+class Validation:
+    """A batch's part in the dev metrics. Each is a sum and its count, and lower is better."""
+
+    metrics: Mapping[str, tuple[float, float]]
+    samples: Sequence[str] = ()  # predictions worth a look
+
+
+class Task(ABC):
+    model: nn.Module
+    streams: Mapping[str, Stream]  # an epoch is one pass over MAIN; the others repeat as needed
+    dev: Stream
+    metrics: Sequence[str]  # the names that `validate` returns, "loss" among them
+    excluded: Mapping[str, str] = {}  # examples that the task cannot learn from: id to reason
+
+    @abstractmethod
+    def updates(self, step: int) -> Sequence[Update]:
+        """The updates of one step, in order. Those on the same stream see the same batch."""
+
+    @abstractmethod
+    def validate(self, batch: Any) -> Validation:
+        """Called in evaluation mode, without gradients."""
+
+    def optimized(self) -> Mapping[str, Sequence[nn.Parameter]]:
+        """The parameters of each optimizer."""
+        return {MAIN: list(self.model.parameters())}
+
+    def hidden_matrices(self) -> Sequence[nn.Parameter]:
+        """The weights that Muon suits: matrices that are neither embeddings nor output layers."""
+        return ()
+
+    def compilable(self) -> Sequence[nn.Module]:
+        """The modules that `train.compile` hands to torch.compile."""
+        return [self.model]
