@@ -1,0 +1,1 @@
+"""The RNN-T with a stateless predictor and an auxiliary CTC head."""
