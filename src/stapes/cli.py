@@ -1,0 +1,66 @@
+"""The `stapes` command. A subcommand's module is imported only when it runs."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from stapes import __version__
+from stapes.console import start_logging
+from stapes.errors import StapesError, suggest
+from stapes.stages import run_command
+
+COMMANDS = {
+    "init": "make a project that Snakemake and DVC can run",
+    "prepare": "read a corpus into checked manifests",
+    "features": "compute fbank features as Kaldi archives",
+    "cmvn": "gather mean and variance statistics",
+    "vocab": "learn the vocabulary",
+    "train": "train under torchrun, or resume",
+    "average": "average checkpoints into a bundle",
+    "export": "write and check a standalone TorchScript file",
+    "decode": "transcribe the dev and test sets",
+    "score": "measure the word error rate",
+    "report": "write an experiment's HTML report",
+    "transcribe": "transcribe audio files",
+    "dvc": "run one stage of dvc.yaml",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    listing = "\n".join(f"  {name:12}{purpose}" for name, purpose in COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        prog="stapes",
+        description="Train speech models reproducibly.",
+        epilog=f"commands:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"stapes {__version__}")
+    parser.add_argument("command", help="one of those below; each has its own --help")
+    command = parser.parse_args(arguments[:1] or ["--help"]).command
+    if command not in COMMANDS:
+        parser.error(f"there is no command '{command}'. {suggest(command, COMMANDS)}")
+
+    start_logging(None)
+    try:
+        run_command(arguments)
+    except StapesError as error:
+        return _fail(str(error))
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        return _fail(
+            f"{place}{error.strerror or error}. Check the path, its permissions and the free space."
+        )
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _fail(message: str) -> int:
+    logging.getLogger("stapes").error("stapes: error: %s", message)
+    return 1

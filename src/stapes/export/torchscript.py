@@ -1,0 +1,75 @@
+"""A recogniser as one TorchScript file."""
+
+import copy
+import json
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stapes.errors import StapesError
+from stapes.files import parse_json
+from stapes.nn.recogniser import Recogniser
+
+VERSION = 1
+LABEL = "stapes.json"  # stored inside the file
+
+
+@contextmanager
+def _torchscript() -> Iterator[None]:
+    if not hasattr(torch.jit, "script"):
+        raise StapesError(f"torch {torch.__version__} has no TorchScript. Install torch<2.16.")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*torch.jit.*")  # its deprecation
+        yield
+
+
+def save_scripted(recogniser: Recogniser, path: Path) -> None:
+    label = json.dumps({"version": VERSION, "sample_rate": recogniser.sample_rate})
+    with _torchscript(), path.open("wb") as stream:
+        scripted = torch.jit.script(copy.deepcopy(recogniser).requires_grad_(False))
+        torch.jit.save(scripted, stream, _extra_files={LABEL: label})
+
+
+def load_scripted(path: Path) -> Any:
+    """An object with the methods of `Recogniser`. A TorchScript file is a program: trust it."""
+    extras = {LABEL: b""}
+    try:
+        with _torchscript(), path.open("rb") as stream:
+            scripted = torch.jit.load(stream, "cpu", _extra_files=extras)
+    except (RuntimeError, ValueError):
+        extras = {LABEL: b""}
+    if not extras[LABEL]:
+        raise StapesError(
+            f"{path}: not a Stapes export. Name export/model.pt, or the model/ folder."
+        )
+    parse_json(extras[LABEL].decode(), str(path), VERSION)
+    return scripted
+
+
+def check_scripted(
+    path: Path, waveforms: Mapping[str, Tensor], expected: Mapping[str, str]
+) -> None:
+    """Fail unless a fresh process, with torch and no Stapes, gets the expected transcripts."""
+    with tempfile.TemporaryDirectory() as folder:
+        audio = Path(folder) / "waveforms.pt"
+        torch.save(dict(waveforms), audio)
+        script = Path(__file__).with_name("standalone.py").read_text()
+        command = [sys.executable, "-c", script, str(path), str(audio)]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise StapesError(f"the exported model does not run on its own:\n{result.stderr[-2000:]}")
+    found = json.loads(result.stdout.splitlines()[-1])
+    if wrong := [key for key in expected if found[key] != expected[key]]:
+        raise StapesError(
+            f"the exported model differs from the bundle on {len(wrong)} of {len(expected)} dev "
+            f"utterances, so it was not kept. For {wrong[0]} it gives '{found[wrong[0]]}', and the "
+            f"bundle '{expected[wrong[0]]}'. Use the bundle, and report this as a bug."
+        )

@@ -1,0 +1,1 @@
+"""From params.yaml and recipes to the graph of stages. Imports no torch."""

@@ -1,0 +1,53 @@
+"""What the user asked for: params.yaml, then the command line."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from stapes.config import Assignment, read_assignments
+from stapes.errors import StapesError, suggest
+
+FILE = Path("params.yaml")
+CHOICES = ("recipe", "corpus", "out", "name")  # every other key overrides the recipe
+RESERVED_NAMES = ("shared", "runs")
+
+
+@dataclass(frozen=True)
+class Params:
+    recipe: str = "rnnt"
+    corpus: str = "embedded"
+    out: Path = Path("exp")
+    name: str | None = None
+    overrides: Sequence[Assignment] = ()
+
+
+def load_params(extra: Sequence[Assignment] = ()) -> Params:
+    chosen, overrides = {}, []
+    for assignment in [*(read_assignments(FILE) if FILE.exists() else []), *extra]:
+        key, value, place = assignment.key, assignment.value, assignment.place
+        if key[0] not in CHOICES:
+            if len(key) == 1 and (advice := suggest(key[0], CHOICES)).startswith("Did"):
+                raise StapesError(f"{place}: unknown setting '{key[0]}'. {advice}")
+            overrides.append(assignment)
+        elif len(key) > 1 or isinstance(value, list | bool) or value == "":
+            raise StapesError(f"{place}: give {key[0]} one name or path, in quotes.")
+        elif key[0] == "name" and not _is_plain_name(str(value)):
+            raise StapesError(
+                f"{place}: name cannot be '{value}'. Use letters, digits and . _ + = -, and "
+                f"neither {' nor '.join(RESERVED_NAMES)}."
+            )
+        else:
+            chosen[key[0]] = str(value)
+    return Params(
+        recipe=chosen.get("recipe", Params.recipe),
+        corpus=chosen.get("corpus", Params.corpus),
+        out=Path(os.path.normpath(os.path.expanduser(chosen.get("out", Params.out)))),
+        name=chosen.get("name"),
+        overrides=overrides,
+    )
+
+
+def _is_plain_name(name: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.+=-]*", name)) and name not in RESERVED_NAMES

@@ -1,0 +1,106 @@
+"""Recipes: every setting of every stage, checked before anything runs."""
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import create_model
+
+from stapes.audio.config import CmvnSettings, FeatureSettings
+from stapes.batching.config import AugmentSettings, BatchSettings
+from stapes.config import Assignment, Settings, Tree, build, read_assignments
+from stapes.corpus.config import PrepareSettings
+from stapes.errors import StapesError, suggest
+from stapes.export.config import ExportSettings
+from stapes.families import family_config, family_names
+from stapes.resources import shipped
+from stapes.text.config import VocabSettings
+from stapes.training.config import AverageSettings, TrainSettings
+
+DEFAULT_FAMILY = "transducer"
+
+
+class Recipe(Settings):
+    family: str = DEFAULT_FAMILY
+    """The kind of model, which decides what `model`, `loss` and `decode` hold."""
+    prepare: PrepareSettings = PrepareSettings()
+    features: FeatureSettings = FeatureSettings()
+    cmvn: CmvnSettings = CmvnSettings()
+    vocab: VocabSettings = VocabSettings()
+    model: Any
+    loss: Any
+    batch: BatchSettings = BatchSettings()
+    augment: AugmentSettings = AugmentSettings()
+    train: TrainSettings = TrainSettings()
+    average: AverageSettings = AverageSettings()
+    export: ExportSettings = ExportSettings()
+    decode: Any
+
+    def sections(self, *names: str) -> Tree:
+        tree = self.model_dump(mode="json")
+        return {name: tree[name] for name in names}
+
+    def check_across_stages(self) -> None:
+        """For a whole recipe. One stage's settings file lacks the sections to compare with."""
+        family_config(self.family).check(self.model, self.loss, self.decode)
+        self.check_speeds()
+        kept = self.train.keep_best if self.average.choose == "best" else self.train.keep_last
+        if min(self.average.count, self.train.max_epochs) > kept:
+            raise StapesError(
+                f"average.count is {self.average.count}, but training keeps only {kept} such "
+                f"epochs. Lower it, or raise train.keep_{self.average.choose}."
+            )
+
+    def check_speeds(self) -> None:
+        if self.augment.speed and self.features.speeds != (1,):
+            raise StapesError(
+                "augment.speed computes features from the audio, so the stored copies would go "
+                "unused. Set features.speeds=[1] with it."
+            )
+
+
+@cache
+def recipe_class(family: str) -> type[Recipe]:
+    config = family_config(family)
+    return create_model(
+        "Recipe",
+        __base__=Recipe,
+        model=(config.ModelSettings, config.ModelSettings()),
+        loss=(config.LossSettings, config.LossSettings()),
+        decode=(config.DecodeSettings, config.DecodeSettings()),
+    )
+
+
+def recipe_names() -> list[str]:
+    return sorted(path.stem for path in shipped("recipes").glob("*.yaml"))
+
+
+def load_recipe(name_or_file: str | Path, overrides: Sequence[Assignment] = ()) -> Recipe:
+    assignments = [*_with_ancestors(_find(str(name_or_file), Path(), "recipe"), ()), *overrides]
+    chosen = next((a for a in reversed(assignments) if a.key == ("family",)), None)
+    if chosen and chosen.value not in family_names():
+        advice = suggest(str(chosen.value), family_names())
+        raise StapesError(f"{chosen.place}: there is no family '{chosen.value}'. {advice}")
+    return build(recipe_class(chosen.value if chosen else DEFAULT_FAMILY), assignments)
+
+
+def _find(name: str, beside: Path, place: str) -> Path:
+    for path in (beside / name, beside / f"{name}.yaml", shipped("recipes") / f"{name}.yaml"):
+        if path.is_file():
+            return path
+    raise StapesError(f"{place}: there is no recipe '{name}'. {suggest(name, recipe_names())}")
+
+
+def _with_ancestors(path: Path, descendants: tuple[Path, ...]) -> list[Assignment]:
+    inherited, own = [], []
+    for assignment in read_assignments(path):
+        if assignment.key != ("extends",):
+            own.append(assignment)
+            continue
+        parent = _find(str(assignment.value), path.parent, assignment.place)
+        lineage = (*descendants, path.resolve())
+        if parent.resolve() in lineage:
+            raise StapesError(f"{assignment.place}: the recipe extends itself. Name another.")
+        inherited = _with_ancestors(parent, lineage)
+    return [*inherited, *own]

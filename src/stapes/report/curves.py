@@ -1,0 +1,50 @@
+"""Learning curves as inline SVG."""
+
+import io
+from collections.abc import Sequence
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
+
+from stapes.training.history import Epoch
+
+STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "stapes",  # the same run draws the same bytes
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "font.size": 9,
+}
+
+
+def draw_curves(history: Sequence[Epoch]) -> str:
+    panels = {"Training loss terms": [epoch.train for epoch in history]}
+    for name in history[-1].dev:
+        title = "Dev WER, % (greedy search)" if name == "wer" else f"Dev {name}"
+        panels[title] = [{name: epoch.dev[name]} for epoch in history]
+
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+        figure = Figure(figsize=(3.3 * len(panels), 2.7), layout="constrained")
+        for index, (title, rows) in enumerate(panels.items(), 1):
+            axes = figure.add_subplot(1, len(panels), index, xlabel="epoch")
+            for name in rows[-1]:
+                values = [row.get(name, float("nan")) for row in rows]
+                axes.plot(
+                    [epoch.epoch for epoch in history], values, ".-", markersize=3, label=name
+                )
+            axes.set_title(title, loc="left")
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+            every = [value for row in rows for value in row.values()]
+            if every and min(every) > 0 and max(every) > 20 * min(every):
+                axes.set_yscale("log")
+                axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+                axes.yaxis.set_minor_formatter(NullFormatter())
+            axes.grid(alpha=0.25)
+            if len(rows[-1]) > 1:
+                axes.legend(frameon=False)
+        image = io.StringIO()
+        figure.savefig(
+            image, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Type", "Format"])
+        )
+    return "<svg" + image.getvalue().partition("<svg")[2]

@@ -1,0 +1,42 @@
+"""Average the best or last epochs of a finished run, and write the model as a bundle."""
+
+import logging
+from argparse import ArgumentParser, Namespace
+
+from stapes.errors import StapesError
+from stapes.stages.options import add_paths, add_recipe, recipe_for
+from stapes.training.history import best_epochs, last_epochs
+from stapes.training.runs import Training
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_paths(parser, "train", out=("DIR", "where the bundle goes"))
+    add_recipe(parser)
+
+
+def run(options: Namespace) -> None:
+    settings = recipe_for("average", options).average
+    training = Training.load(options.train)
+
+    from stapes.bundle import Blueprint, write_bundle
+    from stapes.tensor_files import load_weights
+    from stapes.training.average import average_weights
+
+    blueprint = Blueprint.load(training.folder / "inputs")
+    if settings.choose == "best":
+        epochs = best_epochs(training.history, blueprint.recipe.train.metric, settings.count)
+    else:
+        epochs = last_epochs(training.history, settings.count)
+    files = [training.folder / epoch.weights_file for epoch in epochs]
+    if missing := [file for file in files if not file.exists()]:
+        raise StapesError(
+            f"{missing[0]}: was not kept. Lower average.count, or train again with a larger "
+            f"train.keep_{settings.choose}."
+        )
+    numbers = [epoch.epoch for epoch in epochs]
+    provenance = {key: training.record[key] for key in ("key", "code", "inputs", "environment")}
+    weights = average_weights(map(load_weights, files))
+    write_bundle(options.out, blueprint, weights, provenance | {"epochs": numbers})
+    log.info("Averaged epochs %s", ", ".join(map(str, numbers)))

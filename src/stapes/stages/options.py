@@ -1,0 +1,65 @@
+"""Options that several stages take."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+
+from stapes.config import parse_overrides
+from stapes.errors import StapesError
+from stapes.machine import usable_cores
+from stapes.pipeline.graph import STAGES
+from stapes.pipeline.recipe import Recipe, load_recipe
+
+PATHS = {
+    "data": ("DIR", "the output of `stapes prepare`"),
+    "features": ("DIR", "the output of `stapes features`"),
+    "cmvn": ("FILE", "the output of `stapes cmvn`"),
+    "vocab": ("DIR", "the output of `stapes vocab`"),
+    "train": ("DIR", "the output of `stapes train`"),
+    "model": ("DIR", "a bundle: the output of `stapes average`"),
+}
+
+
+def add_paths(parser: ArgumentParser, *inputs: str, out: tuple[str, str]) -> None:
+    for name, (kind, meaning) in {**{name: PATHS[name] for name in inputs}, "out": out}.items():
+        parser.add_argument(f"--{name}", type=Path, required=True, metavar=kind, help=meaning)
+
+
+def add_recipe(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--recipe", default="rnnt", metavar="NAME_OR_FILE", help="the settings (default: rnnt)"
+    )
+    add_overrides(parser)
+
+
+def add_overrides(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="override settings, by dotted key; may be repeated",
+    )
+
+
+def add_jobs(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--jobs", type=_positive, default=usable_cores(), metavar="N", help="default: one per core"
+    )
+
+
+def recipe_for(stage: str, options: Namespace) -> Recipe:
+    """The recipe, refusing an override that this stage would ignore."""
+    overrides = parse_overrides(options.set, "--set")
+    recipe = load_recipe(options.recipe, overrides)
+    for override in overrides:
+        if override.key[0] not in STAGES[stage].sections:
+            owner = next(name for name, s in STAGES.items() if override.key[0] in s.sections)
+            key = ".".join(override.key)
+            raise StapesError(f"--set: {stage} does not use {key}. Give it to `stapes {owner}`.")
+    return recipe
+
+
+def _positive(text: str) -> int:
+    if not text.isdigit() or int(text) < 1:
+        raise ArgumentTypeError("give a whole number from 1")
+    return int(text)
