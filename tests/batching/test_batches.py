@@ -1,0 +1,132 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn import functional as F
+
+from stapes.audio.store import FeatureStore
+from stapes.batching.augment import distort, stretch
+from stapes.batching.buckets import shuffled_batches
+from stapes.batching.config import AugmentSettings, BatchSettings
+from stapes.batching.speech import SpeechData
+from stapes.errors import StapesError
+from stapes.text.vocabulary import Vocabulary
+
+CPU = torch.device("cpu")
+
+
+def data_of(prepared, pad_multiple=1, **augment):
+    store, vocabulary = FeatureStore(prepared.features), Vocabulary.load(prepared.vocab)
+    batch = BatchSettings(seconds=8, pad_multiple=pad_multiple)
+    return SpeechData(prepared.data, store, vocabulary, batch, AugmentSettings(**augment))
+
+
+@given(st.lists(st.integers(1, 300), max_size=200), st.integers(1, 1000))
+def test_each_example_is_in_one_batch_within_the_budget(lengths, budget):
+    lengths = np.array(lengths, np.int64)
+    batches = shuffled_batches(lengths, budget, np.random.default_rng(0))
+    assert sorted(index for batch in batches for index in batch) == list(range(len(lengths)))
+    assert all(len(b) == 1 or len(b) * lengths[b].max() <= budget for b in batches)
+
+
+def test_real_lengths_need_little_padding(real_data):
+    seconds = np.loadtxt(
+        real_data / "librispeech_lengths.tsv", delimiter="\t", skiprows=1, usecols=1
+    )
+    lengths = (100 * seconds).astype(np.int64)
+    batches = shuffled_batches(lengths, 20000, np.random.default_rng(0))
+    assert lengths.sum() / sum(len(b) * lengths[b].max() for b in batches) > 0.93
+
+
+def test_a_plan_depends_on_its_seed_and_epoch_alone(prepared):
+    stream, _ = data_of(prepared, tempo=0.2).training_stream(len)
+    plans = [np.concatenate(stream.plan(*at)).tolist() for at in ((0, 1), (0, 2), (1, 1), (0, 1))]
+    assert plans[0] == plans[3] and plans[1] != plans[0] != plans[2]
+    utterance, speed, frames, _ = np.array(plans[0]).T
+    assert set(speed) == {0, 1, 2}
+    assert 0.1 < np.abs(frames / stream.source.frames[utterance, speed] - 1).max() < 0.21
+
+
+@pytest.mark.parametrize("speed", [0, 0.1])
+def test_augmentation_does_not_depend_on_how_a_batch_is_shared(prepared, speed):
+    masks = {"frequency_masks": 2, "time_masks_per_second": 2, "hiss": 0.7}
+    stream, _ = data_of(prepared, 16, speed=speed, tempo=0.1, warp=0.05, **masks).training_stream(
+        len
+    )
+    rows = max(stream.plan(0, 1), key=len)
+    whole = stream.load(rows).to(CPU)
+    assert whole.features.size(1) % 16 == 0
+    for row, length in enumerate(whole.lengths):
+        alone = stream.load(rows[row, None]).to(CPU)
+        torch.testing.assert_close(
+            whole.features[row, :length], alone.features[0, :length], atol=1e-3, rtol=0
+        )
+
+
+def test_features_computed_live_equal_the_stored_ones_at_the_same_speed(prepared):
+    stored, live = (data_of(prepared, speed=s).training_stream(len)[0] for s in (0, 0.1))
+    for stored_speed, live_speed in enumerate((0, 10, 20)):
+        frames = stored.source.frames[3, stored_speed]
+        assert live.source.frames[3, live_speed] == pytest.approx(frames, abs=1)
+        expected = stored.load(np.array([[3, stored_speed, frames, 0]])).to(CPU)
+        found = live.load(np.array([[3, live_speed, frames, 0]])).to(CPU)
+        torch.testing.assert_close(found.features, expected.features, atol=1e-3, rtol=0)
+
+
+def test_the_dev_set_is_never_augmented(prepared):
+    data = data_of(prepared, tempo=0.3, warp=0.1, frequency_masks=5, time_masks_per_second=5)
+    stream, locations = data.dev_stream(), data.store.locations("dev")
+    loaded = stream.load(stream.plan(0, 0)[0])
+    expected = data.store.read(locations[loaded.ids[0]])
+    np.testing.assert_array_equal(loaded.to(CPU).features[0], expected)
+
+
+def test_utterances_too_short_for_their_tokens_are_listed_and_never_made_so(prepared):
+    data = data_of(prepared, tempo=0.5)
+    stream, excluded = data.training_stream(lambda tokens: 140)
+    rows = np.concatenate(stream.plan(0, 1))
+    assert excluded and len(rows) + len(excluded) == len(stream.utterances)
+    assert rows[:, 2].min() == 140
+    with pytest.raises(StapesError, match="subsampling"):
+        data.training_stream(lambda tokens: 1000)
+
+
+def test_stretching_is_linear_interpolation():
+    features = torch.randn(2, 30, 5)
+    found = stretch(features, torch.tensor([30, 11]), torch.tensor([21, 17]), 24)
+    for row, (old, new) in enumerate(((30, 21), (11, 17))):
+        expected = F.interpolate(
+            features[row, None, :old].mT, new, mode="linear", align_corners=True
+        )
+        torch.testing.assert_close(found[row, :new], expected[0].T, atol=1e-4, rtol=0)
+
+
+def distorted(features, **settings):
+    lengths = torch.full([len(features)], features.size(1))
+    return distort(features, lengths, range(len(features)), AugmentSettings(**settings), hop_ms=10)
+
+
+def test_masks_have_the_stated_number_and_width_and_hold_the_mean():
+    features = torch.randn(200, 200, 40)
+    masked = distorted(features, frequency_masks=1, frequency_width=8)
+    hidden = (masked != features).all(1)
+    assert set(hidden.sum(1).tolist()) == set(range(9))
+    torch.testing.assert_close(masked[:, 0][hidden], features.mean(1)[hidden])
+    masked = distorted(features, time_masks_per_second=1.5, time_width=4)
+    assert (masked != features).all(2).sum(1).float().mean() == pytest.approx(3 * 2, rel=0.1)
+
+
+def test_warping_moves_bins_by_at_most_its_share():
+    ramp = torch.arange(80.0).expand(100, 3, 80)
+    assert 3.5 < (distorted(ramp, warp=0.05) - ramp).abs().max() <= 4.001
+
+
+def test_hiss_reaches_its_share_of_utterances_and_drowns_only_quiet_frames():
+    features = torch.tensor([20.0, -20]).repeat(400, 8)[:, :, None].expand(-1, -1, 10)
+    noisy = distorted(features, hiss=0.25, hiss_db=20)
+    changed = (noisy != features).any(2).any(1)
+    assert changed.float().mean() == pytest.approx(0.25, abs=0.06)
+    torch.testing.assert_close(noisy[:, 0], features[:, 0])
+    mean_level_db = noisy[changed, 1].mean() * 10 / np.log(10)
+    assert mean_level_db == pytest.approx(-10, abs=1.5)

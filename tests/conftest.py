@@ -1,0 +1,55 @@
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import settings
+
+from helpers import TINY_RECIPE, run, spoken_rows, stapes, write_kaldi
+
+torch.set_num_threads(1)  # the tests run in parallel
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("STAPES_TEST_DATA", "")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("needs real speech: see STAPES_TEST_DATA in docs/architecture.md")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def prepared(tmp_path_factory):
+    """A tiny corpus, taken through the stages before training, each run alone."""
+    root = tmp_path_factory.mktemp("prepared")
+    at = SimpleNamespace(
+        **{name: root / name for name in ("data", "features", "cmvn", "vocab")},
+        recipe=root / "tiny.yaml",
+        corpus=write_kaldi(root / "corpus", spoken_rows(24)),
+    )
+    at.recipe.write_text(TINY_RECIPE)
+    for stage, *options in (
+        ("prepare", "--source", at.corpus, "--out", at.data),
+        ("features", "--data", at.data, "--out", at.features),
+        ("cmvn", "--features", at.features, "--out", at.cmvn),
+        ("vocab", "--data", at.data, "--out", at.vocab),
+    ):
+        assert stapes(stage, *options, "--recipe", at.recipe) == 0
+    names = ("data", "features", "cmvn", "vocab", "recipe")
+    at.train = ["stapes", "train", *(f"--{name}={getattr(at, name)}" for name in names)]
+    return at
+
+
+@pytest.fixture(scope="session")
+def trained(prepared, tmp_path_factory):
+    """A results folder whose model has learnt the tiny training set by heart."""
+    results = tmp_path_factory.mktemp("trained")
+    augmentations = ("tempo", "warp", "hiss", "frequency_masks", "time_masks_per_second")
+    plain = " ".join(f"augment.{name}=0" for name in augmentations)
+    settings = f"train.max_epochs=60 train.lr=1e-2 model.encoder.dropout=0 {plain}"
+    run(*prepared.train, "--out", results / "train", "--set", settings)
+    assert stapes("average", "--train", results / "train", "--out", results / "model") == 0
+    return results

@@ -1,0 +1,81 @@
+import shutil
+
+import pytest
+import soundfile
+import torch
+
+from helpers import random_transducer, stapes
+from stapes.audio.config import FeatureSettings
+from stapes.audio.fbank import Fbank
+from stapes.audio.reading import resample
+from stapes.corpus.manifest import read_split
+from stapes.export import torchscript
+from stapes.families.transducer.beam import BeamSearch
+from stapes.families.transducer.greedy import GreedySearch
+from stapes.nn.recogniser import Recogniser
+
+
+@pytest.fixture(scope="module")
+def exported(prepared, trained):
+    options = ("--model", trained / "model", "--data", prepared.data, "--out", trained / "export")
+    assert stapes("export", *options) == 0
+    return trained / "export/model.pt"
+
+
+@pytest.mark.parametrize("search", [lambda m: GreedySearch(m, 2), lambda m: BeamSearch(m, 3, 0.5)])
+def test_a_fresh_process_gets_the_same_text_at_any_length(search, tmp_path):
+    spellings = ["", " <unk> ", " é", "b", " 好", " d"]
+    fbank = Fbank(FeatureSettings(bins=12))
+    recogniser = Recogniser(fbank, search(random_transducer()), spellings, 16000).eval()
+    torchscript.save_scripted(recogniser, tmp_path / "model.pt")
+    shapes = [(0,), (50,), (161,), (3333,), (2, 8000), (90001,)]
+    waveforms = {str(shape): torch.randn(shape) * torch.rand(shape) ** 9 for shape in shapes}
+    expected = {key: recogniser(waveform) for key, waveform in waveforms.items()}
+    assert len(set(expected.values())) > 3
+    torchscript.check_scripted(tmp_path / "model.pt", waveforms, expected)
+    scripted = torchscript.load_scripted(tmp_path / "model.pt")
+    assert scripted.transcribe(list(waveforms.values())) == list(expected.values())
+
+
+def test_an_export_that_differs_fails_and_is_not_kept(
+    prepared, trained, tmp_path, monkeypatch, capsys
+):
+    save = torchscript.save_scripted
+
+    def save_wrongly(recogniser, path):
+        recogniser.spellings = [spelling.upper() for spelling in recogniser.spellings]
+        save(recogniser, path)
+
+    monkeypatch.setattr(torchscript, "save_scripted", save_wrongly)
+    options = ("--model", trained / "model", "--data", prepared.data, "--out", tmp_path / "export")
+    assert stapes("export", *options, "--set", "export.check_utterances=2") == 1
+    assert "of 2 dev utterances" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+def test_transcribe_takes_a_moved_bundle_or_the_export(
+    prepared, trained, exported, tmp_path, capsys
+):
+    utterances = read_split(prepared.data, "train")[:4]
+    samples, _ = soundfile.read(utterances[0].audio, dtype="float32")
+    soundfile.write(tmp_path / "cd quality.flac", resample(samples, 16000, 44100), 44100)
+    files = [str(tmp_path / "cd quality.flac"), *(utterance.audio for utterance in utterances[1:])]
+    expected = "".join(f"{file}\t{u.text}\n" for file, u in zip(files, utterances, strict=True))
+    for model in (shutil.copytree(trained / "model", tmp_path / "moved"), exported):
+        capsys.readouterr()
+        assert stapes("transcribe", "--model", model, *files) == 0
+        assert capsys.readouterr().out == expected
+
+
+def test_one_bad_file_does_not_stop_the_rest(prepared, exported, capsys):
+    good = read_split(prepared.data, "train")[0]
+    assert stapes("transcribe", "--model", exported, prepared.recipe, good.audio) == 1
+    printed = capsys.readouterr()
+    assert printed.out == f"{good.audio}\t{good.text}\n"
+    assert "tiny.yaml: cannot be read as audio" in printed.err
+
+
+@pytest.mark.parametrize("model", ["nothing", "train", "model/model.safetensors"])
+def test_what_is_not_a_model_is_explained(trained, model, capsys):
+    assert stapes("transcribe", "--model", trained / model, "any.wav") == 1
+    assert "model/ folder" in capsys.readouterr().err

@@ -1,0 +1,86 @@
+"""Small corpora, models and commands for the tests."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import soundfile
+import torch
+
+from stapes.audio.reading import read_audio
+from stapes.cli import main
+from stapes.corpus.catalog import find_source
+from stapes.families.transducer.config import LossSettings, ModelSettings
+from stapes.families.transducer.model import Transducer
+from stapes.nn.cmvn import Cmvn
+from stapes.nn.config import EncoderSettings
+
+ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+ENVIRONMENT = os.environ | {
+    "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+    "OMP_NUM_THREADS": "1",
+    **{f"GIT_{who}_NAME": "Test" for who in ("AUTHOR", "COMMITTER")},
+    **{f"GIT_{who}_EMAIL": "test@example.org" for who in ("AUTHOR", "COMMITTER")},
+}
+
+TINY_RECIPE = """\
+extends: rnnt
+features: {bins: 24}
+vocab: {type: word}
+model:
+  encoder: {channels: 8, width: 32, layers: 1, feed_forward: 32}
+  joiner: 32
+batch: {seconds: 8}
+train: {max_epochs: 2, precision: fp32}
+"""
+
+
+def stapes(*arguments):
+    """Run a subcommand in this process, and return its exit status."""
+    return main([str(argument) for argument in arguments])
+
+
+def run(*command, cwd=None, check=True, env=None):
+    """Run a program of this environment; `.stdout` holds both of its streams."""
+    result = subprocess.run(
+        [str(part) for part in command],
+        cwd=cwd,
+        env=ENVIRONMENT | (env or {}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert not (check and result.returncode), result.stdout
+    return result
+
+
+def write_kaldi(folder, rows):
+    """A Kaldi folder from rows of (id, speaker, text, samples at 16 kHz)."""
+    (folder / "wav").mkdir(parents=True)
+    for key, _, _, samples in rows:
+        soundfile.write(folder / "wav" / f"{key}.wav", samples, 16000)
+    (folder / "wav.scp").write_text("".join(f"{row[0]} wav/{row[0]}.wav\n" for row in rows))
+    (folder / "utt2spk").write_text("".join(f"{row[0]} {row[1]}\n" for row in rows))
+    (folder / "text").write_text("".join(f"{row[0]} {row[2]}\n" for row in rows), "utf-8")
+    return folder
+
+
+def spoken_rows(count):
+    entries = [entry for entry in find_source("embedded").read() if entry.split == "test"]
+    return [(e.id, e.speaker, e.text, read_audio(e.audio)[0]) for e in entries[:: 120 // count]]
+
+
+def random_transducer(vocabulary=6, bins=12, seed=0, **settings):
+    """Untrained, but sharpened so that it emits a mixture of blanks and tokens."""
+    torch.manual_seed(seed)
+    encoder = EncoderSettings(channels=4, width=16, layers=1, heads=2, feed_forward=16, kernel=3)
+    model_settings = ModelSettings(encoder=encoder, joiner=16, **settings)
+    cmvn = Cmvn(torch.zeros(bins), torch.ones(bins), utterance_mean=True)
+    model = Transducer(model_settings, LossSettings(), cmvn, vocabulary).eval()
+    with torch.no_grad():
+        model.output.weight *= 4
+        logits = model.join(*torch.randn(2, 1000, 16) * 0.45)
+        model.output.bias[0] += (logits[:, 1:].amax(1) - logits[:, 0]).median()
+    return model.requires_grad_(False)

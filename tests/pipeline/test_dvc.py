@@ -1,0 +1,90 @@
+import json
+import shutil
+
+import pytest
+import soundfile
+from projects import STAGES, Project
+from ruamel.yaml import YAML
+
+from helpers import ROOT
+from stapes.pipeline import graph
+
+
+def test_dvc_yaml_is_the_graph():
+    stages = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
+    assert list(stages) == ["configure", *graph.STAGES, "publish"]
+    for name, stage in graph.STAGES.items():
+        needed = [output for need in stage.needs for output in graph.STAGES[need].outputs]
+        assert stages[name] == {
+            "cmd": f"stapes dvc {name}",
+            "deps": [f"dvc_outs/{path}" for path in (f"settings/{name}.yaml", *needed)],
+            "outs": [f"dvc_outs/{path}" for path in stage.outputs],
+        }
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    project = Project.create(tmp_path_factory.mktemp("dvc"))
+    project.first_stages = project.dvc("repro")
+    project.run("git", "add", "--all")
+    project.run("git", "commit", "--message", "First run")
+    return project
+
+
+def test_every_stage_runs_once_and_snakemake_agrees_that_all_is_done(project):
+    assert project.first_stages == STAGES
+    assert project.dvc("repro") == set()
+    assert project.snakemake() == set()
+
+
+def test_metrics_and_plots(project):
+    metrics = json.loads((project.results / "metrics.json").read_text())
+    shown = json.loads(project.run("dvc", "metrics", "show", "--json"))
+    assert shown[""]["data"]["dvc_outs/metrics.json"]["data"] == metrics
+    project.run("dvc", "plots", "show")
+    assert '"dev_wer"' in (project.folder / "dvc_plots/index.html").read_text()
+
+
+def test_snakemake_reaches_the_same_weights_and_dvc_does_not_retrain_them(project, tmp_path):
+    other = Project.create(tmp_path)
+    other.snakemake("--until", "average")
+    assert other.weights == project.weights
+    other.dvc("repro", "train")
+    assert "Reusing the finished run" in other.output and "epoch 1" not in other.output
+
+
+def test_a_clone_pulls_the_model_and_does_not_retrain(project, tmp_path):
+    project.run("dvc", "remote", "add", "--local", "--default", "store", tmp_path / "remote")
+    project.run("dvc", "push")
+    clone = Project(tmp_path / "clone")
+    project.run("git", "clone", ".", clone.folder)
+    shutil.copytree(project.corpus, clone.corpus)
+    clone.run("dvc", "remote", "add", "--local", "--default", "store", tmp_path / "remote")
+    clone.run("dvc", "pull")
+    assert (clone.folder / "dvc_outs/model/model.safetensors").read_bytes() == project.weights
+    clone.dvc("repro", "average")
+    assert "epoch 1" not in clone.output
+    assert clone.weights == project.weights
+
+
+def test_overrides_take_effect_or_stop_and_edits_are_noticed(project):
+    weights = project.weights
+    ran = project.dvc("exp", "run", "-S", "decode.beam=2")
+    assert {"export", "decode"} <= ran and not ran & {"features", "train", "average"}
+    assert json.loads((project.results / "export/export.json").read_text())["decode"]["beam"] == 2
+
+    ran = project.dvc("exp", "run", "average", "-S", "train.lr=1e-3", "-S", "name=slow")
+    assert ran == {"train", "average"}
+    assert (project.root / "slow/model/model.safetensors").read_bytes() != weights
+
+    assert project.dvc("exp", "run", "-S", "+train.rate=1", check=False) == set()
+    assert "unknown setting 'train.rate'" in project.output
+    project.run("git", "checkout", "params.yaml")
+
+    # Back to the first settings: DVC restores its cache, and the results folder follows.
+    assert project.dvc("repro") == set()
+    assert json.loads((project.results / "export/export.json").read_text())["decode"]["beam"] == 8
+
+    audio = next(project.corpus.glob("wav/*"))
+    soundfile.write(audio, soundfile.read(audio)[0][::-1], 16000)
+    assert project.dvc("repro", "features") == {"prepare", "features"}

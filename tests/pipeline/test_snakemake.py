@@ -1,0 +1,72 @@
+import json
+from types import SimpleNamespace
+
+import pytest
+import soundfile
+from projects import STAGES, Project
+
+from stapes.pipeline.snakemake import Pipeline
+
+
+def test_every_stage_runs_and_then_exactly_what_changed(tmp_path):
+    project = Project.create(tmp_path)
+    assert project.snakemake() == STAGES
+    metrics = json.loads((project.results / "metrics.json").read_text())
+    assert metrics["test"]["wer_low"] <= metrics["test"]["wer"] <= metrics["test"]["wer_high"]
+    assert metrics["dev"]["words"] > 0
+    assert f"WER {metrics['test']['wer']:.2f}%" in project.output.partition("(100%) done")[2]
+    for name in ("model/model.safetensors", "export/model.pt", "test.hyp", "report.html"):
+        assert (project.results / name).stat().st_size
+
+    assert project.snakemake() == set()
+    assert project.snakemake("--config", "set=decode.beam=2") == {
+        "export",
+        "decode",
+        "score",
+        "report",
+    }
+    assert json.loads((project.results / "export/export.json").read_text())["decode"]["beam"] == 2
+    upstream = {"prepare", "features", "cmvn", "vocab"}
+    assert project.snakemake("-n", "--config", "set=train.lr=1e-3") == STAGES - upstream
+    assert project.snakemake("-n", "--config", "set=name=other") == STAGES - upstream
+
+    # One transcript edited: the vocabulary and what follows rebuild; the features are reused.
+    archives, weights = project.times("**/*.ark"), project.weights
+    [manifest] = project.root.glob("shared/*/data/train.jsonl")
+    first = json.loads(manifest.read_text().splitlines()[0])
+    project.edit(project.corpus / "text", first["text"], "zebra")
+    project.snakemake()
+    assert "zebra" in (project.results / "model/tokens.txt").read_text()
+    assert project.weights != weights
+    assert archives and project.times("**/*.ark") == archives
+
+    samples, rate = soundfile.read(first["audio"])
+    soundfile.write(first["audio"], samples[::-1], rate)
+    assert project.snakemake("-n") == STAGES
+    project.snakemake("--until", "features")
+    assert len(project.times("**/*.ark").keys() - archives.keys()) == 1
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ("set=train.max_epoch=3", "Did you mean 'train.max_epochs'?"),
+        ("corpus=no/such/folder", "corpus 'no/such/folder' does not exist"),
+        ("corpsu=an4", "Did you mean 'corpus'?"),
+        ("set=vocab.size=5000 vocab.type=bpe", "Set vocab.size to"),
+    ],
+)
+def test_a_mistake_stops_the_run_before_training(tmp_path, config, message):
+    project = Project.create(tmp_path)
+    assert "train" not in project.snakemake("--config", config, check=False)
+    assert message in project.output and "Traceback" not in project.output
+
+
+def test_a_cluster_job_finds_its_recipe_without_a_target(tmp_path, monkeypatch):
+    monkeypatch.chdir(Project.create(tmp_path).folder)
+    config = {"set": "name=variant"}
+    main, job = Pipeline(config), Pipeline(config)
+    main.target("tiny")(None)
+    experiment = main.requested["tiny"]
+    for stage, key in (("train", "variant"), ("features", experiment.key("features"))):
+        assert job.command(stage)(SimpleNamespace(key=key))[3:] == experiment.arguments(stage)

@@ -1,0 +1,65 @@
+"""A user's project with a tiny corpus, under a path that shells find awkward."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from helpers import TINY_RECIPE, run, spoken_rows, stapes, write_kaldi
+
+AWKWARD = "my données (v2)"
+STAGES = {"prepare", "features", "cmvn", "vocab", "train"}
+STAGES |= {"average", "export", "decode", "score", "report"}
+
+
+@dataclass
+class Project:
+    folder: Path
+
+    @classmethod
+    def create(cls, parent):
+        project = cls(parent / "a project")
+        assert stapes("init", project.folder) == 0
+        write_kaldi(project.corpus, spoken_rows(24))
+        (project.folder / "recipes/tiny.yaml").write_text(TINY_RECIPE)
+        project.edit("params.yaml", "recipe: rnnt", "recipe: tiny")
+        project.edit("params.yaml", "corpus: embedded", f"corpus: ../{AWKWARD}/it's $mine")
+        project.edit("params.yaml", "out: exp", f"out: {AWKWARD}/exp")
+        project.edit(".gitignore", "/exp/", f"/{AWKWARD}/")
+        return project
+
+    @property
+    def corpus(self):
+        return self.folder.parent / AWKWARD / "it's $mine"
+
+    @property
+    def root(self):
+        return self.folder / AWKWARD / "exp" / self.corpus.name
+
+    @property
+    def results(self):
+        return self.root / "tiny"
+
+    @property
+    def weights(self):
+        return (self.results / "model/model.safetensors").read_bytes()
+
+    def edit(self, name, old, new):
+        path = self.folder / name
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new, 1))
+
+    def times(self, pattern):
+        return {path: path.stat().st_mtime_ns for path in self.root.glob(pattern)}
+
+    def run(self, *command, check=True):
+        self.output = run(*command, cwd=self.folder, check=check).stdout
+        return self.output
+
+    def snakemake(self, *options, check=True):
+        """The stages that ran, or would."""
+        self.run("snakemake", "--cores", "1", "train_tiny", *options, check=check)
+        return set(re.findall(r"rule (\w+):", self.output)) & STAGES
+
+    def dvc(self, *arguments, check=True):
+        self.run("dvc", *arguments, check=check)
+        return set(re.findall(r"Running stage '(\w+)'", self.output)) & STAGES

@@ -1,0 +1,88 @@
+"""The train stage as users run it: under torchrun, in processes that can be killed."""
+
+import json
+import shutil
+import subprocess
+import time
+
+import pytest
+
+from helpers import ENVIRONMENT, run
+from stapes.provenance import TRAINING_SOURCE, source_digest
+from stapes.resources import PACKAGE
+from stapes.training import runs
+from stapes.training.runs import Training
+
+
+def final_weights(folder):
+    return (folder / Training.load(folder).history[-1].weights_file).read_bytes()
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_a_killed_run_resumes_and_other_settings_or_data_start_afresh(prepared, tmp_path):
+    train = [*prepared.train, "--set=train.max_epochs=25", f"--out={tmp_path}/out"]
+    with subprocess.Popen(train, env=ENVIRONMENT, stderr=subprocess.DEVNULL) as launcher:
+        wait_for(lambda: list(tmp_path.glob("runs/*/checkpoint.safetensors")))
+        launcher.kill()
+    assert not (tmp_path / "out").exists()
+    assert "Resuming after step" in run(*train).stdout
+    resumed = final_weights(tmp_path / "out")
+    assert "Reusing the finished run" in run(*train, "--set=train.log_every_steps=7").stdout
+    run(*train, f"--runs={tmp_path}/elsewhere")
+    assert final_weights(tmp_path / "out") == resumed
+
+    data = shutil.copytree(prepared.data, tmp_path / "data")
+    (data / "train.jsonl").write_text("".join((data / "train.jsonl").open().readlines()[1:]))
+    for change in ("--set=train.lr=1e-3", f"--data={data}"):
+        assert "epoch 1/25" in run(*train, change).stdout
+        assert final_weights(tmp_path / "out") != resumed
+    assert len(list(tmp_path.glob("runs/*/training.json"))) == 3
+
+
+def test_two_processes_train_a_pruned_conformer_on_live_features(prepared, tmp_path):
+    features = tmp_path / "features"
+    options = (f"--data={prepared.data}", f"--out={features}", f"--recipe={prepared.recipe}")
+    run("stapes", "features", *options, "--set=features.speeds=[1]")
+    settings = (
+        "train.processes=2 train.max_epochs=4 augment.speed=0.1 loss.type=pruned loss.ctc_weight=0 "
+        "model.encoder.heads=2 model.monotonic=false"
+    )
+    output = run(
+        *prepared.train, f"--features={features}", f"--out={tmp_path}/out", "--set", settings
+    )
+    assert output.stdout.count("Training") == output.stdout.count("2 × CPU") == 1
+    first, *_, last = Training.load(tmp_path / "out").history
+    assert last.train.keys() == {"transducer", "simple"}
+    assert last.dev["loss"] < first.dev["loss"]
+
+
+def test_a_mistake_found_by_a_worker_shows_no_traceback(prepared, tmp_path):
+    result = run(*prepared.train, f"--out={tmp_path}/out", "--set=train.metric=ver", check=False)
+    assert result.returncode == 1
+    assert "Did you mean 'wer'?" in result.stdout and "Traceback" not in result.stdout
+
+
+def test_new_code_repeats_a_finished_run_and_continues_an_unfinished_one(tmp_path):
+    first = runs.find_run(tmp_path, "key", "old")
+    runs.note_code(first, "old")
+    assert runs.find_run(tmp_path, "key", "new") == first
+    versions = runs.note_code(first, "new")
+    assert versions == ["old", "new"]
+    (first / runs.RECORD).write_text(json.dumps({"code": versions}))
+    assert runs.find_run(tmp_path, "key", "new") == first
+    assert runs.find_run(tmp_path, "key", "newer") == tmp_path / "key-2"
+
+
+@pytest.mark.parametrize(
+    ("file", "matters"), [("nn/conformer.py", True), ("report/page.py", False)]
+)
+def test_only_the_training_source_counts_as_code(tmp_path, file, matters):
+    copy = shutil.copytree(PACKAGE, tmp_path / "stapes", ignore=shutil.ignore_patterns("project"))
+    (copy / file).write_text("# edited")
+    assert (source_digest(TRAINING_SOURCE, copy) != source_digest()) == matters

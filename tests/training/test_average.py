@@ -1,0 +1,52 @@
+import os
+import shutil
+
+import torch
+from torch import nn
+
+from helpers import stapes
+from stapes.files import read_json
+from stapes.tensor_files import load_weights, save_weights
+from stapes.training.average import average_weights
+from stapes.training.runs import Training
+
+
+def test_counters_stay_integers_and_tied_weights_stay_equal(tmp_path):
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2), nn.BatchNorm1d(2))
+    model[1].weight = model[0].weight
+    for value, counter in ((1, 3), (3, 4)):
+        nn.init.constant_(model[0].weight, value)
+        model[2].num_batches_tracked.fill_(counter)
+        save_weights(tmp_path / str(value), model.state_dict())
+    mean = average_weights(load_weights(tmp_path / name) for name in "13")
+    assert mean["0.weight"].eq(2).all() and mean["1.weight"].eq(2).all()
+    assert (mean["2.num_batches_tracked"].dtype, mean["2.num_batches_tracked"]) == (torch.int64, 4)
+
+
+def test_epochs_are_chosen_by_the_record_not_by_file_times(trained, tmp_path):
+    copy = shutil.copytree(trained / "train", tmp_path / "copy", copy_function=shutil.copyfile)
+    for age, path in enumerate(sorted(copy.glob("epoch-*"))):
+        os.utime(path, (1e9 - age, 1e9 - age))
+    history = Training.load(copy).history
+    by_loss = sorted(history, key=lambda epoch: epoch.dev["loss"])
+    for choose, epochs in (("best", by_loss[:3]), ("last", history[-3:])):
+        results = set()
+        for folder in (trained / "train", copy, copy):
+            settings = f"average.choose={choose} average.count=3"
+            assert (
+                stapes("average", "--train", folder, "--out", tmp_path / "m", "--set", settings)
+                == 0
+            )
+            results.add((tmp_path / "m/model.safetensors").read_bytes())
+        assert len(results) == 1
+        chosen = read_json(tmp_path / "m/bundle.json")["provenance"]["epochs"]
+        assert chosen == sorted(epoch.epoch for epoch in epochs)
+        biases = [load_weights(copy / epoch.weights_file)["output.bias"] for epoch in epochs]
+        found = load_weights(tmp_path / "m/model.safetensors")["output.bias"]
+        torch.testing.assert_close(found, sum(biases) / 3)
+
+
+def test_epochs_that_were_not_kept_are_reported(trained, tmp_path, capsys):
+    options = ("--train", trained / "train", "--out", tmp_path, "--set", "average.count=50")
+    assert stapes("average", *options) == 1
+    assert "train.keep_last" in capsys.readouterr().err
