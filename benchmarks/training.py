@@ -1,0 +1,148 @@
+"""Whole training steps of a 10M-parameter Conformer transducer, on LibriSpeech's lengths."""
+
+import csv
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+from torchaudio.functional import rnnt_loss
+from torchaudio.models import Conformer
+
+from benchmarks.measuring import Row, Work, race
+from stapes.batching.config import AugmentSettings, BatchSettings
+from stapes.batching.sources import StoredFeatures
+from stapes.batching.speech import SpeechStream
+from stapes.corpus.manifest import Utterance
+from stapes.families.transducer.config import LossSettings, ModelSettings
+from stapes.families.transducer.model import Predictor, Transducer
+from stapes.families.transducer.task import TransducerTask
+from stapes.nn.cmvn import Cmvn
+from stapes.nn.config import EncoderSettings
+from stapes.nn.conformer import Subsampling
+from stapes.text.config import VocabSettings
+from stapes.text.learning import learn_vocabulary
+from stapes.training.config import TrainSettings
+from stapes.training.loop import Trainer
+from stapes.training.world import World, has_native_bfloat16
+
+ENCODER = EncoderSettings(channels=64, width=256, layers=6, heads=4, feed_forward=1024, kernel=31)
+MODEL = ModelSettings(encoder=ENCODER, joiner=512)
+STEPS, BATCH_SECONDS = 2, 100
+
+
+@dataclass
+class RandomFeatures:
+    frames: np.ndarray
+    collate = staticmethod(StoredFeatures.collate)
+
+    def read(self, utterance: int, speed: int) -> torch.Tensor:
+        return torch.randn(self.frames[utterance, 0], 80)
+
+
+class Data:
+    """Stands in for `SpeechData`: real lengths and transcripts, and the same few batches always."""
+
+    def __init__(self, table: Path) -> None:
+        with table.open() as stream:
+            lines = list(csv.DictReader(stream, delimiter="\t"))
+        utterances = [
+            Utterance(r["id"], "", 0, float(r["seconds"]), r["text"], "", "") for r in lines
+        ]
+        settings = VocabSettings(type="bpe", size=500)
+        self.vocabulary = learn_vocabulary([u.text for u in utterances], settings)
+        frames = np.array([[round(100 * u.duration)] for u in utterances])
+        batch = BatchSettings(seconds=BATCH_SECONDS, pad_multiple=16)
+        every = np.arange(len(frames))
+        self.stream = SpeechStream(
+            utterances,
+            RandomFeatures(frames),
+            self.vocabulary,
+            every,
+            0 * every,
+            batch,
+            AugmentSettings(),
+            10,
+        )
+        self.batches = self.stream.plan(0, 1)[:STEPS]
+        self.load = self.stream.load
+
+    def plan(self, seed: int, epoch: int) -> Sequence[np.ndarray]:
+        return self.batches
+
+    def training_stream(self, fewest_frames: Callable) -> tuple["Data", dict]:
+        return self, {}
+
+    def dev_stream(self) -> "Data":
+        return self
+
+
+def plain_loop(data: Data) -> tuple[Work, int]:
+    """torchaudio's Conformer and loss, between the same front end, predictor and joiner."""
+    front, predictor = Subsampling(80, ENCODER), Predictor(500, 2, 512)
+    conformer = Conformer(256, 4, 1024, 6, 31, dropout=0.1)
+    to_joiner, output = nn.Linear(256, 512), nn.Linear(512, 500)
+    model = nn.ModuleList([front, conformer, to_joiner, predictor, output])
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-5)
+
+    def work() -> None:
+        for rows in data.batches:
+            batch = data.load(rows).to(torch.device("cpu"))
+            lengths = (batch.lengths + 3) // 4
+            hidden, _ = conformer(front(batch.features)[:, : lengths.max()], lengths)
+            joined = to_joiner(hidden)[:, :, None] + predictor.along(batch.targets)[:, None]
+            integers = (tensor.int() for tensor in (batch.targets, lengths, batch.target_lengths))
+            rnnt_loss(output(joined.relu_()), *integers, blank=0).backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 5)
+            optimizer.step()
+            optimizer.zero_grad()
+
+    return work, sum(weight.numel() for weight in model.parameters())
+
+
+def trainer_loop(data: Data, loss_type: str, **settings: object) -> tuple[Work, int]:
+    loss = LossSettings(type=loss_type, ctc_weight=0)
+    model = Transducer(MODEL, loss, Cmvn(torch.zeros(80), torch.ones(80), False), 500)
+    train = TrainSettings(lr=1e-5, max_epochs=1000, **settings)
+    trainer = Trainer(TransducerTask(model, MODEL, loss, data), train, World(), Path("unused"))
+    size = sum(weight.numel() for weight in model.parameters())
+    return lambda: [trainer.take_step() for _ in range(STEPS)], size
+
+
+def rows() -> Iterator[Row]:
+    table = Path(os.environ.get("STAPES_TEST_DATA", "")) / "librispeech_lengths.tsv"
+    if not table.is_file():
+        yield "Training step", "skipped: set STAPES_TEST_DATA", "", "", ""
+        return
+    torch.manual_seed(0)
+    data = Data(table)
+    best = "bf16" if has_native_bfloat16(torch.device("cpu")) else "fp32"
+    loops = {
+        "peer": plain_loop(data),
+        "exact loss, fp32": trainer_loop(data, "exact", precision="fp32"),
+        "pruned loss, fp32": trainer_loop(data, "pruned", precision="fp32"),
+        f"exact loss, {best}": trainer_loop(data, "exact"),
+        f"pruned loss, {best}": trainer_loop(data, "pruned"),
+        f"pruned loss, {best}, `train.compile`": trainer_loop(data, "pruned", compile=True),
+    }
+    assert abs(loops["exact loss, fp32"][1] / loops["peer"][1] - 1) < 0.01
+    seconds = race({name: work for name, (work, _) in loops.items()}, rounds=3)
+    audio = sum(data.load(batch).counts["seconds"] for batch in data.batches)
+    theirs, peer = seconds.pop("peer"), "torchaudio's Conformer and loss, fp32"
+    for name, ours in seconds.items():
+        speeds = (f"{audio / time:.0f} s of audio/s" for time in (theirs, ours))
+        yield f"Training step, {name}", peer, *speeds, f"{theirs / ours:.1f}×"
+        peer = "the same"
+
+    plan = [batch[:, 2] for batch in data.stream.plan(0, 1)]
+    padded = sum(len(frames) * (frames.max() + -frames.max() % 16) for frames in plan)
+    yield (
+        "Padding, LibriSpeech's lengths",
+        "",
+        "",
+        f"{1 - sum(map(sum, plan)) / padded:.1%} of frames",
+        "",
+    )
