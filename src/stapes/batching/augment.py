@@ -59,8 +59,10 @@ def distort(
         _mask(hidden_bins[row, 0], settings.frequency_masks, settings.frequency_width, rng)
         count = int(settings.time_masks_per_second * length * hop_ms / 1000 + rng.random())
         _mask(hidden_frames[row, :length], count, min(settings.time_width, length // 5), rng)
-    hidden = torch.from_numpy(hidden_bins | hidden_frames).to(features.device)
-    return torch.where(hidden, _mean_spectrum(features, lengths), features)
+    mean = _mean_spectrum(features, lengths)
+    for hidden in (hidden_bins, hidden_frames):
+        features = features.lerp(mean, torch.from_numpy(hidden).to(features))
+    return features
 
 
 def _mean_spectrum(features: Tensor, lengths: Tensor) -> Tensor:
@@ -102,8 +104,7 @@ def _add_hiss(
     clean = features[rows]
     level = _mean_spectrum(clean, lengths[rows]) + _curves(colours, grain.shape[2]).to(clean.device)
     hiss = torch.from_numpy(grain).to(clean.device).sub_(0.5).mul_(GRAIN).add_(level)
-    # logaddexp(clean, hiss), which a CPU computes faster in this form.
-    noisy = F.softplus(clean - hiss).add_(hiss)
+    noisy = clean.exp_().add_(hiss.exp_()).log_()  # several times faster than torch.logaddexp
     return features.index_copy(0, torch.tensor(rows, device=clean.device), noisy)
 
 

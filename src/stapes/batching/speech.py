@@ -21,7 +21,7 @@ from stapes.text.vocabulary import Vocabulary
 
 @dataclass(frozen=True)
 class SpeechBatch:
-    features: Tensor  # (utterances, frames, bins), before CMVN; padding holds anything
+    features: Tensor  # (utterances, frames, bins), before CMVN; padding holds any finite values
     lengths: Tensor  # on the host, like target_lengths, so that reading them never waits
     targets: Tensor  # (utterances, tokens), padded with blanks
     target_lengths: Tensor

@@ -7,15 +7,18 @@ again for the few cells that alignments visit.
 Shapes: N cells, J joiner width, V vocabulary size.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from stapes.losses.matmul import product
 
 BLANK = 0
+GRAIN = 256  # chunks are a multiple of this, since oneDNN generates code for each new shape
 CPU_CHUNK_BYTES = 16 << 20  # larger chunks fall out of a CPU's cache, and run slower
 
 
@@ -59,7 +62,15 @@ class _Chunks:
         if self.weight.is_cpu:
             budget = min(budget, CPU_CHUNK_BYTES)
         # At its peak a cell holds about three rows each of hidden values and of logits.
-        self.size = max(1, int(budget / (3 * sum(self.weight.shape) * self.precise.itemsize)))
+        most = max(1, int(budget / (3 * sum(self.weight.shape) * self.precise.itemsize)))
+        self.grain = min(most, GRAIN)
+        self.size = most - most % self.grain
+
+    def split(self, cells: Tensor) -> Iterator[tuple[Tensor, int]]:
+        """Chunks of cell numbers, each with how many are real; the rest repeat cell 0."""
+        padded = F.pad(cells, (0, -len(cells) % self.grain))
+        for start in range(0, len(cells), self.size):
+            yield padded[start : start + self.size], len(cells) - start
 
     def join(self, frame: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
         """The hidden values (n, J) and logits (n, V) of some cells."""
@@ -88,10 +99,11 @@ class _CellLogProbs(torch.autograd.Function):
         chunks = _Chunks((encoded, predicted, weight, bias), joiner, dtype)
         tokens = torch.stack([torch.full_like(cells.label, BLANK), cells.label], dim=1)
         log_probs = encoded.new_empty(tokens.shape, dtype=chunks.precise)
-        for start in range(0, len(tokens), chunks.size):
-            part = slice(start, start + chunks.size)
+        every = torch.arange(len(tokens), device=tokens.device)
+        for part, real in chunks.split(every):
             _, logits = chunks.join(cells.frame[part], cells.context[part])
-            log_probs[part] = logits.log_softmax(1, dtype=chunks.precise).gather(1, tokens[part])
+            picked = logits.log_softmax(1, dtype=chunks.precise).gather(1, tokens[part])
+            log_probs[part[:real]] = picked[:real]
         ctx.save_for_backward(encoded, predicted, weight, bias, cells.frame, cells.context, tokens)
         ctx.joiner, ctx.dtype = joiner, dtype
         return log_probs
@@ -110,8 +122,9 @@ class _CellLogProbs(torch.autograd.Function):
         visited = (~(share <= ctx.joiner.skip_below)).nonzero()[:, 0]
 
         with torch.autocast(gradient.device.type, enabled=False):
-            for part in visited.split(chunks.size):
+            for part, real in chunks.split(visited):
                 frame, context, incoming = frames[part], contexts[part], gradient[part]
+                incoming[real:] = 0
                 hidden, logits = chunks.join(frame, context)
                 d_logits = logits.softmax(1, dtype=chunks.precise)
                 d_logits.mul_(-incoming.sum(1, keepdim=True)).scatter_add_(

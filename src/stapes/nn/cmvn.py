@@ -1,6 +1,5 @@
 """Feature normalisation, inside the model so that every export carries it."""
 
-import torch
 from torch import Tensor, nn
 
 from stapes.nn.padding import valid_frames
@@ -19,8 +18,9 @@ class Cmvn(nn.Module):
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
         """(batch, frames, bins), normalised, with zeros for padding."""
-        padding = ~valid_frames(lengths, features.size(1), features.device)[:, :, None]
+        valid = valid_frames(lengths, features.size(1), features.device)[:, :, None].to(features)
+        mean = self.mean
         if self.utterance_mean:
-            counts = torch.sum(~padding, dim=1, keepdim=True).clamp_min(1)
-            features = features - features.masked_fill(padding, 0.0).sum(1, keepdim=True) / counts
-        return ((features - self.mean) * self.inverse_deviation).masked_fill(padding, 0.0)
+            total = (features * valid).sum(1, keepdim=True)
+            mean = mean + total / valid.sum(1, keepdim=True).clamp_min(1)
+        return (features - mean) * self.inverse_deviation * valid

@@ -33,7 +33,7 @@ class Subsampling(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         if self.pool > 1:
-            features = F.avg_pool1d(features, self.pool)
+            features = torch.stack(features.unfold(2, self.pool, self.pool).unbind(3)).mean(0)
         # Time is padded once, here, with the zeros that a batch would add. Padding inside a
         # later layer would differ between an utterance alone and in a batch.
         padded = F.pad(features, (0, 0, self.factor - 1, self.factor - 1))
