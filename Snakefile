@@ -15,5 +15,9 @@ include: "workflow/rules/model.smk"
 include: "workflow/rules/evaluation.smk"
 
 
+onstart:
+    pipeline.lock()
+
+
 onsuccess:
     print(pipeline.summary())

@@ -57,7 +57,7 @@ def read_assignments(path: Path) -> list[Assignment]:
     text = read_text(path)
     try:
         located, tree = YAML().load(text), YAML(typ="safe", pure=True).load(text)
-    except YAMLError as error:
+    except (YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{path}:{mark.line + 1}" if mark else str(path)
         problem = getattr(error, "problem", None) or error
@@ -110,7 +110,7 @@ def _parse_override(word: str, place: str) -> Assignment:
     key, _, text = word.partition("=")
     try:
         value = YAML(typ="safe", pure=True).load(text)
-    except YAMLError:
+    except (YAMLError, ValueError):
         value = None
     if not key or value is None or isinstance(value, dict):
         raise StapesError(f"{place}: cannot read {word!r}. Write it like train.max_epochs=3.")

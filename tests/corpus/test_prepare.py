@@ -152,3 +152,18 @@ def test_the_embedded_test_voices_and_sentences_are_unseen():
 def test_a_missing_or_unknown_corpus_is_explained(tmp_path, capsys, source, message):
     assert stapes("prepare", "--source", source, "--out", tmp_path) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_broken_test_set_is_never_replaced_with_training_utterances(tmp_path, capsys):
+    corpus(tmp_path / "source/train")
+    test = write_kaldi(tmp_path / "source/test", [("held", "out", "words", NOISE)])
+    for broken, message in (("wav/held.wav", "1 test utterances"), ("wav.scp", "test/wav.scp")):
+        (test / broken).unlink()
+        assert stapes("prepare", "--source", test.parent, "--out", tmp_path / "out") == 1
+        assert message in capsys.readouterr().err
+
+
+def test_someone_elses_manifests_are_not_overwritten(tmp_path):
+    (tmp_path / "train.jsonl").write_text("mine")
+    assert stapes("prepare", "--source", corpus(tmp_path / "source"), "--out", tmp_path) == 1
+    assert (tmp_path / "train.jsonl").read_text() == "mine"

@@ -1,4 +1,6 @@
 import json
+import os
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -18,17 +20,22 @@ def test_every_stage_runs_and_then_exactly_what_changed(tmp_path):
     for name in ("model/model.safetensors", "export/model.pt", "test.hyp", "report.html"):
         assert (project.results / name).stat().st_size
 
-    assert project.snakemake() == set()
-    assert project.snakemake("--config", "set=decode.beam=2") == {
-        "export",
-        "decode",
-        "score",
-        "report",
-    }
-    assert json.loads((project.results / "export/export.json").read_text())["decode"]["beam"] == 2
     upstream = {"prepare", "features", "cmvn", "vocab"}
     assert project.snakemake("-n", "--config", "set=train.lr=1e-3") == STAGES - upstream
     assert project.snakemake("-n", "--config", "set=name=other") == STAGES - upstream
+    assert project.snakemake() == set()  # and those dry runs changed nothing
+    beam = ("--config", "set=decode.beam=2")
+    assert project.snakemake(*beam) == {"export", "decode", "score", "report"}
+    assert json.loads((project.results / "export/export.json").read_text())["decode"]["beam"] == 2
+    assert "decode" in project.snakemake("-n")  # going back is a change too
+
+    # So is going over to a vocabulary that is older than the model.
+    other = ("--config", "set=vocab.type=bpe")
+    assert project.snakemake(*other, "--until", "vocab") == {"vocab"}
+    now = time.time()
+    for path in project.results.rglob("*"):
+        os.utime(path, (now, now))
+    assert project.snakemake("-n", *other) == STAGES - upstream
 
     # One transcript edited: the vocabulary and what follows rebuild; the features are reused.
     archives, weights = project.times("**/*.ark"), project.weights
@@ -70,3 +77,13 @@ def test_a_cluster_job_finds_its_recipe_without_a_target(tmp_path, monkeypatch):
     experiment = main.requested["tiny"]
     for stage, key in (("train", "variant"), ("features", experiment.key("features"))):
         assert job.command(stage)(SimpleNamespace(key=key))[3:] == experiment.arguments(stage)
+
+
+def test_two_runs_cannot_write_one_results_folder(tmp_path, monkeypatch):
+    project = Project.create(tmp_path)
+    monkeypatch.chdir(project.folder)
+    first = Pipeline({})
+    first.target("tiny")(None)
+    first.lock()
+    assert project.snakemake("--config", "set=train.seed=1", check=False) == set()
+    assert "another run is writing here" in project.output

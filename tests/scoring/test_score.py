@@ -38,7 +38,12 @@ def test_empty_references_and_missing_hypotheses_count(tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("references", "hypotheses", "message"),
-    [("a x\n", "b x\n", "'b'"), ("a x\n", "a x\na y\n", "hyp:2"), ("a\n", "a\n", "no words")],
+    [
+        ("x (u1)\n", "x (u1)\n", "ids last"),
+        ("a x\n", "b x\n", "'b'"),
+        ("a x\n", "a x\na y\n", "hyp:2"),
+        ("a\n", "a\n", "no words"),
+    ],
 )
 def test_files_that_do_not_match_are_refused(tmp_path, capsys, references, hypotheses, message):
     assert score(tmp_path, references, hypotheses) == 1

@@ -1,9 +1,10 @@
 rule prepare:
     """Read the corpus into checked manifests."""
     input:
-        pipeline.inputs("prepare"),
+        unpack(pipeline.inputs("prepare")),
     output:
         pipeline.outputs("prepare"),
+        receipt=pipeline.receipt("prepare"),
     log:
         pipeline.log("prepare"),
     params:
@@ -12,15 +13,16 @@ rule prepare:
     conda:
         "../envs/programs.yaml"
     shell:
-        "{params.command:q}"
+        "{params.command:q} && cp {input.settings:q} {output.receipt:q}"
 
 
 rule features:
     """Compute fbank features. Archives whose audio is unchanged are kept."""
     input:
-        pipeline.inputs("features"),
+        unpack(pipeline.inputs("features")),
     output:
         pipeline.outputs("features"),
+        receipt=pipeline.receipt("features"),
     log:
         pipeline.log("features"),
     params:
@@ -29,15 +31,16 @@ rule features:
     conda:
         "../envs/programs.yaml"
     shell:
-        "{params.command:q}"
+        "{params.command:q} && cp {input.settings:q} {output.receipt:q}"
 
 
 rule cmvn:
     """Gather the training features' mean and variance."""
     input:
-        pipeline.inputs("cmvn"),
+        unpack(pipeline.inputs("cmvn")),
     output:
         pipeline.outputs("cmvn"),
+        receipt=pipeline.receipt("cmvn"),
     log:
         pipeline.log("cmvn"),
     params:
@@ -45,15 +48,16 @@ rule cmvn:
     conda:
         "../envs/programs.yaml"
     shell:
-        "{params.command:q}"
+        "{params.command:q} && cp {input.settings:q} {output.receipt:q}"
 
 
 rule vocab:
     """Learn the vocabulary."""
     input:
-        pipeline.inputs("vocab"),
+        unpack(pipeline.inputs("vocab")),
     output:
         pipeline.outputs("vocab"),
+        receipt=pipeline.receipt("vocab"),
     log:
         pipeline.log("vocab"),
     params:
@@ -61,4 +65,4 @@ rule vocab:
     conda:
         "../envs/programs.yaml"
     shell:
-        "{params.command:q}"
+        "{params.command:q} && cp {input.settings:q} {output.receipt:q}"

@@ -1,9 +1,10 @@
 rule decode:
     """Transcribe the dev and test sets."""
     input:
-        pipeline.inputs("decode"),
+        unpack(pipeline.inputs("decode")),
     output:
         pipeline.outputs("decode"),
+        receipt=pipeline.receipt("decode"),
     log:
         pipeline.log("decode"),
     params:
@@ -12,15 +13,16 @@ rule decode:
     conda:
         "../envs/programs.yaml"
     shell:
-        "{params.command:q}"
+        "{params.command:q} && cp {input.settings:q} {output.receipt:q}"
 
 
 rule score:
     """Measure the word error rates."""
     input:
-        pipeline.inputs("score"),
+        unpack(pipeline.inputs("score")),
     output:
         pipeline.outputs("score"),
+        receipt=pipeline.receipt("score"),
     log:
         pipeline.log("score"),
     params:
@@ -28,15 +30,16 @@ rule score:
     conda:
         "../envs/programs.yaml"
     shell:
-        "{params.command:q}"
+        "{params.command:q} && cp {input.settings:q} {output.receipt:q}"
 
 
 rule report:
     """Write the HTML report."""
     input:
-        pipeline.inputs("report"),
+        unpack(pipeline.inputs("report")),
     output:
         pipeline.outputs("report"),
+        receipt=pipeline.receipt("report"),
     log:
         pipeline.log("report"),
     params:
@@ -44,4 +47,4 @@ rule report:
     conda:
         "../envs/programs.yaml"
     shell:
-        "{params.command:q}"
+        "{params.command:q} && cp {input.settings:q} {output.receipt:q}"

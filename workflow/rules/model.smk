@@ -1,9 +1,10 @@
 rule train:
     """Train under torchrun. Checkpoints are not outputs, so a rerun resumes."""
     input:
-        pipeline.inputs("train"),
+        unpack(pipeline.inputs("train")),
     output:
         pipeline.outputs("train"),
+        receipt=pipeline.receipt("train"),
     log:
         pipeline.log("train"),
     params:
@@ -12,15 +13,16 @@ rule train:
     conda:
         "../envs/programs.yaml"
     shell:
-        "{params.command:q}"
+        "{params.command:q} && cp {input.settings:q} {output.receipt:q}"
 
 
 rule average:
     """Average checkpoints into the bundle."""
     input:
-        pipeline.inputs("average"),
+        unpack(pipeline.inputs("average")),
     output:
         pipeline.outputs("average"),
+        receipt=pipeline.receipt("average"),
     log:
         pipeline.log("average"),
     params:
@@ -28,15 +30,16 @@ rule average:
     conda:
         "../envs/programs.yaml"
     shell:
-        "{params.command:q}"
+        "{params.command:q} && cp {input.settings:q} {output.receipt:q}"
 
 
 rule export:
     """Write the TorchScript file, and check it on dev audio."""
     input:
-        pipeline.inputs("export"),
+        unpack(pipeline.inputs("export")),
     output:
         pipeline.outputs("export"),
+        receipt=pipeline.receipt("export"),
     log:
         pipeline.log("export"),
     params:
@@ -44,4 +47,4 @@ rule export:
     conda:
         "../envs/programs.yaml"
     shell:
-        "{params.command:q}"
+        "{params.command:q} && cp {input.settings:q} {output.receipt:q}"

@@ -39,5 +39,6 @@ def read_matrix(location: Location, bins: int) -> Matrix:
         return values.reshape(location.frames, bins)
     except (OSError, ValueError):
         raise StapesError(
-            f"{location.archive}: is missing or cut short. Run the features stage again."
+            f"{location.archive}: is missing or cut short. Run `stapes features` again (with "
+            "Snakemake, add --forcerun features)."
         ) from None

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from stapes.audio.archive import Location, Matrix, write_archive
 from stapes.audio.config import FeatureSettings
 from stapes.audio.reading import read_audio, resample
-from stapes.audio.store import SHARDS, feature_key, write_index
+from stapes.audio.store import SHARDS, audio_digest, feature_key, write_index
 from stapes.console import track
 from stapes.files import digest, read_json, write_json
 
@@ -39,8 +39,7 @@ class Shard:
 
     @cached_property
     def archive(self) -> Path:
-        content = [(clip.id, clip.checksum) for clip in self.clips]
-        return self.folder / f"{digest(self.settings.model_dump(), content)}.ark"
+        return self.folder / f"{digest(self.settings.model_dump(), audio_digest(self.clips))}.ark"
 
     @property
     def listing(self) -> Path:
@@ -99,7 +98,8 @@ def extract(
         split: {key: at for shard in group for key, at in shard.locations().items()}
         for split, group in shards.items()
     }
-    write_index(folder, settings, locations)
+    audio = {split: audio_digest(clips) for split, clips in splits.items()}
+    write_index(folder, settings, locations, audio)
     current = {shard.archive for shard in wanted}
     for archive in set((folder / SHARDS).glob("[0-9a-f]" * 16 + ".ark")) - current:
         archive.unlink()

@@ -29,6 +29,8 @@ def read_audio(path: Path, start: float = 0, duration: float | None = None) -> t
             f"{path}: cannot be read as audio ({error.error_string.rstrip('.')}). "
             "Replace it with a whole wav, flac, ogg, opus, mp3 or uncompressed SPHERE file."
         ) from None
+    except TypeError:  # soundfile wants to be told a .raw file's rate
+        raise StapesError(f"{path}: has no header. Convert it to wav or flac.") from None
     samples = channels[:, 0] if channels.shape[1] == 1 else channels.mean(1)
     if not np.isfinite(samples).all():
         raise StapesError(f"{path}: holds NaN or infinite samples. Export the audio again.")

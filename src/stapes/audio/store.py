@@ -1,12 +1,13 @@
 """The folder that the `features` stage writes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from stapes.audio.archive import Location, Matrix, read_matrix
 from stapes.audio.config import FeatureSettings
 from stapes.errors import StapesError
-from stapes.files import numbered_lines, read_json, write_json, write_text
+from stapes.files import digest, numbered_lines, read_json, write_json, write_text
 
 VERSION = 1
 INDEX = "features.json"
@@ -18,8 +19,16 @@ def feature_key(utterance_id: str, speed: float) -> str:
     return utterance_id if speed == 1 else f"sp{speed:g}-{utterance_id}"
 
 
+def audio_digest(clips: Iterable[Any]) -> str:
+    """Names the audio of some utterances or clips."""
+    return digest([(clip.id, clip.checksum) for clip in clips])
+
+
 def write_index(
-    folder: Path, settings: FeatureSettings, splits: Mapping[str, Mapping[str, Location]]
+    folder: Path,
+    settings: FeatureSettings,
+    splits: Mapping[str, Mapping[str, Location]],
+    audio: Mapping[str, str],
 ) -> None:
     for split, locations in splits.items():
         scp = (f"{key} {at.archive.absolute()}:{at.offset}\n" for key, at in locations.items())
@@ -30,7 +39,12 @@ def write_index(
         split: sorted({at.archive.name for at in locations.values()})
         for split, locations in splits.items()
     }
-    content = {"version": VERSION, "settings": settings.model_dump(mode="json"), "shards": shards}
+    content = {
+        "version": VERSION,
+        "settings": settings.model_dump(mode="json"),
+        "audio": audio,
+        "shards": shards,
+    }
     write_json(folder / INDEX, content)
 
 
@@ -41,6 +55,7 @@ class FeatureStore:
         index = read_json(folder / INDEX, VERSION)
         self.folder = folder
         self.settings = FeatureSettings.model_validate(index["settings"])
+        self.audio: dict[str, str] = index["audio"]  # for each split, its `audio_digest`
         self.shards: dict[str, list[str]] = index["shards"]  # named after their content
 
     def locations(self, split: str) -> dict[str, Location]:

@@ -17,7 +17,6 @@ from stapes.audio.fbank import Fbank
 from stapes.audio.reading import read_audio, resample
 from stapes.audio.store import FeatureStore, feature_key
 from stapes.corpus.manifest import Utterance
-from stapes.errors import StapesError
 
 Integers = NDArray[np.int64]
 
@@ -43,12 +42,7 @@ class StoredFeatures:
     ) -> None:
         self.store = store
         known = store.locations(split)
-        try:
-            self.locations = [[known[feature_key(u.id, s)] for s in speeds] for u in utterances]
-        except KeyError as missing:
-            raise StapesError(
-                f"{store.folder}: has no features for {missing}. Run `stapes features` again."
-            ) from None
+        self.locations = [[known[feature_key(u.id, s)] for s in speeds] for u in utterances]
         frames = [[location.frames for location in copies] for copies in self.locations]
         self.frames = np.array(frames, np.int64).reshape(-1, len(speeds))
 

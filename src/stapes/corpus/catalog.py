@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from stapes.corpus.download import Archive, fetch
+from stapes.corpus.download import Archive, cache_folder, fetch
 from stapes.corpus.entry import Entry, Row, split_named
 from stapes.corpus.formats import read_source
 from stapes.errors import StapesError, suggest
@@ -50,13 +50,13 @@ class Source:
             folder = fetch(archive)
             split = split_named(folder.name)
             for row in read_source(folder):
-                rows.append(replace(row, split=split) if split and isinstance(row, Entry) else row)
+                rows.append(replace(row, split=split) if split else row)
         return rows
 
     def fingerprint(self) -> str:
         """Changes when a row or an audio file does. Opens no audio and downloads nothing."""
         if not self.folder:
-            return self.name
+            return digest(self.name, str(cache_folder()))
         rows = self.read()
         files = dict.fromkeys(row.audio for row in rows if isinstance(row, Entry))
         return digest(list(map(repr, rows)), list(map(_stamp, files)))

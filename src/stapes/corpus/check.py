@@ -5,6 +5,7 @@ import os
 import unicodedata
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from stapes.audio.reading import read_audio
 from stapes.console import track
@@ -24,8 +25,8 @@ def check(rows: Sequence[Row], jobs: int) -> tuple[dict[str, list[Utterance]], l
         results = pool.map(_measure, _reject_repeats(rows))
         for row, result in track(zip(rows, results, strict=True), len(rows), "Checking audio"):
             if isinstance(result, Rejection):
-                rejected.append(result)
-            elif isinstance(row, Entry):
+                rejected.append(replace(result, split=row.split))
+            else:
                 splits[row.split].append(result)
     return splits, rejected
 

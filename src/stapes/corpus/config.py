@@ -13,4 +13,4 @@ class PrepareSettings(Settings):
     seed: int = Field(0, ge=0)
     """Chooses the speakers that are held out."""
     max_rejected_share: float = Field(0.5, ge=0, le=1)
-    """The stage fails if it rejects more than this share of the source."""
+    """The stage fails if it rejects more than this share of any split."""

@@ -28,6 +28,7 @@ class Rejection:
     id: str
     reason: str
     where: str  # file and line in the source
+    split: str = "train"
 
 
 def write_corpus(

@@ -6,6 +6,7 @@ corpus, recipe or override then takes effect with no change to dvc.yaml, and `dv
 every experiment's metrics in the same column.
 """
 
+import filecmp
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -31,11 +32,14 @@ def take_outputs(experiment: Experiment, stages: Iterable[str]) -> None:
     for stage in stages:
         for output in experiment.outputs(stage):
             _mirror(TRACKED / output.name, output)
+        experiment.write_receipt(stage)
 
 
 def give_outputs(experiment: Experiment, stage: str) -> None:
+    experiment.write_receipt(stage)
     for output in experiment.outputs(stage):
-        _mirror(output, TRACKED / output.name)
+        with replacing(TRACKED / output.name) as scratch:
+            link_all(output, scratch)
 
 
 def adopt_pulled_run(experiment: Experiment) -> None:
@@ -48,11 +52,10 @@ def adopt_pulled_run(experiment: Experiment) -> None:
 
 
 def _mirror(source: Path, target: Path) -> None:
-    if _listing(source) != _listing(target):
+    """File by file, so that whatever else the user keeps in the target stays."""
+    if source.is_dir():
+        for child in source.iterdir():
+            _mirror(child, target / child.name)
+    elif not (target.exists() and filecmp.cmp(source, target)):
         with replacing(target) as scratch:
             link_all(source, scratch)
-
-
-def _listing(path: Path) -> set[tuple[Path, int, int]]:
-    files = {file: file.stat() for file in (path, *path.glob("**/*")) if file.is_file()}
-    return {(file.relative_to(path), s.st_size, s.st_mtime_ns) for file, s in files.items()}

@@ -1,10 +1,15 @@
 """The graph of stages: the one place that knows what each needs, makes and is told."""
 
+from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from filelock import BaseFileLock, FileLock, Timeout
+
 from stapes.config import to_yaml
 from stapes.corpus.catalog import find_source
+from stapes.errors import StapesError
 from stapes.files import digest, read_json, write_if_changed
 from stapes.pipeline.params import Params
 from stapes.pipeline.recipe import load_recipe
@@ -21,7 +26,13 @@ class Stage(NamedTuple):
 
 
 STAGES = {
-    "prepare": Stage(("prepare",), (), ("data",), ("data/corpus.json",), shared=True),
+    "prepare": Stage(
+        ("prepare",),
+        (),
+        ("data",),
+        ("data/corpus.json", "data/train.jsonl", "data/dev.jsonl", "data/test.jsonl"),
+        shared=True,
+    ),
     "features": Stage(
         ("features",), ("prepare",), ("features",), ("features/features.json",), True
     ),
@@ -33,9 +44,14 @@ STAGES = {
         ("train",),
         ("train/training.json",),
     ),
-    "average": Stage(("average",), ("train",), ("model",), ("model/model.safetensors",)),
+    "average": Stage(
+        ("average",), ("train",), ("model",), ("model/bundle.json", "model/model.safetensors")
+    ),
     "export": Stage(
-        ("family", "decode", "export"), ("prepare", "average"), ("export",), ("export/export.json",)
+        ("family", "decode", "export"),
+        ("prepare", "average"),
+        ("export",),
+        ("export/export.json", "export/model.pt"),
     ),
     "decode": Stage(
         ("family", "decode"),
@@ -81,7 +97,19 @@ class Experiment:
         return [self.folder(stage) / name for name in STAGES[stage].markers]
 
     def settings_file(self, stage: str) -> Path:
+        """Named after its content, so no other command can change it under a running job."""
+        return self.folder(stage) / "settings" / f"{stage}-{digest(self._text(stage))}.yaml"
+
+    def receipt(self, stage: str) -> Path:
+        """A copy of the settings file that the present outputs were made with."""
         return self.folder(stage) / "settings" / f"{stage}.yaml"
+
+    def is_current(self, stage: str) -> bool:
+        receipt = self.receipt(stage)
+        return receipt.is_file() and receipt.read_text("utf-8") == self._text(stage)
+
+    def write_receipt(self, stage: str) -> None:
+        write_if_changed(self.receipt(stage), self._text(stage))
 
     def arguments(self, stage: str) -> list[str]:
         """The arguments of `stapes` that run the stage."""
@@ -111,17 +139,38 @@ class Experiment:
             chosen.append(("recipe", self.settings_file(stage)))
         return [stage, *(f"--{flag}={value}" for flag, value in chosen)]
 
-    def write_settings(self) -> None:
-        """Each stage's settings file, which both engines take as an input of that stage.
+    def write_settings(self, stages: Iterable[str] = STAGES) -> None:
+        for stage in stages:
+            write_if_changed(self.settings_file(stage), self._text(stage))
 
-        What neither engine can list, the corpus's audio and the model's code, is stood for by a
-        digest in a comment. A file is rewritten only when it changes.
-        """
-        watched = {"prepare": self.source.fingerprint(), "train": source_digest()}
-        watched["report"] = digest(str(self.results))  # its title, which DVC would not see change
-        for stage, settings in self._settings.items():
-            comment = f"# watching {watched[stage]}\n" if stage in watched else ""
-            write_if_changed(self.settings_file(stage), comment + to_yaml(settings))
+    def _text(self, stage: str) -> str:
+        """A stage's settings, under a digest of what it depends on and no engine can see."""
+        unseen = [self.key(need) for need in STAGES[stage].needs if STAGES[need].shared]
+        if stage == "prepare":
+            unseen.append(self._fingerprint)
+        elif stage == "train":
+            unseen.append(self._code)
+        elif stage == "report":
+            unseen.append(str(self.results))  # its title
+        return f"# {digest(unseen)}\n{to_yaml(self._settings[stage])}"
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        return self.source.fingerprint()
+
+    @cached_property
+    def _code(self) -> str:
+        return source_digest()
+
+    def lock(self) -> BaseFileLock:
+        lock = FileLock(self.results / "settings" / "lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise StapesError(
+                f"{self.results}: another run is writing here. Wait for it, or set another name."
+            ) from None
+        return lock
 
     def summary(self) -> str:
         scores = read_json(self.results / "metrics.json")

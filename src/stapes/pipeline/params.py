@@ -31,8 +31,8 @@ def load_params(extra: Sequence[Assignment] = ()) -> Params:
             if len(key) == 1 and (advice := suggest(key[0], CHOICES)).startswith("Did"):
                 raise StapesError(f"{place}: unknown setting '{key[0]}'. {advice}")
             overrides.append(assignment)
-        elif len(key) > 1 or isinstance(value, list | bool) or value == "":
-            raise StapesError(f"{place}: give {key[0]} one name or path, in quotes.")
+        elif len(key) > 1 or isinstance(value, list | bool | float) or value == "":
+            raise StapesError(f"{place}: give {key[0]} a name or a path, and no decimal number.")
         elif key[0] == "name" and not _is_plain_name(str(value)):
             raise StapesError(
                 f"{place}: name cannot be '{value}'. Use letters, digits and . _ + = -, and "

@@ -14,7 +14,7 @@ from stapes.corpus.config import PrepareSettings
 from stapes.errors import StapesError, suggest
 from stapes.export.config import ExportSettings
 from stapes.families import family_config, family_names
-from stapes.resources import shipped
+from stapes.resources import TEMPLATE, shipped
 from stapes.text.config import VocabSettings
 from stapes.training.config import AverageSettings, TrainSettings
 
@@ -73,7 +73,8 @@ def recipe_class(family: str) -> type[Recipe]:
 
 
 def recipe_names() -> list[str]:
-    return sorted(path.stem for path in shipped("recipes").glob("*.yaml"))
+    folders = (Path("recipes"), TEMPLATE / "recipes")
+    return sorted({path.stem for folder in folders for path in folder.glob("*.yaml")})
 
 
 def load_recipe(name_or_file: str | Path, overrides: Sequence[Assignment] = ()) -> Recipe:
@@ -86,7 +87,7 @@ def load_recipe(name_or_file: str | Path, overrides: Sequence[Assignment] = ()) 
 
 
 def _find(name: str, beside: Path, place: str) -> Path:
-    for path in (beside / name, beside / f"{name}.yaml", shipped("recipes") / f"{name}.yaml"):
+    for path in (beside / name, beside / f"{name}.yaml", shipped(f"recipes/{name}.yaml")):
         if path.is_file():
             return path
     raise StapesError(f"{place}: there is no recipe '{name}'. {suggest(name, recipe_names())}")
@@ -94,7 +95,10 @@ def _find(name: str, beside: Path, place: str) -> Path:
 
 def _with_ancestors(path: Path, descendants: tuple[Path, ...]) -> list[Assignment]:
     inherited, own = [], []
-    for assignment in read_assignments(path):
+    assignments = read_assignments(path)
+    if not assignments:
+        raise StapesError(f"{path}: sets nothing. Start it with a line such as 'extends: rnnt'.")
+    for assignment in assignments:
         if assignment.key != ("extends",):
             own.append(assignment)
             continue

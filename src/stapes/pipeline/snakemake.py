@@ -40,6 +40,7 @@ class Pipeline:
                 raise StapesError(
                     f"{self.root}: Snakemake cannot write to a path with braces. Rename it."
                 )
+        self.asked_recipe = config.get("recipe")
         self.requested: dict[str, Experiment] = {}
 
     def target(self, recipe: str) -> Callable[[Any], list[str]]:
@@ -52,13 +53,16 @@ class Pipeline:
 
         return inputs
 
-    def inputs(self, stage: str) -> Callable[[Any], list[str]]:
-        def inputs(wildcards: Any) -> list[str]:
+    def inputs(self, stage: str) -> Callable[[Any], dict[str, Any]]:
+        def inputs(wildcards: Any) -> dict[str, Any]:
             experiment = self._owner(stage, wildcards.key)
-            needed = [path for need in STAGES[stage].needs for path in experiment.markers(need)]
-            return [str(path) for path in (experiment.settings_file(stage), *needed)]
+            needs = [str(path) for need in STAGES[stage].needs for path in experiment.markers(need)]
+            return {"settings": str(experiment.settings_file(stage)), "needs": needs}
 
         return inputs
+
+    def receipt(self, stage: str) -> str:
+        return str(self._pattern(stage) / "settings" / f"{stage}.yaml")
 
     def outputs(self, stage: str) -> list[str]:
         return [str(self._pattern(stage) / name) for name in STAGES[stage].markers]
@@ -70,6 +74,11 @@ class Pipeline:
         stapes = [sys.executable, "-m", "stapes"]
         return lambda wildcards: stapes + self._owner(stage, wildcards.key).arguments(stage)
 
+    def lock(self) -> None:
+        """Two runs with different settings must not mix their outputs in one results folder."""
+        with _plain_errors():
+            self.locks = [experiment.lock() for experiment in self.requested.values()]
+
     def summary(self) -> str:
         finished = [e for e in self.requested.values() if e.markers("report")[0].exists()]
         return "\n\n".join(experiment.summary() for experiment in finished)
@@ -78,12 +87,17 @@ class Pipeline:
         return self.root / (f"shared/{stage}-{{key}}" if STAGES[stage].shared else "{key}")
 
     def _request(self, recipe: str) -> Experiment:
+        if self.asked_recipe not in (None, recipe):
+            raise StapesError(f"--config: recipe={self.asked_recipe} contradicts train_{recipe}.")
         experiment = Experiment(self.params, recipe)
         if any(other.results == experiment.results for other in self.requested.values()):
             raise StapesError(
                 f"two recipes cannot both be named {self.params.name}. Run one at a time."
             )
         experiment.write_settings()
+        for stage in STAGES:
+            if not experiment.is_current(stage):
+                experiment.settings_file(stage).touch()  # now newer than the stage's outputs
         adopt_pulled_run(experiment)
         write_if_changed(experiment.results / "settings" / "recipe", recipe)
         self.requested[recipe] = experiment

@@ -1,5 +1,6 @@
 """Files of transcripts: Kaldi's `id text` lines, or JSON lines with `id` and `text`."""
 
+import re
 import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +11,10 @@ from stapes.files import numbered_lines, parse_json, write_text
 
 def read_transcripts(path: Path) -> dict[str, str]:
     transcripts: dict[str, str] = {}
-    for place, line in numbered_lines(path):
+    lines = list(numbered_lines(path))
+    if lines and all(re.search(r"\(\S*\d\S*\)$", line) for _, line in lines):
+        raise StapesError(f"{path}: has its ids last, as sclite does. Put each before its words.")
+    for place, line in lines:
         if path.suffix in (".jsonl", ".json") or line.startswith('{"'):
             row = parse_json(line, place)
             if "id" not in row or not isinstance(row.get("text"), str):

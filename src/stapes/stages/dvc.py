@@ -22,5 +22,7 @@ def run(options: Namespace) -> None:
         print(experiment.summary())
     else:
         dvc.take_outputs(experiment, STAGES[options.stage].needs)
+        experiment.write_settings([options.stage])
+        experiment.receipt(options.stage).unlink(missing_ok=True)
         run_command(experiment.arguments(options.stage))
         dvc.give_outputs(experiment, options.stage)

@@ -2,10 +2,11 @@
 
 import logging
 from argparse import ArgumentParser, Namespace
+from collections import Counter
 
 from stapes.corpus.catalog import DOWNLOADS, EMBEDDED, find_source
 from stapes.corpus.check import check
-from stapes.corpus.manifest import write_corpus
+from stapes.corpus.manifest import SPLITS, write_corpus
 from stapes.corpus.split import complete_splits
 from stapes.errors import StapesError
 from stapes.files import write_json_lines
@@ -26,10 +27,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     settings = recipe_for("prepare", options).prepare
+    listing = options.out / "rejected.jsonl"
+    if not listing.exists() and any((options.out / f"{s}.jsonl").exists() for s in SPLITS):
+        raise StapesError(f"{options.out}: has manifests that are not ours. Name another folder.")
     rows = find_source(options.source).read()
     splits, rejected = check(rows, options.jobs)
 
-    listing = options.out / "rejected.jsonl"
     write_json_lines(listing, map(vars, rejected))
     if rejected:
         log.warning(
@@ -37,12 +40,18 @@ def run(options: Namespace) -> None:
         )
         for rejection in rejected[:5]:
             log.warning("  %s: %s: %s", rejection.where, rejection.id, rejection.reason)
-    if len(rejected) > settings.max_rejected_share * len(rows):
-        raise StapesError(
-            f"{options.source}: over {settings.max_rejected_share:.0%} of the utterances were "
-            f"rejected. Mend what {listing} lists, or raise prepare.max_rejected_share."
-        )
+    # Split by split, so that a broken test set is never replaced with training utterances.
+    for split, lost in Counter(rejection.split for rejection in rejected).items():
+        kept = len(splits[split])
+        if not kept or lost > settings.max_rejected_share * (lost + kept):
+            raise StapesError(
+                f"{options.source}: {lost} {split} utterances were rejected, and {kept} kept. "
+                f"Mend what {listing} lists, or raise prepare.max_rejected_share."
+            )
 
+    for split in ("dev", "test"):
+        if not splits[split]:
+            log.info("The source has no %s set, so one is held out of its training set.", split)
     splits = complete_splits(splits, settings)
     if empty := [split for split, utterances in splits.items() if not utterances]:
         raise StapesError(

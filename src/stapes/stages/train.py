@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from stapes.audio.cmvn import CmvnStatistics
 from stapes.audio.config import CmvnSettings
-from stapes.audio.store import FeatureStore
+from stapes.audio.store import FeatureStore, audio_digest
 from stapes.corpus.manifest import read_split
 from stapes.errors import StapesError
 from stapes.files import check_replaceable, digest, file_digest
@@ -76,10 +76,14 @@ class _Job:
 
         settings = self.recipe.sections(*STAGES["train"].sections, "features")
         settings["train"] = {k: v for k, v in settings["train"].items() if k not in HOW_TO_RUN}
-        self.inputs = {
-            split: digest([(u.id, u.checksum, u.text) for u in read_split(self.data, split)])
-            for split in ("train", "dev")
-        }
+        self.inputs = {}
+        for split in ("train", "dev"):
+            utterances = read_split(self.data, split)
+            if audio_digest(utterances) != self.store.audio[split]:
+                raise StapesError(
+                    f"{options.features}: is for other audio. Run `stapes features` on {self.data}."
+                )
+            self.inputs[split] = digest([(u.id, u.checksum, u.text) for u in utterances])
         self.inputs |= {"cmvn": file_digest(options.cmvn), "vocab": self.vocabulary.digest}
         self.key = digest(settings, self.inputs)
         self.code = source_digest()

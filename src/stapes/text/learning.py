@@ -8,12 +8,13 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from stapes.errors import StapesError
 from stapes.text.config import VocabSettings
-from stapes.text.vocabulary import SPACE, SPECIALS, UNKNOWN, Vocabulary, units_of
+from stapes.text.vocabulary import SPACE, SPECIALS, UNKNOWN, Vocabulary, known_stretches, units_of
 
 MOST_AUTOMATIC_PIECES = 500
 
 
 def learn_vocabulary(texts: Sequence[str], settings: VocabSettings) -> Vocabulary:
+    texts = [stretch for text in texts for stretch in known_stretches(text)]
     if not any(texts):
         raise StapesError("every training transcript is empty. Check the corpus's text.")
     learn = _count_units if settings.type in ("char", "word") else _learn_pieces
@@ -28,9 +29,10 @@ def learn_vocabulary(texts: Sequence[str], settings: VocabSettings) -> Vocabular
 
 def _count_units(texts: Sequence[str], settings: VocabSettings) -> Vocabulary:
     counts = Counter(unit for text in texts for unit in units_of(text, settings.type))
-    del counts[SPECIALS[UNKNOWN]]
     commonest = sorted(counts, key=lambda unit: (-counts[unit], unit))
     if settings.size != "auto":
+        if settings.type == "char":
+            _require_room(settings.size, len(counts) + len(SPECIALS))
         commonest = commonest[: settings.size - len(SPECIALS)]
     return Vocabulary(settings.type, [*SPECIALS, *sorted(commonest)])
 
@@ -38,11 +40,7 @@ def _count_units(texts: Sequence[str], settings: VocabSettings) -> Vocabulary:
 def _learn_pieces(texts: Sequence[str], settings: VocabSettings) -> Vocabulary:
     smallest = len(set(SPACE).union(*texts) - {" "}) + len(SPECIALS)
     size = max(smallest, MOST_AUTOMATIC_PIECES) if settings.size == "auto" else settings.size
-    if size < smallest:
-        raise StapesError(
-            f"vocab.size is {size}, too few to hold each character of the training text. "
-            f"Set vocab.size to {smallest} or more, or to auto."
-        )
+    _require_room(size, smallest)
     model = io.BytesIO()
     SentencePieceTrainer.train(
         sentence_iterator=filter(None, texts),
@@ -64,3 +62,11 @@ def _learn_pieces(texts: Sequence[str], settings: VocabSettings) -> Vocabulary:
     pieces = SentencePieceProcessor(model_proto=model.getvalue())
     tokens = [pieces.id_to_piece(index) for index in range(len(pieces))]
     return Vocabulary(settings.type, tokens, model.getvalue())
+
+
+def _require_room(size: int, smallest: int) -> None:
+    if size < smallest:
+        raise StapesError(
+            f"vocab.size is {size}, too few to hold each character of the training text. "
+            f"Set vocab.size to {smallest} or more, or to auto."
+        )

@@ -19,11 +19,16 @@ UNKNOWN = 1
 SPACE = "▁"  # starts a word, in every type of vocabulary
 
 
+def known_stretches(text: str) -> list[str]:
+    """The text before, between and after the `<unk>` marks that a transcript may hold."""
+    return [stretch.strip() for stretch in text.split(SPECIALS[UNKNOWN])]
+
+
 def units_of(text: str, kind: str) -> list[str]:
     """The character or word tokens that spell `text`."""
     if kind == "char":
         return list(SPACE.join(text.split()))
-    return [word if word == SPECIALS[UNKNOWN] else SPACE + word for word in text.split()]
+    return [SPACE + word for word in text.split()]
 
 
 class Vocabulary:
@@ -44,6 +49,9 @@ class Vocabulary:
         return digest(self.kind, self.tokens, (self.piece_model or b"").hex())
 
     def encode(self, text: str) -> list[int]:
+        return [i for part in known_stretches(text) for i in (UNKNOWN, *self._encode(part))][1:]
+
+    def _encode(self, text: str) -> list[int]:
         if self._pieces:
             return list(self._pieces.encode(text))
         return [self._ids.get(unit, UNKNOWN) for unit in units_of(text, self.kind)]

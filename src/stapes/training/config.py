@@ -1,8 +1,8 @@
 """Settings of the `train` and `average` stages."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from stapes.config import Settings
 
@@ -16,7 +16,7 @@ class OptimizerSettings(Settings):
         0.9,
         0.98,
     )
-    """Decay rates of the first and second moments."""
+    """AdamW's decay rates for the first and second moments."""
     weight_decay: float = Field(0.01, ge=0)
     """Weight decay, on weights of two or more dimensions."""
 
@@ -28,6 +28,12 @@ class ScheduleSettings(Settings):
     """Length of the warm-up, as a share of the run."""
     hold: float = Field(0.2, ge=0, le=1)
     """How long the rate stays at its peak, as a share of the run."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.warmup + self.hold > 1:
+            raise ValueError("keep train.schedule.warmup plus hold within 1, the whole run.")
+        return self
 
 
 class TrainSettings(Settings):
@@ -65,7 +71,8 @@ class TrainSettings(Settings):
     """Steps between entries in the logs."""
 
 
-# These say how a run is carried out, not what it learns. Changing one continues the same run.
+# Changing one of these continues the same run, on the same batches. With another number of
+# processes, its dropout masks and rounding differ from then on.
 HOW_TO_RUN = frozenset({"processes", "workers", "log_every_steps"})
 
 

@@ -25,13 +25,15 @@ def read(folder: Path) -> Iterator[Row]:
             parsed = re.fullmatch(r"(.*)\(([^()\s]+)\)", line)
             if not parsed:
                 yield Rejection(
-                    "", "the line does not end with its id. Add it, in brackets.", place
+                    "", "the line does not end with its id. Add it, in brackets.", place, split
                 )
                 continue
             text, key = parsed.groups()
             transcribed.add(key)
             if key not in files:
-                yield Rejection(key, f"{listing.name} does not list it. Add its path there.", place)
+                yield Rejection(
+                    key, f"{listing.name} does not list it. Add its path there.", place, split
+                )
                 continue
             stem = root / "wav" / files[key][1]
             sphere = Path(f"{stem}.sph")
@@ -39,7 +41,9 @@ def read(folder: Path) -> Iterator[Row]:
             yield Entry(key, audio, re.sub("</?s>", " ", text), stem.parent.name, place, split)
         for key, (place, _) in files.items():
             if key not in transcribed:
-                yield Rejection(key, "it has no transcript. Add one, or remove this line.", place)
+                yield Rejection(
+                    key, "it has no transcript. Add one, or remove this line.", place, split
+                )
 
 
 def _root(folder: Path) -> Path | None:

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from stapes.corpus.entry import Entry, Row, split_named
+from stapes.corpus.entry import Entry, Row, split_among, split_named
 from stapes.corpus.manifest import Rejection
-from stapes.errors import StapesError
 from stapes.files import numbered_lines
 
 LAYOUT = "Kaldi: a folder with wav.scp and text, or with train/, dev/ and test/ folders of them"
@@ -21,19 +20,19 @@ def matches(folder: Path) -> bool:
 def read(folder: Path) -> Iterator[Row]:
     folders = _data_folders(folder)
     for data in folders:
-        split = "train" if len(folders) == 1 else split_named(data.name)
-        if split is None:
-            raise StapesError(
-                f"{data}: cannot tell which split this is. Start its name with train, dev or "
-                "test, or move it out of the corpus."
-            )
-        yield from _read_folder(data, split)
+        yield from _read_folder(data, split_among(data, folders))
 
 
 def _data_folders(folder: Path) -> list[Path]:
-    for pattern in ("wav.scp", "*/wav.scp", "data/*/wav.scp"):
-        if found := sorted(folder.glob(pattern)):
-            return [path.parent for path in found]
+    if (folder / "wav.scp").is_file():
+        return [folder]
+    for parent in (folder, folder / "data"):
+        if found := {path.parent for path in parent.glob("*/wav.scp")}:
+            # A split that lacks its wav.scp must be reported, not passed over.
+            found |= {
+                path.parent for path in parent.glob("*/text") if split_named(path.parent.name)
+            }
+            return sorted(found)
     return []
 
 
@@ -85,10 +84,10 @@ def _read_folder(folder: Path, split: str) -> Iterator[Row]:
                 speaker = speakers.find(key, place).value if speakers and known else ""
                 yield Entry(key, audio, line.value, speaker or key, place, split, start, end)
             except _Unusable as fault:
-                yield Rejection(key, fault.reason, fault.place)
+                yield Rejection(key, fault.reason, fault.place, split)
     for key, lines in (segments or recordings).lines.items():
         if key not in texts.lines:
-            yield Rejection(key, f"text has no line for '{key}'. Add one.", lines[0].place)
+            yield Rejection(key, f"text has no line for '{key}'. Add one.", lines[0].place, split)
 
 
 def _parse_segment(line: _Line) -> tuple[str, float, float | None]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from stapes.corpus.entry import Entry, Row, split_named
+from stapes.corpus.entry import Entry, Row, split_among
 from stapes.corpus.manifest import Rejection
 from stapes.files import numbered_lines
 
@@ -16,10 +16,9 @@ def matches(folder: Path) -> bool:
 
 def read(folder: Path) -> Iterator[Row]:
     transcripts = _transcripts(folder)
-    subsets = {path.parents[2].name for path in transcripts}
+    subsets = {path.parents[2] for path in transcripts}
     for path in transcripts:
-        # One subset alone is the whole corpus, even if it is called dev-clean.
-        split = (len(subsets) > 1 and split_named(path.parents[2].name)) or "train"
+        split = split_among(path.parents[2], subsets)
         untranscribed = set(path.parent.glob("*.flac"))
         for place, line in numbered_lines(path):
             key, *words = line.split()
@@ -28,7 +27,7 @@ def read(folder: Path) -> Iterator[Row]:
             yield Entry(key, audio, " ".join(words), path.parents[1].name, place, split)
         for audio in sorted(untranscribed):
             yield Rejection(
-                audio.stem, f"it has no transcript. Add one to {path.name}.", str(audio)
+                audio.stem, f"it has no transcript. Add one to {path.name}.", str(audio), split
             )
 
 

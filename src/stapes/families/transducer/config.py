@@ -47,6 +47,10 @@ class LossSettings(Settings):
     def _check(self) -> Self:
         if self.language_smoothing + self.acoustic_smoothing >= 1:
             raise ValueError("keep loss.language_smoothing plus acoustic_smoothing below 1.")
+        for name, field in type(self).model_fields.items():
+            pruned_only = (field.description or "").startswith("Pruned:")
+            if pruned_only and self.type != "pruned" and getattr(self, name) != field.default:
+                raise ValueError(f"loss.{name} does nothing here. Set loss.type=pruned with it.")
         return self
 
 
