@@ -22,6 +22,7 @@ def main() -> None:
 
     import torch
 
+    torch.set_flush_denormal(True)  # as in training; a peer would suffer most without it
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     print(f"{processor[1] if processor else platform.machine()}, ", end="")
     print(f"{torch.get_num_threads()} threads, torch {torch.__version__}\n")

@@ -1,6 +1,6 @@
 """The transducer losses, joiner included, forward and backward, in float32."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -31,8 +31,9 @@ class Case:
         self.inputs = [self.encoded.requires_grad_(), self.predicted.requires_grad_()]
         self.inputs += self.output.parameters()
 
-    def peer(self) -> tuple[Tensor, ...]:
-        logits = self.output((self.encoded[:, :, None] + self.predicted[:, None]).relu_())
+    def peer(self, apply: Callable = nn.functional.linear) -> tuple[Tensor, ...]:
+        hidden = (self.encoded[:, :, None] + self.predicted[:, None]).relu_()
+        logits = apply(hidden, self.output.weight, self.output.bias)
         integers = (tensor.int() for tensor in (self.targets, self.frames, self.counts))
         return torch.autograd.grad(rnnt_loss(logits, *integers, 0, reduction="sum"), self.inputs)
 
@@ -40,9 +41,8 @@ class Case:
         losses = transducer_loss(self._joiner(), self.encoded, self.predicted, self._lattices())
         return torch.autograd.grad(losses.sum(), self.inputs)
 
-    def exact_on_mkl(self) -> tuple[Tensor, ...]:
-        with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
-            return self.exact()
+    def peer_on_onednn(self) -> tuple[Tensor, ...]:
+        return self.peer(linear)
 
     def pruned(self) -> tuple[Tensor, ...]:
         sides = self.encoded, self.predicted
@@ -81,22 +81,22 @@ def rows() -> Iterator[Row]:
         for ours, theirs in zip(case.exact(), case.peer(), strict=True):
             assert (ours - theirs).norm() < 1e-2 * theirs.norm()
 
-    names = ("peer", "exact", "exact_on_mkl", "pruned")
-    seconds = race({name: getattr(random, name) for name in names})
-    yield time_row("Exact loss, random weights", PEER, seconds["peer"], seconds["exact"])
-    yield time_row(
-        "… without oneDNN's products", "the same", seconds["peer"], seconds["exact_on_mkl"]
-    )
-    learnt = race({"peer": trained.peer, "exact": trained.exact})
-    yield time_row("Exact loss, trained model", "the same", learnt["peer"], learnt["exact"])
-    yield time_row("Pruned loss, random weights", "the same", seconds["peer"], seconds["pruned"])
+    for case, label, names in (
+        (random, "random weights", ("exact", "pruned")),
+        (trained, "trained model", ("exact",)),
+    ):
+        seconds = race({name: getattr(case, name) for name in ("peer", "peer_on_onednn", *names)})
+        for name in names:
+            yield time_row(f"{name.title()} loss, {label}", PEER, seconds["peer"], seconds[name])
+            peer = "the same, given our matrix product"
+            yield time_row("", peer, seconds["peer_on_onednn"], seconds[name])
 
     theirs = extra_megabytes(random.peer)
     for name in ("exact", "pruned"):
         small, large = getattr(random, name), getattr(tenfold, name)
         ours = extra_megabytes(small)
         figures = f"{theirs:.0f} MB", f"{ours:.0f} MB", f"1/{theirs / ours:.0f}"
-        yield f"{name.title()} loss, extra memory", "the same", *figures
+        yield f"{name.title()} loss, extra memory", PEER, *figures
         times, most = race({"small": small, "large": large}, rounds=3), extra_megabytes(large)
         yield (
             f"{name.title()} loss, B=80",

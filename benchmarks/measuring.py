@@ -11,14 +11,20 @@ Row = tuple[str, str, str, str, str]
 Work = Callable[[], object]
 
 
-def race(entrants: Mapping[str, Work], rounds: int = 5) -> dict[str, float]:
-    """Median seconds after a warm-up. They take turns, so a drift in speed affects them all."""
+def take_turns(entrants: Mapping[str, Work], rounds: int) -> dict[str, list[float]]:
+    """Seconds for each round. Taking turns, they all feel a drift in the machine's speed."""
     times: dict[str, list[float]] = {name: [] for name in entrants}
-    for _ in range(rounds + 1):
+    for _ in range(rounds):
         for name, work in entrants.items():
             start = time.perf_counter()
             work()
             times[name].append(time.perf_counter() - start)
+    return times
+
+
+def race(entrants: Mapping[str, Work], rounds: int = 5) -> dict[str, float]:
+    """Median seconds, after a warm-up."""
+    times = take_turns(entrants, 1 + rounds)
     return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
 
 

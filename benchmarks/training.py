@@ -12,7 +12,7 @@ from torch import nn
 from torchaudio.functional import rnnt_loss
 from torchaudio.models import Conformer
 
-from benchmarks.measuring import Row, Work, race
+from benchmarks.measuring import Row, Work, take_turns
 from stapes.batching.config import AugmentSettings, BatchSettings
 from stapes.batching.sources import StoredFeatures
 from stapes.batching.speech import SpeechStream
@@ -31,7 +31,7 @@ from stapes.training.world import World, has_native_bfloat16
 
 ENCODER = EncoderSettings(channels=64, width=256, layers=6, heads=4, feed_forward=1024, kernel=31)
 MODEL = ModelSettings(encoder=ENCODER, joiner=512)
-STEPS, BATCH_SECONDS = 2, 100
+STEPS, BATCH_SECONDS = 6, 100
 
 
 @dataclass
@@ -44,7 +44,7 @@ class RandomFeatures:
 
 
 class Data:
-    """Stands in for `SpeechData`: real lengths and transcripts, and the same few batches always."""
+    """Stands in for `SpeechData`: real lengths and texts, the same batches for every loop."""
 
     def __init__(self, table: Path) -> None:
         with table.open() as stream:
@@ -67,7 +67,7 @@ class Data:
             AugmentSettings(),
             10,
         )
-        self.batches = self.stream.plan(0, 1)[:STEPS]
+        self.batches = self.stream.plan(0, 1)[: 1 + STEPS]
         self.load = self.stream.load
 
     def plan(self, seed: int, epoch: int) -> Sequence[np.ndarray]:
@@ -84,21 +84,24 @@ def plain_loop(data: Data) -> tuple[Work, int]:
     """torchaudio's Conformer and loss, between the same front end, predictor and joiner."""
     front, predictor = Subsampling(80, ENCODER), Predictor(500, 2, 512)
     conformer = Conformer(256, 4, 1024, 6, 31, dropout=0.1)
+    for layer in conformer.conformer_layers:  # ours has no dropout inside its modules either
+        layer.self_attn.dropout = layer.ffn1.sequential[3].p = layer.ffn2.sequential[3].p = 0.0
     to_joiner, output = nn.Linear(256, 512), nn.Linear(512, 500)
     model = nn.ModuleList([front, conformer, to_joiner, predictor, output])
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5)
 
+    batches = iter(data.batches)
+
     def work() -> None:
-        for rows in data.batches:
-            batch = data.load(rows).to(torch.device("cpu"))
-            lengths = (batch.lengths + 3) // 4
-            hidden, _ = conformer(front(batch.features)[:, : lengths.max()], lengths)
-            joined = to_joiner(hidden)[:, :, None] + predictor.along(batch.targets)[:, None]
-            integers = (tensor.int() for tensor in (batch.targets, lengths, batch.target_lengths))
-            rnnt_loss(output(joined.relu_()), *integers, blank=0).backward()
-            nn.utils.clip_grad_norm_(model.parameters(), 5)
-            optimizer.step()
-            optimizer.zero_grad()
+        batch = data.load(next(batches)).to(torch.device("cpu"))
+        lengths = (batch.lengths + 3) // 4
+        hidden, _ = conformer(front(batch.features)[:, : lengths.max()], lengths)
+        joined = to_joiner(hidden)[:, :, None] + predictor.along(batch.targets)[:, None]
+        integers = (tensor.int() for tensor in (batch.targets, lengths, batch.target_lengths))
+        rnnt_loss(output(joined.relu_()), *integers, blank=0).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 5)
+        optimizer.step()
+        optimizer.zero_grad()
 
     return work, sum(weight.numel() for weight in model.parameters())
 
@@ -109,7 +112,7 @@ def trainer_loop(data: Data, loss_type: str, **settings: object) -> tuple[Work, 
     train = TrainSettings(lr=1e-5, max_epochs=1000, **settings)
     trainer = Trainer(TransducerTask(model, MODEL, loss, data), train, World(), Path("unused"))
     size = sum(weight.numel() for weight in model.parameters())
-    return lambda: [trainer.take_step() for _ in range(STEPS)], size
+    return trainer.take_step, size
 
 
 def rows() -> Iterator[Row]:
@@ -129,13 +132,17 @@ def rows() -> Iterator[Row]:
         f"pruned loss, {best}, `train.compile`": trainer_loop(data, "pruned", compile=True),
     }
     assert abs(loops["exact loss, fp32"][1] / loops["peer"][1] - 1) < 0.01
-    seconds = race({name: work for name, (work, _) in loops.items()}, rounds=3)
-    audio = sum(data.load(batch).counts["seconds"] for batch in data.batches)
+    # Each step is a new batch, so the cost of new shapes counts. The first is a warm-up.
+    times = take_turns({name: work for name, (work, _) in loops.items()}, 1 + STEPS)
+    seconds = {name: sum(steps[1:]) for name, steps in times.items()}
+    audio = sum(data.load(batch).counts["seconds"] for batch in data.batches[1:])
     theirs, peer = seconds.pop("peer"), "torchaudio's Conformer and loss, fp32"
     for name, ours in seconds.items():
         speeds = (f"{audio / time:.0f} s of audio/s" for time in (theirs, ours))
         yield f"Training step, {name}", peer, *speeds, f"{theirs / ours:.1f}×"
         peer = "the same"
+
+    yield "First step with `train.compile`", "", "", f"{list(times.values())[-1][0]:.0f} s", ""
 
     plan = [batch[:, 2] for batch in data.stream.plan(0, 1)]
     padded = sum(len(frames) * (frames.max() + -frames.max() % 16) for frames in plan)

@@ -68,7 +68,7 @@ def test_features_computed_live_equal_the_stored_ones_at_the_same_speed(prepared
     stored, live = (data_of(prepared, speed=s).training_stream(len)[0] for s in (0, 0.1))
     for stored_speed, live_speed in enumerate((0, 10, 20)):
         frames = stored.source.frames[3, stored_speed]
-        assert live.source.frames[3, live_speed] == pytest.approx(frames, abs=1)
+        assert live.source.frames[3, live_speed] == frames
         expected = stored.load(np.array([[3, stored_speed, frames, 0]])).to(CPU)
         found = live.load(np.array([[3, live_speed, frames, 0]])).to(CPU)
         torch.testing.assert_close(found.features, expected.features, atol=1e-3, rtol=0)

@@ -8,6 +8,7 @@ from reference_losses import Problem
 
 from helpers import run
 from stapes.losses import lattice_numba, lattice_torch
+from stapes.losses.lattice import recursion_for
 from stapes.losses.pruned import pruned_transducer_loss
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -87,3 +88,8 @@ def test_the_losses_on_a_gpu(monotonic):
     inputs = problem.encoded, problem.predicted, problem.acoustic, problem.language
     found = pruned_transducer_loss(problem.joiner(), *inputs, problem.lattices, band=5)
     problem.assert_same(found.pruned, problem.brute_force(), 1e-4)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="here Triton works")
+def test_where_triton_cannot_run_plain_torch_takes_over():
+    assert recursion_for(torch.device("cuda")) is lattice_torch.occupancies

@@ -106,3 +106,32 @@ def test_bfloat16_is_used_when_asked_for(tmp_path):
 def test_an_unknown_metric_is_refused_before_training(tmp_path):
     with pytest.raises(StapesError, match="Choose from: loss"):
         trainer_for(Regression(), tmp_path, metric="bleu")
+
+
+def test_the_rate_warms_up_holds_and_decays(tmp_path):
+    schedule = {"warmup": 0.2, "hold": 0.3}
+    trainer_for(
+        Regression(), tmp_path, max_epochs=2, lr=1, log_every_steps=1, schedule=schedule
+    ).run()
+    expected = [0.25, 0.75, 1, 1, 1, 0.9, 0.7, 0.5, 0.3, 0.1]
+    assert [entry["lr"] for entry in logged(tmp_path, "train")] == pytest.approx(expected)
+
+
+def test_steps_equal_a_plain_adamw_loop_with_clipping(tmp_path):
+    task, plain = Regression(), Regression()
+    settings = {"optimizer": {"betas": (0.5, 0.7), "weight_decay": 0.3}, "clip_norm": 0.4}
+    trainer_for(task, tmp_path, max_epochs=1, schedule={"warmup": 0, "hold": 1}, **settings).run()
+
+    groups = [
+        {"params": [weight], "weight_decay": 0.3 * (weight.dim() > 1)}
+        for weight in plain.model.parameters()
+    ]
+    optimizer, stream = torch.optim.AdamW(groups, 0.02, (0.5, 0.7)), plain.streams["main"]
+    for batch in map(stream.load, stream.plan(0, 1)):
+        errors = (plain.model(batch.inputs) - batch.targets)[:, 0]
+        squared = (errors.square() * batch.weights).sum() / batch.weights.sum()
+        (squared + 0.3 * errors.abs().mean()).backward()
+        torch.nn.utils.clip_grad_norm_(plain.model.parameters(), 0.4)
+        optimizer.step()
+        optimizer.zero_grad()
+    torch.testing.assert_close(weights_of(task), weights_of(plain))

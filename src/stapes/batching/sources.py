@@ -1,8 +1,7 @@
 """Where a stream's features come from: the archives, or the audio itself."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Protocol
 
@@ -19,6 +18,7 @@ from stapes.audio.store import FeatureStore, feature_key
 from stapes.corpus.manifest import Utterance
 
 Integers = NDArray[np.int64]
+Collate = Callable[[list[Tensor]], tuple[Tensor, Tensor]]
 
 
 class Source(Protocol):
@@ -28,8 +28,8 @@ class Source(Protocol):
         """One example's part of the input to `collate`. Runs in a loader worker."""
 
     @property
-    def collate(self) -> Callable[[list[Tensor], torch.device], tuple[Tensor, Tensor]]:
-        """Makes padded features on the device, and their lengths. It travels with each batch."""
+    def collate(self) -> Collate:
+        """Makes padded features and their lengths, on the training device."""
 
 
 class StoredFeatures:
@@ -50,9 +50,8 @@ class StoredFeatures:
         return torch.from_numpy(self.store.read(self.locations[utterance][speed]))
 
     @staticmethod
-    def collate(matrices: list[Tensor], device: torch.device) -> tuple[Tensor, Tensor]:
-        features = pad_sequence(matrices, batch_first=True).to(device, non_blocking=True)
-        return features, torch.tensor([len(matrix) for matrix in matrices])
+    def collate(matrices: list[Tensor]) -> tuple[Tensor, Tensor]:
+        return pad_sequence(matrices, batch_first=True), torch.tensor(list(map(len, matrices)))
 
 
 class LiveFeatures:
@@ -65,23 +64,21 @@ class LiveFeatures:
         self.utterances = utterances
         self.speeds = np.linspace(1 - spread, 1 + spread, self.SPEEDS)
         seconds = np.array([utterance.duration for utterance in utterances])[:, None] / self.speeds
-        self.frames = np.rint(seconds * 1000 / settings.hop_ms).astype(np.int64)
-        self.collate = _FbankOnDevice(settings)
+        self.samples = np.rint(seconds * settings.sample_rate).astype(np.int64)
+        self.frames = np.vectorize(Fbank(settings).frame_count)(self.samples)
+        self.collate = partial(_fbank_on_device, settings)
 
     def read(self, utterance: int, speed: int) -> Tensor:
         clip = self.utterances[utterance]
         samples, rate = read_audio(Path(clip.audio), clip.start, clip.duration)
-        return torch.from_numpy(
-            resample(samples, rate, self.settings.sample_rate, self.speeds[speed])
-        )
+        samples = resample(samples, rate, self.settings.sample_rate, self.speeds[speed])
+        # The resampler may round the other way, and the plan has counted on these frames.
+        missing = self.samples[utterance, speed] - len(samples)
+        return torch.nn.functional.pad(torch.from_numpy(samples), (0, missing))
 
 
-@dataclass(frozen=True)
-class _FbankOnDevice:
-    settings: FeatureSettings
-
-    def __call__(self, waveforms: list[Tensor], device: torch.device) -> tuple[Tensor, Tensor]:
-        return _fbank(self.settings, device)(waveforms)
+def _fbank_on_device(settings: FeatureSettings, waveforms: list[Tensor]) -> tuple[Tensor, Tensor]:
+    return _fbank(settings, waveforms[0].device)(waveforms)
 
 
 @cache

@@ -13,7 +13,7 @@ from stapes.audio.store import FeatureStore
 from stapes.batching.augment import distort, stretch
 from stapes.batching.buckets import shuffled_batches, sorted_batches
 from stapes.batching.config import AugmentSettings, BatchSettings
-from stapes.batching.sources import Integers, LiveFeatures, Source, StoredFeatures
+from stapes.batching.sources import Collate, Integers, LiveFeatures, Source, StoredFeatures
 from stapes.corpus.manifest import Utterance, read_split
 from stapes.errors import StapesError
 from stapes.text.vocabulary import Vocabulary
@@ -34,8 +34,10 @@ class LoadedSpeech:
 
     ids: Sequence[str]
     texts: Sequence[str]
-    inputs: list[Tensor]
-    collate: Callable[[list[Tensor], torch.device], tuple[Tensor, Tensor]]
+    # Joined, since each tensor from a worker takes a file descriptor, and a copy to the device.
+    inputs: Tensor
+    input_sizes: list[int]
+    collate: Collate
     lengths: Tensor  # frames after the change of tempo
     frames: int  # padded
     targets: Tensor
@@ -49,14 +51,15 @@ class LoadedSpeech:
         frames = int(self.lengths.sum())
         return {
             "utterances": len(self.ids),
-            "tokens": int(self.target_lengths.sum()),
+            # The end counts as a token, so a batch of empty transcripts still has a size.
+            "tokens": int(self.target_lengths.sum()) + len(self.ids),
             "frames": frames,
             "padding": len(self.ids) * self.frames - frames,
             "seconds": frames * self.hop_ms / 1000,
         }
 
     def to(self, device: torch.device) -> SpeechBatch:
-        features, lengths = self.collate(self.inputs, device)
+        features, lengths = self.collate(list(self.inputs.to(device).split(self.input_sizes)))
         features = stretch(features, lengths, self.lengths, self.frames)
         if self.augment:
             features = distort(features, self.lengths, self.seeds, self.augment, self.hop_ms)
@@ -100,10 +103,12 @@ class SpeechStream:
         tokens = [
             torch.tensor(self.vocabulary.encode(u.text), dtype=torch.long) for u in utterances
         ]
+        inputs = list(map(self.source.read, indices, speeds))
         return LoadedSpeech(
             ids=[utterance.id for utterance in utterances],
             texts=[utterance.text for utterance in utterances],
-            inputs=list(map(self.source.read, indices, speeds)),
+            inputs=torch.cat(inputs),
+            input_sizes=list(map(len, inputs)),
             collate=self.source.collate,
             lengths=torch.tensor(lengths),
             frames=max(lengths) + -max(lengths) % self.batch.pad_multiple,

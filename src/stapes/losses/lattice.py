@@ -8,13 +8,17 @@ Shapes: B utterances, T rows, U + 1 columns.
 """
 
 import importlib.util
+import logging
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from stapes.losses.lattice_torch import occupancies as torch_occupancies
+
+log = logging.getLogger(__name__)
 
 Recursion = Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
 
@@ -31,6 +35,7 @@ def sum_alignments(blank: Tensor, label: Tensor, rows: Tensor, labels: Tensor) -
     return Alignments(*_Sum.apply(blank.contiguous(), label.contiguous(), rows, labels))
 
 
+@cache
 def recursion_for(device: torch.device) -> Recursion:
     """numba on a CPU, Triton on a GPU, and plain torch wherever those are missing."""
     if device.type == "cpu" and importlib.util.find_spec("numba"):
@@ -40,7 +45,12 @@ def recursion_for(device: torch.device) -> Recursion:
     if device.type == "cuda" and importlib.util.find_spec("triton"):
         from stapes.losses import lattice_triton
 
-        return lattice_triton.occupancies
+        try:  # Triton builds its launcher with a C compiler, which a cluster's nodes may lack
+            steps, sizes = torch.zeros(1, 2, 2, device=device), torch.ones(1, device=device).long()
+            lattice_triton.occupancies(steps, steps, sizes, sizes)
+            return lattice_triton.occupancies
+        except Exception as error:
+            log.warning("Triton cannot run here (%s), so the loss uses plain torch.", error)
     return torch_occupancies
 
 

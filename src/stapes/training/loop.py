@@ -1,7 +1,8 @@
 """The training loop.
 
 Everything random is seeded by its position in the run, so a checkpoint holds counters and no
-generator states, and a resumed run takes the very steps that an uninterrupted one would.
+generator states, and a resumed run takes the very steps that an uninterrupted one would. On a
+GPU the two still differ by rounding, as some kernels add in no fixed order.
 """
 
 import logging

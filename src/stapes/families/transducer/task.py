@@ -55,7 +55,7 @@ class TransducerTask(Task):
         if fits.any():
             terms = self._terms(hidden[fits], lengths[fits], batch.targets[fits], counts, warm=1)
             loss = sum(term.weight * term.total.item() for term in terms.values())
-        metrics = {"loss": (loss, float(counts.sum())), "wer": (100.0 * errors, float(words))}
+        metrics = {"loss": (loss, float((counts + 1).sum())), "wer": (100.0 * errors, float(words))}
         return Validation(metrics, [f"said:  {said}\nheard: {heard}" for said, heard in pairs])
 
     def hidden_matrices(self) -> Sequence[nn.Parameter]:
