@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run setup test test-all lint bench
+.PHONY: run setup test test-slow lint bench
 
 run: setup
 	$(BIN)/snakemake --cores all train_rnnt
@@ -12,8 +12,8 @@ setup: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
 
-test-all: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile
+test-slow: .venv/installed-dev
+	$(BIN)/pytest -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

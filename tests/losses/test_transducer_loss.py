@@ -36,7 +36,7 @@ class Watcher(TorchDispatchMode):
         return result
 
 
-@given(sizes, st.booleans(), st.sampled_from(["relu", "tanh"]), st.sampled_from([1e-3, 256]))
+@given(sizes, st.booleans(), st.sampled_from(["relu", "tanh"]), st.sampled_from([1e-4, 1e-3, 256]))
 @example([(3, 0)], False, "relu", 256)
 @example([(1, 4), (2, 3), (4, 0)], False, "tanh", 1e-3)
 @example([(3, 3), (1, 0)], True, "relu", 256)
@@ -78,7 +78,7 @@ def test_skipping_unvisited_cells_saves_work_and_keeps_the_gradient(monkeypatch)
         rows.append(len(hidden) if bias is not None else 0)
         return product(hidden, weight, bias)
 
-    skipping = fused(problem)
+    skipping = fused(problem, memory_mb=1)
     problem.assert_same(skipping, fused(problem, skip_below=0), 1e-7)
     monkeypatch.setattr(joiner_module, "product", counting)
     (skipping.sum() * 1e-12).backward()  # the threshold is on occupancy, whatever the loss's scale

@@ -62,7 +62,7 @@ def test_a_clone_pulls_the_model_and_does_not_retrain(project, tmp_path):
     clone.run("dvc", "remote", "add", "--local", "--default", "store", tmp_path / "remote")
     clone.run("dvc", "pull")
     assert (clone.folder / "dvc_outs/model/model.safetensors").read_bytes() == project.weights
-    clone.dvc("repro", "average")
+    clone.dvc("repro")
     assert "epoch 1" not in clone.output
     assert clone.weights == project.weights
 

@@ -1,8 +1,8 @@
-"""The joiner, evaluated on a list of lattice cells without keeping its output.
+"""The joiner, evaluated on a list of lattice cells within a memory budget.
 
 Of a cell's V logits the loss needs two log-probabilities: the blank's and the next label's.
-Cells pass through in chunks that fit a memory budget, and the backward pass computes the logits
-again for the few cells that alignments visit.
+Cells pass through in chunks that fit a memory budget, and the backward pass visits only the cells
+that alignments do. It computes their logits again, unless all the logits fitted the budget.
 
 Shapes: N cells, J joiner width, V vocabulary size.
 """
@@ -29,7 +29,7 @@ class Joiner:
     weight: Tensor  # (V, J)
     bias: Tensor  # (V,)
     activation: Literal["relu", "tanh"] = "relu"
-    memory_mb: float = 256  # bounds the working memory of one chunk
+    memory_mb: float = 256  # bounds the working memory
     skip_below: float = 1e-8  # cells with less of the largest gradient than this get none
 
 
@@ -58,7 +58,8 @@ class _Chunks:
         self.encoded, self.predicted, self.weight, self.bias = (x.to(dtype) for x in operands)
         self.activation = joiner.activation
         self.precise = torch.promote_types(dtype, torch.float32)
-        budget = joiner.memory_mb * 2**20
+        budget = joiner.memory_mb * 2**20 / 2  # half for one chunk, and half for logits to keep
+        self.keepable = int(budget / (len(self.weight) * dtype.itemsize))  # cells
         if self.weight.is_cpu:
             budget = min(budget, CPU_CHUNK_BYTES)
         # At its peak a cell holds about three rows each of hidden values and of logits.
@@ -72,11 +73,14 @@ class _Chunks:
         for start in range(0, len(cells), self.size):
             yield padded[start : start + self.size], len(cells) - start
 
-    def join(self, frame: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
-        """The hidden values (n, J) and logits (n, V) of some cells."""
+    def hidden(self, frame: Tensor, context: Tensor) -> Tensor:
+        """(n, J)"""
         hidden = self.encoded.index_select(0, frame).add_(self.predicted.index_select(0, context))
-        hidden = hidden.relu_() if self.activation == "relu" else hidden.tanh_()
-        return hidden, product(hidden, self.weight, self.bias)
+        return hidden.relu_() if self.activation == "relu" else hidden.tanh_()
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """(n, V)"""
+        return product(hidden, self.weight, self.bias)
 
     def through_activation(self, gradient: Tensor, hidden: Tensor) -> Tensor:
         if self.activation == "relu":
@@ -99,18 +103,23 @@ class _CellLogProbs(torch.autograd.Function):
         chunks = _Chunks((encoded, predicted, weight, bias), joiner, dtype)
         tokens = torch.stack([torch.full_like(cells.label, BLANK), cells.label], dim=1)
         log_probs = encoded.new_empty(tokens.shape, dtype=chunks.precise)
-        every = torch.arange(len(tokens), device=tokens.device)
-        for part, real in chunks.split(every):
-            _, logits = chunks.join(cells.frame[part], cells.context[part])
+        fits = len(tokens) <= chunks.keepable and any(ctx.needs_input_grad)
+        kept = chunks.weight.new_empty(len(tokens), len(weight)) if fits else None
+        for part, real in chunks.split(torch.arange(len(tokens), device=tokens.device)):
+            logits = chunks.logits(chunks.hidden(cells.frame[part], cells.context[part]))
             picked = logits.log_softmax(1, dtype=chunks.precise).gather(1, tokens[part])
             log_probs[part[:real]] = picked[:real]
-        ctx.save_for_backward(encoded, predicted, weight, bias, cells.frame, cells.context, tokens)
+            if kept is not None:
+                kept.index_copy_(0, part[:real], logits[:real])
+        ctx.save_for_backward(
+            encoded, predicted, weight, bias, cells.frame, cells.context, tokens, kept
+        )
         ctx.joiner, ctx.dtype = joiner, dtype
         return log_probs
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        *operands, frames, contexts, tokens = ctx.saved_tensors
+        *operands, frames, contexts, tokens, kept = ctx.saved_tensors
         chunks = _Chunks(tuple(operands), ctx.joiner, ctx.dtype)
         totals = [torch.zeros_like(operand, dtype=chunks.precise) for operand in operands]
         d_encoded, d_predicted, d_weight, d_bias = totals
@@ -125,7 +134,8 @@ class _CellLogProbs(torch.autograd.Function):
             for part, real in chunks.split(visited):
                 frame, context, incoming = frames[part], contexts[part], gradient[part]
                 incoming[real:] = 0
-                hidden, logits = chunks.join(frame, context)
+                hidden = chunks.hidden(frame, context)
+                logits = chunks.logits(hidden) if kept is None else kept.index_select(0, part)
                 d_logits = logits.softmax(1, dtype=chunks.precise)
                 d_logits.mul_(-incoming.sum(1, keepdim=True)).scatter_add_(
                     1, tokens[part], incoming
