@@ -10,7 +10,7 @@ from stapes.training.runs import Training
 
 
 def rows() -> Iterator[Row]:
-    experiment = build("feeding", "train.max_epochs=8", ("train",))
+    experiment = build("feeding", "train.max_epochs=4", ("train",))
     trained = experiment.outputs("train")[0]
     entries = [
         entry for entry in read_json_lines(trained / "log.jsonl") if entry["kind"] == "train"

@@ -37,7 +37,9 @@ def build(name: str, settings: str, stages: tuple[str, ...]) -> Experiment:
 
 @cache
 def _trained() -> tuple[Experiment, Bundle]:
-    settings = f"model.joiner={JOINER} model.monotonic=false train.max_epochs=25 batch.seconds=20"
+    settings = (
+        f"model.joiner={JOINER} model.monotonic=false train.max_epochs=25 loss.consistency_weight=0"
+    )
     experiment = build("trained", settings, ("train", "average"))
     bundle = Bundle.load(experiment.outputs("average")[0])
     # The corpus has about 100 tokens. The rest get rows that cost as much and never win.

@@ -29,9 +29,10 @@ model:
 
 loss:
   ctc_weight: 0.5
+  consistency_weight: 0.3
 
 batch:
-  seconds: 40
+  seconds: 20
   pad_multiple: 8
 
 augment:
@@ -40,11 +41,11 @@ augment:
   hiss: 0.5
   frequency_masks: 2
   frequency_width: 15
-  time_masks_per_second: 1
+  time_masks_per_second: 1.5
   time_width: 15
 
 train:
-  max_epochs: 80
+  max_epochs: 50
   lr: 4e-3
   optimizer:
     name: muon

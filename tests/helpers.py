@@ -32,6 +32,7 @@ vocab: {type: word}
 model:
   encoder: {channels: 8, width: 32, layers: 1, feed_forward: 32}
   joiner: 32
+loss: {consistency_weight: 0}
 batch: {seconds: 8}
 train: {max_epochs: 2, precision: fp32}
 """

@@ -71,7 +71,7 @@ def test_a_malformed_override_is_refused(text):
     [
         ("average.count=9", "train.keep_last"),
         ("augment.speed=0.1", "features.speeds"),
-        ("loss.ctc_weight=0 decode.ctc_weight=0.3", "needs a CTC head"),
+        ("loss.ctc_weight=0 loss.consistency_weight=0 decode.ctc_weight=0.3", "needs a CTC head"),
         ("decode.beam=1 decode.ctc_weight=0.3", "ranks a beam"),
         ("decode.max_symbols=3", "decode.beam=1"),
     ],

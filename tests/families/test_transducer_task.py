@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from torch.distributions import Categorical, kl_divergence
 from toy_tasks import weights_of
 
 from stapes.audio.cmvn import CmvnStatistics
@@ -122,3 +123,22 @@ def test_a_gpu_trains_in_bfloat16_and_then_agrees_with_the_cpu(prepared, tmp_pat
             search = build_search(model, recipe.decode.model_copy(update={"beam": beam}))
             found.append(search(batch.features, batch.lengths))
         assert found[0] == found[1]
+
+
+def test_consistency_compares_two_distortions_of_each_utterance(prepared):
+    task, _ = task_for(prepared, "loss.consistency_weight=0.3 model.encoder.dropout=0")
+    batch = first_batch(task)
+    half = len(batch.lengths) // 2
+    assert batch.texts[:half] == batch.texts[half:]
+    hidden, lengths = task.model(batch.features, batch.lengths)
+    logits = task.model.ctc(hidden)
+    expected = 0
+    for row, frames in enumerate(lengths):
+        own, other = logits[row, :frames], logits[row - half, :frames].detach()
+        expected += kl_divergence(Categorical(logits=other), Categorical(logits=own)).sum()
+
+    term = terms_of(task)["consistency"]
+    assert term.weight == 0.3 and term.total > 0.01
+    gradients = (torch.autograd.grad(x, task.model.ctc.weight) for x in (term.total, expected))
+    torch.testing.assert_close(term.total, expected, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)

@@ -1,7 +1,7 @@
 """Streams of speech with transcripts."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -45,11 +45,12 @@ class LoadedSpeech:
     seeds: Sequence[int]
     augment: AugmentSettings | None
     hop_ms: float
+    views: int
 
     @property
     def counts(self) -> Mapping[str, float]:
         frames = int(self.lengths.sum())
-        return {
+        counts = {
             "utterances": len(self.ids),
             # The end counts as a token, so a batch of empty transcripts still has a size.
             "tokens": int(self.target_lengths.sum()) + len(self.ids),
@@ -57,14 +58,19 @@ class LoadedSpeech:
             "padding": len(self.ids) * self.frames - frames,
             "seconds": frames * self.hop_ms / 1000,
         }
+        return {unit: self.views * count for unit, count in counts.items()}
 
     def to(self, device: torch.device) -> SpeechBatch:
         features, lengths = self.collate(list(self.inputs.to(device).split(self.input_sizes)))
         features = stretch(features, lengths, self.lengths, self.frames)
+        features, lengths, targets, target_lengths = (
+            torch.cat([tensor] * self.views)
+            for tensor in (features, self.lengths, self.targets.to(device), self.target_lengths)
+        )
         if self.augment:
-            features = distort(features, self.lengths, self.seeds, self.augment, self.hop_ms)
-        targets = self.targets.to(device, non_blocking=True)
-        return SpeechBatch(features, self.lengths, targets, self.target_lengths, self.texts)
+            seeds = [seed + view for view in range(self.views) for seed in self.seeds]
+            features = distort(features, lengths, seeds, self.augment, self.hop_ms)
+        return SpeechBatch(features, lengths, targets, target_lengths, [*self.texts] * self.views)
 
 
 @dataclass(frozen=True)
@@ -79,6 +85,7 @@ class SpeechStream:
     batch: BatchSettings
     augment: AugmentSettings | None  # None for a dev set, which is not shuffled either
     hop_ms: float
+    views: int = 1  # a batch is repeated this often, with the same timing and other distortions
 
     def plan(self, seed: int, epoch: int) -> list[Integers]:
         rng, count = np.random.default_rng([seed, epoch]), len(self.usable)
@@ -117,6 +124,7 @@ class SpeechStream:
             seeds=seeds,
             augment=self.augment,
             hop_ms=self.hop_ms,
+            views=self.views,
         )
 
 
@@ -131,7 +139,7 @@ class SpeechData:
     augment: AugmentSettings
 
     def training_stream(
-        self, fewest_frames: Callable[[Sequence[int]], int]
+        self, fewest_frames: Callable[[Sequence[int]], int], views: int = 1
     ) -> tuple[SpeechStream, dict[str, str]]:
         """The stream, and the reason for each utterance that it leaves out."""
         utterances, settings = read_split(self.folder, "train"), self.store.settings
@@ -154,7 +162,8 @@ class SpeechData:
                 f"short for their transcripts, such as {key}: {reason}. Lower "
                 "model.encoder.subsampling, or use longer tokens (vocab.type, vocab.size)."
             )
-        return self._stream(utterances, source, fits, needed, self.augment), excluded
+        stream = self._stream(utterances, source, fits, needed, self.augment)
+        return replace(stream, views=views), excluded
 
     def dev_stream(self) -> SpeechStream:
         utterances = read_split(self.folder, "dev")

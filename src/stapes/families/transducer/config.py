@@ -27,6 +27,9 @@ class LossSettings(Settings):
     """Sum over every alignment, or over those in a narrow band."""
     ctc_weight: float = Field(0.3, ge=0)
     """Weight of the auxiliary CTC loss. With 0 the model has no CTC head."""
+    consistency_weight: float = Field(0, ge=0)
+    """Above 0, each utterance is in its batch twice, distorted differently, and the CTC head's two
+    outputs are pulled together with this weight. A step then costs twice as much."""
     memory_mb: float = Field(256, gt=0)
     """Working memory for the joiner, in MiB."""
     skip_below: float = Field(1e-8, ge=0, lt=1)
@@ -47,6 +50,8 @@ class LossSettings(Settings):
     def _check(self) -> Self:
         if self.language_smoothing + self.acoustic_smoothing >= 1:
             raise ValueError("keep loss.language_smoothing plus acoustic_smoothing below 1.")
+        if self.consistency_weight and not self.ctc_weight:
+            raise ValueError("loss.consistency_weight needs a CTC head. Set it to 0 too.")
         for name, field in type(self).model_fields.items():
             pruned_only = (field.description or "").startswith("Pruned:")
             if pruned_only and self.type != "pruned" and getattr(self, name) != field.default:

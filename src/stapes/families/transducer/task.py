@@ -11,6 +11,7 @@ from stapes.batching.speech import SpeechBatch, SpeechData
 from stapes.families.transducer.config import LossSettings, ModelSettings
 from stapes.families.transducer.greedy import GreedySearch
 from stapes.families.transducer.model import Transducer
+from stapes.losses.consistency import consistency_loss
 from stapes.losses.joiner import Joiner
 from stapes.losses.matmul import linear
 from stapes.losses.pruned import pruned_transducer_loss
@@ -30,7 +31,8 @@ class TransducerTask(Task):
         self.settings = settings
         self.loss = loss
         self.vocabulary = data.vocabulary
-        stream, self.excluded = data.training_stream(self._fewest_frames)
+        views = 2 if loss.consistency_weight else 1
+        stream, self.excluded = data.training_stream(self._fewest_frames, views)
         self.streams = {MAIN: stream}
         self.dev = data.dev_stream()
 
@@ -99,6 +101,9 @@ class TransducerTask(Task):
                 log_probs, targets, lengths, counts, reduction="sum", zero_infinity=True
             )
             terms["ctc"] = Term(ctc, "tokens", loss.ctc_weight)
+            if loss.consistency_weight and model.training:
+                gap = consistency_loss(log_probs.transpose(0, 1), lengths)
+                terms["consistency"] = Term(gap, "tokens", loss.consistency_weight)
         return terms
 
     def _fewest_frames(self, tokens: Sequence[int]) -> int:
