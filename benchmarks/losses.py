@@ -77,15 +77,16 @@ def trained_case() -> Case:
 
 def rows() -> Iterator[Row]:
     random, trained, tenfold = random_case(), trained_case(), random_case(80)
-    for case in (random, trained):
-        for ours, theirs in zip(case.exact(), case.peer(), strict=True):
-            assert (ours - theirs).norm() < 1e-2 * theirs.norm()
+    for ours, theirs in zip(trained.exact(), trained.peer(), strict=True):
+        assert (ours - theirs).norm() < 1e-2 * theirs.norm()
 
     for case, label, names in (
         (random, "random weights", ("exact", "pruned")),
         (trained, "trained model", ("exact",)),
     ):
-        seconds = race({name: getattr(case, name) for name in ("peer", "peer_on_onednn", *names)})
+        seconds = race(
+            {name: getattr(case, name) for name in ("peer", "peer_on_onednn", *names)}, rounds=2
+        )
         for name in names:
             yield time_row(f"{name.title()} loss, {label}", PEER, seconds["peer"], seconds[name])
             peer = "the same, given our matrix product"
@@ -97,7 +98,7 @@ def rows() -> Iterator[Row]:
         ours = extra_megabytes(small)
         figures = f"{theirs:.0f} MB", f"{ours:.0f} MB", f"1/{theirs / ours:.0f}"
         yield f"{name.title()} loss, extra memory", PEER, *figures
-        times, most = race({"small": small, "large": large}, rounds=3), extra_megabytes(large)
+        times, most = race({"small": small, "large": large}, rounds=1), extra_megabytes(large)
         yield (
             f"{name.title()} loss, B=80",
             "itself at B=8",

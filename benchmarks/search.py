@@ -36,7 +36,7 @@ def rows() -> Iterator[Row]:
     }
     with torch.inference_mode():
         assert entrants["loop"]() == entrants["greedy"]()
-        seconds = race(entrants)
+        seconds = race(entrants, rounds=3)
     peer = "a frame loop per utterance"
     yield time_row("Greedy search, batch 32, same text", peer, seconds["loop"], seconds["greedy"])
     peer = "itself, per utterance"

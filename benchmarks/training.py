@@ -31,7 +31,7 @@ from stapes.training.world import World, has_native_bfloat16
 
 ENCODER = EncoderSettings(channels=64, width=256, layers=6, heads=4, feed_forward=1024, kernel=31)
 MODEL = ModelSettings(encoder=ENCODER, joiner=512)
-STEPS, BATCH_SECONDS = 6, 100
+STEPS, BATCH_SECONDS = 4, 100
 
 
 @dataclass
@@ -126,7 +126,6 @@ def rows() -> Iterator[Row]:
     loops = {
         "peer": plain_loop(data),
         "exact loss, fp32": trainer_loop(data, "exact", precision="fp32"),
-        "pruned loss, fp32": trainer_loop(data, "pruned", precision="fp32"),
         f"exact loss, {best}": trainer_loop(data, "exact"),
         f"pruned loss, {best}": trainer_loop(data, "pruned"),
         f"pruned loss, {best}, `train.compile`": trainer_loop(data, "pruned", compile=True),

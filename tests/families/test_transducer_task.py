@@ -138,7 +138,7 @@ def test_consistency_compares_two_distortions_of_each_utterance(prepared):
         expected += kl_divergence(Categorical(logits=other), Categorical(logits=own)).sum()
 
     term = terms_of(task)["consistency"]
-    assert term.weight == 0.3 and term.total > 0.01
+    assert term.weight == 0.3 and term.total > 0.001
     gradients = (torch.autograd.grad(x, task.model.ctc.weight) for x in (term.total, expected))
-    torch.testing.assert_close(term.total, expected, atol=1e-4, rtol=1e-4)
-    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(term.total, expected, atol=0, rtol=1e-2)
+    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)

@@ -26,6 +26,7 @@ class Fbank(nn.Module):
         self.register_buffer("window", window.float(), persistent=False)
         weights = _mel_weights(settings, self.fft_size)
         self.register_buffer("mel_weights", weights.float(), persistent=False)
+        self.blocks = _nonzero_blocks(weights)
 
     def frame_count(self, samples: int) -> int:
         if self.snip_edges:
@@ -35,19 +36,24 @@ class Fbank(nn.Module):
     def forward(self, waveforms: list[Tensor]) -> tuple[Tensor, Tensor]:
         """Waveforms in [-1, 1] to zero-padded features (batch, frames, bins) and frame counts."""
         counts = [self.frame_count(waveform.size(0)) for waveform in waveforms]
-        features = self.window.new_zeros(len(counts), max(counts), self.mel_weights.size(1))
+        if max(counts) == 0:
+            return self.window.new_zeros(len(counts), 0, self.mel_weights.size(1)), torch.tensor(
+                counts
+            )
         # The utterances are laid end to end, each starting on a hop, so that one strided view
         # frames them all. The few frames that straddle two utterances are dropped afterwards.
         spare = (self.frame - 1) // self.hop
-        signal = torch.cat(
-            [self._span(waveform, counts[row] + spare) for row, waveform in enumerate(waveforms)]
-        )
-        if max(counts) > 0:
-            packed = self._log_mel(signal.to(self.window))
-            start = 0
-            for row, count in enumerate(counts):
-                features[row, :count] = packed[start : start + count]
-                start += count + spare
+        spans = [
+            self._span(waveform, counts[row] + spare) for row, waveform in enumerate(waveforms)
+        ]
+        if len(spans) == 1:
+            return self._log_mel(spans[0].to(self.window))[None, : counts[0]], torch.tensor(counts)
+        packed = self._log_mel(torch.cat(spans).to(self.window))
+        features = packed.new_zeros(len(counts), max(counts), packed.size(1))
+        start = 0
+        for row, count in enumerate(counts):
+            features[row, :count] = packed[start : start + count]
+            start += count + spare
         return features, torch.tensor(counts)
 
     def _span(self, waveform: Tensor, hops: int) -> Tensor:
@@ -76,7 +82,7 @@ class Fbank(nn.Module):
         firsts = raw[:, :1] * leak - offsets  # a frame's first sample precedes itself
 
         total = frames.size(0)
-        block = 256 if signal.is_cpu else 65536  # frames at once: on a CPU, what fits its cache
+        block = 640 if signal.is_cpu else 65536  # frames at once: on a CPU, what fits its cache
         padded = signal.new_zeros(min(block, total), self.fft_size)
         energies = signal.new_empty(total, self.mel_weights.size(1))
         for start in range(0, total, block):
@@ -88,7 +94,9 @@ class Fbank(nn.Module):
             spectrum = torch.fft.rfft(padded[: stop - start])
             squares = torch.view_as_real(spectrum).square_()
             power = squares[:, :-1, 0] + squares[:, :-1, 1]  # Kaldi ignores the Nyquist bin
-            torch.mm(power, self.mel_weights, out=energies[start:stop])
+            for low, high, first, last in self.blocks:
+                weights = self.mel_weights[low:high, first:last]
+                torch.mm(power[:, low:high], weights, out=energies[start:stop, first:last])
         return energies.clamp_min_(self.floor).log_()
 
 
@@ -110,3 +118,12 @@ def _mel_weights(settings: FeatureSettings, fft_size: int) -> Tensor:
     centres = low + spacing * torch.arange(1, settings.bins + 1)
     points = mel(torch.arange(fft_size // 2) * (settings.sample_rate / fft_size))
     return (1 - (points[:, None] - centres).abs() / spacing).clamp_min(0)
+
+
+def _nonzero_blocks(weights: Tensor, bins_each: int = 16) -> list[tuple[int, int, int, int]]:
+    """Row and column ranges that cover the triangles. They skip four fifths of the matrix."""
+    blocks = []
+    for first in range(0, weights.size(1), bins_each):
+        rows = weights[:, first : first + bins_each].any(1).nonzero()[:, 0].tolist() or [0]
+        blocks.append((rows[0], rows[-1] + 1, first, first + bins_each))
+    return blocks
