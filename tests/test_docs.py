@@ -1,0 +1,40 @@
+import re
+import shlex
+import sys
+
+import pytest
+
+from helpers import ROOT, run
+
+PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def test_the_settings_page_is_what_the_code_says():
+    generated = run(sys.executable, ROOT / "docs/make_settings.py").stdout
+    assert (ROOT / "docs/settings.md").read_text() == generated
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_loss_example_runs():
+    exec(blocks("architecture.md", "python")[0], names := {})
+    assert names["output"].weight.grad.abs().sum() > 0
+
+
+@pytest.mark.slow
+def test_the_stages_run_one_at_a_time_and_the_export_loads_as_shown(tmp_path, monkeypatch):
+    [commands] = (block for block in blocks("running.md", "sh") if block.startswith("stapes"))
+    for command in commands.splitlines():
+        run(*shlex.split(command), cwd=tmp_path)
+    assert "test word error rate" in (tmp_path / "work/report.html").read_text()
+    monkeypatch.chdir(tmp_path / "work/export")
+    exec(blocks("export.md", "python")[0], names := {})
+    assert names["texts"] == [names["text"]] * 2
