@@ -82,7 +82,7 @@ class Fbank(nn.Module):
         firsts = raw[:, :1] * leak - offsets  # a frame's first sample precedes itself
 
         total = frames.size(0)
-        block = 640 if signal.is_cpu else 65536  # frames at once: on a CPU, what fits its cache
+        block = 2048 if signal.is_cpu else 65536  # frames at once: on a CPU, what fits its cache
         padded = signal.new_zeros(min(block, total), self.fft_size)
         energies = signal.new_empty(total, self.mel_weights.size(1))
         for start in range(0, total, block):
@@ -93,7 +93,7 @@ class Fbank(nn.Module):
             windowed.mul_(self.window)
             spectrum = torch.fft.rfft(padded[: stop - start])
             squares = torch.view_as_real(spectrum).square_()
-            power = squares[:, :-1, 0] + squares[:, :-1, 1]  # Kaldi ignores the Nyquist bin
+            power = squares[:, :, 0] + squares[:, :, 1]  # as in Kaldi, no mel bin reaches the last
             for low, high, first, last in self.blocks:
                 weights = self.mel_weights[low:high, first:last]
                 torch.mm(power[:, low:high], weights, out=energies[start:stop, first:last])
