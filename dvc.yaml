@@ -1,29 +1,32 @@
 # params.yaml chooses the recipe and the corpus; this file stays as it is. Stages work under
 # OUT/CORPUS/, as with Snakemake, and DVC tracks links to their outputs in dvc_outs/.
+vars:
+  - run: PATH="$PATH:.venv/bin" stapes dvc  # so that `.venv/bin/dvc repro` works unactivated
+
 stages:
   configure:
     desc: Split the settings by stage, and look for changes in the corpus and the code.
-    cmd: stapes dvc configure
+    cmd: ${run} configure
     always_changed: true
     outs: [dvc_outs/settings]
   prepare:
-    cmd: stapes dvc prepare
+    cmd: ${run} prepare
     deps: [dvc_outs/settings/prepare.yaml]
     outs: [dvc_outs/data]
   features:
-    cmd: stapes dvc features
+    cmd: ${run} features
     deps: [dvc_outs/settings/features.yaml, dvc_outs/data]
     outs: [dvc_outs/features]
   cmvn:
-    cmd: stapes dvc cmvn
+    cmd: ${run} cmvn
     deps: [dvc_outs/settings/cmvn.yaml, dvc_outs/features]
     outs: [dvc_outs/cmvn.json]
   vocab:
-    cmd: stapes dvc vocab
+    cmd: ${run} vocab
     deps: [dvc_outs/settings/vocab.yaml, dvc_outs/data]
     outs: [dvc_outs/vocab]
   train:
-    cmd: stapes dvc train
+    cmd: ${run} train
     deps:
       - dvc_outs/settings/train.yaml
       - dvc_outs/data
@@ -32,23 +35,23 @@ stages:
       - dvc_outs/vocab
     outs: [dvc_outs/train]
   average:
-    cmd: stapes dvc average
+    cmd: ${run} average
     deps: [dvc_outs/settings/average.yaml, dvc_outs/train]
     outs: [dvc_outs/model]
   export:
-    cmd: stapes dvc export
+    cmd: ${run} export
     deps: [dvc_outs/settings/export.yaml, dvc_outs/data, dvc_outs/model]
     outs: [dvc_outs/export]
   decode:
-    cmd: stapes dvc decode
+    cmd: ${run} decode
     deps: [dvc_outs/settings/decode.yaml, dvc_outs/data, dvc_outs/model]
     outs: [dvc_outs/dev.hyp, dvc_outs/test.hyp]
   score:
-    cmd: stapes dvc score
+    cmd: ${run} score
     deps: [dvc_outs/settings/score.yaml, dvc_outs/data, dvc_outs/dev.hyp, dvc_outs/test.hyp]
     outs: [dvc_outs/metrics.json]
   report:
-    cmd: stapes dvc report
+    cmd: ${run} report
     deps:
       - dvc_outs/settings/report.yaml
       - dvc_outs/data
@@ -61,7 +64,7 @@ stages:
     outs: [dvc_outs/report.html]
   publish:
     desc: Link whatever DVC took from its cache into OUT/CORPUS/, and print the score.
-    cmd: stapes dvc publish
+    cmd: ${run} publish
     always_changed: true
     deps: [dvc_outs/report.html]
 

@@ -16,7 +16,7 @@ def test_dvc_yaml_is_the_graph():
     for name, stage in graph.STAGES.items():
         needed = [output for need in stage.needs for output in graph.STAGES[need].outputs]
         assert stages[name] == {
-            "cmd": f"stapes dvc {name}",
+            "cmd": f"${{run}} {name}",
             "deps": [f"dvc_outs/{path}" for path in (f"settings/{name}.yaml", *needed)],
             "outs": [f"dvc_outs/{path}" for path in stage.outputs],
         }
