@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
 from stapes.training.history import Epoch
 
@@ -38,6 +38,7 @@ def draw_curves(history: Sequence[Epoch]) -> str:
             every = [value for row in rows for value in row.values()]
             if every and min(every) > 0 and max(every) > 20 * min(every):
                 axes.set_yscale("log")
+                axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
                 axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
                 axes.yaxis.set_minor_formatter(NullFormatter())
             axes.grid(alpha=0.25)
