@@ -1,9 +1,12 @@
 """The train stage as users run it: under torchrun, in processes that can be killed."""
 
 import json
+import os
+import pty
 import shutil
 import subprocess
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -89,3 +92,18 @@ def test_only_the_training_source_counts_as_code(tmp_path, file, matters):
     copy = shutil.copytree(PACKAGE, tmp_path / "stapes", ignore=shutil.ignore_patterns("project"))
     (copy / file).write_text("# edited")
     assert (source_digest(TRAINING_SOURCE, copy) != source_digest()) == matters
+
+
+def test_a_terminal_gets_a_live_bar_and_the_log_gets_plain_lines(prepared, tmp_path):
+    screen, terminal = pty.openpty()
+    command = [*prepared.train, f"--out={tmp_path}/out", f"--log={tmp_path}/log"]
+    shown = b""
+    with subprocess.Popen(command, env=ENVIRONMENT | {"TERM": "xterm"}, stderr=terminal):
+        os.close(terminal)
+        with suppress(OSError):  # how Linux says that the terminal has closed
+            while chunk := os.read(screen, 4096):
+                shown += chunk
+    os.close(screen)
+    assert b"Epoch 2/2" in shown and b"epoch 1/2" not in shown
+    log = (tmp_path / "log").read_text()
+    assert "epoch 1/2" in log and "\x1b" not in log
