@@ -45,7 +45,7 @@ def test_overrides_beat_the_recipe_which_beats_its_parent(tmp_path):
         ("train: {}\ntrain: {}", r"mine.yaml:2: not valid YAML"),
         ("train:\n\tlr: 1", r"mine.yaml:2: not valid YAML"),
         ("loss: {band: 9}", r"loss.type=pruned"),
-        ("train: {schedule: {warmup: 0.9}}", r"within 1"),
+        ("train: {schedule: {warmup: 0.9, hold: 0.2}}", r"within 1"),
         ("# nothing", r"sets nothing"),
         ("train: {seed: 2024-13-01}", r"not valid YAML"),
         ("- a list", r"expected settings"),
@@ -69,7 +69,11 @@ def test_a_malformed_override_is_refused(text):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ("average.count=9", "train.keep_last"),
+        ("batch.mix.other=1", "prepare.also.other"),
+        ("train.schedule.power=2 train.schedule.name=cosine", "does nothing with cosine"),
+        ("train.optimizer.momentum=0.5", "does nothing with muon"),
+        ("train.schedule.warmup=4000", "4000steps"),
+        ("train.sgd.decay=0.1", "train.sgd.from_epoch"),
         ("augment.speed=0.1", "features.speeds"),
         ("loss.ctc_weight=0 loss.consistency_weight=0 decode.ctc_weight=0.3", "needs a CTC head"),
         ("decode.beam=1 decode.ctc_weight=0.3", "ranks a beam"),

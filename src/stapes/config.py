@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 from pydantic_core import ErrorDetails
@@ -66,7 +66,7 @@ def read_assignments(path: Path) -> list[Assignment]:
             "and indent with spaces."
         ) from None
     except RecursionError:
-        raise StapesError(f"{path}: nested too deeply. Settings have three levels.") from None
+        raise StapesError(f"{path}: nested too deeply. Settings have a few levels.") from None
     if tree is None:
         return []
     if not isinstance(tree, dict):
@@ -78,7 +78,7 @@ def read_assignments(path: Path) -> list[Assignment]:
             line = lines and (lines.lc.data or {}).get(name)  # an alias's keys have no line
             place = f"{path}:{line[0] + 1}" if line else str(path)
             if len(key) > 16:
-                raise StapesError(f"{place}: nested too deeply. Settings have three levels.")
+                raise StapesError(f"{place}: nested too deeply. Settings have a few levels.")
             if isinstance(value, dict):
                 yield from leaves(value, lines and lines.get(name), key)
             elif value is not None:
@@ -121,13 +121,17 @@ def _parse_override(word: str, place: str) -> Assignment:
 def build(model: type[S], assignments: Sequence[Assignment]) -> S:
     """Apply the assignments in order and check the result, reporting every fault at once."""
     tree: Tree = {}
+    tables = [key for key, field in walk_fields(model) if get_origin(field.annotation) is dict]
     for assignment in assignments:
-        node = tree
-        for name in assignment.key[:-1]:
+        node, key = tree, assignment.key
+        for table in tables:  # its names are the user's, and may have dots
+            if key[: len(table)] == table and len(key) > len(table):
+                key = (*table, ".".join(key[len(table) :]))
+        for name in key[:-1]:
             if not isinstance(node.get(name), dict):
                 node[name] = {}
             node = node[name]
-        node[assignment.key[-1]] = assignment.value
+        node[key[-1]] = assignment.value
     try:
         return model.model_validate(tree)
     except ValidationError as error:

@@ -1,6 +1,97 @@
+import numpy as np
+import pytest
 import torch
 
-from stapes.training.muon import Muon
+from stapes.training.optim.config import OptimizerSettings
+from stapes.training.optim.loss_scale import LossScale
+from stapes.training.optim.muon import Muon
+from stapes.training.optim.optimizer import Optimizer
+
+LR, EPS, B1, B2, RHO = 0.1, 1e-3, 0.8, 0.6, 0.7
+norm = np.linalg.norm
+
+
+def adam_moments(s, g, t):
+    s["m"], s["v"] = B1 * s["m"] + (1 - B1) * g, B2 * s["v"] + (1 - B2) * g**2
+    return s["m"] / (1 - B1**t) / (np.sqrt(s["v"] / (1 - B2**t)) + EPS)
+
+
+def sgd(s, w, g, t, wd):
+    s["m"] = RHO * s["m"] + g + wd * w
+    return s["m"]
+
+
+def adadelta(s, w, g, t, wd):
+    g = g + wd * w
+    s["v"] = RHO * s["v"] + (1 - RHO) * g**2
+    update = np.sqrt((s["m"] + EPS) / (s["v"] + EPS)) * g
+    s["m"] = RHO * s["m"] + (1 - RHO) * update**2
+    return update
+
+
+def novograd(s, w, g, t, wd, share=1):
+    s["v"] = B2 * s["v"] + (1 - B2) * norm(g) ** 2 if s["v"] else norm(g) ** 2
+    s["m"] = B1 * s["m"] + share * (g / (np.sqrt(s["v"]) + EPS) + wd * w)
+    return s["m"]
+
+
+def lamb(s, w, g, t, wd):
+    update = adam_moments(s, g, t) + wd * w
+    return update * (norm(w) / norm(update) if wd and norm(w) else 1)
+
+
+def lamb_capped(s, w, g, t, wd):
+    adam_moments(s, g, t)
+    update = s["m"] / (np.sqrt(s["v"]) + EPS) + wd * w
+    return update * (min(norm(w), 10) / norm(update) if norm(w) else 1)
+
+
+ADAPTIVE = {"betas": (B1, B2), "eps": EPS}
+FORMULAS = [
+    ("adam", ADAPTIVE, lambda s, w, g, t, wd: adam_moments(s, g + wd * w, t)),
+    ("adamw", ADAPTIVE, lambda s, w, g, t, wd: adam_moments(s, g, t) + wd * w),
+    ("sgd", {"momentum": RHO}, sgd),
+    ("adadelta", {"momentum": RHO, "eps": EPS}, adadelta),
+    ("novograd", ADAPTIVE, novograd),
+    ("novograd", ADAPTIVE | {"gradient_averaging": True}, lambda *a: novograd(*a, 1 - B1)),
+    ("lamb", ADAPTIVE, lamb),
+    ("lamb_capped", ADAPTIVE, lamb_capped),
+]
+
+
+@pytest.mark.parametrize("decay_vectors", [False, True])
+@pytest.mark.parametrize(("name", "options", "formula"), FORMULAS, ids=[f[0] for f in FORMULAS])
+def test_an_optimizer_follows_its_formula(name, options, formula, decay_vectors):
+    rng = np.random.default_rng(0)
+    expected = [5 * rng.normal(size=(4, 3)), rng.normal(size=5), np.zeros((2, 2))]
+    weights = [torch.nn.Parameter(torch.tensor(start)) for start in expected]
+    settings = OptimizerSettings(
+        name=name, weight_decay=0.2, decay_vectors=decay_vectors, **options
+    )
+    optimizer, states = Optimizer(weights, settings, {}), [{"m": 0, "v": 0} for _ in weights]
+    for t in range(1, 7):
+        for weight, w, state in zip(weights, expected, states, strict=True):
+            weight.grad = torch.tensor(g := rng.normal(size=w.shape))
+            w -= LR * formula(state, w, g, t, 0.2 * (decay_vectors or w.ndim > 1))
+        optimizer.step(LR)
+    for weight, w in zip(weights, expected, strict=True):
+        np.testing.assert_allclose(weight.detach(), w, rtol=1e-6)
+
+
+def test_the_loss_scale_follows_torchs():
+    ours, theirs = LossScale(), torch.amp.GradScaler("cpu")
+    optimizer = torch.optim.SGD([weight := torch.zeros(1, requires_grad=True)], 0)
+    theirs.scale(weight)
+    seen = set()
+    for step in range(2020):
+        finite = step not in (0, 1, 9, 2015)
+        weight.grad = torch.tensor([1.0 if finite else torch.inf])
+        theirs.step(optimizer)
+        theirs.update()
+        ours.update(finite)
+        assert ours.value == theirs.get_scale()
+        seen.add((step > 2000, ours.value))
+    assert (True, 2.0**14) in seen  # it grew again
 
 
 def test_muon_follows_torchs():
