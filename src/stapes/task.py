@@ -42,6 +42,9 @@ class Stream(Protocol):
     def plan(self, seed: int, epoch: int) -> Sequence[Rows]:
         """An epoch's batches, for all processes together. A pure function."""
 
+    def measure(self, rows: Rows) -> Mapping[str, float]:
+        """A batch's sizes, without loading it: `tokens` if it has any, and what decides memory."""
+
     def load(self, rows: Rows) -> Batch:
         """A pure function too, so the number of loader workers cannot change a result."""
 
@@ -91,7 +94,7 @@ class Validation:
 class Task(ABC):
     model: nn.Module
     streams: Mapping[str, Stream]  # an epoch is one pass over MAIN; the others repeat as needed
-    dev: Stream
+    dev: Stream  # its first batch should be its largest
     metrics: Sequence[str]  # the names that `validate` returns, "loss" among them
     excluded: Mapping[str, str] = {}  # examples that the task cannot learn from: id to reason
 
@@ -102,6 +105,12 @@ class Task(ABC):
     @abstractmethod
     def validate(self, batch: Any) -> Validation:
         """Called in evaluation mode, without gradients."""
+
+    def to(self, device: torch.device) -> None:
+        """Move the model, and every other module that the task holds, such as a teacher."""
+        for attribute in vars(self).values():
+            if isinstance(attribute, nn.Module):
+                attribute.to(device)
 
     def optimized(self) -> Mapping[str, Sequence[nn.Parameter]]:
         """The parameters of each optimizer."""

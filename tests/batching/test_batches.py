@@ -1,3 +1,7 @@
+from collections import Counter
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -5,11 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
+from helpers import spoken_rows, stapes, write_kaldi
 from stapes.audio.store import FeatureStore
 from stapes.batching.augment import distort, stretch
 from stapes.batching.buckets import shuffled_batches
 from stapes.batching.config import AugmentSettings, BatchSettings
-from stapes.batching.speech import SpeechData
+from stapes.batching.data import SpeechData
+from stapes.corpus.manifest import read_split
 from stapes.errors import StapesError
 from stapes.text.vocabulary import Vocabulary
 
@@ -130,3 +136,83 @@ def test_hiss_reaches_its_share_of_utterances_and_drowns_only_quiet_frames():
     torch.testing.assert_close(noisy[:, 0], features[:, 0])
     mean_level_db = noisy[changed, 1].mean() * 10 / np.log(10)
     assert mean_level_db == pytest.approx(-10, abs=1.5)
+
+
+def stream_with(prepared, augment=None, **batch):
+    data = replace(
+        data_of(prepared, **augment or {}), batch=BatchSettings(**{"seconds": 8} | batch)
+    )
+    return data.training_stream(len)
+
+
+def test_buckets_mix_within_their_group_only():
+    lengths = np.random.default_rng(0).permutation(600) + 1
+    batches = shuffled_batches(lengths, 10**6, np.random.default_rng(0), most=10, buckets=6)
+    assert sorted(np.concatenate(batches)) == list(range(600))
+    assert all(len(b) == 10 and len(set((lengths[b] - 1) // 100)) == 1 for b in batches)
+    assert np.mean([np.ptp(lengths[b]) for b in batches]) > 60
+
+
+def test_the_first_epochs_go_from_short_to_long(prepared):
+    stream, _ = stream_with(prepared, sorted_epochs=2, utterances=2)
+    longest = [[rows[:, 2].max() for rows in stream.plan(0, epoch)] for epoch in (1, 2, 3)]
+    assert [frames == sorted(frames) for frames in longest] == [True, True, False]
+    assert max(map(len, stream.plan(0, 1))) == 2
+
+
+@pytest.mark.parametrize("limit", ["min_seconds", "max_seconds", "min_tokens", "max_tokens"])
+def test_a_length_filter_lists_what_it_leaves_out(prepared, limit):
+    every, _ = stream_with(prepared)
+    side, unit = limit.split("_")
+    sizes = {
+        u.id: u.duration if unit == "seconds" else len(u.text.split()) for u in every.utterances
+    }
+    middle = sorted(sizes.values())[len(sizes) // 2]
+    stream, excluded = stream_with(prepared, **{limit: middle})
+    past = {
+        key for key, size in sizes.items() if (size < middle if side == "min" else size > middle)
+    }
+    assert past and excluded.keys() == past
+    assert all(f"batch.{limit}" in reason for reason in excluded.values())
+    planned = {key for rows in stream.plan(0, 1) for key in stream.load(rows).ids}
+    assert planned == sizes.keys() - past
+
+
+def test_every_batch_can_have_one_length(prepared):
+    stream, excluded = stream_with(prepared, {"tempo": 0.4}, pad_seconds=1.7)
+    batches = [stream.load(rows) for rows in stream.plan(0, 1)]
+    assert excluded and {batch.to(CPU).features.size(1) for batch in batches} == {170}
+    assert max(len(batch.ids) for batch in batches) == 4
+
+
+def test_a_batch_is_measured_without_loading_it(prepared):
+    stream, _ = data_of(prepared, 8, tempo=0.2).training_stream(len, views=2)
+    for rows in stream.plan(0, 1):
+        sizes, counts = stream.measure(rows), stream.load(rows).counts
+        assert sizes["tokens"] == counts["tokens"]
+        assert sizes["padded frames"] == counts["frames"] + counts["padding"]
+
+
+def test_corpora_are_mixed_by_ratio_and_each_is_used_up_in_turn(prepared, tmp_path):
+    other = write_kaldi(tmp_path / "other", spoken_rows(12))  # its ids are the main corpus's too
+    at = SimpleNamespace(data=tmp_path / "data", features=tmp_path / "f", vocab=prepared.vocab)
+    also = f"--set=prepare.also.extra={other}"
+    assert stapes("prepare", "--source", prepared.corpus, "--out", at.data, also) == 0
+    assert (
+        stapes("features", "--data", at.data, "--out", at.features, "--recipe", prepared.recipe)
+        == 0
+    )
+    assert read_split(at.data, "dev") == read_split(prepared.data, "dev")
+    main = len(read_split(prepared.data, "train"))
+
+    def drawn(epochs, **mix):
+        stream, _ = stream_with(at, mix=mix)
+        rows = np.concatenate([rows for epoch in epochs for rows in stream.plan(0, epoch)])
+        ids = [stream.utterances[index].id for index in rows[:, 0]]
+        extra = Counter(key for key in ids if key.startswith("extra-"))
+        assert len(ids) - extra.total() == main * len(epochs)
+        return list(extra.values())
+
+    assert drawn([1]) == drawn([1, 2, 3], extra=4 / main) == [1] * 12
+    assert drawn([5], extra=4 / main) == [1] * 4
+    assert drawn([1, 2], extra=30 / main) == [5] * 12

@@ -7,23 +7,33 @@ Indices = NDArray[np.int64]
 JITTER = 0.03  # lengths this close may swap places, so batches differ from epoch to epoch
 
 
-def shuffled_batches(lengths: Indices, budget: int, rng: np.random.Generator) -> list[Indices]:
+def shuffled_batches(
+    lengths: Indices, budget: int, rng: np.random.Generator, most: int = 0, buckets: int = 0
+) -> list[Indices]:
+    """Batches of at most `most` examples, or with 0 of any number, within a padded `budget`."""
     keys = lengths * rng.uniform(1 - JITTER, 1 + JITTER, len(lengths))
-    batches = _cut(np.argsort(-keys, kind="stable"), lengths, budget)
+    if buckets:
+        groups = np.array_split(np.argsort(lengths, kind="stable"), buckets)
+        batches = [
+            b for group in groups for b in _cut(rng.permutation(group), lengths, budget, most)
+        ]
+    else:
+        batches = _cut(np.argsort(-keys, kind="stable"), lengths, budget, most)
     return [batches[index] for index in rng.permutation(len(batches))]
 
 
-def sorted_batches(lengths: Indices, budget: int) -> list[Indices]:
+def sorted_batches(lengths: Indices, budget: int, most: int = 0) -> list[Indices]:
     """Longest first."""
-    return _cut(np.argsort(-lengths, kind="stable"), lengths, budget)
+    return _cut(np.argsort(-lengths, kind="stable"), lengths, budget, most)
 
 
-def _cut(order: Indices, lengths: Indices, budget: int) -> list[Indices]:
+def _cut(order: Indices, lengths: Indices, budget: int, most: int) -> list[Indices]:
     """Runs of `order` whose padded size is within the budget; a longer example goes alone."""
-    batches, start = [], 0
-    while start < len(order):
-        candidates = order[start : start + max(1, budget // max(1, lengths[order[start]]))]
-        padded = np.maximum.accumulate(lengths[candidates]) * np.arange(1, len(candidates) + 1)
-        batches.append(candidates[: max(1, int((padded <= budget).sum()))])
-        start += len(batches[-1])
-    return batches
+    batches, start, longest = [], 0, 0
+    for end, length in enumerate(lengths[order].tolist()):
+        if length > longest:
+            longest = length
+        if end > start and (longest * (end + 1 - start) > budget or end - start == most):
+            batches.append(order[start:end])
+            start, longest = end, length
+    return [*batches, order[start:]] if len(order) else []

@@ -1,5 +1,7 @@
 """Settings for making batches."""
 
+from typing import Annotated
+
 from pydantic import Field
 
 from stapes.config import Settings
@@ -10,6 +12,39 @@ class BatchSettings(Settings):
     """Audio in one batch, padding included, over all processes together."""
     pad_multiple: int = Field(1, ge=1)
     """Pad a batch to a multiple of this many frames. Fewer distinct shapes run faster."""
+    pad_seconds: float = Field(0, ge=0)
+    """Pad every batch to this one length, and leave longer utterances out; 0 for no such length."""
+    utterances: int = Field(0, ge=0)
+    """Most utterances in one batch; 0 for as many as `seconds` allows."""
+    buckets: int = Field(0, ge=0)
+    """Draw each batch at random from one of this many equal groups by length. With 0, a batch
+    holds utterances of nearly the same length, which needs the least padding."""
+    sorted_epochs: int = Field(0, ge=0)
+    """This many first epochs go from the shortest batch to the longest."""
+    min_seconds: float = Field(0, ge=0)
+    """Leave shorter utterances out of training."""
+    max_seconds: float = Field(0, ge=0)
+    """Leave longer utterances out of training; 0 for no limit."""
+    min_tokens: int = Field(0, ge=0)
+    """Leave utterances with fewer tokens out of training."""
+    max_tokens: int = Field(0, ge=0)
+    """Leave utterances with more tokens out of training; 0 for no limit."""
+    mix: dict[str, Annotated[float, Field(gt=0, le=1000)]] = Field(default={})
+    """For a corpus of `prepare.also`, how many of its utterances an epoch has for each one of the
+    main corpus. One that is not listed is seen once in an epoch."""
+
+    def reason_to_drop(self, seconds: float, tokens: int) -> str:
+        for value, unit, low, high in (
+            (seconds, "seconds", self.min_seconds, self.max_seconds),
+            (tokens, "tokens", self.min_tokens, self.max_tokens),
+        ):
+            if value < low or 0 < high < value:
+                return (
+                    f"it has {value:g} {unit}, past batch.{'min' if value < low else 'max'}_{unit}"
+                )
+        if 0 < self.pad_seconds < seconds:
+            return f"it has {seconds:g} seconds, past batch.pad_seconds"
+        return ""
 
 
 class AugmentSettings(Settings):

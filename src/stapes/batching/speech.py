@@ -1,21 +1,20 @@
 """Streams of speech with transcripts."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from stapes.audio.store import FeatureStore
 from stapes.batching.augment import distort, stretch
 from stapes.batching.buckets import shuffled_batches, sorted_batches
 from stapes.batching.config import AugmentSettings, BatchSettings
-from stapes.batching.sources import Collate, Integers, LiveFeatures, Source, StoredFeatures
-from stapes.corpus.manifest import Utterance, read_split
-from stapes.errors import StapesError
+from stapes.batching.mixing import Portion, draw_epoch
+from stapes.batching.sources import Collate, Integers, Source
+from stapes.corpus.manifest import Utterance
 from stapes.text.vocabulary import Vocabulary
 
 
@@ -80,29 +79,50 @@ class SpeechStream:
     utterances: Sequence[Utterance]
     source: Source
     vocabulary: Vocabulary
-    usable: Integers  # the utterances that take part
-    shortest: Integers  # for each, the fewest frames that augmentation may leave
+    portions: Sequence[Portion]  # the utterances that take part, by corpus
+    shortest: Integers  # for each utterance, the fewest frames that augmentation may leave
+    tokens: Integers  # and its number of tokens
     batch: BatchSettings
     augment: AugmentSettings | None  # None for a dev set, which is not shuffled either
     hop_ms: float
     views: int = 1  # a batch is repeated this often, with the same timing and other distortions
 
     def plan(self, seed: int, epoch: int) -> list[Integers]:
-        rng, count = np.random.default_rng([seed, epoch]), len(self.usable)
+        chosen, batch = draw_epoch(self.portions, seed, epoch), self.batch
+        rng, count = np.random.default_rng([seed, epoch]), len(chosen)
         speeds = rng.integers(self.source.frames.shape[1], size=count)
         spread = self.augment.tempo if self.augment else 0
         tempos = rng.uniform(1 - spread, 1 + spread, count)
-        frames = np.rint(self.source.frames[self.usable, speeds] * tempos).astype(np.int64)
-        frames = np.maximum(frames, self.shortest)
-        rows = np.column_stack([self.usable, speeds, frames, rng.integers(1 << 62, size=count)])
-        padded = frames + -frames % self.batch.pad_multiple
-        budget = int(self.batch.seconds * 1000 / self.hop_ms)
-        batches = (
-            shuffled_batches(padded, budget, rng)
-            if self.augment
-            else sorted_batches(padded, budget)
-        )
+        frames = np.rint(self.source.frames[chosen, speeds] * tempos).astype(np.int64)
+        if self._fixed_frames:
+            frames = np.minimum(frames, self._fixed_frames)
+        frames = np.maximum(frames, self.shortest[chosen])
+        rows = np.column_stack([chosen, speeds, frames, rng.integers(1 << 62, size=count)])
+        padded, budget = self._padded(frames), int(batch.seconds * 1000 / self.hop_ms)
+        if not self.augment:
+            return [rows[indices] for indices in sorted_batches(padded, budget, batch.utterances)]
+        batches = shuffled_batches(padded, budget, rng, batch.utterances, batch.buckets)
+        if epoch <= batch.sorted_epochs:
+            batches.sort(key=lambda indices: frames[indices].max())
         return [rows[indices] for indices in batches]
+
+    def measure(self, rows: Integers) -> dict[str, float]:
+        count, tokens = self.views * len(rows), self.tokens[rows[:, 0]] + 1
+        frames = int(self._padded(rows[:, 2].max()))
+        return {
+            "tokens": self.views * int(tokens.sum()),
+            "padded frames": count * frames,
+            "pairs of frames": count * frames**2,
+            "pairs of a frame and a token": count * frames * int(tokens.max()),
+        }
+
+    @property
+    def _fixed_frames(self) -> int:
+        return round(self.batch.pad_seconds * 1000 / self.hop_ms)
+
+    def _padded(self, frames: Any) -> Any:
+        frames = np.maximum(frames, self._fixed_frames)
+        return frames + -frames % self.batch.pad_multiple
 
     def load(self, rows: Integers) -> LoadedSpeech:
         indices, speeds, lengths, seeds = rows.T.tolist()
@@ -118,75 +138,11 @@ class SpeechStream:
             input_sizes=list(map(len, inputs)),
             collate=self.source.collate,
             lengths=torch.tensor(lengths),
-            frames=max(lengths) + -max(lengths) % self.batch.pad_multiple,
+            frames=int(self._padded(max(lengths))),
             targets=pad_sequence(tokens, batch_first=True),
             target_lengths=torch.tensor([len(row) for row in tokens]),
             seeds=seeds,
             augment=self.augment,
             hop_ms=self.hop_ms,
             views=self.views,
-        )
-
-
-@dataclass(frozen=True)
-class SpeechData:
-    """A prepared corpus, as a recogniser's task sees it."""
-
-    folder: Path
-    store: FeatureStore
-    vocabulary: Vocabulary
-    batch: BatchSettings
-    augment: AugmentSettings
-
-    def training_stream(
-        self, fewest_frames: Callable[[Sequence[int]], int], views: int = 1
-    ) -> tuple[SpeechStream, dict[str, str]]:
-        """The stream, and the reason for each utterance that it leaves out."""
-        utterances, settings = read_split(self.folder, "train"), self.store.settings
-        source: Source = (
-            LiveFeatures(settings, utterances, self.augment.speed)
-            if self.augment.speed
-            else StoredFeatures(self.store, "train", utterances, settings.speeds)
-        )
-        needed = np.array([fewest_frames(self.vocabulary.encode(u.text)) for u in utterances])
-        frames = np.median(source.frames, axis=1)
-        fits = (frames >= needed) & (source.frames.min(1) > 0)
-        excluded = {
-            utterances[i].id: f"its tokens need {needed[i]} frames, and it has {frames[i]:.0f}"
-            for i in np.flatnonzero(~fits)
-        }
-        if len(excluded) > len(utterances) / 2:
-            key, reason = next(iter(excluded.items()))
-            raise StapesError(
-                f"{self.folder}: {len(excluded)} of {len(utterances)} training utterances are too "
-                f"short for their transcripts, such as {key}: {reason}. Lower "
-                "model.encoder.subsampling, or use longer tokens (vocab.type, vocab.size)."
-            )
-        stream = self._stream(utterances, source, fits, needed, self.augment)
-        return replace(stream, views=views), excluded
-
-    def dev_stream(self) -> SpeechStream:
-        utterances = read_split(self.folder, "dev")
-        source = StoredFeatures(self.store, "dev", utterances, [1.0])
-        frames = source.frames[:, 0]
-        return self._stream(utterances, source, frames > 0, frames, None)
-
-    def _stream(
-        self,
-        utterances: Sequence[Utterance],
-        source: Source,
-        usable: np.ndarray,
-        shortest: Integers,
-        augment: AugmentSettings | None,
-    ) -> SpeechStream:
-        indices, hop_ms = np.flatnonzero(usable), self.store.settings.hop_ms
-        return SpeechStream(
-            utterances,
-            source,
-            self.vocabulary,
-            indices,
-            shortest[indices],
-            self.batch,
-            augment,
-            hop_ms,
         )

@@ -10,6 +10,7 @@ from stapes.files import numbered_lines, parse_json, read_json, write_json, writ
 VERSION = 1
 SUMMARY = "corpus.json"
 SPLITS = ("train", "dev", "test")
+MAIN_CORPUS = "main"
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Utterance:
     text: str
     speaker: str
     checksum: str  # of the decoded samples, so it survives a move and notices an edit
+    corpus: str = MAIN_CORPUS  # or its name in prepare.also
 
 
 @dataclass(frozen=True)
@@ -51,12 +53,14 @@ def read_split(folder: Path, split: str) -> list[Utterance]:
     if not (folder / SUMMARY).is_file():
         raise StapesError(f"{folder}: has no {SUMMARY}. Name the output of `stapes prepare`.")
     read_json(folder / SUMMARY, VERSION)
-    names = [field.name for field in fields(Utterance)]
+    names = [field.name for field in fields(Utterance) if field.name != "corpus"]
     utterances = []
     for place, line in numbered_lines(folder / f"{split}.jsonl"):
         row = parse_json(line, place)
         try:
-            utterances.append(Utterance(*(row[name] for name in names)))
+            utterances.append(
+                Utterance(**{n: row[n] for n in names}, corpus=row.get("corpus", MAIN_CORPUS))
+            )
         except KeyError as missing:
             raise StapesError(f"{place}: lacks {missing}. Run `stapes prepare` again.") from None
     return utterances

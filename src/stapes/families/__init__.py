@@ -14,7 +14,7 @@ from stapes.config import Settings
 if TYPE_CHECKING:
     from torch import nn
 
-    from stapes.batching.speech import SpeechData
+    from stapes.batching.data import SpeechData
     from stapes.nn.cmvn import Cmvn
     from stapes.task import Task
 

@@ -3,6 +3,7 @@
 import logging
 from argparse import ArgumentParser, Namespace
 from collections import Counter
+from dataclasses import replace
 
 from stapes.corpus.catalog import DOWNLOADS, EMBEDDED, find_source
 from stapes.corpus.check import check
@@ -32,6 +33,19 @@ def run(options: Namespace) -> None:
         raise StapesError(f"{options.out}: has manifests that are not ours. Name another folder.")
     rows = find_source(options.source).read()
     splits, rejected = check(rows, options.jobs)
+    added = []
+    for name, source in settings.also.items():
+        # Prefixed, because two corpora may use the same ids and speaker names.
+        own = [
+            replace(r, id=f"{name}-{r.id}")
+            for r in find_source(source).read()
+            if r.split == "train"
+        ]
+        found, lost = check(own, options.jobs)
+        splits[name] = found["train"]
+        added += [replace(u, speaker=f"{name}-{u.speaker}", corpus=name) for u in found["train"]]
+        rejected += [replace(rejection, split=name) for rejection in lost]
+        rows += own
 
     write_json_lines(listing, map(vars, rejected))
     if rejected:
@@ -41,13 +55,14 @@ def run(options: Namespace) -> None:
         for rejection in rejected[:5]:
             log.warning("  %s: %s: %s", rejection.where, rejection.id, rejection.reason)
     # Split by split, so that a broken test set is never replaced with training utterances.
-    for split, lost in Counter(rejection.split for rejection in rejected).items():
+    for split, count in Counter(rejection.split for rejection in rejected).items():
         kept = len(splits[split])
-        if not kept or lost > settings.max_rejected_share * (lost + kept):
+        if not kept or count > settings.max_rejected_share * (count + kept):
             raise StapesError(
-                f"{options.source}: {lost} {split} utterances were rejected, and {kept} kept. "
+                f"{options.source}: {count} {split} utterances were rejected, and {kept} kept. "
                 f"Mend what {listing} lists, or raise prepare.max_rejected_share."
             )
+    splits = {split: splits[split] for split in SPLITS}
 
     for split in ("dev", "test"):
         if not splits[split]:
@@ -58,6 +73,11 @@ def run(options: Namespace) -> None:
             f"{options.source}: nothing is left for the {empty[0]} set. A corpus needs training "
             "utterances, and at least three in all."
         )
+    if clash := {u.id for u in added} & {u.id for split in splits.values() for u in split}:
+        raise StapesError(
+            f"two corpora have the id {min(clash)}. Use another name in prepare.also."
+        )
+    splits["train"] += added
     write_corpus(options.out, splits, rejected)
     for split, utterances in splits.items():
         speakers = len({utterance.speaker for utterance in utterances})
