@@ -151,6 +151,11 @@ class ConformerEncoder(nn.Module):
         self.norm = nn.LayerNorm(settings.width)
         self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.layers))
 
+    def compilable(self) -> list[nn.Module]:
+        """Those alike are compiled only once. A convolution would be, anew, for every shape."""
+        branches = (module for module in self.modules() if isinstance(module, Residual))
+        return [branch for branch in branches if not isinstance(branch.module, Convolution)]
+
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return (lengths + self.subsampling.factor - 1) // self.subsampling.factor
 

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stapes.batching.speech import SpeechBatch, SpeechData
+from stapes.batching.data import SpeechData
+from stapes.batching.speech import SpeechBatch
 from stapes.families.transducer.config import LossSettings, ModelSettings
 from stapes.families.transducer.greedy import GreedySearch
 from stapes.families.transducer.model import Transducer
@@ -64,7 +65,7 @@ class TransducerTask(Task):
         return [weight for weight in self.model.encoder.parameters() if weight.dim() == 2]
 
     def compilable(self) -> Sequence[nn.Module]:
-        return list(self.model.encoder.blocks)  # all alike, so they are compiled only once
+        return self.model.encoder.compilable()
 
     def _terms(
         self, hidden: Tensor, lengths: Tensor, targets: Tensor, counts: Tensor, warm: float
