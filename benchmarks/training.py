@@ -14,6 +14,7 @@ from torchaudio.models import Conformer
 
 from benchmarks.measuring import Row, Work, take_turns
 from stapes.batching.config import AugmentSettings, BatchSettings
+from stapes.batching.mixing import Portion
 from stapes.batching.sources import StoredFeatures
 from stapes.batching.speech import SpeechStream
 from stapes.corpus.manifest import Utterance
@@ -26,7 +27,7 @@ from stapes.nn.conformer import Subsampling
 from stapes.text.config import VocabSettings
 from stapes.text.learning import learn_vocabulary
 from stapes.training.config import TrainSettings
-from stapes.training.loop import Trainer
+from stapes.training.learner import Learner
 from stapes.training.world import World, has_native_bfloat16
 
 ENCODER = EncoderSettings(channels=64, width=256, layers=6, heads=4, feed_forward=1024, kernel=31)
@@ -61,7 +62,8 @@ class Data:
             utterances,
             RandomFeatures(frames),
             self.vocabulary,
-            every,
+            [Portion(every, len(every))],
+            0 * every,
             0 * every,
             batch,
             AugmentSettings(),
@@ -110,9 +112,9 @@ def trainer_loop(data: Data, loss_type: str, **settings: object) -> tuple[Work, 
     loss = LossSettings(type=loss_type, ctc_weight=0)
     model = Transducer(MODEL, loss, Cmvn(torch.zeros(80), torch.ones(80), False), 500)
     train = TrainSettings(lr=1e-5, max_epochs=1000, **settings)
-    trainer = Trainer(TransducerTask(model, MODEL, loss, data), train, World(), Path("unused"))
+    learner = Learner(TransducerTask(model, MODEL, loss, data), train, World())
     size = sum(weight.numel() for weight in model.parameters())
-    return trainer.take_step, size
+    return learner.take_step, size
 
 
 def rows() -> Iterator[Row]:

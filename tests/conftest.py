@@ -49,7 +49,7 @@ def trained(prepared, tmp_path_factory):
     results = tmp_path_factory.mktemp("trained")
     augmentations = ("tempo", "warp", "hiss", "frequency_masks", "time_masks_per_second")
     plain = " ".join(f"augment.{name}=0" for name in augmentations)
-    settings = f"train.max_epochs=60 train.lr=1e-2 model.encoder.dropout=0 {plain}"
+    settings = f"train.max_epochs=120 train.lr=1e-2 model.encoder.dropout=0 {plain}"
     run(*prepared.train, "--out", results / "train", "--set", settings)
     assert stapes("average", "--train", results / "train", "--out", results / "model") == 0
     return results

@@ -3,8 +3,10 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import psutil
 import soundfile
 import torch
 
@@ -34,7 +36,7 @@ model:
   joiner: 32
 loss: {consistency_weight: 0}
 batch: {seconds: 8}
-train: {max_epochs: 2, precision: fp32}
+train: {max_epochs: 2, precision: fp32, rehearse: false}
 """
 
 
@@ -54,6 +56,14 @@ def run(*command, cwd=None, check=True, env=None):
         text=True,
     )
     assert not (check and result.returncode), result.stdout
+    return result
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
     return result
 
 
@@ -85,3 +95,11 @@ def random_transducer(vocabulary=6, bins=12, seed=0, **settings):
         logits = model.join(*torch.randn(2, 1000, 16) * 0.45)
         model.output.bias[0] += (logits[:, 1:].amax(1) - logits[:, 0]).median()
     return model.requires_grad_(False)
+
+
+def is_alive(process):
+    """An orphan that has ended stays a zombie, where the first process reaps none."""
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -1,6 +1,7 @@
 """Tiny tasks that exercise the trainer with no speech."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -43,6 +44,9 @@ class PointStream:
     def plan(self, seed, epoch):
         order = np.random.default_rng([seed, epoch]).permutation(self.size)[:, None]
         return [order[start : start + self.batch] for start in range(0, self.size, self.batch)]
+
+    def measure(self, rows):
+        return {"tokens": int((1 + rows[:, 0] % 3).sum())}
 
     def load(self, rows):
         inputs = np.stack([np.random.default_rng(row).normal(size=3) for row in rows])
@@ -127,14 +131,76 @@ class Distilled(Regression):
         return Outcome({"squared": Term(gap.square().sum(), "examples")})
 
 
+class Normalised(Regression):
+    """Has running statistics, which a forward pass changes."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.model.insert(1, nn.BatchNorm1d(8))
+
+
+CONSTANT = {"warmup": 0, "power": 0}
+
+
+def logged(folder, kind):
+    entries = map(json.loads, (folder / "log.jsonl").read_text().splitlines())
+    return [entry for entry in entries if entry["kind"] == kind]
+
+
+def before_step(task, actions):
+    """Call `actions[n]` when n steps are done, just before the next."""
+    updates = task.updates
+
+    def watched(step):
+        actions.get(step, lambda: None)()
+        return updates(step)
+
+    task.updates = watched
+    return task
+
+
+def scaled_at(task, factors):
+    """Multiply the loss by `factors[n]` in the step after n."""
+    objective = task.objective
+
+    def scaled(batch, context):
+        outcome = objective(batch, context)
+        factor = factors.get(context.step, 1)
+        terms = {name: replace(t, total=t.total * factor) for name, t in outcome.terms.items()}
+        return Outcome(terms, outcome.carried)
+
+    task.objective = scaled
+    return task
+
+
+def with_dev_losses(task, losses):
+    task.dev, losses = PointStream(1), iter(losses)
+    task.validate = lambda batch: Validation({"loss": (next(losses), 1)})
+    return task
+
+
+def short_of_memory(task, most, phase):
+    """Run out of memory on more than `most` examples: in forward, or halfway through backward."""
+
+    def fail(*_):
+        raise torch.OutOfMemoryError
+
+    def check(_, inputs, output):
+        if len(output) > most:
+            fail() if phase == "forward" else output.register_hook(fail)
+
+    task.model[0].register_forward_hook(check)
+    return task
+
+
 def trainer_for(task, folder, world=None, **settings):
     folder.mkdir(exist_ok=True)
-    defaults = {"max_epochs": 3, "lr": 0.02, "precision": "fp32"}
+    defaults = {"max_epochs": 3, "lr": 0.02, "precision": "fp32", "rehearse": False}
     return Trainer(task, TrainSettings(**defaults | settings), world or World(), folder)
 
 
 def weights_of(task):
-    return torch.cat([parameter.detach().flatten() for parameter in task.model.parameters()])
+    return torch.cat([tensor.flatten() for tensor in task.model.state_dict().values()])
 
 
 class Killed(Exception):
@@ -142,12 +208,7 @@ class Killed(Exception):
 
 
 def killed_at(task, fatal_step):
-    updates = task.updates
+    def kill():
+        raise Killed
 
-    def until_killed(step):
-        if step == fatal_step:
-            raise Killed
-        return updates(step)
-
-    task.updates = until_killed
-    return task
+    return before_step(task, {fatal_step: kill})

@@ -46,21 +46,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     start_logging(None)
     try:
         run_command(arguments)
-    except StapesError as error:
-        return _fail(str(error))
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        return _fail(
-            f"{place}{error.strerror or error}. Check the path, its permissions and the free space."
-        )
+    except (StapesError, OSError) as cause:
+        error = StapesError.of(cause)
+        logging.getLogger("stapes").error("stapes: %s: %s", error.heading, error)
+        return error.exit_status
     except KeyboardInterrupt:
         return 130
     return 0
-
-
-def _fail(message: str) -> int:
-    logging.getLogger("stapes").error("stapes: error: %s", message)
-    return 1

@@ -1,11 +1,27 @@
 """The error that users see."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class StapesError(Exception):
     """A mistake that the user can mend. The message names the place and the remedy."""
+
+    exit_status = 1
+    heading = "error"
+
+    @staticmethod
+    def of(error: Exception) -> "StapesError":
+        if isinstance(error, StapesError):
+            return error
+        place = f"{name}: " if (name := getattr(error, "filename", None)) else ""
+        problem = getattr(error, "strerror", None) or error
+        return StapesError(f"{place}{problem}. Check the path, its permissions and the free space.")
+
+
+def some_of(names: Sequence[str], shown: int = 4) -> str:
+    rest = f" and {len(names) - shown} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + rest
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

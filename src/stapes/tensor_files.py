@@ -1,7 +1,8 @@
 """Tensors on disk, as safetensors. Nothing is pickled."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -54,11 +55,22 @@ def load_state(path: Path) -> dict[str, Any]:
     return dict(json.loads(metadata["state"], object_hook=put_back))
 
 
+def holds_state(path: Path) -> bool:
+    with _opened(path) as file:
+        return "state" in (file.metadata() or {})
+
+
 def _load(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    with _opened(path) as file:
+        names = file.keys()
+        return {name: file.get_tensor(name) for name in names}, file.metadata() or {}
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     try:
         with safe_open(path, "pt") as file:
-            names = file.keys()
-            return {name: file.get_tensor(name) for name in names}, file.metadata() or {}
+            yield file
     except (SafetensorError, OSError) as error:
         raise StapesError(
             f"{path}: not a whole safetensors file ({error}). Copy it again from where it was made."

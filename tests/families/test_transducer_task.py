@@ -8,7 +8,7 @@ from toy_tasks import weights_of
 
 from stapes.audio.cmvn import CmvnStatistics
 from stapes.audio.store import FeatureStore
-from stapes.batching.speech import SpeechData
+from stapes.batching.data import SpeechData
 from stapes.bundle import Blueprint
 from stapes.config import parse_overrides
 from stapes.families.transducer.family import build_search
@@ -84,7 +84,7 @@ def test_the_fewest_frames_are_exactly_enough_for_ctc_with_a_repeat(prepared):
 
 def trained_briefly(prepared, folder, settings):
     task, recipe = task_for(prepared, f"model.encoder.dropout=0 train.lr=1e-3 {settings}")
-    trainer = Trainer(task, recipe.train, World(), folder)
+    trainer = Trainer(task, recipe.train, World(), folder).learner
     for _ in range(3):
         trainer.take_step()
     return weights_of(task)

@@ -49,4 +49,4 @@ def test_epochs_are_chosen_by_the_record_not_by_file_times(trained, tmp_path):
 def test_epochs_that_were_not_kept_are_reported(trained, tmp_path, capsys):
     options = ("--train", trained / "train", "--out", tmp_path, "--set", "average.count=50")
     assert stapes("average", *options) == 1
-    assert "train.keep_last" in capsys.readouterr().err
+    assert "was not kept. Lower average.count" in capsys.readouterr().err

@@ -1,200 +1,279 @@
-"""The training loop.
+"""The training loop: when to step, validate, save, roll back, pause and finish.
 
-Everything random is seeded by its position in the run, so a checkpoint holds counters and no
-generator states, and a resumed run takes the very steps that an uninterrupted one would. On a
-GPU the two still differ by rounding, as some kernels add in no fixed order.
+Every process runs it. They decide only on what all of them know, so they never part ways.
 """
 
 import logging
-import math
 import time
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from stapes.errors import StapesError, suggest
-from stapes.files import digest
-from stapes.machine import usable_cores
-from stapes.task import MAIN, Task
-from stapes.tensor_files import load_state, save_state, save_weights
+from stapes.task import Task
+from stapes.tensor_files import load_state, load_weights, save_weights
+from stapes.training import checkpoints
+from stapes.training.checkpoints import Best
 from stapes.training.config import TrainSettings
-from stapes.training.ema import MovingAverage, copy_all
-from stapes.training.feed import Feed
-from stapes.training.history import Epoch, best_epochs, last_epochs
-from stapes.training.meter import Meter
+from stapes.training.control import FILE, Control, ControlDesk
+from stapes.training.guard import Guard
+from stapes.training.history import Epoch, best_epochs, reason_to_finish, weights_file
+from stapes.training.interrupts import Interrupts, Paused
+from stapes.training.learner import Learner
+from stapes.training.mllog import MlLog
 from stapes.training.monitor import Monitor
-from stapes.training.schedules import rate_factor
-from stapes.training.updater import Inputs, Updater
-from stapes.training.validation import validate
+from stapes.training.observer import Observer
+from stapes.training.profiling import Profiler
+from stapes.training.runs import CHECKPOINT
 from stapes.training.world import World
 
 log = logging.getLogger(__name__)
 
-CHECKPOINT = "checkpoint.safetensors"
-MOST_SKIPS_IN_A_ROW = 15
-
 
 class Trainer:
-    def __init__(self, task: Task, settings: TrainSettings, world: World, folder: Path) -> None:
+    def __init__(
+        self,
+        task: Task,
+        settings: TrainSettings,
+        world: World,
+        folder: Path,
+        interrupts: Interrupts | None = None,
+    ) -> None:
         if settings.metric not in task.metrics:
             advice = suggest(settings.metric, task.metrics)
             raise StapesError(
                 f"train.metric cannot be '{settings.metric}' for this model. {advice}"
             )
-        self.task, self.settings, self.world, self.folder = task, settings, world, folder
-        task.model.to(world.device).train()
-        if settings.compile:
-            for module in task.compilable():
-                module.compile(dynamic=True)
-        self.updater = Updater(task, settings, world)
-        self.average = MovingAverage(task.model, settings.ema)
-        workers = settings.workers
-        if workers == "auto":
-            workers = 0 if world.device.type == "cpu" else min(4, usable_cores())
-        self.feeds = {
-            name: Feed(stream, settings.seed, settings.accumulate, workers, world)
-            for name, stream in task.streams.items()
-        }
-        self.meter = Meter(world)
-        self.monitor: Monitor | None = None
-        self.step = self.skips_in_a_row = 0
-        self.lr = 0.0
+        self.task, self.world, self.folder = task, world, folder
+        self.learner, self.interrupts = Learner(task, settings, world), interrupts or Interrupts()
+        self.recipe_settings, self.control = settings, Control()
+        self.guard = Guard()
+        self.bests: list[Best] = []  # the last two, since the later may turn out to be ruined
         self.history: list[Epoch] = []
-        self.started = time.monotonic()
+        self.observers: list[Observer] = []
+        self.started = self.saved_at = time.monotonic()
+        self.saved = (-1, -1)  # the `_position` of the latest checkpoint
 
-    def run(self) -> list[Epoch]:
-        """Train to the end, from the folder's checkpoint if it has one."""
-        log_bytes = self._restore() if (self.folder / CHECKPOINT).exists() else 0
-        if self.world.leads:
-            self.monitor = Monitor(self.folder, self.settings.max_epochs, self.step, log_bytes)
-        try:
-            while len(self.history) < self.settings.max_epochs:
-                self.take_step()
-                if self.feeds[MAIN].exhausted:
-                    self._finish_epoch()
+    @property
+    def settings(self) -> TrainSettings:
+        """The recipe's, with the changes from the control file."""
+        return self.learner.settings
+
+    def run(self, facts: Mapping[str, Any] | None = None) -> list[Epoch]:
+        """Train from the folder's checkpoint, if it has one, to the end or until `Paused`.
+
+        `facts` about the data go into MLPerf's log.
+        """
+        resumed = self._restore()
+        with self._observed(facts or {}):
+            if not resumed:
+                if self.settings.rehearse:
+                    self.learner.rehearse()
+                self._save(candidate=True)
+            desk = ControlDesk(self.folder) if self.world.leads else None
+            first_step, first_epoch = self._position
+            while True:
+                # However little time a job has, it must get somewhere.
+                may_time_out = self._position != (first_step, first_epoch)
+                pause = self._confer(desk, may_time_out)
+                if reason := self._reason_to_finish():
+                    break
+                if 0 < self.settings.job.epochs <= len(self.history) - first_epoch:
+                    pause = "the job has done its train.job.epochs"
+                if pause:
+                    self._note("pause", {"reason": pause})
                     self._save()
-                elif self.step % self.settings.log_every_steps == 0:
-                    self._report()
-        finally:
-            if self.monitor:
-                self.monitor.close()
+                    raise Paused(
+                        f"{pause}, so training is saved at step {self.learner.step}. "
+                        "Run the same command to go on."
+                    )
+                if self._awaits_validation:
+                    self._validate(may_time_out)
+                else:
+                    self._step()
+            self._save(latest=self.saved != self._position)
+            if len(self.history) < self.settings.total_epochs:
+                log.info("Finished after %d epochs: %s", len(self.history), reason)
+            for observer in self.observers:
+                observer.run_ended(self.history)
         return self.history
 
-    def take_step(self) -> None:
-        started, main = time.perf_counter(), self.feeds[MAIN]
-        before = main.epochs_done
-        updates = self.task.updates(self.step)
-        streams = dict.fromkeys([MAIN, *(update.stream for update in updates)])
-        inputs = {name: self._fetch(self.feeds[name]) for name in streams}
+    @property
+    def _position(self) -> tuple[int, int]:
+        return self.learner.step, len(self.history)
 
-        # The step's midpoint, so that neither the first step nor the last has a rate of zero.
-        progress = (before + main.epochs_done) / 2 / self.settings.max_epochs
-        self.lr = self.settings.lr * rate_factor(self.settings.schedule, progress)
-        self._seed_step()
-        finite = True
-        for update in updates:
-            result = self.updater.run(update, inputs[update.stream], self.step, main.epoch, self.lr)
-            self.meter.add_update(result, inputs[update.stream].counts)
-            finite &= math.isfinite(result.gradient_norm)
-        self.step += 1
-        self.average.update(self.step)
-        self._count_skips(finite)
-        self.meter.add_step(inputs[MAIN].counts, time.perf_counter() - started)
-        if self.monitor:
-            self.monitor.advance(main.epochs_done)
+    @property
+    def _awaits_validation(self) -> bool:
+        return self.learner.main.exhausted and len(self.history) < self.learner.main.epoch
 
-    def _fetch(self, feed: Feed) -> Inputs:
-        with self.meter.timing("waiting"):
-            shares = feed.take()
-        with self.meter.timing("preparing"):
-            batches = [share.batch.to(self.world.device) for share in shares]
-        return Inputs(
-            batches=batches,
-            counted=[share.counted for share in shares],
-            counts=self.world.total(share.batch.counts for share in shares if share.counted),
+    @property
+    def _metrics(self) -> list[float]:
+        return [epoch.dev[self.settings.metric] for epoch in self.history]
+
+    def _reason_to_finish(self) -> str:
+        if self._awaits_validation or not self.learner.main.exhausted:
+            return ""
+        asked = f"{FILE} says finish" if self.control.finish else ""
+        return reason_to_finish(self.history, self.settings) or asked
+
+    def _confer(self, desk: ControlDesk | None, may_time_out: bool) -> str:
+        """Share what only some processes know. Returns a reason to pause, if any has one."""
+
+        def news() -> tuple[str, Control | None, bool]:
+            reason = self.interrupts.reason_to_pause(may_time_out)
+            minutes = self.settings.checkpoint.every_minutes
+            overdue = 0 < 60 * minutes < time.monotonic() - self.saved_at
+            return reason, desk.at(self.learner.step) if desk else None, overdue
+
+        reasons, (control, *_), (overdue, *_) = zip(*self.world.each(news), strict=True)
+        if overdue or control.checkpoint != self.control.checkpoint:
+            self._save(latest=self.saved != self._position)
+        if control != self.control:
+            if control.changes != self.control.changes:
+                log.info("From step %d: %s", self.learner.step + 1, control.changes or "the recipe")
+                self._note("control", control.changes)
+            self.control = control
+            self.learner.adopt(control.applied_to(self.recipe_settings))
+        return f"{self.folder / FILE} says stop" if control.stop else str(max(reasons))
+
+    def _step(self) -> None:
+        learner, settings = self.learner, self.settings
+        for observer in self.observers:
+            if learner.main.exhausted or not learner.step:
+                observer.epoch_begins(len(self.history) + 1)
+            observer.step_begins(learner.step + 1)
+        results = learner.take_step(self._metrics)
+        for observer in self.observers:
+            observer.step_ended(learner.step, learner.main.epochs_done)
+
+        self.guard.count_skips(learner.step, results, settings.faults)
+        if not all(result.applied for result in results):
+            self._note("skip", {"in_a_row": self.guard.skips_in_a_row})
+        if self.guard.has_exploded(learner.step, results, settings.faults):
+            self._roll_back()
+        if learner.main.exhausted or learner.step % settings.log.every_steps == 0:
+            values = learner.meter.window.take() | {"lr": learner.lr}
+            if scales := [scale.value for scale in learner.updater.scales.values()]:
+                values["loss_scale"] = min(scales)
+            for observer in self.observers:
+                observer.measured(learner.step, learner.main.epoch, values)
+        self._save(
+            latest=_is_due(learner.step, settings.checkpoint.every_steps),
+            candidate=_is_due(learner.step, settings.faults.snapshot_steps),
         )
 
-    def _seed_step(self) -> None:
-        seed = int(digest(self.settings.seed, self.step, self.world.rank), 16)
-        torch.default_generator.manual_seed(seed)
-        if self.world.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
-
-    def _count_skips(self, finite: bool) -> None:
-        self.skips_in_a_row = 0 if finite else self.skips_in_a_row + 1
-        if not finite:
-            log.warning("Step %d was skipped: its gradient is not finite", self.step)
-        if self.skips_in_a_row >= MOST_SKIPS_IN_A_ROW:
-            raise StapesError(f"training diverged by step {self.step}. Lower train.lr.")
-
-    def _report(self) -> None:
-        values = self.meter.report() | {"lr": self.lr}
-        if self.monitor:
-            self.monitor.steps(self.step, self.feeds[MAIN].epoch, values)
-
-    def _finish_epoch(self) -> None:
-        self._report()
-        if self.world.size > 1:  # running statistics differ between the processes
-            for buffer in self.task.model.buffers():
-                torch.distributed.broadcast(buffer, 0)
-        eager = torch.compiler.set_stance("force_eager") if self.settings.compile else nullcontext()
-        with self.average.applied(), eager:
-            dev, samples = validate(self.task, self.world)
-            seconds = round(time.monotonic() - self.started, 1)
-            epoch = Epoch(
-                self.feeds[MAIN].epoch, self.step, seconds, self.meter.finish_epoch(), dev
-            )
-            self.history.append(epoch)
-            if self.monitor:
-                save_weights(self.folder / epoch.weights_file, self.task.model.state_dict())
-                self.monitor.epoch(epoch, samples)
-
-    def _save(self) -> None:
-        carried = self.world.gather(self.updater.carried)
-        if not self.monitor:
+    def _validate(self, may_time_out: bool) -> None:
+        learner, number = self.learner, self.learner.main.epoch
+        for observer in self.observers:
+            observer.validation_begins(number)
+        keep = partial(save_weights, self.folder / weights_file(number))
+        interrupted = partial(self.interrupts.reason_to_pause, may_time_out)
+        if not (outcome := learner.validate(interrupted, keep)):
             return
-        state: dict[str, Any] = {
-            "step": self.step,
-            "skips_in_a_row": self.skips_in_a_row,
-            "seconds": time.monotonic() - self.started,
-            "log_bytes": self.monitor.log_bytes,
-            "history": [asdict(epoch) for epoch in self.history],
-            "epoch_sums": self.meter.epoch_sums,
-            "feeds": {name: [feed.epoch, feed.taken] for name, feed in self.feeds.items()},
-            "model": self.task.model.state_dict(),
-            "average": self.average.averages,
-            "optimizers": {name: o.state_dict() for name, o in self.updater.optimizers.items()},
-            "carried": carried,
-        }
-        save_state(self.folder / CHECKPOINT, state)
-        # Only now may old weights go: the checkpoint before this one still counted on them.
-        kept = last_epochs(self.history, self.settings.keep_last)
-        kept += best_epochs(self.history, self.settings.metric, self.settings.keep_best)
-        names = {epoch.weights_file for epoch in kept}
-        for path in self.folder.glob("epoch-*.safetensors"):
-            if path.name not in names:
-                path.unlink()
+        seconds = round(time.monotonic() - self.started, 1)
+        epoch = Epoch(number, learner.step, seconds, learner.meter.epoch.take(), outcome[0])
+        self.history.append(epoch)
+        for observer in self.observers:
+            observer.epoch_ended(epoch, outcome[1])
+        if self.settings.schedule.reload_best and number in learner.schedule.plateaus(
+            self._metrics
+        ):
+            [best] = best_epochs(self.history, self.settings, 1)
+            learner.load_weights(load_weights(self.folder / best.weights_file))
+            log.info("No progress: going back to the weights of epoch %d", best.epoch)
+            self._note("reload", {"from_epoch": best.epoch})
+        self._save(latest=_is_due(number, self.settings.checkpoint.every_epochs), candidate=True)
 
-    def _restore(self) -> int:
-        """Load the checkpoint, and return how much of the log it vouches for."""
-        state = load_state(self.folder / CHECKPOINT)
-        self.step, self.skips_in_a_row = state["step"], state["skips_in_a_row"]
+    def _roll_back(self) -> None:
+        if self.guard.explosions_in_a_row > 1 and len(self.bests) > 1:
+            self.bests.pop()  # it was taken just after the update that did the damage
+        best = self.bests[-1]
+        state = load_state(self.folder / best.file)
+        self.learner.roll_back(state)
+        self.guard.rolling = state["guard"]["rolling"]
+        log.warning("Going on from the weights of step %d", best.step)
+        self._note("rollback", {"to_step": best.step})
+
+    def _save(self, latest: bool = True, candidate: bool = False) -> None:
+        """As the `latest` checkpoint, and if it is a `candidate`, perhaps as the best.
+
+        Only moments that the run's key fixes are candidates, since rollbacks shape the weights.
+        """
+        names = [CHECKPOINT] * latest
+        if candidate and not self.guard.explosions_in_a_row:
+            this = Best(self.learner.step, self.learner.main.epoch, self.guard.rolling_loss)
+            if not self.bests or self.bests[-1].yields_to(this, self.settings.best_from_epoch):
+                self.bests = [*self.bests[-1:], this]
+                names.insert(0, this.file)
+        if not names:
+            return
+        state = self.learner.state_dict() | {
+            "seconds": time.monotonic() - self.started,
+            "setup": self.setup,
+            "history": [asdict(epoch) for epoch in self.history],
+            "guard": asdict(self.guard),
+            "bests": [asdict(best) for best in self.bests],
+        }
+
+        def write() -> None:
+            checkpoints.save_checkpoint(self.folder, state, names)
+            if latest:
+                checkpoints.prune(self.folder, self.history, self.bests, self.settings)
+
+        self.world.lead(write)
+        if latest:
+            self.saved, self.saved_at = self._position, time.monotonic()
+
+    def _restore(self) -> bool:
+        state = checkpoints.load_checkpoint(self.folder, self.world)
+        self.world.lead(lambda: checkpoints.forget_after(self.folder, state))
+        if not state:
+            return False
+        self.learner.load_state_dict(state)
         self.started -= state["seconds"]
         self.history = [Epoch(**epoch) for epoch in state["history"]]
-        self.meter.epoch_sums = state["epoch_sums"]
-        for name, feed in self.feeds.items():
-            feed.seek(*state["feeds"][name])
-        self.task.model.load_state_dict(state["model"])
-        copy_all(self.average.averages, state["average"])
-        for name, optimizer in self.updater.optimizers.items():
-            optimizer.load_state_dict(state["optimizers"][name])
-        if len(state["carried"]) == self.world.size:  # otherwise the rows are shared differently
-            self.updater.carried = {
-                update: {name: tensor.to(self.world.device) for name, tensor in tensors.items()}
-                for update, tensors in state["carried"][self.world.rank].items()
-            }
-        log.info("Resuming after step %d", self.step)
-        return int(state["log_bytes"])
+        self.guard, self.bests = Guard(**state["guard"]), [Best(**best) for best in state["bests"]]
+        self.saved = self._position
+        log.info("Resuming after step %d", self.learner.step)
+        if state["setup"] != self.setup:
+            log.warning(
+                "It ran on %s, and now on %s. The batches stay the same, but the weights will "
+                "differ from an uninterrupted run's.",
+                *(state["setup"], self.setup),
+            )
+        return True
+
+    @property
+    def setup(self) -> str:
+        return f"{self.world.describe()}, {self.learner.updater.precision}"
+
+    @contextmanager
+    def _observed(self, facts: Mapping[str, Any]) -> Iterator[None]:
+        folder, settings, learner = self.folder, self.settings, self.learner
+        if self.world.leads:
+            self.observers = [Monitor(folder, settings, self.task.model, learner.step)]
+            if settings.log.profile_from_step:
+                self.observers.append(Profiler(folder, settings.log))
+            if settings.log.mllog:
+                schedule = learner.schedule
+                sizes = {
+                    "global_batch_size": round(schedule.examples_per_step),
+                    "train_samples": round(schedule.examples_per_step * schedule.steps_per_epoch),
+                    "eval_samples": sum(map(len, self.task.dev.plan(0, 0))),
+                }
+                self.observers.append(MlLog(folder, settings, sizes | dict(facts)))
+        with ExitStack() as stack:
+            for close in (learner.close, *(observer.close for observer in self.observers)):
+                stack.callback(close)
+            yield
+
+    def _note(self, kind: str, details: Mapping[str, Any]) -> None:
+        for observer in self.observers:
+            observer.happened(self.learner.step, self.learner.main.epoch, kind, details)
+
+
+def _is_due(count: int, interval: int) -> bool:
+    return interval > 0 and count % interval == 0

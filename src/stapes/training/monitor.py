@@ -7,51 +7,56 @@ import textwrap
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
 
 from stapes.console import ALSO_IN_BAR, progress_bar
+from stapes.training.config import TrainSettings
 from stapes.training.history import Epoch
+from stapes.training.observer import Observer
+from stapes.training.runs import LOG
 
 log = logging.getLogger(__name__)
 
 QUIET_SECONDS = 30  # the longest that a plain log stays silent within an epoch
+BINS = 24
 
 
-class Monitor:
-    """Used by the leading process only."""
-
-    def __init__(self, folder: Path, epochs: int, step: int, log_bytes: int) -> None:
+class Monitor(Observer):
+    def __init__(self, folder: Path, settings: TrainSettings, model: nn.Module, step: int) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
-        self.epochs = epochs
-        # Whatever was logged after the checkpoint is about to happen again, so it is dropped.
-        self.lines = (folder / "log.jsonl").open("ab")
-        self.lines.truncate(min(log_bytes, self.lines.tell()))
-        self.lines.seek(0, 2)
+        self.epochs, self.histogram_epochs = settings.total_epochs, settings.log.histogram_epochs
+        self.model = model
+        self.lines = (folder / LOG).open("a", buffering=1)
         self.board = SummaryWriter(folder / "tensorboard", purge_step=step + 1, flush_secs=10)
         self.bar = progress_bar()
-        self.task = self.bar.add_task("Training", total=epochs, status="")
+        self.task = self.bar.add_task("Training", total=self.epochs, status="")
         self.bar.start()
         self.last_line = time.monotonic()
 
-    @property
-    def log_bytes(self) -> int:
-        return self.lines.tell()
-
-    def advance(self, epochs_done: float) -> None:
+    def step_ended(self, step: int, epochs_done: float) -> None:
         title = f"Epoch {min(int(epochs_done) + 1, self.epochs)}/{self.epochs}"
         self.bar.update(self.task, completed=epochs_done, description=title)
 
-    def steps(self, step: int, epoch: int, values: Mapping[str, float]) -> None:
-        self._record("train", step, epoch, values)
+    def measured(self, step: int, epoch: int, values: Mapping[str, float]) -> None:
+        self._scalars(step, epoch, "train", values)
         if time.monotonic() - self.last_line > QUIET_SECONDS:
             self._line(f"epoch {epoch}/{self.epochs}  step {step}  {_listed(values)}")
 
-    def epoch(self, epoch: Epoch, samples: Sequence[str]) -> None:
-        self._record("dev", epoch.step, epoch.epoch, epoch.dev)
-        # Indented, it is a code block to TensorBoard, so a transcript is never taken as markup.
-        self.board.add_text(
-            "dev/samples", textwrap.indent("\n\n".join(samples), "    "), epoch.step
-        )
+    def happened(self, step: int, epoch: int, kind: str, details: Mapping[str, Any]) -> None:
+        self._record(step, epoch, kind, details)
+        self._text(step, f"events/{kind}", json.dumps(details))
+
+    def epoch_ended(self, epoch: Epoch, samples: Sequence[str]) -> None:
+        self._scalars(epoch.step, epoch.epoch, "dev", epoch.dev)
+        self._record(epoch.step, epoch.epoch, "samples", {"samples": samples})
+        self._text(epoch.step, "dev/samples", "\n\n".join(samples))
+        if self.histogram_epochs and epoch.epoch % self.histogram_epochs == 0:
+            named = self.model.named_parameters()
+            weights = {name: self._histogram(name, x, epoch.step) for name, x in named}
+            self._record(epoch.step, epoch.epoch, "histograms", {"weights": weights})
         self.board.flush()
         self.bar.update(self.task, status=f"dev: {_listed(epoch.dev)}")
         self._line(
@@ -65,13 +70,27 @@ class Monitor:
         self.board.close()
         self.lines.close()
 
-    def _record(self, kind: str, step: int, epoch: int, values: Mapping[str, float]) -> None:
+    def _scalars(self, step: int, epoch: int, kind: str, values: Mapping[str, float]) -> None:
         finite = {name: value if math.isfinite(value) else None for name, value in values.items()}
-        entry = {"kind": kind, "step": step, "epoch": epoch, **finite}
-        self.lines.write(json.dumps(entry).encode() + b"\n")
-        self.lines.flush()
+        self._record(step, epoch, kind, finite)
         for name, value in values.items():
             self.board.add_scalar(f"{kind}/{name}", value, step)
+
+    def _text(self, step: int, tag: str, text: str) -> None:
+        # Indented, it is a code block to TensorBoard, so a transcript is never taken as markup.
+        self.board.add_text(tag, textwrap.indent(text, "    "), step)
+
+    def _histogram(self, name: str, weight: Tensor, step: int) -> dict[str, Any]:
+        values = weight.detach().float().cpu().flatten().nan_to_num(0, 0, 0)
+        counts, edges = (part.tolist() for part in values.histogram(BINS))
+        sums = values.sum().item(), values.square().sum().item()
+        self.board.add_histogram_raw(
+            f"weights/{name}", edges[0], edges[-1], len(values), *sums, edges[1:], counts, step
+        )
+        return {"low": edges[0], "high": edges[-1], "counts": list(map(int, counts))}
+
+    def _record(self, step: int, epoch: int, kind: str, values: Mapping[str, Any]) -> None:
+        self.lines.write(json.dumps({"kind": kind, "step": step, "epoch": epoch, **values}) + "\n")
 
     def _line(self, text: str) -> None:
         log.info("%s", text, extra=ALSO_IN_BAR)

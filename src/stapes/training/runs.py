@@ -9,23 +9,24 @@ import csv
 import io
 import itertools
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from stapes.errors import StapesError
-from stapes.files import link_all, read_json, replacing_folder, write_json, write_text
+from stapes.files import link_all, read_json, replacing, replacing_folder, write_json, write_text
 from stapes.training.history import Epoch
 
 log = logging.getLogger(__name__)
 
 VERSION = 1
 RECORD = "training.json"  # written last: a run that has it is finished
-RESULT_FILES = (RECORD, "curves.csv", "log.jsonl", "epoch-*.safetensors", "inputs")
+CHECKPOINT, JOURNAL = "checkpoint.safetensors", "changes.jsonl"
+LOGS = LOG, MLLOG = "log.jsonl", "mllog.txt"
+RESULT_FILES = (RECORD, "curves.csv", *LOGS, JOURNAL, "epoch-*.safetensors", "inputs")
 
 
 @dataclass(frozen=True)
@@ -95,17 +96,44 @@ def is_finished(folder: Path) -> bool:
     return (folder / RECORD).is_file()
 
 
-@contextmanager
-def locked(runs: Path, key: str) -> Iterator[None]:
-    """Hold the key's lock. The system releases it when its holder dies, however that happens."""
+def run_lock(runs: Path, key: str) -> BaseFileLock:
+    """The system releases it when its holder dies, however that happens."""
     runs.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(runs / f".{key}.lock")
+    return FileLock(runs / f".{key}.lock")
+
+
+def acquire_now(lock: BaseFileLock) -> bool:
     try:
         lock.acquire(timeout=0)
     except Timeout:
-        log.info("Another process is training %s; waiting for it to end", runs / key)
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+        return False
+    return True
+
+
+def branch(parent: Path, folder: Path) -> None:
+    """Begin a run where a finished one ended, which stays as it is."""
+    with replacing(folder) as scratch:
+        scratch.mkdir()
+        for path in parent.iterdir():
+            if path.name in LOGS:  # these grow in place
+                shutil.copyfile(path, scratch / path.name)
+            elif path.suffix == ".safetensors" or path.name in (JOURNAL, "inputs", "tensorboard"):
+                link_all(path, scratch / path.name)
+
+
+def weights_in(path: Path) -> Path:
+    """The file of weights that a warm start from `path` reads."""
+    if is_finished(path):
+        return path / Training.load(path).history[-1].weights_file
+    if (path / CHECKPOINT).exists():
+        raise StapesError(
+            f"train.warm_start.path: the run in {path} is unfinished, so its weights may yet "
+            f"change. Name a copy of its {CHECKPOINT}, or of an epoch's file."
+        )
+    for file in (path, path / "model.safetensors"):
+        if file.is_file():
+            return file
+    raise StapesError(
+        f"train.warm_start.path: there are no weights at {path}. Name a bundle, a finished run or "
+        "a safetensors file."
+    )

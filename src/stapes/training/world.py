@@ -1,14 +1,17 @@
 """The processes that torchrun started, and how they talk."""
 
 import os
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import distributed
+
+from stapes.errors import StapesError
+from stapes.training.interrupts import PEER_ENDED
 
 T = TypeVar("T")
 
@@ -26,8 +29,8 @@ class World:
 
     def describe(self) -> str:
         if self.device.type == "cuda":
-            return torch.cuda.get_device_name(self.device)
-        return f"CPU ({torch.get_num_threads()} threads)"
+            return f"{self.size} × {torch.cuda.get_device_name(self.device)}"
+        return f"{self.size} × CPU ({torch.get_num_threads()} threads)"
 
     def gather(self, value: T) -> list[T]:
         """Every process's value, in order of rank."""
@@ -36,13 +39,22 @@ class World:
             distributed.all_gather_object(values, value, self.host_group)
         return values
 
-    def total(self, parts: Iterable[Mapping[str, float]]) -> dict[str, float]:
-        """Sum named numbers, over the parts and over the processes."""
-        totals: Counter[str] = Counter()
-        for from_one in self.gather(list(parts)):
-            for part in from_one:
-                totals.update(part)
-        return dict(totals)
+    def each(self, work: Callable[[], T]) -> list[T]:
+        """Every process's result. If one meets an error, all raise it, so that none waits."""
+        result: T | StapesError
+        try:
+            result = work()
+        except (StapesError, OSError) as error:
+            result = StapesError.of(error)
+        results = self.gather(result)
+        for one in results:
+            if isinstance(one, StapesError):
+                raise one
+        return cast(list[T], results)
+
+    def lead(self, work: Callable[[], T]) -> T:
+        """Have the leading process do the work, while the others wait for its result."""
+        return cast(T, self.each(lambda: work() if self.leads else None)[0])
 
 
 @contextmanager
@@ -56,7 +68,15 @@ def join_world() -> Iterator[World]:
         yield World(device=device)
         return
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    yield World(rank, size, device, distributed.new_group(backend="gloo"))
+    try:
+        yield World(rank, size, device, distributed.new_group(backend="gloo"))
+    except StapesError:
+        distributed.destroy_process_group()
+        raise
+    except RuntimeError as error:
+        if not re.search("by (remote )?peer|Broken pipe|remote process exited", str(error)):
+            raise
+        raise StapesError(PEER_ENDED) from None
     distributed.destroy_process_group()
 
 

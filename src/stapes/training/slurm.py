@@ -1,0 +1,71 @@
+"""What a training process can learn of its SLURM job."""
+
+import logging
+import math
+import os
+import re
+import subprocess
+from dataclasses import dataclass
+
+from stapes.errors import StapesError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Nodes:
+    count: int
+    index: int
+    address: str  # of the first
+    port: int
+
+
+def nodes_of_step() -> Nodes | None:
+    """The nodes over which srun has started this command, if there are several."""
+    count = int(os.environ.get("SLURM_STEP_NUM_NODES", 1))
+    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > count:
+        raise StapesError(
+            "srun started more than one `stapes train` on a node, and each starts a process for "
+            "every GPU. Give srun --ntasks-per-node=1."
+        )
+    if count == 1:
+        allocated = int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
+        if allocated > 1 and "SLURM_STEP_ID" not in os.environ:
+            log.warning("Using one of %d nodes. For all: srun --ntasks-per-node=1 ...", allocated)
+        return None
+    # Jobs that share a node get different ports, below those that the system hands out.
+    job, step = int(os.environ["SLURM_JOB_ID"]), int(os.environ["SLURM_STEP_ID"])
+    port = int(os.environ.get("MASTER_PORT") or 20000 + (7 * job + step) % 12000)
+    address = os.environ.get("MASTER_ADDR") or _first_address(os.environ["SLURM_STEP_NODELIST"])
+    return Nodes(count, int(os.environ["SLURM_NODEID"]), address, port)
+
+
+def seconds_left() -> float:
+    """Until the job's time limit; infinite outside SLURM, or if it will not say."""
+    if not (job := os.environ.get("SLURM_JOB_ID")):
+        return math.inf
+    return parse_duration(_ask("squeue", "--noheader", f"--jobs={job}", "--format=%L"))
+
+
+def parse_duration(text: str) -> float:
+    """SLURM's [[days-]hours:]minutes:seconds."""
+    match = re.fullmatch(r"(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+)", text.partition("\n")[0].strip())
+    if not match:
+        return math.inf
+    days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def _first_address(node_list: str) -> str:
+    names = _ask("scontrol", "show", "hostnames", node_list).split()
+    if not names:
+        raise StapesError(f"scontrol cannot list {node_list}. Set MASTER_ADDR to its first node.")
+    match = re.search(r"NodeAddr=(\S+)", _ask("scontrol", "show", "node", names[0]))
+    return match[1] if match else names[0]
+
+
+def _ask(*command: str) -> str:
+    try:
+        return subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
