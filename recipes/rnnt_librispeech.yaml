@@ -48,7 +48,6 @@ train:
   schedule:
     warmup: 0.1
     hold: 0.2
-  keep_last: 10
 
 average:
   choose: last

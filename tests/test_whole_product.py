@@ -8,14 +8,14 @@ import pytest
 from helpers import ROOT, TINY_RECIPE, run, stapes
 from stapes.audio.cmvn import CmvnStatistics
 from stapes.audio.store import FeatureStore
-from stapes.batching.speech import SpeechData
+from stapes.batching.data import SpeechData
 from stapes.bundle import Blueprint
 from stapes.config import parse_overrides
 from stapes.families.transducer.task import TransducerTask
 from stapes.pipeline.graph import Experiment
 from stapes.pipeline.params import Params
 from stapes.text.vocabulary import Vocabulary
-from stapes.training.loop import Trainer
+from stapes.training.learner import Learner
 from stapes.training.world import World
 
 pytestmark = pytest.mark.slow
@@ -46,7 +46,7 @@ def test_an_installed_wheel_makes_a_project_where_both_engines_work(tmp_path):
 @pytest.mark.timeout(1500)
 def test_the_default_recipe_learns_the_embedded_corpus(tmp_path):
     assert stapes("init", tmp_path) == 0
-    run("snakemake", "--cores", "all", "train_rnnt", cwd=tmp_path)
+    run("snakemake", "--cores", "1", "train_rnnt", cwd=tmp_path)
     metrics = json.loads((tmp_path / "exp/embedded/rnnt/metrics.json").read_text())
     assert metrics["test"]["wer"] <= 10
 
@@ -68,8 +68,8 @@ def test_the_full_size_recipe_takes_steps_on_librispeech(real_data, tmp_path):
     assert round(sum(weight.numel() for weight in model.parameters()) / 1e6) == 76
     speech = SpeechData(data, FeatureStore(features), vocabulary, recipe.batch, recipe.augment)
     task = TransducerTask(model, recipe.model, recipe.loss, speech)
-    trainer, losses = Trainer(task, recipe.train, World(), tmp_path), []
+    learner, losses = Learner(task, recipe.train, World()), []
     for _ in range(6):
-        trainer.take_step()
-        losses.append(trainer.meter.report())
+        learner.take_step()
+        losses.append(learner.meter.window.take())
     assert all(losses[-1][term] < losses[0][term] / 2 for term in ("transducer", "simple", "ctc"))

@@ -1,7 +1,7 @@
 """The bundle: a trained model and everything needed to use it, in one movable folder."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -53,6 +53,15 @@ class Blueprint:
         return load_family(recipe.family).build_model(
             recipe.model, recipe.loss, cmvn, len(self.vocabulary)
         )
+
+    def token_tensors(self) -> set[str]:
+        """The names of the weights that have a row for each token."""
+        larger = Vocabulary("word", [*self.vocabulary.tokens, ""])
+        with torch.device("meta"):
+            own, other = (
+                b.build_model().state_dict() for b in (self, replace(self, vocabulary=larger))
+            )
+        return {name for name in own if own[name].shape != other[name].shape}
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,15 @@
 import json
 import os
 import pty
+import re
 import shutil
 import subprocess
-import time
 from contextlib import suppress
 
+import psutil
 import pytest
 
-from helpers import ENVIRONMENT, run
+from helpers import ENVIRONMENT, is_alive, run, wait_for
 from stapes.provenance import TRAINING_SOURCE, source_digest
 from stapes.resources import PACKAGE
 from stapes.training import runs
@@ -21,22 +22,16 @@ def final_weights(folder):
     return (folder / Training.load(folder).history[-1].weights_file).read_bytes()
 
 
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
+@pytest.mark.timeout(240)
 def test_a_killed_run_resumes_and_other_settings_or_data_start_afresh(prepared, tmp_path):
     train = [*prepared.train, "--set=train.max_epochs=25", f"--out={tmp_path}/out"]
     with subprocess.Popen(train, env=ENVIRONMENT, stderr=subprocess.DEVNULL) as launcher:
-        wait_for(lambda: list(tmp_path.glob("runs/*/checkpoint.safetensors")))
+        wait_for(lambda: list(tmp_path.glob("runs/*/epoch-2.safetensors")))
         launcher.kill()
     assert not (tmp_path / "out").exists()
     assert "Resuming after step" in run(*train).stdout
     resumed = final_weights(tmp_path / "out")
-    assert "Reusing the finished run" in run(*train, "--set=train.log_every_steps=7").stdout
+    assert "Reusing the finished run" in run(*train, "--set=train.log.every_steps=7").stdout
     run(*train, f"--runs={tmp_path}/elsewhere")
     assert final_weights(tmp_path / "out") == resumed
 
@@ -107,3 +102,54 @@ def test_a_terminal_gets_a_live_bar_and_the_log_gets_plain_lines(prepared, tmp_p
     assert b"Epoch 2/2" in shown and b"epoch 1/2" not in shown
     log = (tmp_path / "log").read_text()
     assert "epoch 1/2" in log and "\x1b" not in log
+
+
+def start_training(prepared, tmp_path, settings):
+    command = [
+        *prepared.train,
+        f"--out={tmp_path}/out",
+        "--set=train.max_epochs=9999",
+        "--set",
+        settings,
+    ]
+    return psutil.Popen(command, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True)
+
+
+@pytest.mark.timeout(150)
+def test_a_second_job_waits_and_a_signal_to_every_process_saves(prepared, tmp_path):
+    first = start_training(prepared, tmp_path, "train.processes=2 train.workers=1")
+    wait_for(lambda: list(tmp_path.glob("runs/*/epoch-1.safetensors")))
+    second = start_training(prepared, tmp_path, "")
+    try:
+        assert "Another process is training" in second.stderr.readline()
+        for process in [first, *first.children(recursive=True)] * 2:  # as a scheduler may
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
+        told = first.stderr.read()
+        assert first.wait() == 75 and "Traceback" not in told, told
+        [step] = re.findall(r"paused: the job received SIGTERM, .* at step (\d+)", told)
+
+        assert any(f"Resuming after step {step}\n" == line for line in second.stderr)
+        workers = second.children(recursive=True)
+        second.kill()
+        wait_for(lambda: not any(map(is_alive, workers)), seconds=10)
+        assert workers and len(list(tmp_path.glob("runs/*/"))) == 1
+    finally:
+        for launcher in (first, second):
+            with suppress(psutil.NoSuchProcess):
+                launcher.kill()
+            launcher.stderr.close()
+
+
+def test_the_first_ctrl_c_asks_for_a_save_and_the_second_does_not_wait(tmp_path):
+    program = f"""
+import functools, os, pathlib, signal
+from stapes.training import launch
+file = pathlib.Path({str(tmp_path)!r}) / "signal"
+with launch.on_signals(functools.partial(launch._pass_on, file)):
+    for _ in range(2):
+        signal.raise_signal(signal.SIGINT)
+        print(file.read_text(), flush=True)
+"""
+    result = run("python", "-c", program, check=False)
+    assert (result.returncode, result.stdout) == (130, "SIGINT\n")

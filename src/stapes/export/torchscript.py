@@ -38,6 +38,22 @@ def save_scripted(recogniser: Recogniser, path: Path) -> None:
         torch.jit.save(scripted, stream, _extra_files={LABEL: label})
 
 
+def try_scripting(recogniser: Recogniser) -> None:
+    """Fail now, and not after training, if the model cannot be saved, loaded and run."""
+    noise = torch.rand(recogniser.sample_rate, generator=torch.Generator().manual_seed(0)) - 0.5
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            save_scripted(recogniser, file := Path(folder) / "model.pt")
+            load_scripted(file)(noise)
+        except StapesError:
+            raise
+        except Exception as error:  # the compiler raises several kinds
+            raise StapesError(
+                f"this model could not be exported, so it was not trained:\n{str(error).strip()}\n"
+                "To train it all the same, set train.rehearse=false."
+            ) from None
+
+
 def load_scripted(path: Path) -> Any:
     """An object with the methods of `Recogniser`. A TorchScript file is a program: trust it."""
     extras = {LABEL: b""}

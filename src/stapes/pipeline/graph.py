@@ -10,11 +10,12 @@ from filelock import BaseFileLock, FileLock, Timeout
 from stapes.config import to_yaml
 from stapes.corpus.catalog import find_source
 from stapes.errors import StapesError
-from stapes.files import digest, read_json, write_if_changed
+from stapes.files import digest, file_digest, read_json, write_if_changed
 from stapes.pipeline.params import Params
 from stapes.pipeline.recipe import load_recipe
 from stapes.provenance import source_digest
 from stapes.scoring.wer import Score
+from stapes.training.runs import weights_in
 
 
 class Stage(NamedTuple):
@@ -73,7 +74,7 @@ class Experiment:
     """One recipe on one corpus: where each stage writes, and the command that runs it."""
 
     def __init__(self, params: Params, recipe: str) -> None:
-        self.recipe = load_recipe(recipe, params.overrides)
+        self.recipe = load_recipe(recipe, params.overrides).keeping_enough()
         self.recipe.check_across_stages()
         self.corpus = params.corpus
         self.source = find_source(params.corpus)
@@ -149,18 +150,20 @@ class Experiment:
         if stage == "prepare":
             unseen.append(self._fingerprint)
         elif stage == "train":
-            unseen.append(self._code)
+            unseen.append(self._code_and_start)
         elif stage == "report":
             unseen.append(str(self.results))  # its title
         return f"# {digest(unseen)}\n{to_yaml(self._settings[stage])}"
 
     @cached_property
     def _fingerprint(self) -> str:
-        return self.source.fingerprint()
+        others = [find_source(source) for source in self.recipe.prepare.also.values()]
+        return digest([source.fingerprint() for source in (self.source, *others)])
 
     @cached_property
-    def _code(self) -> str:
-        return source_digest()
+    def _code_and_start(self) -> str:
+        start = self.recipe.train.warm_start.path
+        return digest(source_digest(), start and file_digest(weights_in(Path(start).expanduser())))
 
     def lock(self) -> BaseFileLock:
         lock = FileLock(self.results / "settings" / "lock")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import create_model
 
@@ -45,12 +45,17 @@ class Recipe(Settings):
         """For a whole recipe. One stage's settings file lacks the sections to compare with."""
         family_config(self.family).check(self.model, self.loss, self.decode)
         self.check_speeds()
-        kept = self.train.keep_best if self.average.choose == "best" else self.train.keep_last
-        if min(self.average.count, self.train.max_epochs) > kept:
+        if unknown := self.batch.mix.keys() - self.prepare.also.keys():
             raise StapesError(
-                f"average.count is {self.average.count}, but training keeps only {kept} such "
-                f"epochs. Lower it, or raise train.keep_{self.average.choose}."
+                f"batch.mix names the corpus '{min(unknown)}'. Give its path as "
+                f"prepare.also.{min(unknown)}."
             )
+
+    def keeping_enough(self) -> Self:
+        """The recipe, with training keeping the epochs that averaging will ask for."""
+        choose, keep = self.average.choose, self.train.keep
+        keep = keep.model_copy(update={choose: max(getattr(keep, choose), self.average.count)})
+        return self.model_copy(update={"train": self.train.model_copy(update={"keep": keep})})
 
     def check_speeds(self) -> None:
         if self.augment.speed and self.features.speeds != (1,):

@@ -26,14 +26,14 @@ def run(options: Namespace) -> None:
 
     blueprint = Blueprint.load(training.folder / "inputs")
     if settings.choose == "best":
-        epochs = best_epochs(training.history, blueprint.recipe.train.metric, settings.count)
+        epochs = best_epochs(training.history, blueprint.recipe.train, settings.count)
     else:
         epochs = last_epochs(training.history, settings.count)
     files = [training.folder / epoch.weights_file for epoch in epochs]
     if missing := [file for file in files if not file.exists()]:
         raise StapesError(
-            f"{missing[0]}: was not kept. Lower average.count, or train again with a larger "
-            f"train.keep_{settings.choose}."
+            f"{missing[0]}: was not kept. Lower average.count. To train again and keep enough, "
+            f"move the run {training.record['key']} out of the runs folder."
         )
     numbers = [epoch.epoch for epoch in epochs]
     provenance = {key: training.record[key] for key in ("key", "code", "inputs", "environment")}

@@ -1,0 +1,148 @@
+"""What each process under torchrun does."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from stapes.batching.data import SpeechData
+from stapes.bundle import Blueprint, Bundle
+from stapes.export.torchscript import try_scripting
+from stapes.families import load_family
+from stapes.files import write_json
+from stapes.job.definition import RunDefinition
+from stapes.pipeline.recipe import Recipe
+from stapes.provenance import describe_environment
+from stapes.text import vocabulary
+from stapes.training import runs, slurm
+from stapes.training.config import JobSettings
+from stapes.training.interrupts import Interrupts, Paused
+from stapes.training.loop import Trainer
+from stapes.training.warm_start import warm_start
+from stapes.training.world import World
+
+log = logging.getLogger(__name__)
+
+LISTED = 10  # utterances that are left out; the run's record has them all
+
+
+def work(run: RunDefinition, world: World, interrupts: Interrupts) -> None:
+    interrupts.deadline = time.monotonic() + world.lead(lambda: _seconds_for(run.recipe.train.job))
+    with _locked(run, world, interrupts):
+        folder = world.lead(run.folder)
+        if world.lead(lambda: runs.is_finished(folder)):
+            world.lead(run.reuse)
+        else:
+            _train(run, folder, world, interrupts)
+
+
+def _seconds_for(job: JobSettings) -> float:
+    return min(60 * job.minutes or math.inf, slurm.seconds_left() - job.margin_seconds)
+
+
+@contextmanager
+def _locked(run: RunDefinition, world: World, interrupts: Interrupts) -> Iterator[None]:
+    """All processes wait in short turns: a long one would outlast their connection."""
+    lock, told = runs.run_lock(run.runs, run.key), False
+    while not world.lead(lambda: runs.acquire_now(lock)):
+        if not told:
+            log.info("Another process is training %s; waiting for it to end", run.runs / run.key)
+            told = True
+        if any(world.each(interrupts.signalled)):
+            raise Paused("the job was interrupted while it waited for the other to end.")
+        time.sleep(0.5)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _train(run: RunDefinition, folder: Path, world: World, interrupts: Interrupts) -> None:
+    recipe = run.recipe
+    torch.manual_seed(recipe.train.seed)
+    torch.set_flush_denormal(True)  # they are many times slower, and too small to matter
+    blueprint = Blueprint(recipe, run.vocabulary, run.cmvn)
+    model = blueprint.build_model()
+    data = SpeechData(run.data, run.store, run.vocabulary, recipe.batch, recipe.augment)
+    task = load_family(recipe.family).build_task(model, recipe.model, recipe.loss, data)
+    # DistributedDataParallel would pass on only the weights that are trained.
+    fates = world.each(lambda: _warm_start(run, blueprint, model))[0] if run.start else None
+    code = world.lead(lambda: _set_up(run, folder, blueprint, model, fates))
+    trainer = Trainer(task, recipe.train, world, folder, interrupts)
+
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    log.info("Training %s parameters on %s", f"{parameters:,}", trainer.setup)
+    log.info("Checkpoints, TensorBoard logs and control.yaml: %s", folder)
+    for key, reason in list(task.excluded.items())[:LISTED]:
+        log.warning("Left out of training: %s: %s", key, reason)
+    if len(task.excluded) > LISTED:
+        log.warning("%d are left out in all; %s will list them", len(task.excluded), runs.RECORD)
+
+    history = trainer.run(_data_facts(recipe))
+
+    def conclude() -> None:
+        record = {
+            "version": runs.VERSION,
+            "key": run.key,
+            "code": code,
+            "inputs": run.inputs,
+            "environment": describe_environment() | {"hardware": trainer.setup},
+            "parameters": parameters,
+            "excluded": task.excluded,
+            "epochs": [asdict(epoch) for epoch in history],
+        }
+        training = runs.Training(folder, record)
+        training.save()
+        training.publish(run.out)
+
+    world.lead(conclude)
+
+
+def _set_up(
+    run: RunDefinition,
+    folder: Path,
+    blueprint: Blueprint,
+    model: nn.Module,
+    fates: dict[str, str] | None,
+) -> list[str]:
+    """Make the run's folder, and return the versions of the code that have worked in it."""
+    if not folder.exists() and (parent := run.parent()):
+        log.info("Continuing the finished run in %s", parent)
+        runs.branch(parent, folder)
+    if run.recipe.train.rehearse and not (folder / runs.CHECKPOINT).exists():
+        try_scripting(Bundle(blueprint, model, {}).recogniser())
+    blueprint.save(folder / "inputs")
+    if fates:
+        write_json(folder / "inputs" / "warm_start.json", fates)
+    return runs.note_code(folder, run.code)
+
+
+def _warm_start(run: RunDefinition, blueprint: Blueprint, model: nn.Module) -> dict[str, str]:
+    assert run.start
+    places = (run.start.parent, run.start.parent / "inputs")
+    known = [vocabulary.Vocabulary.load(at) for at in places if (at / vocabulary.INDEX).exists()]
+    differs = bool(known) and known[0].tokens != run.vocabulary.tokens
+    other_meaning = blueprint.token_tensors() if differs else set()
+    return warm_start(model, run.start, run.recipe.train.warm_start, other_meaning)
+
+
+def _data_facts(recipe: Recipe) -> dict[str, Any]:
+    """Under MLPerf's names, misspelling included."""
+    augment, batch = recipe.augment, recipe.batch
+    speeds = (1 - augment.speed, 1 + augment.speed) if augment.speed else recipe.features.speeds
+    return {
+        "data_train_max_duration": batch.max_seconds or None,
+        "data_train_num_buckets": batch.buckets or None,
+        "data_speed_perturbaton_min": min(speeds),
+        "data_speed_perturbaton_max": max(speeds),
+        "data_spec_augment_freq_n": augment.frequency_masks,
+        "data_spec_augment_freq_min": 0,
+        "data_spec_augment_freq_max": augment.frequency_width,
+    }
