@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run setup test test-slow lint bench
+.PHONY: run setup test test-slow test-slurm lint bench
 
 run: setup
 	$(BIN)/snakemake --cores all train_rnnt
@@ -10,10 +10,14 @@ run: setup
 setup: .venv/installed
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow and not slurm"
 
 test-slow: .venv/installed-dev
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -n 2 -m slow
+
+# Needs root, and Debian's slurm-wlm, munge and iproute2.
+test-slurm: .venv/installed-dev
+	tests/cluster/with_slurm.sh $(BIN)/pytest -m slurm
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

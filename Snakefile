@@ -2,17 +2,24 @@
 
 from stapes.pipeline.snakemake import Pipeline
 
-pipeline = Pipeline(config)
+limits = workflow.resource_settings
+pipeline = Pipeline(
+    config,
+    cores=limits.cores or 1,
+    cluster=workflow.remote_exec or "slurm_profile" in limits.resources,
+)
 
 
 wildcard_constraints:
     key="[^/]+",
+    shard="[0-9]+",
 
 
 include: "workflow/rules/targets.smk"
 include: "workflow/rules/data.smk"
 include: "workflow/rules/model.smk"
 include: "workflow/rules/evaluation.smk"
+include: "workflow/rules/shards.smk"
 
 
 onstart:

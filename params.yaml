@@ -21,3 +21,11 @@ average:
   count: null
 decode:
   beam: null
+
+# What each stage asks for with `--profile profiles/slurm` (docs/slurm.md).
+slurm:
+  account: null
+  partition: null
+  features: {cpus: 8, memory_gb: 8, minutes: 120, shards: 1}
+  train: {nodes: 1, gpus: 1, cpus: 8, memory_gb: 32, minutes: 720}
+  decode: {gpus: 0, cpus: 4, memory_gb: 8, minutes: 120, shards: 1}

@@ -14,6 +14,7 @@ STAGES |= {"average", "export", "decode", "score", "report"}
 @dataclass
 class Project:
     folder: Path
+    corpus_name: str = "it's $mine"
 
     @classmethod
     def create(cls, parent):
@@ -22,14 +23,16 @@ class Project:
         write_kaldi(project.corpus, spoken_rows(24))
         (project.folder / "recipes/tiny.yaml").write_text(TINY_RECIPE)
         project.edit("params.yaml", "recipe: rnnt", "recipe: tiny")
-        project.edit("params.yaml", "corpus: embedded", f"corpus: ../{AWKWARD}/it's $mine")
+        project.edit(
+            "params.yaml", "corpus: embedded", f"corpus: ../{AWKWARD}/{project.corpus_name}"
+        )
         project.edit("params.yaml", "out: exp", f"out: {AWKWARD}/exp")
         project.edit(".gitignore", "/exp/", f"/{AWKWARD}/")
         return project
 
     @property
     def corpus(self):
-        return self.folder.parent / AWKWARD / "it's $mine"
+        return self.folder.parent / AWKWARD / self.corpus_name
 
     @property
     def root(self):
@@ -47,6 +50,11 @@ class Project:
         path = self.folder / name
         assert old in path.read_text()
         path.write_text(path.read_text().replace(old, new, 1))
+
+    def rename_corpus(self, name):
+        self.corpus.rename(self.corpus.with_name(name))
+        self.edit("params.yaml", self.corpus_name, name)
+        self.corpus_name = name
 
     def times(self, pattern):
         return {path: path.stat().st_mtime_ns for path in self.root.glob(pattern)}

@@ -28,16 +28,19 @@ def waveform_of(utterance: Utterance, rate: int) -> Tensor:
     return read_waveform(Path(utterance.audio), rate, utterance.start, utterance.duration)
 
 
-@torch.inference_mode()
-def transcribe_all(
-    recogniser: Recogniser, utterances: Sequence[Utterance], title: str
-) -> dict[str, str]:
-    """Each utterance's text, in the given order, decoded in batches of similar length."""
+def batches_of(utterances: Sequence[Utterance]) -> list[list[Utterance]]:
+    """Of similar length."""
     milliseconds = np.array([round(1000 * utterance.duration) for utterance in utterances])
     batches = sorted_batches(milliseconds, 1000 * BATCH_SECONDS)
-    texts = dict.fromkeys((utterance.id for utterance in utterances), "")
-    for indices in track(batches, len(batches), title):
-        batch = [utterances[index] for index in indices]
+    return [[utterances[index] for index in indices] for indices in batches]
+
+
+@torch.inference_mode()
+def transcribe_batches(
+    recogniser: Recogniser, batches: Sequence[Sequence[Utterance]], title: str
+) -> dict[str, str]:
+    texts: dict[str, str] = {}
+    for batch in track(batches, len(batches), title):
         found = recogniser.transcribe([waveform_of(u, recogniser.sample_rate) for u in batch])
         texts.update(zip((utterance.id for utterance in batch), found, strict=True))
     return texts

@@ -9,7 +9,9 @@ rule prepare:
         pipeline.log("prepare"),
     params:
         command=pipeline.command("prepare"),
-    threads: workflow.cores
+    threads: pipeline.threads("prepare")
+    resources:
+        **pipeline.resources("prepare"),
     conda:
         "../envs/programs.yaml"
     shell:
@@ -27,7 +29,9 @@ rule features:
         pipeline.log("features"),
     params:
         command=pipeline.command("features"),
-    threads: workflow.cores
+    threads: pipeline.threads("features")
+    resources:
+        **pipeline.resources("features"),
     conda:
         "../envs/programs.yaml"
     shell:
@@ -45,6 +49,9 @@ rule cmvn:
         pipeline.log("cmvn"),
     params:
         command=pipeline.command("cmvn"),
+    threads: pipeline.threads("cmvn")
+    resources:
+        **pipeline.resources("cmvn"),
     conda:
         "../envs/programs.yaml"
     shell:
@@ -62,6 +69,9 @@ rule vocab:
         pipeline.log("vocab"),
     params:
         command=pipeline.command("vocab"),
+    threads: pipeline.threads("vocab")
+    resources:
+        **pipeline.resources("vocab"),
     conda:
         "../envs/programs.yaml"
     shell:

@@ -9,7 +9,9 @@ rule decode:
         pipeline.log("decode"),
     params:
         command=pipeline.command("decode"),
-    threads: workflow.cores
+    threads: pipeline.threads("decode")
+    resources:
+        **pipeline.resources("decode"),
     conda:
         "../envs/programs.yaml"
     shell:
@@ -27,6 +29,9 @@ rule score:
         pipeline.log("score"),
     params:
         command=pipeline.command("score"),
+    threads: pipeline.threads("score")
+    resources:
+        **pipeline.resources("score"),
     conda:
         "../envs/programs.yaml"
     shell:
@@ -44,6 +49,9 @@ rule report:
         pipeline.log("report"),
     params:
         command=pipeline.command("report"),
+    threads: pipeline.threads("report")
+    resources:
+        **pipeline.resources("report"),
     conda:
         "../envs/programs.yaml"
     shell:

@@ -9,7 +9,11 @@ rule train:
         pipeline.log("train"),
     params:
         command=pipeline.command("train"),
-    threads: workflow.cores
+    threads: pipeline.threads("train")
+    resources:
+        **pipeline.resources("train"),
+    # Inside a job, a retry would start again in the time that has just run out.
+    retries: 0 if workflow.remote_exec else pipeline.resubmissions
     conda:
         "../envs/programs.yaml"
     shell:
@@ -27,6 +31,9 @@ rule average:
         pipeline.log("average"),
     params:
         command=pipeline.command("average"),
+    threads: pipeline.threads("average")
+    resources:
+        **pipeline.resources("average"),
     conda:
         "../envs/programs.yaml"
     shell:
@@ -44,6 +51,9 @@ rule export:
         pipeline.log("export"),
     params:
         command=pipeline.command("export"),
+    threads: pipeline.threads("export")
+    resources:
+        **pipeline.resources("export"),
     conda:
         "../envs/programs.yaml"
     shell:

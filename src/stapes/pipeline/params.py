@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stapes.config import Assignment, read_assignments
+from stapes.config import Assignment, build, read_assignments
 from stapes.errors import StapesError, suggest
+from stapes.pipeline.cluster import ClusterParams, SlurmSettings
 
 FILE = Path("params.yaml")
-CHOICES = ("recipe", "corpus", "out", "name")  # every other key overrides the recipe
+CHOICES = ("recipe", "corpus", "out", "name")  # every other key but `slurm` overrides the recipe
 RESERVED_NAMES = ("shared", "runs")
 
 
@@ -21,13 +22,16 @@ class Params:
     out: Path = Path("exp")
     name: str | None = None
     overrides: Sequence[Assignment] = ()
+    slurm: SlurmSettings = SlurmSettings()  # noqa: RUF009 (it is frozen)
 
 
 def load_params(extra: Sequence[Assignment] = ()) -> Params:
-    chosen, overrides = {}, []
+    chosen, overrides, cluster = {}, [], []
     for assignment in [*(read_assignments(FILE) if FILE.exists() else []), *extra]:
         key, value, place = assignment.key, assignment.value, assignment.place
-        if key[0] not in CHOICES:
+        if key[0] == "slurm":
+            cluster.append(assignment)
+        elif key[0] not in CHOICES:
             if len(key) == 1 and (advice := suggest(key[0], CHOICES)).startswith("Did"):
                 raise StapesError(f"{place}: unknown setting '{key[0]}'. {advice}")
             overrides.append(assignment)
@@ -46,6 +50,7 @@ def load_params(extra: Sequence[Assignment] = ()) -> Params:
         out=Path(os.path.normpath(os.path.expanduser(chosen.get("out", Params.out)))),
         name=chosen.get("name"),
         overrides=overrides,
+        slurm=build(ClusterParams, cluster).slurm,
     )
 
 

@@ -16,6 +16,7 @@ from stapes.pipeline.dvc import adopt_pulled_run
 from stapes.pipeline.graph import STAGES, Experiment
 from stapes.pipeline.params import CHOICES, load_params
 from stapes.pipeline.recipe import recipe_names
+from stapes.pipeline.shards import shard_file
 
 
 @contextmanager
@@ -31,7 +32,9 @@ def _plain_errors() -> Iterator[None]:
 class Pipeline:
     """A rule's one wildcard, `key`, names a shared folder's settings or a folder of results."""
 
-    def __init__(self, config: Mapping[str, Any]) -> None:
+    def __init__(self, config: Mapping[str, Any], cores: int = 1, cluster: bool = False) -> None:
+        """`cluster`: this Snakemake submits the jobs, or runs inside one."""
+        self.cores, self.cluster = cores, cluster
         with _plain_errors():
             self.params = load_params(_assignments(config))
             self.recipes = recipe_names()
@@ -39,6 +42,11 @@ class Pipeline:
             if re.search("[{}]", str(self.root)):
                 raise StapesError(
                     f"{self.root}: Snakemake cannot write to a path with braces. Rename it."
+                )
+            if cluster and re.search("[$`]", str(self.root)):
+                raise StapesError(
+                    f"{self.root}: Snakemake would let a job's shell expand this path. Rename it, "
+                    "or link to it, without $ or `."
                 )
         self.asked_recipe = config.get("recipe")
         self.requested: dict[str, Experiment] = {}
@@ -57,9 +65,17 @@ class Pipeline:
         def inputs(wildcards: Any) -> dict[str, Any]:
             experiment = self._owner(stage, wildcards.key)
             needs = [str(path) for need in STAGES[stage].needs for path in experiment.markers(need)]
+            if self._gathers(stage, wildcards):
+                shards = range(1, self.params.slurm.shards(stage) + 1)
+                file = self.shard_output(stage).replace("{key}", wildcards.key)
+                needs += [file.replace("{shard}", str(shard)) for shard in shards]
             return {"settings": str(experiment.settings_file(stage)), "needs": needs}
 
         return inputs
+
+    def shard_output(self, stage: str) -> str:
+        folder = self._pattern(stage) / ("features" if stage == "features" else "")
+        return str(shard_file(folder, "{shard}", self.params.slurm.shards(stage)))
 
     def receipt(self, stage: str) -> str:
         return str(self._pattern(stage) / "settings" / f"{stage}.yaml")
@@ -67,12 +83,49 @@ class Pipeline:
     def outputs(self, stage: str) -> list[str]:
         return [str(self._pattern(stage) / name) for name in STAGES[stage].markers]
 
-    def log(self, stage: str) -> str:
-        return str(self._pattern(stage) / "logs" / f"{stage}.log")
+    def log(self, stage: str, sharded: bool = False) -> str:
+        return str(self._pattern(stage) / "logs" / f"{stage}{'-{shard}' * sharded}.log")
 
     def command(self, stage: str) -> Callable[[Any], list[str]]:
-        stapes = [sys.executable, "-m", "stapes"]
-        return lambda wildcards: stapes + self._owner(stage, wildcards.key).arguments(stage)
+        def command(wildcards: Any) -> list[str]:
+            arguments = self._owner(stage, wildcards.key).arguments(stage)
+            shards, srun = self.params.slurm.shards(stage), []
+            if shard := getattr(wildcards, "shard", None):
+                log = self.log(stage, sharded=True).format(key=wildcards.key, shard=shard)
+                arguments += [f"--shard={shard}/{shards}", f"--log={log}"]
+            elif shards > 1:
+                arguments.append(f"--gather={shards}")
+            if self.cluster and stage == "train":
+                nodes, cpus = self.params.slurm.train.nodes, self.params.slurm.train.cpus
+                srun = ["srun", f"--nodes={nodes}", f"--ntasks={nodes}", f"--cpus-per-task={cpus}"]
+                srun.append("--wait=60")  # once a node has ended, NCCL would hold the others
+            return [*srun, sys.executable, "-m", "stapes", *arguments]
+
+        return command
+
+    def threads(self, stage: str) -> int:
+        if self.cluster:
+            return int(getattr(self.params.slurm, stage).cpus)
+        return self.cores if stage in ("prepare", "features", "train", "decode") else 1
+
+    def resources(self, stage: str, sharded: bool = False) -> dict[str, Any]:
+        if not self.cluster:
+            return {}
+        slurm = self.params.slurm
+        resources = slurm.resources(stage, gathers=slurm.shards(stage) > 1 and not sharded)
+        if stage == "train":
+            extra = resources.get("slurm_extra", "")
+
+            def options(wildcards: Any) -> str:
+                margin = self._owner(stage, wildcards.key).recipe.train.job.margin_seconds
+                return f"--ntasks-per-node=1 --signal=USR1@{margin} {extra}".strip()
+
+            resources["slurm_extra"] = options
+        return resources
+
+    @property
+    def resubmissions(self) -> int:
+        return self.params.slurm.train.resubmissions if self.cluster else 0
 
     def lock(self) -> None:
         """Two runs with different settings must not mix their outputs in one results folder."""
@@ -82,6 +135,9 @@ class Pipeline:
     def summary(self) -> str:
         finished = [e for e in self.requested.values() if e.markers("report")[0].exists()]
         return "\n\n".join(experiment.summary() for experiment in finished)
+
+    def _gathers(self, stage: str, wildcards: Any) -> bool:
+        return self.params.slurm.shards(stage) > 1 and not hasattr(wildcards, "shard")
 
     def _pattern(self, stage: str) -> Path:
         return self.root / (f"shared/{stage}-{{key}}" if STAGES[stage].shared else "{key}")

@@ -8,6 +8,7 @@ from stapes.errors import StapesError
 from stapes.machine import usable_cores
 from stapes.pipeline.graph import STAGES
 from stapes.pipeline.recipe import Recipe, load_recipe
+from stapes.pipeline.shards import Shard
 
 PATHS = {
     "data": ("DIR", "the output of `stapes prepare`"),
@@ -47,6 +48,14 @@ def add_jobs(parser: ArgumentParser) -> None:
     )
 
 
+def add_sharding(parser: ArgumentParser) -> None:
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument("--shard", type=_shard, metavar="K/N", help="do only part K of N, from 1")
+    group.add_argument(
+        "--gather", type=_positive, metavar="N", help="put together what N such parts made"
+    )
+
+
 def recipe_for(stage: str, options: Namespace) -> Recipe:
     """The recipe, refusing an override that this stage would ignore."""
     overrides = parse_overrides(options.set, "--set")
@@ -63,3 +72,10 @@ def _positive(text: str) -> int:
     if not text.isdigit() or int(text) < 1:
         raise ArgumentTypeError("give a whole number from 1")
     return int(text)
+
+
+def _shard(text: str) -> Shard:
+    number, _, of = text.partition("/")
+    if not (number.isdigit() and of.isdigit() and 1 <= int(number) <= int(of)):
+        raise ArgumentTypeError("give a part and the number of parts, such as 1/4")
+    return Shard(int(number), int(of))
