@@ -5,6 +5,8 @@ import sys
 import pytest
 
 from helpers import ROOT, run
+from stapes.pipeline.params import load_params
+from stapes.pipeline.recipe import load_recipe
 
 PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -22,6 +24,15 @@ def test_the_settings_page_is_what_the_code_says():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_recipes_and_the_cluster_settings_are_valid(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for text in blocks("running.md", "yaml") + blocks("training.md", "yaml"):
+        (tmp_path / "shown.yaml").write_text(text)
+        load_recipe("shown.yaml").check_across_stages()
+    (tmp_path / "params.yaml").write_text(blocks("slurm.md", "yaml")[0])
+    assert load_params().slurm.resources("train")["gres"] == "gpu:a100:4"
 
 
 def test_the_loss_example_runs():
