@@ -52,7 +52,7 @@ def test_overrides_beat_the_recipe_which_beats_its_parent(tmp_path):
         ("extends: mine", r"extends itself"),
         ("extends: rnt", r"Did you mean 'rnnt'"),
         ("family: transduser", r"Did you mean 'transducer'"),
-        ("a: &a {b: *a}", r"nested too deeply"),
+        ("a: &a {b: *a}", r"aliases repeat"),
     ],
 )
 def test_a_mistake_is_named_with_its_place(tmp_path, text, message):

@@ -16,7 +16,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from stapes.errors import StapesError, suggest
-from stapes.files import read_text
+from stapes.text_files import read_text
 
 Tree = dict[str, Any]
 Key = tuple[str, ...]
@@ -54,7 +54,7 @@ class Assignment:
 
 def read_assignments(path: Path) -> list[Assignment]:
     """The leaves of a YAML file. An empty value or `null` assigns nothing."""
-    text = read_text(path)
+    text = read_text(path, longest=1 << 17)
     try:
         located, tree = YAML().load(text), YAML(typ="safe", pure=True).load(text)
     except (YAMLError, ValueError) as error:
@@ -71,6 +71,8 @@ def read_assignments(path: Path) -> list[Assignment]:
         return []
     if not isinstance(tree, dict):
         raise StapesError(f"{path}:1: expected settings. Write them as 'key: value' lines.")
+    if not _is_small(tree):
+        raise StapesError(f"{path}: its aliases repeat without measure. Write the settings out.")
 
     def leaves(node: Tree, lines: Any, prefix: Key) -> Iterator[Assignment]:
         for name, value in node.items():
@@ -85,6 +87,15 @@ def read_assignments(path: Path) -> list[Assignment]:
                 yield Assignment(key, value, place)
 
     return list(leaves(tree, located, ()))
+
+
+def _is_small(tree: Any) -> bool:
+    nodes = [tree]
+    for node in nodes:
+        nodes += node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
+        if len(nodes) > 100_000:
+            return False
+    return True
 
 
 def parse_overrides(texts: Iterable[str], place: str) -> list[Assignment]:

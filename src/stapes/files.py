@@ -1,8 +1,7 @@
-"""Reading users' text, writing atomically, and naming content by its digest."""
+"""Our own JSON files, writing atomically, and naming content by its digest."""
 
 from __future__ import annotations
 
-import codecs
 import hashlib
 import json
 import os
@@ -13,31 +12,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import orjson
+
 from stapes.errors import StapesError
-
-
-def read_text(path: Path) -> str:
-    """UTF-8, or UTF-16 with a byte-order mark, with any line ends turned into newlines."""
-    try:
-        raw = path.read_bytes()
-    except OSError as error:
-        raise StapesError(f"{path}: {error.strerror}. Check the path.") from None
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise StapesError(f"{path}:{line}: not UTF-8 text. Save the file as UTF-8.") from None
-    if "\0" in text:
-        raise StapesError(f"{path}: holds NUL bytes, so it is not UTF-8 text. Save it as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def numbered_lines(path: Path) -> Iterator[tuple[str, str]]:
-    """Each line that is not blank, stripped, after its place as `path:number`."""
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if line := line.strip():
-            yield f"{path}:{number}", line
+from stapes.text_files import numbered_lines, read_text
 
 
 def read_json(path: Path, version: int | None = None) -> dict[str, Any]:
@@ -135,8 +113,12 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def write_json_lines(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    write_lines(path, (orjson.dumps(row).decode() for row in rows))
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as stream:
-        stream.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+        stream.writelines(f"{line}\n" for line in lines)
 
 
 def link_all(source: Path, target: Path) -> None:
@@ -155,6 +137,14 @@ def link_all(source: Path, target: Path) -> None:
 def digest(*parts: Any) -> str:
     """A 64-bit name for JSON values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def digest_each(texts: Iterable[str]) -> str:
+    """Like `digest`, for more than should be in memory at once."""
+    hashed = hashlib.sha256()
+    for text in texts:
+        hashed.update(f"{text}\n".encode(errors="surrogateescape"))
+    return hashed.hexdigest()[:16]
 
 
 def file_digest(path: Path) -> str:
