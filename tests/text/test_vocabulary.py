@@ -1,4 +1,5 @@
 import pytest
+from sentencepiece import SentencePieceProcessor
 
 from stapes.corpus.catalog import find_source
 from stapes.errors import StapesError
@@ -34,3 +35,42 @@ def test_an_impossible_size_is_answered_with_one_that_works(kind, size):
         learn_vocabulary(TEXTS, VocabSettings(type=kind, size=size))
     offered = int(str(error.value).split("Set vocab.size to ")[1].split()[0])
     assert len(learn_vocabulary(TEXTS, VocabSettings(type=kind, size=offered))) == offered
+
+
+@pytest.mark.parametrize("kind", ["unigram", "bpe", "char", "word"])
+def test_a_symbol_is_one_token(kind):
+    vocabulary = learn_vocabulary([*TEXTS, "call [noise] now <laugh>"], VocabSettings(type=kind))
+    tokens = [vocabulary.tokens[i].strip("▁") for i in vocabulary.encode("now [noise] <laugh>")]
+    assert [token for token in tokens if token][-2:] == ["[noise]", "<laugh>"]
+    assert vocabulary.decode(vocabulary.encode("now [noise] call")) == "now [noise] call"
+    assert "[" not in vocabulary.tokens
+
+
+def test_wenets_table_and_pieces_keep_their_ids(real_data, tmp_path):
+    folder = real_data / "formats/wenet/test/resources"
+    table, pieces = folder / "librispeech.words.txt", next(folder.glob("*.bpemodel"))
+    learn_vocabulary([], VocabSettings(table=str(table), pieces=str(pieces))).save(tmp_path)
+    vocabulary, text = Vocabulary.load(tmp_path), "IT WAS THE FIRST GREAT SORROW"
+    ids = dict(line.split() for line in table.read_text().splitlines())
+    cut = SentencePieceProcessor(str(pieces)).encode(text, out_type=str)
+    assert vocabulary.encode(text) == [int(ids[piece]) for piece in cut]
+    assert (tmp_path / "tokens.txt").read_text() == table.read_text()
+    alone = learn_vocabulary([], VocabSettings(pieces=str(pieces)))
+    assert [alone.tokens[index] for index in alone.encode(text)] == cut
+
+
+@pytest.mark.parametrize(
+    ("kind", "table", "text", "ids"),
+    [
+        ("char", "<blank> 0\n<unk> 1\n好 3\n你 2\n", "你 好吗", [2, 3, 1]),
+        ("char", "a 0\n<space> 1\n[noise] 2\n<blk> 3\n", "a [noise]", [2, 3, 4]),
+        ("word", "<eps> 0\nno 1\nyes 2\n", "yes no maybe", [3, 2, 1]),
+    ],
+)
+def test_a_table_of_characters_or_words(tmp_path, kind, table, text, ids):
+    (tmp_path / "units.txt").write_text(table)
+    settings = VocabSettings(type=kind, table=str(tmp_path / "units.txt"))
+    assert learn_vocabulary([], settings).encode(text) == ids
+    (tmp_path / "units.txt").write_text(table + "again 1\n")
+    with pytest.raises(StapesError, match=r"units\.txt:\d: .* twice"):
+        learn_vocabulary([], settings)

@@ -8,21 +8,26 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from stapes.errors import StapesError
 from stapes.text.config import VocabSettings
+from stapes.text.normalise import SYMBOL
+from stapes.text.reuse import reuse_vocabulary
 from stapes.text.vocabulary import SPACE, SPECIALS, UNKNOWN, Vocabulary, known_stretches, units_of
 
 MOST_AUTOMATIC_PIECES = 500
 
 
 def learn_vocabulary(texts: Sequence[str], settings: VocabSettings) -> Vocabulary:
-    texts = [stretch for text in texts for stretch in known_stretches(text)]
-    if not any(texts):
-        raise StapesError("every training transcript is empty. Check the corpus's text.")
-    learn = _count_units if settings.type in ("char", "word") else _learn_pieces
-    vocabulary = learn(texts, settings)
+    if settings.table or settings.pieces:
+        vocabulary = reuse_vocabulary(settings)
+    else:
+        texts = [stretch for text in texts for stretch in known_stretches(text)]
+        if not any(texts):
+            raise StapesError("every training transcript is empty. Check the corpus's text.")
+        learn = _count_units if settings.type in ("char", "word") else _learn_pieces
+        vocabulary = learn(texts, settings)
     if settings.size not in ("auto", len(vocabulary)):
         raise StapesError(
-            f"vocab.size is {settings.size}, but the training text yields only {len(vocabulary)} "
-            f"{settings.type} tokens. Set vocab.size to {len(vocabulary)} or less, or to auto."
+            f"vocab.size is {settings.size}, but there are {len(vocabulary)} {settings.type} "
+            f"tokens to be had. Set vocab.size to {len(vocabulary)} or to auto."
         )
     return vocabulary
 
@@ -38,7 +43,10 @@ def _count_units(texts: Sequence[str], settings: VocabSettings) -> Vocabulary:
 
 
 def _learn_pieces(texts: Sequence[str], settings: VocabSettings) -> Vocabulary:
-    smallest = len(set(SPACE).union(*texts) - {" "}) + len(SPECIALS)
+    joined = " ".join(texts)
+    symbols = sorted(set(SYMBOL.findall(joined)) - set(SPECIALS))
+    characters = {SPACE, *set(SYMBOL.sub("", joined))} - {" "}
+    smallest = len(characters) + len(symbols) + len(SPECIALS)
     size = max(smallest, MOST_AUTOMATIC_PIECES) if settings.size == "auto" else settings.size
     _require_room(size, smallest)
     model = io.BytesIO()
@@ -49,6 +57,7 @@ def _learn_pieces(texts: Sequence[str], settings: VocabSettings) -> Vocabulary:
         vocab_size=size,
         hard_vocab_limit=False,
         character_coverage=1.0,
+        user_defined_symbols=symbols,
         normalization_rule_name="identity",  # so that decoding gives back the transcript
         max_sentence_length=1 << 20,
         pad_id=0,

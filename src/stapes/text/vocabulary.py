@@ -1,5 +1,6 @@
 """Text to token ids and back."""
 
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Self
@@ -8,6 +9,7 @@ from sentencepiece import SentencePieceProcessor
 
 from stapes.errors import StapesError
 from stapes.files import digest, read_json, replacing, write_json, write_text
+from stapes.text.normalise import SYMBOL
 
 VERSION = 1
 INDEX = "vocab.json"
@@ -27,7 +29,12 @@ def known_stretches(text: str) -> list[str]:
 def units_of(text: str, kind: str) -> list[str]:
     """The character or word tokens that spell `text`."""
     if kind == "char":
-        return list(SPACE.join(text.split()))
+        parts = SYMBOL.split(" ".join(text.split()))  # the symbols are at the odd positions
+        return [
+            unit
+            for at, part in enumerate(parts)
+            for unit in ([part] if at % 2 else part.replace(" ", SPACE))
+        ]
     return [SPACE + word for word in text.split()]
 
 
@@ -38,8 +45,16 @@ class Vocabulary:
         self.piece_model = piece_model
         self._ids = {token: index for index, token in enumerate(tokens)}
         self._pieces = SentencePieceProcessor(model_proto=piece_model) if piece_model else None
+        model = self._pieces
+        pieces = model.id_to_piece(list(range(len(model)))) if model else []
+        self._id_of_piece = [self._ids.get(piece, UNKNOWN) for piece in pieces]
+        # A model from elsewhere may not know the symbols that its table has.
+        others = set(self.tokens) - {*pieces, *SPECIALS} if model else set()
+        self._foreign_symbols = set(filter(SYMBOL.fullmatch, others))
         # What each token adds to a transcript.
         self.spellings = ["", " <unk> ", *(token.replace(SPACE, " ") for token in tokens[2:])]
+        for symbol in self._foreign_symbols:
+            self.spellings[self._ids[symbol]] = f" {symbol} "
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -49,12 +64,23 @@ class Vocabulary:
         return digest(self.kind, self.tokens, (self.piece_model or b"").hex())
 
     def encode(self, text: str) -> list[int]:
-        return [i for part in known_stretches(text) for i in (UNKNOWN, *self._encode(part))][1:]
+        marks = {SPECIALS[UNKNOWN], *self._foreign_symbols}
+        if not any(mark in text for mark in marks):
+            return self._encode(text)
+        parts = re.split(f"({'|'.join(map(re.escape, marks))})", text)
+        return [
+            token
+            for part in parts
+            for token in ([self._ids[part]] if part in marks else self._encode(part.strip()))
+        ]
 
     def _encode(self, text: str) -> list[int]:
         if self._pieces:
-            return list(self._pieces.encode(text))
-        return [self._ids.get(unit, UNKNOWN) for unit in units_of(text, self.kind)]
+            return [self._id_of_piece[piece] for piece in self._pieces.encode(text)]
+        units = units_of(text, self.kind)
+        if SPACE not in self._ids:  # as in a Mandarin table
+            units = [unit for unit in units if unit != SPACE]
+        return [self._ids.get(unit, UNKNOWN) for unit in units]
 
     def decode(self, ids: Iterable[int]) -> str:
         return " ".join("".join(self.spellings[index] for index in ids).split())

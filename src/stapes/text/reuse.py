@@ -1,0 +1,55 @@
+"""A vocabulary from another toolkit's symbol table or SentencePiece model."""
+
+import logging
+from pathlib import Path
+
+from sentencepiece import SentencePieceProcessor
+
+from stapes.errors import StapesError
+from stapes.text.config import VocabSettings
+from stapes.text.vocabulary import SPACE, SPECIALS, Vocabulary
+from stapes.text_files import numbered_lines
+
+log = logging.getLogger(__name__)
+
+SPELLINGS = {"<blk>": "<blank>", "<eps>": "<blank>", "<UNK>": "<unk>", "<space>": SPACE}
+
+
+def reuse_vocabulary(settings: VocabSettings) -> Vocabulary:
+    model, tokens = None, []
+    if settings.pieces:
+        model = Path(settings.pieces).expanduser().read_bytes()
+        try:
+            pieces = SentencePieceProcessor(model_proto=model)
+            tokens = [pieces.id_to_piece(i) for i in range(len(pieces)) if not pieces.is_control(i)]
+        except RuntimeError:
+            tokens = []
+        if not tokens:
+            raise StapesError(
+                f"{settings.pieces}: not a SentencePiece model. Name its .model file."
+            )
+    if settings.table:
+        tokens = _read_table(Path(settings.table).expanduser())
+    if settings.type == "word":
+        tokens = [t if t in SPECIALS or t.startswith(SPACE) else SPACE + t for t in tokens]
+    ordered = [*SPECIALS, *(token for token in tokens if token not in SPECIALS)]
+    if ordered != tokens:
+        log.warning("The tokens keep their order but not their ids: 0 and 1 are <blank> and <unk>.")
+    return Vocabulary(settings.type, ordered, model)
+
+
+def _read_table(path: Path) -> list[str]:
+    by_id: dict[int, str] = {}
+    seen = set()
+    for place, line in numbered_lines(path):
+        *token, number = line.split()
+        if len(token) != 1 or not number.isdecimal() or len(number) > 9:
+            raise StapesError(f"{place}: write each line as a token and its number.")
+        name = SPELLINGS.get(token[0], token[0])
+        if int(number) in by_id or name in seen:
+            raise StapesError(f"{place}: '{token[0]}' or {number} is there twice. Keep one line.")
+        by_id[int(number)] = name
+        seen.add(name)
+    if not by_id:
+        raise StapesError(f"{path}: is empty. Write each line as a token and its number.")
+    return [by_id[number] for number in sorted(by_id)]
