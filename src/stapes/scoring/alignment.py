@@ -1,6 +1,7 @@
 """Aligning a hypothesis with its reference, word by word."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import zip_longest
 from typing import Self
 
@@ -15,8 +16,11 @@ class Alignment:
 
     @classmethod
     def of(cls, reference: str, hypothesis: str) -> Self:
+        return cls.of_units(reference.split(), hypothesis.split())
+
+    @classmethod
+    def of_units(cls, said: list[str], heard: list[str]) -> Self:
         """An alignment with the fewest edits."""
-        said, heard = reference.split(), hypothesis.split()
         pairs: list[tuple[str, str]] = []
         for _, start, end, heard_start, heard_end in Levenshtein.opcodes(said, heard).as_list():
             pairs += zip_longest(said[start:end], heard[heard_start:heard_end], fillvalue="")
@@ -26,14 +30,18 @@ class Alignment:
     def words(self) -> int:
         return len(self.pairs) - self.insertions
 
-    @property
+    @cached_property
     def errors(self) -> int:
         return sum(said != heard for said, heard in self.pairs)
 
     @property
+    def substitutions(self) -> int:
+        return self.errors - self.deletions - self.insertions
+
+    @cached_property
     def deletions(self) -> int:
         return sum(not heard for _, heard in self.pairs)
 
-    @property
+    @cached_property
     def insertions(self) -> int:
         return sum(not said for said, _ in self.pairs)

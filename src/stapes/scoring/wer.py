@@ -1,68 +1,107 @@
-"""Word error rate with its interval."""
+"""Error rates with their intervals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
 from stapes.errors import StapesError
 from stapes.scoring.alignment import Alignment
-from stapes.scoring.transcripts import read_transcripts
+from stapes.scoring.comparison import Comparison
 
 RESAMPLES = 2000
+# For each unit, the names of its rate and of its count.
+NAMES = {"word": ("wer", "words"), "char": ("cer", "characters"), "mixed": ("mer", "mixed_units")}
 
 
 @dataclass(frozen=True)
-class Score:
-    wer: float  # percent
-    wer_low: float  # the 95% interval
-    wer_high: float
-    words: int
+class Counts:
+    units: int
     substitutions: int
     deletions: int
     insertions: int
     utterances: int
-    missing: int  # utterances with no hypothesis line, scored as empty
+    wrong: int  # utterances with an error
 
-    def __str__(self) -> str:
-        missing = f"; {self.missing} utterances had no hypothesis" if self.missing else ""
+    @classmethod
+    def of(cls, alignments: Iterable[Alignment]) -> Self:
+        rows = [
+            (a.words, a.substitutions, a.deletions, a.insertions, 1, a.errors > 0)
+            for a in alignments
+        ]
+        return cls(*map(sum, zip((0,) * 6, *rows, strict=True)))
+
+    @property
+    def errors(self) -> int:
+        return self.substitutions + self.deletions + self.insertions
+
+    @property
+    def rate(self) -> float:
+        return 100 * self.errors / self.units if self.units else 0
+
+
+def measure(comparison: Comparison, unit: str = "word") -> dict[str, Any]:
+    """Every rate, in percent. The counts of errors, and the sentence error rate, are in `unit`."""
+    if not any(alignment.words for alignment in comparison.alignments(unit).values()):
+        raise StapesError(f"{comparison.file}: has no words. Write its lines as 'id some words'.")
+    metrics = _measure(comparison, comparison.references.texts, unit)
+    subsets: dict[str, list[str]] = {}
+    for key, name in comparison.references.subsets.items():
+        subsets.setdefault(name, []).append(key)
+    if subsets:
+        metrics["subsets"] = {
+            name: _measure(comparison, own, unit) for name, own in subsets.items()
+        }
+    return metrics
+
+
+def _measure(comparison: Comparison, keys: Collection[str], unit: str) -> dict[str, Any]:
+    metrics: dict[str, Any] = {}
+
+    def add(rate: str, errors: Sequence[int], sizes: Sequence[int]) -> None:
+        low, high = bootstrap_interval(errors, sizes)
+        values = 100 * sum(errors) / max(sum(sizes), 1), low, high
+        for name, value in zip((rate, f"{rate}_low", f"{rate}_high"), values, strict=True):
+            metrics[name] = round(value, 4)
+
+    for each, (rate, count) in NAMES.items():
+        alignments = [comparison.alignments(each)[key] for key in keys]
+        add(rate, [a.errors for a in alignments], sizes := [a.words for a in alignments])
+        metrics[count] = sum(sizes)
+    counts = Counts.of(chosen := [comparison.alignments(unit)[key] for key in keys])
+    add("ser", [alignment.errors > 0 for alignment in chosen], [1] * len(keys))
+    return metrics | {
+        "unit": unit,
+        "style": comparison.style,
+        "substitutions": counts.substitutions,
+        "deletions": counts.deletions,
+        "insertions": counts.insertions,
+        "utterances": len(keys),
+        "missing": sum(key not in comparison.hypotheses for key in keys),
+    }
+
+
+def summarise(metrics: Mapping[str, Any]) -> str:
+    def rate_of(unit: str) -> str:
+        rate, count = NAMES[unit]
         return (
-            f"WER {self.wer:.2f}% (95% interval {self.wer_low:.2f} to {self.wer_high:.2f}) on "
-            f"{self.words} words: {self.substitutions} substituted, {self.deletions} deleted, "
-            f"{self.insertions} inserted{missing}"
+            f"{rate.upper()} {metrics[rate]:.2f}% (95% interval {metrics[f'{rate}_low']:.2f} to "
+            f"{metrics[f'{rate}_high']:.2f}) on {metrics[count]} {count.replace('_', ' ')}"
         )
 
-
-def align_all(references: Mapping[str, str], hypotheses: Mapping[str, str]) -> dict[str, Alignment]:
-    return {key: Alignment.of(text, hypotheses.get(key, "")) for key, text in references.items()}
-
-
-def score_files(reference_file: Path, hypothesis_file: Path) -> Score:
-    references, hypotheses = read_transcripts(reference_file), read_transcripts(hypothesis_file)
-    if strangers := [key for key in hypotheses if key not in references]:
-        raise StapesError(
-            f"{hypothesis_file}: {len(strangers)} ids, such as '{strangers[0]}', are not in "
-            f"{reference_file}. Use files of the same set, with the id first on each line."
-        )
-    alignments = list(align_all(references, hypotheses).values())
-    errors, words = [a.errors for a in alignments], [a.words for a in alignments]
-    if not sum(words):
-        raise StapesError(f"{reference_file}: has no words. Write its lines as 'id some words'.")
-    deletions = sum(alignment.deletions for alignment in alignments)
-    insertions = sum(alignment.insertions for alignment in alignments)
-    low, high = bootstrap_interval(errors, words)
-    return Score(
-        wer=round(100 * sum(errors) / sum(words), 4),
-        wer_low=round(low, 4),
-        wer_high=round(high, 4),
-        words=sum(words),
-        substitutions=sum(errors) - deletions - insertions,
-        deletions=deletions,
-        insertions=insertions,
-        utterances=len(references),
-        missing=len(references) - len(hypotheses),
+    line = (
+        f"{rate_of(metrics['unit'])}: {metrics['substitutions']} substituted, "
+        f"{metrics['deletions']} deleted, {metrics['insertions']} inserted"
     )
+    if metrics["unit"] == "word" and metrics["mixed_units"] != metrics["words"]:
+        line += f"; {rate_of('mixed')}"  # the text has Chinese or Japanese
+    if metrics["style"] != "plain":
+        line += f"; by {metrics['style']}'s rules"
+    if metrics["missing"]:
+        line += f"; {metrics['missing']} utterances had no hypothesis"
+    subsets = metrics.get("subsets", {})
+    return "\n  ".join([line, *(f"{name}: {summarise(own)}" for name, own in subsets.items())])
 
 
 def bootstrap_interval(errors: Sequence[int], words: Sequence[int]) -> tuple[float, float]:

@@ -1,24 +1,49 @@
-"""Measure the word error rate, with a 95% interval."""
+"""Measure word, character, mixed and sentence error rates, each with a 95% interval."""
 
 import json
+import re
 from argparse import ArgumentParser, Namespace
-from dataclasses import asdict
+from collections.abc import Iterator
 from pathlib import Path
 
 from stapes.errors import StapesError
 from stapes.files import write_json
-from stapes.scoring.wer import score_files
+from stapes.scoring import details, wenet
+from stapes.scoring.comparison import STYLES, Comparison
+from stapes.scoring.transcripts import read_transcripts
+from stapes.scoring.units import UNITS
+from stapes.scoring.wer import measure, summarise
+
+CONTROL_CODES = re.compile("[\0-\t\v-\x1f\x7f-\x9f]")  # a terminal would obey them
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     for flag, meaning in (
-        ("--ref", "references: a manifest, or lines of an id and its words"),
+        ("--ref", "references: lines of an id and its words, sclite's trn, or JSON lines"),
         ("--hyp", "hypotheses, likewise. Repeat both options to score several sets"),
     ):
         parser.add_argument(
             flag, type=Path, action="append", required=True, metavar="FILE", help=meaning
         )
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument(
+        "--unit", choices=UNITS, default="word", help="what errors are counted and shown in"
+    )
+    parser.add_argument(
+        "--style",
+        choices=["auto", *STYLES],
+        default="auto",
+        help="whose rules for case, tags and costs; auto is sclite for trn, and else plain",
+    )
+    parser.add_argument("--utt2spk", type=Path, metavar="FILE", help="speakers, if --ref has none")
+    printed = parser.add_mutually_exclusive_group()
+    printed.add_argument("--json", action="store_true", help="print one JSON object")
+    printed.add_argument(
+        "--show",
+        nargs="+",
+        default=[],
+        choices=["speakers", "alignments", "confusions", "wenet"],
+        help="also print these; wenet is the layout of compute-wer.py",
+    )
     parser.add_argument(
         "--out", type=Path, metavar="FILE", help="write JSON, with a key for each --hyp file's stem"
     )
@@ -28,12 +53,38 @@ def run(options: Namespace) -> None:
     names = [path.stem for path in options.hyp]
     if not len(options.ref) == len(names) == len(set(names)):
         raise StapesError("give one --ref for each --hyp, and the --hyp files different names.")
-    scores = dict(zip(names, map(score_files, options.ref, options.hyp), strict=True))
-    metrics = {name: asdict(score) for name, score in scores.items()}
+    style = "wenet" if options.style == "auto" and "wenet" in options.show else options.style
+    metrics = {}
+    for name, references, hypotheses in zip(names, options.ref, options.hyp, strict=True):
+        comparison = Comparison(references, hypotheses, style)
+        metrics[name] = measure(comparison, options.unit)
+        if not options.json:
+            summary = f"{name}: " * (len(names) > 1) + summarise(metrics[name])
+            for line in (*_details(comparison, options), summary):
+                print(CONTROL_CODES.sub("\ufffd", line))
     if options.out:
         write_json(options.out, metrics)
     if options.json:
         print(json.dumps(metrics if len(names) > 1 else metrics[names[0]]))
-    else:
-        for name, score in scores.items():
-            print(f"{name}: {score}" if len(names) > 1 else score)
+
+
+def _details(comparison: Comparison, options: Namespace) -> Iterator[str]:
+    alignments, speakers = comparison.alignments(options.unit), comparison.references.speakers
+    if options.utt2spk:
+        given = read_transcripts(options.utt2spk).texts
+        speakers = {
+            key.lower(): speaker for key, speaker in given.items()
+        } | given  # trn has no case
+    if "speakers" in options.show and not speakers:
+        raise StapesError(f"{comparison.file}: names no speakers. Give them with --utt2spk.")
+    for kind in options.show:
+        match kind:
+            case "speakers":
+                yield from details.speaker_table(alignments, speakers)
+            case "alignments":
+                yield from details.listing(alignments)
+            case "confusions":
+                yield from details.confusion_table(alignments)
+            case "wenet":
+                yield from wenet.layout(alignments)
+        yield ""
