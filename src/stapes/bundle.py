@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from stapes.audio.cmvn import CmvnStatistics
-from stapes.audio.fbank import Fbank
+from stapes.audio.front_end import build_front_end
 from stapes.config import to_yaml
 from stapes.errors import StapesError
 from stapes.families import family_config, load_family
@@ -45,11 +45,14 @@ class Blueprint:
     def save(self, folder: Path) -> None:
         write_text(folder / RECIPE, to_yaml(self.recipe.sections(*SECTIONS)))
         self.vocabulary.save(folder)
-        self.cmvn.save(folder / CMVN)
+        replace(self.cmvn, speakers={}).save(folder / CMVN)
 
     def build_model(self) -> nn.Module:
-        mean, deviation = torch.from_numpy(self.cmvn.mean), torch.from_numpy(self.cmvn.deviation)
-        cmvn, recipe = Cmvn(mean, deviation, self.cmvn.utterance_mean), self.recipe
+        statistics, recipe = self.cmvn, self.recipe
+        mean, deviation = map(
+            torch.from_numpy, (statistics.overall.mean, statistics.overall.deviation)
+        )
+        cmvn = Cmvn(mean, deviation, statistics.utterance_mean, statistics.scope)
         return load_family(recipe.family).build_model(
             recipe.model, recipe.loss, cmvn, len(self.vocabulary)
         )
@@ -95,7 +98,8 @@ class Bundle:
         config.check(recipe.model, recipe.loss, decode)
         search = load_family(recipe.family).build_search(self.model, decode)
         spellings, features = self.blueprint.vocabulary.spellings, recipe.features
-        return Recogniser(Fbank(features), search, spellings, features.sample_rate).eval()
+        front_end, per_speaker = build_front_end(features), self.blueprint.cmvn.scope == "speaker"
+        return Recogniser(front_end, search, spellings, features.sample_rate, per_speaker).eval()
 
 
 def write_bundle(

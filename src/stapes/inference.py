@@ -6,8 +6,11 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
-from stapes.audio.reading import read_audio, resample
+from stapes.audio.archive import read_foreign
+from stapes.audio.cmvn import moments_by_owner
+from stapes.audio.reading import read_audio, read_clip, resample
 from stapes.batching.buckets import sorted_batches
 from stapes.console import track
 from stapes.corpus.manifest import Utterance
@@ -20,12 +23,15 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def read_waveform(path: Path, rate: int, start: float = 0, duration: float | None = None) -> Tensor:
-    return torch.from_numpy(resample(*read_audio(path, start, duration), rate))
+def read_waveform(path: Path, rate: int) -> Tensor:
+    return torch.from_numpy(resample(*read_audio(path), rate))
 
 
-def waveform_of(utterance: Utterance, rate: int) -> Tensor:
-    return read_waveform(Path(utterance.audio), rate, utterance.start, utterance.duration)
+def input_of(utterance: Utterance, rate: int) -> Tensor:
+    """Its waveform, or its features (frames, bins) if the corpus gave those."""
+    if utterance.matrix is not None:
+        return torch.tensor(read_foreign(utterance.audio, utterance.matrix), dtype=torch.float32)
+    return torch.from_numpy(resample(*read_clip(utterance.clip), rate))
 
 
 def batches_of(utterances: Sequence[Utterance]) -> list[list[Utterance]]:
@@ -37,10 +43,32 @@ def batches_of(utterances: Sequence[Utterance]) -> list[list[Utterance]]:
 
 @torch.inference_mode()
 def transcribe_batches(
-    recogniser: Recogniser, batches: Sequence[Sequence[Utterance]], title: str
+    recogniser: Recogniser,
+    batches: Sequence[Sequence[Utterance]],
+    everyone: Sequence[Utterance],
+    title: str,
 ) -> dict[str, str]:
+    """`everyone` is the whole set, over which a speaker's statistics are gathered."""
+    device = next(recogniser.parameters()).device
+
+    def features_of(utterance: Utterance) -> Tensor:
+        given = input_of(utterance, recogniser.sample_rate).to(device)
+        return given if given.dim() == 2 else recogniser.features([given])[0][0]
+
+    speakers = {}
+    if recogniser.per_speaker:
+        needed = {utterance.speaker for batch in batches for utterance in batch}
+        owned = ((u.speaker, features_of(u).cpu().numpy()) for u in everyone if u.speaker in needed)
+        speakers = moments_by_owner(owned, features_of(everyone[0]).size(1))
+
     texts: dict[str, str] = {}
     for batch in track(batches, len(batches), title):
-        found = recogniser.transcribe([waveform_of(u, recogniser.sample_rate) for u in batch])
+        matrices = list(map(features_of, batch))
+        for row, utterance in enumerate(batch):
+            if own := speakers.get(utterance.speaker):
+                mean, deviation = map(matrices[row].new_tensor, (own.mean, own.deviation))
+                matrices[row] = (matrices[row] - mean) / deviation
+        lengths = torch.tensor(list(map(len, matrices)))
+        found = recogniser.transcribe_features(pad_sequence(matrices, batch_first=True), lengths)
         texts.update(zip((utterance.id for utterance in batch), found, strict=True))
     return texts

@@ -6,7 +6,7 @@ import torch
 from torchaudio.compliance import kaldi
 
 from helpers import spoken_rows, stapes
-from stapes.audio.cmvn import CmvnStatistics
+from stapes.audio.cmvn import CmvnStatistics, Moments
 from stapes.audio.config import FeatureSettings
 from stapes.audio.fbank import Fbank
 
@@ -32,10 +32,8 @@ def test_the_stages_match_kaldis_own_features_and_statistics(real_data, tmp_path
     for key, matrix in theirs.items():
         np.testing.assert_allclose(ours[key], matrix, atol=1e-3)
 
-    statistics = CmvnStatistics.accumulate(ours.values(), 80, utterance_mean=False)
-    sums, squares = kaldiio.load_mat(str(source / "cmvn_global.bin"))
-    np.testing.assert_allclose([*statistics.sums, statistics.frames], sums, rtol=1e-5)
-    np.testing.assert_allclose(statistics.squares, squares[:-1], rtol=1e-5)
+    statistics = CmvnStatistics.load(source / "cmvn_global.bin").overall
+    np.testing.assert_allclose(Moments.of(ours.values(), 80).matrix, statistics.matrix, rtol=1e-5)
 
 
 def test_the_defaults_are_those_of_sherpa_onnx(speech):

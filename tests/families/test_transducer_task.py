@@ -11,6 +11,7 @@ from stapes.audio.store import FeatureStore
 from stapes.batching.data import SpeechData
 from stapes.bundle import Blueprint
 from stapes.config import parse_overrides
+from stapes.families.transducer.config import fewest_frames
 from stapes.families.transducer.family import build_search
 from stapes.families.transducer.task import TransducerTask
 from stapes.pipeline.recipe import load_recipe
@@ -70,7 +71,7 @@ def test_a_setting_reaches_its_loss(prepared, setting, term):
 
 def test_the_fewest_frames_are_exactly_enough_for_ctc_with_a_repeat(prepared):
     task, _ = task_for(prepared)
-    fewest = task._fewest_frames([5, 5, 6])
+    fewest = fewest_frames(task.settings, task.loss, [5, 5, 6])
     for frames, can_align in ((fewest, True), (fewest - 1, False)):
         batch = replace(
             first_batch(task),

@@ -1,6 +1,11 @@
 """Kaldi archives. The only module that imports kaldiio, whose licence is restrictive."""
 
-from collections.abc import Iterable
+import io
+import os
+import re
+import struct
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,3 +47,68 @@ def read_matrix(location: Location, bins: int) -> Matrix:
             f"{location.archive}: is missing or cut short. Run `stapes features` again (with "
             "Snakemake, add --forcerun features)."
         ) from None
+
+
+def read_foreign(path: Path | str, offset: int = 0) -> NDArray[np.floating]:
+    """A matrix that Kaldi wrote: binary, compressed or as text."""
+    with _opened(path, offset) as stream:
+        return _next_matrix(stream)
+
+
+def read_foreign_archive(path: Path) -> dict[str, NDArray[np.floating]]:
+    """Its matrices by key. A file of one matrix and no key gives the key ''."""
+    matrices = {}
+    with _opened(path, 0) as stream:
+        while head := stream.peek(4096)[:4096]:
+            keyed = re.match(rb"\s*([^\s\0\[]+) ", head)
+            if not (keyed or head.strip()):
+                break
+            key = stream.read(keyed.end()).strip().decode() if keyed else ""
+            matrices[key] = _next_matrix(stream)
+    return matrices
+
+
+def write_foreign_archive(path: Path, matrices: Mapping[str, NDArray[np.float64]]) -> None:
+    import kaldiio
+
+    with replacing(path) as scratch, scratch.open("wb") as stream:
+        if "" in matrices:
+            kaldiio.save_mat(stream, matrices[""])
+        else:
+            kaldiio.save_ark(stream, dict(matrices))
+
+
+@contextmanager
+def _opened(path: Path | str, offset: int) -> Iterator[io.BufferedReader]:
+    try:
+        with open(path, "rb") as stream:
+            stream.seek(offset)
+            yield stream
+    except FileNotFoundError:
+        raise StapesError(f"{path}: no such archive. Check the path.") from None
+    except (OSError, ValueError, AssertionError, RuntimeError, OverflowError, struct.error):
+        raise StapesError(
+            f"{path}: has no whole Kaldi matrix{f' at byte {offset}' if offset else ''}. "
+            "Write it again with Kaldi's tools."
+        ) from None
+
+
+def _next_matrix(stream: io.BufferedReader) -> NDArray[np.floating]:
+    # Not kaldiio's loaders: they run a name that ends with a bar, and unpickle some contents.
+    from kaldiio.matio import read_ascii_mat, read_matrix_or_vector
+
+    start = stream.tell()
+    head = stream.read(32)
+    stream.seek(start)
+    if kind := re.match(rb"\0B(?:([FD]M )|CM[23]? )", head):
+        rows, columns = struct.unpack_from("<xixi" if kind[1] else "<8xii", head, kind.end())
+        if not (min(rows, columns) >= 0 and rows * columns <= os.fstat(stream.fileno()).st_size):
+            raise ValueError
+        matrix = read_matrix_or_vector(stream)
+    elif head.lstrip().startswith(b"["):
+        matrix = read_ascii_mat(stream)
+    else:
+        raise ValueError
+    if matrix.ndim != 2:
+        raise ValueError
+    return matrix

@@ -1,14 +1,14 @@
-"""Global mean and variance statistics, in a superset of WeNet's JSON format."""
+"""Mean and variance statistics, in a superset of WeNet's JSON format, and in Kaldi's."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stapes.audio.archive import Matrix
+from stapes.audio.archive import Matrix, read_foreign_archive
 from stapes.errors import StapesError
 from stapes.files import read_json, write_json
 
@@ -17,51 +17,112 @@ VERSION = 1
 # magnified without bound when it does vary later.
 SMALLEST_VARIANCE = 1e-4
 
+Scope = Literal["global", "speaker", "utterance"]
+
 
 @dataclass(frozen=True)
-class CmvnStatistics:
-    sums: NDArray[np.float64]
-    squares: NDArray[np.float64]
-    frames: int
-    utterance_mean: bool  # each utterance's own mean was removed first
+class Moments:
+    """Kaldi's matrix (2, bins + 1): the sums and the count, then the squares and a zero."""
+
+    matrix: NDArray[np.float64]
 
     @classmethod
-    def accumulate(cls, matrices: Iterable[Matrix], bins: int, utterance_mean: bool) -> Self:
-        sums, squares, frames = np.zeros(bins), np.zeros(bins), 0
+    def of(cls, matrices: Iterable[Matrix], bins: int, utterance_mean: bool = False) -> Self:
+        total = np.zeros((2, bins + 1))
         for matrix in filter(len, matrices):
             values = matrix.astype(np.float64)
             if utterance_mean:
                 values -= values.mean(0)
-            sums += values.sum(0)
-            squares += np.square(values).sum(0)
-            frames += len(values)
-        return cls(sums, squares, frames, utterance_mean)
+            total[0, :-1] += values.sum(0)
+            total[1, :-1] += np.square(values).sum(0)
+            total[0, -1] += len(values)
+        return cls(total)
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Self:
+        rows = [*content["mean_stat"], content["frame_num"]], [*content["var_stat"], 0]
+        return cls(np.array(rows, float))
+
+    def to_json(self) -> dict[str, Any]:
+        sums, squares = self.matrix[:, :-1].tolist()
+        return {"frame_num": self.frames, "mean_stat": sums, "var_stat": squares}
+
+    @property
+    def bins(self) -> int:
+        return int(self.matrix.shape[1] - 1)
+
+    @property
+    def frames(self) -> int:
+        return round(self.matrix[0, -1])
+
+    @property
+    def mean(self) -> NDArray[np.float64]:
+        return self.matrix[0, :-1] / max(self.frames, 1)
+
+    @property
+    def deviation(self) -> NDArray[np.float64]:
+        variance = self.matrix[1, :-1] / max(self.frames, 1) - self.mean**2
+        return np.sqrt(np.maximum(variance, SMALLEST_VARIANCE))
+
+
+def moments_by_owner(owned: Iterable[tuple[str, Matrix]], bins: int) -> dict[str, Moments]:
+    totals: dict[str, Any] = {}
+    for owner, matrix in owned:
+        totals[owner] = totals.get(owner, 0) + Moments.of([matrix], bins).matrix
+    return {owner: Moments(total) for owner, total in totals.items()}
+
+
+@dataclass(frozen=True)
+class CmvnStatistics:
+    overall: Moments
+    scope: Scope = "global"
+    utterance_mean: bool = False  # each utterance's own mean was removed first
+    speakers: Mapping[str, Mapping[str, Moments]] = field(default_factory=dict)  # by split
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        content = read_json(path, VERSION)
+        """Ours, WeNet's JSON, Kaldi's global matrix, or Kaldi's archive of speakers."""
+        with path.open("rb") as stream:
+            is_json = stream.read(64).lstrip(b"\xef\xbb\xbf\xff\xfe \r\n\t").startswith(b"{")
         try:
-            sums, squares = (np.array(content[key], float) for key in ("mean_stat", "var_stat"))
-            return cls(sums, squares, content["frame_num"], content.get("utterance_mean", False))
-        except (KeyError, ValueError, TypeError):
-            raise StapesError(
-                f"{path}: holds no CMVN statistics. Name the output of `stapes cmvn`."
-            ) from None
+            loaded = cls._from_json(read_json(path, VERSION)) if is_json else cls._from_kaldi(path)
+            matrix = loaded.overall.matrix
+            if matrix.ndim == len(matrix) == 2 and np.isfinite(matrix).all() and matrix[0, -1] > 0:
+                return loaded
+        except (KeyError, ValueError, TypeError, AttributeError):
+            pass
+        raise StapesError(
+            f"{path}: holds no CMVN statistics. Name the output of `stapes cmvn`, of WeNet's "
+            "compute_cmvn_stats.py or of Kaldi's compute-cmvn-stats."
+        )
+
+    @classmethod
+    def _from_json(cls, content: Mapping[str, Any]) -> Self:
+        speakers = {
+            split: {name: Moments.from_json(own) for name, own in named.items()}
+            for split, named in content.get("speakers", {}).items()
+        }
+        scope, utterance_mean = content.get("scope", "global"), content.get("utterance_mean", False)
+        return cls(Moments.from_json(content), scope, utterance_mean, speakers)
+
+    @classmethod
+    def _from_kaldi(cls, path: Path) -> Self:
+        named = {key: Moments(m.astype(float)) for key, m in read_foreign_archive(path).items()}
+        overall = Moments(np.stack([own.matrix for own in named.values()]).sum(0))
+        if len(named) == 1:
+            return cls(overall)
+        return cls(overall, "speaker", speakers={"train": named, "dev": named})
 
     def save(self, path: Path) -> None:
         content = {
             "version": VERSION,
+            "scope": self.scope,
             "utterance_mean": self.utterance_mean,
-            "frame_num": self.frames,
-            "mean_stat": self.sums.tolist(),
-            "var_stat": self.squares.tolist(),
+            **self.overall.to_json(),
         }
+        if self.speakers:
+            content["speakers"] = {
+                split: {name: own.to_json() for name, own in named.items()}
+                for split, named in self.speakers.items()
+            }
         write_json(path, content)
-
-    @property
-    def mean(self) -> NDArray[np.float64]:
-        return self.sums / self.frames
-
-    @property
-    def deviation(self) -> NDArray[np.float64]:
-        return np.sqrt(np.maximum(self.squares / self.frames - self.mean**2, SMALLEST_VARIANCE))

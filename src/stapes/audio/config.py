@@ -1,6 +1,6 @@
 """Settings of the `features` and `cmvn` stages."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -10,12 +10,18 @@ Speed = Annotated[float, Field(ge=0.5, le=2)]
 
 
 class FeatureSettings(Settings):
-    """Kaldi's fbank. The defaults are the ones that sherpa-onnx computes for a transducer."""
+    """The defaults are the ones that sherpa-onnx computes for a transducer."""
 
+    type: Literal["fbank", "mfcc", "nvidia"] = "fbank"
+    """Kaldi's fbank or MFCC, or the log mel of NVIDIA's Jasper and MLPerf's RNN-T."""
     sample_rate: int = Field(16000, ge=4000, le=192000)
     """Audio is resampled to this rate, in Hz."""
     bins: int = Field(80, ge=8)
     """Number of mel bins."""
+    cepstra: int = Field(13, ge=4)
+    """`mfcc`: number of coefficients."""
+    use_energy: bool = True
+    """`mfcc`: put the frame's log energy in place of the first."""
     frame_ms: float = Field(25, ge=2, le=200)
     """Length of a frame, in milliseconds."""
     hop_ms: float = Field(10, ge=1)
@@ -34,6 +40,20 @@ class FeatureSettings(Settings):
     """Samples in [-1, 1] are multiplied by this first. Kaldi and WeNet use 32768."""
     speeds: tuple[Speed, ...] = Field((1.0,), min_length=1)
     """Training audio is stored once at each speed, and every epoch draws one copy."""
+    max_stored: int = Field(0, ge=0)
+    """Store only this many training utterances, for CMVN, and compute features during training; 0
+    stores all."""
+
+    @property
+    def dimension(self) -> int:
+        return self.cepstra if self.type == "mfcc" else self.bins
+
+    def frame_count(self, samples: Any) -> Any:
+        """For a number of samples, or an array of them."""
+        hop = self.hop_samples
+        if self.snip_edges:
+            return (samples >= self.frame_samples) * (1 + (samples - self.frame_samples) // hop)
+        return (samples + (hop - 1 if self.type == "nvidia" else hop // 2)) // hop
 
     @property
     def frame_samples(self) -> int:
@@ -56,12 +76,31 @@ class FeatureSettings(Settings):
             )
         if self.hop_ms > self.frame_ms:
             raise ValueError("frames would skip audio. Keep features.hop_ms within frame_ms.")
+        if self.type != "mfcc" and (self.cepstra, self.use_energy) != (13, True):
+            raise ValueError("features.cepstra and use_energy need features.type=mfcc.")
+        if self.dimension > self.bins:
+            raise ValueError("keep features.cepstra within features.bins.")
+        if self.type == "nvidia" and self.snip_edges:
+            raise ValueError("NVIDIA's frames are centred. Unset features.snip_edges.")
         if len(set(self.speeds)) < len(self.speeds):
             raise ValueError("features.speeds repeats a speed. List each once.")
         return self
 
 
 class CmvnSettings(Settings):
+    scope: Literal["global", "speaker", "utterance"] = "global"
+    """Whose mean and variance are removed. Where the speaker is unknown, as in an export,
+    `speaker` takes the utterance's."""
     utterance_mean: bool = False
     """Subtract each utterance's own mean before the global statistics apply. This cancels the
     microphone and the gain, and needs the whole utterance."""
+    file: str = ""
+    """Take the statistics from this file of Kaldi's or WeNet's, instead of gathering them."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.utterance_mean and self.scope != "global":
+            raise ValueError(f"with cmvn.scope={self.scope}, set cmvn.utterance_mean=false.")
+        if self.file and self.scope == "utterance":
+            raise ValueError("an utterance's statistics come from itself. Unset cmvn.file.")
+        return self

@@ -3,17 +3,19 @@
 import logging
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from stapes.audio.archive import Location, Matrix, write_archive
+from stapes.audio.archive import Location, Matrix, read_foreign, write_archive
 from stapes.audio.config import FeatureSettings
-from stapes.audio.reading import read_audio, resample
-from stapes.audio.store import SHARDS, audio_digest, feature_key, write_index
+from stapes.audio.reading import Clip, read_clip, resample
+from stapes.audio.store import SHARDS, feature_key, write_index, write_split
 from stapes.console import track
+from stapes.errors import StapesError
 from stapes.files import digest, read_json, write_json
 from stapes.machine import die_with_parent
 
@@ -22,12 +24,12 @@ log = logging.getLogger(__name__)
 MEAN_ARCHIVE_SIZE = 128  # utterances
 
 
-class Clip(NamedTuple):
+class Item(NamedTuple):
     id: str
-    path: Path
-    start: float
-    duration: float
+    speaker: str
     checksum: str  # of the samples
+    clip: Clip
+    matrix: int | None  # its offset, if the clip's file is an archive of features
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,12 @@ class Archive:
 
     folder: Path
     settings: FeatureSettings
-    clips: Sequence[Clip]
+    items: Sequence[Item]
 
     @cached_property
     def file(self) -> Path:
-        return self.folder / f"{digest(self.settings.model_dump(), audio_digest(self.clips))}.ark"
+        settings = self.settings.model_dump(exclude={"max_stored"})
+        return self.folder / f"{digest(settings, [(i.id, i.checksum) for i in self.items])}.ark"
 
     @property
     def listing(self) -> Path:
@@ -56,35 +59,50 @@ class Archive:
         matrices = {key: [at.offset, at.frames] for key, at in locations.items()}
         write_json(self.listing, {"bytes": self.file.stat().st_size, "matrices": matrices})
 
-    def locations(self) -> dict[str, Location]:
+    def contents(self) -> Iterator[tuple[str, str, Location]]:
+        """Each matrix's key, speaker and place."""
         matrices = read_json(self.listing)["matrices"]
-        return {key: Location(self.file, *place) for key, place in matrices.items()}
+        for item, speed in product(self.items, self.settings.speeds):
+            key = feature_key(item.id, speed)
+            yield key, item.speaker, Location(self.file, *matrices[key])
 
     def _matrices(self) -> Iterator[tuple[str, Matrix]]:
         import torch  # in the workers only: a run that reuses every archive never waits for it
 
-        from stapes.audio.fbank import Fbank
+        from stapes.audio.front_end import build_front_end
 
         torch.set_num_threads(1)
-        fbank = Fbank(self.settings)
-        for clip in self.clips:
-            samples, rate = read_audio(clip.path, clip.start, clip.duration)
+        front_end = build_front_end(self.settings)
+        for item in self.items:
+            if item.matrix is not None:
+                yield item.id, self._given(item, item.matrix)
+                continue
+            samples, rate = read_clip(item.clip)
             for speed in self.settings.speeds:
                 waveform = resample(samples, rate, self.settings.sample_rate, speed)
-                features, _ = fbank([torch.from_numpy(waveform)])
-                yield feature_key(clip.id, speed), features[0].numpy()
+                features, _ = front_end([torch.from_numpy(waveform)])
+                yield feature_key(item.id, speed), features[0].numpy()
+
+    def _given(self, item: Item, offset: int) -> Matrix:
+        matrix = read_foreign(item.clip.path, offset)
+        if matrix.shape[1] != self.settings.dimension:
+            raise StapesError(
+                f"{item.clip.path}: {item.id} has {matrix.shape[1]} dimensions, and the others "
+                f"{self.settings.dimension}. Use features of one kind."
+            )
+        return matrix.astype("float32")
 
 
 def plan_archives(
-    splits: Mapping[str, Sequence[Clip]], settings: FeatureSettings, folder: Path
+    splits: Mapping[str, Sequence[Item]], settings: FeatureSettings, folder: Path
 ) -> dict[str, list[Archive]]:
     plain = settings.model_copy(update={"speeds": (1.0,)})
     return {
         split: [
             Archive(folder / SHARDS, settings if split == "train" else plain, group)
-            for group in _groups(clips)
+            for group in _groups(items)
         ]
-        for split, clips in splits.items()
+        for split, items in splits.items()
     }
 
 
@@ -94,34 +112,47 @@ def write_missing(archives: Sequence[Archive], jobs: int) -> None:
         "Features: computing %d archives, reusing %d", len(missing), len(archives) - len(missing)
     )
     if missing:
-        missing.sort(key=lambda archive: -len(archive.clips))
-        with ProcessPoolExecutor(min(jobs, len(missing)), initializer=die_with_parent) as pool:
-            list(track(pool.map(Archive.write, missing), len(missing), "Features"))
+        missing.sort(key=lambda archive: -len(archive.items))
+        try:
+            with ProcessPoolExecutor(min(jobs, len(missing)), initializer=die_with_parent) as pool:
+                list(track(pool.map(Archive.write, missing), len(missing), "Features"))
+        except BrokenExecutor:
+            raise StapesError(
+                "a worker was killed. Run the same command to go on, with fewer --jobs if memory "
+                "ran out."
+            ) from None
 
 
 def extract(
-    splits: Mapping[str, Sequence[Clip]], settings: FeatureSettings, folder: Path, jobs: int
+    plan: Mapping[str, Sequence[Archive]],
+    settings: FeatureSettings,
+    audio: Mapping[str, str],
+    folder: Path,
+    jobs: int,
 ) -> None:
     """Bring `folder` up to date, computing only the archives that it lacks."""
-    plan = plan_archives(splits, settings, folder)
     wanted = [archive for group in plan.values() for archive in group]
     write_missing(wanted, jobs)
-    locations = {
-        split: {key: at for archive in group for key, at in archive.locations().items()}
+    shards = {
+        split: write_split(
+            folder,
+            split,
+            (matrix for archive in group for matrix in archive.contents()),
+            len(settings.speeds) if split == "train" else 1,
+        )
         for split, group in plan.items()
     }
-    audio = {split: audio_digest(clips) for split, clips in splits.items()}
-    write_index(folder, settings, locations, audio)
+    write_index(folder, settings, shards, audio)
     current = {archive.file for archive in wanted}
     for file in set((folder / SHARDS).glob("[0-9a-f]" * 16 + ".ark")) - current:
         file.unlink()
         file.with_suffix(".json").unlink(missing_ok=True)
 
 
-def _groups(clips: Sequence[Clip]) -> Iterator[Sequence[Clip]]:
+def _groups(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
     """Cut where an id's hash says so: adding an utterance then changes one archive, not all."""
     start = 0
-    for end, clip in enumerate(clips, 1):
-        if end == len(clips) or zlib.crc32(clip.id.encode()) % MEAN_ARCHIVE_SIZE == 0:
-            yield clips[start:end]
+    for end, item in enumerate(items, 1):
+        if end == len(items) or zlib.crc32(item.id.encode()) % MEAN_ARCHIVE_SIZE == 0:
+            yield items[start:end]
             start = end

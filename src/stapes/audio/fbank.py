@@ -17,12 +17,13 @@ class Fbank(nn.Module):
     def __init__(self, settings: FeatureSettings) -> None:
         super().__init__()
         self.frame = settings.frame_samples
+        self.dimension = settings.dimension
         self.hop = settings.hop_samples
         self.fft_size = 1 << (self.frame - 1).bit_length()
         self.preemphasis = float(settings.preemphasis)
         self.snip_edges = settings.snip_edges
         self.floor = torch.finfo(torch.float32).eps
-        window = _window(settings.window, self.frame) * settings.scale
+        window = window_of(settings.window, self.frame) * settings.scale
         self.register_buffer("window", window.float(), persistent=False)
         weights = _mel_weights(settings, self.fft_size)
         self.register_buffer("mel_weights", weights.float(), persistent=False)
@@ -37,9 +38,7 @@ class Fbank(nn.Module):
         """Waveforms in [-1, 1] to zero-padded features (batch, frames, bins) and frame counts."""
         counts = [self.frame_count(waveform.size(0)) for waveform in waveforms]
         if max(counts) == 0:
-            return self.window.new_zeros(len(counts), 0, self.mel_weights.size(1)), torch.tensor(
-                counts
-            )
+            return self.window.new_zeros(len(counts), 0, self.dimension), torch.tensor(counts)
         # The utterances are laid end to end, each starting on a hop, so that one strided view
         # frames them all. The few frames that straddle two utterances are dropped afterwards.
         spare = (self.frame - 1) // self.hop
@@ -47,8 +46,8 @@ class Fbank(nn.Module):
             self._span(waveform, counts[row] + spare) for row, waveform in enumerate(waveforms)
         ]
         if len(spans) == 1:
-            return self._log_mel(spans[0].to(self.window))[None, : counts[0]], torch.tensor(counts)
-        packed = self._log_mel(torch.cat(spans).to(self.window))
+            return self._frames(spans[0].to(self.window))[None, : counts[0]], torch.tensor(counts)
+        packed = self._frames(torch.cat(spans).to(self.window))
         features = packed.new_zeros(len(counts), max(counts), packed.size(1))
         start = 0
         for row, count in enumerate(counts):
@@ -68,6 +67,9 @@ class Fbank(nn.Module):
             return torch.cat([ends[0], waveform, ends[1]])[:wanted]
         positions = (torch.arange(wanted, device=waveform.device) - before) % (2 * length)
         return waveform[torch.minimum(positions, 2 * length - 1 - positions)]
+
+    def _frames(self, signal: Tensor) -> Tensor:
+        return self._log_mel(signal)
 
     def _log_mel(self, signal: Tensor) -> Tensor:
         # Kaldi removes each frame's mean and then pre-emphasises it. Both are linear, so the
@@ -100,7 +102,7 @@ class Fbank(nn.Module):
         return energies.clamp_min_(self.floor).log_()
 
 
-def _window(name: str, length: int) -> Tensor:
+def window_of(name: str, length: int) -> Tensor:
     cosine = torch.cos(2 * math.pi * torch.arange(length, dtype=torch.float64) / (length - 1))
     if name == "hamming":
         return 0.54 - 0.46 * cosine

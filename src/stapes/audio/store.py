@@ -1,13 +1,17 @@
 """The folder that the `features` stage writes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from stapes.audio.archive import Location, Matrix, read_matrix
 from stapes.audio.config import FeatureSettings
 from stapes.errors import StapesError
-from stapes.files import digest, numbered_lines, read_json, write_json, write_text
+from stapes.files import read_json, replacing, write_json, write_lines
+from stapes.text_files import raw_lines
 
 VERSION = 1
 INDEX = "features.json"
@@ -19,33 +23,54 @@ def feature_key(utterance_id: str, speed: float) -> str:
     return utterance_id if speed == 1 else f"sp{speed:g}-{utterance_id}"
 
 
-def audio_digest(clips: Iterable[Any]) -> str:
-    """Names the audio of some utterances or clips."""
-    return digest([(clip.id, clip.checksum) for clip in clips])
+def write_split(
+    folder: Path, split: str, matrices: Iterable[tuple[str, str, Location]], speeds: int
+) -> list[str]:
+    """List each matrix's key, speaker and place, in the manifest's order. Returns the archives."""
+    rows, numbers = list(matrices), dict[Path, int]()
+    index = [
+        (numbers.setdefault(at.archive, len(numbers)), at.offset, at.frames) for *_, at in rows
+    ]
+    with replacing(folder / f"{split}.index.npy") as scratch, scratch.open("wb") as stream:
+        np.save(stream, np.array(index, np.int64).reshape(-1, speeds, 3))
+    # For Kaldi's tools, which need absolute paths. We go by name, so the folder can move.
+    paths = {archive: archive.absolute() for archive in numbers}
+    write_lines(
+        folder / f"{split}.scp", (f"{k} {paths[at.archive]}:{at.offset}" for k, _, at in rows)
+    )
+    write_lines(folder / f"{split}.utt2num_frames", (f"{key} {at.frames}" for key, _, at in rows))
+    write_lines(folder / f"{split}.utt2spk", (f"{key} {speaker}" for key, speaker, _ in rows))
+    return [archive.name for archive in numbers]
 
 
 def write_index(
     folder: Path,
     settings: FeatureSettings,
-    splits: Mapping[str, Mapping[str, Location]],
+    shards: Mapping[str, Sequence[str]],
     audio: Mapping[str, str],
 ) -> None:
-    for split, locations in splits.items():
-        scp = (f"{key} {at.archive.absolute()}:{at.offset}\n" for key, at in locations.items())
-        write_text(folder / f"{split}.scp", "".join(scp))
-        frames = (f"{key} {at.frames}\n" for key, at in locations.items())
-        write_text(folder / f"{split}.utt2num_frames", "".join(frames))
-    shards = {
-        split: sorted({at.archive.name for at in locations.values()})
-        for split, locations in splits.items()
-    }
-    content = {
-        "version": VERSION,
-        "settings": settings.model_dump(mode="json"),
-        "audio": audio,
-        "shards": shards,
-    }
-    write_json(folder / INDEX, content)
+    content = {"settings": settings.model_dump(mode="json"), "audio": audio, "shards": shards}
+    write_json(folder / INDEX, {"version": VERSION, **content})
+
+
+@dataclass(frozen=True)
+class Table:
+    """One split's matrices."""
+
+    archives: Sequence[Path]
+    index: NDArray[np.int64]  # (utterances, speeds, 3): the archive's number, offset and frames
+    dimension: int
+
+    @property
+    def frames(self) -> NDArray[np.int64]:
+        return self.index[:, :, 2]
+
+    def read(self, utterance: int, speed: int = 0) -> Matrix:
+        archive, offset, frames = self.index[utterance, speed].tolist()
+        return read_matrix(Location(self.archives[archive], offset, frames), self.dimension)
+
+    def __iter__(self) -> Iterator[Matrix]:
+        return (self.read(*at) for at in np.ndindex(self.frames.shape))
 
 
 class FeatureStore:
@@ -55,21 +80,13 @@ class FeatureStore:
         index = read_json(folder / INDEX, VERSION)
         self.folder = folder
         self.settings = FeatureSettings.model_validate(index["settings"])
-        self.audio: dict[str, str] = index["audio"]  # for each split, its `audio_digest`
+        self.audio: dict[str, str] = index["audio"]  # for each split, its digest
         self.shards: dict[str, list[str]] = index["shards"]  # named after their content
 
-    def locations(self, split: str) -> dict[str, Location]:
-        # Kaldi's tools need the scp's absolute paths. We go by name, so the folder can move.
-        archives = {name: self.folder / SHARDS / name for name in self.shards[split]}
-        lengths = numbered_lines(self.folder / f"{split}.utt2num_frames")
-        locations = {}
-        for (_, line), (_, length) in zip(
-            numbered_lines(self.folder / f"{split}.scp"), lengths, strict=True
-        ):
-            key, frames = length.split()
-            name, offset = line.rpartition("/")[2].split(":")
-            locations[key] = Location(archives[name], int(offset), int(frames))
-        return locations
+    def table(self, split: str) -> Table:
+        archives = [self.folder / SHARDS / name for name in self.shards[split]]
+        return Table(archives, np.load(self.folder / f"{split}.index.npy"), self.settings.dimension)
 
-    def read(self, location: Location) -> Matrix:
-        return read_matrix(location, self.settings.bins)
+    def owners(self, split: str) -> Iterator[list[str]]:
+        """The key and the speaker of each matrix in the table."""
+        return (line.split(" ") for _, line in raw_lines(self.folder / f"{split}.utt2spk"))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from stapes.config import Settings
@@ -26,6 +27,9 @@ class FamilyConfig(Protocol):
 
     def check(self, model: Any, loss: Any, decode: Any) -> None:
         """Raise StapesError if the sections contradict each other."""
+
+    def fewest_frames(self, model: Any, loss: Any, tokens: Sequence[int]) -> int:
+        """The fewest feature frames that every loss in use can align with these tokens."""
 
 
 class Family(Protocol):

@@ -7,6 +7,21 @@ from pydantic import Field, model_validator
 from stapes.config import Settings
 
 
+class SpliceSettings(Settings):
+    """After CMVN and augmentation. To stack three frames: `after: 2, every: 3`."""
+
+    before: int = Field(0, ge=0, le=50)
+    """Join this many earlier frames to each frame."""
+    after: int = Field(0, ge=0, le=50)
+    """Join this many later frames to each frame."""
+    every: int = Field(1, ge=1, le=50)
+    """Then keep one frame in this many."""
+
+    @property
+    def width(self) -> int:
+        return self.before + 1 + self.after
+
+
 class EncoderSettings(Settings):
     """A Conformer behind a convolutional front end."""
 

@@ -4,18 +4,26 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from stapes.nn.cmvn import standardise_each
+
 
 class Recogniser(nn.Module):
     """Joins a feature extractor, any family's search and a vocabulary's spellings."""
 
     def __init__(
-        self, features: nn.Module, search: nn.Module, spellings: Sequence[str], sample_rate: int
+        self,
+        features: nn.Module,
+        search: nn.Module,
+        spellings: Sequence[str],
+        sample_rate: int,
+        per_speaker: bool = False,
     ) -> None:
         super().__init__()
         self.features = features
         self.search = search  # (features, lengths) -> token ids for each utterance
         self.spellings = list(spellings)
         self.sample_rate = sample_rate
+        self.per_speaker = per_speaker  # the model expects features normalised by speaker
 
     def forward(self, waveform: Tensor) -> str:
         return self.transcribe([waveform])[0]
@@ -23,7 +31,13 @@ class Recogniser(nn.Module):
     def transcribe(self, waveforms: list[Tensor]) -> list[str]:
         """Each waveform is at `sample_rate`, in [-1, 1], as (samples,) or (channels, samples)."""
         features, lengths = self.features([self._mono(waveform) for waveform in waveforms])
-        texts = ["" for _ in waveforms]
+        if self.per_speaker:  # all that is known of each speaker is this utterance
+            features = standardise_each(features, lengths)
+        return self.transcribe_features(features, lengths)
+
+    def transcribe_features(self, features: Tensor, lengths: Tensor) -> list[str]:
+        """(batch, frames, bins). With `per_speaker`, the caller normalises them."""
+        texts = ["" for _ in range(features.size(0))]
         audible = lengths.nonzero()[:, 0]  # the others are shorter than one frame
         rows: list[int] = audible.tolist()
         if len(rows) > 0:

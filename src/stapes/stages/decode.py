@@ -3,9 +3,8 @@
 import logging
 from argparse import ArgumentParser, Namespace
 
-from stapes.audio.store import audio_digest
 from stapes.config import Settings
-from stapes.corpus.manifest import Utterance, read_split
+from stapes.corpus.manifest import Manifest, read_split, split_digests
 from stapes.files import digest, file_digest, write_json
 from stapes.pipeline.shards import Shard, gather, shard_file
 from stapes.scoring.transcripts import write_transcripts
@@ -13,7 +12,7 @@ from stapes.stages.options import add_paths, add_recipe, add_sharding, recipe_fo
 
 log = logging.getLogger(__name__)
 
-Splits = dict[str, list[Utterance]]
+Splits = dict[str, Manifest]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -52,7 +51,7 @@ def _decode(options: Namespace, settings: Settings, splits: Splits) -> dict[str,
     # Whole batches, so that the number of shards cannot change a rounding.
     return {
         split: transcribe_batches(
-            recogniser, shard.pick(batches_of(utterances)), f"Decoding {split}"
+            recogniser, shard.pick(batches_of(utterances)), utterances, f"Decoding {split}"
         )
         for split, utterances in splits.items()
     }
@@ -60,5 +59,5 @@ def _decode(options: Namespace, settings: Settings, splits: Splits) -> dict[str,
 
 def _subject(options: Namespace, settings: Settings, splits: Splits) -> str:
     files = sorted(path for path in options.model.iterdir() if path.is_file())
-    audio = {split: audio_digest(utterances) for split, utterances in splits.items()}
+    audio = {split: split_digests(options.data, split) for split in splits}
     return digest(list(map(file_digest, files)), settings.model_dump(mode="json"), audio)

@@ -29,15 +29,17 @@ def run(options: Namespace) -> None:
 
     from stapes.bundle import Bundle
     from stapes.export import torchscript
-    from stapes.inference import waveform_of
+    from stapes.export.standalone import transcribe
+    from stapes.inference import input_of
 
     recogniser = Bundle.load(options.model).recogniser(recipe.decode)
-    waveforms = {u.id: waveform_of(u, recogniser.sample_rate) for u in chosen}
+    inputs = {u.id: input_of(u, recogniser.sample_rate) for u in chosen}
+    inputs = {key: given[None] if given.dim() == 2 else given for key, given in inputs.items()}
     with torch.inference_mode():
-        expected = {key: recogniser(waveform) for key, waveform in waveforms.items()}
+        expected = {key: transcribe(recogniser, given) for key, given in inputs.items()}
     with replacing_folder(options.out, (FILE, RECORD)) as scratch:
         torchscript.save_scripted(recogniser, scratch / FILE)
-        torchscript.check_scripted(scratch / FILE, waveforms, expected)
+        torchscript.check_scripted(scratch / FILE, inputs, expected)
         record = {
             "version": torchscript.VERSION,
             "sample_rate": recogniser.sample_rate,

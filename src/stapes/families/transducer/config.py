@@ -1,15 +1,18 @@
 """The transducer's sections of a recipe."""
 
+from collections.abc import Sequence
+from operator import eq
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from stapes.config import Settings
 from stapes.errors import StapesError
-from stapes.nn.config import EncoderSettings
+from stapes.nn.config import EncoderSettings, SpliceSettings
 
 
 class ModelSettings(Settings):
+    splice: SpliceSettings = SpliceSettings()
     encoder: EncoderSettings = EncoderSettings()
     context: int = Field(2, ge=1, le=16)
     """How many of the latest tokens the stateless predictor sees."""
@@ -84,3 +87,10 @@ def check(model: ModelSettings, loss: LossSettings, decode: DecodeSettings) -> N
         raise StapesError(
             "decode.max_symbols above 1 needs decode.beam=1 and model.monotonic=false."
         )
+
+
+def fewest_frames(model: ModelSettings, loss: LossSettings, tokens: Sequence[int]) -> int:
+    needed = len(tokens) if model.monotonic else 1
+    if loss.ctc_weight:  # CTC also needs a blank between equal tokens
+        needed = len(tokens) + sum(map(eq, tokens, tokens[1:]))
+    return (max(needed, 1) - 1) * model.encoder.subsampling * model.splice.every + 1

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from stapes.families.transducer.config import LossSettings, ModelSettings
 from stapes.nn.cmvn import Cmvn
 from stapes.nn.conformer import ConformerEncoder
+from stapes.nn.splice import Splice
 
 
 class Predictor(nn.Module):
@@ -40,7 +41,8 @@ class Transducer(nn.Module):
         super().__init__()
         width = settings.encoder.width
         self.cmvn = cmvn
-        self.encoder = ConformerEncoder(len(cmvn.mean), settings.encoder)
+        self.splice = Splice(settings.splice)
+        self.encoder = ConformerEncoder(len(cmvn.mean) * settings.splice.width, settings.encoder)
         self.to_joiner = nn.Linear(width, settings.joiner)
         self.predictor = Predictor(vocabulary, settings.context, settings.joiner)
         self.activation = nn.ReLU() if settings.activation == "relu" else nn.Tanh()
@@ -52,7 +54,8 @@ class Transducer(nn.Module):
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Raw features (B, frames, bins) to the encoder's output and its lengths."""
-        return self.encoder(self.cmvn(features, lengths), lengths)
+        features, lengths = self.splice(self.cmvn(features, lengths), lengths)
+        return self.encoder(features, lengths)
 
     def join(self, encoded: Tensor, predicted: Tensor) -> Tensor:
         """Two (..., J) tensors, broadcast, to logits (..., V)."""

@@ -1,7 +1,7 @@
 """Training the transducer."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from stapes.batching.data import SpeechData
 from stapes.batching.speech import SpeechBatch
-from stapes.families.transducer.config import LossSettings, ModelSettings
+from stapes.families.transducer.config import LossSettings, ModelSettings, fewest_frames
 from stapes.families.transducer.greedy import GreedySearch
 from stapes.families.transducer.model import Transducer
 from stapes.losses.consistency import consistency_loss
@@ -33,7 +33,7 @@ class TransducerTask(Task):
         self.loss = loss
         self.vocabulary = data.vocabulary
         views = 2 if loss.consistency_weight else 1
-        stream, self.excluded = data.training_stream(self._fewest_frames, views)
+        stream, self.excluded = data.training_stream(partial(fewest_frames, settings, loss), views)
         self.streams = {MAIN: stream}
         self.dev = data.dev_stream()
 
@@ -106,10 +106,3 @@ class TransducerTask(Task):
                 gap = consistency_loss(log_probs.transpose(0, 1), lengths)
                 terms["consistency"] = Term(gap, "tokens", loss.consistency_weight)
         return terms
-
-    def _fewest_frames(self, tokens: Sequence[int]) -> int:
-        """The fewest feature frames that every loss in use can align with these tokens."""
-        needed = len(tokens) if self.settings.monotonic else 1
-        if self.model.ctc is not None:  # CTC also needs a blank between equal tokens
-            needed = len(tokens) + sum(left == right for left, right in pairwise(tokens))
-        return (max(needed, 1) - 1) * self.settings.encoder.subsampling + 1

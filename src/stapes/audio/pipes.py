@@ -1,0 +1,61 @@
+"""Kaldi's `command |` recordings. Each is run once, and its output kept as a file."""
+
+import hashlib
+import os
+import signal
+import struct
+import subprocess
+import tempfile
+from pathlib import Path
+
+from stapes.errors import StapesError
+from stapes.files import replacing
+
+LIMIT_SECONDS = 600
+LIMIT_BYTES = 1 << 32  # a wav file holds no more
+
+
+def capture(command: str, folder: Path) -> Path:
+    """Run the command in the working directory, and return the file that holds its output."""
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        # Without pipefail, a first program that fails would leave a second's partial output.
+        script = f"ulimit -f {LIMIT_BYTES // 1024}; {command}"
+        with subprocess.Popen(
+            ["bash", "-o", "pipefail", "-c", script],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=errors,
+            start_new_session=True,
+        ) as shell:
+            try:
+                status = shell.wait(LIMIT_SECONDS)
+            except subprocess.TimeoutExpired:
+                os.killpg(shell.pid, signal.SIGKILL)
+                raise StapesError(f"`{command}` took over {LIMIT_SECONDS} s. Mend it.") from None
+        if status:
+            errors.seek(max(0, errors.seek(0, os.SEEK_END) - 500))
+            told = " ".join(errors.read().decode(errors="replace").split()) or "nothing"
+            raise StapesError(
+                f"`{command}` exited with status {status}, and said: {told}. Mend it."
+            )
+        output.seek(0)
+        content = bytearray(output.read())
+    _mend_lengths(content)
+    file = folder / f"{hashlib.sha256(content).hexdigest()[:16]}.wav"
+    if not file.exists():
+        with replacing(file) as scratch:
+            scratch.write_bytes(content)
+    return file
+
+
+def _mend_lengths(content: bytearray) -> None:
+    """A wav header comes before its length is known, and a pipe cannot go back to it."""
+    at = 12
+    while content[:4] == b"RIFF" and at + 8 <= len(content):
+        name, size = struct.unpack_from("<4sI", content, at)
+        if name == b"data":
+            if not 0 < size <= len(content) - at - 8:
+                struct.pack_into("<I", content, at + 4, len(content) - at - 8)
+                struct.pack_into("<I", content, 4, len(content) - 8)
+            return
+        at += 8 + size + size % 2

@@ -1,0 +1,23 @@
+"""Stacking, splicing and skipping frames."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from stapes.nn.config import SpliceSettings
+
+
+class Splice(nn.Module):
+    def __init__(self, settings: SpliceSettings) -> None:
+        super().__init__()
+        self.before, self.after, self.every = settings.before, settings.after, settings.every
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, T, F) with zeros for padding to (B, ceil(T / every), width * F), likewise."""
+        if self.before == 0 and self.after == 0 and self.every == 1:
+            return features, lengths
+        padded = F.pad(features, (0, 0, self.before, self.after))
+        spliced = padded.unfold(1, self.before + 1 + self.after, self.every).mT.flatten(2)
+        lengths = (lengths + self.every - 1) // self.every
+        valid = torch.arange(spliced.size(1)) < lengths[:, None]
+        return spliced * valid[:, :, None].to(spliced), lengths
