@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 import soundfile
 import torch
@@ -13,8 +14,11 @@ import torch
 from stapes.audio.reading import read_audio
 from stapes.cli import main
 from stapes.corpus.catalog import find_source
+from stapes.corpus.config import SPLITS
+from stapes.corpus.manifest import read_split, read_summary
 from stapes.families.transducer.config import LossSettings, ModelSettings
 from stapes.families.transducer.model import Transducer
+from stapes.files import read_json_lines
 from stapes.nn.cmvn import Cmvn
 from stapes.nn.config import EncoderSettings
 
@@ -78,9 +82,29 @@ def write_kaldi(folder, rows):
     return folder
 
 
-def spoken_rows(count):
+def noise(name, samples=32000):
+    """Another for each name, and exact in 16 bits."""
+    return np.random.default_rng(list(str(name).encode())).integers(-9000, 9000, samples) / 32768
+
+
+def prepare(source, out, settings=""):
+    """The splits and the rejections, which must add up to what was read."""
+    assert stapes("prepare", "--source", source, "--out", out, "--set", settings) == 0
+    splits = {split: list(read_split(out, split)) for split in SPLITS}
+    rejected = read_json_lines(out / "rejected.jsonl")
+    assert sum(map(len, splits.values())) + len(rejected) == read_summary(out)["read"]
+    return splits, rejected
+
+
+def by_id(splits):
+    return {utterance.id: utterance for split in splits.values() for utterance in split}
+
+
+def spoken_rows(count, first=0):
     entries = [entry for entry in find_source("embedded").read() if entry.split == "test"]
-    return [(e.id, e.speaker, e.text, read_audio(e.audio)[0]) for e in entries[:: 120 // count]]
+    return [
+        (e.id, e.speaker, e.text, read_audio(e.audio)[0]) for e in entries[first :: 120 // count]
+    ]
 
 
 def random_transducer(vocabulary=6, bins=12, seed=0, **settings):

@@ -4,14 +4,14 @@ import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import numpy as np
 import pytest
 import soundfile
 
-from helpers import stapes
+from helpers import noise, stapes
 from stapes.corpus import catalog
+from stapes.corpus.config import SPLITS
 from stapes.corpus.download import Archive, fetch
-from stapes.corpus.manifest import SPLITS, read_split
+from stapes.corpus.manifest import read_split
 from stapes.errors import StapesError
 
 
@@ -59,9 +59,9 @@ def packed(files, link=None):
     return buffer.getvalue()
 
 
-def sound(container):
+def sound(container, speaker="any"):
     buffer = io.BytesIO()
-    soundfile.write(buffer, np.random.default_rng(0).uniform(-1, 1, 8000), 16000, format=container)
+    soundfile.write(buffer, noise(speaker, 8000), 16000, format=container)
     return buffer.getvalue()
 
 
@@ -73,7 +73,7 @@ def test_an4_is_downloaded_once_and_read_as_sphere(server, tmp_path):
         ).encode()
         lines = "".join(f"<s> YES </s> (an1-{s})\n" for s in speakers)
         files[f"an4/etc/an4_{split}.transcription"] = lines.encode()
-        files |= {f"an4/wav/x/{s}/an1-{s}.sph": sound("NIST") for s in speakers}
+        files |= {f"an4/wav/x/{s}/an1-{s}.sph": sound("NIST", s) for s in speakers}
     server.files["/an4_sphere.tar.gz"] = packed(files)
     for _ in range(2):
         assert stapes("prepare", "--source", "an4", "--out", tmp_path / "out") == 0
@@ -86,7 +86,7 @@ def test_librispeech_subsets_come_from_an_archive_each(server, tmp_path, monkeyp
     for speaker, real in enumerate(catalog.DOWNLOADS["librispeech-5"]):
         stem = f"{real.root}/{speaker}/1/{speaker}-1"
         text = f"{speaker}-1-0 HELLO\n".encode()
-        body = packed({f"{stem}.trans.txt": text, f"{stem}-0.flac": sound("FLAC")})
+        body = packed({f"{stem}.trans.txt": text, f"{stem}-0.flac": sound("FLAC", speaker)})
         server.files[f"/{real.name}"] = body
         archives.append(Archive(real.url, real.root, hashlib.md5(body).hexdigest()))
     monkeypatch.setitem(catalog.DOWNLOADS, "librispeech-5", archives)

@@ -1,29 +1,26 @@
-import json
+import shlex
 import shutil
 
 import numpy as np
 import pytest
 import soundfile
 
-from helpers import ROOT, stapes, write_kaldi
+from helpers import ROOT, by_id, noise, prepare, stapes, write_kaldi
+from stapes.audio.reading import read_clip
 from stapes.corpus.catalog import find_source
-from stapes.corpus.manifest import SPLITS, read_split
+from stapes.corpus.config import SPLITS
+from stapes.corpus.manifest import read_summary
 
-NOISE = np.random.default_rng(0).uniform(-0.3, 0.3, 32000)
+NOISE = noise("any")
 
 
 def corpus(folder, speakers=10, each=2):
     rows = [
-        (f"s{s}-{n}", f"s{s}", f"café {n}", NOISE) for s in range(speakers) for n in range(each)
+        (f"s{s}-{n}", f"s{s}", f"café {n}", noise((s, n)))
+        for s in range(speakers)
+        for n in range(each)
     ]
     return write_kaldi(folder, rows)
-
-
-def prepare(source, out, *options):
-    assert stapes("prepare", "--source", source, "--out", out, *options) == 0
-    splits = {split: read_split(out, split) for split in SPLITS}
-    rejected = [json.loads(line) for line in (out / "rejected.jsonl").read_text().splitlines()]
-    return splits, rejected
 
 
 def speakers_of(splits):
@@ -40,9 +37,9 @@ def test_a_source_without_splits_is_split_by_speaker_and_by_seed(tmp_path):
     assert [len(speakers) for speakers in speakers_of(splits)] == [8, 1, 1]
     assert len(set.union(*speakers_of(splits))) == 10
     assert prepare(source, tmp_path / "b")[0] == splits
-    assert prepare(source, tmp_path / "c", "--set", "prepare.seed=2")[0] != splits
+    assert prepare(source, tmp_path / "c", "prepare.seed=2")[0] != splits
     shares = "prepare.dev_share=0.2 prepare.test_share=0.3"
-    assert list(map(len, prepare(source, tmp_path / "d", "--set", shares)[0].values())) == [
+    assert list(map(len, prepare(source, tmp_path / "d", shares)[0].values())) == [
         10,
         4,
         6,
@@ -60,6 +57,10 @@ def test_every_faulty_row_is_listed_and_the_rest_go_on(tmp_path):
     (source / "wav/s1-0.wav").write_bytes(b"")
     soundfile.write(source / "wav/s2-0.wav", NOISE * np.nan, 16000, "FLOAT")
     soundfile.write(source / "wav/s3-0.wav", NOISE[:5], 16000)
+    whole = (source / "wav/s6-0.wav").read_bytes()
+    (source / "wav/s6-0.wav").write_bytes(whole[: len(whole) // 2])
+    soundfile.write(source / "wav/s7-0.wav", 0 * NOISE + 0.1, 16000)
+    soundfile.write(source / "wav/s8-0.wav", np.sin(np.arange(9000) / 9).clip(-0.7, 0.7), 16000)
     append(source / "text", "s4-0 again\nunrecorded words\npiped words\n")
     append(source / "wav.scp", f"untranscribed wav/s5-0.wav\npiped touch {tmp_path}/ran |\n")
 
@@ -71,9 +72,12 @@ def test_every_faulty_row_is_listed_and_the_rest_go_on(tmp_path):
         "s2-0": "NaN",
         "s3-0": "has only",
         "s4-0": "is also at",
+        "s6-0": "is truncated",
+        "s7-0": "is silent",
+        "s8-0": "samples are clipped",
         "unrecorded": "wav.scp has no line",
         "untranscribed": "text has no line",
-        "piped": "none is run",
+        "piped": "prepare.allow_pipes=true",
     }
     assert reasons.keys() == expected.keys()
     assert all(expected[key] in reasons[key] for key in expected)
@@ -93,6 +97,10 @@ def test_segments_are_cut_clipped_or_rejected(tmp_path):
     kept = {u.id: (u.start, u.duration, u.text) for split in splits.values() for u in split}
     assert kept == {"a": (0.5, 0.5, "one"), "b": (1, 1, "two"), "c": (0.25, 1.75, "")}
     assert [row["id"] for row in rejected] == ["d", "e"]
+    assert read_summary(tmp_path / "out")["findings"]["shortened"] == {
+        "count": 1,
+        "examples": ["b: by 0.005 s"],
+    }
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -103,6 +111,9 @@ def test_tables_saved_on_windows_read_the_same(tmp_path, encoding):
         text = (source / name).read_text("utf-8").replace("\n", "\r\n\r\n")
         (source / name).write_bytes(text.encode(encoding))
     assert prepare(source, tmp_path / "saved") == clean
+    for name in ("clean", "saved"):
+        assert stapes("vocab", "--data", tmp_path / name, "--out", tmp_path / name / "v") == 0
+    assert len({(tmp_path / name / "v/tokens.txt").read_text() for name in ("clean", "saved")}) == 1
 
 
 def test_librispeech_subsets_become_their_splits(tmp_path):
@@ -110,7 +121,7 @@ def test_librispeech_subsets_become_their_splits(tmp_path):
         chapter = tmp_path / "LibriSpeech" / subset / str(speaker) / "7"
         chapter.mkdir(parents=True)
         (chapter / f"{speaker}-7.trans.txt").write_text(f"{speaker}-7-0000 IT'S HERE\n")
-        soundfile.write(chapter / f"{speaker}-7-0000.flac", NOISE, 16000)
+        soundfile.write(chapter / f"{speaker}-7-0000.flac", noise(speaker), 16000)
     shutil.copy(chapter / "2-7-0000.flac", chapter / "2-7-0001.flac")
     splits, rejected = prepare(tmp_path / "LibriSpeech", tmp_path / "out")
     assert speakers_of(splits) == [{"0"}, {"1"}, {"2"}]
@@ -147,7 +158,7 @@ def test_the_embedded_test_voices_and_sentences_are_unseen():
 
 
 @pytest.mark.parametrize(
-    ("source", "message"), [("an5", "Did you mean 'an4'"), (ROOT / "docs", "Name one of these")]
+    ("source", "message"), [("an5", "Did you mean 'an4'"), (ROOT / "workflow", "Name one of these")]
 )
 def test_a_missing_or_unknown_corpus_is_explained(tmp_path, capsys, source, message):
     assert stapes("prepare", "--source", source, "--out", tmp_path) == 1
@@ -167,3 +178,96 @@ def test_someone_elses_manifests_are_not_overwritten(tmp_path):
     (tmp_path / "train.jsonl").write_text("mine")
     assert stapes("prepare", "--source", corpus(tmp_path / "source"), "--out", tmp_path) == 1
     assert (tmp_path / "train.jsonl").read_text() == "mine"
+
+
+@pytest.mark.parametrize("placeholder", [0, 0x7FFFFFFF, 0xFFFFFFFF])
+def test_a_pipe_with_a_placeholder_length_gives_the_plain_files_samples(tmp_path, placeholder):
+    source = write_kaldi(tmp_path / "source", [("r", "s", "", NOISE)])
+    (source / "segments").write_text("a r 0 0.5\nb r 0.5 1.25\nc r 1.25 2\n")
+    (source / "text").write_text("a one\nb two\nc three\n")
+    plain = by_id(prepare(source, tmp_path / "plain")[0])
+    content = bytearray((source / "wav/r.wav").read_bytes())
+    content[4:8] = content[40:44] = placeholder.to_bytes(4, "little")
+    (tmp_path / "streamed").write_bytes(content)
+    (source / "wav.scp").write_text(f"r echo >> {tmp_path}/runs; cat {tmp_path}/streamed |\n")
+
+    assert stapes("prepare", "--source", source, "--out", tmp_path / "refused") == 1
+    assert not (tmp_path / "runs").exists()
+    piped = by_id(prepare(source, tmp_path / "piped", "prepare.allow_pipes=true")[0])
+    assert (tmp_path / "runs").read_text() == "\n"  # once, for all three segments
+    for key in "abc":
+        np.testing.assert_array_equal(read_clip(piped[key].clip)[0], read_clip(plain[key].clip)[0])
+
+
+def test_a_pipe_that_fails_is_rejected_with_its_status_and_its_words(tmp_path):
+    source = corpus(tmp_path / "source")
+    halfway = (
+        f"(head -c 30000 {shlex.quote(str(source))}/wav/s0-0.wav; echo oops >&2; exit 1) | cat"
+    )
+    append(source / "wav.scp", f"missing no-such-program x |\nhalf {halfway} |\n")
+    append(source / "text", "missing a\nhalf b\n")
+    _, (missing, half) = prepare(source, tmp_path / "out", "prepare.allow_pipes=true")
+    assert "`no-such-program x` exited with status 127" in missing["reason"]
+    assert f"`{halfway}` exited with status 1, and said: oops" in half["reason"]
+    assert not (tmp_path / "out/audio").exists()
+
+
+def test_overlap_and_unseen_characters_are_reported(tmp_path, capsys):
+    corpus(tmp_path / "source/train")
+    write_kaldi(tmp_path / "source/test", [("twin", "s1", "café Ω", noise((3, 1)))])
+    splits, [rejection] = prepare(tmp_path / "source", tmp_path / "out")
+    assert [u.id for u in splits["test"]] == ["twin"] and rejection["id"] == "s3-1"
+    told = capsys.readouterr().err
+    assert "same audio as twin, which is held out" in told and "twin: Ω" in told
+    page = (tmp_path / "out/check.html").read_text()
+    assert f"{tmp_path}/source/train/text:8" in page and "twin: Ω" in page
+
+
+def test_repeated_audio_is_reported_and_never_held_out(tmp_path):
+    rows = [(f"u{n}", "s", "a", noise(min(n, 2))) for n in range(12)]
+    splits, _ = prepare(write_kaldi(tmp_path / "source", rows), tmp_path)
+    assert {u.id for u in splits["dev"] + splits["test"]} == {"u0", "u1"}
+    assert read_summary(tmp_path)["findings"]["repeated"]["count"] == 9
+
+
+def test_quiet_ends_are_trimmed(tmp_path):
+    rows = [
+        (f"u{n}", "s", "a", np.r_[noise(n, 8000) / 300, noise(n), np.zeros(16000)])
+        for n in range(3)
+    ]
+    source = write_kaldi(tmp_path / "source", rows)
+    for decibels, span in ((30, (0.45, 2.1)), (60, (0, 2.55))):
+        splits, _ = prepare(source, tmp_path / "out", f"prepare.trim_db={decibels}")
+        assert {(u.start, u.duration) for u in by_id(splits).values()} == {span}
+
+
+def test_stated_durations_spare_the_audio(tmp_path):
+    source = corpus(tmp_path / "source")
+    keys = [line.split()[0] for line in (source / "text").read_text().splitlines()]
+    (source / "utt2dur").write_text("".join(f"{key} 1.5\n" for key in keys[1:]))
+    (source / "wav/s1-0.wav").write_text("not audio")
+    (source / "wav/s2-0.wav").unlink()
+    splits, rejected = prepare(source, tmp_path / "out", "prepare.trust_durations=true")
+    assert [row["id"] for row in rejected] == ["s2-0"]
+    assert (by_id(splits)["s1-0"].duration, by_id(splits)["s0-0"].duration) == (1.5, 2)
+
+
+def test_one_check_finds_what_the_recipe_cannot_use(tmp_path, capsys):
+    rows = [(f"u{n}", "s", "a b", noise(n)) for n in range(20)]
+    # At speed 1.1, 0.19 s is 17 frames and 0.18 s is 16: three encoder frames, and two.
+    rows += [(key, "s", "a a", noise(key, n)) for key, n in (("fits", 3040), ("crowded", 2880))]
+    write_kaldi(tmp_path / "source/train", rows)
+    for split in ("dev", "test"):
+        write_kaldi(tmp_path / "source" / split, [(split, split, "b ab", noise(split))])
+    soundfile.write(tmp_path / "source/train/wav/u0.wav", noise("low"), 8000)
+    (tmp_path / "source/train/wav/u1.wav").unlink()
+    options = ("--source", tmp_path / "source", "--out", tmp_path / "page.html")
+    assert stapes("check", *options, "--set", "vocab.type=word") == 0
+    told, page = capsys.readouterr().err, (tmp_path / "page.html").read_text()
+    for finding in (
+        "crowded: its tokens need 17 frames, and it has 16 at speed 1.1",
+        "u0: from 8000 Hz",
+        "u1.wav: no such",
+    ):
+        assert finding in told and finding in page
+    assert "1 utterances are left out" in told and "dev: b <unk>" in told

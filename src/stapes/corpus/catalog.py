@@ -1,14 +1,17 @@
-"""Corpora that go by a name, and how a `corpus=` value becomes a folder."""
+"""Corpora that go by a name, and how a `corpus=` value becomes rows."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
+from stapes.corpus.config import PrepareSettings
 from stapes.corpus.download import Archive, cache_folder, fetch
-from stapes.corpus.entry import Entry, Row, split_named
-from stapes.corpus.formats import read_source
+from stapes.corpus.entry import Entry, Row, Sets
+from stapes.corpus.formats import find_sets
+from stapes.corpus.sets import read_path, read_sets
 from stapes.errors import StapesError, suggest
-from stapes.files import digest
+from stapes.files import digest, digest_each
 from stapes.resources import shipped
 
 
@@ -39,35 +42,33 @@ DOWNLOADS = {
 @dataclass(frozen=True)
 class Source:
     name: str
-    folder: Path | None  # None for a download, which never changes once it is cached
+    path: Path | None  # None for a download, which never changes once it is cached
 
-    def read(self) -> list[Row]:
+    def read(self, settings: PrepareSettings | None = None) -> list[Row]:
         """The source's rows, after downloading whatever the cache lacks."""
-        if self.folder:
-            return read_source(self.folder)
-        rows = []
+        settings = settings or PrepareSettings()
+        if self.path:
+            return read_path(self.path, settings)
+        found: Sets = {}
         for archive in DOWNLOADS[self.name]:
-            folder = fetch(archive)
-            split = split_named(folder.name)
-            for row in read_source(folder):
-                rows.append(replace(row, split=split) if split else row)
-        return rows
+            found |= find_sets(fetch(archive), settings)
+        return read_sets(found, self.name, settings)
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, settings: PrepareSettings) -> str:
         """Changes when a row or an audio file does. Opens no audio and downloads nothing."""
-        if not self.folder:
+        if not self.path:
             return digest(self.name, str(cache_folder()))
-        rows = self.read()
+        rows = self.read(settings)
         files = dict.fromkeys(row.audio for row in rows if isinstance(row, Entry))
-        return digest(list(map(repr, rows)), list(map(_stamp, files)))
+        return digest_each(chain(map(repr, rows), map(_stamp, files)))
 
 
-def _stamp(path: Path) -> list[int]:
+def _stamp(path: str) -> str:
     try:
-        status = path.stat()
-    except OSError:
-        return []
-    return [status.st_size, status.st_mtime_ns]
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns}"
 
 
 def find_source(corpus: str) -> Source:
@@ -76,11 +77,15 @@ def find_source(corpus: str) -> Source:
         return Source(corpus, None)
     if corpus in EMBEDDED:
         return Source(corpus, shipped(f"data/{corpus}").absolute())
-    folder = Path(os.path.abspath(os.path.expanduser(corpus)))
-    if not corpus or not folder.exists():
+    path = Path(os.path.abspath(os.path.expanduser(corpus)))
+    if not corpus or not path.exists():
         names = suggest(corpus, [*EMBEDDED, *DOWNLOADS])
         raise StapesError(
-            f"corpus '{corpus}' does not exist (looked for {folder}). "
-            f"Give the path of a folder, or a known name. {names}"
+            f"corpus '{corpus}' does not exist (looked for {path}). "
+            f"Give the path of a folder or a file, or a known name. {names}"
         )
-    return Source(folder.name, folder)
+    if path.is_dir():
+        return Source(path.name, path)
+    stem = path.name.partition(".")[0]
+    generic = stem.lower() in ("data", "metadata", "manifest", "cuts", "wav", "feats", "")
+    return Source(path.parent.name if generic else stem, path)

@@ -1,61 +1,105 @@
-"""Turning a source's rows into utterances. Every row comes out kept or rejected."""
+"""Checking a corpus's rows. Every one comes out kept or rejected."""
 
-import hashlib
-import os
-import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, field
+from pathlib import Path
 
-from stapes.audio.reading import read_audio
 from stapes.console import track
+from stapes.corpus.config import SPLITS, PrepareSettings
 from stapes.corpus.entry import Entry, Row
-from stapes.corpus.manifest import SPLITS, Rejection, Utterance
-from stapes.errors import StapesError
+from stapes.corpus.inspection import Inspector
+from stapes.corpus.manifest import Note, Rejection, Utterance
+from stapes.errors import StapesError, some_of
+from stapes.text.normalise import Normaliser
 
-SHORTEST_SECONDS = 0.05
-OVERSHOOT_SECONDS = 0.1  # a segment that ends this little past its file is clipped to it
+LONGEST_TEXT, LONGEST_ID = 20_000, 1000  # characters
+CHUNK = 2000  # rows that are under way at once
+
+Result = tuple[Utterance, list[Note]] | str  # or the reason to reject
 
 
-def check(rows: Sequence[Row], jobs: int) -> tuple[dict[str, list[Utterance]], list[Rejection]]:
-    """Decode all the audio, so that a bad file shows now and not hours into training."""
-    splits: dict[str, list[Utterance]] = {split: [] for split in SPLITS}
-    rejected = []
+@dataclass
+class Checked:
+    splits: dict[str, list[Utterance]] = field(default_factory=lambda: {s: [] for s in SPLITS})
+    rejected: list[Rejection] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+
+
+def check(rows: list[Row], settings: PrepareSettings, captures: Path, jobs: int) -> Checked:
+    """Decode all the audio, so that a bad file shows now and not hours into training.
+
+    It empties `rows` as it goes, to spare memory.
+    """
+    # Held-out sets first: where training repeats one of their utterances, training gives way.
+    rows.sort(key=lambda row: row.split not in SPLITS[1:])
+    _screen(rows, normalise := Normaliser(settings.text), checked := Checked())
+    heard: dict[str, Utterance] = {}
+    held_out = set()
+    for row, result in track(
+        _inspect(rows, Inspector(settings, captures), jobs), len(rows), "Checking"
+    ):
+        if isinstance(result, str):
+            checked.rejected.append(Rejection(row.id, result, row.where, row.split))
+            continue
+        utterance, notes = result
+        if (first := heard.setdefault(utterance.checksum, utterance)) is not utterance:
+            if row.split not in SPLITS[1:] and first.id in held_out:
+                reason = f"it has the same audio as {first.id}, which is held out. Remove one."
+                checked.rejected.append(Rejection(row.id, reason, row.where, row.split))
+                continue
+            notes.append(Note("repeated", row.id, f"the same audio as {first.id}"))
+        if row.split in SPLITS[1:]:
+            held_out.add(row.id)
+        if not utterance.text:
+            notes.append(Note("empty", row.id, ""))
+        checked.splits.setdefault(row.split, []).append(utterance)
+        checked.notes += notes
+    if normalise.lexicon is not None:
+        kept = {u.id for split in checked.splits.values() for u in split}
+        checked.notes = [note for note in checked.notes if note.id in kept]
+    return checked
+
+
+def _screen(rows: list[Row], normalise: Normaliser, checked: Checked) -> None:
+    """What needs no audio."""
+    first_seen: dict[str, str] = {}
+    for index, row in enumerate(rows):
+        if isinstance(row, Rejection):
+            continue
+        reason = ""
+        if len(row.text) > LONGEST_TEXT or len(row.id) > LONGEST_ID:
+            reason = (
+                f"its text is over {LONGEST_TEXT} characters, or its id over {LONGEST_ID}. Cut it."
+            )
+        elif not row.audio.isascii() and row.audio != _printable(row.audio):
+            reason = "its file's name is not UTF-8. Rename it."
+        elif row.id in first_seen:
+            reason = f"its id is also at {first_seen[row.id]}. Rename one, or remove it."
+        if reason:
+            rows[index] = Rejection(
+                _printable(row.id[:LONGEST_ID]), reason, _printable(row.where), row.split
+            )
+            continue
+        first_seen[row.id], row.text = row.where, normalise(row.text)
+        if normalise.unknown_words:
+            checked.notes.append(Note("not_in_lexicon", row.id, some_of(normalise.unknown_words)))
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+def _inspect(rows: list[Row], inspector: Inspector, jobs: int) -> Iterator[tuple[Row, Result]]:
+    def inspect(row: Row) -> Result:
+        try:
+            return inspector(row) if isinstance(row, Entry) else row.reason
+        except (StapesError, OSError) as error:
+            return str(StapesError.of(error))
+
+    rows.reverse()
     with ThreadPoolExecutor(jobs) as pool:
-        results = pool.map(_measure, _reject_repeats(rows))
-        for row, result in track(zip(rows, results, strict=True), len(rows), "Checking audio"):
-            if isinstance(result, Rejection):
-                rejected.append(replace(result, split=row.split))
-            else:
-                splits[row.split].append(result)
-    return splits, rejected
-
-
-def _reject_repeats(rows: Sequence[Row]) -> Iterator[Row]:
-    first_seen: dict[str, Entry] = {}
-    for row in rows:
-        if isinstance(row, Entry) and (first := first_seen.setdefault(row.id, row)) is not row:
-            yield Rejection(row.id, f"its id is also at {first.where}. Rename one.", row.where)
-        else:
-            yield row
-
-
-def _measure(row: Row) -> Utterance | Rejection:
-    if isinstance(row, Rejection):
-        return row
-    stated = None if row.end is None else row.end - row.start
-    try:
-        samples, rate = read_audio(row.audio, row.start, stated)
-    except StapesError as error:
-        return Rejection(row.id, str(error), row.where)
-    duration = len(samples) / rate
-    if stated is not None and stated - duration > OVERSHOOT_SECONDS:
-        reason = f"it ends at {row.end:g} s, past the end of {row.audio}. Correct the times."
-        return Rejection(row.id, reason, row.where)
-    if duration < SHORTEST_SECONDS:
-        reason = f"it has only {duration:g} s of audio in {row.audio}. Replace or remove it."
-        return Rejection(row.id, reason, row.where)
-    text = " ".join(unicodedata.normalize("NFC", row.text).split())
-    checksum = hashlib.sha256(b"%d " % rate + samples.tobytes()).hexdigest()[:16]
-    audio = os.path.realpath(row.audio)
-    return Utterance(row.id, audio, row.start, duration, text, row.speaker, checksum)
+        while rows:
+            chunk = [rows.pop() for _ in range(min(CHUNK, len(rows)))]
+            decodes = any(isinstance(row, Entry) and not inspector.trusts(row) for row in chunk)
+            yield from zip(chunk, (pool.map if decodes else map)(inspect, chunk), strict=True)

@@ -1,40 +1,32 @@
 """What a source says of an utterance, before its audio has been looked at."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 from stapes.corpus.manifest import Rejection
-from stapes.errors import StapesError
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Entry:
-    id: str
-    audio: Path
+    id: str  # empty if the source gives none
+    audio: str  # a path, or a shell command if it is `piped`
     text: str
-    speaker: str
+    speaker: str  # likewise
     where: str  # file and line in the source
-    split: str = "train"
     start: float = 0.0
     end: float | None = None  # None: to the end of the file
+    stated: float | None = None  # the whole file's duration, as the source has it
+    channel: int | None = None
+    member: tuple[int, int] | None = None
+    matrix: int | None = None
+    piped: bool = False
+    split: str = ""  # from a reader, only if the row itself says
+    subset: str = ""
 
 
 Row = Entry | Rejection
+Sets = dict[str, Callable[[], Iterable[Row]]]  # by name, and not yet read
 
 
-def split_named(name: str) -> str | None:
-    """The split that a folder such as `dev-clean` or `train_sp` belongs to."""
-    prefixes = {"train": "train", "dev": "dev", "val": "dev", "test": "test", "eval": "test"}
-    return next((split for key, split in prefixes.items() if name.lower().startswith(key)), None)
-
-
-def split_among(folder: Path, folders: Collection[Path]) -> str:
-    """One folder alone is the whole corpus, even if it is called dev-clean."""
-    split = "train" if len(folders) == 1 else split_named(folder.name)
-    if split is None:
-        raise StapesError(
-            f"{folder}: cannot tell which split this is. Start its name with train, dev or test, "
-            "or move it out of the corpus."
-        )
-    return split
+class Unusable(Exception):
+    """A row cannot be used. The message says why, and what to do."""

@@ -1,19 +1,24 @@
 """The folder that the `prepare` stage writes: a JSON line per utterance."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+import mmap
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, overload
 
+import numpy as np
+import orjson
+
+from stapes.audio.reading import Clip
+from stapes.corpus.config import MAIN_CORPUS
 from stapes.errors import StapesError
-from stapes.files import numbered_lines, parse_json, read_json, write_json, write_json_lines
+from stapes.files import digest_each, file_digest, read_json, write_json_lines
 
 VERSION = 1
-SUMMARY = "corpus.json"
-SPLITS = ("train", "dev", "test")
-MAIN_CORPUS = "main"
+SUMMARY, REJECTED, NOTES = "corpus.json", "rejected.jsonl", "notes.jsonl"
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Utterance:
     id: str
     audio: str  # an absolute path
@@ -22,45 +27,117 @@ class Utterance:
     text: str
     speaker: str
     checksum: str  # of the decoded samples, so it survives a move and notices an edit
+    # A manifest has these only where they differ.
+    rate: int = 0  # of the file, if it was opened
     corpus: str = MAIN_CORPUS  # or its name in prepare.also
+    subset: str = ""  # if its split has several
+    channel: int | None = None
+    member: tuple[int, int] | None = None  # offset and size in bytes, if `audio` is a tar file
+    matrix: int | None = None  # its offset, if `audio` is a Kaldi archive of features
+
+    @property
+    def clip(self) -> Clip:
+        return Clip(self.audio, self.start, self.duration, self.channel, self.member)
+
+    def as_row(self) -> dict[str, Any]:
+        row = {name: getattr(self, name) for name in REQUIRED}
+        for name, default in OPTIONAL.items():
+            if (value := getattr(self, name)) != default:
+                row[name] = value
+        return row
 
 
-@dataclass(frozen=True)
+REQUIRED = ("id", "audio", "start", "duration", "text", "speaker", "checksum")
+OPTIONAL = {"rate": 0, "corpus": MAIN_CORPUS, "subset": ""}
+OPTIONAL |= dict.fromkeys(("channel", "member", "matrix"))
+FIELDS = {*REQUIRED, *OPTIONAL}
+
+
+@dataclass(slots=True)
 class Rejection:
     id: str
     reason: str
     where: str  # file and line in the source
-    split: str = "train"
+    split: str = ""
 
 
-def write_corpus(
-    folder: Path, splits: Mapping[str, Sequence[Utterance]], rejected: Sequence[Rejection]
-) -> None:
-    for split, utterances in splits.items():
-        write_json_lines(folder / f"{split}.jsonl", map(vars, utterances))
-    summary = {
-        split: {
-            "utterances": len(utterances),
-            "speakers": len({utterance.speaker for utterance in utterances}),
-            "seconds": round(sum(utterance.duration for utterance in utterances), 2),
-        }
-        for split, utterances in splits.items()
-    }
-    write_json(folder / SUMMARY, {"version": VERSION, "splits": summary, "rejected": len(rejected)})
+@dataclass(slots=True)
+class Note:
+    """Something to know of an utterance that is kept."""
+
+    kind: str
+    id: str
+    detail: str
 
 
-def read_split(folder: Path, split: str) -> list[Utterance]:
+class Manifest(Sequence[Utterance]):
+    """Lines are parsed when asked for, so processes share a million rows in the page cache."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with path.open("rb") as file:
+            size = path.stat().st_size
+            self.content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b""
+        raw, block = np.frombuffer(self.content, np.uint8), 1 << 24
+        breaks = [np.flatnonzero(raw[at : at + block] == 10) + at for at in range(0, size, block)]
+        self.ends = np.concatenate([[-1], *breaks, [size]])
+        self.lines = np.flatnonzero(np.diff(self.ends) > 2)  # the others are blank
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Manifest, (self.path,)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @overload
+    def __getitem__(self, index: int) -> Utterance: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Utterance]: ...
+    def __getitem__(self, index: int | slice) -> Utterance | list[Utterance]:
+        if isinstance(index, slice):
+            return [self[at] for at in range(len(self))[index]]
+        line = self.lines.item(index)
+        try:
+            row = orjson.loads(self.content[self.ends.item(line) + 1 : self.ends.item(line + 1)])
+            if not row.keys() <= FIELDS:  # a user's own
+                row = {name: value for name, value in row.items() if name in FIELDS}
+            return Utterance(**row)
+        except (ValueError, TypeError, AttributeError):
+            raise StapesError(
+                f"{self.path}:{line + 1}: not a JSON object with {', '.join(REQUIRED)}. Run "
+                "`stapes prepare` again."
+            ) from None
+
+    def __iter__(self) -> Iterator[Utterance]:
+        return map(self.__getitem__, range(len(self)))
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
     if not (folder / SUMMARY).is_file():
         raise StapesError(f"{folder}: has no {SUMMARY}. Name the output of `stapes prepare`.")
-    read_json(folder / SUMMARY, VERSION)
-    names = [field.name for field in fields(Utterance) if field.name != "corpus"]
-    utterances = []
-    for place, line in numbered_lines(folder / f"{split}.jsonl"):
-        row = parse_json(line, place)
-        try:
-            utterances.append(
-                Utterance(**{n: row[n] for n in names}, corpus=row.get("corpus", MAIN_CORPUS))
-            )
-        except KeyError as missing:
-            raise StapesError(f"{place}: lacks {missing}. Run `stapes prepare` again.") from None
-    return utterances
+    return read_json(folder / SUMMARY, VERSION)
+
+
+def read_split(folder: Path, split: str) -> Manifest:
+    read_summary(folder)
+    return Manifest(folder / f"{split}.jsonl")
+
+
+def write_split(folder: Path, split: str, utterances: Sequence[Utterance]) -> dict[str, str]:
+    """Returns what `split_digests` will."""
+    write_json_lines(file := folder / f"{split}.jsonl", map(Utterance.as_row, utterances))
+    return {"file": file_digest(file), **_digests(utterances)}
+
+
+def split_digests(folder: Path, split: str) -> dict[str, str]:
+    """Names for a split's `audio`, and for its `labels`. Neither depends on where the files are."""
+    stored = read_summary(folder)["splits"].get(split, {}).get("digests", {})
+    unedited = stored.get("file") == file_digest(folder / f"{split}.jsonl")
+    return stored if unedited else _digests(read_split(folder, split))
+
+
+def _digests(utterances: Iterable[Utterance]) -> dict[str, str]:
+    return {
+        "audio": digest_each(f"{u.id} {u.checksum}" for u in utterances),
+        "labels": digest_each(f"{u.corpus} {u.speaker} {u.text}" for u in utterances),
+    }

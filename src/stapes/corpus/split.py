@@ -1,6 +1,7 @@
 """Making the dev and test sets that a source lacks."""
 
-from collections import defaultdict
+import heapq
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from stapes.corpus.config import PrepareSettings
@@ -17,10 +18,16 @@ def complete_splits(
     for split, share in (("test", settings.test_share), ("dev", settings.dev_share)):
         if not complete[split]:
             train = complete["train"]
-            held_out = _choose(train, max(1, round(share * total)), settings.seed)
+            held_out = _choose(_without_twins(train), max(1, round(share * total)), settings.seed)
             complete[split] = [u for u in train if u.id in held_out]
             complete["train"] = [u for u in train if u.id not in held_out]
     return complete
+
+
+def _without_twins(utterances: list[Utterance]) -> list[Utterance]:
+    """Audio that occurs twice would be trained on and scored, unless there is nothing else."""
+    counts = Counter(utterance.checksum for utterance in utterances)
+    return [u for u in utterances if counts[u.checksum] == 1] or utterances
 
 
 def _choose(utterances: list[Utterance], wanted: int, seed: int) -> set[str]:
@@ -32,7 +39,9 @@ def _choose(utterances: list[Utterance], wanted: int, seed: int) -> set[str]:
     chosen: set[str] = set()
     for speaker in sorted(by_speaker, key=lambda name: digest(seed, name)):
         size = len(chosen) + len(by_speaker[speaker])
-        if len(chosen) < wanted and size <= limit and size < len(utterances):
+        if size <= limit and size < len(utterances):
             chosen.update(by_speaker[speaker])
-    by_hash = sorted((utterance.id for utterance in utterances), key=lambda key: digest(seed, key))
-    return chosen or set(by_hash[:wanted])
+        if len(chosen) >= wanted:
+            break
+    ids = (utterance.id for utterance in utterances)
+    return chosen or set(heapq.nsmallest(wanted, ids, key=lambda key: digest(seed, key)))

@@ -2,50 +2,41 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from stapes.corpus.entry import Entry, Row
+from stapes.corpus.config import PrepareSettings
+from stapes.corpus.entry import Entry, Row, Sets
 from stapes.corpus.manifest import Rejection
-from stapes.files import numbered_lines
+from stapes.text_files import numbered_lines
 
 LAYOUT = "AN4: a folder with etc/an4_train.transcription and wav/"
 
 
-def matches(folder: Path) -> bool:
-    return _root(folder) is not None
+def sets(path: Path, settings: PrepareSettings) -> Sets:
+    for root in (path, path / "an4"):
+        if (root / "etc/an4_train.transcription").is_file():
+            return {name: partial(_read, root, name) for name in ("train", "test")}
+    return {}
 
 
-def read(folder: Path) -> Iterator[Row]:
-    root = _root(folder) or folder
-    for split in ("train", "test"):
-        listing = root / "etc" / f"an4_{split}.fileids"
-        files = {Path(line).name: (place, line) for place, line in numbered_lines(listing)}
-        transcribed = set()
-        for place, line in numbered_lines(listing.with_suffix(".transcription")):
-            parsed = re.fullmatch(r"(.*)\(([^()\s]+)\)", line)
-            if not parsed:
-                yield Rejection(
-                    "", "the line does not end with its id. Add it, in brackets.", place, split
-                )
-                continue
-            text, key = parsed.groups()
-            transcribed.add(key)
-            if key not in files:
-                yield Rejection(
-                    key, f"{listing.name} does not list it. Add its path there.", place, split
-                )
-                continue
-            stem = root / "wav" / files[key][1]
-            sphere = Path(f"{stem}.sph")
-            audio = sphere if sphere.exists() else Path(f"{stem}.wav")
-            yield Entry(key, audio, re.sub("</?s>", " ", text), stem.parent.name, place, split)
-        for key, (place, _) in files.items():
-            if key not in transcribed:
-                yield Rejection(
-                    key, "it has no transcript. Add one, or remove this line.", place, split
-                )
-
-
-def _root(folder: Path) -> Path | None:
-    candidates = (folder, folder / "an4")
-    return next((c for c in candidates if (c / "etc/an4_train.transcription").is_file()), None)
+def _read(root: Path, name: str) -> Iterator[Row]:
+    listing, recordings = root / "etc" / f"an4_{name}.fileids", (root / "wav").resolve()
+    files = {Path(line).name: (place, line) for place, line in numbered_lines(listing)}
+    transcribed = set()
+    for place, line in numbered_lines(listing.with_suffix(".transcription")):
+        parsed = re.fullmatch(r"(.*)\(([^()\s]+)\)", line)
+        if not parsed:
+            yield Rejection("", "the line does not end with its id. Add it, in brackets.", place)
+            continue
+        text, key = parsed.groups()
+        transcribed.add(key)
+        if key not in files:
+            yield Rejection(key, f"{listing.name} does not list it. Add its path there.", place)
+            continue
+        stem = recordings / files[key][1]
+        audio = f"{stem}.sph" if Path(f"{stem}.sph").exists() else f"{stem}.wav"
+        yield Entry(key, audio, re.sub("</?s>", " ", text), stem.parent.name, place)
+    for key, (place, _) in files.items():
+        if key not in transcribed:
+            yield Rejection(key, "it has no transcript. Add one, or remove this line.", place)

@@ -1,109 +1,92 @@
-"""Kaldi data folders: wav.scp and text, and perhaps utt2spk and segments."""
+"""Kaldi data folders: text, and wav.scp or feats.scp, and perhaps utt2spk and segments."""
 
-import math
-import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from stapes.corpus.entry import Entry, Row, split_among, split_named
+from stapes.corpus.config import PrepareSettings
+from stapes.corpus.entry import Entry, Row, Sets, Unusable
+from stapes.corpus.formats.fields import matrix_at, seconds
+from stapes.corpus.locate import Locator
 from stapes.corpus.manifest import Rejection
-from stapes.files import numbered_lines
+from stapes.text_files import numbered_lines
 
-LAYOUT = "Kaldi: a folder with wav.scp and text, or with train/, dev/ and test/ folders of them"
-
-
-def matches(folder: Path) -> bool:
-    return bool(_data_folders(folder))
+LAYOUT = "Kaldi: a folder with text, and wav.scp or feats.scp"
+LISTINGS = ("wav.scp", "feats.scp")
 
 
-def read(folder: Path) -> Iterator[Row]:
-    folders = _data_folders(folder)
-    for data in folders:
-        yield from _read_folder(data, split_among(data, folders))
-
-
-def _data_folders(folder: Path) -> list[Path]:
-    if (folder / "wav.scp").is_file():
-        return [folder]
-    for parent in (folder, folder / "data"):
-        if found := {path.parent for path in parent.glob("*/wav.scp")}:
-            # A split that lacks its wav.scp must be reported, not passed over.
-            found |= {
-                path.parent for path in parent.glob("*/text") if split_named(path.parent.name)
-            }
-            return sorted(found)
-    return []
-
-
-@dataclass(frozen=True)
-class _Line:
-    value: str
-    place: str
-
-
-class _Unusable(Exception):
-    def __init__(self, reason: str, place: str) -> None:
-        self.reason, self.place = reason, place
+def sets(path: Path, settings: PrepareSettings) -> Sets:
+    folder = path.parent if path.name in LISTINGS else path
+    present = [name for name in LISTINGS if (folder / name).is_file()]
+    if not present and not ((folder / "text").is_file() and (folder / "utt2spk").is_file()):
+        return {}
+    features = settings.kaldi_features or path.name == "feats.scp" or present == ["feats.scp"]
+    return {folder.name: partial(_Folder, folder, features)}
 
 
 class _Table:
-    """`key value` lines. A key given twice is ambiguous, so looking it up fails."""
+    """`key value` lines, each value with its place."""
 
-    def __init__(self, path: Path) -> None:
-        self.name = path.name
-        self.lines: dict[str, list[_Line]] = {}
-        for place, line in numbered_lines(path):
-            key, *value = line.split(maxsplit=1)
-            self.lines.setdefault(key, []).append(_Line("".join(value), place))
+    def __init__(self, path: Path, needed: bool = True) -> None:
+        self.name, self.exists = path.name, needed or path.exists()
+        self.lines: dict[str, tuple[str, str]] = {}
+        self.repeats: list[tuple[str, str, str]] = []
+        for place, line in numbered_lines(path) if self.exists else ():
+            key, *rest = line.split(maxsplit=1)
+            if self.lines.setdefault(key, found := ("".join(rest), place)) is not found:
+                self.repeats.append((key, *found))
+        self.ambiguous = {key: at for key, value, at in self.repeats if value != self.lines[key][0]}
 
-    def find(self, key: str, asked_at: str) -> _Line:
+    def find(self, key: str) -> tuple[str, str]:
         if key not in self.lines:
-            raise _Unusable(f"{self.name} has no line for '{key}'. Add one.", asked_at)
-        first, *repeats = self.lines[key]
-        if other := next((line for line in repeats if line.value != first.value), None):
-            raise _Unusable(f"'{key}' is also at {first.place}. Keep one line.", other.place)
-        return first
+            raise Unusable(f"{self.name} has no line for '{key}'. Add one.")
+        if key in self.ambiguous:
+            places = f"{self.lines[key][1]} and {self.ambiguous[key]}"
+            raise Unusable(f"'{key}' is at both {places}. Keep one line.")
+        return self.lines[key]
 
 
-def _read_folder(folder: Path, split: str) -> Iterator[Row]:
-    texts, recordings = _Table(folder / "text"), _Table(folder / "wav.scp")
-    segments, speakers = (
-        _Table(path) if path.exists() else None
-        for path in (folder / "segments", folder / "utt2spk")
-    )
-    for key, lines in texts.lines.items():
-        for line in lines:  # a repeated id is for the common check to reject
+class _Folder:
+    def __init__(self, folder: Path, features: bool) -> None:
+        self.features, self.locate = features, Locator(folder / "text")
+        self.texts = _Table(folder / "text")
+        self.sources = _Table(folder / ("feats.scp" if features else "wav.scp"))
+        self.segments, self.speakers, self.durations = (
+            _Table(folder / name, needed=False) for name in ("segments", "utt2spk", "utt2dur")
+        )
+        self.cut = self.segments.exists and not features
+
+    def __iter__(self) -> Iterator[Row]:
+        lines = ((key, *line) for key, line in self.texts.lines.items())
+        for key, text, place in (*lines, *self.texts.repeats):  # the check rejects the repeats
+            entry = Entry(key, "", text, "", place)
             try:
-                recording, start, end, place = key, 0.0, None, line.place
-                if segments:
-                    segment = segments.find(key, place)
-                    (recording, start, end), place = _parse_segment(segment), segment.place
-                audio = _locate(recordings.find(recording, place), folder)
-                known = speakers and key in speakers.lines
-                speaker = speakers.find(key, place).value if speakers and known else ""
-                yield Entry(key, audio, line.value, speaker or key, place, split, start, end)
-            except _Unusable as fault:
-                yield Rejection(key, fault.reason, fault.place, split)
-    for key, lines in (segments or recordings).lines.items():
-        if key not in texts.lines:
-            yield Rejection(key, f"text has no line for '{key}'. Add one.", lines[0].place, split)
+                self._complete(entry)
+                yield entry
+            except Unusable as fault:
+                yield Rejection(key, str(fault), entry.where)
+        for key, (_, place) in (self.segments if self.cut else self.sources).lines.items():
+            if key not in self.texts.lines:
+                yield Rejection(key, f"text has no line for '{key}'. Add one.", place)
 
-
-def _parse_segment(line: _Line) -> tuple[str, float, float | None]:
-    try:
-        recording, start_text, end_text = line.value.split()
-        start, end = float(start_text), float(end_text)
-    except ValueError:
-        raise _Unusable("write a segment as: id recording start end.", line.place) from None
-    if not (0 <= start < math.inf and (end == -1 or start < end < math.inf)):
-        raise _Unusable(f"it runs from {start:g} to {end:g} s. Correct the times.", line.place)
-    return recording, start, None if end == -1 else end
-
-
-def _locate(line: _Line, folder: Path) -> Path:
-    if line.value.endswith("|"):
-        raise _Unusable("it is a command, and none is run. Name an audio file instead.", line.place)
-    # Kaldi's relative paths start where the recipe ran, usually one or two folders up.
-    candidates = [base / line.value for base in (folder, *folder.parents[:3], Path.cwd())]
-    return next(filter(os.path.isfile, candidates), candidates[0])
+    def _complete(self, entry: Entry) -> None:
+        recording = entry.id
+        if entry.id in self.speakers.lines:
+            entry.speaker = self.speakers.find(entry.id)[0]
+        if entry.id in self.durations.lines and not self.cut:
+            entry.stated = seconds(self.durations.find(entry.id)[0], "duration in utt2dur")
+        if self.cut:
+            segment, entry.where = self.segments.find(entry.id)
+            if len(parts := segment.split()) not in (3, 4):
+                raise Unusable("write a segment as: id recording start end.")
+            recording, entry.start = parts[0], seconds(parts[1], "start") or 0.0
+            entry.end = None if parts[2] in ("-1", "-1.0") else seconds(parts[2], "end")
+            if len(parts) == 4:
+                entry.channel = int(seconds(parts[3], "channel") or 0)
+        written, _ = self.sources.find(recording)
+        if self.features:
+            entry.audio, entry.matrix = matrix_at(written, self.locate)
+        elif written.endswith("|"):
+            entry.audio, entry.piped = written[:-1].strip(), True
+        else:
+            entry.audio = self.locate(written)

@@ -1,34 +1,34 @@
 """LibriSpeech's layout: SUBSET/SPEAKER/CHAPTER/, with a transcript file per chapter."""
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 
-from stapes.corpus.entry import Entry, Row, split_among
+from stapes.corpus.config import PrepareSettings
+from stapes.corpus.entry import Entry, Row, Sets
 from stapes.corpus.manifest import Rejection
-from stapes.files import numbered_lines
+from stapes.text_files import numbered_lines
 
 LAYOUT = "LibriSpeech: a subset with SPEAKER/CHAPTER/*.trans.txt, or a folder of subsets"
 
 
-def matches(folder: Path) -> bool:
-    return bool(_transcripts(folder))
+def sets(path: Path, settings: PrepareSettings) -> Sets:
+    subsets = groupby(_transcripts(path.resolve()), lambda transcript: transcript.parents[2].name)
+    return {name: partial(_read, list(transcripts)) for name, transcripts in subsets}
 
 
-def read(folder: Path) -> Iterator[Row]:
-    transcripts = _transcripts(folder)
-    subsets = {path.parents[2] for path in transcripts}
+def _read(transcripts: list[Path]) -> Iterator[Row]:
+    untranscribed = set(transcripts[0].parents[2].glob("*/*/*.flac"))
     for path in transcripts:
-        split = split_among(path.parents[2], subsets)
-        untranscribed = set(path.parent.glob("*.flac"))
         for place, line in numbered_lines(path):
             key, *words = line.split()
             audio = path.parent / f"{key}.flac"
             untranscribed.discard(audio)
-            yield Entry(key, audio, " ".join(words), path.parents[1].name, place, split)
-        for audio in sorted(untranscribed):
-            yield Rejection(
-                audio.stem, f"it has no transcript. Add one to {path.name}.", str(audio), split
-            )
+            yield Entry(key, str(audio), " ".join(words), path.parents[1].name, place)
+    for audio in sorted(untranscribed):
+        reason = "it has no transcript. Add one to its chapter's .trans.txt."
+        yield Rejection(audio.stem, reason, str(audio))
 
 
 def _transcripts(folder: Path) -> list[Path]:

@@ -1,0 +1,43 @@
+"""What a user should know of utterances that were not rejected."""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+from stapes.corpus.manifest import Note
+
+log = logging.getLogger(__name__)
+
+EXAMPLES = 20
+MEANINGS = {
+    "shortened": "end up to 0.1 s past their file, and were shortened to it",
+    "clipped": "have clipped samples",
+    "repeated": "repeat another's audio",
+    "empty": "have an empty transcript: they are trained on as no speech, and scored",
+    "not_in_lexicon": "have words that the lexicon lacks, which became <unk>",
+    "unseen_characters": "of dev or test have characters that no training transcript has",
+    "seen_speaker": "of dev or test are by speakers who are also in the training set",
+    "overlapping": "of dev or test overlap a training segment of the same recording",
+    "upsampled": "are upsampled to features.sample_rate, so their highest bins are empty",
+    "unknown_tokens": "have text that the vocabulary cannot spell",
+    "left_out": "are left out of training",
+}
+
+
+class Findings:
+    def __init__(self, notes: Iterable[Note] = ()) -> None:
+        self.by_kind: dict[str, dict[str, Any]] = {}  # a `count`, and the first `examples`
+        for note in notes:
+            self.add(note.kind, note.id, note.detail)
+
+    def add(self, kind: str, key: str, detail: str) -> None:
+        found = self.by_kind.setdefault(kind, {"count": 0, "examples": []})
+        found["count"] += 1
+        if found["count"] <= EXAMPLES:
+            found["examples"].append(f"{key}: {detail}" if detail else key)
+
+    def tell(self) -> None:
+        for kind, found in self.by_kind.items():
+            log.warning(
+                "%d utterances %s. One is %s", found["count"], MEANINGS[kind], found["examples"][0]
+            )

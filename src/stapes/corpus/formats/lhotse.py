@@ -1,0 +1,95 @@
+"""Lhotse's cuts, and its supervisions with their recordings."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from stapes.corpus.entry import Entry, Row, Unusable
+from stapes.corpus.formats.fields import seconds
+from stapes.corpus.formats.json_rows import objects
+from stapes.corpus.locate import Locator
+from stapes.corpus.manifest import Rejection
+from stapes.errors import StapesError
+
+TOLERANCE = 0.01  # seconds
+MALFORMED = (KeyError, TypeError, ValueError, AttributeError)
+
+
+def read_cuts(path: Path) -> Iterator[Row]:
+    """An utterance for each supervision."""
+    locate = Locator(path)
+    for item in objects(path):
+        if isinstance(item, Rejection):
+            yield item
+            continue
+        place, cut = item
+        key, supervisions = str(cut.get("id", "")), cut.get("supervisions")
+        if "tracks" in cut:
+            yield Rejection(key, "it is a mix. Write it out with `CutSet.save_audios`.", place)
+        elif not (supervisions and isinstance(supervisions, list)):
+            yield Rejection(key, "it has no supervision. Add one, or remove the cut.", place)
+        else:
+            for supervision in supervisions:
+                yield _row(supervision, cut.get("recording"), cut, place, locate)
+
+
+def read_supervisions(path: Path) -> Iterator[Row]:
+    listing = _recordings_beside(path)
+    items = [item for item in objects(listing) if not isinstance(item, Rejection)]
+    recordings, locate = {str(row.get("id")): row for _, row in items}, Locator(listing)
+    for item in objects(path):
+        if isinstance(item, Rejection):
+            yield item
+        else:
+            place, supervision = item
+            recording = recordings.get(str(supervision.get("recording_id")))
+            yield _row(supervision, recording, None, place, locate)
+
+
+def _recordings_beside(path: Path) -> Path:
+    for own, other in (("supervisions", "recordings"), ("supervisions", "audio"), ("sups", "recs")):
+        if own in path.name and (listing := path.with_name(path.name.replace(own, other))).exists():
+            return listing
+    raise StapesError(
+        f"{path}: has supervisions, but their recordings are not beside it. Name the two files "
+        "alike, as supervisions.jsonl.gz and recordings.jsonl.gz."
+    )
+
+
+def _row(
+    supervision: Any, recording: Any, cut: Mapping[str, Any] | None, place: str, locate: Locator
+) -> Row:
+    key = ""
+    try:
+        key = str(supervision["id"])
+        if not recording:
+            raise Unusable("its recording is not listed. Add it.")
+        if recording.get("transforms"):
+            raise Unusable("its recording is a transform of another. Use the unperturbed manifest.")
+        if not isinstance(supervision.get("text"), str):
+            raise Unusable("it has no text. Add one.")
+        start, duration = float(supervision["start"]), float(supervision["duration"])
+        if cut and not -TOLERANCE <= start <= float(cut["duration"]) - duration + TOLERANCE:
+            raise Unusable("it reaches outside its cut. Use `CutSet.trim_to_supervisions`.")
+        start = seconds(max(0, start + float(cut["start"])) if cut else start, "start") or 0.0
+        speaker = str(supervision.get("speaker") or "")
+        entry = Entry(key, "", supervision["text"], speaker, place, start, start + duration)
+        _choose_source(entry, recording["sources"], supervision.get("channel", 0), locate)
+        return entry
+    except Unusable as fault:
+        return Rejection(key, str(fault), place)
+    except MALFORMED:
+        return Rejection(key, "it is not as Lhotse writes it. Run `lhotse validate`.", place)
+
+
+def _choose_source(entry: Entry, sources: Any, channel: Any, locate: Locator) -> None:
+    wanted = set(channel if isinstance(channel, list) else [channel])
+    source = next((source for source in sources if wanted <= set(source["channels"])), None)
+    if not source or len(wanted) not in (1, len(source["channels"])):
+        raise Unusable("its channels are not one, nor all of one file. Choose one channel.")
+    if source["type"] not in ("file", "command"):
+        raise Unusable(f"its source is of the type {source['type']}. Save it as a file.")
+    entry.piped = source["type"] == "command"
+    entry.audio = source["source"].strip() if entry.piped else locate(source["source"])
+    if len(wanted) < len(source["channels"]):
+        entry.channel = source["channels"].index(*wanted)

@@ -1,0 +1,65 @@
+"""Audio files, each with a text file beside it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from stapes.audio.reading import SUFFIXES, audio_files
+from stapes.corpus.config import PrepareSettings
+from stapes.corpus.entry import Entry, Row, Sets
+from stapes.corpus.formats.names import split_named
+from stapes.corpus.manifest import Rejection
+from stapes.errors import StapesError
+from stapes.text_files import read_text
+
+LAYOUT = "a folder of audio files, with NAME.txt or NAME.lab beside each"
+ENDINGS = (".normalized.txt", ".txt", ".TXT", ".lab")  # the first is LibriTTS's
+
+
+def sets(path: Path, settings: PrepareSettings) -> Sets:
+    path = path.resolve()
+    files = audio_files(path)
+    if not any(map(_transcript_of, files)):
+        return {}
+    groups = defaultdict(list)
+    for file in files:
+        groups[file.relative_to(path).parts[0] if file.parent != path else ""].append(file)
+    if not any(map(split_named, groups)):
+        return {path.name: partial(_read, path, files)}
+    return {
+        name or ".": partial(_read, path / name, own, shallow=not name)
+        for name, own in groups.items()
+    }
+
+
+def _read(root: Path, files: Sequence[Path], shallow: bool = False) -> Iterator[Row]:
+    stems = {file.with_suffix("") for file in files}
+    for file in files:
+        if not (transcript := _transcript_of(file)):
+            yield Rejection(file.stem, f"it has no transcript. Add {file.stem}.txt.", str(file))
+            continue
+        # The first folder below the set's own is taken for the speaker's.
+        speaker = file.relative_to(root).parts[0] if file.parent != root else ""
+        try:
+            yield Entry("", str(file), read_text(transcript, 1 << 20), speaker, str(transcript))
+        except StapesError as error:
+            yield Rejection(file.stem, str(error), str(transcript))
+    walk = root.glob if shallow else root.rglob
+    for text in sorted([*walk("[!.]*.txt"), *walk("[!.]*.lab")]):
+        stem = text.with_suffix("")
+        known = stem in stems or stem.with_suffix("") in stems
+        if not known and not stem.name.upper().startswith(("README", "LICEN", "CREDITS")):
+            yield Rejection(stem.name, "it has no audio file. Add one, or move it.", str(text))
+
+
+def seems_so(folder: Path) -> bool:
+    """By its first files, so that a large folder of plain audio costs little."""
+    files = islice(folder.rglob("*.*"), 200)
+    return any(file.suffix.lower() in SUFFIXES and _transcript_of(file) for file in files)
+
+
+def _transcript_of(file: Path) -> Path | None:
+    beside = (file.with_name(stem + end) for stem in (file.stem, file.name) for end in ENDINGS)
+    return next(filter(Path.is_file, beside), None)

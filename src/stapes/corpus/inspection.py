@@ -1,0 +1,136 @@
+"""Turning one entry into an utterance, by looking at its audio."""
+
+import hashlib
+import math
+import os
+import threading
+from collections import defaultdict
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from stapes.audio import levels, pipes
+from stapes.audio.archive import read_foreign
+from stapes.audio.reading import Clip, read_clip
+from stapes.corpus.config import PrepareSettings
+from stapes.corpus.entry import Entry
+from stapes.corpus.manifest import Note, Utterance
+from stapes.errors import StapesError
+
+SHORTEST_SECONDS = 0.05
+OVERSHOOT_SECONDS = 0.1  # a segment that ends this little past its file is clipped to it
+MISSTATED_SECONDS = 1  # a stated duration may have been rounded
+NOTED_CLIPPING = 0.001
+KALDI_HOP_SECONDS = 0.01
+
+
+class Inspector:
+    """Safe to call from several threads. Raises StapesError with the reason to reject."""
+
+    def __init__(self, settings: PrepareSettings, captures: Path) -> None:
+        self.settings, self.captures = settings, Path(os.path.abspath(captures))
+        self.captured: dict[str, str | StapesError] = {}
+        self.running: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self.stamp = lru_cache(1024)(_stamp)
+
+    def trusts(self, entry: Entry) -> bool:
+        stated = entry.end is not None or entry.stated is not None
+        return self.settings.trust_durations and stated and not entry.piped
+
+    def __call__(self, entry: Entry) -> tuple[Utterance, list[Note]]:
+        if entry.end is not None and not entry.start < entry.end < math.inf:
+            raise StapesError(
+                f"it runs from {entry.start:g} to {entry.end:g} s. Correct the times."
+            )
+        stated = entry.stated if entry.end is None else round(entry.end - entry.start, 9)
+        if stated is not None and stated > self.settings.max_seconds:
+            raise StapesError(
+                f"it is said to last {stated:g} s. Give times in seconds, cut it into segments, "
+                "or raise prepare.max_seconds."
+            )
+        audio = self._capture(entry.audio) if entry.piped else entry.audio
+        found = Utterance(entry.id, audio, entry.start, stated or 0, entry.text, entry.speaker, "")
+        found.subset, found.channel = entry.subset, entry.channel
+        found.member, found.matrix = entry.member, entry.matrix
+        notes = []
+        if self.trusts(entry):
+            place = f"{entry.start} {stated} {entry.channel} {entry.member} {entry.matrix}"
+            found.checksum = _checksum(f"{self.stamp(audio)} {place}".encode())
+        elif entry.matrix is not None:
+            self._read_matrix(found, entry.matrix)
+        else:
+            notes = self._listen(found, entry)
+        if found.duration < SHORTEST_SECONDS:
+            raise StapesError(
+                f"it has only {found.duration:g} s of audio in {audio}. Replace or remove it."
+            )
+        return found, notes
+
+    def _capture(self, command: str) -> str:
+        if not self.settings.allow_pipes:
+            raise StapesError(
+                "it is a command, and none is run. If you trust it, set prepare.allow_pipes=true."
+            )
+        with self.running[command]:  # its segments share one run
+            if command not in self.captured:
+                try:
+                    self.captured[command] = str(pipes.capture(command, self.captures))
+                except StapesError as error:
+                    self.captured[command] = error
+        if isinstance(result := self.captured[command], StapesError):
+            raise StapesError(str(result))
+        return result
+
+    def _read_matrix(self, found: Utterance, offset: int) -> None:
+        matrix = read_foreign(found.audio, offset).astype(np.float32)
+        if not np.isfinite(matrix).all():
+            raise StapesError(f"{found.audio}: its features are not finite. Compute them again.")
+        found.duration = found.duration or round(len(matrix) * KALDI_HOP_SECONDS, 2)
+        found.checksum = _checksum(matrix.tobytes())
+
+    def _listen(self, found: Utterance, entry: Entry) -> list[Note]:
+        wanted = None if entry.end is None else found.duration
+        clip = Clip(found.audio, entry.start, wanted, entry.channel, entry.member)
+        samples, rate = read_clip(clip, longest=self.settings.max_seconds)
+        missing, notes = found.duration - len(samples) / rate, []
+        if missing > (OVERSHOOT_SECONDS if wanted else MISSTATED_SECONDS):
+            raise StapesError(
+                f"it ends at {entry.start + found.duration:g} s, past the end of {found.audio}. "
+                "Correct the times."
+            )
+        if wanted and missing > 1 / rate:
+            notes.append(Note("shortened", entry.id, f"by {missing:.3g} s"))
+        if len(samples) >= SHORTEST_SECONDS * rate:
+            if entry.text and levels.is_silent(samples):
+                raise StapesError(f"{found.audio}: is silent, but has a transcript. Replace it.")
+            share = levels.clipped_share(samples)
+            # Never for a dev or test set, which must stay comparable with others' results.
+            if share > self.settings.max_clipped_share and entry.split == "train":
+                raise StapesError(
+                    f"{found.audio}: {share:.0%} of its samples are clipped. Replace it, or raise "
+                    "prepare.max_clipped_share."
+                )
+            if share > NOTED_CLIPPING:
+                notes.append(Note("clipped", entry.id, f"{share:.1%} of its samples"))
+            if self.settings.trim_db:
+                first, end = levels.loud_span(samples, rate, self.settings.trim_db)
+                found.start, samples = (
+                    (round(found.start * rate) + first) / rate,
+                    samples[first:end],
+                )
+        found.duration, found.rate = len(samples) / rate, rate
+        found.checksum = _checksum(b"%d " % rate + samples.tobytes())
+        return notes
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _stamp(path: str) -> str:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        raise StapesError(f"{path}: no such audio file. Check the path.") from None
+    return f"{path} {status.st_size} {status.st_mtime_ns}"

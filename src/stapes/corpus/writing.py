@@ -1,0 +1,130 @@
+"""A prepared corpus in other toolkits' layouts."""
+
+import io
+import os
+import tarfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import soundfile
+
+from stapes.audio.reading import read_clip
+from stapes.corpus.manifest import Utterance
+from stapes.errors import StapesError
+from stapes.files import write_json_lines, write_lines
+
+SHARD_SIZE = 1000  # utterances, as in WeNet
+
+
+class Target:
+    """One split's folder, written under a scratch name. It lists its files by the final one."""
+
+    def __init__(self, scratch: Path, final: Path) -> None:
+        self.scratch, self.final = scratch, Path(os.path.abspath(final))
+        scratch.mkdir()
+
+    def plain(self, utterances: Sequence[Utterance], wav_only: bool = False) -> Iterator[Utterance]:
+        """Each with a file of one channel that other toolkits can open; ours, where need be."""
+        for number, utterance in enumerate(utterances):
+            if _is_plain(utterance, wav_only):
+                yield utterance
+                continue
+            name = f"audio/{number:09}.wav"  # an id may be anything, such as a path
+            (self.scratch / "audio").mkdir(exist_ok=True)
+            (self.scratch / name).write_bytes(_wav(utterance))
+            yield replace(utterance, audio=str(self.final / name), start=0.0)
+
+
+def write_kaldi(utterances: Sequence[Utterance], target: Target) -> None:
+    """Ids get their speaker as a prefix if Kaldi's rule of sorting needs it."""
+    features = all(utterance.matrix is not None for utterance in utterances)
+    rows = list(utterances if features else target.plain(utterances, wav_only=True))
+    rows.sort(key=lambda u: u.id)
+    if [u.speaker for u in rows] != sorted(u.speaker for u in rows):
+        rows = sorted((replace(u, id=f"{u.speaker}-{u.id}") for u in rows), key=lambda u: u.id)
+    by_speaker = defaultdict(list)
+    for row in rows:
+        by_speaker[row.speaker].append(row.id)
+    tables = {
+        "text": [f"{u.id} {u.text}".rstrip() for u in rows],
+        "utt2spk": [f"{u.id} {u.speaker}" for u in rows],
+        "spk2utt": [" ".join([speaker, *ids]) for speaker, ids in sorted(by_speaker.items())],
+        "utt2dur": [f"{u.id} {u.duration:.7f}" for u in rows],
+    }
+    if features:
+        tables["feats.scp"] = [f"{u.id} {u.audio}:{u.matrix}" for u in rows]
+    else:
+        recordings = {u.audio: u.id for u in reversed(rows)}  # each named for its first utterance
+        tables["wav.scp"] = sorted(f"{key} {audio}" for audio, key in recordings.items())
+        tables["segments"] = [
+            f"{u.id} {recordings[u.audio]} {u.start:.7f} {u.start + u.duration:.7f}" for u in rows
+        ]
+    for name, lines in tables.items():
+        write_lines(target.scratch / name, lines)
+
+
+def write_wenet(utterances: Sequence[Utterance], target: Target) -> None:
+    rows = (
+        {"key": u.id, "wav": u.audio, "txt": u.text, "speaker": u.speaker}
+        | {"start": u.start, "end": u.start + u.duration}
+        for u in target.plain(utterances)
+    )
+    write_json_lines(target.scratch / "data.list", rows)
+
+
+def write_nemo(utterances: Sequence[Utterance], target: Target) -> None:
+    rows = (
+        {"audio_filepath": u.audio, "offset": u.start, "duration": u.duration, "text": u.text}
+        | {"id": u.id, "speaker": u.speaker}
+        for u in target.plain(utterances)
+    )
+    write_json_lines(target.scratch / "manifest.json", rows)
+
+
+def write_shards(utterances: Sequence[Utterance], target: Target) -> None:
+    names: list[str] = []
+    for start in range(0, len(utterances), SHARD_SIZE):
+        names.append(f"shards_{len(names):09}.tar")
+        with tarfile.open(target.scratch / names[-1], "w") as tar:
+            for utterance in utterances[start : start + SHARD_SIZE]:
+                # Escaped, so that no member would leave the folder that it is unpacked in.
+                key = utterance.id.replace("%", "%25").replace("/", "%2F").replace("\\", "%5C")
+                for suffix, content in (("txt", utterance.text.encode()), ("wav", _wav(utterance))):
+                    member = tarfile.TarInfo(f"{key}.{suffix}")
+                    member.size = len(content)
+                    tar.addfile(member, io.BytesIO(content))
+    write_lines(target.scratch / "data.list", (str(target.final / name) for name in names))
+
+
+WRITERS: dict[str, Callable[[Sequence[Utterance], Target], None]] = {
+    "kaldi": write_kaldi,
+    "wenet": write_wenet,
+    "wenet-shards": write_shards,
+    "nemo": write_nemo,
+}
+
+
+def _is_plain(utterance: Utterance, wav_only: bool) -> bool:
+    # To Kaldi, a name that ends with a bar is a command, and a line break starts another row.
+    suffixes = (".wav",) if wav_only else (".wav", ".flac")
+    path = utterance.audio
+    if utterance.member or not (path.lower().endswith(suffixes) and path.isprintable()):
+        return False
+    try:
+        info = soundfile.info(path)
+    except soundfile.LibsndfileError:
+        return False
+    return info.channels == 1 and (not wav_only or (info.format, info.subtype) == ("WAV", "PCM_16"))
+
+
+def _wav(utterance: Utterance) -> bytes:
+    if utterance.matrix is not None:
+        raise StapesError(
+            f"{utterance.id}: has features and no audio. Only --format kaldi takes those."
+        )
+    samples, rate = read_clip(utterance.clip)
+    whole = (samples * 32768).round().clip(-32768, 32767).astype("int16")
+    soundfile.write(stream := io.BytesIO(), whole, rate, format="WAV")
+    return stream.getvalue()
