@@ -4,6 +4,9 @@
 # train.accumulate by the same factor.
 family: transducer
 
+features:
+  max_stored: 20000  # for CMVN; training computes its own, at random speeds
+
 vocab:
   type: bpe
   size: 500

@@ -28,7 +28,11 @@ def test_links_lead_somewhere(page):
 
 def test_the_recipes_and_the_cluster_settings_are_valid(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for text in blocks("running.md", "yaml") + blocks("training.md", "yaml"):
+    for text in (
+        b
+        for page in ("running", "training", "corpora", "features")
+        for b in blocks(f"{page}.md", "yaml")
+    ):
         (tmp_path / "shown.yaml").write_text(text)
         load_recipe("shown.yaml").check_across_stages()
     (tmp_path / "params.yaml").write_text(blocks("slurm.md", "yaml")[0])

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from helpers import spoken_rows, stapes, write_kaldi
+from helpers import noise, stapes, write_kaldi
 from stapes.audio.store import FeatureStore
 from stapes.batching.augment import distort, stretch
 from stapes.batching.buckets import shuffled_batches
@@ -82,9 +82,9 @@ def test_features_computed_live_equal_the_stored_ones_at_the_same_speed(prepared
 
 def test_the_dev_set_is_never_augmented(prepared):
     data = data_of(prepared, tempo=0.3, warp=0.1, frequency_masks=5, time_masks_per_second=5)
-    stream, locations = data.dev_stream(), data.store.locations("dev")
-    loaded = stream.load(stream.plan(0, 0)[0])
-    expected = data.store.read(locations[loaded.ids[0]])
+    stream = data.dev_stream()
+    loaded = stream.load(rows := stream.plan(0, 0)[0])
+    expected = data.store.table("dev").read(rows[0, 0])
     np.testing.assert_array_equal(loaded.to(CPU).features[0], expected)
 
 
@@ -194,7 +194,7 @@ def test_a_batch_is_measured_without_loading_it(prepared):
 
 
 def test_corpora_are_mixed_by_ratio_and_each_is_used_up_in_turn(prepared, tmp_path):
-    other = write_kaldi(tmp_path / "other", spoken_rows(12))  # its ids are the main corpus's too
+    other = write_kaldi(tmp_path / "other", [(f"u{n}", "s", "a", noise(n)) for n in range(12)])
     at = SimpleNamespace(data=tmp_path / "data", features=tmp_path / "f", vocab=prepared.vocab)
     also = f"--set=prepare.also.extra={other}"
     assert stapes("prepare", "--source", prepared.corpus, "--out", at.data, also) == 0
@@ -202,7 +202,7 @@ def test_corpora_are_mixed_by_ratio_and_each_is_used_up_in_turn(prepared, tmp_pa
         stapes("features", "--data", at.data, "--out", at.features, "--recipe", prepared.recipe)
         == 0
     )
-    assert read_split(at.data, "dev") == read_split(prepared.data, "dev")
+    assert read_split(at.data, "dev")[:] == read_split(prepared.data, "dev")[:]
     main = len(read_split(prepared.data, "train"))
 
     def drawn(epochs, **mix):

@@ -81,6 +81,10 @@ def test_killed_runs_end_with_the_weights_of_an_uninterrupted_one(engine, proces
                     victim.kill()
             kills[f"{kind}, {'training' if in_training else 'at any time'}"] += 1
         process.wait(300)
+        # DVC does not write this file atomically. Deleting it is the remedy that the manual gives.
+        if (lock := project.folder / ".dvc/tmp/rwlock").exists() and not lock.stat().st_size:
+            lock.unlink()
+            print("DVC left an empty rwlock")
 
     project.run(*command)
     assert "Resuming after step" in log.read_text() + project.output

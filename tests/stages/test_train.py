@@ -37,9 +37,9 @@ def test_a_killed_run_resumes_and_other_settings_or_data_start_afresh(prepared, 
 
     data = shutil.copytree(prepared.data, tmp_path / "data")
     manifest = (data / "train.jsonl").read_text()
-    (data / "train.jsonl").write_text(manifest.replace('"checksum": "', '"checksum": "0', 1))
+    (data / "train.jsonl").write_text(manifest.replace('"checksum":"', '"checksum":"0', 1))
     assert "is for other audio" in run(*train, f"--data={data}", check=False).stdout
-    (data / "train.jsonl").write_text(manifest.replace('"text": "', '"text": "spell ', 1))
+    (data / "train.jsonl").write_text(manifest.replace('"text":"', '"text":"spell ', 1))
     for change in ("--set=train.lr=1e-3", f"--data={data}"):
         assert "epoch 1/25" in run(*train, change).stdout
         assert final_weights(tmp_path / "out") != resumed

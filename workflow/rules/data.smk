@@ -19,7 +19,7 @@ rule prepare:
 
 
 rule features:
-    """Compute fbank features. Archives whose audio is unchanged are kept."""
+    """Compute features. Archives whose audio is unchanged are kept."""
     input:
         unpack(pipeline.inputs("features")),
     output:

@@ -58,7 +58,8 @@ def distort(
     for row, (rng, length) in enumerate(zip(rngs, lengths.tolist(), strict=True)):
         _mask(hidden_bins[row, 0], settings.frequency_masks, settings.frequency_width, rng)
         count = int(settings.time_masks_per_second * length * hop_ms / 1000 + rng.random())
-        _mask(hidden_frames[row, :length], count, min(settings.time_width, length // 5), rng)
+        widest = min(settings.time_width, int(length * settings.time_share))
+        _mask(hidden_frames[row, :length], settings.time_masks + count, widest, rng)
     mean = _mean_spectrum(features, lengths)
     for hidden in (hidden_bins, hidden_frames):
         features = features.lerp(mean, torch.from_numpy(hidden).to(features))

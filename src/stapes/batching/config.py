@@ -1,8 +1,9 @@
 """Settings for making batches."""
 
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from stapes.config import Settings
 
@@ -47,12 +48,50 @@ class BatchSettings(Settings):
         return ""
 
 
+Chance = Annotated[float, Field(ge=0, le=1)]
+
+
+class NoiseSettings(Settings):
+    folder: str = ""
+    """Add noise from the audio files under this folder."""
+    chance: Chance = 0.5
+    """Share of the utterances that get it."""
+    snr_db: tuple[float, float] = (5, 20)
+    """Range of the signal-to-noise ratio."""
+
+
+class BabbleSettings(Settings):
+    chance: Chance = 0
+    """Chance of adding 3 to 7 other training utterances."""
+    snr_db: tuple[float, float] = (13, 20)
+    """Range of the signal-to-noise ratio."""
+
+
+class ReverbSettings(Settings):
+    folder: str = ""
+    """Add reverberation from the impulse responses under this folder."""
+    chance: Chance = 0.5
+    """Share of the utterances that get it."""
+
+
 class AugmentSettings(Settings):
     """Applied in training only, and seeded by the utterance's place in the epoch."""
 
     speed: float = Field(0, ge=0, le=0.5)
-    """Resample each waveform by a random factor within 1 ± this. Features are then computed in
-    batches on the training device, instead of being read from `features.speeds`."""
+    """Resample each waveform by a random factor within 1 ± this, in place of `features.speeds`."""
+    pitch: float = Field(0, ge=0, le=6)
+    """Shift the pitch, and keep the duration, by up to this many semitones either way."""
+    volume_db: float = Field(0, ge=0, le=60)
+    """Change the volume by up to this much either way."""
+    reverb: ReverbSettings = ReverbSettings()
+    noise: NoiseSettings = NoiseSettings()
+    babble: BabbleSettings = BabbleSettings()
+    a_law: Chance = 0
+    """Chance of passing through G.711 A-law."""
+    mu_law: Chance = 0
+    """Chance of passing through G.711 μ-law instead."""
+    codec: Chance = 0
+    """Chance of passing through Opus at a low bit rate."""
     tempo: float = Field(0, ge=0, le=0.5)
     """Stretch the features in time by a random factor within 1 ± this."""
     warp: float = Field(0, ge=0, le=0.1)
@@ -65,7 +104,29 @@ class AugmentSettings(Settings):
     """SpecAugment: number of frequency masks."""
     frequency_width: int = Field(15, ge=1)
     """SpecAugment: the widest frequency mask, in bins."""
+    time_masks: int = Field(0, ge=0, le=1000)
+    """SpecAugment: number of time masks in any utterance."""
     time_masks_per_second: float = Field(0, ge=0, le=50)
-    """SpecAugment: mean number of time masks in a second of audio."""
+    """SpecAugment: mean number of further time masks in a second of audio."""
     time_width: int = Field(15, ge=1)
-    """SpecAugment: the widest time mask, in frames. None covers over a fifth of an utterance."""
+    """SpecAugment: the widest time mask, in frames."""
+    time_share: float = Field(0.2, gt=0, le=1)
+    """SpecAugment: nor does a time mask cover more than this share of its utterance."""
+
+    @property
+    def needs_waveform(self) -> bool:
+        """Features are then computed in batches on the training device."""
+        effects = (self.speed, self.pitch, self.volume_db, self.a_law, self.mu_law, self.codec)
+        return any((*effects, self.reverb.folder, self.noise.folder, self.babble.chance))
+
+    def speeds(self, stored: Sequence[float]) -> Sequence[float]:
+        return [1 + self.speed * step / 10 for step in range(-10, 11)] if self.speed else stored
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.a_law + self.mu_law > 1:
+            raise ValueError("keep augment.a_law plus augment.mu_law within 1.")
+        for name, own in (("noise", self.noise), ("reverb", self.reverb)):
+            if not own.folder and own != type(own)():
+                raise ValueError(f"augment.{name} has no sounds to use. Set augment.{name}.folder.")
+        return self

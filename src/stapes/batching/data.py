@@ -1,18 +1,21 @@
 """A prepared corpus, as a recogniser's task sees it."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from stapes.audio.cmvn import Moments
 from stapes.audio.store import FeatureStore
 from stapes.batching.config import AugmentSettings, BatchSettings
 from stapes.batching.mixing import Portion
-from stapes.batching.sources import LiveFeatures, Source, StoredFeatures
+from stapes.batching.screening import Screen, refuse_if_crowded
+from stapes.batching.sources import LiveFeatures, StoredFeatures
 from stapes.batching.speech import SpeechStream
-from stapes.corpus.manifest import MAIN_CORPUS, Utterance, read_split
+from stapes.corpus.config import MAIN_CORPUS
+from stapes.corpus.findings import Findings
+from stapes.corpus.manifest import read_split
 from stapes.errors import StapesError
 from stapes.text.vocabulary import Vocabulary
 
@@ -24,74 +27,62 @@ class SpeechData:
     vocabulary: Vocabulary
     batch: BatchSettings
     augment: AugmentSettings
+    speakers: Mapping[str, Mapping[str, Moments]] = field(default_factory=dict)  # CMVN, by split
+    findings: Findings = field(default_factory=Findings)  # filled as the streams are made
 
     def training_stream(
         self, fewest_frames: Callable[[Sequence[int]], int], views: int = 1
     ) -> tuple[SpeechStream, dict[str, str]]:
         """The stream, and the reason for each utterance that it leaves out."""
         utterances, settings = read_split(self.folder, "train"), self.store.settings
-        source: Source = (
-            LiveFeatures(settings, utterances, self.augment.speed)
-            if self.augment.speed
-            else StoredFeatures(self.store, "train", utterances, settings.speeds)
+        live = self.augment.needs_waveform or settings.max_stored
+        stored = None if live else StoredFeatures(self.store, "train")
+        fastest = max(self.augment.speeds(settings.speeds))
+        screened = self.screen.training(
+            utterances, fewest_frames, fastest, stored.frames.min(1) if stored else None
         )
-        encoded = (self.vocabulary.encode(utterance.text) for utterance in utterances)
-        tokens, needed = np.array([(len(ids), fewest_frames(ids)) for ids in encoded]).T
-        excluded = {
-            u.id: reason
-            for u, count in zip(utterances, tokens.tolist(), strict=True)
-            if (reason := self.batch.reason_to_drop(u.duration, count))
-        }
-        frames = np.median(source.frames, axis=1)
-        crowded = {
-            utterances[i].id: f"its tokens need {needed[i]} frames, and it has {frames[i]:.0f}"
-            for i in np.flatnonzero((frames < needed) | (source.frames.min(1) == 0))
-        }
-        if len(crowded) > len(utterances) / 2:
-            key, reason = next(iter(crowded.items()))
+        refuse_if_crowded(screened, self.folder)
+        if live and utterances[0].matrix is not None:
             raise StapesError(
-                f"{self.folder}: {len(crowded)} of {len(utterances)} training utterances are too "
-                f"short for their transcripts, such as {key}: {reason}. Lower "
-                "model.encoder.subsampling, or use longer tokens (vocab.type, vocab.size)."
+                f"{self.folder}: has features and no audio. Unset features.max_stored, and the "
+                "augmentations that need a waveform."
             )
-        excluded |= crowded
         stream = SpeechStream(
             utterances,
-            source,
+            stored or LiveFeatures(settings, self.augment, utterances, screened.seconds),
             self.vocabulary,
-            self._portions(utterances, excluded),
-            needed,
-            tokens,
+            self._portions(screened.members),
+            screened.needed,
+            screened.tokens,
             self.batch,
             self.augment,
             settings.hop_ms,
             views,
+            self.speakers.get("train"),
         )
-        return stream, excluded
+        return stream, screened.excluded
 
     def dev_stream(self) -> SpeechStream:
-        utterances = read_split(self.folder, "dev")
-        source = StoredFeatures(self.store, "dev", utterances, [1.0])
-        frames = source.frames[:, 0]
-        audible = np.flatnonzero(frames)
-        tokens = np.array([len(self.vocabulary.encode(u.text)) for u in utterances])
+        utterances, source = read_split(self.folder, "dev"), StoredFeatures(self.store, "dev")
+        audible = np.flatnonzero(frames := source.frames[:, 0])
         return SpeechStream(
             utterances,
             source,
             self.vocabulary,
             [Portion(audible, len(audible))],
             frames,
-            tokens,
+            self.screen.held_out(utterances),
             self.batch,
             None,
             self.store.settings.hop_ms,
+            speakers=self.speakers.get("dev"),
         )
 
-    def _portions(self, utterances: Sequence[Utterance], excluded: dict[str, str]) -> list[Portion]:
-        members = defaultdict(list)
-        for index, utterance in enumerate(utterances):
-            if utterance.id not in excluded:
-                members[utterance.corpus].append(index)
+    @property
+    def screen(self) -> Screen:
+        return Screen(self.vocabulary, self.store.settings, self.batch, self.findings)
+
+    def _portions(self, members: Mapping[str, list[int]]) -> list[Portion]:
         for name in (MAIN_CORPUS, *self.batch.mix):
             if name not in members:
                 raise StapesError(

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from stapes.audio.config import FeatureSettings
-from stapes.audio.fbank import Fbank
-from stapes.audio.reading import read_audio, resample
-from stapes.audio.store import FeatureStore, feature_key
+from stapes.audio.front_end import build_front_end
+from stapes.audio.store import FeatureStore
+from stapes.batching.config import AugmentSettings
+from stapes.batching.waveform import WaveformAugmenter
 from stapes.corpus.manifest import Utterance
 
 Integers = NDArray[np.int64]
@@ -22,9 +22,11 @@ Collate = Callable[[list[Tensor]], tuple[Tensor, Tensor]]
 
 
 class Source(Protocol):
-    frames: Integers  # (utterances, speeds)
+    @property
+    def frames(self) -> NDArray[np.integer]:
+        """(utterances, speeds)"""
 
-    def read(self, utterance: int, speed: int) -> Tensor:
+    def read(self, utterance: int, speed: int, seed: int) -> Tensor:
         """One example's part of the input to `collate`. Runs in a loader worker."""
 
     @property
@@ -33,21 +35,12 @@ class Source(Protocol):
 
 
 class StoredFeatures:
-    def __init__(
-        self,
-        store: FeatureStore,
-        split: str,
-        utterances: Sequence[Utterance],
-        speeds: Sequence[float],
-    ) -> None:
-        self.store = store
-        known = store.locations(split)
-        self.locations = [[known[feature_key(u.id, s)] for s in speeds] for u in utterances]
-        frames = [[location.frames for location in copies] for copies in self.locations]
-        self.frames = np.array(frames, np.int64).reshape(-1, len(speeds))
+    def __init__(self, store: FeatureStore, split: str) -> None:
+        self.table = store.table(split)
+        self.frames = self.table.frames
 
-    def read(self, utterance: int, speed: int) -> Tensor:
-        return torch.from_numpy(self.store.read(self.locations[utterance][speed]))
+    def read(self, utterance: int, speed: int, seed: int) -> Tensor:
+        return torch.from_numpy(self.table.read(utterance, speed))
 
     @staticmethod
     def collate(matrices: list[Tensor]) -> tuple[Tensor, Tensor]:
@@ -55,32 +48,36 @@ class StoredFeatures:
 
 
 class LiveFeatures:
-    SPEEDS = 21  # evenly spaced over the range
-
     def __init__(
-        self, settings: FeatureSettings, utterances: Sequence[Utterance], spread: float
+        self,
+        settings: FeatureSettings,
+        augment: AugmentSettings,
+        utterances: Sequence[Utterance],
+        seconds: NDArray[np.float64],
     ) -> None:
-        self.settings = settings
-        self.utterances = utterances
-        self.speeds = np.linspace(1 - spread, 1 + spread, self.SPEEDS)
-        seconds = np.array([utterance.duration for utterance in utterances])[:, None] / self.speeds
-        self.samples = np.rint(seconds * settings.sample_rate).astype(np.int64)
-        self.frames = np.vectorize(Fbank(settings).frame_count)(self.samples)
-        self.collate = partial(_fbank_on_device, settings)
+        self.speeds, self.seconds = augment.speeds(settings.speeds), seconds
+        self.rate, self.keeps_length = settings.sample_rate, not augment.pitch
+        self.least = settings.frame_samples
+        self.augmenter = WaveformAugmenter(augment, self.rate, utterances)
+        self.frames = np.empty((len(seconds), len(self.speeds)), np.int32)
+        for column, speed in enumerate(self.speeds):
+            self.frames[:, column] = settings.frame_count(np.rint(seconds / speed * self.rate))
+        self.collate = partial(_features_on_device, settings)
 
-    def read(self, utterance: int, speed: int) -> Tensor:
-        clip = self.utterances[utterance]
-        samples, rate = read_audio(Path(clip.audio), clip.start, clip.duration)
-        samples = resample(samples, rate, self.settings.sample_rate, self.speeds[speed])
-        # The resampler may round the other way, and the plan has counted on these frames.
-        missing = self.samples[utterance, speed] - len(samples)
-        return torch.nn.functional.pad(torch.from_numpy(samples), (0, missing))
+    def read(self, utterance: int, speed: int, seed: int) -> Tensor:
+        samples = self.augmenter(utterance, self.speeds[speed], seed)
+        # The resampler may round the other way, and a trusted duration may be a little off.
+        planned = round(self.seconds[utterance] / self.speeds[speed] * self.rate)
+        wanted = planned if self.keeps_length else max(len(samples), self.least)
+        return nn.functional.pad(torch.from_numpy(samples), (0, wanted - len(samples)))
 
 
-def _fbank_on_device(settings: FeatureSettings, waveforms: list[Tensor]) -> tuple[Tensor, Tensor]:
-    return _fbank(settings, waveforms[0].device)(waveforms)
+def _features_on_device(
+    settings: FeatureSettings, waveforms: list[Tensor]
+) -> tuple[Tensor, Tensor]:
+    return _front_end(settings, waveforms[0].device)(waveforms)
 
 
 @cache
-def _fbank(settings: FeatureSettings, device: torch.device) -> Fbank:
-    return Fbank(settings).to(device)
+def _front_end(settings: FeatureSettings, device: torch.device) -> nn.Module:
+    return build_front_end(settings).to(device)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from stapes.audio.cmvn import Moments
 from stapes.batching.augment import distort, stretch
 from stapes.batching.buckets import shuffled_batches, sorted_batches
 from stapes.batching.config import AugmentSettings, BatchSettings
@@ -45,6 +46,7 @@ class LoadedSpeech:
     augment: AugmentSettings | None
     hop_ms: float
     views: int
+    speakers: Tensor | None  # (utterances, 2, bins): the mean and deviation of each one's speaker
 
     @property
     def counts(self) -> Mapping[str, float]:
@@ -69,6 +71,9 @@ class LoadedSpeech:
         if self.augment:
             seeds = [seed + view for view in range(self.views) for seed in self.seeds]
             features = distort(features, lengths, seeds, self.augment, self.hop_ms)
+        if self.speakers is not None:
+            mean, deviation = torch.cat([self.speakers] * self.views).to(device).split(1, 1)
+            features = (features - mean) / deviation
         return SpeechBatch(features, lengths, targets, target_lengths, [*self.texts] * self.views)
 
 
@@ -86,6 +91,7 @@ class SpeechStream:
     augment: AugmentSettings | None  # None for a dev set, which is not shuffled either
     hop_ms: float
     views: int = 1  # a batch is repeated this often, with the same timing and other distortions
+    speakers: Mapping[str, Moments] | None = None  # for CMVN by speaker
 
     def plan(self, seed: int, epoch: int) -> list[Integers]:
         chosen, batch = draw_epoch(self.portions, seed, epoch), self.batch
@@ -130,7 +136,7 @@ class SpeechStream:
         tokens = [
             torch.tensor(self.vocabulary.encode(u.text), dtype=torch.long) for u in utterances
         ]
-        inputs = list(map(self.source.read, indices, speeds))
+        inputs = list(map(self.source.read, indices, speeds, seeds))
         return LoadedSpeech(
             ids=[utterance.id for utterance in utterances],
             texts=[utterance.text for utterance in utterances],
@@ -145,4 +151,11 @@ class SpeechStream:
             augment=self.augment,
             hop_ms=self.hop_ms,
             views=self.views,
+            speakers=self._moments(utterances),
         )
+
+    def _moments(self, utterances: Sequence[Utterance]) -> Tensor | None:
+        if self.speakers is None:
+            return None
+        owners = (self.speakers[utterance.speaker] for utterance in utterances)
+        return torch.tensor(np.array([(own.mean, own.deviation) for own in owners], np.float32))

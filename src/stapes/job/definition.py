@@ -5,8 +5,9 @@ from pathlib import Path
 
 from stapes.audio.cmvn import CmvnStatistics
 from stapes.audio.config import CmvnSettings
-from stapes.audio.store import FeatureStore, audio_digest
-from stapes.corpus.manifest import read_split
+from stapes.audio.store import FeatureStore
+from stapes.batching.libraries import libraries_digest
+from stapes.corpus.manifest import split_digests
 from stapes.errors import StapesError
 from stapes.files import digest, file_digest
 from stapes.pipeline.graph import STAGES
@@ -37,27 +38,29 @@ class RunDefinition:
         self.store = FeatureStore(features)
         self.cmvn = CmvnStatistics.load(cmvn)
         self.vocabulary = Vocabulary.load(vocab)
-        if len(self.cmvn.sums) != self.store.settings.bins:
+        if self.cmvn.overall.bins != self.store.settings.dimension:
             raise StapesError(f"{cmvn}: is for other features. Run `stapes cmvn` on these.")
 
         # The earlier stages' sections come from what they wrote, not from the recipe.
         earlier = {
             "features": self.store.settings,
-            "cmvn": CmvnSettings(utterance_mean=self.cmvn.utterance_mean),
+            "cmvn": CmvnSettings(scope=self.cmvn.scope, utterance_mean=self.cmvn.utterance_mean),
             "vocab": VocabSettings(type=self.vocabulary.kind, size=len(self.vocabulary)),
         }
         self.recipe = recipe.model_copy(update=earlier)
-        self.recipe.check_speeds()
+        self.recipe.check_augmentation()
 
         self.inputs = {}
         for split in ("train", "dev"):
-            utterances = read_split(data, split)
-            if audio_digest(utterances) != self.store.audio[split]:
+            digests = split_digests(data, split)
+            if digests["audio"] != self.store.audio[split]:
                 raise StapesError(
                     f"{features}: is for other audio. Run `stapes features` on {data}."
                 )
-            self.inputs[split] = digest([(u.id, u.checksum, u.text, u.corpus) for u in utterances])
+            self.inputs[split] = digest(digests["audio"], digests["labels"])
         self.inputs |= {"cmvn": file_digest(cmvn), "vocab": self.vocabulary.digest}
+        if recipe.augment.noise.folder or recipe.augment.reverb.folder:
+            self.inputs["sounds"] = libraries_digest(recipe.augment)
         start = recipe.train.warm_start.path
         self.start = runs.weights_in(Path(start).expanduser()) if start else None
         if self.start:
@@ -92,5 +95,6 @@ class RunDefinition:
         settings = self.recipe.sections(*STAGES["train"].sections, "features")
         train = {key: value for key, value in settings["train"].items() if key not in HOW_TO_RUN}
         train["extra"] = extra.model_dump(mode="json")
-        del train["warm_start"]["path"]  # the inputs have its content
+        augment = settings["augment"]  # the inputs have the content of these paths
+        del train["warm_start"]["path"], augment["noise"]["folder"], augment["reverb"]["folder"]
         return digest(settings | {"train": train}, self.inputs)

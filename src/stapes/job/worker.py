@@ -13,7 +13,9 @@ import torch
 from torch import nn
 
 from stapes.batching.data import SpeechData
+from stapes.batching.libraries import check_libraries
 from stapes.bundle import Blueprint, Bundle
+from stapes.corpus.manifest import read_split
 from stapes.export.torchscript import try_scripting
 from stapes.families import load_family
 from stapes.files import write_json
@@ -29,8 +31,6 @@ from stapes.training.warm_start import warm_start
 from stapes.training.world import World
 
 log = logging.getLogger(__name__)
-
-LISTED = 10  # utterances that are left out; the run's record has them all
 
 
 def work(run: RunDefinition, world: World, interrupts: Interrupts) -> None:
@@ -70,7 +70,9 @@ def _train(run: RunDefinition, folder: Path, world: World, interrupts: Interrupt
     torch.set_flush_denormal(True)  # they are many times slower, and too small to matter
     blueprint = Blueprint(recipe, run.vocabulary, run.cmvn)
     model = blueprint.build_model()
-    data = SpeechData(run.data, run.store, run.vocabulary, recipe.batch, recipe.augment)
+    data = SpeechData(
+        run.data, run.store, run.vocabulary, recipe.batch, recipe.augment, run.cmvn.speakers
+    )
     task = load_family(recipe.family).build_task(model, recipe.model, recipe.loss, data)
     # DistributedDataParallel would pass on only the weights that are trained.
     fates = world.each(lambda: _warm_start(run, blueprint, model))[0] if run.start else None
@@ -80,10 +82,8 @@ def _train(run: RunDefinition, folder: Path, world: World, interrupts: Interrupt
     parameters = sum(parameter.numel() for parameter in model.parameters())
     log.info("Training %s parameters on %s", f"{parameters:,}", trainer.setup)
     log.info("Checkpoints, TensorBoard logs and control.yaml: %s", folder)
-    for key, reason in list(task.excluded.items())[:LISTED]:
-        log.warning("Left out of training: %s: %s", key, reason)
-    if len(task.excluded) > LISTED:
-        log.warning("%d are left out in all; %s will list them", len(task.excluded), runs.RECORD)
+    data.screen.held_out(read_split(run.data, "test"))
+    data.findings.tell()
 
     history = trainer.run(_data_facts(recipe))
 
@@ -96,6 +96,7 @@ def _train(run: RunDefinition, folder: Path, world: World, interrupts: Interrupt
             "environment": describe_environment() | {"hardware": trainer.setup},
             "parameters": parameters,
             "excluded": task.excluded,
+            "findings": data.findings.by_kind,
             "epochs": [asdict(epoch) for epoch in history],
         }
         training = runs.Training(folder, record)
@@ -117,6 +118,7 @@ def _set_up(
         log.info("Continuing the finished run in %s", parent)
         runs.branch(parent, folder)
     if run.recipe.train.rehearse and not (folder / runs.CHECKPOINT).exists():
+        check_libraries(run.recipe.augment)
         try_scripting(Bundle(blueprint, model, {}).recogniser())
     blueprint.save(folder / "inputs")
     if fates:
@@ -136,7 +138,7 @@ def _warm_start(run: RunDefinition, blueprint: Blueprint, model: nn.Module) -> d
 def _data_facts(recipe: Recipe) -> dict[str, Any]:
     """Under MLPerf's names, misspelling included."""
     augment, batch = recipe.augment, recipe.batch
-    speeds = (1 - augment.speed, 1 + augment.speed) if augment.speed else recipe.features.speeds
+    speeds = augment.speeds(recipe.features.speeds)
     return {
         "data_train_max_duration": batch.max_seconds or None,
         "data_train_num_buckets": batch.buckets or None,
@@ -145,4 +147,7 @@ def _data_facts(recipe: Recipe) -> dict[str, Any]:
         "data_spec_augment_freq_n": augment.frequency_masks,
         "data_spec_augment_freq_min": 0,
         "data_spec_augment_freq_max": augment.frequency_width,
+        "data_spec_augment_time_n": augment.time_masks,
+        "data_spec_augment_time_min": 0,
+        "data_spec_augment_time_max": augment.time_share,
     }

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from filelock import BaseFileLock, FileLock, Timeout
 
+from stapes.batching.libraries import libraries_digest
 from stapes.config import to_yaml
 from stapes.corpus.catalog import find_source
 from stapes.errors import StapesError
@@ -14,7 +15,7 @@ from stapes.files import digest, file_digest, read_json, write_if_changed
 from stapes.pipeline.params import Params
 from stapes.pipeline.recipe import load_recipe
 from stapes.provenance import source_digest
-from stapes.scoring.wer import Score
+from stapes.scoring.wer import summarise
 from stapes.training.runs import weights_in
 
 
@@ -147,23 +148,33 @@ class Experiment:
     def _text(self, stage: str) -> str:
         """A stage's settings, under a digest of what it depends on and no engine can see."""
         unseen = [self.key(need) for need in STAGES[stage].needs if STAGES[need].shared]
+        recipe = self.recipe
+        files = {
+            "prepare": (recipe.prepare.text.lexicon,),
+            "cmvn": (recipe.cmvn.file,),
+            "vocab": (recipe.vocab.table, recipe.vocab.pieces),
+        }
+        unseen += [file_digest(Path(file).expanduser()) for file in files.get(stage, ()) if file]
         if stage == "prepare":
             unseen.append(self._fingerprint)
         elif stage == "train":
-            unseen.append(self._code_and_start)
+            unseen.append(self._training_inputs)
         elif stage == "report":
             unseen.append(str(self.results))  # its title
         return f"# {digest(unseen)}\n{to_yaml(self._settings[stage])}"
 
     @cached_property
     def _fingerprint(self) -> str:
-        others = [find_source(source) for source in self.recipe.prepare.also.values()]
-        return digest([source.fingerprint() for source in (self.source, *others)])
+        settings = self.recipe.prepare
+        others = [find_source(source) for source in settings.also.values()]
+        prints = [other.fingerprint(settings.for_other_corpus()) for other in others]
+        return digest(self.source.fingerprint(settings), prints)
 
     @cached_property
-    def _code_and_start(self) -> str:
+    def _training_inputs(self) -> str:
         start = self.recipe.train.warm_start.path
-        return digest(source_digest(), start and file_digest(weights_in(Path(start).expanduser())))
+        weights = start and file_digest(weights_in(Path(start).expanduser()))
+        return digest(source_digest(), weights, libraries_digest(self.recipe.augment))
 
     def lock(self) -> BaseFileLock:
         lock = FileLock(self.results / "settings" / "lock")
@@ -179,7 +190,7 @@ class Experiment:
         scores = read_json(self.results / "metrics.json")
         return "\n".join(
             [
-                *(f"{split + ':':8}{Score(**scores[split])}" for split in ("dev", "test")),
+                *(f"{split + ':':8}{summarise(scores[split])}" for split in ("dev", "test")),
                 f"model:  {self.results / 'model'}",
                 f"export: {self.results / 'export' / 'model.pt'}",
                 f"report: {self.results / 'report.html'}",

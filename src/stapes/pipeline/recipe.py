@@ -44,7 +44,7 @@ class Recipe(Settings):
     def check_across_stages(self) -> None:
         """For a whole recipe. One stage's settings file lacks the sections to compare with."""
         family_config(self.family).check(self.model, self.loss, self.decode)
-        self.check_speeds()
+        self.check_augmentation()
         if unknown := self.batch.mix.keys() - self.prepare.also.keys():
             raise StapesError(
                 f"batch.mix names the corpus '{min(unknown)}'. Give its path as "
@@ -57,7 +57,11 @@ class Recipe(Settings):
         keep = keep.model_copy(update={choose: max(getattr(keep, choose), self.average.count)})
         return self.model_copy(update={"train": self.train.model_copy(update={"keep": keep})})
 
-    def check_speeds(self) -> None:
+    def check_augmentation(self) -> None:
+        if self.features.type == "mfcc" and (self.augment.warp or self.augment.hiss):
+            raise StapesError(
+                "MFCCs have no mel bins to work on. Set augment.warp=0 augment.hiss=0."
+            )
         if self.augment.speed and self.features.speeds != (1,):
             raise StapesError(
                 "augment.speed computes features from the audio, so the stored copies would go "

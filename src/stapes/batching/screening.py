@@ -1,0 +1,92 @@
+"""How a corpus fits a recipe. Imports no torch, and needs no features."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stapes.audio.config import FeatureSettings
+from stapes.batching.config import BatchSettings
+from stapes.corpus.findings import Findings
+from stapes.corpus.manifest import Utterance
+from stapes.errors import StapesError
+from stapes.text.vocabulary import UNKNOWN, Vocabulary
+
+Integers = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Screened:
+    """Each array has an element for each training utterance."""
+
+    seconds: NDArray[np.float64]
+    tokens: Integers
+    needed: Integers  # frames
+    members: dict[str, list[int]]  # by corpus, the utterances that take part
+    excluded: dict[str, str]  # id to reason
+    crowded: int  # how many of those have too few frames
+
+
+@dataclass(frozen=True)
+class Screen:
+    vocabulary: Vocabulary
+    features: FeatureSettings
+    batch: BatchSettings
+    findings: Findings
+
+    def training(
+        self,
+        utterances: Sequence[Utterance],
+        fewest_frames: Callable[[Sequence[int]], int],
+        fastest: float,
+        stored_frames: Integers | None = None,
+    ) -> Screened:
+        """Frames are judged at the `fastest` speed, unless their counts are known."""
+        seconds, tokens, needed = [], [], []
+        members: dict[str, list[int]] = {}
+        excluded, crowded, rate = {}, 0, self.features.sample_rate
+        for index, utterance in enumerate(utterances):
+            ids = self._encode(utterance)
+            seconds.append(utterance.duration)
+            tokens.append(len(ids))
+            needed.append(fewest := fewest_frames(ids))
+            if stored_frames is None:
+                frames = self.features.frame_count(round(utterance.duration / fastest * rate))
+            else:
+                frames = stored_frames[index]
+            reason = self.batch.reason_to_drop(utterance.duration, len(ids))
+            if not reason and frames < max(fewest, 1):
+                speed = f" at speed {fastest:g}" if fastest != 1 else ""
+                reason = f"its tokens need {fewest} frames, and it has {frames}{speed}"
+                crowded += 1
+            if reason:
+                excluded[utterance.id] = reason
+                self.findings.add("left_out", utterance.id, reason)
+            else:
+                members.setdefault(utterance.corpus, []).append(index)
+        return Screened(
+            np.array(seconds), np.array(tokens), np.array(needed), members, excluded, crowded
+        )
+
+    def held_out(self, utterances: Iterable[Utterance]) -> Integers:
+        """Each one's number of tokens."""
+        return np.array([len(self._encode(utterance)) for utterance in utterances])
+
+    def _encode(self, utterance: Utterance) -> list[int]:
+        ids = self.vocabulary.encode(utterance.text)
+        if UNKNOWN in ids and ids.count(UNKNOWN) > utterance.text.count("<unk>"):
+            self.findings.add("unknown_tokens", utterance.id, self.vocabulary.decode(ids))
+        if 0 < utterance.rate < self.features.sample_rate:
+            self.findings.add("upsampled", utterance.id, f"from {utterance.rate} Hz")
+        return ids
+
+
+def refuse_if_crowded(screened: Screened, place: object) -> None:
+    if screened.crowded > len(screened.tokens) / 2:
+        key, reason = next(item for item in screened.excluded.items() if "frames" in item[1])
+        raise StapesError(
+            f"{place}: {screened.crowded} of {len(screened.tokens)} training utterances are too "
+            f"short for their transcripts, such as {key}: {reason}. Lower "
+            "model.encoder.subsampling, or use longer tokens (vocab.type, vocab.size)."
+        )

@@ -1,0 +1,74 @@
+"""Augmenting a waveform, in a loader worker. Everything follows from the utterance's seed."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from stapes.audio import effects
+from stapes.audio.reading import Samples, read_audio, read_clip, resample
+from stapes.batching.config import AugmentSettings
+from stapes.batching.libraries import USED_SECONDS, library
+from stapes.corpus.manifest import Utterance
+from stapes.errors import StapesError
+
+VOICES = (3, 7)  # in babble
+
+
+class WaveformAugmenter:
+    def __init__(self, settings: AugmentSettings, rate: int, others: Sequence[Utterance]) -> None:
+        self.settings, self.rate, self.others = settings, rate, others
+        self.noises = library(settings.noise.folder, "augment.noise.folder")
+        self.rooms = library(settings.reverb.folder, "augment.reverb.folder")
+
+    def __call__(self, index: int, speed: float, seed: int) -> Samples:
+        """A change of pitch also changes the length. Stretching the features undoes that."""
+        settings, rng = self.settings, np.random.default_rng([seed, 1])
+        semitones = rng.uniform(-settings.pitch, settings.pitch)
+        speech = self._read(index, speed * 2 ** (semitones / 12))
+        if self.rooms and rng.random() < settings.reverb.chance:
+            response = _sound(self.rooms[rng.integers(len(self.rooms))], self.rate)
+            speech = effects.reverberate(speech, effects.direct_first(response, self.rate))
+        if self.noises and rng.random() < settings.noise.chance:
+            noise = _from_anywhere(
+                _sound(self.noises[rng.integers(len(self.noises))], self.rate), rng
+            )
+            speech = effects.add_at_snr(speech, noise, _within(settings.noise.snr_db, rng))
+        if rng.random() < settings.babble.chance and len(self.others) > 1:
+            babble = self._babble(index, len(speech), rng)
+            speech = effects.add_at_snr(speech, babble, _within(settings.babble.snr_db, rng))
+        if settings.volume_db:
+            gain = 10 ** (rng.uniform(-settings.volume_db, settings.volume_db) / 20)
+            speech = (speech * gain).clip(-1, 1)
+        line = rng.random()
+        if line < settings.a_law + settings.mu_law:
+            speech = effects.compand(speech, "ALAW" if line < settings.a_law else "ULAW")
+        if rng.random() < settings.codec:
+            speech = effects.compress(speech, self.rate, rng.uniform(0.93, 1))
+        return speech
+
+    def _read(self, index: int, speed: float = 1) -> Samples:
+        return resample(*read_clip(self.others[index].clip), self.rate, speed)
+
+    def _babble(self, index: int, length: int, rng: np.random.Generator) -> Samples:
+        steps = rng.integers(1, len(self.others), rng.integers(*VOICES, endpoint=True))
+        voices = [self._read((index + step) % len(self.others)) for step in steps.tolist()]
+        levelled = (voice / max(float(voice.std()), 1e-6) for voice in voices)
+        return np.sum([np.resize(_from_anywhere(voice, rng), length) for voice in levelled], 0)
+
+
+def _within(ends: tuple[float, float], rng: np.random.Generator) -> float:
+    return rng.uniform(min(ends), max(ends))
+
+
+def _from_anywhere(sound: Samples, rng: np.random.Generator) -> Samples:
+    return np.roll(sound, rng.integers(len(sound)))
+
+
+@lru_cache(64)
+def _sound(path: Path, rate: int) -> Samples:
+    samples = resample(*read_audio(path, 0, USED_SECONDS), rate)
+    if not samples.any():
+        raise StapesError(f"{path}: is silent. Remove it from the folder.")
+    return samples
