@@ -15,7 +15,7 @@ from stapes.bundle import Bundle
 from stapes.config import parse_overrides
 from stapes.corpus.manifest import read_split
 from stapes.families.transducer.model import Transducer
-from stapes.inference import waveform_of
+from stapes.inference import input_of
 from stapes.pipeline.graph import Experiment
 from stapes.pipeline.params import Params
 
@@ -61,7 +61,7 @@ def encoded_speech(frames: Tensor, counts: Tensor) -> tuple[Transducer, Tensor, 
     experiment, bundle = _trained()
     recipe, fbank = bundle.blueprint.recipe, Fbank(bundle.blueprint.recipe.features)
     pool = [
-        (fbank([waveform_of(u, 16000)])[0][0], bundle.blueprint.vocabulary.encode(u.text))
+        (fbank([input_of(u, 16000)])[0][0], bundle.blueprint.vocabulary.encode(u.text))
         for u in read_split(experiment.outputs("prepare")[0], "test")
     ]
     shortest = min(len(tokens) for _, tokens in pool)

@@ -40,7 +40,7 @@ class RandomFeatures:
     frames: np.ndarray
     collate = staticmethod(StoredFeatures.collate)
 
-    def read(self, utterance: int, speed: int) -> torch.Tensor:
+    def read(self, utterance: int, speed: int, seed: int) -> torch.Tensor:
         return torch.randn(self.frames[utterance, 0], 80)
 
 
