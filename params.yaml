@@ -1,6 +1,6 @@
 # What `dvc repro` and a plain `snakemake` build.
 recipe: rnnt       # a file in recipes/
-corpus: embedded   # a folder, or a name: an4, librispeech-100, ...
+corpus: embedded   # a folder, a manifest, or a name: an4, librispeech-100, ...
 out: exp
 name: null         # results go to OUT/CORPUS/NAME; null is the recipe's name
 
