@@ -54,7 +54,7 @@ class Assignment:
 
 def read_assignments(path: Path) -> list[Assignment]:
     """The leaves of a YAML file. An empty value or `null` assigns nothing."""
-    text = read_text(path, longest=1 << 17)
+    text = read_text(path, longest=1 << 17).replace(":\xa0", ": ")  # as pasted from a page
     try:
         located, tree = YAML().load(text), YAML(typ="safe", pure=True).load(text)
     except (YAMLError, ValueError) as error:

@@ -271,3 +271,11 @@ def test_one_check_finds_what_the_recipe_cannot_use(tmp_path, capsys):
     ):
         assert finding in told and finding in page
     assert "1 utterances are left out" in told and "dev: b <unk>" in told
+
+
+def test_markup_in_a_corpus_stays_text_on_the_page(tmp_path):
+    source = corpus(tmp_path / "source")
+    append(source / "text", "<script>alert(1)</script> <img src=x>\n")
+    prepare(source, tmp_path / "out")
+    page = (tmp_path / "out/check.html").read_text()
+    assert "&lt;script&gt;alert" in page and "<script" not in page
