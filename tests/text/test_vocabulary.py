@@ -18,6 +18,7 @@ def test_a_saved_vocabulary_spells_its_text_and_marks_the_unknown(kind, tmp_path
     for text in TEXTS:
         assert min(vocabulary.encode(text), default=2) > UNKNOWN
         assert vocabulary.decode(vocabulary.encode(text)) == text
+    assert vocabulary.encode_all(TEXTS) == list(map(vocabulary.encode, TEXTS))
     assert vocabulary.decode(vocabulary.encode("call Ω now")) == "call <unk> now"
     assert vocabulary.decode(vocabulary.encode("<unk> call <unk> now")) == "<unk> call <unk> now"
 

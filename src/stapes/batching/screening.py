@@ -1,7 +1,8 @@
 """How a corpus fits a recipe. Imports no torch, and needs no features."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,8 @@ from stapes.corpus.findings import Findings
 from stapes.corpus.manifest import Utterance
 from stapes.errors import StapesError
 from stapes.text.vocabulary import UNKNOWN, Vocabulary
+
+CHUNK = 500  # utterances that are encoded at once
 
 Integers = NDArray[np.int64]
 
@@ -46,8 +49,7 @@ class Screen:
         seconds, tokens, needed = [], [], []
         members: dict[str, list[int]] = {}
         excluded, crowded, rate = {}, 0, self.features.sample_rate
-        for index, utterance in enumerate(utterances):
-            ids = self._encode(utterance)
+        for index, (utterance, ids) in enumerate(self._encoded(utterances)):
             seconds.append(utterance.duration)
             tokens.append(len(ids))
             needed.append(fewest := fewest_frames(ids))
@@ -71,15 +73,18 @@ class Screen:
 
     def held_out(self, utterances: Iterable[Utterance]) -> Integers:
         """Each one's number of tokens."""
-        return np.array([len(self._encode(utterance)) for utterance in utterances])
+        return np.array([len(ids) for _, ids in self._encoded(utterances)])
 
-    def _encode(self, utterance: Utterance) -> list[int]:
-        ids = self.vocabulary.encode(utterance.text)
-        if UNKNOWN in ids and ids.count(UNKNOWN) > utterance.text.count("<unk>"):
-            self.findings.add("unknown_tokens", utterance.id, self.vocabulary.decode(ids))
-        if 0 < utterance.rate < self.features.sample_rate:
-            self.findings.add("upsampled", utterance.id, f"from {utterance.rate} Hz")
-        return ids
+    def _encoded(self, utterances: Iterable[Utterance]) -> Iterator[tuple[Utterance, list[int]]]:
+        remaining, rate = iter(utterances), self.features.sample_rate
+        while chunk := list(islice(remaining, CHUNK)):
+            encoded = self.vocabulary.encode_all([utterance.text for utterance in chunk])
+            for utterance, ids in zip(chunk, encoded, strict=True):
+                if UNKNOWN in ids and ids.count(UNKNOWN) > utterance.text.count("<unk>"):
+                    self.findings.add("unknown_tokens", utterance.id, self.vocabulary.decode(ids))
+                if 0 < utterance.rate < rate:
+                    self.findings.add("upsampled", utterance.id, f"from {utterance.rate} Hz")
+                yield utterance, ids
 
 
 def refuse_if_crowded(screened: Screened, place: object) -> None:

@@ -9,6 +9,7 @@ from sentencepiece import SentencePieceProcessor
 
 from stapes.errors import StapesError
 from stapes.files import digest, read_json, replacing, write_json, write_text
+from stapes.machine import usable_cores
 from stapes.text.normalise import SYMBOL
 
 VERSION = 1
@@ -73,6 +74,14 @@ class Vocabulary:
             for part in parts
             for token in ([self._ids[part]] if part in marks else self._encode(part.strip()))
         ]
+
+    def encode_all(self, texts: list[str]) -> list[list[int]]:
+        """Much faster than one by one, as SentencePiece then uses several threads."""
+        marked = self._foreign_symbols or any(SPECIALS[UNKNOWN] in text for text in texts)
+        if marked or not self._pieces:
+            return list(map(self.encode, texts))
+        rows = self._pieces.encode(texts, num_threads=min(8, usable_cores()))
+        return [[self._id_of_piece[piece] for piece in row] for row in rows]
 
     def _encode(self, text: str) -> list[int]:
         if self._pieces:
