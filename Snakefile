@@ -15,6 +15,15 @@ wildcard_constraints:
     shard="[0-9]+",
 
 
+# Not in an included file, where Snakemake would not take it for the default.
+rule all:
+    """The recipe that params.yaml names."""
+    default_target: True
+    localrule: True
+    input:
+        pipeline.target(pipeline.params.recipe),
+
+
 include: "workflow/rules/targets.smk"
 include: "workflow/rules/data.smk"
 include: "workflow/rules/model.smk"

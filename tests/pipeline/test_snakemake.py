@@ -69,6 +69,11 @@ def test_a_mistake_stops_the_run_before_training(tmp_path, config, message):
     assert message in project.output and "Traceback" not in project.output
 
 
+def test_with_no_target_it_builds_the_recipe_in_params(tmp_path):
+    planned = Project.create(tmp_path).run("snakemake", "-n")
+    assert "rule report:" in planned and "tiny/report.html" in planned
+
+
 def test_a_cluster_job_finds_its_recipe_without_a_target(tmp_path, monkeypatch):
     monkeypatch.chdir(Project.create(tmp_path).folder)
     config = {"set": "name=variant"}
