@@ -6,6 +6,7 @@ from helpers import by_id, noise, prepare, write_kaldi
 from stapes.corpus.manifest import read_summary
 from stapes.text.config import TextSettings
 from stapes.text.normalise import Normaliser
+from stapes.text.vocabulary import units_of
 
 PLAIN = {"case": "lower", "punctuation": "remove"}
 
@@ -52,3 +53,11 @@ def test_a_lexicon_turns_transcripts_into_phones(tmp_path):
     )
     assert [by_id(splits)[key].text for key in ("u0", "u1")] == ["DH AH K AE T", "[noise] <unk>"]
     assert read_summary(tmp_path)["findings"]["not_in_lexicon"]["examples"] == ["u1: dog"]
+
+
+def test_wenets_valid_symbols_stay_whole_and_its_invalid_ones_do_not(real_data):
+    normalise = Normaliser(TextSettings(**PLAIN))
+    for kind, whole in (("valid", True), ("invalid", False)):
+        file = real_data / f"formats/wenet/test/resources/non-linguistic-symbols.{kind}"
+        for symbol in file.read_text().split():
+            assert (units_of(normalise(symbol), "char") == [symbol]) == whole
