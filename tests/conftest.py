@@ -53,3 +53,11 @@ def trained(prepared, tmp_path_factory):
     run(*prepared.train, "--out", results / "train", "--set", settings)
     assert stapes("average", "--train", results / "train", "--out", results / "model") == 0
     return results
+
+
+@pytest.fixture
+def worker_in_process(monkeypatch):
+    """`stapes train` then works in this process, as it would under torchrun."""
+    for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("torch.set_flush_denormal", lambda _: None)

@@ -150,3 +150,12 @@ def digest_each(texts: Iterable[str]) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
+
+
+def file_stamp(path: str) -> str:
+    """Its size and time, which show a change without reading it. Empty if there is no such file."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns}"

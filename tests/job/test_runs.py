@@ -16,11 +16,7 @@ from stapes.training.runs import Training
 
 
 @pytest.fixture
-def train(prepared, tmp_path, monkeypatch):
-    for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setattr("torch.set_flush_denormal", lambda _: None)
-
+def train(prepared, tmp_path, worker_in_process):
     def train(settings, *options, name="a"):
         return stapes(
             *prepared.train[1:], f"--out={tmp_path}/{name}/out", "--set", settings, *options

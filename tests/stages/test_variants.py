@@ -13,10 +13,7 @@ from stapes.training.runs import Training
 
 
 @pytest.fixture
-def pipeline(tmp_path, monkeypatch):
-    for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}.items():
-        monkeypatch.setenv(name, value)  # so that the worker runs in this process
-    monkeypatch.setattr("torch.set_flush_denormal", lambda _: None)
+def pipeline(tmp_path, worker_in_process):
     (tmp_path / "tiny.yaml").write_text(TINY_RECIPE)
 
     def pipeline(corpus, settings):

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from stapes.audio.reading import audio_files, read_audio
+from stapes.audio.reading import Samples, audio_files, read_audio
 from stapes.batching.config import AugmentSettings
 from stapes.errors import StapesError
 from stapes.files import digest
@@ -10,28 +10,34 @@ from stapes.files import digest
 USED_SECONDS = 60  # of each file
 
 
-def library(folder: str, setting: str) -> list[Path]:
+def _library(folder: str, setting: str) -> list[Path]:
     files = audio_files(Path(folder).expanduser()) if folder else []
     if folder and not files:
         raise StapesError(f"{setting}: there is no audio under {folder}. Check the path.")
     return files
 
 
-def _libraries(settings: AugmentSettings) -> list[list[Path]]:
+def libraries(settings: AugmentSettings) -> list[list[Path]]:
+    """The noises, and the impulse responses."""
     folders = {"noise": settings.noise.folder, "reverb": settings.reverb.folder}
-    return [library(folder, f"augment.{name}.folder") for name, folder in folders.items()]
+    return [_library(folder, f"augment.{name}.folder") for name, folder in folders.items()]
 
 
 def libraries_digest(settings: AugmentSettings) -> str:
     """By the files' names and sizes, since a library can be many gigabytes."""
-    return digest([[(f.name, f.stat().st_size) for f in files] for files in _libraries(settings)])
+    return digest([[(f.name, f.stat().st_size) for f in files] for files in libraries(settings)])
 
 
 def check_libraries(settings: AugmentSettings) -> None:
     """Meet an unreadable or silent file now, and not when training first draws it."""
-    for files in _libraries(settings):
+    for files in libraries(settings):
         for file in files:
-            if not (
-                read_audio(file, 0, 0.5)[0].any() or read_audio(file, 0, USED_SECONDS)[0].any()
-            ):
-                raise StapesError(f"{file}: is silent. Remove it from the folder.")
+            if not read_audio(file, 0, 0.5)[0].any():  # its start usually settles it
+                read_sound(file)
+
+
+def read_sound(file: Path) -> tuple[Samples, int]:
+    samples, rate = read_audio(file, 0, USED_SECONDS)
+    if not samples.any():
+        raise StapesError(f"{file}: is silent. Remove it from the folder.")
+    return samples, rate

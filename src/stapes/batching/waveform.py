@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from stapes.audio import effects
-from stapes.audio.reading import Samples, read_audio, read_clip, resample
+from stapes.audio.reading import Samples, read_clip, resample
 from stapes.batching.config import AugmentSettings
-from stapes.batching.libraries import USED_SECONDS, library
+from stapes.batching.libraries import libraries, read_sound
 from stapes.corpus.manifest import Utterance
-from stapes.errors import StapesError
 
 VOICES = (3, 7)  # in babble
 
@@ -19,8 +18,7 @@ VOICES = (3, 7)  # in babble
 class WaveformAugmenter:
     def __init__(self, settings: AugmentSettings, rate: int, others: Sequence[Utterance]) -> None:
         self.settings, self.rate, self.others = settings, rate, others
-        self.noises = library(settings.noise.folder, "augment.noise.folder")
-        self.rooms = library(settings.reverb.folder, "augment.reverb.folder")
+        self.noises, self.rooms = libraries(settings)
 
     def __call__(self, index: int, speed: float, seed: int) -> Samples:
         """A change of pitch also changes the length. Stretching the features undoes that."""
@@ -68,7 +66,4 @@ def _from_anywhere(sound: Samples, rng: np.random.Generator) -> Samples:
 
 @lru_cache(64)
 def _sound(path: Path, rate: int) -> Samples:
-    samples = resample(*read_audio(path, 0, USED_SECONDS), rate)
-    if not samples.any():
-        raise StapesError(f"{path}: is silent. Remove it from the folder.")
-    return samples
+    return resample(*read_sound(path), rate)

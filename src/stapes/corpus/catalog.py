@@ -11,7 +11,7 @@ from stapes.corpus.entry import Entry, Row, Sets
 from stapes.corpus.formats import find_sets
 from stapes.corpus.sets import read_path, read_sets
 from stapes.errors import StapesError, suggest
-from stapes.files import digest, digest_each
+from stapes.files import digest, digest_each, file_stamp
 from stapes.resources import shipped
 
 
@@ -60,15 +60,7 @@ class Source:
             return digest(self.name, str(cache_folder()))
         rows = self.read(settings)
         files = dict.fromkeys(row.audio for row in rows if isinstance(row, Entry))
-        return digest_each(chain(map(repr, rows), map(_stamp, files)))
-
-
-def _stamp(path: str) -> str:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return ""
-    return f"{status.st_size} {status.st_mtime_ns}"
+        return digest_each(chain(map(repr, rows), map(file_stamp, files)))
 
 
 def find_source(corpus: str) -> Source:

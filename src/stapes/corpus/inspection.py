@@ -17,6 +17,7 @@ from stapes.corpus.config import PrepareSettings
 from stapes.corpus.entry import Entry
 from stapes.corpus.manifest import Note, Utterance
 from stapes.errors import StapesError
+from stapes.files import file_stamp
 
 SHORTEST_SECONDS = 0.05
 OVERSHOOT_SECONDS = 0.1  # a segment that ends this little past its file is clipped to it
@@ -129,8 +130,6 @@ def _checksum(content: bytes) -> str:
 
 
 def _stamp(path: str) -> str:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        raise StapesError(f"{path}: no such audio file. Check the path.") from None
-    return f"{path} {status.st_size} {status.st_mtime_ns}"
+    if not (stamp := file_stamp(path)):
+        raise StapesError(f"{path}: no such audio file. Check the path.")
+    return f"{path} {stamp}"

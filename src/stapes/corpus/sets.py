@@ -5,11 +5,12 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from stapes.corpus.config import SPLITS, PrepareSettings
 from stapes.corpus.entry import Entry, Row, Sets
-from stapes.corpus.formats import find_sets
+from stapes.corpus.formats import find_sets, read_all
 from stapes.corpus.formats.names import split_named
 from stapes.corpus.manifest import Rejection
 from stapes.errors import StapesError, suggest
@@ -29,8 +30,7 @@ def read_path(path: Path, settings: PrepareSettings) -> list[Row]:
     folder = path if path.is_dir() else path.parent
     for name in (*settings.train, *settings.dev, *settings.test):
         if name not in found and (own := folder / os.path.expanduser(name)).exists():
-            inner = list(find_sets(own, settings).values())
-            found[name] = lambda inner=inner: (row for read in inner for row in read())  # type: ignore[misc]
+            found[name] = partial(read_all, partial(find_sets, own, settings))
     return read_sets(found, path, settings)
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, FileLock
 
 from stapes.batching.libraries import libraries_digest
 from stapes.config import to_yaml
@@ -16,7 +16,7 @@ from stapes.pipeline.params import Params
 from stapes.pipeline.recipe import load_recipe
 from stapes.provenance import source_digest
 from stapes.scoring.wer import summarise
-from stapes.training.runs import weights_in
+from stapes.training.runs import acquire_now, weights_in
 
 
 class Stage(NamedTuple):
@@ -178,12 +178,10 @@ class Experiment:
 
     def lock(self) -> BaseFileLock:
         lock = FileLock(self.results / "settings" / "lock")
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
+        if not acquire_now(lock):
             raise StapesError(
                 f"{self.results}: another run is writing here. Wait for it, or set another name."
-            ) from None
+            )
         return lock
 
     def summary(self) -> str:

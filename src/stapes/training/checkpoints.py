@@ -1,6 +1,5 @@
 """A live run's files of weights, and which of them stay."""
 
-import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,9 +19,9 @@ from stapes.training.world import World
 class Best:
     """A checkpoint that had the lowest rolling training loss so far. Rollbacks go back to it."""
 
-    step: int = 0
-    epoch: int = 0
-    loss: float = math.inf
+    step: int
+    epoch: int
+    loss: float
 
     @property
     def file(self) -> str:

@@ -1,6 +1,5 @@
 """A reader for each layout. Each module has `LAYOUT`, and `sets(path)`, empty if it is not that."""
 
-import logging
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import chain
@@ -11,8 +10,6 @@ from stapes.corpus.entry import Row, Sets
 from stapes.corpus.formats import aishell, an4, kaldi, librispeech, listings, ljspeech, sidecar
 from stapes.corpus.formats.names import split_named
 from stapes.errors import StapesError
-
-log = logging.getLogger(__name__)
 
 FORMATS = (kaldi, an4, aishell, librispeech, ljspeech, listings)
 
@@ -44,9 +41,9 @@ def _subfolders(parent: Path, settings: PrepareSettings) -> Sets:
     found: Sets = {}
     for folder, sets in inner.items():
         if split_named(folder.name):  # one that cannot be read must be reported, not passed over
-            found[folder.name] = partial(_read_all, partial(find_sets, folder, settings))
+            found[folder.name] = partial(read_all, partial(find_sets, folder, settings))
         elif not sets and sidecar.seems_so(folder):
-            found[folder.name] = partial(_read_all, partial(sidecar.sets, folder, settings))
+            found[folder.name] = partial(read_all, partial(sidecar.sets, folder, settings))
         elif len(sets) == 1 and not split_named(*sets):
             found[folder.name] = next(iter(sets.values()))
         else:
@@ -58,12 +55,12 @@ def _other_splits(folder: Path, found: Sets, settings: PrepareSettings) -> Sets:
     """What is named for a split that the others lack, in any form. It must be read or refused."""
     covered = {None, *map(split_named, found)}
     return {
-        child.name: partial(_read_all, partial(find_sets, child, settings))
+        child.name: partial(read_all, partial(find_sets, child, settings))
         for child in sorted(folder.glob("[!.~]*"))
         if split_named(child.name) not in covered
         and (child.is_dir() or child.suffix.lower() in (".txt", ".xlsx", ".xls", ".ods", ".tar"))
     }
 
 
-def _read_all(find: Callable[[], Sets]) -> Iterable[Row]:
+def read_all(find: Callable[[], Sets]) -> Iterable[Row]:
     return chain.from_iterable(read() for read in find().values())
