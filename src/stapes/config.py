@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import io
 import json
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
-from pydantic_core import ErrorDetails
+from pydantic_core import CoreSchema, ErrorDetails, core_schema
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
@@ -43,6 +44,27 @@ class Settings(BaseModel):
 S = TypeVar("S", bound=Settings)
 
 
+class ByType:
+    """Marks a union of sections, of which the key `type` chooses one.
+
+    Pydantic's own discriminator refuses a field that has a validator, as all of ours do.
+    """
+
+    def __get_pydantic_core_schema__(self, union: Any, handler: Any) -> CoreSchema:
+        choices = {name: handler.generate_schema(kind) for name, kind in _by_name(union).items()}
+        return core_schema.tagged_union_schema(choices, "type", from_attributes=True)
+
+
+def types_of(field: Any) -> dict[str, type[Settings]]:
+    """The sections of such a union, by their `type`. Empty for any other field."""
+    marked = any(isinstance(mark, ByType) for mark in field.metadata)
+    return _by_name(field.annotation) if marked else {}
+
+
+def _by_name(union: Any) -> dict[str, type[Settings]]:
+    return {member.model_fields["type"].default: member for member in get_args(union)}
+
+
 @dataclass(frozen=True)
 class Assignment:
     """One setting's value and where the user wrote it."""
@@ -50,6 +72,11 @@ class Assignment:
     key: Key
     value: Any
     place: str
+
+    @property
+    def source(self) -> str:
+        """The file or the option, without a line."""
+        return re.sub(r":\d+$", "", self.place)
 
 
 def read_assignments(path: Path) -> list[Assignment]:
@@ -132,7 +159,8 @@ def _parse_override(word: str, place: str) -> Assignment:
 def build(model: type[S], assignments: Sequence[Assignment]) -> S:
     """Apply the assignments in order and check the result, reporting every fault at once."""
     tree: Tree = {}
-    tables = [key for key, field in walk_fields(model) if get_origin(field.annotation) is dict]
+    assignments, fields = _settle_types(model, assignments)
+    tables = [key for key, field in fields.items() if get_origin(field.annotation) is dict]
     for assignment in assignments:
         node, key = tree, assignment.key
         for table in tables:  # its names are the user's, and may have dots
@@ -148,16 +176,44 @@ def build(model: type[S], assignments: Sequence[Assignment]) -> S:
     except ValidationError as error:
         faults: dict[Key, str] = {}
         for fault in error.errors():
-            key, message = _explain(model, fault, assignments)
+            key, message = _explain(fields, fault, assignments)
             faults.setdefault(key, message)
         raise StapesError("\n".join(faults.values())) from None
 
 
+def _settle_types(
+    model: type[Settings], assignments: Sequence[Assignment]
+) -> tuple[list[Assignment], dict[Key, Any]]:
+    """The assignments that still apply, and the settings that exist, once each `type` is known.
+
+    A recipe or an override that changes a section's type starts that section afresh.
+    """
+    kept, fields = list(assignments), dict(walk_fields(model))
+    for key, field in list(fields.items()):
+        if not (types := types_of(field)):
+            continue
+        chosen = Assignment((*key, "type"), field.default.type, "the recipe")
+        for given in (a for a in assignments if a.key == chosen.key):
+            if not isinstance(given.value, str) or given.value not in types:
+                name, advice = ".".join(given.key), suggest(str(given.value), types)
+                raise StapesError(f"{given.place}: {name} cannot be {given.value!r}. {advice}")
+            if given.value != chosen.value:
+                start = next(at for at, a in enumerate(kept) if a.source == given.source)
+                kept[:start] = [a for a in kept[:start] if a.key[: len(key)] != key]
+            chosen = given
+        kept = [chosen, *kept]
+        del fields[key]
+        fields |= dict(walk_fields(types[chosen.value], key))
+    return kept, fields
+
+
 def _explain(
-    model: type[Settings], fault: ErrorDetails, assignments: Sequence[Assignment]
+    fields: Mapping[Key, Any], fault: ErrorDetails, assignments: Sequence[Assignment]
 ) -> tuple[Key, str]:
-    fields = dict(walk_fields(model))
     key = tuple(str(part) for part in fault["loc"])
+    for typed in (a for a in assignments if a.key[-1] == "type" and len(a.key) > 2):
+        if key[: len(typed.key)] == (*typed.key[:-1], typed.value):  # pydantic names the type too
+            key = (*typed.key[:-1], *key[len(typed.key) :])
     # Pydantic appends list positions and union branches to the setting's own name.
     key = next((key[:n] for n in range(1, len(key)) if key[:n] in fields), key)
     culprit = next((a for a in reversed(assignments) if a.key[: len(key)] == key), None)
@@ -173,7 +229,7 @@ def _explain(
     if key in fields:
         meaning = " ".join((fields[key].description or "").split())
         return key, f"{place}: {name} cannot be {fault['input']!r}: {reason}. {meaning}".strip()
-    if fault["type"] == "model_type":
+    if fault["type"] in ("model_type", "model_attributes_type"):
         known = [".".join(k) for k in fields if k[: len(key)] == key]
         return key, f"{place}: '{name}' is a section. Set one of: {', '.join(known)}."
     return key, f"{place}: {reason}"
