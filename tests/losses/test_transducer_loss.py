@@ -146,3 +146,25 @@ def test_the_fast_linear_layer_equals_torchs():
     ours, theirs = (f(*inputs).sin() for f in (linear, torch.nn.functional.linear))
     gradients = (torch.autograd.grad(output.sum(), inputs) for output in (ours, theirs))
     torch.testing.assert_close(*gradients, atol=5e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("activation", "memory_mb"), [("relu", 256), ("tanh", 1e-3)])
+def test_dropout_in_the_joiner_has_the_gradient_of_its_own_masks(activation, memory_mb):
+    problem = Problem([(3, 2), (2, 1)], activation=activation)
+
+    def loss(*_):
+        torch.manual_seed(0)
+        return fused(problem, memory_mb=memory_mb, skip_below=0, dropout=0.4)
+
+    assert torch.autograd.gradcheck(loss, problem.inputs[:4], check_undefined_grad=False)
+    assert (loss() - fused(problem)).abs().min() > 1e-3
+
+
+def test_dropout_in_the_joiner_drops_its_share_and_differs_between_cells():
+    cells = joiner_module.Cells(*torch.zeros(2, 4000, dtype=torch.long), torch.ones(4000).long())
+    joiner = Joiner(torch.tensor([[0.0], [1]]), torch.zeros(2), dropout=0.25)
+    torch.manual_seed(0)
+    log_probs = joiner_module.cell_log_probs(joiner, torch.ones(1, 1), torch.zeros(1, 1), cells)
+    hidden = log_probs.diff()
+    assert (hidden == 0).float().mean() == pytest.approx(0.25, abs=0.04)
+    assert hidden.max() == pytest.approx(1 / 0.75)

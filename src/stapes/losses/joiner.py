@@ -19,6 +19,7 @@ from stapes.losses.matmul import product
 
 BLANK = 0
 GRAIN = 256  # chunks are a multiple of this, since oneDNN generates code for each new shape
+MASKS = 1024  # each cell takes one of this many dropout masks, so that none is stored per cell
 CPU_CHUNK_BYTES = 16 << 20  # larger chunks fall out of a CPU's cache, and run slower
 
 
@@ -31,6 +32,7 @@ class Joiner:
     activation: Literal["relu", "tanh"] = "relu"
     memory_mb: float = 256  # bounds the working memory
     skip_below: float = 1e-8  # cells with less of the largest gradient than this get none
+    dropout: float = 0.0  # after the activation
 
 
 class Cells(NamedTuple):
@@ -88,6 +90,21 @@ class _Chunks:
         return torch.ops.aten.tanh_backward(gradient, hidden)
 
 
+class _Dropout:
+    def __init__(self, joiner: Joiner, cells: int, dtype: torch.dtype) -> None:
+        self.masks, device = None, joiner.weight.device
+        if joiner.dropout:
+            ones = torch.ones(MASKS, joiner.weight.size(1), dtype=dtype, device=device)
+            self.masks = F.dropout(ones, joiner.dropout)
+            self.choices = torch.randint(MASKS, (cells,), device=device)
+
+    def __call__(self, rows: Tensor, cells: Tensor) -> Tensor:
+        """(n, J), for the cells of these numbers."""
+        if self.masks is None:
+            return rows
+        return self.masks.index_select(0, self.choices[cells]).mul_(rows)
+
+
 class _CellLogProbs(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -105,8 +122,10 @@ class _CellLogProbs(torch.autograd.Function):
         log_probs = encoded.new_empty(tokens.shape, dtype=chunks.precise)
         fits = len(tokens) <= chunks.keepable and any(ctx.needs_input_grad)
         kept = chunks.weight.new_empty(len(tokens), len(weight)) if fits else None
+        ctx.dropout = _Dropout(joiner, len(tokens), dtype)
         for part, real in chunks.split(torch.arange(len(tokens), device=tokens.device)):
-            logits = chunks.logits(chunks.hidden(cells.frame[part], cells.context[part]))
+            hidden = chunks.hidden(cells.frame[part], cells.context[part])
+            logits = chunks.logits(ctx.dropout(hidden, part))
             picked = logits.log_softmax(1, dtype=chunks.precise).gather(1, tokens[part])
             log_probs[part[:real]] = picked[:real]
             if kept is not None:
@@ -135,16 +154,17 @@ class _CellLogProbs(torch.autograd.Function):
                 frame, context, incoming = frames[part], contexts[part], gradient[part]
                 incoming[real:] = 0
                 hidden = chunks.hidden(frame, context)
-                logits = chunks.logits(hidden) if kept is None else kept.index_select(0, part)
+                dropped = ctx.dropout(hidden, part)
+                logits = chunks.logits(dropped) if kept is None else kept.index_select(0, part)
                 d_logits = logits.softmax(1, dtype=chunks.precise)
                 d_logits.mul_(-incoming.sum(1, keepdim=True)).scatter_add_(
                     1, tokens[part], incoming
                 )
                 d_bias += d_logits.sum(0)
                 d_logits = d_logits.to(hidden.dtype)
-                d_weight += product(d_logits.T, hidden.T)
-                d_sum = chunks.through_activation(product(d_logits, chunks.weight.T), hidden)
-                d_sum = d_sum.to(chunks.precise)
+                d_weight += product(d_logits.T, dropped.T)
+                d_hidden = ctx.dropout(product(d_logits, chunks.weight.T), part)
+                d_sum = chunks.through_activation(d_hidden, hidden).to(chunks.precise)
                 d_encoded.index_add_(0, frame, d_sum)
                 d_predicted.index_add_(0, context, d_sum)
         return (*totals, None, None, None)
