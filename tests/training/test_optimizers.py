@@ -111,3 +111,12 @@ def test_muon_follows_torchs():
             optimizer.step()
     for mine, peer, first in zip(ours, theirs, start, strict=True):
         assert (mine - peer).norm() < 0.02 * (peer - first).norm()  # torch's rounds to bfloat16
+
+
+def test_muon_takes_a_convolution_as_a_matrix():
+    kernel = torch.randn(6, 4, 3, 1).requires_grad_()
+    matrix = kernel.detach().flatten(1).clone().requires_grad_()
+    kernel.grad = torch.randn_like(kernel).contiguous(memory_format=torch.channels_last)
+    matrix.grad = kernel.grad.flatten(1)
+    Muon([kernel, matrix], lr=0.1, weight_decay=0.2).step()
+    torch.testing.assert_close(kernel.flatten(1), matrix)

@@ -44,9 +44,10 @@ class Muon(torch.optim.Optimizer):
         velocities = [self.state[weight]["velocity"] for weight in weights]
         torch._foreach_lerp_(velocities, gradients, 1 - momentum)
         nesterov = torch.stack(torch._foreach_lerp(gradients, velocities, momentum))
-        updates = orthogonalise(nesterov.to(self.dtype)).to(nesterov.dtype)
+        matrices = nesterov.flatten(2)  # a convolution has a row for each output channel
+        updates = orthogonalise(matrices.to(self.dtype)).to(nesterov.dtype).reshape(nesterov.shape)
         torch._foreach_mul_(weights, 1 - lr * decay)
-        scale = 0.2 * max(weights[0].shape) ** 0.5  # gives an update AdamW's usual size
+        scale = 0.2 * max(matrices.shape[1:]) ** 0.5  # gives an update AdamW's usual size
         torch._foreach_add_(weights, list(updates.unbind(0)), alpha=-lr * scale)
 
 
