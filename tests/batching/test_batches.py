@@ -138,6 +138,16 @@ def test_hiss_reaches_its_share_of_utterances_and_drowns_only_quiet_frames():
     assert mean_level_db == pytest.approx(-10, abs=1.5)
 
 
+def test_colour_changes_the_gain_and_bends_the_spectrum_alike_in_every_frame():
+    change_db = distorted(torch.zeros(2000, 3, 10), colour_db=4) * 10 / np.log(10)
+    assert change_db[:, 0].equal(change_db[:, 2])
+    lowest, highest = change_db[:, 0, 0], change_db[:, 0, -1]
+    assert (lowest * highest).mean().sqrt() == pytest.approx(
+        4, rel=0.1
+    )  # the gain, which they share
+    assert (lowest - highest).std() / 2**0.5 == pytest.approx(4, rel=0.1)
+
+
 def stream_with(prepared, augment=None, **batch):
     data = replace(
         data_of(prepared, **augment or {}), batch=BatchSettings(**{"seconds": 8} | batch)

@@ -45,12 +45,16 @@ def distort(
     settings: AugmentSettings,
     hop_ms: float,
 ) -> Tensor:
-    """Warp, add hiss to and mask log mel features (B, T, F)."""
+    """Warp, add hiss to, colour and mask log mel features (B, T, F)."""
     rngs = [np.random.default_rng(seed) for seed in seeds]
     if settings.warp:
         features = _warp(features, settings.warp, rngs)
     if settings.hiss:
         features = _add_hiss(features, lengths, settings, rngs)
+    if settings.colour_db:
+        spread = settings.colour_db * NATS_PER_DB
+        colours = [rng.normal(rng.normal(0, spread), spread, KNOTS) for rng in rngs]
+        features = features + _curves(colours, features.size(2)).to(features.device)
 
     batch, frames, bins = features.shape
     hidden_bins = np.zeros((batch, 1, bins), bool)

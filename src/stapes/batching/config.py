@@ -100,6 +100,9 @@ class AugmentSettings(Settings):
     """Chance of adding steady noise of a random colour, directly to the log mel features."""
     hiss_db: float = Field(17, ge=0)
     """That noise lies up to this far below the utterance's mean log spectrum, in dB."""
+    colour_db: float = Field(0, ge=0, le=30)
+    """Change the gain of the log mel features, and bend their spectrum as another microphone would,
+    each by about this much. For models that cannot subtract an utterance's mean."""
     frequency_masks: int = Field(0, ge=0)
     """SpecAugment: number of frequency masks."""
     frequency_width: int = Field(15, ge=1)
