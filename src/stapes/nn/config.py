@@ -1,10 +1,12 @@
 """Settings of the shared network blocks."""
 
-from typing import Literal, Self
+import math
+from typing import Self
 
 from pydantic import Field, model_validator
 
 from stapes.config import Settings
+from stapes.nn.encoders.config import ConformerSettings, EncoderSettings
 
 
 class SpliceSettings(Settings):
@@ -22,38 +24,33 @@ class SpliceSettings(Settings):
         return self.before + 1 + self.after
 
 
-class EncoderSettings(Settings):
-    """A Conformer behind a convolutional front end."""
+class SpeechModelSettings(Settings):
+    """What every recogniser's `model` section has."""
 
-    subsampling: Literal[2, 4, 8] = 4
-    """Feature frames per encoder frame."""
-    pool_bins: int = Field(1, ge=1, le=8)
-    """Average this many neighbouring mel bins first. That blurs the harmonics of the pitch, which
-    a small corpus cannot teach the model to ignore, and makes the front end cheaper."""
-    channels: int = Field(32, ge=4)
-    """Channels of the last front-end convolution; each has twice those of the one before."""
+    splice: SpliceSettings = SpliceSettings()
+    encoder: EncoderSettings = ConformerSettings()
+
+    def fewest_frames(self, encoder_frames: int) -> int:
+        """The fewest feature frames that give this many, or else one."""
+        return (self.encoder.fewest_inputs(max(encoder_frames, 1)) - 1) * self.splice.every + 1
+
+
+class DecoderSettings(Settings):
     width: int = Field(144, ge=2)
-    """Width of the blocks."""
-    layers: int = Field(4, ge=1)
-    """Number of blocks."""
-    heads: int = Field(4, ge=0)
-    """Self-attention heads. With 0 the blocks are purely convolutional."""
+    """Width of the Transformer decoder."""
+    layers: int = Field(2, ge=1)
+    """Number of its layers."""
+    heads: int = Field(4, ge=1)
+    """Attention heads."""
     feed_forward: int = Field(576, ge=1)
     """Inner width of the feed-forward modules."""
-    macaron: bool = True
-    """Two half-weight feed-forward modules in a block, as in the Conformer paper, or one."""
-    kernel: int = Field(15, ge=1)
-    """Size of the depthwise convolution, in encoder frames; odd."""
+    source_positions: bool = False
+    """Add sinusoids to the encoder's output, which tell the decoder where each frame is."""
     dropout: float = Field(0.1, ge=0, lt=1)
     """Dropout on each module's output."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.kernel % 2 == 0:
-            raise ValueError(f"model.encoder.kernel is {self.kernel}. Make it odd.")
-        if self.heads and self.width % (2 * self.heads):
-            raise ValueError(
-                f"model.encoder.width is {self.width}. Make it a multiple of {2 * self.heads}, "
-                "so that each head has an even share."
-            )
+        if self.width % math.lcm(2, self.heads):
+            raise ValueError("make model.decoder.width even, and a multiple of its heads.")
         return self

@@ -1,0 +1,1 @@
+"""Speech encoders. Every family of recognisers takes any of them."""

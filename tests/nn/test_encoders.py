@@ -1,0 +1,176 @@
+import math
+from collections import Counter
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from stapes.nn.cmvn import Cmvn
+from stapes.nn.config import SpeechModelSettings, SpliceSettings
+from stapes.nn.encoders.config import ConformerSettings, JasperSettings, LstmSettings
+from stapes.nn.speech_model import SpeechModel, build_encoder
+from stapes.recognition.chunks import ChunkEncoder
+
+WENET = {"front_end": "wenet", "positions": "wenet", "convolution_norm": "batch"}
+JASPER = JasperSettings(
+    prologue=(6, 5, 0),
+    blocks=[(6, 3, 0), (8, 5, 0)],
+    epilogue=[(7, 3, 0), (9, 1, 0)],
+)
+
+
+def conformer(**changes):
+    small = {"channels": 8, "width": 16, "layers": 2, "heads": 2, "feed_forward": 8, "kernel": 5}
+    return ConformerSettings(**small | changes)
+
+
+def speech_model(encoder, splice=None, utterance_mean=False):
+    """With biases, gains and running statistics that are not at their neutral values."""
+    torch.manual_seed(0)
+    settings = SpeechModelSettings(encoder=encoder, splice=SpliceSettings(**splice or {}))
+    model = SpeechModel(settings, Cmvn(torch.randn(17), torch.rand(17) + 1, utterance_mean))
+    for tensor in model.state_dict().values():
+        if tensor.dim() == 1:
+            tensor += torch.rand_like(tensor) / 2
+    return model.eval().requires_grad_(False), settings
+
+
+@pytest.mark.parametrize(
+    ("encoder", "chunks"),
+    [
+        (conformer(subsampling=2, pool_bins=2), ()),
+        (conformer(macaron=False), ()),
+        (conformer(subsampling=8, heads=0), ()),
+        (conformer(**WENET), ()),
+        (conformer(**WENET, subsampling=8), ()),
+        (conformer(**WENET, causal=True, kernel=4), (2, 1)),
+        (LstmSettings(width=8, subsampling=3), ()),
+        (JASPER, ()),
+        (JASPER.model_copy(update={"subsampling": 3, "dense": False}), ()),
+    ],
+)
+def test_an_utterances_output_ignores_its_batch_and_padding(encoder, chunks):
+    model, settings = speech_model(encoder, utterance_mean=True)
+    features, lengths = torch.randn(33, 50, 17), torch.arange(1, 34)
+    together, counts = model(features, lengths, *chunks)
+    assert together.isfinite().all()
+    for row, length in enumerate(lengths):
+        alone, _ = model(features[row, None, :length], length[None], *chunks)
+        assert counts[row] == alone.size(1)
+        torch.testing.assert_close(together[row, : counts[row]], alone[0], atol=1e-5, rtol=1e-5)
+    for count in counts.unique():
+        assert settings.fewest_frames(int(count)) == lengths[counts == count].min()
+
+
+@pytest.mark.parametrize("encoder", [conformer(**WENET, dropout=0), JASPER])
+def test_padding_does_not_reach_the_batch_statistics(encoder):
+    model = speech_model(encoder)[0].train()
+    features, lengths = torch.randn(2, 90, 17), torch.tensor([40, 25])
+    short, counts = model(features[:, :40], lengths)
+    long = model(features, lengths)[0]
+    torch.testing.assert_close(short[1, : counts[1]], long[1, : counts[1]], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("heads", [0, 2])
+def test_only_attention_reaches_distant_frames(heads):
+    encoder = build_encoder(8, conformer(heads=heads)).eval()
+    features = torch.randn(1, 200, 8, requires_grad=True)
+    encoder(features, torch.tensor([200]))[0][0, 0, 0].backward()
+    assert features.grad[0, 100:].any() == bool(heads)
+
+
+@pytest.mark.parametrize(
+    ("encoder", "splice", "chunk", "left_chunks"),
+    [
+        (conformer(causal=True), None, 4, -1),
+        (conformer(causal=True, subsampling=8, kernel=1), {"before": 2, "after": 1}, 1, 3),
+        (conformer(causal=True, heads=0), {"every": 3}, 0, -1),
+        (conformer(**WENET, causal=True, kernel=8), None, 16, -1),
+        (conformer(**WENET, causal=True, kernel=8), None, 3, 2),
+        (conformer(**WENET, causal=True), None, 5, 0),
+        (LstmSettings(width=8, layers_before=2), {"after": 2, "every": 3}, 0, -1),
+    ],
+)
+@pytest.mark.parametrize(("frames", "piece"), [(3, 1), (70, 1), (201, 13), (403, 500)])
+def test_chunks_with_caches_equal_the_masked_full_pass(
+    encoder, splice, chunk, left_chunks, frames, piece
+):
+    model, _ = speech_model(encoder, splice)
+    features, chunks = torch.randn(frames, 17), ChunkEncoder(model, chunk, left_chunks)
+    found = [hidden for part in features.split(piece) for hidden in chunks.accept(part)]
+    found += chunks.accept(features[:0], last=True)
+    expected = model(features[None], torch.tensor([frames]), chunk, left_chunks)[0][0]
+    torch.testing.assert_close(torch.cat(found), expected, atol=1e-4, rtol=0)
+    if left_chunks >= 0:
+        assert chunks.caches[0].size(2) == min(len(expected), chunk * left_chunks)
+
+
+def test_training_draws_chunks_as_u2_does(monkeypatch):
+    encoder, drawn = build_encoder(8, conformer(largest_chunk=25, layers=1)), []
+    monkeypatch.setattr(
+        "stapes.nn.encoders.conformer.visible_frames",
+        lambda valid, chunk, _: drawn.append(chunk) or valid[:, None, None],
+    )
+    with torch.no_grad():
+        for training in [True] * 500 + [False]:
+            encoder.train(training)(torch.zeros(1, 404, 8), torch.tensor([404]), 99)
+    counts = Counter(drawn[:-1])
+    assert sorted(counts) == list(range(26)) and drawn[-1] == 99
+    assert counts[0] == pytest.approx(250, abs=40)
+
+
+def test_wenets_encoder_follows_its_formulas():
+    encoder = speech_model(conformer(**WENET, layers=1))[0].encoder
+    block, features = encoder.blocks[0], torch.randn(1, 43, 17)
+
+    def feed_forward(module, x):
+        return module.contract(F.silu(module.expand(module.norm(x))))
+
+    first, second = encoder.subsampling.convolutions
+    image = F.relu(F.conv2d(features[None], first.weight, first.bias, stride=2))
+    image = F.relu(F.conv2d(image, second.weight, second.bias, stride=2))
+    x = encoder.subsampling.project(image[0].permute(1, 2, 0).flatten(1)) * math.sqrt(16)
+    assert len(x) == ((43 - 1) // 2 - 1) // 2
+    x = x + feed_forward(block.macaron, x) / 2
+
+    attention = block.attention
+    q, k, v = attention.project(attention.norm(x)).view(-1, 3, 2, 8).unbind(1)
+    waves = [
+        [(math.sin, math.cos)[i % 2](t / 1e4 ** (i // 2 * 2 / 16)) for i in range(16)]
+        for t in range(len(x))
+    ]
+    p = attention.scores.project(torch.tensor(waves)).view(-1, 2, 8)
+    by_content = torch.einsum("qhe,khe->hqk", q + attention.scores.u.view(2, 8), k)
+    by_place = torch.einsum("qhe,khe->hqk", q + attention.scores.v.view(2, 8), p)
+    weights = ((by_content + by_place) / math.sqrt(8)).softmax(2)
+    x = x + attention.merge(torch.einsum("hqk,khe->qhe", weights, v).flatten(1))
+
+    module, depthwise = block.convolution, block.convolution.depthwise
+    y = F.glu(module.expand(module.norm(x))).T[None]
+    y = F.conv1d(y, depthwise.weight[..., 0], depthwise.bias, padding=2, groups=16)
+    x = x + module.contract(F.silu(batch_norm(module.inner_norm, y, 1e-5))[0].T)
+    x = encoder.norm(block.norm(x + feed_forward(block.feed_forward, x) / 2))
+    torch.testing.assert_close(encoder(features, torch.tensor([43]))[0][0], x, atol=1e-4, rtol=0)
+
+
+def batch_norm(norm, x, eps):
+    return F.batch_norm(x, norm.running_mean, norm.running_var, norm.weight, norm.bias, eps=eps)
+
+
+def test_jasper_follows_its_formulas():
+    encoder, features = speech_model(JASPER)[0].encoder, torch.randn(1, 31, 17)
+
+    def unit(normed, x, stride=1, dilation=1):
+        weight = normed.convolution.weight[..., 0]
+        x = F.conv1d(x, weight, None, stride, weight.size(2) // 2 * dilation, dilation)
+        return batch_norm(normed.norm, x, 1e-3)
+
+    outputs = [unit(encoder.prologue.normed, features.mT, stride=2).relu()]
+    for block in encoder.blocks:
+        x = unit(block.layers[1].normed, unit(block.layers[0].normed, outputs[-1]).relu())
+        joined = sum(unit(path, y) for path, y in zip(block.residuals, outputs, strict=True))
+        outputs.append((x + joined).relu())
+    x = unit(encoder.epilogue[0].normed, outputs[-1], dilation=2).relu()
+    x = unit(encoder.epilogue[1].normed, x).relu()
+    assert (x > 0).any()
+    torch.testing.assert_close(encoder(features, torch.tensor([31]))[0], x.mT)
