@@ -1,0 +1,73 @@
+"""Small untrained recognisers."""
+
+import numpy as np
+import torch
+
+from stapes.audio.cmvn import CmvnStatistics, Moments
+from stapes.audio.front_end import build_front_end
+from stapes.bundle import Blueprint, Bundle
+from stapes.config import parse_overrides
+from stapes.families.transducer.config import LossSettings, ModelSettings
+from stapes.families.transducer.model import Transducer
+from stapes.nn.cmvn import Cmvn
+from stapes.nn.encoders.config import ConformerSettings
+from stapes.pipeline.recipe import load_recipe
+from stapes.search.hotwords import Hotwords
+from stapes.text.vocabulary import Vocabulary
+
+NO_HOTWORDS = Hotwords([], 6, 0)
+TOKENS = ("<blank>", "<unk>", "é", "b", "▁", "好", "d")
+
+
+def babble(samples):
+    """Noise whose loudness keeps changing, so that an untrained model's tokens do."""
+    generator = torch.Generator().manual_seed(samples)
+    loudness = torch.rand(samples // 800 + 1, generator=generator).repeat_interleave(800) ** 6
+    return torch.randn(samples, generator=generator) * loudness[:samples] / 4
+
+
+def random_bundle(name, settings="", tokens=TOKENS):
+    """A recipe's model, with its heads scaled so that their tokens follow the audio."""
+    torch.manual_seed(0)
+    recipe = load_recipe(name, parse_overrides([settings], "test"))
+    bins = recipe.features.dimension
+    level = 15 if recipe.features.scale > 1 else -6
+    moments = Moments.of([np.random.default_rng(0).normal(level, 3, (20, bins))], bins)
+    cmvn = CmvnStatistics(moments, recipe.cmvn.scope, recipe.cmvn.utterance_mean)
+    blueprint = Blueprint(recipe, Vocabulary("char", tokens), cmvn)
+    model = blueprint.build_model().eval().requires_grad_(False)
+    hidden = model(*build_front_end(recipe.features)([babble(32000)]))[0][0]
+    for name, layer in model.named_modules():
+        if name in ("ctc", "ctc.known", "to_joiner") and isinstance(layer, torch.nn.Linear):
+            layer.weight /= layer(hidden).std(0).mean()
+            layer.bias -= layer(hidden).mean(0)
+    return Bundle(blueprint, model, {})
+
+
+def random_transducer(vocabulary=6, bins=12, **settings):
+    """Sharpened so that it emits a mixture of blanks and tokens."""
+    torch.manual_seed(0)
+    encoder = ConformerSettings(channels=4, width=16, layers=1, heads=2, feed_forward=16, kernel=3)
+    model_settings = ModelSettings(encoder=encoder, joiner=16, **settings)
+    cmvn = Cmvn(torch.zeros(bins), torch.ones(bins), utterance_mean=True)
+    model = Transducer(model_settings, LossSettings(), cmvn, vocabulary).eval()
+    with torch.no_grad():
+        model.output.weight *= 4
+        logits = model.join(*torch.randn(2, 1000, 16) * 0.45)
+        model.output.bias[0] += (logits[:, 1:].amax(1) - logits[:, 0]).median()
+    return model.requires_grad_(False)
+
+
+def encoded(model, lengths):
+    torch.manual_seed(0)
+    features = torch.randn(len(lengths), max(lengths), len(model.cmvn.mean)) * 3
+    return model(features, torch.tensor(lengths))
+
+
+def best_tokens(search, hidden, lengths):
+    return [found[0].tokens for found in search(hidden, lengths)]
+
+
+def decoder_score(decoder, hidden, tokens):
+    log_probs = decoder(torch.tensor([tokens]).long(), hidden[None], torch.tensor([len(hidden)]))
+    return sum(log_probs[0, at, token].item() for at, token in enumerate((*tokens, 0)))
