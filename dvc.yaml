@@ -45,10 +45,15 @@ stages:
   decode:
     cmd: ${run} decode
     deps: [dvc_outs/settings/decode.yaml, dvc_outs/data, dvc_outs/model]
-    outs: [dvc_outs/dev.hyp, dvc_outs/test.hyp]
+    outs: [dvc_outs/dev.hyp, dvc_outs/test.hyp, dvc_outs/searches]
   score:
     cmd: ${run} score
-    deps: [dvc_outs/settings/score.yaml, dvc_outs/data, dvc_outs/dev.hyp, dvc_outs/test.hyp]
+    deps:
+      - dvc_outs/settings/score.yaml
+      - dvc_outs/data
+      - dvc_outs/dev.hyp
+      - dvc_outs/test.hyp
+      - dvc_outs/searches
     outs: [dvc_outs/metrics.json]
   report:
     cmd: ${run} report
@@ -60,6 +65,7 @@ stages:
       - dvc_outs/export
       - dvc_outs/dev.hyp
       - dvc_outs/test.hyp
+      - dvc_outs/searches
       - dvc_outs/metrics.json
     outs: [dvc_outs/report.html]
   publish:

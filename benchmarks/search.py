@@ -8,8 +8,10 @@ from torch import Tensor
 from benchmarks.measuring import Row, race, time_row
 from benchmarks.trained import encoded_speech, loss_shape
 from stapes.families.transducer.beam import BeamSearch
+from stapes.families.transducer.config import SymbolCaps
 from stapes.families.transducer.greedy import GreedySearch
 from stapes.families.transducer.model import Transducer
+from stapes.search.hotwords import Hotwords
 
 
 def frame_loop(model: Transducer, hidden: Tensor) -> list[int]:
@@ -26,11 +28,12 @@ def frame_loop(model: Transducer, hidden: Tensor) -> list[int]:
 def rows() -> Iterator[Row]:
     frames, counts = loss_shape(32)
     model, hidden, _ = encoded_speech(frames, counts)
-    beam = BeamSearch(model, beam=4)
+    beam = BeamSearch(model, 4, Hotwords([], model.output.out_features, 0))
+    greedy = GreedySearch(model, SymbolCaps())
     alone = [(hidden[row, None, :length], length[None]) for row, length in enumerate(frames)]
     entrants = {
         "loop": lambda: [frame_loop(model, one[0]) for one, _ in alone],
-        "greedy": lambda: GreedySearch(model).search(hidden, frames),
+        "greedy": lambda: [best.tokens for [best] in greedy(hidden, frames)],
         "beam alone": lambda: [beam.search(*one) for one in alone],
         "beam": lambda: beam.search(hidden, frames),
     }

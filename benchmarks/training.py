@@ -19,18 +19,19 @@ from stapes.batching.sources import StoredFeatures
 from stapes.batching.speech import SpeechStream
 from stapes.corpus.manifest import Utterance
 from stapes.families.transducer.config import LossSettings, ModelSettings
-from stapes.families.transducer.model import Predictor, Transducer
+from stapes.families.transducer.model import Transducer
+from stapes.families.transducer.predictors import StatelessPredictor
 from stapes.families.transducer.task import TransducerTask
 from stapes.nn.cmvn import Cmvn
-from stapes.nn.config import EncoderSettings
-from stapes.nn.conformer import Subsampling
+from stapes.nn.encoders.config import ConformerSettings
+from stapes.nn.encoders.subsampling import Subsampling
 from stapes.text.config import VocabSettings
 from stapes.text.learning import learn_vocabulary
 from stapes.training.config import TrainSettings
 from stapes.training.learner import Learner
 from stapes.training.world import World, has_native_bfloat16
 
-ENCODER = EncoderSettings(channels=64, width=256, layers=6, heads=4, feed_forward=1024, kernel=31)
+ENCODER = ConformerSettings(channels=64, width=256, layers=6, heads=4, feed_forward=1024, kernel=31)
 MODEL = ModelSettings(encoder=ENCODER, joiner=512)
 STEPS, BATCH_SECONDS = 4, 100
 
@@ -84,7 +85,7 @@ class Data:
 
 def plain_loop(data: Data) -> tuple[Work, int]:
     """torchaudio's Conformer and loss, between the same front end, predictor and joiner."""
-    front, predictor = Subsampling(80, ENCODER), Predictor(500, 2, 512)
+    front, predictor = Subsampling(80, ENCODER), StatelessPredictor(500, MODEL.predictor, 512)
     conformer = Conformer(256, 4, 1024, 6, 31, dropout=0.1)
     for layer in conformer.conformer_layers:  # ours has no dropout inside its modules either
         layer.self_attn.dropout = layer.ffn1.sequential[3].p = layer.ffn2.sequential[3].p = 0.0
@@ -97,7 +98,8 @@ def plain_loop(data: Data) -> tuple[Work, int]:
     def work() -> None:
         batch = data.load(next(batches)).to(torch.device("cpu"))
         lengths = (batch.lengths + 3) // 4
-        hidden, _ = conformer(front(batch.features)[:, : lengths.max()], lengths)
+        padded = nn.functional.pad(batch.features, (0, 0, 3, 3))
+        hidden, _ = conformer(front(padded)[:, : lengths.max()], lengths)
         joined = to_joiner(hidden)[:, :, None] + predictor.along(batch.targets)[:, None]
         integers = (tensor.int() for tensor in (batch.targets, lengths, batch.target_lengths))
         rnnt_loss(output(joined.relu_()), *integers, blank=0).backward()

@@ -23,7 +23,8 @@ model:
     macaron: false
     kernel: 5
     dropout: 0.15
-  context: 1
+  predictor:
+    context: 1
   joiner: 128
   monotonic: true
 

@@ -21,7 +21,8 @@ model:
     feed_forward: 2048
     kernel: 31
     dropout: 0.1
-  context: 2
+  predictor:
+    context: 2
   joiner: 512
   activation: tanh
 

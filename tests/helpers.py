@@ -9,18 +9,13 @@ from pathlib import Path
 import numpy as np
 import psutil
 import soundfile
-import torch
 
 from stapes.audio.reading import read_audio
 from stapes.cli import main
 from stapes.corpus.catalog import find_source
 from stapes.corpus.config import SPLITS
 from stapes.corpus.manifest import read_split, read_summary
-from stapes.families.transducer.config import LossSettings, ModelSettings
-from stapes.families.transducer.model import Transducer
 from stapes.files import read_json_lines
-from stapes.nn.cmvn import Cmvn
-from stapes.nn.config import EncoderSettings
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -105,20 +100,6 @@ def spoken_rows(count, first=0):
     return [
         (e.id, e.speaker, e.text, read_audio(e.audio)[0]) for e in entries[first :: 120 // count]
     ]
-
-
-def random_transducer(vocabulary=6, bins=12, seed=0, **settings):
-    """Untrained, but sharpened so that it emits a mixture of blanks and tokens."""
-    torch.manual_seed(seed)
-    encoder = EncoderSettings(channels=4, width=16, layers=1, heads=2, feed_forward=16, kernel=3)
-    model_settings = ModelSettings(encoder=encoder, joiner=16, **settings)
-    cmvn = Cmvn(torch.zeros(bins), torch.ones(bins), utterance_mean=True)
-    model = Transducer(model_settings, LossSettings(), cmvn, vocabulary).eval()
-    with torch.no_grad():
-        model.output.weight *= 4
-        logits = model.join(*torch.randn(2, 1000, 16) * 0.45)
-        model.output.bias[0] += (logits[:, 1:].amax(1) - logits[:, 0]).median()
-    return model.requires_grad_(False)
 
 
 def is_alive(process):

@@ -30,6 +30,15 @@ def test_overrides_beat_the_recipe_which_beats_its_parent(tmp_path):
     assert recipe.model == load_recipe("rnnt").model
 
 
+def test_another_type_starts_its_section_afresh(tmp_path):
+    text = "extends: rnnt\nmodel:\n  encoder:\n    width: 64\n    type: lstm"
+    encoder = recipe_from(tmp_path, text).model.encoder
+    assert (encoder.type, encoder.width, encoder.subsampling) == ("lstm", 64, 2)  # not rnnt's 8
+    assert recipe_from(tmp_path, text, "model.encoder.type=lstm").model.encoder == encoder
+    changed = recipe_from(tmp_path, text, "model.encoder.repeat=3 model.encoder.type=jasper").model
+    assert (changed.encoder.repeat, changed.joiner) == (3, 128)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -52,6 +61,12 @@ def test_overrides_beat_the_recipe_which_beats_its_parent(tmp_path):
         ("extends: mine", r"extends itself"),
         ("extends: rnt", r"Did you mean 'rnnt'"),
         ("family: transduser", r"Did you mean 'transducer'"),
+        ("model:\n  encoder: {type: lsmt}", r"mine.yaml:2: .*Did you mean 'lstm'"),
+        ("model:\n  encoder: {type: [1]}", r"mine.yaml:2: model.encoder.type cannot be"),
+        ("model.encoder:\n  type: lstm\n  heads: 4", r"mine.yaml:3: unknown setting 'model.enc"),
+        ("model.encoder:\n  type: lstm\n  width: 0", r"mine.yaml:3: model.encoder.width cannot"),
+        ("model.encoder:\n  type: jasper\n  prologue: [8, 4, 0]", r"Make 4 odd"),
+        ("model: {encoder: lstm}", r"'model.encoder' is a section"),
         ("a: &a {b: *a}", r"aliases repeat"),
     ],
 )
@@ -69,6 +84,14 @@ def test_a_malformed_override_is_refused(text):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
+        ("decode.max_tokens=3", "for greedy search"),
+        ("decode.chunk=16", "this encoder has none"),
+        ("model.encoder.heads=4 decode.left_chunks=2", "Set decode.chunk"),
+        ("decode.beam=1 decode.hotwords=[a]", "need a beam search"),
+        ("decode.nbest=9", "Raise decode.beam to 9"),
+        ("decode.also.wide=baem=20", "decode.also.wide: unknown setting 'baem'. Did you mean"),
+        ("decode.also.chunked=chunk=4", "this encoder has none"),
+        ("model.encoder.largest_chunk=25", "for attention"),
         ("batch.mix.other=1", "prepare.also.other"),
         ("train.schedule.power=2 train.schedule.name=cosine", "does nothing with cosine"),
         ("train.optimizer.momentum=0.5", "does nothing with muon"),
@@ -83,3 +106,19 @@ def test_a_malformed_override_is_refused(text):
 def test_a_setting_that_would_do_nothing_is_refused(settings, message):
     with pytest.raises(StapesError, match=message):
         load_recipe("rnnt", parse_overrides([settings], "--set")).check_across_stages()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("model.reverse_layers=1", "loss.reverse_weight"),
+        ("decode.reverse_weight=0.3", "needs model.reverse_layers"),
+        ("loss.ctc_weight=0 decode.method=joint", "needs a CTC head"),
+        ("decode.length_bonus=1", "is for attention, joint"),
+        ("decode.method=ctc_greedy decode.beam=4", "decode.beam is for"),
+        ("decode.method=ctc_greedy decode.nbest=2", "need a beam search"),
+    ],
+)
+def test_a_setting_that_no_attention_search_would_use_is_refused(tmp_path, settings, message):
+    with pytest.raises(StapesError, match=message):
+        recipe_from(tmp_path, "family: attention", settings).check_across_stages()

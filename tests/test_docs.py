@@ -3,8 +3,11 @@ import shlex
 import sys
 
 import pytest
+import soundfile
+from random_models import random_bundle
 
-from helpers import ROOT, run
+from helpers import ROOT, noise, run
+from stapes.bundle import write_bundle
 from stapes.pipeline.params import load_params
 from stapes.pipeline.recipe import load_recipe
 
@@ -30,7 +33,7 @@ def test_the_recipes_and_the_cluster_settings_are_valid(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for text in (
         b
-        for page in ("running", "training", "corpora", "features")
+        for page in ("running", "training", "corpora", "features", "recognisers", "search")
         for b in blocks(f"{page}.md", "yaml")
     ):
         (tmp_path / "shown.yaml").write_text(text)
@@ -42,6 +45,15 @@ def test_the_recipes_and_the_cluster_settings_are_valid(tmp_path, monkeypatch):
 def test_the_loss_example_runs():
     exec(blocks("architecture.md", "python")[0], names := {})
     assert names["output"].weight.grad.abs().sum() > 0
+
+
+def test_the_streaming_example_runs(tmp_path, monkeypatch, capsys):
+    bundle = random_bundle("u2pp")
+    write_bundle(tmp_path / "exp/an4/u2pp/model", bundle.blueprint, bundle.model.state_dict(), {})
+    soundfile.write(tmp_path / "speech.wav", noise("speech"), 22050)
+    monkeypatch.chdir(tmp_path)
+    exec(blocks("streaming.md", "python")[0], names := {})
+    assert capsys.readouterr().out.splitlines()[-1] == names["stream"].final != ""
 
 
 @pytest.mark.slow

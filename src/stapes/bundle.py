@@ -6,23 +6,26 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from stapes.audio.cmvn import CmvnStatistics
-from stapes.audio.front_end import build_front_end
 from stapes.config import to_yaml
 from stapes.errors import StapesError
 from stapes.families import family_config, load_family
 from stapes.files import read_json, replacing_folder, write_json, write_text
 from stapes.nn.cmvn import Cmvn
-from stapes.nn.recogniser import Recogniser
-from stapes.pipeline.recipe import Recipe, load_recipe
+from stapes.nn.speech_model import SpeechModel
+from stapes.pipeline.recipe import RECIPE, Recipe, load_recipe
+from stapes.recognition.recogniser import Recogniser
+from stapes.recognition.stream import Stream
+from stapes.search.hotwords import load_hotwords
 from stapes.tensor_files import load_weights, save_weights
 from stapes.text import vocabulary as vocabulary_files
 from stapes.text.vocabulary import Vocabulary
 
 VERSION = 1
-INDEX, WEIGHTS, RECIPE, CMVN = "bundle.json", "model.safetensors", "recipe.yaml", "cmvn.json"
+INDEX, WEIGHTS, CMVN = "bundle.json", "model.safetensors", "cmvn.json"
+STREAM_CHUNK = 16
 # What a model was made with. How to search is left to whoever decodes.
 SECTIONS = ("family", "features", "cmvn", "vocab", "model", "loss", "batch", "augment", "train")
 
@@ -47,7 +50,7 @@ class Blueprint:
         self.vocabulary.save(folder)
         replace(self.cmvn, speakers={}).save(folder / CMVN)
 
-    def build_model(self) -> nn.Module:
+    def build_model(self) -> SpeechModel:
         statistics, recipe = self.cmvn, self.recipe
         mean, deviation = map(
             torch.from_numpy, (statistics.overall.mean, statistics.overall.deviation)
@@ -70,11 +73,12 @@ class Blueprint:
 @dataclass(frozen=True)
 class Bundle:
     blueprint: Blueprint
-    model: nn.Module
+    model: SpeechModel
     provenance: Mapping[str, Any]
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: str | Path) -> Self:
+        folder = Path(folder)
         if not (folder / INDEX).is_file():
             raise StapesError(
                 f"{folder}: has no {INDEX}. Name a bundle: the model/ folder of an experiment."
@@ -91,15 +95,58 @@ class Bundle:
             ) from None
         return cls(blueprint, model, provenance)
 
-    def recogniser(self, decode: Any = None) -> Recogniser:
-        """Waveform to text, with the given `decode` section or else the family's default."""
-        recipe, config = self.blueprint.recipe, family_config(self.blueprint.recipe.family)
+    def recogniser(self, decode: Any = None, **changes: Any) -> Recogniser:
+        """Waveform to text. `changes` are `decode` settings, such as `beam=4`.
+
+        They apply to the given section, or else to the family's defaults.
+        """
+        return self._assemble(self._checked(decode, changes))
+
+    def recognisers(self, decode: Any) -> dict[str, Recogniser]:
+        """For the section itself, under an empty name, and for each search in `decode.also`."""
+        searches = {"": self._checked(decode, {}), **decode.variants()}
+        return {name: self._assemble(search) for name, search in searches.items()}
+
+    def stream(
+        self, sample_rate: int | None = None, segment_seconds: float = 20, **changes: Any
+    ) -> Stream:
+        """For one recording that arrives in pieces. `chunk` is 16 unless `changes` gives it."""
+        recipe, cmvn = self.blueprint.recipe, self.blueprint.cmvn
+        obstacle = recipe.model.encoder.obstacle_to_streaming()
+        if cmvn.scope != "global" or cmvn.utterance_mean:
+            obstacle = (
+                "its CMVN needs whole utterances. Set cmvn.scope=global and no utterance_mean"
+            )
+        if obstacle:
+            raise StapesError(
+                f"this model cannot stream: {obstacle}, and train it again; see u2pp."
+            )
+        attends = recipe.model.encoder.attends
+        decode = self._checked(None, {"chunk": STREAM_CHUNK * attends} | changes)
+        if attends and not decode.chunk:
+            raise StapesError(
+                f"a stream attends in chunks. Give it a chunk such as {STREAM_CHUNK}."
+            )
+        follower = load_family(recipe.family).build_follower(self.model, decode)
+        rate = sample_rate or recipe.features.sample_rate
+        return Stream(self._assemble(decode), follower, recipe.features, rate, segment_seconds)
+
+    def _checked(self, decode: Any, changes: dict[str, Any]) -> Any:
+        recipe = self.blueprint.recipe
         decode = decode or recipe.decode
-        config.check(recipe.model, recipe.loss, decode)
-        search = load_family(recipe.family).build_search(self.model, decode)
-        spellings, features = self.blueprint.vocabulary.spellings, recipe.features
-        front_end, per_speaker = build_front_end(features), self.blueprint.cmvn.scope == "speaker"
-        return Recogniser(front_end, search, spellings, features.sample_rate, per_speaker).eval()
+        decode = decode.changed(changes, "decode") if changes else decode
+        family_config(recipe.family).check(recipe.model, recipe.loss, decode)
+        return decode
+
+    def _assemble(self, decode: Any) -> Recogniser:
+        recipe, vocabulary = self.blueprint.recipe, self.blueprint.vocabulary
+        family = load_family(recipe.family)
+        search = family.build_search(self.model, decode, load_hotwords(decode, vocabulary))
+        kind = Recogniser
+        if choose := getattr(family, "recogniser_class", None):
+            kind = choose(recipe.model, recipe.loss)
+        recogniser = kind(recipe.features, self.model, search, vocabulary.spellings, decode)
+        return recogniser.to(self.model.cmvn.mean.device).eval()
 
 
 def write_bundle(

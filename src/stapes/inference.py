@@ -1,6 +1,7 @@
 """Running a recogniser over audio."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,11 @@ from stapes.audio.reading import read_audio, read_clip, resample
 from stapes.batching.buckets import sorted_batches
 from stapes.console import track
 from stapes.corpus.manifest import Utterance
-from stapes.nn.recogniser import Recogniser
+from stapes.recognition.recogniser import Recogniser
 
 BATCH_SECONDS = 200
+
+Nbest = list[tuple[str, float]]  # texts and their scores, best first
 
 
 def best_device() -> torch.device:
@@ -43,25 +46,29 @@ def batches_of(utterances: Sequence[Utterance]) -> list[list[Utterance]]:
 
 @torch.inference_mode()
 def transcribe_batches(
-    recogniser: Recogniser,
+    recognisers: Mapping[str, Recogniser],
     batches: Sequence[Sequence[Utterance]],
     everyone: Sequence[Utterance],
     title: str,
-) -> dict[str, str]:
-    """`everyone` is the whole set, over which a speaker's statistics are gathered."""
-    device = next(recogniser.parameters()).device
+) -> dict[str, dict[str, Nbest]]:
+    """For each utterance, what each of one model's recognisers finds.
+
+    `everyone` is the whole set, over which a speaker's statistics are gathered.
+    """
+    first = next(iter(recognisers.values()))
+    device = next(first.parameters()).device
 
     def features_of(utterance: Utterance) -> Tensor:
-        given = input_of(utterance, recogniser.sample_rate).to(device)
-        return given if given.dim() == 2 else recogniser.features([given])[0][0]
+        given = input_of(utterance, first.sample_rate).to(device)
+        return given if given.dim() == 2 else first.features([given])[0][0]
 
     speakers = {}
-    if recogniser.per_speaker:
+    if first.per_speaker:
         needed = {utterance.speaker for batch in batches for utterance in batch}
         owned = ((u.speaker, features_of(u).cpu().numpy()) for u in everyone if u.speaker in needed)
         speakers = moments_by_owner(owned, features_of(everyone[0]).size(1))
 
-    texts: dict[str, str] = {}
+    found: dict[str, dict[str, Nbest]] = defaultdict(dict)
     for batch in track(batches, len(batches), title):
         matrices = list(map(features_of, batch))
         for row, utterance in enumerate(batch):
@@ -69,6 +76,9 @@ def transcribe_batches(
                 mean, deviation = map(matrices[row].new_tensor, (own.mean, own.deviation))
                 matrices[row] = (matrices[row] - mean) / deviation
         lengths = torch.tensor(list(map(len, matrices)))
-        found = recogniser.transcribe_features(pad_sequence(matrices, batch_first=True), lengths)
-        texts.update(zip((utterance.id for utterance in batch), found, strict=True))
-    return texts
+        features = pad_sequence(matrices, batch_first=True)
+        for name, recogniser in recognisers.items():
+            lists = recogniser.nbest_of_features(features, lengths)
+            for utterance, nbest in zip(batch, lists, strict=True):
+                found[utterance.id][name] = nbest
+    return found

@@ -10,7 +10,10 @@ from stapes.files import digest, file_digest
 from stapes.resources import PACKAGE
 
 # The source that decides what a run learns.
-TRAINING_SOURCE = ("audio", "batching", "families", "losses", "nn", "text", "training", "task.py")
+TRAINING_SOURCE = (
+    *("audio", "batching", "families", "losses", "nn", "recognition", "search", "text"),
+    *("training", "task.py"),
+)
 
 
 def source_digest(parts: tuple[str, ...] = TRAINING_SOURCE, package: Path = PACKAGE) -> str:

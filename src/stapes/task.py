@@ -120,6 +120,10 @@ class Task(ABC):
         """The weights that Muon suits: matrices that are neither embeddings nor output layers."""
         return ()
 
+    def facts(self) -> Mapping[str, Any]:
+        """About the model, for MLPerf's log and under its names."""
+        return {}
+
     def compilable(self) -> Sequence[nn.Module]:
         """The modules that `train.compile` hands to torch.compile."""
         return [self.model]

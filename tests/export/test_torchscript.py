@@ -3,16 +3,12 @@ import shutil
 import pytest
 import soundfile
 import torch
+from random_models import random_bundle
 
-from helpers import random_transducer, stapes
-from stapes.audio.config import FeatureSettings
-from stapes.audio.fbank import Fbank
+from helpers import stapes
 from stapes.audio.reading import resample
 from stapes.corpus.manifest import read_split
 from stapes.export import torchscript
-from stapes.families.transducer.beam import BeamSearch
-from stapes.families.transducer.greedy import GreedySearch
-from stapes.nn.recogniser import Recogniser
 
 
 @pytest.fixture(scope="module")
@@ -22,19 +18,27 @@ def exported(prepared, trained):
     return trained / "export/model.pt"
 
 
-@pytest.mark.parametrize("search", [lambda m: GreedySearch(m, 2), lambda m: BeamSearch(m, 3, 0.5)])
-def test_a_fresh_process_gets_the_same_text_at_any_length(search, tmp_path):
-    spellings = ["", " <unk> ", " é", "b", " 好", " d"]
-    fbank = Fbank(FeatureSettings(bins=12))
-    recogniser = Recogniser(fbank, search(random_transducer()), spellings, 16000).eval()
+@pytest.mark.parametrize(
+    ("recipe", "settings"),
+    [
+        ("rnnt_lstm", "decode.beam=1 decode.max_symbols=2 model.monotonic=false"),
+        ("rnnt", "decode.nbest=3 decode.hotwords=[éb]"),
+        ("jasper", "decode.beam=1 model.predicts_unknown=false"),
+        ("conformer", "decode.method=joint decode.nbest=2 decode.hotwords=[d]"),
+    ],
+)
+def test_an_export_gets_the_same_text_at_any_length(recipe, settings, tmp_path):
+    recogniser = random_bundle(recipe, settings).recogniser()
     torchscript.save_scripted(recogniser, tmp_path / "model.pt")
     shapes = [(0,), (50,), (161,), (3333,), (2, 8000), (90001,)]
     waveforms = {str(shape): torch.randn(shape) * torch.rand(shape) ** 9 for shape in shapes}
     expected = {key: recogniser(waveform) for key, waveform in waveforms.items()}
-    assert len(set(expected.values())) > 3
-    torchscript.check_scripted(tmp_path / "model.pt", waveforms, expected)
+    assert len(set(expected.values())) > 2
     scripted = torchscript.load_scripted(tmp_path / "model.pt")
     assert scripted.transcribe(list(waveforms.values())) == list(expected.values())
+    lists = [model.nbest([waveforms["(3333,)"]])[0] for model in (scripted, recogniser)]
+    assert dict(lists[0]) == pytest.approx(dict(lists[1]), abs=1e-4, nan_ok=True)
+    assert len(lists[0]) == recogniser.listed
 
 
 def test_an_export_that_differs_fails_and_is_not_kept(

@@ -2,57 +2,71 @@ import itertools
 
 import pytest
 import torch
+from random_models import NO_HOTWORDS, best_tokens, encoded, random_transducer
 from reference_losses import enumerate_loss
 from torch.nn import functional as F
 
-from helpers import random_transducer
 from stapes.families.transducer.beam import BeamSearch
-from stapes.families.transducer.greedy import GreedySearch
+from stapes.families.transducer.config import SymbolCaps
+from stapes.families.transducer.greedy import GreedyFollower, GreedySearch
+from stapes.search.hotwords import Hotwords
+
+PREDICTORS = [
+    {"type": "stateless", "context": 1},
+    {"type": "stateless", "context": 3},
+    {"type": "lstm", "width": 8, "layers": 2},
+]
 
 
-def batch(lengths, seed=0):
-    torch.manual_seed(seed)
-    return torch.randn(len(lengths), max(lengths), 12) * 3, torch.tensor(lengths)
+def greedy(model, **caps):
+    return GreedySearch(model, SymbolCaps(**caps))
 
 
-def each_alone(search, features, lengths):
-    return [search(features[row, None, :n], n[None])[0] for row, n in enumerate(lengths)]
+def each_alone(search, hidden, lengths):
+    return [best_tokens(search, hidden[r, None, :n], n[None])[0] for r, n in enumerate(lengths)]
 
 
-def frame_loop(model, features, length, max_symbols):
-    tokens, context = [], model.predictor.context
-    for frame in model.to_joiner(model(features[None, :length], length[None])[0][0]):
+def frame_loop(model, hidden, max_symbols):
+    """It predicts from all the tokens so far, as training does."""
+    tokens = []
+    for frame in model.to_joiner(hidden):
         for _ in range(max_symbols):
-            latest = torch.tensor(([0] * context + tokens)[-context:])
-            if not (token := int(model.join(frame, model.predictor(latest)).argmax())):
+            predicted = model.predictor.along(torch.tensor([tokens], dtype=torch.long))[0, -1]
+            if not (token := int(model.join(frame, predicted).argmax())):
                 break
             tokens.append(token)
     return tokens
 
 
-@pytest.mark.parametrize(("context", "max_symbols"), [(1, 1), (2, 1), (2, 3), (3, 2)])
-@pytest.mark.parametrize("seed", [0, 1])
-def test_greedy_search_equals_a_frame_loop(context, max_symbols, seed):
-    model = random_transducer(context=context, seed=seed)
-    features, lengths = batch([200, 1, 37, 120, 16], seed)
-    expected = [frame_loop(model, *one, max_symbols) for one in zip(features, lengths, strict=True)]
-    assert GreedySearch(model, max_symbols)(features, lengths) == expected
-    assert (
-        0 < sum(map(len, expected)) < ((lengths + 3) // 4).sum() * max_symbols
-    )  # a mixture of blanks and tokens
+@pytest.mark.parametrize("predictor", PREDICTORS)
+@pytest.mark.parametrize("max_symbols", [1, 3])
+def test_greedy_search_equals_a_frame_loop(predictor, max_symbols):
+    model = random_transducer(predictor=predictor)
+    hidden, lengths = encoded(model, [200, 1, 37, 120, 16])
+    expected = [frame_loop(model, hidden[row, :n], max_symbols) for row, n in enumerate(lengths)]
+    assert best_tokens(greedy(model, max_symbols=max_symbols), hidden, lengths) == expected
+    assert 0 < sum(map(len, expected)) < lengths.sum() * max_symbols  # both blanks and tokens
+    follower = GreedyFollower(model, max_symbols)
+    followed = [tokens for piece in hidden[0].split(7) for tokens in follower(piece)]
+    assert list(itertools.chain(*followed)) == expected[0]
 
 
 @pytest.mark.parametrize(
-    ("make", "cap"),
-    [(GreedySearch, 1), (lambda m: GreedySearch(m, 5), 5), (lambda m: BeamSearch(m, 4, 0.5), 1)],
+    ("make", "counts"),
+    [
+        (greedy, [10, 2, 6]),
+        (lambda model: greedy(model, max_symbols=5), [50, 10, 30]),
+        (lambda model: greedy(model, max_symbols=5, max_tokens=13), [13, 10, 13]),
+        (lambda model: BeamSearch(model, 4, NO_HOTWORDS, 0.5), [10, 2, 6]),
+    ],
 )
-def test_a_joiner_that_never_prefers_blank_gives_bounded_output(make, cap):
+def test_a_joiner_that_never_prefers_blank_gives_bounded_output(make, counts):
     model = random_transducer()
     model.output.bias[0] = -100
-    features, lengths = batch([40, 8, 21])
-    found = make(model)(features, lengths)
-    assert [len(tokens) for tokens in found] == [10 * cap, 2 * cap, 6 * cap]
-    assert found == each_alone(make(model), features, lengths)
+    batch = encoded(model, [40, 8, 21])
+    found = best_tokens(make(model), *batch)
+    assert list(map(len, found)) == counts
+    assert found == each_alone(make(model), *batch)
 
 
 def every_hypothesis(model, hidden):
@@ -72,19 +86,15 @@ def every_hypothesis(model, hidden):
     return scores
 
 
-def test_a_wide_beam_gives_every_transcript_its_total_probability():
-    model = random_transducer(vocabulary=3)
-    hidden, lengths = model(*batch([20, 9]))
-    tokens, scores = BeamSearch(model, beam=64).search(hidden, lengths)
-    for row, frames in enumerate(lengths):
-        alive = scores[row].isfinite()
-        spelt = [tuple(filter(None, path)) for path in tokens[row, alive].tolist()]
-        expected = {
-            key: pair[0] for key, pair in every_hypothesis(model, hidden[row, :frames]).items()
-        }
-        assert len(spelt) == len(expected)
-        assert dict(zip(spelt, scores[row, alive].tolist(), strict=True)) == pytest.approx(
-            expected, abs=1e-4
+@pytest.mark.parametrize("predictor", PREDICTORS[1:])
+def test_a_wide_beam_gives_every_transcript_its_total_probability(predictor):
+    model = random_transducer(vocabulary=3, predictor=predictor)
+    hidden, lengths = encoded(model, [20, 9])
+    for row, found in enumerate(BeamSearch(model, 64, NO_HOTWORDS)(hidden, lengths)):
+        every = every_hypothesis(model, hidden[row, : lengths[row]])
+        assert len(found) == len(every)
+        assert {tuple(tokens): score for tokens, score in found} == pytest.approx(
+            {tokens: own for tokens, (own, _) in every.items()}, abs=1e-4
         )
 
 
@@ -93,19 +103,31 @@ def test_the_ctc_weight_picks_the_best_joint_score():
     for weight in (0, 0.4, 1):
         model = random_transducer(vocabulary=3)
         model.ctc.weight *= 8
-        features, lengths = batch([20])
-        scores = every_hypothesis(model, model(features, lengths)[0][0])
+        hidden, lengths = encoded(model, [20])
+        scores = every_hypothesis(model, hidden[0])
         joint = {
             k: (1 - weight) * own + weight * max(ctc, -1e4) for k, (own, ctc) in scores.items()
         }
         winners.add(best := max(joint, key=joint.get))
-        assert BeamSearch(model, 64, weight)(features, lengths) == [list(best)]
+        search = BeamSearch(model, 64, NO_HOTWORDS, weight)
+        assert best_tokens(search, hidden, lengths) == [list(best)]
     assert len(winners) > 1
 
 
-def test_beam_search_does_not_depend_on_the_batch_and_a_beam_of_one_is_greedy():
-    model = random_transducer()
-    features, lengths = batch([160, 3, 77, 120])
-    search = BeamSearch(model, 4, 0.3)
-    assert search(features, lengths) == each_alone(search, features, lengths)
-    assert BeamSearch(model, 1)(features, lengths) == GreedySearch(model)(features, lengths)
+def test_a_hotword_survives_a_narrow_beam():
+    model, phrase = random_transducer(), [5, 2, 4, 3]
+    hidden, lengths = encoded(model, [20])
+    plain = BeamSearch(model, 8, NO_HOTWORDS)(hidden, lengths)[0]
+    assert not any(bytes(phrase) in bytes(tokens) for tokens, _ in plain)
+    [found] = best_tokens(BeamSearch(model, 2, Hotwords([phrase], 6, 10)), hidden, lengths)
+    assert bytes(phrase) in bytes(found)
+
+
+@pytest.mark.parametrize("predictor", PREDICTORS[1:])
+def test_beam_search_does_not_depend_on_the_batch_and_a_beam_of_one_is_greedy(predictor):
+    model = random_transducer(predictor=predictor)
+    batch = encoded(model, [160, 3, 77, 120])
+    search = BeamSearch(model, 4, Hotwords([[2, 3]], 6, 1), 0.3)
+    assert best_tokens(search, *batch) == each_alone(search, *batch)
+    narrow = BeamSearch(model, 1, NO_HOTWORDS)
+    assert best_tokens(narrow, *batch) == best_tokens(greedy(model), *batch)

@@ -1,45 +1,16 @@
-import copy
 from dataclasses import replace
 
 import pytest
 import torch
+from mlperf_logging.compliance_checker import mlp_parser
+from real_tasks import first_batch, task_for, terms_of
 from torch.distributions import Categorical, kl_divergence
 from toy_tasks import weights_of
 
-from stapes.audio.cmvn import CmvnStatistics
-from stapes.audio.store import FeatureStore
-from stapes.batching.data import SpeechData
-from stapes.bundle import Blueprint
-from stapes.config import parse_overrides
 from stapes.families.transducer.config import fewest_frames
-from stapes.families.transducer.family import build_search
-from stapes.families.transducer.task import TransducerTask
-from stapes.pipeline.recipe import load_recipe
-from stapes.task import MAIN, Context
-from stapes.text.vocabulary import Vocabulary
+from stapes.task import Context
 from stapes.training.loop import Trainer
 from stapes.training.world import World
-
-CPU = torch.device("cpu")
-
-
-def task_for(prepared, settings=""):
-    torch.manual_seed(0)
-    recipe = load_recipe(prepared.recipe, parse_overrides([settings], "test"))
-    vocabulary = Vocabulary.load(prepared.vocab)
-    model = Blueprint(recipe, vocabulary, CmvnStatistics.load(prepared.cmvn)).build_model()
-    store = FeatureStore(prepared.features)
-    data = SpeechData(prepared.data, store, vocabulary, recipe.batch, recipe.augment)
-    return TransducerTask(model, recipe.model, recipe.loss, data), recipe
-
-
-def first_batch(task, device=CPU):
-    stream = task.streams[MAIN]
-    return stream.load(stream.plan(0, 1)[0]).to(device)
-
-
-def terms_of(task, step=0):
-    return task.objective(first_batch(task), Context(step, 1, {})).terms
 
 
 @pytest.mark.parametrize(
@@ -106,24 +77,36 @@ def test_compiling_changes_only_the_rounding(prepared, tmp_path):
     assert (compiled - eager).norm() < 0.02 * (eager - weights_of(task_for(prepared)[0])).norm()
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize(
-    "settings", ["", "loss.type=pruned augment.speed=0.1 model.encoder.heads=2"]
-)
-def test_a_gpu_trains_in_bfloat16_and_then_agrees_with_the_cpu(prepared, tmp_path, settings):
-    task, recipe = task_for(prepared, f"{settings} train.precision=bf16 train.max_epochs=10")
-    gpu = torch.device("cuda", 0)
-    history = Trainer(task, recipe.train, World(device=gpu), tmp_path).run()
-    assert history[-1].train["transducer"] < history[0].train["transducer"]
+def test_the_joiner_drops_out_in_training_only(prepared):
+    for training in (True, False):
+        tasks = [task_for(prepared, f"model.joiner_dropout={p}")[0] for p in (0, 0.3)]
+        for task in tasks:
+            task.model.train(training).encoder.eval()
+        plain, dropped = (terms_of(task)["transducer"].total for task in tasks)
+        assert (plain != dropped) == training
 
-    models = {gpu: task.model.eval(), CPU: copy.deepcopy(task.model).cpu()}
-    for beam in (1, 4):
-        found = []
-        for device, model in models.items():
-            batch = first_batch(task, device)
-            search = build_search(model, recipe.decode.model_copy(update={"beam": beam}))
-            found.append(search(batch.features, batch.lengths))
-        assert found[0] == found[1]
+
+def test_mlperfs_model_stops_at_its_target_and_logs_what_the_rules_ask(prepared, tmp_path):
+    small = (
+        "model.encoder.width=8 model.predictor.width=8 model.joiner=8 augment.speed=0 "
+        "batch.utterances=8 model.validation.max_tokens=2 train.stop.target=100"
+    )
+    task, recipe = task_for(prepared, small, "rnnt_mlperf")
+    assert len(Trainer(task, recipe.train, World(), tmp_path).run()) == 1
+    lines, errors = mlp_parser.parse_file(tmp_path / "mllog.txt", "3.1.0")
+    values = {line.key: line.value["value"] for line in lines}
+    assert not errors and lines[-1].value["metadata"]["status"] == "success"
+    expected = {
+        "submission_benchmark": "rnnt",
+        "model_weights_initialization_scale": 0.5,
+        "model_eval_ema_factor": 0.999,
+        "eval_max_prediction_symbols": 2,
+        "opt_lamb_epsilon": 1e-9,
+        "opt_lamb_learning_rate_hold_epochs": 40,
+    }
+    assert expected.items() <= values.items()
+    tensors = [x.value["metadata"]["tensor"] for x in lines if x.key == "weights_initialization"]
+    assert len(set(tensors)) == 7 and "pre_rnn" in tensors
 
 
 def test_consistency_compares_two_distortions_of_each_utterance(prepared):

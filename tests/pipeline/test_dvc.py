@@ -88,3 +88,18 @@ def test_overrides_take_effect_or_stop_and_edits_are_noticed(project):
     audio = next(project.corpus.glob("wav/*"))
     soundfile.write(audio, soundfile.read(audio)[0][::-1], 16000)
     assert project.dvc("repro", "features") == {"prepare", "features"}
+
+
+@pytest.mark.slow
+def test_several_searches_are_scored_and_a_hotword_file_is_watched(tmp_path):
+    project = Project.create(tmp_path)
+    recipe = "extends: u2pp\ntrain: {max_epochs: 1}\ndecode: {hotword_file: hot.txt, beam: 2}"
+    (project.folder / "recipes/tiny.yaml").write_text(recipe)
+    (project.folder / "hot.txt").write_text("door\n")
+    assert project.dvc("repro") == STAGES
+    assert "test-joint" in project.run("dvc", "metrics", "show")
+    assert "test-joint" in (project.results / "report.html").read_text()
+    assert project.snakemake() == set()
+    (project.folder / "hot.txt").write_text("door\nlight\n")
+    assert project.snakemake() == {"export", "decode", "score", "report"}
+    assert ", with joint" in project.output

@@ -1,23 +1,16 @@
-"""Two real processes, joined by gloo. They are forked, which spares each test torch's import."""
-
-import gc
 import math
-import multiprocessing
-import os
-import pickle
-import socket
 from collections import Counter
 from functools import partial
 
 import pytest
 import torch
+from ranks import as_two_ranks
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.nn.parallel import DistributedDataParallel
 from toy_tasks import (
     CONSTANT,
     Adversarial,
     Distilled,
-    Killed,
     Normalised,
     Recurrent,
     Regression,
@@ -30,46 +23,19 @@ from toy_tasks import (
     weights_of,
 )
 
-from stapes.errors import StapesError
 from stapes.tensor_files import load_weights
 from stapes.training.interrupts import Paused
 from stapes.training.world import join_world
 
-LIMIT_SECONDS = 40
 SGD = {"optimizer": {"name": "sgd"}, "schedule": CONSTANT, "clip_norm": 0}  # it shows any scale
 
 
 def on_two_ranks(work):
-    """Each rank's result, or the error that it raised."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    context = multiprocessing.get_context("fork")
-    results = context.Queue()
+    def joined():
+        with join_world() as world:
+            return work(world)
 
-    def main(rank):
-        gc.disable()  # nothing may depend on it to end
-        os.environ.update(RANK=str(rank), WORLD_SIZE="2", GLOO_SOCKET_IFNAME="lo")
-        os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
-        try:
-            with join_world() as world:
-                result = work(world)
-        except (StapesError, Killed) as error:
-            result = error
-        results.put((rank, pickle.dumps(result)))
-
-    ranks = [context.Process(target=main, args=(rank,)) for rank in range(2)]
-    for process in ranks:
-        process.start()
-    try:
-        found = dict(results.get(timeout=LIMIT_SECONDS) for _ in ranks)
-        for process in ranks:
-            process.join(LIMIT_SECONDS)
-            assert process.exitcode == 0  # it ended by itself
-    finally:
-        for process in ranks:
-            process.kill()
-            process.join()
-    return [pickle.loads(found[rank]) for rank in range(2)]
+    return as_two_ranks(joined)
 
 
 def train_on_two(make, folder, **settings):

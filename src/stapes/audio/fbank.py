@@ -55,6 +55,10 @@ class Fbank(nn.Module):
             start += count + spare
         return features, torch.tensor(counts)
 
+    def piece(self, waveform: Tensor, start: int) -> Tensor:
+        """(frames, bins) of a stream's samples from `start`."""
+        return self.forward([waveform])[0][0]
+
     def _span(self, waveform: Tensor, hops: int) -> Tensor:
         """Exactly `hops` hops of samples from the first frame's start, mirrored at both ends."""
         length, wanted = waveform.size(0), hops * self.hop

@@ -32,15 +32,17 @@ class NvidiaMel(nn.Module):
 
     def forward(self, waveforms: list[Tensor]) -> tuple[Tensor, Tensor]:
         """Waveforms in [-1, 1] to zero-padded features (batch, frames, bins) and frame counts."""
-        matrices = [self._log_mel(waveform.to(self.window)) for waveform in waveforms]
+        matrices = [self.piece(waveform.to(self.window), 0) for waveform in waveforms]
         lengths = torch.tensor([matrix.size(0) for matrix in matrices])
         return pad_sequence(matrices, batch_first=True), lengths
 
-    def _log_mel(self, waveform: Tensor) -> Tensor:
+    def piece(self, waveform: Tensor, start: int) -> Tensor:
+        """(frames, bins) of a stream's samples from `start`."""
         samples = waveform.size(0)
         if samples == 0:
             return self.window.new_zeros(0, self.mel_weights.size(1))
-        signal = waveform + self.dither.repeat(samples // self.dither.size(0) + 1)[:samples]
+        dither = self.dither.roll(-start).repeat(samples // self.dither.size(0) + 1)
+        signal = waveform + dither[:samples]
         signal = torch.cat([signal[:1], signal[1:] - self.preemphasis * signal[:-1]])
         spectrum = torch.stft(
             signal,

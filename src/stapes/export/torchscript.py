@@ -16,7 +16,7 @@ from torch import Tensor
 
 from stapes.errors import StapesError
 from stapes.files import parse_json
-from stapes.nn.recogniser import Recogniser
+from stapes.recognition.recogniser import Recogniser
 
 VERSION = 1
 LABEL = "stapes.json"  # stored inside the file
@@ -34,6 +34,8 @@ def _torchscript() -> Iterator[None]:
 def save_scripted(recogniser: Recogniser, path: Path) -> None:
     label = json.dumps({"version": VERSION, "sample_rate": recogniser.sample_rate})
     with _torchscript(), path.open("wb") as stream:
+        for name in recogniser.exported_methods():
+            torch.jit.export(getattr(type(recogniser), name))
         scripted = torch.jit.script(copy.deepcopy(recogniser).requires_grad_(False))
         torch.jit.save(scripted, stream, _extra_files={LABEL: label})
 

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
     from stapes.batching.data import SpeechData
     from stapes.nn.cmvn import Cmvn
+    from stapes.nn.speech_model import SpeechModel
+    from stapes.recognition.stream import Follower
+    from stapes.search.hotwords import Hotwords
     from stapes.task import Task
 
 
@@ -33,12 +36,17 @@ class FamilyConfig(Protocol):
 
 
 class Family(Protocol):
-    def build_model(self, model: Any, loss: Any, cmvn: Cmvn, vocabulary: int) -> nn.Module: ...
+    """It may also have `recogniser_class(model, loss)`, to give an export more methods."""
+
+    def build_model(self, model: Any, loss: Any, cmvn: Cmvn, vocabulary: int) -> SpeechModel: ...
 
     def build_task(self, network: Any, model: Any, loss: Any, data: SpeechData) -> Task: ...
 
-    def build_search(self, network: Any, decode: Any) -> nn.Module:
-        """A module from (features, lengths) to each utterance's token ids."""
+    def build_search(self, network: Any, decode: Any, hotwords: Hotwords) -> nn.Module:
+        """A module from the encoder's output and its lengths to each utterance's hypotheses."""
+
+    def build_follower(self, network: Any, decode: Any) -> Follower:
+        """What gives a stream its partial text."""
 
 
 def family_names() -> list[str]:

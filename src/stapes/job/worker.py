@@ -20,6 +20,7 @@ from stapes.export.torchscript import try_scripting
 from stapes.families import load_family
 from stapes.files import write_json
 from stapes.job.definition import RunDefinition
+from stapes.nn.speech_model import SpeechModel
 from stapes.pipeline.recipe import Recipe
 from stapes.provenance import describe_environment
 from stapes.text import vocabulary
@@ -110,7 +111,7 @@ def _set_up(
     run: RunDefinition,
     folder: Path,
     blueprint: Blueprint,
-    model: nn.Module,
+    model: SpeechModel,
     fates: dict[str, str] | None,
 ) -> list[str]:
     """Make the run's folder, and return the versions of the code that have worked in it."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,13 @@ from stapes.pipeline.recipe import load_recipe
 from stapes.provenance import source_digest
 from stapes.scoring.wer import summarise
 from stapes.training.runs import acquire_now, weights_in
+
+SEARCHES = "searches"  # the folder of n-best lists, and of what the searches in `decode.also` find
+
+
+def hypothesis_file(split: str, search: str) -> str:
+    """Within the results. The recipe's own search has an empty name."""
+    return f"{SEARCHES}/{split}-{search}.hyp" if search else f"{split}.hyp"
 
 
 class Stage(NamedTuple):
@@ -58,7 +66,7 @@ STAGES = {
     "decode": Stage(
         ("family", "decode"),
         ("prepare", "average"),
-        ("dev.hyp", "test.hyp"),
+        ("dev.hyp", "test.hyp", SEARCHES),
         ("dev.hyp", "test.hyp"),
     ),
     "score": Stage((), ("prepare", "decode"), ("metrics.json",), ("metrics.json",)),
@@ -117,6 +125,10 @@ class Experiment:
         """The arguments of `stapes` that run the stage."""
         at = {path.name: path for name in STAGES for path in self.outputs(name)}
         data, model = ("data", at["data"]), ("model", at["model"])
+        scored = []
+        for search, split in product(("", *self.recipe.decode.also), ("dev", "test")):
+            hypotheses = self.results / hypothesis_file(split, search)
+            scored += [("ref", at["data"] / f"{split}.jsonl"), ("hyp", hypotheses)]
         options: dict[str, list[tuple[str, Path | str]]] = {
             "prepare": [("source", self.corpus), ("out", at["data"])],
             "features": [data, ("out", at["features"])],
@@ -129,11 +141,7 @@ class Experiment:
             "average": [("train", at["train"]), ("out", at["model"])],
             "export": [model, data, ("out", at["export"])],
             "decode": [model, data, ("out", self.results)],
-            "score": [
-                *(("ref", at["data"] / "dev.jsonl"), ("hyp", at["dev.hyp"])),
-                *(("ref", at["data"] / "test.jsonl"), ("hyp", at["test.hyp"])),
-                ("out", at["metrics.json"]),
-            ],
+            "score": [*scored, ("out", at["metrics.json"])],
             "report": [data, ("results", self.results), ("out", at["report.html"])],
         }
         chosen = [*options[stage], ("log", self.folder(stage) / "logs" / f"{stage}.log")]
@@ -159,6 +167,8 @@ class Experiment:
             unseen.append(self._fingerprint)
         elif stage == "train":
             unseen.append(self._training_inputs)
+        elif stage in ("export", "decode"):
+            unseen += recipe.decode.file_digests()
         elif stage == "report":
             unseen.append(str(self.results))  # its title
         return f"# {digest(unseen)}\n{to_yaml(self._settings[stage])}"
@@ -186,9 +196,11 @@ class Experiment:
 
     def summary(self) -> str:
         scores = read_json(self.results / "metrics.json")
+        others = {name: scores[f"test-{name}"] for name in self.recipe.decode.also}
         return "\n".join(
             [
                 *(f"{split + ':':8}{summarise(scores[split])}" for split in ("dev", "test")),
+                *(f"{'':8}{summarise(score)}, with {name}" for name, score in others.items()),
                 f"model:  {self.results / 'model'}",
                 f"export: {self.results / 'export' / 'model.pt'}",
                 f"report: {self.results / 'report.html'}",

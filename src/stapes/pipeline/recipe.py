@@ -19,6 +19,7 @@ from stapes.text.config import VocabSettings
 from stapes.training.config import AverageSettings, TrainSettings
 
 DEFAULT_FAMILY = "transducer"
+RECIPE = "recipe.yaml"  # in a bundle
 
 
 class Recipe(Settings):
@@ -58,10 +59,10 @@ class Recipe(Settings):
         return self.model_copy(update={"train": self.train.model_copy(update={"keep": keep})})
 
     def check_augmentation(self) -> None:
-        if self.features.type == "mfcc" and (self.augment.warp or self.augment.hiss):
-            raise StapesError(
-                "MFCCs have no mel bins to work on. Set augment.warp=0 augment.hiss=0."
-            )
+        if self.features.type == "mfcc":
+            on_bins = [key for key in ("warp", "hiss", "colour_db") if getattr(self.augment, key)]
+            if remedy := " ".join(f"augment.{key}=0" for key in on_bins):
+                raise StapesError(f"MFCCs have no mel bins to work on. Set {remedy}.")
         if self.augment.speed and self.features.speeds != (1,):
             raise StapesError(
                 "augment.speed computes features from the audio, so the stored copies would go "

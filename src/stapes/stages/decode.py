@@ -2,17 +2,20 @@
 
 import logging
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
-from stapes.config import Settings
 from stapes.corpus.manifest import Manifest, read_split, split_digests
-from stapes.files import digest, file_digest, write_json
+from stapes.files import digest, file_digest, write_json, write_json_lines
+from stapes.pipeline.graph import SEARCHES, hypothesis_file
 from stapes.pipeline.shards import Shard, gather, shard_file
 from stapes.scoring.transcripts import write_transcripts
+from stapes.search.config import SearchSettings
 from stapes.stages.options import add_paths, add_recipe, add_sharding, recipe_for
 
 log = logging.getLogger(__name__)
 
 Splits = dict[str, Manifest]
+Found = dict[str, dict[str, list[tuple[str, float]]]]  # by utterance and search: texts and scores
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -20,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--splits", nargs="+", default=["dev", "test"], metavar="NAME", help="default: dev test"
     )
-    add_recipe(parser)
+    add_recipe(parser, default=None)
     add_sharding(parser)
 
 
@@ -29,35 +32,50 @@ def run(options: Namespace) -> None:
     splits = {split: read_split(options.data, split) for split in options.splits}
     if options.gather:
         records = gather(options.out, options.gather, _subject(options, settings, splits))
-        found = {s: {k: text for r in records for k, text in r["texts"][s].items()} for s in splits}
+        found = {s: {k: own for r in records for k, own in r["found"][s].items()} for s in splits}
     else:
         found = _decode(options, settings, splits)
     if options.shard:
-        record = {"subject": _subject(options, settings, splits), "texts": found}
+        record = {"subject": _subject(options, settings, splits), "found": found}
         write_json(shard_file(options.out, *options.shard), record)
         return
     for split, utterances in splits.items():
-        texts = {utterance.id: found[split][utterance.id] for utterance in utterances}
-        write_transcripts(options.out / f"{split}.hyp", texts)
-        log.info("Decoded %d %s utterances", len(texts), split)
+        _write(options.out, split, {u.id: found[split][u.id] for u in utterances}, settings)
+        log.info("Decoded %d %s utterances", len(utterances), split)
 
 
-def _decode(options: Namespace, settings: Settings, splits: Splits) -> dict[str, dict[str, str]]:
+def _write(out: Path, split: str, found: Found, settings: SearchSettings) -> None:
+    rows = (
+        {"id": key, "hypotheses": [{"text": text, "score": score} for text, score in own[""]]}
+        for key, own in found.items()
+    )
+    write_json_lines(out / SEARCHES / f"{split}.nbest.jsonl", rows)
+    for stale in out.glob(hypothesis_file(split, "*")):
+        stale.unlink()
+    for name in (*settings.also, ""):  # the engines watch the last
+        texts = {key: own[name][0][0] for key, own in found.items()}
+        write_transcripts(out / hypothesis_file(split, name), texts)
+
+
+def _decode(options: Namespace, settings: SearchSettings, splits: Splits) -> dict[str, Found]:
     from stapes.bundle import Bundle
     from stapes.inference import batches_of, best_device, transcribe_batches
 
-    recogniser = Bundle.load(options.model).recogniser(settings).to(best_device())
+    bundle = Bundle.load(options.model)
+    bundle.model.to(best_device())
+    recognisers = bundle.recognisers(settings)
     shard = options.shard or Shard(1, 1)
     # Whole batches, so that the number of shards cannot change a rounding.
     return {
         split: transcribe_batches(
-            recogniser, shard.pick(batches_of(utterances)), utterances, f"Decoding {split}"
+            recognisers, shard.pick(batches_of(utterances)), utterances, f"Decoding {split}"
         )
         for split, utterances in splits.items()
     }
 
 
-def _subject(options: Namespace, settings: Settings, splits: Splits) -> str:
+def _subject(options: Namespace, settings: SearchSettings, splits: Splits) -> str:
     files = sorted(path for path in options.model.iterdir() if path.is_file())
     audio = {split: split_digests(options.data, split) for split in splits}
-    return digest(list(map(file_digest, files)), settings.model_dump(mode="json"), audio)
+    digests = [*map(file_digest, files), *settings.file_digests()]
+    return digest(digests, settings.model_dump(mode="json"), audio)

@@ -3,11 +3,11 @@
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
-from stapes.config import parse_overrides
+from stapes.config import Assignment, parse_overrides
 from stapes.errors import StapesError
 from stapes.machine import usable_cores
 from stapes.pipeline.graph import STAGES
-from stapes.pipeline.recipe import Recipe, load_recipe
+from stapes.pipeline.recipe import RECIPE, Recipe, load_recipe
 from stapes.pipeline.shards import Shard
 
 PATHS = {
@@ -25,9 +25,11 @@ def add_paths(parser: ArgumentParser, *inputs: str, out: tuple[str, str]) -> Non
         parser.add_argument(f"--{name}", type=Path, required=True, metavar=kind, help=meaning)
 
 
-def add_recipe(parser: ArgumentParser) -> None:
+def add_recipe(parser: ArgumentParser, default: str | None = "rnnt") -> None:
+    """Without a default, the settings are those of the family of `--model`."""
+    shown = default or "those of the bundle's family"
     parser.add_argument(
-        "--recipe", default="rnnt", metavar="NAME_OR_FILE", help="the settings (default: rnnt)"
+        "--recipe", default=default, metavar="NAME_OR_FILE", help=f"the settings (default: {shown})"
     )
     add_overrides(parser)
 
@@ -59,12 +61,31 @@ def add_sharding(parser: ArgumentParser) -> None:
 def recipe_for(stage: str, options: Namespace) -> Recipe:
     """The recipe, refusing an override that this stage would ignore."""
     overrides = parse_overrides(options.set, "--set")
-    recipe = load_recipe(options.recipe, overrides)
+    recipe = (
+        _beside_bundle(options, overrides)
+        if "model" in options
+        else load_recipe(options.recipe, overrides)
+    )
     for override in overrides:
         if override.key[0] not in STAGES[stage].sections:
             owner = next(name for name, s in STAGES.items() if override.key[0] in s.sections)
             key = ".".join(override.key)
             raise StapesError(f"--set: {stage} does not use {key}. Give it to `stapes {owner}`.")
+    return recipe
+
+
+def _beside_bundle(options: Namespace, overrides: list[Assignment]) -> Recipe:
+    own = options.model / RECIPE
+    if not own.is_file():
+        raise StapesError(
+            f"{options.model}: has no {RECIPE}. Name a bundle: the model/ folder of an experiment."
+        )
+    recipe, family = load_recipe(options.recipe or own, overrides), load_recipe(own).family
+    if recipe.family != family:
+        raise StapesError(
+            f"{options.model}: is of the family {family}, and the recipe {options.recipe} is of "
+            f"{recipe.family}. Name the recipe that trained it, or none."
+        )
     return recipe
 
 

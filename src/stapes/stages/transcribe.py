@@ -7,7 +7,7 @@ from typing import Any
 
 from stapes.config import parse_overrides
 from stapes.errors import StapesError
-from stapes.pipeline.recipe import load_recipe
+from stapes.pipeline.recipe import RECIPE, load_recipe
 from stapes.stages.options import add_overrides
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ def run(options: Namespace) -> None:
 
 
 def _load(model: Path, settings: list[str]) -> Any:
-    from stapes.bundle import RECIPE, Bundle
+    from stapes.bundle import Bundle
     from stapes.export.torchscript import load_scripted
     from stapes.inference import best_device
 

@@ -64,6 +64,11 @@ class Vocabulary:
     def digest(self) -> str:
         return digest(self.kind, self.tokens, (self.piece_model or b"").hex())
 
+    @property
+    def table(self) -> str:
+        """Lines of a token and its id."""
+        return "".join(f"{token} {index}\n" for index, token in enumerate(self.tokens))
+
     def encode(self, text: str) -> list[int]:
         marks = {SPECIALS[UNKNOWN], *self._foreign_symbols}
         if not any(mark in text for mark in marks):
@@ -100,8 +105,7 @@ class Vocabulary:
                 scratch.write_bytes(self.piece_model)
         else:
             (folder / PIECE_MODEL).unlink(missing_ok=True)
-        table = "".join(f"{token} {index}\n" for index, token in enumerate(self.tokens))
-        write_text(folder / "tokens.txt", table)
+        write_text(folder / "tokens.txt", self.table)
         write_json(folder / INDEX, {"version": VERSION, "type": self.kind, "tokens": self.tokens})
 
     @classmethod

@@ -142,7 +142,7 @@ class TrainSettings(Settings):
     """Modules that are not trained, and run without dropout or running statistics."""
     warm_start: WarmStartSettings = WarmStartSettings()
     metric: str = "loss"
-    """The dev metric that says which epochs are best: `loss`, or for a recogniser `wer`."""
+    """The dev metric that says which epochs are best: `loss`, or a recogniser's `wer` or `cer`."""
     best_from_epoch: Count = 1
     """Once this epoch is reached, no earlier one counts as best."""
     stop: StopSettings = StopSettings()

@@ -264,7 +264,9 @@ class Trainer:
                     "train_samples": round(schedule.examples_per_step * schedule.steps_per_epoch),
                     "eval_samples": sum(map(len, self.task.dev.plan(0, 0))),
                 }
-                self.observers.append(MlLog(folder, settings, sizes | dict(facts)))
+                self.observers.append(
+                    MlLog(folder, settings, {**sizes, **self.task.facts(), **facts})
+                )
         with ExitStack() as stack:
             for close in (learner.close, *(observer.close for observer in self.observers)):
                 stack.callback(close)

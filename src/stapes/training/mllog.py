@@ -23,7 +23,11 @@ class MlLog(Observer):
         if not self.lines.tell():
             self._event("init_start")
             for key, value in {**_setup(settings), **facts, **settings.log.mllog_fields}.items():
-                self._event(key, value)
+                if key == "weights_initialization":
+                    for tensor in value:
+                        self._event(key, tensor=tensor)
+                else:
+                    self._event(key, value)
 
     def epoch_begins(self, epoch: int) -> None:
         if not self.running:

@@ -1,1 +1,1 @@
-"""The RNN-T with a stateless predictor and an auxiliary CTC head."""
+"""The RNN-T, with a stateless or an LSTM predictor, and perhaps an auxiliary CTC head."""

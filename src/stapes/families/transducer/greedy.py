@@ -3,23 +3,20 @@
 import torch
 from torch import Tensor, nn
 
+from stapes.families.transducer.config import SymbolCaps
 from stapes.families.transducer.model import Transducer
+from stapes.search.hypotheses import Hypothesis
 
 WINDOW = 4  # frames tried at once; most are blanks, and a blank leaves the predictor as it was
 
 
 class GreedySearch(nn.Module):
-    def __init__(self, model: Transducer, max_symbols: int = 1) -> None:
+    def __init__(self, model: Transducer, caps: SymbolCaps) -> None:
         super().__init__()
-        self.model = model
-        self.max_symbols = max_symbols
-        self.window = WINDOW
+        self.model, self.window = model, WINDOW
+        self.max_symbols, self.max_tokens = caps.max_symbols, caps.max_tokens
 
-    def forward(self, features: Tensor, lengths: Tensor) -> list[list[int]]:
-        hidden, lengths = self.model(features, lengths)
-        return self.search(hidden, lengths)
-
-    def search(self, hidden: Tensor, lengths: Tensor) -> list[list[int]]:
+    def forward(self, hidden: Tensor, lengths: Tensor) -> list[list[Hypothesis]]:
         """Each utterance keeps its own frame, and moves to its next label or past the window."""
         encoded = self.model.to_joiner(hidden).flatten(0, 1)
         batch, device = hidden.size(0), hidden.device
@@ -29,27 +26,31 @@ class GreedySearch(nn.Module):
         active = torch.arange(batch, device=device)
         frame = active * hidden.size(1)
         end = frame + lengths.to(device)
-        latest = active.new_zeros(batch, self.model.predictor.context)
-        emitted_here = torch.zeros_like(active)
+        state = self.model.predictor.start(batch)
+        emitted, emitted_here = torch.zeros_like(active), torch.zeros_like(active)
         steps: list[Tensor] = []  # (2, unfinished) utterances and their tokens, 0 for none
 
         while active.numel() > 0:
             frames = frame[:, None] + ahead
             window = encoded.index_select(0, frames.clamp_max(encoded.size(0) - 1).flatten())
-            predicted = self.model.predictor(latest)[:, None]
+            predicted = self.model.predictor(state)[:, None]
             logits = self.model.join(window.view(-1, self.window, window.size(1)), predicted)
             best = logits.argmax(2).masked_fill_(frames >= end[:, None], 0)
             found, blanks = (best != 0).max(1)  # ties go to the first
-            token = best.gather(1, blanks[:, None])
-            steps.append(torch.stack([active, token[:, 0]]))
+            token = best.gather(1, blanks[:, None])[:, 0]
+            steps.append(torch.stack([active, token]))
 
-            latest = torch.where(found[:, None], torch.cat([latest[:, 1:], token], 1), latest)
+            state = self.model.predictor.advance(state, token)
             emitted_here = (emitted_here * (blanks == 0) + 1) * found % self.max_symbols
             frame = frame + torch.where(found, blanks + (emitted_here == 0), self.window)
+            if self.max_tokens > 0:
+                emitted = emitted + found
+                frame = torch.where(emitted < self.max_tokens, frame, end)
             unfinished = (frame < end).nonzero()[:, 0]
             if unfinished.numel() < active.numel():
                 active, frame, end = active[unfinished], frame[unfinished], end[unfinished]
-                latest, emitted_here = latest[unfinished], emitted_here[unfinished]
+                state, emitted = state[unfinished], emitted[unfinished]
+                emitted_here = emitted_here[unfinished]
 
         history = torch.cat(steps, 1)
         emissions: list[list[int]] = history[:, history[1] != 0].T.tolist()
@@ -57,4 +58,24 @@ class GreedySearch(nn.Module):
         transcripts = [empty.copy() for _ in range(batch)]
         for emission in emissions:
             transcripts[emission[0]].append(emission[1])
-        return transcripts
+        return [[Hypothesis(tokens, float("nan"))] for tokens in transcripts]
+
+
+class GreedyFollower:
+    """The same search through a stream, where a frame comes at a time."""
+
+    def __init__(self, model: Transducer, max_symbols: int) -> None:
+        self.model, self.max_symbols = model, max_symbols
+        self.state = model.predictor.start(1)
+
+    def __call__(self, hidden: Tensor) -> list[list[int]]:
+        return [self._emit(frame) for frame in self.model.to_joiner(hidden)]
+
+    def _emit(self, frame: Tensor) -> list[int]:
+        predictor, tokens = self.model.predictor, list[int]()
+        while len(tokens) < self.max_symbols:
+            if not (token := self.model.join(frame, predictor(self.state)).argmax(1)):
+                break
+            self.state = predictor.advance(self.state, token)
+            tokens.append(int(token))
+        return tokens

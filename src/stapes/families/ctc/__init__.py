@@ -1,0 +1,1 @@
+"""An encoder with a CTC head, such as Jasper."""

@@ -1,0 +1,1 @@
+"""What the families of speech recognisers share: training, transcribing and streaming."""

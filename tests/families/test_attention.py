@@ -1,0 +1,85 @@
+import itertools
+
+import pytest
+import torch
+from random_models import TOKENS, decoder_score, encoded, random_bundle
+from real_tasks import first_batch, task_for, terms_of
+from torch.nn import functional as F
+
+METHODS = ("ctc_greedy", "ctc_prefix_beam", "attention", "joint", "rescoring")
+
+
+@pytest.fixture(scope="module")
+def tiny():
+    return random_bundle("u2pp", tokens=TOKENS[:3])
+
+
+def ctc_score(model, hidden, tokens):
+    log_probs, labels = model.ctc(hidden).log_softmax(1), torch.tensor(tokens).long()
+    return -F.ctc_loss(log_probs, labels, (len(hidden),), (len(tokens),), reduction="sum").item()
+
+
+@pytest.mark.parametrize(
+    ("settings", "weights"),  # of the two decoders, CTC, each token, and each token 2
+    [
+        ({"method": "attention"}, (1, 0, 0, 0, 0)),
+        ({"method": "attention", "length_bonus": 0.5, "hotwords": ["é"]}, (1, 0, 0, 0.5, 2)),
+        ({"method": "joint", "ctc_weight": 0.3}, (0.7, 0, 0.3, 0, 0)),
+        ({"method": "joint", "hotwords": ["é"], "hotword_weight": 1}, (0.5, 0, 0.5, 0, 1)),
+        ({"method": "rescoring"}, (0.35, 0.15, 0.5, 0, 0)),
+        ({"ctc_weight": 0.2, "reverse_weight": 0.5, "hotwords": ["é"]}, (0.4, 0.4, 0.2, 0, 2)),
+    ],
+)
+def test_a_wide_beam_scores_every_transcript_by_the_formula(tiny, settings, weights):
+    model, (hidden, lengths) = tiny.model, encoded(tiny.model, [19, 11])
+    for row, found in enumerate(tiny.recogniser(beam=64, **settings).search(hidden, lengths)):
+        own, expected = hidden[row, : lengths[row]], {}
+        for count in range(len(own) + 1):
+            for tokens in itertools.product((1, 2), repeat=count):
+                parts = (
+                    decoder_score(model.decoder, own, tokens),
+                    decoder_score(model.reverse_decoder, own, tokens[::-1]),
+                    ctc_score(model, own, tokens),
+                    *(count, tokens.count(2)),
+                )
+                score = sum(w * part for w, part in zip(weights, parts, strict=True) if w)
+                if score > float("-inf"):
+                    expected[tokens] = score
+        assert len(found) == len(expected)
+        assert {tuple(t): score for t, score in found} == pytest.approx(expected, abs=1e-4)
+        assert tuple(found[0].tokens) == max(expected, key=expected.get)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_an_nbest_list_does_not_depend_on_the_batch(method):
+    listed = 1 if method == "ctc_greedy" else 3
+    recogniser = random_bundle("u2pp").recogniser(method=method, nbest=listed, chunk=4)
+    waveforms = [torch.randn(samples) / 9 for samples in (16000, 700, 5000)]
+    for together, waveform in zip(recogniser.nbest(waveforms), waveforms, strict=True):
+        assert dict(together) == pytest.approx(dict(recogniser.nbest([waveform])[0]), abs=1e-3)
+        assert len(dict(together)) == listed
+        assert together == sorted(together, key=lambda pair: -pair[1])
+
+
+def test_the_loss_is_wenets(prepared):
+    settings = "loss.ctc_weight=0.3 loss.reverse_weight=0.2 loss.smoothing=0"
+    task, _ = task_for(prepared, settings, "u2pp")
+    model, batch = task.model.eval(), first_batch(task)
+    hidden, lengths = model(batch.features, batch.lengths)
+    expected = 0
+    for row, count in enumerate(batch.target_lengths):
+        own, tokens = hidden[row, : lengths[row]], batch.targets[row, :count].tolist()
+        forwards = decoder_score(model.decoder, own, tokens)
+        backwards = decoder_score(model.reverse_decoder, own, tokens[::-1])
+        expected -= 0.3 * ctc_score(model, own, tokens) + 0.7 * (0.8 * forwards + 0.2 * backwards)
+    terms = terms_of(task).values()
+    assert sum(term.weight * term.total.item() for term in terms) == pytest.approx(expected, 1e-4)
+    assert {term.unit for term in terms} == {"utterances"}
+
+
+def test_without_a_ctc_head_the_decoder_validates(prepared):
+    settings = "loss.ctc_weight=0 loss.consistency_weight=0 model.encoder.pool_bins=1"
+    task, _ = task_for(prepared, settings, "conformer")
+    assert list(terms_of(task)) == ["attention"]
+    with torch.no_grad():
+        assert task.validate(first_batch(task)).metrics["cer"][0] > 0

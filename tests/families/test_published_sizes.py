@@ -1,0 +1,79 @@
+from types import SimpleNamespace
+
+import pytest
+import torch
+from real_tasks import task_for
+
+from helpers import stapes
+from stapes.config import parse_overrides
+from stapes.families import load_family
+from stapes.nn.cmvn import Cmvn
+from stapes.pipeline.graph import Experiment
+from stapes.pipeline.params import Params
+from stapes.pipeline.recipe import load_recipe
+from stapes.training.learner import Learner
+from stapes.training.world import World
+
+
+def size(module):
+    return sum(weight.numel() for weight in module.parameters())
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "vocabulary", "part", "parameters"),
+    [
+        ("rnnt_mlperf", "", 1024, "", 49_006_080),
+        ("rnnt_mlperf", "", 1024, "encoder", 42_967_040),
+        ("jasper_10x5", "", 30, "", 332_632_349),  # 28 characters, the blank and <unk>
+        ("conformer_aishell", "", 4233, "encoder", 33_464_832),
+        ("conformer_aishell", "", 4233, "", 46_197_266),
+        ("u2pp_aishell", "", 4233, "encoder", 33_464_832 - 12 * 256 * (15 - 8)),
+        ("conformer_librispeech", "", 5002, "", 46_789_396),
+        ("conformer_librispeech", "model.encoder.kernel=31", 5002, "encoder", 33_513_984),
+    ],
+)
+def test_the_number_of_parameters(name, settings, vocabulary, part, parameters):
+    recipe = load_recipe(name, parse_overrides([settings], "test"))
+    with torch.device("meta"):
+        cmvn = Cmvn(*torch.ones(2, recipe.features.dimension), utterance_mean=False)
+        model = load_family(recipe.family).build_model(recipe.model, recipe.loss, cmvn, vocabulary)
+    assert size(model.get_submodule(part)) == parameters
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "settings", "millions"),
+    [
+        ("rnnt_librispeech", "train.lr=3e-4", 76),
+        ("rnnt_mlperf", "train.lr=2e-2", 49),
+        ("jasper_10x5", "", 333),
+        ("conformer_aishell", "train.lr=1e-4", 43),
+        ("conformer_librispeech", "train.lr=1e-4 vocab.size=auto", 43),  # the text is too small
+        ("u2pp_aishell", "train.lr=1e-4", 43),
+    ],
+)
+def test_it_takes_steps_on_librispeech(real_data, tmp_path, name, settings, millions):
+    """With its own optimizer, on one short utterance at a time, and with next to no warm-up."""
+    settings += (
+        " batch.utterances=1 batch.max_seconds=3.5 train.accumulate=1 train.schedule.warmup=1step"
+        " features.max_stored=8 train.workers=0"
+    )
+    overrides = parse_overrides([settings], "test")
+    params = Params(corpus=str(real_data / "LibriSpeech"), out=tmp_path, overrides=overrides)
+    experiment, stages = Experiment(params, name), ("prepare", "features", "cmvn", "vocab")
+    experiment.write_settings()
+    assert [stapes(*experiment.arguments(stage)) for stage in stages] == [0] * 4
+    data, features, cmvn, vocab = (experiment.outputs(stage)[0] for stage in stages)
+    prepared = SimpleNamespace(data=data, features=features, cmvn=cmvn, vocab=vocab)
+
+    task, recipe = task_for(prepared, settings, name)
+    assert round(size(task.model) / 1e6) == millions
+    learner, losses = Learner(task, recipe.train, World()), []
+    for _ in range(6):
+        assert all(result.applied for result in learner.take_step())
+        losses.append(learner.meter.window.take())
+    print(name, size(task.model), losses)
+    first, last = (
+        [loss.get("ctc") or loss["transducer"] for loss in two] for two in (losses[:2], losses[-2:])
+    )
+    assert sum(last) < 0.8 * sum(first)
