@@ -132,11 +132,12 @@ def parse_overrides(texts: Iterable[str], place: str) -> list[Assignment]:
 
 def _split(text: str, place: str) -> list[str]:
     try:
-        pieces = shlex.split(text)
+        # An apostrophe within a word, as in O'BRIEN, is no quote.
+        pieces = shlex.split(re.sub(r"(?<=\w)'(?=\w)", "\0", text))
     except ValueError as error:
         raise StapesError(f"{place}: {error} in {text!r}. Close the quote.") from None
     words: list[str] = []
-    for piece in pieces:
+    for piece in (piece.replace("\0", "'") for piece in pieces):
         if words and words[-1].count("[") > words[-1].count("]"):  # spaces inside a list
             words[-1] += f" {piece}"
         else:

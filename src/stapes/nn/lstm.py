@@ -24,15 +24,19 @@ class Lstm(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """(B, T, inputs) to (B, T, width), from the start."""
-        if inputs.is_cpu:  # where torch's LSTM has half precision on some processors only
-            with torch.autocast("cpu", enabled=False):
-                outputs = self.layers(inputs.to(self.layers.weight_hh_l0.dtype))[0]
-        else:
-            outputs = self.layers(inputs)[0]
-        return self.dropout(outputs)
+        return self.resume(inputs, inputs.new_zeros(inputs.size(0), self.state_size))[0]
 
     def resume(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """For inference: the outputs, and the state after them."""
-        both = state.unflatten(1, (2, self.depth, self.width)).permute(1, 2, 0, 3).contiguous()
-        outputs, (hidden, cell) = self.layers(inputs, (both[0], both[1]))
-        return outputs, torch.stack([hidden, cell]).permute(2, 0, 1, 3).flatten(1)
+        """The outputs, and the state after them."""
+        dtype = self.layers.weight_hh_l0.dtype
+        both = state.to(dtype).unflatten(1, (2, self.depth, self.width)).permute(1, 2, 0, 3)
+        inputs, start = inputs.to(dtype), (both[0].contiguous(), both[1].contiguous())
+        # Autocast would give cuDNN float16 even where bfloat16 is asked for, and so with no loss
+        # scaling. On a CPU, only some processors have an LSTM in half precision.
+        if inputs.is_cuda:
+            with torch.autocast("cuda", enabled=False):
+                outputs, (hidden, cell) = self.layers(inputs, start)
+        else:
+            with torch.autocast("cpu", enabled=False):
+                outputs, (hidden, cell) = self.layers(inputs, start)
+        return self.dropout(outputs), torch.stack([hidden, cell]).permute(2, 0, 1, 3).flatten(1)

@@ -28,3 +28,4 @@ class CtcModel(SpeechModel):
         super().__init__(settings, cmvn)
         head = nn.Linear if settings.predicts_unknown else HeadWithoutUnknown
         self.ctc = head(self.encoder.width, vocabulary)
+        nn.init.xavier_uniform_(next(self.ctc.parameters()))
