@@ -18,15 +18,17 @@ vocab:
 model:
   encoder:
     front_end: wenet
-    subsampling: 8
+    subsampling: 4
     pool_bins: 2
     channels: 32
     width: 128
     layers: 3
     heads: 4
     feed_forward: 256
-    kernel: 7
-    dropout: 0.1
+    macaron: false
+    kernel: 11
+    largest_chunk: 25  # it never streams, but a context that varies curbs overfitting
+    dropout: 0.15
   decoder:
     width: 96
     layers: 1
@@ -37,7 +39,7 @@ model:
 
 loss:
   ctc_weight: 0.5
-  consistency_weight: 0.2
+  consistency_weight: 0.25
 
 batch:
   seconds: 30
@@ -53,7 +55,7 @@ augment:
   time_width: 15
 
 train:
-  max_epochs: 40
+  max_epochs: 30
   lr: 4e-3
   optimizer:
     name: muon

@@ -3,7 +3,7 @@ family: ctc
 
 features:
   type: nvidia
-  bins: 40
+  bins: 32
   frame_ms: 20
   window: hanning
   low_hz: 0
@@ -20,25 +20,25 @@ vocab:
 model:
   encoder:
     type: jasper
-    prologue: [128, 11, 0.1]
-    subsampling: 6
-    blocks: [[128, 3, 0.1], [128, 3, 0.1], [128, 3, 0.1]]
+    prologue: [128, 7, 0.1]
+    subsampling: 4
+    blocks: [[96, 5, 0.1], [96, 5, 0.1], [96, 5, 0.1]]
     repeat: 2
-    epilogue: [[128, 3, 0.2], [192, 1, 0.2]]
+    epilogue: [[128, 5, 0.1], [192, 1, 0.1]]
 
 loss:
   consistency_weight: 0.3
 
 batch:
   seconds: 30
-  pad_multiple: 12
+  pad_multiple: 8
 
 augment:
   tempo: 0.25
   warp: 0.03
   hiss: 0.5
   frequency_masks: 2
-  frequency_width: 8
+  frequency_width: 6
   time_masks_per_second: 1.5
   time_width: 15
 
@@ -47,7 +47,7 @@ train:
   lr: 4e-3
   optimizer:
     name: muon
-    weight_decay: 0.2
+    weight_decay: 0.1
   schedule:
     warmup: 0.1
     hold: 0.2

@@ -7,21 +7,17 @@ cmvn:
 
 model:
   encoder:
-    subsampling: 4
-    macaron: false
     kernel: 12
     causal: true
-    largest_chunk: 25
+    dropout: 0.1
   reverse_layers: 1
 
 loss:
   reverse_weight: 0.3
+  consistency_weight: 0.2
 
 augment:
   colour_db: 4
-
-train:
-  max_epochs: 30
 
 decode:
   chunk: 16
