@@ -75,6 +75,11 @@ def test_a_mistake_is_named_with_its_place(tmp_path, text, message):
         recipe_from(tmp_path, text)
 
 
+def test_an_apostrophe_within_a_word_is_no_quote():
+    [given] = parse_overrides(["decode.hotwords=[O'BRIEN, DON'T GO]"], "--set")
+    assert given.value == ["O'BRIEN", "DON'T GO"]
+
+
 @pytest.mark.parametrize("text", ["train.lr", "=3", "train.lr=", "train.lr='3"])
 def test_a_malformed_override_is_refused(text):
     with pytest.raises(StapesError, match="--set"):
@@ -88,6 +93,9 @@ def test_a_malformed_override_is_refused(text):
         ("decode.chunk=16", "this encoder has none"),
         ("model.encoder.heads=4 decode.left_chunks=2", "Set decode.chunk"),
         ("decode.beam=1 decode.hotwords=[a]", "need a beam search"),
+        ("model.encoder.heads=4 decode.chunk=4", "cannot stream"),
+        ("decode.hotword_weight=2", "needs decode.hotwords"),
+        ("decode.also.long=nbest=2", "only the main search"),
         ("decode.nbest=9", "Raise decode.beam to 9"),
         ("decode.also.wide=baem=20", "decode.also.wide: unknown setting 'baem'. Did you mean"),
         ("decode.also.chunked=chunk=4", "this encoder has none"),
@@ -114,6 +122,8 @@ def test_a_setting_that_would_do_nothing_is_refused(settings, message):
         ("model.reverse_layers=1", "loss.reverse_weight"),
         ("decode.reverse_weight=0.3", "needs model.reverse_layers"),
         ("loss.ctc_weight=0 decode.method=joint", "needs a CTC head"),
+        ("decode.method=attention decode.hotwords=[a]", "hear hotwords anywhere"),
+        ("decode.also.two_pass=length_bonus=1 decode.method=rescoring", "is for attention, joint"),
         ("decode.length_bonus=1", "is for attention, joint"),
         ("decode.method=ctc_greedy decode.beam=4", "decode.beam is for"),
         ("decode.method=ctc_greedy decode.nbest=2", "need a beam search"),

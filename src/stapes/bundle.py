@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from stapes.audio.cmvn import CmvnStatistics
-from stapes.config import to_yaml
+from stapes.config import Assignment, build, to_yaml
 from stapes.errors import StapesError
 from stapes.families import family_config, load_family
 from stapes.files import read_json, replacing_folder, write_json, write_text
@@ -17,7 +18,7 @@ from stapes.nn.cmvn import Cmvn
 from stapes.nn.speech_model import SpeechModel
 from stapes.pipeline.recipe import RECIPE, Recipe, load_recipe
 from stapes.recognition.recogniser import Recogniser
-from stapes.recognition.stream import Stream
+from stapes.recognition.stream import Pacing, Stream
 from stapes.search.hotwords import load_hotwords
 from stapes.tensor_files import load_weights, save_weights
 from stapes.text import vocabulary as vocabulary_files
@@ -108,7 +109,11 @@ class Bundle:
         return {name: self._assemble(search) for name, search in searches.items()}
 
     def stream(
-        self, sample_rate: int | None = None, segment_seconds: float = 20, **changes: Any
+        self,
+        sample_rate: int | None = None,
+        pause_seconds: float = Pacing().pause_seconds,
+        segment_seconds: float = Pacing().segment_seconds,
+        **changes: Any,
     ) -> Stream:
         """For one recording that arrives in pieces. `chunk` is 16 unless `changes` gives it."""
         recipe, cmvn = self.blueprint.recipe, self.blueprint.cmvn
@@ -127,9 +132,16 @@ class Bundle:
             raise StapesError(
                 f"a stream attends in chunks. Give it a chunk such as {STREAM_CHUNK}."
             )
-        follower = load_family(recipe.family).build_follower(self.model, decode)
-        rate = sample_rate or recipe.features.sample_rate
-        return Stream(self._assemble(decode), follower, recipe.features, rate, segment_seconds)
+        if decode.nbest > 1 or decode.also:
+            raise StapesError("a stream gives one text. Leave out nbest and also.")
+        given = {
+            "sample_rate": recipe.features.sample_rate if sample_rate is None else sample_rate,
+            "pause_seconds": pause_seconds,
+            "segment_seconds": segment_seconds,
+        }
+        pacing = build(Pacing, [Assignment((key,), own, "stream") for key, own in given.items()])
+        follower = partial(load_family(recipe.family).build_follower, self.model, decode)
+        return Stream(self._assemble(decode), follower, recipe.features, pacing)
 
     def _checked(self, decode: Any, changes: dict[str, Any]) -> Any:
         recipe = self.blueprint.recipe
@@ -144,7 +156,7 @@ class Bundle:
         search = family.build_search(self.model, decode, load_hotwords(decode, vocabulary))
         kind = Recogniser
         if choose := getattr(family, "recogniser_class", None):
-            kind = choose(recipe.model, recipe.loss)
+            kind = choose(recipe)
         recogniser = kind(recipe.features, self.model, search, vocabulary.spellings, decode)
         return recogniser.to(self.model.cmvn.mean.device).eval()
 

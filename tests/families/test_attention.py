@@ -23,11 +23,11 @@ def ctc_score(model, hidden, tokens):
     ("settings", "weights"),  # of the two decoders, CTC, each token, and each token 2
     [
         ({"method": "attention"}, (1, 0, 0, 0, 0)),
-        ({"method": "attention", "length_bonus": 0.5, "hotwords": ["é"]}, (1, 0, 0, 0.5, 2)),
+        ({"method": "attention", "length_bonus": 0.5}, (1, 0, 0, 0.5, 0)),
         ({"method": "joint", "ctc_weight": 0.3}, (0.7, 0, 0.3, 0, 0)),
         ({"method": "joint", "hotwords": ["é"], "hotword_weight": 1}, (0.5, 0, 0.5, 0, 1)),
         ({"method": "rescoring"}, (0.35, 0.15, 0.5, 0, 0)),
-        ({"ctc_weight": 0.2, "reverse_weight": 0.5, "hotwords": ["é"]}, (0.4, 0.4, 0.2, 0, 2)),
+        ({"ctc_weight": 0.2, "reverse_weight": 0.5, "hotwords": ["é"]}, (0.4, 0.4, 0.2, 0, 0.5)),
     ],
 )
 def test_a_wide_beam_scores_every_transcript_by_the_formula(tiny, settings, weights):

@@ -96,10 +96,10 @@ def test_it_learns_a_few_utterances_by_heart_and_exports_that(
 def check_that_closing_gives_the_last_word(experiment, waveforms, texts):
     bundle, partials = Bundle.load(experiment.results / "model"), []
     for waveform, text in zip(waveforms, texts, strict=True):
-        stream = bundle.stream()
+        stream = bundle.stream(pause_seconds=0)
         partials.append([stream.accept(piece) for piece in waveform.split(777)][-1])
         assert stream.close() == text
-    assert any(partials)
+    assert any(partials) and partials != texts
 
 
 def test_a_resumed_run_ends_with_the_same_weights(recipe, corpus, tmp_path, worker_in_process):

@@ -46,7 +46,7 @@ def test_greedy_search_equals_a_frame_loop(predictor, max_symbols):
     expected = [frame_loop(model, hidden[row, :n], max_symbols) for row, n in enumerate(lengths)]
     assert best_tokens(greedy(model, max_symbols=max_symbols), hidden, lengths) == expected
     assert 0 < sum(map(len, expected)) < lengths.sum() * max_symbols  # both blanks and tokens
-    follower = GreedyFollower(model, max_symbols)
+    follower = GreedyFollower(model, SymbolCaps(max_symbols=max_symbols))
     followed = [tokens for piece in hidden[0].split(7) for tokens in follower(piece)]
     assert list(itertools.chain(*followed)) == expected[0]
 

@@ -1,3 +1,5 @@
+from itertools import chain, repeat
+
 import numpy as np
 import pytest
 import torch
@@ -8,8 +10,10 @@ from stapes.audio.feature_stream import FeatureStream
 from stapes.audio.front_end import build_front_end
 from stapes.audio.reading import resample
 from stapes.errors import StapesError
+from stapes.search.ctc import CtcFollower
 
 CAUSAL_RNNT = "model.encoder.causal=true cmvn.utterance_mean=false"
+IN_CHUNKS = "model.encoder.heads=4 model.encoder.largest_chunk=8"
 
 
 def pieces(waveform, largest):
@@ -46,14 +50,14 @@ def test_features_in_pieces_equal_those_of_the_whole(settings, samples, largest)
         ("u2pp", "", {"chunk": 4, "left_chunks": 1, "method": "joint", "hotwords": ["éd"]}),
         ("rnnt_lstm", "", {}),
         ("rnnt", CAUSAL_RNNT, {"beam": 1}),
-        ("rnnt", f"{CAUSAL_RNNT} model.encoder.heads=4", {"chunk": 3, "left_chunks": 2}),
+        ("rnnt", f"{CAUSAL_RNNT} {IN_CHUNKS}", {"chunk": 3, "left_chunks": 2}),
         ("jasper", "model.encoder.type=lstm cmvn.utterance_mean=false", {}),
     ],
 )
 def test_the_final_text_is_that_of_the_whole_recording(recipe, settings, decode):
     bundle = random_bundle(recipe, settings)
     for samples, largest in ((0, 1), (300, 50), (41234, 999), (20000, 50000)):
-        waveform, stream = babble(samples), bundle.stream(**decode)
+        waveform, stream = babble(samples), bundle.stream(pause_seconds=0, **decode)
         for piece in pieces(waveform, largest):
             stream.accept(piece.numpy())
         assert stream.close() == stream.text == bundle.recogniser(**decode)(waveform)
@@ -62,7 +66,7 @@ def test_the_final_text_is_that_of_the_whole_recording(recipe, settings, decode)
 
 def test_partial_text_is_the_greedy_searchs_so_far():
     bundle, waveform = random_bundle("u2pp"), babble(48000)
-    stream = bundle.stream()
+    stream = bundle.stream(pause_seconds=0)
     partials = [stream.accept(piece) for piece in waveform.split(8000)]
     whole = bundle.recogniser(method="ctc_greedy", beam=8, chunk=16)(waveform)
     assert partials[0] == "" and len(set(partials)) > 3 and stream.final == ""
@@ -71,7 +75,7 @@ def test_partial_text_is_the_greedy_searchs_so_far():
 
 def test_another_rate_and_two_channels_are_converted():
     bundle, waveform = random_bundle("u2pp"), babble(60000)
-    stream = bundle.stream(sample_rate=44100)
+    stream = bundle.stream(sample_rate=44100, pause_seconds=0)
     for piece in waveform.split(1000):
         stream.accept(torch.stack([2 * piece, 0 * piece]).double())
     resampled = torch.from_numpy(resample(waveform.numpy(), 44100, 16000))
@@ -88,16 +92,24 @@ def held_bytes(thing):
     return sum(map(held_bytes, vars(thing).values())) if ours else 0
 
 
-@pytest.mark.parametrize(("left_chunks", "bounded"), [(2, True), (-1, False)])
-def test_memory_is_bounded_if_the_left_context_is(left_chunks, bounded):
-    stream = random_bundle("u2pp").stream(segment_seconds=2, left_chunks=left_chunks)
+@pytest.mark.parametrize(("segment_seconds", "bounded"), [(2, True), (100, False)])
+def test_memory_is_bounded_by_the_segment(segment_seconds, bounded):
+    stream = random_bundle("u2pp").stream(pause_seconds=0, segment_seconds=segment_seconds)
     sizes, finals = [], []
-    for piece in babble(16000 * 30).split(10240):
+    for piece in babble(16000 * 20).split(10240):
         assert stream.accept(piece).startswith(stream.final)
         sizes.append(held_bytes(stream))
         finals.append(stream.final)
-    assert (max(sizes[15:]) < 1.2 * max(sizes[:15])) == bounded
-    assert len(set(finals)) > 10 and all(stream.close().startswith(final) for final in finals)
+    assert (max(sizes[12:]) < 1.3 * max(sizes[:12])) == bounded == (len(set(finals)) > 8)
+    assert not bounded or all(stream.close().startswith(final) for final in finals)
+
+
+@pytest.mark.parametrize(("pause_seconds", "settles"), [(0.5, True), (4, False), (0, False)])
+def test_a_pause_makes_the_text_final(pause_seconds, settles, monkeypatch):
+    guesses = chain([[3]] * 20, repeat([]))  # for each frame of 40 ms
+    monkeypatch.setattr(CtcFollower, "__call__", lambda _, frames: [next(guesses) for _ in frames])
+    stream = random_bundle("u2pp").stream(pause_seconds=pause_seconds)
+    assert stream.accept(babble(48000)) and bool(stream.final) == settles
 
 
 def test_segments_do_not_depend_on_the_pieces():
@@ -115,11 +127,12 @@ def test_segments_do_not_depend_on_the_pieces():
     [
         ("rnnt", "cmvn.utterance_mean=false", {}, "model.encoder.causal=true"),
         ("rnnt", "model.encoder.causal=true", {}, "CMVN needs whole utterances"),
+        ("rnnt", f"{CAUSAL_RNNT} model.encoder.heads=4", {}, "largest_chunk"),
         ("jasper", "cmvn.utterance_mean=false", {}, "Jasper reads ahead"),
         ("u2pp", "", {"chunk": 0}, "attends in chunks"),
         ("u2pp", "", {"chunks": 4}, "Did you mean 'chunk'"),
         ("u2pp", "", {"hotwords": ["xyz"]}, "cannot spell the hotword 'xyz'"),
-        ("u2pp", "", {"sample_rate": 16}, "in Hz"),
+        ("u2pp", "", {"sample_rate": 16}, "sample_rate"),
     ],
 )
 def test_what_cannot_stream_is_explained(recipe, settings, options, message):
@@ -129,8 +142,9 @@ def test_what_cannot_stream_is_explained(recipe, settings, options, message):
 
 def test_a_bad_piece_is_refused_and_spoils_nothing():
     bundle, waveform = random_bundle("u2pp"), babble(20000)
-    stream = bundle.stream()
-    for bad in (np.zeros(9, np.int16), np.zeros((99, 2)), np.full(9, np.nan), b"\0\0"):
+    stream = bundle.stream(pause_seconds=0)
+    loud, undefined = np.full(9, 3000.0), np.full(9, np.nan)
+    for bad in (np.zeros(9, np.int16), np.zeros((99, 2)), loud, undefined, b"\0\0"):
         with pytest.raises(StapesError):
             stream.accept(bad)
     stream.accept(waveform)

@@ -36,7 +36,7 @@ class FamilyConfig(Protocol):
 
 
 class Family(Protocol):
-    """It may also have `recogniser_class(model, loss)`, to give an export more methods."""
+    """It may also have `recogniser_class(recipe)`, to give an export more methods."""
 
     def build_model(self, model: Any, loss: Any, cmvn: Cmvn, vocabulary: int) -> SpeechModel: ...
 

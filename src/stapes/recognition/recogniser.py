@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from stapes.audio.config import FeatureSettings
@@ -41,6 +42,8 @@ class Recogniser(nn.Module):
 
     def nbest(self, waveforms: list[Tensor]) -> list[list[tuple[str, float]]]:
         """For each waveform, up to `decode.nbest` different texts with their scores, best first."""
+        if len(waveforms) == 0:
+            return [[("", 0.0)]][:0]  # TorchScript needs to be shown the type
         features, lengths = self.features([mono(waveform) for waveform in waveforms])
         if self.per_speaker:  # all that is known of each speaker is this utterance
             features = standardise_each(features, lengths)
@@ -75,6 +78,8 @@ class Recogniser(nn.Module):
 
 
 def mono(waveform: Tensor) -> Tensor:
+    if not isinstance(waveform, Tensor):
+        waveform = torch.tensor(waveform)  # from NumPy
     if not waveform.is_floating_point():
         raise ValueError("Pass floating-point samples in [-1, 1], not integers.")
     if waveform.dim() == 1:

@@ -1,5 +1,6 @@
 """Transcribing audio while it arrives."""
 
+import math
 from collections.abc import Callable
 from itertools import chain, groupby
 
@@ -7,50 +8,92 @@ import numpy as np
 import soxr
 import torch
 from numpy.typing import ArrayLike
+from pydantic import Field
 from torch import Tensor
 
 from stapes.audio.config import FeatureSettings
 from stapes.audio.feature_stream import FeatureStream
+from stapes.config import Settings
 from stapes.errors import StapesError
 from stapes.recognition.chunks import ChunkEncoder
 from stapes.recognition.recogniser import Recogniser, mono
+
+LOUDEST = 16  # far past clipping: such samples are on the scale of 16-bit integers
 
 # Greedy search with a memory: from the next encoder frames (T, D) to the tokens of each.
 Follower = Callable[[Tensor], list[list[int]]]
 
 
-class Stream:
-    """Partial text is greedy. Final text comes from the recogniser's own search, in segments.
+class Pacing(Settings):
+    sample_rate: int = Field(16000, ge=1000)
+    """The audio's, in Hz."""
+    pause_seconds: float = Field(0.7, ge=0)
+    """This long without a token ends a segment; 0 for never."""
+    segment_seconds: float = Field(20, ge=1)
+    """A segment that reaches this length ends at the longest pause in its second half."""
 
-    A segment that reaches `segment_seconds` ends at the longest pause in its second half. Only its
-    encoder output is held, so memory is bounded if the encoder's left context is.
+
+class Segment:
+    """A stretch of a stream that is heard as an utterance of its own.
+
+    Models learn from single utterances, and do much worse with several as their context.
     """
+
+    def __init__(
+        self, recogniser: Recogniser, follower: Follower, pause: int, longest: int
+    ) -> None:
+        """Both lengths are in encoder frames."""
+        self.encoder = ChunkEncoder(recogniser.model, recogniser.chunk, recogniser.left_chunks)
+        self.follower, self.pause, self.longest = follower, pause, longest
+        self.features: list[Tensor] = []
+        self.encoded: list[Tensor] = []
+        self.guesses: list[list[int]] = []  # for each encoder frame
+        self.quiet = -pause  # frames since a token. Silence at the start may last twice as long.
+
+    def hear(self, features: Tensor, last: bool) -> int | None:
+        """The encoder frame at which it ends, if that is now known."""
+        self.features.append(features)
+        for hidden in self.encoder.accept(features, last):
+            self.encoded.append(hidden)
+            for tokens in self.follower(hidden):
+                if len(self.guesses) == self.longest:
+                    return self._middle_of_longest_pause()
+                self.guesses.append(tokens)
+                self.quiet = 0 if tokens else self.quiet + 1
+                if 0 < self.pause == self.quiet:
+                    return len(self.guesses) - self.pause // 2
+        return None
+
+    def _middle_of_longest_pause(self) -> int:
+        later = range(self.longest // 2, self.longest)
+        runs = groupby(later, lambda frame: bool(self.guesses[frame]))
+        pause = max(
+            (list(run) for spoken, run in runs if not spoken), key=len, default=[self.longest]
+        )
+        return pause[len(pause) // 2]
+
+
+class Stream:
+    """Partial text is greedy. A finished segment's text is from the recogniser's own search."""
 
     def __init__(
         self,
         recogniser: Recogniser,
-        follower: Follower,
+        new_follower: Callable[[], Follower],
         features: FeatureSettings,
-        sample_rate: int,
-        segment_seconds: float,
+        pacing: Pacing,
     ) -> None:
-        if sample_rate < 1000 or not 1 <= segment_seconds < float("inf"):
-            raise StapesError(
-                "give a stream a sample_rate in Hz, and segment_seconds of 1 or more."
-            )
-        self._recogniser, self._follower, model = recogniser, follower, recogniser.model
+        self._recogniser, self._features = recogniser, FeatureStream(features)
         self._resampler = None
-        if sample_rate != features.sample_rate:
-            self._resampler = soxr.ResampleStream(sample_rate, features.sample_rate, 1)
-        self._features = FeatureStream(features)
-        self._encoder = ChunkEncoder(model, recogniser.chunk, recogniser.left_chunks)
-        frame_ms = features.hop_ms * model.splice.every * model.encoder.factor
-        self._longest = max(2, round(1000 * segment_seconds / frame_ms))  # frames
-        self._segment = model.cmvn.mean.new_zeros(0, model.encoder.width)
-        self._guesses: list[list[int]] = []  # for each frame of the segment
-        self._settled: list[int] = []
-        self._closed = False
-        self.final = ""  # the text that will not change, but that its last word may grow
+        if pacing.sample_rate != features.sample_rate:
+            self._resampler = soxr.ResampleStream(pacing.sample_rate, features.sample_rate, 1)
+        self._stride = recogniser.model.splice.every * recogniser.model.encoder.factor
+        per_second = 1000 / features.hop_ms / self._stride
+        pause = math.ceil(pacing.pause_seconds * per_second)
+        longest = max(2, round(pacing.segment_seconds * per_second))
+        self._new_segment = lambda: Segment(recogniser, new_follower(), pause, longest)
+        self._segment, self._closed = self._new_segment(), False
+        self.final = ""  # the text that will not change
         self.text = ""  # that, and a guess at the rest
 
     def accept(self, samples: ArrayLike | Tensor) -> str:
@@ -62,8 +105,11 @@ class Stream:
             waveform = mono(given.detach()).to("cpu", torch.float32)
         except (ValueError, TypeError) as error:
             raise StapesError(f"a stream cannot take this audio. {error}") from None
-        if not waveform.isfinite().all():
-            raise StapesError("this piece has NaN or infinite samples. Leave it out, and go on.")
+        if not (waveform.abs() <= LOUDEST).all():
+            raise StapesError(
+                "this piece has samples that are NaN, or far outside [-1, 1]. Divide 16-bit "
+                "samples by 32768."
+            )
         self._hear(waveform, last=False)
         return self.text
 
@@ -79,32 +125,20 @@ class Stream:
         if self._resampler:
             resampled = self._resampler.resample_chunk(waveform.contiguous().numpy(), last)
             waveform = torch.from_numpy(resampled)
-        features = self._features.accept(waveform, last).to(self._segment.device)
-        changed = last
-        for hidden in self._encoder.accept(features, last):
-            self._segment = torch.cat([self._segment, hidden])
-            self._guesses += (guesses := self._follower(hidden))
-            changed |= any(guesses)
-            while len(self._guesses) > self._longest:
-                self._settle(_middle_of_pause(self._guesses[: self._longest]))
-                changed = True
-        if last and self._guesses:
-            self._settle(len(self._guesses))
-        if changed:
-            self.text = self._recogniser.spell([*self._settled, *chain(*self._guesses)])
+        features = self._features.accept(waveform, last)
+        if not (len(features) or last):
+            return
+        features = features.to(self._recogniser.model.cmvn.mean.device)
+        while (end := self._segment.hear(features, last)) is not None:
+            self._settle(end)
+            features = torch.cat(self._segment.features)[end * self._stride :]
+            self._segment = self._new_segment()
+        if last and self._segment.guesses:
+            self._settle(len(self._segment.guesses))
+        guess = "" if last else self._recogniser.spell([*chain(*self._segment.guesses)])
+        self.text = f"{self.final} {guess}".strip()
 
     def _settle(self, frames: int) -> None:
-        [found] = self._recogniser.search(self._segment[None, :frames], torch.tensor([frames]))
-        self._settled += found[0].tokens
-        self._segment, self._guesses = self._segment[frames:], self._guesses[frames:]
-        self.final = self._recogniser.spell(self._settled)
-
-
-def _middle_of_pause(guesses: list[list[int]]) -> int:
-    """The middle of the longest run without tokens in the second half; the end if there is none."""
-    later = range(len(guesses) // 2, len(guesses))
-    pauses = [
-        list(run) for spoken, run in groupby(later, lambda at: bool(guesses[at])) if not spoken
-    ]
-    longest = max(pauses, key=len, default=[len(guesses)])
-    return longest[len(longest) // 2]
+        hidden = torch.cat(self._segment.encoded)[None, :frames]
+        [found] = self._recogniser.search(hidden, torch.tensor([frames]))
+        self.final = f"{self.final} {self._recogniser.spell(found[0].tokens)}".strip()

@@ -1,5 +1,6 @@
 """What every recogniser's `decode` section has."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -20,7 +21,7 @@ class SearchSettings(Settings):
     """Words or phrases to favour, written as in the transcripts."""
     hotword_file: str = ""
     """A file with more of them, one on each line."""
-    hotword_weight: float = Field(2, gt=0)
+    hotword_weight: float = Field(0.5, gt=0)
     """Added to a hypothesis's log-probability for each token of each hotword in it."""
     chunk: int = Field(0, ge=0)
     """Limit the encoder's attention to chunks of this many of its frames, and what came before
@@ -43,6 +44,10 @@ class SearchSettings(Settings):
         return self.beam == 1
 
     @property
+    def takes_hotwords(self) -> bool:
+        return not self.is_greedy
+
+    @property
     def has_hotwords(self) -> bool:
         return bool(self.hotwords or self.hotword_file)
 
@@ -56,34 +61,54 @@ class SearchSettings(Settings):
                 f"{error.filename}: {error.strerror}. Set decode.hotword_file to a text file."
             ) from None
 
-    def changed(self, changes: dict[str, Any], place: str) -> Self:
-        own = self.model_dump(exclude={"also"})
-        assignments = [Assignment((key,), value, place) for key, value in (own | changes).items()]
-        return build(type(self), assignments)
+    def changed(self, changes: Mapping[str, Any], place: str) -> Self:
+        """Without `also`."""
+        values = {**self.model_dump(exclude={"also"}), **changes}
+        if isinstance(values["hotword_file"], Path):
+            values["hotword_file"] = str(values["hotword_file"])
+        return build(type(self), [Assignment((key,), own, place) for key, own in values.items()])
+
+    def changes_of(self, name: str) -> dict[str, Any]:
+        """What a search in `also` sets for itself."""
+        changes = parse_overrides([self.also[name]], f"decode.also.{name}")
+        return {".".join(one.key).removeprefix("decode."): one.value for one in changes}
 
     def variants(self) -> dict[str, Self]:
-        """The searches in `also`. None inherits `nbest`, nor does a greedy one the hotwords."""
+        """The searches in `also`. They inherit the hotwords only if they can use them."""
         variants = {}
-        for name, text in self.also.items():
-            place = f"decode.also.{name}"
-            changes = {
-                ".".join(change.key).removeprefix("decode."): change.value
-                for change in parse_overrides([text], place)
-            }
-            without = {"nbest": 1, "hotwords": (), "hotword_file": ""}
-            variant = self.changed(without | changes, place)
-            variants[name] = (
-                variant if variant.is_greedy else self.changed({"nbest": 1} | changes, place)
-            )
+        for name in self.also:
+            place, changes = f"decode.also.{name}", self.changes_of(name)
+            if shared := changes.keys() & {"nbest", "also"}:
+                raise StapesError(f"{place}: only the main search has {min(shared)}. Remove it.")
+            changes["nbest"] = 1
+            plain = self.changed({"hotwords": (), "hotword_file": ""} | changes, place)
+            variants[name] = self.changed(changes, place) if plain.takes_hotwords else plain
         return variants
 
-    def check_for(self, model: SpeechModelSettings) -> None:
-        if self.chunk and not model.encoder.attends:
+    def checked_searches(self, model: SpeechModelSettings) -> list[Self]:
+        """This one and its variants."""
+        searches = [self, *self.variants().values()]
+        for search in searches:
+            if search.chunk and not model.encoder.attends:
+                raise StapesError(
+                    "decode.chunk limits self-attention, and this encoder has none. Set it to 0."
+                )
+            if search.chunk and (obstacle := model.encoder.obstacle_to_streaming()):
+                raise StapesError(
+                    f"decode.chunk stands for a stream, and this encoder cannot stream: "
+                    f"{obstacle}, or decode.chunk=0."
+                )
+            if search.left_chunks >= 0 and not search.chunk:
+                raise StapesError(
+                    "decode.left_chunks counts chunks. Set decode.chunk, or it to -1."
+                )
+        usual = SearchSettings().hotword_weight
+        weighted = any(search.hotword_weight != usual for search in searches)
+        if weighted and not any(search.has_hotwords for search in searches):
             raise StapesError(
-                "decode.chunk limits self-attention, and this encoder has none. Set it to 0."
+                "decode.hotword_weight needs decode.hotwords or hotword_file. Set one."
             )
-        if self.left_chunks >= 0 and not self.chunk:
-            raise StapesError("decode.left_chunks counts chunks. Set decode.chunk, or it to -1.")
+        return searches
 
     @model_validator(mode="after")
     def _check_beam(self) -> Self:

@@ -51,6 +51,10 @@ class DecodeSettings(SearchSettings):
     def is_greedy(self) -> bool:
         return self.beam == 1 or self.method == "ctc_greedy"
 
+    @property
+    def takes_hotwords(self) -> bool:
+        return not self.is_greedy and self.method != "attention"
+
     def method_for(self, has_ctc: bool) -> str:
         return self.method if self.method != "auto" else "rescoring" if has_ctc else "attention"
 
@@ -67,24 +71,31 @@ def check(model: ModelSettings, loss: LossSettings, decode: DecodeSettings) -> N
     """Refuse combinations in which a setting would do nothing."""
     if bool(model.reverse_layers) != bool(loss.reverse_weight):
         raise StapesError("set both model.reverse_layers and loss.reverse_weight, or neither.")
-    searches = [decode, *decode.variants().values()]
-    methods = {search.method_for(loss.ctc_weight > 0) for search in searches}
-    if not loss.ctc_weight and (others := methods - {"attention"}):
-        raise StapesError(
-            f"the search {min(others)} needs a CTC head. Set decode.method=attention, or "
-            "loss.ctc_weight."
-        )
-    for search in searches:
-        search.check_for(model)
+    searches, has_ctc = decode.checked_searches(model), loss.ctc_weight > 0
+    methods = [search.method_for(has_ctc) for search in searches]
+    for search, method in zip(searches, methods, strict=True):
+        if not has_ctc and method != "attention":
+            raise StapesError(
+                f"the search {method} needs a CTC head. Set decode.method=attention and "
+                "decode.also=off, or loss.ctc_weight."
+            )
+        if search.has_hotwords and method == "attention":
+            raise StapesError(
+                "the decoder alone would hear hotwords anywhere. Use decode.method=joint or "
+                "rescoring, in which CTC holds it to the audio."
+            )
         if search.reverse_weight not in ("auto", 0) and not model.reverse_layers:
             raise StapesError("decode.reverse_weight needs model.reverse_layers. Set it to auto.")
-        for key, users in USED_BY.items():
-            default = DecodeSettings.model_fields[key].default
-            if getattr(search, key) != default and methods.isdisjoint(users):
-                raise StapesError(
-                    f"decode.{key} is for {', '.join(users)}, and no search here is one of those. "
-                    f"Set it to {default}."
-                )
+    for key, users in USED_BY.items():
+        default = DecodeSettings.model_fields[key].default
+        idle = getattr(decode, key) != default and set(methods).isdisjoint(users)
+        for name, method in zip(decode.also, methods[1:], strict=True):
+            idle |= key in decode.changes_of(name) and method not in users
+        if idle:
+            raise StapesError(
+                f"decode.{key} is for {', '.join(users)}, and is set for another search. Leave it "
+                f"at {default} there."
+            )
 
 
 def fewest_frames(model: ModelSettings, loss: LossSettings, tokens: Sequence[int]) -> int:

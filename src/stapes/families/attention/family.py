@@ -1,10 +1,12 @@
 """What the stages ask of the attention family."""
 
+from typing import Any
+
 from torch import nn
 
 from stapes.errors import StapesError
 from stapes.families.attention.beam import AttentionBeam
-from stapes.families.attention.config import DecodeSettings, LossSettings, ModelSettings
+from stapes.families.attention.config import DecodeSettings
 from stapes.families.attention.model import AttentionModel
 from stapes.families.attention.rescoring import Rescoring
 from stapes.families.attention.task import AttentionTask
@@ -39,5 +41,5 @@ def build_follower(network: AttentionModel, decode: DecodeSettings) -> CtcFollow
     return CtcFollower(network.ctc)
 
 
-def recogniser_class(model: ModelSettings, loss: LossSettings) -> type[Recogniser]:
-    return WenetRecogniser if suits_runtime(model, loss) else Recogniser
+def recogniser_class(recipe: Any) -> type[Recogniser]:
+    return WenetRecogniser if suits_runtime(recipe) else Recogniser

@@ -1,23 +1,31 @@
 """The methods that WeNet's C++ runtime calls on an exported model."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from stapes.families.attention.config import LossSettings, ModelSettings
+from stapes.audio.config import FeatureSettings
 from stapes.families.attention.model import AttentionModel
 from stapes.nn.decoder import reversed_sentences
-from stapes.nn.encoders.config import ConformerSettings
 from stapes.nn.padding import valid_frames
 from stapes.recognition.recogniser import Recogniser
 
+WENET_FBANK = FeatureSettings(scale=32768, snip_edges=True, high_hz=0)
+FREE = {"sample_rate", "bins", "speeds", "max_stored"}  # flags of the runtime, or for training
 
-def suits_runtime(model: ModelSettings, loss: LossSettings) -> bool:
-    """The runtime cuts features into chunks itself, with no padding and no splicing."""
-    encoder = model.encoder
-    unpadded = isinstance(encoder, ConformerSettings) and encoder.front_end == "wenet"
-    return unpadded and loss.ctc_weight > 0 and model.splice.width == model.splice.every == 1
+
+def suits_runtime(recipe: Any) -> bool:
+    """The runtime computes WeNet's fbank and cuts it into chunks, unpadded and unspliced."""
+    encoder, splice, features = recipe.model.encoder, recipe.model.splice, recipe.features
+    return bool(
+        encoder.type == "conformer"
+        and encoder.front_end == "wenet"
+        and splice.width == splice.every == 1
+        and recipe.loss.ctc_weight
+        and recipe.cmvn.scope != "speaker"
+        and features.model_dump(exclude=FREE) == WENET_FBANK.model_dump(exclude=FREE)
+    )
 
 
 class WenetRecogniser(Recogniser):

@@ -17,8 +17,7 @@ DecodeSettings = SearchSettings
 
 
 def check(model: ModelSettings, loss: LossSettings, decode: DecodeSettings) -> None:
-    for search in (decode, *decode.variants().values()):
-        search.check_for(model)
+    decode.checked_searches(model)
 
 
 def fewest_frames(model: ModelSettings, loss: LossSettings, tokens: Sequence[int]) -> int:

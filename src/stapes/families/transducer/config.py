@@ -97,7 +97,7 @@ def check(model: ModelSettings, loss: LossSettings, decode: DecodeSettings) -> N
     """Refuse combinations in which a setting would do nothing."""
     if model.monotonic and model.validation.max_symbols > 1:
         raise StapesError("model.validation.max_symbols above 1 needs model.monotonic=false.")
-    searches = [decode, *decode.variants().values()]
+    searches = decode.checked_searches(model)
     for search in searches:
         _check_search(model, loss, search, searches)
 
@@ -106,7 +106,6 @@ def _check_search(
     model: ModelSettings, loss: LossSettings, decode: DecodeSettings, every: list[DecodeSettings]
 ) -> None:
     """A setting may serve just one of the searches that inherit it."""
-    decode.check_for(model)
     if decode.ctc_weight not in ("auto", 0):
         if not loss.ctc_weight:
             raise StapesError(

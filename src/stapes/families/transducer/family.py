@@ -21,4 +21,4 @@ def build_search(network: Transducer, decode: DecodeSettings, hotwords: Hotwords
 
 
 def build_follower(network: Transducer, decode: DecodeSettings) -> GreedyFollower:
-    return GreedyFollower(network, decode.max_symbols)
+    return GreedyFollower(network, decode)

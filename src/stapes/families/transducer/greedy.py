@@ -1,5 +1,7 @@
 """Batched greedy search that loops over labels (Bataev et al., 2024), not over frames."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -64,18 +66,18 @@ class GreedySearch(nn.Module):
 class GreedyFollower:
     """The same search through a stream, where a frame comes at a time."""
 
-    def __init__(self, model: Transducer, max_symbols: int) -> None:
-        self.model, self.max_symbols = model, max_symbols
-        self.state = model.predictor.start(1)
+    def __init__(self, model: Transducer, caps: SymbolCaps) -> None:
+        self.model, self.max_symbols = model, caps.max_symbols
+        self.state, self.left = model.predictor.start(1), caps.max_tokens or math.inf
 
     def __call__(self, hidden: Tensor) -> list[list[int]]:
         return [self._emit(frame) for frame in self.model.to_joiner(hidden)]
 
     def _emit(self, frame: Tensor) -> list[int]:
         predictor, tokens = self.model.predictor, list[int]()
-        while len(tokens) < self.max_symbols:
+        while len(tokens) < self.max_symbols and self.left > 0:
             if not (token := self.model.join(frame, predictor(self.state)).argmax(1)):
                 break
-            self.state = predictor.advance(self.state, token)
+            self.state, self.left = predictor.advance(self.state, token), self.left - 1
             tokens.append(int(token))
         return tokens

@@ -73,7 +73,11 @@ class ConformerSettings(CommonSettings):
         return self.heads > 0
 
     def obstacle_to_streaming(self) -> str:
-        return "" if self.causal else "its convolutions read ahead. Set model.encoder.causal=true"
+        if not self.causal:
+            return "its convolutions read ahead. Set model.encoder.causal=true"
+        if self.heads and not self.largest_chunk:
+            return "it has not been trained on chunks. Set model.encoder.largest_chunk=25"
+        return ""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
