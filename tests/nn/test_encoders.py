@@ -7,8 +7,16 @@ from torch.nn import functional as F
 
 from stapes.nn.cmvn import Cmvn
 from stapes.nn.config import SpeechModelSettings, SpliceSettings
-from stapes.nn.encoders.config import ConformerSettings, JasperSettings, LstmSettings
-from stapes.nn.speech_model import SpeechModel, build_encoder
+from stapes.nn.encoders.config import (
+    BlstmSettings,
+    ConformerSettings,
+    JasperSettings,
+    LstmSettings,
+    TransformerSettings,
+)
+from stapes.nn.encoders.conformer import ConformerEncoder
+from stapes.nn.lstm import Blstm
+from stapes.nn.speech_model import SpeechModel
 from stapes.recognition.chunks import ChunkEncoder
 
 WENET = {"front_end": "wenet", "positions": "wenet", "convolution_norm": "batch"}
@@ -47,6 +55,11 @@ def speech_model(encoder, splice=None, utterance_mean=False):
         (LstmSettings(width=8, subsampling=3), ()),
         (JASPER, ()),
         (JASPER.model_copy(update={"subsampling": 3, "dense": False}), ()),
+        (BlstmSettings(width=8, channels=4, strides=[1, 3]), ()),
+        (BlstmSettings(width=8, subsampling=1, strides=[2, 2], reduction="max_pool"), ()),
+        (BlstmSettings(width=8, front_end="vgg", channels=4, strides=[1, 2], reduction="drop"), ()),
+        (TransformerSettings(width=8, feed_forward=8, channels=4, front_end="vgg"), ()),
+        (TransformerSettings(width=8, feed_forward=8, subsampling=8), ()),
     ],
 )
 def test_an_utterances_output_ignores_its_batch_and_padding(encoder, chunks):
@@ -73,7 +86,7 @@ def test_padding_does_not_reach_the_batch_statistics(encoder):
 
 @pytest.mark.parametrize("heads", [0, 2])
 def test_only_attention_reaches_distant_frames(heads):
-    encoder = build_encoder(8, conformer(heads=heads)).eval()
+    encoder = ConformerEncoder(8, conformer(heads=heads)).eval()
     features = torch.randn(1, 200, 8, requires_grad=True)
     encoder(features, torch.tensor([200]))[0][0, 0, 0].backward()
     assert features.grad[0, 100:].any() == bool(heads)
@@ -106,7 +119,7 @@ def test_chunks_with_caches_equal_the_masked_full_pass(
 
 
 def test_training_draws_chunks_as_u2_does(monkeypatch):
-    encoder, drawn = build_encoder(8, conformer(largest_chunk=25, layers=1)), []
+    encoder, drawn = ConformerEncoder(8, conformer(largest_chunk=25, layers=1)), []
     monkeypatch.setattr(
         "stapes.nn.encoders.conformer.visible_frames",
         lambda valid, chunk, _: drawn.append(chunk) or valid[:, None, None],
@@ -174,3 +187,26 @@ def test_jasper_follows_its_formulas():
     x = unit(encoder.epilogue[1].normed, x).relu()
     assert (x > 0).any()
     torch.testing.assert_close(encoder(features, torch.tensor([31]))[0], x.mT)
+
+
+def test_a_blstm_is_torchs_with_its_directions_summed():
+    ours, theirs = Blstm(5, 4, 0), torch.nn.LSTM(5, 4, bidirectional=True, batch_first=True)
+    for own, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+        other.data = own.data
+    inputs = torch.randn(2, 9, 5)
+    expected = sum(theirs(inputs[1, :6])[0].chunk(2, 1))
+    torch.testing.assert_close(ours(inputs, torch.tensor([9, 6]))[1, :6], expected)
+
+
+@pytest.mark.parametrize(
+    ("reduction", "expected"), [("drop", [1, 3]), ("max_pool", [5, 3]), ("concat", [1, 5, 3, 0])]
+)
+def test_how_a_blstm_joins_frames(reduction, expected):
+    [layer] = speech_model(BlstmSettings(width=1, layers=1, strides=[2], reduction=reduction))[
+        0
+    ].encoder.layers
+    layer.lstm.forward = lambda inputs, _: inputs
+    assert (
+        layer(torch.tensor([[[1.0], [5], [3]]]), torch.tensor([3]))[0].flatten().tolist()
+        == expected
+    )

@@ -3,6 +3,7 @@
 import math
 
 from torch import Tensor
+from torch.nn import functional as F
 
 
 def smoothed_loss(log_probs: Tensor, labels: Tensor, valid: Tensor, smoothing: float) -> Tensor:
@@ -16,3 +17,9 @@ def smoothed_loss(log_probs: Tensor, labels: Tensor, valid: Tensor, smoothing: f
     on, off = 1 - smoothing, smoothing / (log_probs.size(-1) - 1)
     entropy = -on * math.log(on) - smoothing * math.log(off)
     return -((on * right + off * (log_probs.sum(-1) - right) + entropy) * valid).sum()
+
+
+def sentence_loss(log_probs: Tensor, tokens: Tensor, smoothing: float) -> Tensor:
+    """Of (N, U + 1, V) for sentences (N, U), which are padded with zeros, and for their ends."""
+    valid = F.pad(tokens, (1, 0), value=1) != 0
+    return smoothed_loss(log_probs, F.pad(tokens, (0, 1)), valid, smoothing)

@@ -8,20 +8,18 @@ from torch import Tensor
 from torch.nn import functional as F
 
 
-def attend(
-    queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool = False
-) -> Tensor:
+def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
     """Queries (B, H, Q, E) to (B, Q, H * E). The mask says what is seen, or is added to scores."""
     if queries.is_cpu and queries.dtype == torch.bfloat16:
         # On a CPU, torch's fused attention is several times slower in bfloat16.
-        if mask is not None and mask.is_floating_point():
+        if mask.is_floating_point():
             mask = mask.float()
         with torch.autocast("cpu", enabled=False):
             mixed = F.scaled_dot_product_attention(
-                queries.float(), keys.float(), values.float(), mask, is_causal=causal
+                queries.float(), keys.float(), values.float(), mask
             )
     else:
-        mixed = F.scaled_dot_product_attention(queries, keys, values, mask, is_causal=causal)
+        mixed = F.scaled_dot_product_attention(queries, keys, values, mask)
     return mixed.transpose(1, 2).flatten(2)
 
 
@@ -53,3 +51,13 @@ def visible_frames(valid: Tensor, chunk: int, left_chunks: int) -> Tensor:
     near = (behind >= 0) & (behind <= (left_chunks if left_chunks >= 0 else valid.size(1)))
     # Padding sees everything, since a query that sees nothing has no softmax.
     return (near & valid[:, None, None, :]) | ~valid[:, None, :, None]
+
+
+def visible_tokens(real: Tensor, queries: int, reach: int = -1) -> Tensor:
+    """(B, 1, Q, K): the last Q of the keys (B, K) each see the real ones up to themselves.
+
+    With `reach`, they see no more than that many earlier ones.
+    """
+    places = torch.arange(real.size(1), device=real.device)
+    behind = places[real.size(1) - queries :, None] - places
+    return (behind >= 0) & (behind <= (reach if reach >= 0 else real.size(1))) & real[:, None, None]

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from stapes.nn.dropout import Dropout
+from stapes.nn.padding import reversed_within
 
 
 class Lstm(nn.Module):
@@ -28,7 +29,8 @@ class Lstm(nn.Module):
 
     def resume(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """The outputs, and the state after them."""
-        dtype = self.layers.weight_hh_l0.dtype
+        weight: Tensor = self.layers.weight_hh_l0  # type: ignore[assignment]
+        dtype = weight.dtype
         both = state.to(dtype).unflatten(1, (2, self.depth, self.width)).permute(1, 2, 0, 3)
         inputs, start = inputs.to(dtype), (both[0].contiguous(), both[1].contiguous())
         # Autocast would give cuDNN float16 even where bfloat16 is asked for, and so with no loss
@@ -40,3 +42,16 @@ class Lstm(nn.Module):
             with torch.autocast("cpu", enabled=False):
                 outputs, (hidden, cell) = self.layers(inputs, start)
         return self.dropout(outputs), torch.stack([hidden, cell]).permute(2, 0, 1, 3).flatten(1)
+
+
+class Blstm(nn.Module):
+    """One layer each way, summed. On a CPU, packed sequences would be several times slower."""
+
+    def __init__(self, inputs: int, width: int, dropout: float) -> None:
+        super().__init__()
+        self.forwards, self.backwards = (Lstm(inputs, width, 1, 0, 1) for _ in range(2))
+        self.dropout = Dropout(dropout)
+
+    def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        backwards = reversed_within(self.backwards(reversed_within(inputs, lengths)), lengths)
+        return self.dropout(self.forwards(inputs) + backwards)

@@ -25,6 +25,10 @@ class Encoder(nn.Module):
         """
         raise NotImplementedError
 
+    def levels(self, features: Tensor, lengths: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Each layer's output and its lengths. The last is what `forward` gives."""
+        raise NotImplementedError
+
     def step(
         self, features: Tensor, offset: int, keep: int, cache: Tensor, other_cache: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,10 +1,12 @@
 """Settings of the encoders."""
 
+import math
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from stapes.config import ByType, Settings
+from stapes.nn.stack_config import StackSettings
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 Size = Annotated[int, Field(ge=1)]
@@ -24,6 +26,11 @@ class CommonSettings(Settings):
     def obstacle_to_streaming(self) -> str:
         """Empty if there is none."""
         return ""
+
+    @property
+    def levels(self) -> int:
+        """How many layers' outputs other tasks can read."""
+        return getattr(self, "layers", 0)
 
 
 class ConformerSettings(CommonSettings):
@@ -148,4 +155,61 @@ class JasperSettings(CommonSettings):
         return self
 
 
-EncoderSettings = Annotated[ConformerSettings | LstmSettings | JasperSettings, ByType()]
+class WholeUtteranceSettings(CommonSettings):
+    front_end: Literal["light", "vgg"] = "light"
+    """`light` is as the Conformer's. `vgg` has two 3×3 convolutions and a 2×2 pooling for each
+    halving."""
+    subsampling: Literal[1, 2, 4, 8] = 4
+    """Feature frames for each that the front end gives. With 1 it is a linear layer."""
+    pool_bins: int = Field(1, ge=1, le=8)
+    """Average this many neighbouring mel bins first."""
+    channels: int = Field(32, ge=4)
+    """Channels of the front end's last convolution."""
+
+    @property
+    def factor(self) -> int:
+        return self.subsampling
+
+    def fewest_inputs(self, outputs: int) -> int:
+        return (outputs - 1) * self.factor + 1
+
+    def obstacle_to_streaming(self) -> str:
+        return "its encoder reads whole utterances. Use another model.encoder.type"
+
+
+class BlstmSettings(WholeUtteranceSettings):
+    type: Literal["blstm"] = "blstm"
+    """Bidirectional LSTM layers, whose directions are summed, behind a convolutional front end."""
+    width: Size = 256
+    """Width of each direction."""
+    layers: Size = 2
+    """Number of layers."""
+    strides: tuple[Size, ...] = ()
+    """Lower the frame rate by so much before each layer, such as `[1, 2, 2]`."""
+    reduction: Literal["drop", "concat", "max_pool"] = "concat"
+    """How those frames become one."""
+    dropout: Share = 0.1
+    """Dropout after each layer."""
+
+    @property
+    def factor(self) -> int:
+        return self.subsampling * math.prod(self.strides)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.strides and len(self.strides) != self.layers:
+            raise ValueError(f"give model.encoder.strides {self.layers} numbers, one for a layer.")
+        if self.reduction != "concat" and math.prod(self.strides) == 1:
+            raise ValueError("model.encoder.reduction needs model.encoder.strides above 1.")
+        return self
+
+
+class TransformerSettings(StackSettings, WholeUtteranceSettings):
+    type: Literal["transformer"] = "transformer"
+    """A Transformer with rotary positions, behind a convolutional front end."""
+
+
+SpeechEncoders = (
+    ConformerSettings | LstmSettings | JasperSettings | BlstmSettings | TransformerSettings
+)
+EncoderSettings = Annotated[SpeechEncoders, ByType()]

@@ -10,10 +10,11 @@ from torch.nn import functional as F
 from stapes.nn.attention import visible_frames
 from stapes.nn.encoders.base import Encoder
 from stapes.nn.encoders.config import ConformerSettings
-from stapes.nn.encoders.conformer_block import Block, SelfAttention
+from stapes.nn.encoders.conformer_block import Block
 from stapes.nn.encoders.subsampling import Subsampling
 from stapes.nn.feed_forward import FeedForward
 from stapes.nn.padding import valid_frames
+from stapes.nn.self_attention import SelfAttention
 
 
 class ConformerEncoder(Encoder):
@@ -29,6 +30,11 @@ class ConformerEncoder(Encoder):
     def forward(
         self, features: Tensor, lengths: Tensor, chunk: int = 0, left_chunks: int = -1
     ) -> tuple[Tensor, Tensor]:
+        return self.levels(features, lengths, chunk, left_chunks)[-1]
+
+    def levels(
+        self, features: Tensor, lengths: Tensor, chunk: int = 0, left_chunks: int = -1
+    ) -> list[tuple[Tensor, Tensor]]:
         after = max(self.lead, self.reach - self.lead - features.size(1))
         hidden = self._enter(F.pad(features, (0, 0, self.lead, after)))
         lengths = self.output_lengths(lengths)
@@ -36,9 +42,12 @@ class ConformerEncoder(Encoder):
             chunk = self._draw_chunk(int(lengths.max()))
         valid = valid_frames(lengths, hidden.size(1), hidden.device)
         visible = visible_frames(valid, chunk, left_chunks)
+        levels: list[tuple[Tensor, Tensor]] = []
         for block in self.blocks:
             hidden = block(hidden, valid, visible)[0]
-        return self._leave(hidden), lengths
+            levels.append((hidden, lengths))
+        levels[-1] = self._leave(hidden), lengths
+        return levels
 
     def step(
         self, features: Tensor, offset: int, keep: int, cache: Tensor, other_cache: Tensor

@@ -1,0 +1,1 @@
+"""Decoders that attend to an encoder's output, for recognition and translation."""
