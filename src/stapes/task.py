@@ -8,7 +8,7 @@ state, and a teacher is an attribute of the task that is no part of the model.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypedDict
 
 import numpy as np
 import torch
@@ -67,6 +67,18 @@ class Context:
     step: int  # steps finished so far
     epoch: int  # from 1
     carried: Mapping[str, Tensor]  # what this update's previous batch left, detached
+    counts: Mapping[str, float] = field(default_factory=dict)  # of the whole step, by unit
+
+    def resumed(self, name: str, continues: Tensor, start: Tensor, views: int = 1) -> Tensor:
+        """The carried state for the rows that continue, and that of `start` for the others.
+
+        The batch before may have had more rows, in each of its `views`.
+        """
+        state = self.carried.get(name)
+        if state is None or len(state) < len(start):
+            return start
+        state = state.unflatten(0, (views, -1))[:, : len(start) // views].flatten(0, 1)
+        return torch.where(continues.to(start.device)[:, None], state, start)
 
 
 @dataclass(frozen=True)
@@ -91,6 +103,12 @@ class Validation:
     samples: Sequence[str] = ()  # predictions worth a look
 
 
+class Picture(TypedDict):
+    values: list[list[float]]  # from 0 to 1
+    rows: list[str]  # a label for each
+    columns: str  # what they count
+
+
 class Task(ABC):
     model: nn.Module
     streams: Mapping[str, Stream]  # an epoch is one pass over MAIN; the others repeat as needed
@@ -105,6 +123,10 @@ class Task(ABC):
     @abstractmethod
     def validate(self, batch: Any) -> Validation:
         """Called in evaluation mode, without gradients."""
+
+    def pictures(self, batch: Any) -> Mapping[str, Picture]:
+        """Worth a look, such as attention weights. Called like `validate`, on a few examples."""
+        return {}
 
     def to(self, device: torch.device) -> None:
         """Move the model, and every other module that the task holds, such as a teacher."""

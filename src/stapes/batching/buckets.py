@@ -1,5 +1,7 @@
 """Grouping examples of similar length, so that little of a batch is padding."""
 
+from collections.abc import Iterable, Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -25,6 +27,28 @@ def shuffled_batches(
 def sorted_batches(lengths: Indices, budget: int, most: int = 0) -> list[Indices]:
     """Longest first."""
     return _cut(np.argsort(-lengths, kind="stable"), lengths, budget, most)
+
+
+def document_batches(
+    documents: Sequence[Indices], rows: int, rng: np.random.Generator
+) -> list[tuple[Indices, Indices]]:
+    """Batches whose rows each go on from the same row of the batch before, and whether they do.
+
+    The documents are shuffled, joined and cut into equal runs. Only the last batch has fewer rows.
+    """
+    shuffled = [documents[index] for index in rng.permutation(len(documents))]
+    order = np.concatenate(shuffled)
+    inner = np.concatenate([np.arange(len(document)) > 0 for document in shuffled])
+    runs = np.array_split(np.arange(len(order)), min(rows, len(order)))
+    starts, sizes = np.array([(run[0], len(run)) for run in runs]).T
+    places = (starts[sizes > turn] + turn for turn in range(sizes[0]))
+    return [(order[at], inner[at] * min(turn, 1)) for turn, at in enumerate(places)]
+
+
+def among(documents: Iterable[Sequence[int]], members: Indices) -> list[Indices]:
+    """The documents, without the examples that take no part."""
+    kept = set(members.tolist())
+    return [np.array([at for at in document if at in kept], np.int64) for document in documents]
 
 
 def _cut(order: Indices, lengths: Indices, budget: int, most: int) -> list[Indices]:

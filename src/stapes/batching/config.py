@@ -1,7 +1,7 @@
 """Settings for making batches."""
 
 from collections.abc import Sequence
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -11,6 +11,13 @@ from stapes.config import Settings
 class BatchSettings(Settings):
     seconds: float = Field(40, gt=0)
     """Audio in one batch, padding included, over all processes together."""
+    tokens: int = Field(2000, ge=1)
+    """For written text: tokens in one batch, likewise."""
+    window: int = Field(50, ge=1)
+    """For a language model: tokens in each row of a batch, through which the gradient flows. The
+    state goes on into the next batch."""
+    order: Literal["document", "shuffled"] = "document"
+    """For a language model: the order of the sentences."""
     pad_multiple: int = Field(1, ge=1)
     """Pad a batch to a multiple of this many frames. Fewer distinct shapes run faster."""
     pad_seconds: float = Field(0, ge=0)

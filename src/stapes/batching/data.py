@@ -8,14 +8,16 @@ import numpy as np
 
 from stapes.audio.cmvn import Moments
 from stapes.audio.store import FeatureStore
+from stapes.batching.buckets import among
 from stapes.batching.config import AugmentSettings, BatchSettings
 from stapes.batching.mixing import Portion
 from stapes.batching.screening import Screen, refuse_if_crowded
 from stapes.batching.sources import LiveFeatures, StoredFeatures
 from stapes.batching.speech import SpeechStream
 from stapes.corpus.config import MAIN_CORPUS
+from stapes.corpus.documents import documents
 from stapes.corpus.findings import Findings
-from stapes.corpus.manifest import read_split
+from stapes.corpus.manifest import Translated, Utterance, read_split
 from stapes.errors import StapesError
 from stapes.text.vocabulary import Vocabulary
 
@@ -29,12 +31,20 @@ class SpeechData:
     augment: AugmentSettings
     speakers: Mapping[str, Mapping[str, Moments]] = field(default_factory=dict)  # CMVN, by split
     findings: Findings = field(default_factory=Findings)  # filled as the streams are made
+    translated: bool = False  # whether the translations are the texts to learn
+
+    def split(self, name: str) -> Sequence[Utterance]:
+        utterances = read_split(self.folder, name)
+        return Translated(utterances) if self.translated else utterances
 
     def training_stream(
-        self, fewest_frames: Callable[[Sequence[int]], int], views: int = 1
+        self, fewest_frames: Callable[[Sequence[int]], int], views: int = 1, in_order: bool = False
     ) -> tuple[SpeechStream, dict[str, str]]:
-        """The stream, and the reason for each utterance that it leaves out."""
-        utterances, settings = read_split(self.folder, "train"), self.store.settings
+        """The stream, and the reason for each utterance that it leaves out.
+
+        `in_order`: each row of its batches follows documents.
+        """
+        utterances, settings = self.split("train"), self.store.settings
         live = self.augment.needs_waveform or settings.max_stored
         stored = None if live else StoredFeatures(self.store, "train")
         fastest = max(self.augment.speeds(settings.speeds))
@@ -47,6 +57,7 @@ class SpeechData:
                 f"{self.folder}: has features and no audio. Unset features.max_stored, and the "
                 "augmentations that need a waveform."
             )
+        members = np.concatenate(list(screened.members.values()))
         stream = SpeechStream(
             utterances,
             stored or LiveFeatures(settings, self.augment, utterances, screened.seconds),
@@ -59,11 +70,12 @@ class SpeechData:
             settings.hop_ms,
             views,
             self.speakers.get("train"),
+            among(documents(utterances), members) if in_order else (),
         )
         return stream, screened.excluded
 
     def dev_stream(self) -> SpeechStream:
-        utterances, source = read_split(self.folder, "dev"), StoredFeatures(self.store, "dev")
+        utterances, source = self.split("dev"), StoredFeatures(self.store, "dev")
         audible = np.flatnonzero(frames := source.frames[:, 0])
         return SpeechStream(
             utterances,
@@ -80,7 +92,9 @@ class SpeechData:
 
     @property
     def screen(self) -> Screen:
-        return Screen(self.vocabulary, self.store.settings, self.batch, self.findings)
+        return Screen(
+            self.vocabulary, self.store.settings, self.batch, self.findings, self.translated
+        )
 
     def _portions(self, members: Mapping[str, list[int]]) -> list[Portion]:
         for name in (MAIN_CORPUS, *self.batch.mix):

@@ -14,6 +14,7 @@ from stapes.corpus.manifest import Utterance
 from stapes.errors import StapesError
 from stapes.text.vocabulary import UNKNOWN, Vocabulary
 
+UNTRANSLATED = "it has no translation"
 CHUNK = 500  # utterances that are encoded at once
 
 Integers = NDArray[np.int64]
@@ -37,6 +38,7 @@ class Screen:
     features: FeatureSettings
     batch: BatchSettings
     findings: Findings
+    translated: bool = False  # then an empty text is not silence, but a missing translation
 
     def training(
         self,
@@ -58,6 +60,8 @@ class Screen:
             else:
                 frames = stored_frames[index]
             reason = self.batch.reason_to_drop(utterance.duration, len(ids))
+            if self.translated and not ids:
+                reason = UNTRANSLATED
             if not reason and frames < max(fewest, 1):
                 speed = f" at speed {fastest:g}" if fastest != 1 else ""
                 reason = f"its tokens need {fewest} frames, and it has {frames}{speed}"
@@ -76,15 +80,22 @@ class Screen:
         return np.array([len(ids) for _, ids in self._encoded(utterances)])
 
     def _encoded(self, utterances: Iterable[Utterance]) -> Iterator[tuple[Utterance, list[int]]]:
-        remaining, rate = iter(utterances), self.features.sample_rate
-        while chunk := list(islice(remaining, CHUNK)):
-            encoded = self.vocabulary.encode_all([utterance.text for utterance in chunk])
-            for utterance, ids in zip(chunk, encoded, strict=True):
-                if UNKNOWN in ids and ids.count(UNKNOWN) > utterance.text.count("<unk>"):
-                    self.findings.add("unknown_tokens", utterance.id, self.vocabulary.decode(ids))
-                if 0 < utterance.rate < rate:
-                    self.findings.add("upsampled", utterance.id, f"from {utterance.rate} Hz")
-                yield utterance, ids
+        for utterance, ids in encoded(utterances, self.vocabulary, self.findings):
+            if 0 < utterance.rate < self.features.sample_rate:
+                self.findings.add("upsampled", utterance.id, f"from {utterance.rate} Hz")
+            yield utterance, ids
+
+
+def encoded(
+    utterances: Iterable[Utterance], vocabulary: Vocabulary, findings: Findings
+) -> Iterator[tuple[Utterance, list[int]]]:
+    remaining = iter(utterances)
+    while chunk := list(islice(remaining, CHUNK)):
+        tokens = vocabulary.encode_all([utterance.text for utterance in chunk])
+        for utterance, ids in zip(chunk, tokens, strict=True):
+            if UNKNOWN in ids and ids.count(UNKNOWN) > utterance.text.count("<unk>"):
+                findings.add("unknown_tokens", utterance.id, vocabulary.decode(ids))
+            yield utterance, ids
 
 
 def refuse_if_crowded(screened: Screened, place: object) -> None:

@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from stapes.audio.cmvn import Moments
 from stapes.batching.augment import distort, stretch
-from stapes.batching.buckets import shuffled_batches, sorted_batches
+from stapes.batching.buckets import document_batches, shuffled_batches, sorted_batches
 from stapes.batching.config import AugmentSettings, BatchSettings
 from stapes.batching.mixing import Portion, draw_epoch
 from stapes.batching.sources import Collate, Integers, Source
@@ -25,15 +25,20 @@ class SpeechBatch:
     lengths: Tensor  # on the host, like target_lengths, so that reading them never waits
     targets: Tensor  # (utterances, tokens), padded with blanks
     target_lengths: Tensor
-    texts: Sequence[str]
+    utterances: Sequence[Utterance]
+    continues: Tensor  # whether each row goes on from that of the batch before, in its document
+
+    @property
+    def texts(self) -> list[str]:
+        return [utterance.text for utterance in self.utterances]
 
 
 @dataclass(frozen=True)
 class LoadedSpeech:
     """A batch as a loader worker hands it over. `to` does the rest on the training device."""
 
-    ids: Sequence[str]
-    texts: Sequence[str]
+    utterances: Sequence[Utterance]
+    continues: Tensor
     # Joined, since each tensor from a worker takes a file descriptor, and a copy to the device.
     inputs: Tensor
     input_sizes: list[int]
@@ -49,14 +54,18 @@ class LoadedSpeech:
     speakers: Tensor | None  # (utterances, 2, bins): the mean and deviation of each one's speaker
 
     @property
+    def ids(self) -> list[str]:
+        return [utterance.id for utterance in self.utterances]
+
+    @property
     def counts(self) -> Mapping[str, float]:
         frames = int(self.lengths.sum())
         counts = {
-            "utterances": len(self.ids),
+            "utterances": len(self.utterances),
             # The end counts as a token, so a batch of empty transcripts still has a size.
-            "tokens": int(self.target_lengths.sum()) + len(self.ids),
+            "tokens": int(self.target_lengths.sum()) + len(self.utterances),
             "frames": frames,
-            "padding": len(self.ids) * self.frames - frames,
+            "padding": len(self.utterances) * self.frames - frames,
             "seconds": frames * self.hop_ms / 1000,
         }
         return {unit: self.views * count for unit, count in counts.items()}
@@ -74,12 +83,14 @@ class LoadedSpeech:
         if self.speakers is not None:
             mean, deviation = torch.cat([self.speakers] * self.views).to(device).split(1, 1)
             features = (features - mean) / deviation
-        return SpeechBatch(features, lengths, targets, target_lengths, [*self.texts] * self.views)
+        utterances, continues = [*self.utterances] * self.views, self.continues.repeat(self.views)
+        return SpeechBatch(features, lengths, targets, target_lengths, utterances, continues)
 
 
 @dataclass(frozen=True)
 class SpeechStream:
-    """A row of its plan is: utterance, index of its speed, frames after the tempo change, seed."""
+    """A row of its plan is: utterance, index of its speed, frames after the tempo change, seed,
+    and whether it continues a document."""
 
     utterances: Sequence[Utterance]
     source: Source
@@ -92,6 +103,7 @@ class SpeechStream:
     hop_ms: float
     views: int = 1  # a batch is repeated this often, with the same timing and other distortions
     speakers: Mapping[str, Moments] | None = None  # for CMVN by speaker
+    documents: Sequence[Integers] = ()  # if given, each row of the batches follows these
 
     def plan(self, seed: int, epoch: int) -> list[Integers]:
         chosen, batch = draw_epoch(self.portions, seed, epoch), self.batch
@@ -103,10 +115,19 @@ class SpeechStream:
         if self._fixed_frames:
             frames = np.minimum(frames, self._fixed_frames)
         frames = np.maximum(frames, self.shortest[chosen])
-        rows = np.column_stack([chosen, speeds, frames, rng.integers(1 << 62, size=count)])
+        rows = np.column_stack(
+            [chosen, speeds, frames, rng.integers(1 << 62, size=count), 0 * chosen]
+        )
         padded, budget = self._padded(frames), int(batch.seconds * 1000 / self.hop_ms)
         if not self.augment:
             return [rows[indices] for indices in sorted_batches(padded, budget, batch.utterances)]
+        if self.documents:
+            row_of = np.zeros(len(self.utterances), np.int64)
+            row_of[chosen], lanes = range(count), batch.utterances or round(budget / frames.mean())
+            return [
+                np.column_stack([rows[row_of[own], :-1], continues])
+                for own, continues in document_batches(self.documents, max(lanes, 1), rng)
+            ]
         batches = shuffled_batches(padded, budget, rng, batch.utterances, batch.buckets)
         if epoch <= batch.sorted_epochs:
             batches.sort(key=lambda indices: frames[indices].max())
@@ -131,15 +152,15 @@ class SpeechStream:
         return frames + -frames % self.batch.pad_multiple
 
     def load(self, rows: Integers) -> LoadedSpeech:
-        indices, speeds, lengths, seeds = rows.T.tolist()
+        indices, speeds, lengths, seeds, continues = rows.T.tolist()
         utterances = [self.utterances[index] for index in indices]
         tokens = [
             torch.tensor(self.vocabulary.encode(u.text), dtype=torch.long) for u in utterances
         ]
         inputs = list(map(self.source.read, indices, speeds, seeds))
         return LoadedSpeech(
-            ids=[utterance.id for utterance in utterances],
-            texts=[utterance.text for utterance in utterances],
+            utterances=utterances,
+            continues=torch.tensor(continues).bool(),
             inputs=torch.cat(inputs),
             input_sizes=list(map(len, inputs)),
             collate=self.source.collate,

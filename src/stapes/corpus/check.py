@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stapes.console import track
-from stapes.corpus.config import SPLITS, PrepareSettings
+from stapes.corpus.config import MORE_TEXT, SPLITS, PrepareSettings
 from stapes.corpus.entry import Entry, Row
 from stapes.corpus.inspection import Inspector
 from stapes.corpus.manifest import Note, Rejection, Utterance
@@ -44,14 +44,15 @@ def check(rows: list[Row], settings: PrepareSettings, captures: Path, jobs: int)
             continue
         utterance, notes = result
         if (first := heard.setdefault(utterance.checksum, utterance)) is not utterance:
+            same = "audio" if utterance.audio else "texts"
             if row.split not in SPLITS[1:] and first.id in held_out:
-                reason = f"it has the same audio as {first.id}, which is held out. Remove one."
+                reason = f"it has the same {same} as {first.id}, which is held out. Remove one."
                 checked.rejected.append(Rejection(row.id, reason, row.where, row.split))
                 continue
-            notes.append(Note("repeated", row.id, f"the same audio as {first.id}"))
+            notes.append(Note("repeated", row.id, f"the same {same} as {first.id}"))
         if row.split in SPLITS[1:]:
             held_out.add(row.id)
-        if not utterance.text:
+        if utterance.audio and not utterance.text:
             notes.append(Note("empty", row.id, ""))
         checked.splits.setdefault(row.split, []).append(utterance)
         checked.notes += notes
@@ -64,16 +65,19 @@ def check(rows: list[Row], settings: PrepareSettings, captures: Path, jobs: int)
 def _screen(rows: list[Row], normalise: Normaliser, checked: Checked) -> None:
     """What needs no audio."""
     first_seen: dict[str, str] = {}
+    spoken = any(isinstance(row, Entry) and row.audio for row in rows)
     for index, row in enumerate(rows):
         if isinstance(row, Rejection):
             continue
         reason = ""
-        if len(row.text) > LONGEST_TEXT or len(row.id) > LONGEST_ID:
+        if max(len(row.text), len(row.translation)) > LONGEST_TEXT or len(row.id) > LONGEST_ID:
             reason = (
                 f"its text is over {LONGEST_TEXT} characters, or its id over {LONGEST_ID}. Cut it."
             )
         elif not row.audio.isascii() and row.audio != _printable(row.audio):
             reason = "its file's name is not UTF-8. Rename it."
+        elif spoken and not row.audio and row.split != MORE_TEXT:
+            reason = "it names no audio file. Fill that in, or give it in prepare.more_text."
         elif row.id in first_seen:
             reason = f"its id is also at {first_seen[row.id]}. Rename one, or remove it."
         if reason:
@@ -82,6 +86,7 @@ def _screen(rows: list[Row], normalise: Normaliser, checked: Checked) -> None:
             )
             continue
         first_seen[row.id], row.text = row.where, normalise(row.text)
+        row.translation = row.translation and normalise.words(row.translation)
         if normalise.unknown_words:
             checked.notes.append(Note("not_in_lexicon", row.id, some_of(normalise.unknown_words)))
 

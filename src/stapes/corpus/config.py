@@ -1,16 +1,45 @@
 """Settings of the `prepare` stage."""
 
+import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from stapes.config import Settings
 from stapes.text.config import TextSettings
 
 SPLITS = ("train", "dev", "test")
 MAIN_CORPUS = "main"
+MORE_TEXT = "more_text"  # a manifest beside those of the splits
 
-Column = Literal["id", "audio", "text", "speaker", "start", "end", "duration"]
+Column = Literal[
+    "id",
+    "audio",
+    "text",
+    "speaker",
+    "start",
+    "end",
+    "duration",
+    "translation",
+    "language",
+    "document",
+]
+
+
+class PlainTextSettings(Settings):
+    unit: Literal["auto", "line", "sentence"] = "auto"
+    """What an utterance of plain text is. `auto` takes sentences from prose that is wrapped at a
+    margin, and else lines."""
+    heading: str = r"(chapter|book|part|volume) ([0-9]+|[ivxlc]+)\.?|#+ .+|=[= ]* .+ [= ]*="
+    """A line that matches this regular expression, in any case, starts a document."""
+
+    @field_validator("heading")
+    @classmethod
+    def _compiles(cls, pattern: str) -> str:
+        try:
+            return re.compile(pattern).pattern
+        except re.error as error:
+            raise ValueError(error.msg) from None
 
 
 class PrepareSettings(Settings):
@@ -23,6 +52,14 @@ class PrepareSettings(Settings):
     """Likewise. Each of several is also scored on its own."""
     also: dict[Annotated[str, Field(pattern=r"^\w+$")], str] = Field(default={})
     """More corpora to train on, each as `name: path`. Only their training sets are read."""
+    more_text: tuple[str, ...] = ()
+    """Text that only language models learn from, and a translator's decoder alone: paths of plain
+    text or of any corpus. The vocabulary does not depend on it."""
+    plain: PlainTextSettings = PlainTextSettings()
+    suffixes: tuple[str, str] = ("src", "tgt")
+    """Of two files whose lines translate each other: `[de, en]` for train.de and train.en."""
+    reverse: bool = False
+    """Exchange each written text and its translation."""
     columns: dict[Column, str] = Field(default={})
     """Where a table or a manifest has its own names, such as `text: Gloss`."""
     allow_pipes: bool = False
@@ -53,7 +90,7 @@ class PrepareSettings(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if taken := self.also.keys() & {MAIN_CORPUS, *SPLITS}:
+        if taken := self.also.keys() & {MAIN_CORPUS, MORE_TEXT, *SPLITS}:
             raise ValueError(
                 f"'{min(taken)}' has a meaning already. Use another name in prepare.also."
             )

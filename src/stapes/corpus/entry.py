@@ -9,7 +9,7 @@ from stapes.corpus.manifest import Rejection
 @dataclass(slots=True)
 class Entry:
     id: str  # empty if the source gives none
-    audio: str  # a path, or a shell command if it is `piped`
+    audio: str  # a path, or a shell command if it is `piped`; empty for written text
     text: str
     speaker: str  # likewise
     where: str  # file and line in the source
@@ -22,6 +22,9 @@ class Entry:
     piped: bool = False
     split: str = ""  # from a reader, only if the row itself says
     subset: str = ""
+    translation: str = ""
+    language: str = ""
+    document: str = ""
 
 
 Row = Entry | Rejection

@@ -37,7 +37,7 @@ class Inspector:
 
     def trusts(self, entry: Entry) -> bool:
         stated = entry.end is not None or entry.stated is not None
-        return self.settings.trust_durations and stated and not entry.piped
+        return not entry.audio or (self.settings.trust_durations and stated and not entry.piped)
 
     def __call__(self, entry: Entry) -> tuple[Utterance, list[Note]]:
         if entry.end is not None and not entry.start < entry.end < math.inf:
@@ -54,7 +54,13 @@ class Inspector:
         found = Utterance(entry.id, audio, entry.start, stated or 0, entry.text, entry.speaker, "")
         found.subset, found.channel = entry.subset, entry.channel
         found.member, found.matrix = entry.member, entry.matrix
-        notes = []
+        found.translation, found.language = entry.translation, entry.language
+        found.document, notes = entry.document, list[Note]()
+        if not audio:
+            # Running text may well repeat a sentence. A pair that is repeated would be a leak.
+            content = f"{entry.text}\t{entry.translation}" if entry.translation else entry.id
+            found.checksum = _checksum(content.encode())
+            return found, notes
         if self.trusts(entry):
             place = f"{entry.start} {stated} {entry.channel} {entry.member} {entry.matrix}"
             found.checksum = _checksum(f"{self.stamp(audio)} {place}".encode())

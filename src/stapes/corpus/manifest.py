@@ -2,7 +2,7 @@
 
 import mmap
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, overload
 
@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 
 from stapes.audio.reading import Clip
-from stapes.corpus.config import MAIN_CORPUS
+from stapes.corpus.config import MAIN_CORPUS, MORE_TEXT
 from stapes.errors import StapesError
 from stapes.files import digest_each, file_digest, read_json, write_json_lines
 
@@ -21,7 +21,7 @@ SUMMARY, REJECTED, NOTES = "corpus.json", "rejected.jsonl", "notes.jsonl"
 @dataclass(slots=True)
 class Utterance:
     id: str
-    audio: str  # an absolute path
+    audio: str  # an absolute path; empty for written text
     start: float  # seconds
     duration: float  # seconds
     text: str
@@ -34,6 +34,9 @@ class Utterance:
     channel: int | None = None
     member: tuple[int, int] | None = None  # offset and size in bytes, if `audio` is a tar file
     matrix: int | None = None  # its offset, if `audio` is a Kaldi archive of features
+    translation: str = ""
+    language: str = ""  # of the translation
+    document: str = ""  # or conversation
 
     @property
     def clip(self) -> Clip:
@@ -48,7 +51,8 @@ class Utterance:
 
 
 REQUIRED = ("id", "audio", "start", "duration", "text", "speaker", "checksum")
-OPTIONAL = {"rate": 0, "corpus": MAIN_CORPUS, "subset": ""}
+OPTIONAL: dict[str, Any] = {"rate": 0, "corpus": MAIN_CORPUS}
+OPTIONAL |= dict.fromkeys(("subset", "translation", "language", "document"), "")
 OPTIONAL |= dict.fromkeys(("channel", "member", "matrix"))
 FIELDS = {*REQUIRED, *OPTIONAL}
 
@@ -112,6 +116,20 @@ class Manifest(Sequence[Utterance]):
         return map(self.__getitem__, range(len(self)))
 
 
+@dataclass(frozen=True)
+class Translated(Sequence[Utterance]):
+    """The utterances with their texts and their translations exchanged."""
+
+    utterances: Sequence[Utterance]
+
+    def __len__(self) -> int:
+        return len(self.utterances)
+
+    def __getitem__(self, index: Any) -> Any:
+        own = self.utterances[index]
+        return replace(own, text=own.translation, translation=own.text)
+
+
 def read_summary(folder: Path) -> dict[str, Any]:
     if not (folder / SUMMARY).is_file():
         raise StapesError(f"{folder}: has no {SUMMARY}. Name the output of `stapes prepare`.")
@@ -121,6 +139,18 @@ def read_summary(folder: Path) -> dict[str, Any]:
 def read_split(folder: Path, split: str) -> Manifest:
     read_summary(folder)
     return Manifest(folder / f"{split}.jsonl")
+
+
+def require_audio(folder: Path) -> None:
+    if not read_summary(folder)["splits"]["train"]["seconds"]:
+        raise StapesError(
+            f"{folder}: has text and no audio. Give a corpus of speech, or use a recipe for text, "
+            "such as lm_lstm or translate."
+        )
+
+
+def read_more_text(folder: Path) -> Sequence[Utterance]:
+    return read_split(folder, MORE_TEXT) if MORE_TEXT in read_summary(folder)["splits"] else ()
 
 
 def write_split(folder: Path, split: str, utterances: Sequence[Utterance]) -> dict[str, str]:
@@ -139,5 +169,9 @@ def split_digests(folder: Path, split: str) -> dict[str, str]:
 def _digests(utterances: Iterable[Utterance]) -> dict[str, str]:
     return {
         "audio": digest_each(f"{u.id} {u.checksum}" for u in utterances),
-        "labels": digest_each(f"{u.corpus} {u.speaker} {u.text}" for u in utterances),
+        "labels": digest_each(map(_labels, utterances)),
     }
+
+
+def _labels(u: Utterance) -> str:
+    return f"{u.corpus} {u.speaker} {u.text}\t{u.translation}\t{u.language}\t{u.document}"

@@ -3,8 +3,8 @@
 import logging
 from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,12 @@ import numpy as np
 
 from stapes.corpus.catalog import find_source
 from stapes.corpus.check import Checked, check
-from stapes.corpus.config import SPLITS, PrepareSettings
-from stapes.corpus.entry import Entry
+from stapes.corpus.config import MORE_TEXT, SPLITS, PrepareSettings
+from stapes.corpus.entry import Entry, Row
 from stapes.corpus.findings import Findings
 from stapes.corpus.manifest import NOTES, REJECTED, VERSION, Note, Utterance
 from stapes.corpus.split import complete_splits
+from stapes.errors import StapesError
 from stapes.files import write_json_lines
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,9 @@ def prepare(
                 if isinstance(row, Entry):
                     row.speaker = f"{name}-{row.speaker}"
                 rows.append(row)
+    if settings.reverse:
+        _reverse(rows)
+    rows += _more_text(settings)
     read = len(rows)
     if settings.trust_durations:
         log.info("Audio of a stated duration is not decoded: faults and copies in it go unseen.")
@@ -57,8 +61,10 @@ def prepare(
         for utterance in checked.splits.get(name, ()):
             utterance.corpus = name
             splits["train"].append(utterance)
+    if more := checked.splits.get(MORE_TEXT):
+        splits[MORE_TEXT] = more
     checked.splits = splits
-    checked.notes += _compare_with_training(splits) + _overlaps(splits)
+    checked.notes += _compare_with_training(splits) + _overlaps(splits) + _leaks(splits)
     write_json_lines(out / REJECTED, map(asdict, checked.rejected))
     write_json_lines(out / NOTES, map(asdict, checked.notes))
     return checked, {
@@ -67,9 +73,33 @@ def prepare(
         "kept": sum(map(len, splits.values())),
         "rejected": len(checked.rejected),
         "faults": faults,
+        "text": settings.text.model_dump(exclude={"lexicon"}),
         "findings": Findings(checked.notes).by_kind,
         "splits": {split: _describe(utterances) for split, utterances in splits.items()},
     }
+
+
+def _reverse(rows: list[Row]) -> None:
+    for entry in (row for row in rows if isinstance(row, Entry)):
+        if entry.audio or entry.language or not (entry.translation or entry.text):
+            raise StapesError(
+                f"{entry.where}: prepare.reverse is for written pairs that name no language. "
+                "Unset it."
+            )
+        entry.text, entry.translation = entry.translation, entry.text
+
+
+def _more_text(settings: PrepareSettings) -> Iterator[Row]:
+    for number, source in enumerate(settings.more_text, 1):
+        for row in find_source(source).read(settings.for_other_corpus()):
+            if row.split != "train":
+                continue
+            key = f"more{number}-{row.id}"
+            if isinstance(row, Entry):
+                owner = f"more{number}-{row.document or row.speaker}"
+                yield Entry(key, "", row.text, owner, row.where, split=MORE_TEXT)
+            else:
+                yield replace(row, id=key, split=MORE_TEXT)
 
 
 def _too_many_rejected(checked: Checked, settings: PrepareSettings) -> list[str]:
@@ -99,6 +129,16 @@ def _compare_with_training(splits: Mapping[str, Sequence[Utterance]]) -> list[No
     return notes
 
 
+def _leaks(splits: Mapping[str, Sequence[Utterance]]) -> list[Note]:
+    """Short sentences recur by chance, and are not noted."""
+    more = {utterance.text for utterance in splits.get(MORE_TEXT, ())}
+    held_out = (*splits["dev"], *splits["test"]) if more else ()
+    texts = ((u.id, text) for u in held_out for text in (u.text, u.translation))
+    return [
+        Note("in_more_text", key, text) for key, text in texts if len(text) > 30 and text in more
+    ]
+
+
 def _overlaps(splits: Mapping[str, Sequence[Utterance]]) -> list[Note]:
     """Held-out segments whose middle lies in a training segment of the same recording."""
 
@@ -107,7 +147,7 @@ def _overlaps(splits: Mapping[str, Sequence[Utterance]]) -> list[Note]:
 
     held_out = defaultdict(list)
     for utterance in sorted((*splits["dev"], *splits["test"]), key=middle):
-        if utterance.member is None and utterance.matrix is None:
+        if utterance.audio and utterance.member is None and utterance.matrix is None:
             held_out[utterance.audio, utterance.channel].append(utterance)
     notes = []
     for trained in splits["train"]:

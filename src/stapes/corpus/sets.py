@@ -55,7 +55,9 @@ def read_sets(found: Sets, place: object, settings: PrepareSettings) -> list[Row
                 entry.id = f"{name}-{entry.id}"
         audio_of |= {entry.id: entry.audio for entry in named}
         rows += own
-    _give_ids([row for row in rows if isinstance(row, Entry)])
+    entries = [row for row in rows if isinstance(row, Entry)]
+    _give_ids(entries)
+    _give_speakers(entries)
     return rows
 
 
@@ -96,6 +98,10 @@ def _assign(found: Sets, place: object, settings: PrepareSettings) -> Mapping[st
 
 def _give_ids(entries: list[Entry]) -> None:
     """Where the source has none: the file's name, with as many of its folders as tell it apart."""
+    for entry in entries:
+        if not (entry.id or entry.audio):
+            file, line = re.split(":|, item ", os.path.basename(entry.where))[-2:]
+            entry.id = f"{file.partition('.')[0]}-{line:0>7}"
     unnamed = [entry for entry in entries if not entry.id]
     uses = Counter(entry.audio for entry in unnamed)
     names, pending, depth = {}, list(uses), 1
@@ -120,6 +126,26 @@ def _give_ids(entries: list[Entry]) -> None:
     for entry in entries:
         if " " in entry.id or not entry.id.isprintable():
             entry.id = UNFIT_FOR_ID.sub("_", entry.id)
+
+
+def _give_speakers(entries: list[Entry]) -> None:
+    """Held-out sets are chosen by speaker. Written text has its document in that place, and pairs
+    with no document have one speaker for all that share a sentence, however indirectly."""
+    group: dict[str, str] = {}  # each sentence leads to another of its group, and at last to itself
+
+    def root(sentence: str) -> str:
+        while (parent := group.setdefault(sentence, sentence)) != sentence:
+            group[sentence] = sentence = group[parent]
+        return sentence
+
+    pairs = [e for e in entries if e.translation and not (e.audio or e.speaker or e.document)]
+    for entry in pairs:
+        group[root(entry.text or entry.translation)] = root(entry.translation)
+    first_ids: dict[str, str] = {}
+    for entry in pairs:
+        entry.speaker = first_ids.setdefault(root(entry.translation), entry.id)
+    for entry in entries:
+        entry.speaker = entry.speaker or entry.document
         if " " in entry.speaker or not entry.speaker.isprintable():
             entry.speaker = UNFIT_FOR_ID.sub("_", entry.speaker)
         entry.speaker = entry.speaker or entry.id

@@ -53,6 +53,8 @@ def write_kaldi(utterances: Sequence[Utterance], target: Target) -> None:
         "spk2utt": [" ".join([speaker, *ids]) for speaker, ids in sorted(by_speaker.items())],
         "utt2dur": [f"{u.id} {u.duration:.7f}" for u in rows],
     }
+    if translations := [f"{u.id} {u.translation}" for u in rows if u.translation]:
+        tables["translation"] = translations
     if features:
         tables["feats.scp"] = [f"{u.id} {u.audio}:{u.matrix}" for u in rows]
     else:

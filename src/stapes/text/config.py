@@ -6,6 +6,8 @@ from pydantic import Field, model_validator
 
 from stapes.config import Settings
 
+OTHERS = ("source", "sub1", "sub2")  # vocabularies beside the main one
+
 
 class TextSettings(Settings):
     unicode: Literal["NFC", "NFKC"] = "NFC"
@@ -20,7 +22,7 @@ class TextSettings(Settings):
     """A file of words and their phones. Transcripts then become phones; use `vocab.type=word`."""
 
 
-class VocabSettings(Settings):
+class TokenSettings(Settings):
     type: Literal["unigram", "bpe", "char", "word"] = "unigram"
     """SentencePiece's unigram or BPE pieces, characters, or whole words."""
     size: Annotated[int, Field(ge=3, le=1_000_000)] | Literal["auto"] = "auto"
@@ -40,3 +42,29 @@ class VocabSettings(Settings):
                 "a table alone cannot cut words. Set vocab.pieces, or vocab.type=char or word."
             )
         return self
+
+
+class OtherTokenSettings(TokenSettings):
+    type: Literal["none", "unigram", "bpe", "char", "word"] = "none"  # type: ignore[assignment]
+    """As `vocab.type`."""
+
+    @model_validator(mode="after")
+    def _check_used(self) -> Self:
+        if self.type == "none" and (self.size != "auto" or self.table or self.pieces):
+            raise ValueError("a vocabulary of the type none has no other settings. Set its type.")
+        return self
+
+
+class VocabSettings(TokenSettings):
+    of: Literal["text", "translation"] = "text"
+    """What the model writes."""
+    source: OtherTokenSettings = OtherTokenSettings()
+    """The tokens of the text that is translated."""
+    sub1: OtherTokenSettings = OtherTokenSettings()
+    """Those of the first task on a lower layer."""
+    sub2: OtherTokenSettings = OtherTokenSettings()
+    """Those of the second."""
+
+    @property
+    def others(self) -> dict[str, TokenSettings]:
+        return {name: own for name in OTHERS if (own := getattr(self, name)).type != "none"}

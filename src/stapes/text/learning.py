@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from stapes.errors import StapesError
-from stapes.text.config import VocabSettings
+from stapes.text.config import TokenSettings
 from stapes.text.normalise import SYMBOL
 from stapes.text.reuse import reuse_vocabulary
 from stapes.text.vocabulary import SPACE, SPECIALS, UNKNOWN, Vocabulary, known_stretches, units_of
@@ -15,7 +15,7 @@ from stapes.text.vocabulary import SPACE, SPECIALS, UNKNOWN, Vocabulary, known_s
 MOST_AUTOMATIC_PIECES = 500
 
 
-def learn_vocabulary(texts: Sequence[str], settings: VocabSettings) -> Vocabulary:
+def learn_vocabulary(texts: Sequence[str], settings: TokenSettings) -> Vocabulary:
     if settings.table or settings.pieces:
         vocabulary = reuse_vocabulary(settings)
     else:
@@ -32,7 +32,7 @@ def learn_vocabulary(texts: Sequence[str], settings: VocabSettings) -> Vocabular
     return vocabulary
 
 
-def _count_units(texts: Sequence[str], settings: VocabSettings) -> Vocabulary:
+def _count_units(texts: Sequence[str], settings: TokenSettings) -> Vocabulary:
     counts = Counter(unit for text in texts for unit in units_of(text, settings.type))
     commonest = sorted(counts, key=lambda unit: (-counts[unit], unit))
     if settings.size != "auto":
@@ -42,7 +42,7 @@ def _count_units(texts: Sequence[str], settings: VocabSettings) -> Vocabulary:
     return Vocabulary(settings.type, [*SPECIALS, *sorted(commonest)])
 
 
-def _learn_pieces(texts: Sequence[str], settings: VocabSettings) -> Vocabulary:
+def _learn_pieces(texts: Sequence[str], settings: TokenSettings) -> Vocabulary:
     joined = " ".join(texts)
     symbols = sorted(set(SYMBOL.findall(joined)) - set(SPECIALS))
     characters = {SPACE, *set(SYMBOL.sub("", joined))} - {" "}

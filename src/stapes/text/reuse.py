@@ -6,7 +6,7 @@ from pathlib import Path
 from sentencepiece import SentencePieceProcessor
 
 from stapes.errors import StapesError
-from stapes.text.config import VocabSettings
+from stapes.text.config import TokenSettings
 from stapes.text.vocabulary import SPACE, SPECIALS, Vocabulary
 from stapes.text_files import numbered_lines
 
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 SPELLINGS = {"<blk>": "<blank>", "<eps>": "<blank>", "<UNK>": "<unk>", "<space>": SPACE}
 
 
-def reuse_vocabulary(settings: VocabSettings) -> Vocabulary:
+def reuse_vocabulary(settings: TokenSettings) -> Vocabulary:
     model, tokens = None, []
     if settings.pieces:
         model = Path(settings.pieces).expanduser().read_bytes()

@@ -10,12 +10,13 @@ from sentencepiece import SentencePieceProcessor
 from stapes.errors import StapesError
 from stapes.files import digest, read_json, replacing, write_json, write_text
 from stapes.machine import usable_cores
+from stapes.text.config import OTHERS
 from stapes.text.normalise import SYMBOL
 
 VERSION = 1
 INDEX = "vocab.json"
 PIECE_MODEL = "sentencepiece.model"
-FILES = (INDEX, PIECE_MODEL, "tokens.txt")
+FILES = (INDEX, PIECE_MODEL, "tokens.txt", *OTHERS)
 
 SPECIALS = ("<blank>", "<unk>")  # ids 0 and 1, where WeNet and sherpa-onnx have them
 UNKNOWN = 1
@@ -44,6 +45,9 @@ class Vocabulary:
         self.kind = kind
         self.tokens = list(tokens)
         self.piece_model = piece_model
+        self.of = "text"  # or "translation"
+        self.others: dict[str, Vocabulary] = {}  # each is kept in a folder of that name
+        self.languages: dict[str, list[int]] = {}  # the tokens that each has, if there are several
         self._ids = {token: index for index, token in enumerate(tokens)}
         self._pieces = SentencePieceProcessor(model_proto=piece_model) if piece_model else None
         model = self._pieces
@@ -62,7 +66,13 @@ class Vocabulary:
 
     @property
     def digest(self) -> str:
-        return digest(self.kind, self.tokens, (self.piece_model or b"").hex())
+        others = {name: other.digest for name, other in self.others.items()}
+        return digest(
+            self.kind, self.tokens, (self.piece_model or b"").hex(), others, self.languages
+        )
+
+    def describe(self) -> str:
+        return f"{len(self)} {self.kind} tokens"
 
     @property
     def table(self) -> str:
@@ -106,7 +116,10 @@ class Vocabulary:
         else:
             (folder / PIECE_MODEL).unlink(missing_ok=True)
         write_text(folder / "tokens.txt", self.table)
-        write_json(folder / INDEX, {"version": VERSION, "type": self.kind, "tokens": self.tokens})
+        for name, other in self.others.items():
+            other.save(folder / name)
+        index = {"version": VERSION, "type": self.kind, "of": self.of, "tokens": self.tokens}
+        write_json(folder / INDEX, index | {"others": [*self.others], "languages": self.languages})
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -115,4 +128,9 @@ class Vocabulary:
         index = read_json(folder / INDEX, VERSION)
         has_pieces = index["type"] in ("unigram", "bpe")
         piece_model = (folder / PIECE_MODEL).read_bytes() if has_pieces else None
-        return cls(index["type"], index["tokens"], piece_model)
+        vocabulary = cls(index["type"], index["tokens"], piece_model)
+        vocabulary.others = {
+            n: cls.load(folder / n) for n in OTHERS if n in index.get("others", ())
+        }
+        vocabulary.of, vocabulary.languages = index.get("of", "text"), index.get("languages", {})
+        return vocabulary

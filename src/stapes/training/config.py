@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from stapes.config import Settings
+from stapes.config import NamesModel, Settings
 from stapes.training.optim.config import (
     OptimizerSettings,
     ScheduleSettings,
@@ -16,8 +16,9 @@ Count = Annotated[int, Field(ge=1)]
 
 
 class WarmStartSettings(Settings):
-    path: str = ""
-    """Start from these weights: a bundle, a finished run, or a checkpoint or epoch file."""
+    path: Annotated[str, NamesModel()] = ""
+    """Start from these weights: a recipe's, which is built first, or a bundle, a finished run, or a
+    checkpoint or epoch file."""
     only: tuple[str, ...] = ()
     """Load only these modules, such as `[encoder]`; empty for all."""
     skip: tuple[str, ...] = ()
@@ -94,6 +95,8 @@ class LogSettings(Settings):
     """Steps between entries in the logs."""
     histogram_epochs: int = Field(5, ge=0)
     """Epochs between histograms of the weights; 0 for none."""
+    picture_epochs: int = Field(5, ge=0)
+    """Epochs between plots of a decoder's attention in TensorBoard; 0 for none."""
     profile_from_step: int = Field(0, ge=0)
     """Record a `torch.profiler` trace from this step; 0 for none."""
     profile_steps: Count = 3

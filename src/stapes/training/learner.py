@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from stapes.files import digest
-from stapes.task import MAIN, Context, Task
+from stapes.task import MAIN, Context, Picture, Task
 from stapes.training.config import TrainSettings
 from stapes.training.feed import Feed
 from stapes.training.meter import Meter
@@ -25,6 +25,8 @@ from stapes.training.optim.schedule import Position, Schedule
 from stapes.training.updater import Result, Updater
 from stapes.training.validation import in_pieces, validate
 from stapes.training.world import World
+
+PICTURED = 3
 
 
 class Learner:
@@ -96,6 +98,17 @@ class Learner:
                 self.world.lead(lambda: keep(self.task.model.state_dict()))
         enter_training(self.task.model, self.settings.freeze)
         return outcome
+
+    @torch.no_grad()
+    def pictures(self) -> Mapping[str, Picture]:
+        """Of a few dev examples of middling length. One process may call this alone."""
+        plan = self.task.dev.plan(0, 0)
+        batch = self.task.dev.load(plan[len(plan) // 2][:PICTURED])
+        self.task.model.eval()
+        with self.average.applied(), self._eager():
+            pictures = self.task.pictures(batch.to(self.world.device))
+        enter_training(self.task.model, self.settings.freeze)
+        return pictures
 
     def _eager(self) -> Any:
         return torch.compiler.set_stance("force_eager") if self.settings.compile else nullcontext()

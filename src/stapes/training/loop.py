@@ -178,6 +178,10 @@ class Trainer:
         self.history.append(epoch)
         for observer in self.observers:
             observer.epoch_ended(epoch, outcome[1])
+        if _is_due(number, self.settings.log.picture_epochs):
+            pictures = self.world.lead(learner.pictures)
+            for observer in self.observers:
+                observer.pictured(learner.step, pictures)
         if self.settings.schedule.reload_best and number in learner.schedule.plateaus(
             self._metrics
         ):

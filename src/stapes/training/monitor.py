@@ -9,9 +9,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import Tensor, nn
 
 from stapes.console import ALSO_IN_BAR, progress_bar
+from stapes.task import Picture
 from stapes.training.config import TrainSettings
 from stapes.training.history import Epoch
 from stapes.training.observer import Observer
@@ -21,6 +23,7 @@ log = logging.getLogger(__name__)
 
 QUIET_SECONDS = 30  # the longest that a plain log stays silent within an epoch
 BINS = 24
+ZOOM = 6  # or TensorBoard would blur a picture's cells
 
 
 class Monitor(Observer):
@@ -63,6 +66,11 @@ class Monitor(Observer):
             f"epoch {epoch.epoch}/{self.epochs}  step {epoch.step}  {_listed(epoch.train)}  "
             f"dev: {_listed(epoch.dev)}  {epoch.seconds:.0f} s"
         )
+
+    def pictured(self, step: int, pictures: Mapping[str, Picture]) -> None:
+        for name, picture in pictures.items():
+            image = np.array(picture["values"]).repeat(ZOOM, 0).repeat(ZOOM, 1)
+            self.board.add_image(f"dev/{name}", image, step, dataformats="HW")
 
     def close(self) -> None:
         if not self.bar.disable:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from stapes.task import Picture
 from stapes.training.history import Epoch
 
 
@@ -24,6 +25,8 @@ class Observer:
     def validation_begins(self, epoch: int) -> None: ...
 
     def epoch_ended(self, epoch: Epoch, samples: Sequence[str]) -> None: ...
+
+    def pictured(self, step: int, pictures: Mapping[str, Picture]) -> None: ...
 
     def run_ended(self, history: Sequence[Epoch]) -> None: ...
 

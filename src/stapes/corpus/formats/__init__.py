@@ -7,7 +7,16 @@ from pathlib import Path
 
 from stapes.corpus.config import PrepareSettings
 from stapes.corpus.entry import Row, Sets
-from stapes.corpus.formats import aishell, an4, kaldi, librispeech, listings, ljspeech, sidecar
+from stapes.corpus.formats import (
+    aishell,
+    an4,
+    kaldi,
+    librispeech,
+    listings,
+    ljspeech,
+    sidecar,
+    written,
+)
 from stapes.corpus.formats.names import split_named
 from stapes.errors import StapesError
 
@@ -22,8 +31,9 @@ def find_sets(path: Path, settings: PrepareSettings) -> Sets:
     if not found and path.is_dir():
         found = _subfolders(path, settings) or _subfolders(path / "data", settings)
         found = found or sidecar.sets(path, settings)
+    found = found or written.sets(path, settings) or listings.whatever_it_is(path, settings)
     if not found:
-        layouts = "".join(f"\n  {layout.LAYOUT}" for layout in (*FORMATS, sidecar))
+        layouts = "".join(f"\n  {layout.LAYOUT}" for layout in (*FORMATS, sidecar, written))
         layouts += "\n  or a folder of such sets"
         raise StapesError(f"{path}: not a corpus that Stapes knows. Name one of these:{layouts}")
     return found

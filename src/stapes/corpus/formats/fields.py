@@ -18,13 +18,18 @@ NAMES = {
     "audio": "audio audiofilepath audiopath audiofile audiofilename wav wavpath wavfile "
     "wavfilename path filepath file filename",
     "features": "featpath",
-    "text": "text txt transcript transcription sentence wrd words",
+    "text": "text txt transcript transcription sentence wrd words srctext sourcetext",
     "speaker": "speaker speakerid speakername spk spkid clientid",
     "start": "start starttime begin offset onset from",
     "end": "end endtime stop to",
     "duration": "duration dur",
     "split": "split",
+    "translation": "translation tgttext targettext",
+    "language": "language targetlanguage tgtlang",
+    "document": "document documentid docid session conversation conversationid",
 }
+# Beside audio these may mean anything, such as where it was recorded.
+WRITTEN_ROLES = {"source": "text", "src": "text", "target": "translation", "tgt": "translation"}
 ROLES = {spelling: role for role, spellings in NAMES.items() for spelling in spellings.split()}
 TIMES = ("start", "end", "duration")
 UNITS = ("s", "sec", "secs", "seconds", "ms", "milliseconds")
@@ -37,13 +42,16 @@ def _plain(name: str) -> str:
 
 def _roles(names: Iterable[str], settings: PrepareSettings) -> list[tuple[str, str]]:
     chosen: dict[str, str] = {_plain(name): role for role, name in settings.columns.items()}
-    usual = {name: role for name, role in ROLES.items() if role not in settings.columns}
+    names = list(names)
+    spoken = any((ROLES | chosen).get(_plain(name)) in ("audio", "features") for name in names)
+    known = ROLES if spoken else ROLES | WRITTEN_ROLES
+    usual = {name: role for name, role in known.items() if role not in settings.columns}
     return [(role, name) for name in names if (role := (usual | chosen).get(_plain(name)))]
 
 
 def is_header(names: Iterable[str], settings: PrepareSettings) -> bool:
     roles = {role for role, _ in _roles(names, settings)}
-    return "text" in roles and bool(roles & {"audio", "features"})
+    return "text" in roles and bool(roles & {"audio", "features", "translation"})
 
 
 def choose_columns(names: Iterable[str], place: str, settings: PrepareSettings) -> dict[str, str]:
@@ -59,8 +67,10 @@ def choose_columns(names: Iterable[str], place: str, settings: PrepareSettings) 
     for role, name in settings.columns.items():
         if role not in columns:
             raise Unusable(f"it has no '{name}' for prepare.columns.{role}. {suggest(name, names)}")
-    for role in ("text", "features" if "features" in columns else "audio"):
-        if role not in columns:
+    for role in ("text", "audio"):
+        if role not in columns and (
+            role == "text" or not columns.keys() & {"features", "translation"}
+        ):
             raise Unusable(
                 f"it has no '{role}'. Add that, or name yours in prepare.columns.{role}."
             )
@@ -90,10 +100,20 @@ class RowReader:
         entry = Entry(key, "", _word(row, columns, "text"), _word(row, columns, "speaker"), place)
         if row[columns["text"]] is None:
             raise Unusable('its text is null. Give it one, or "" for no speech.')
+        entry.translation, entry.document = (
+            _word(row, columns, r) for r in ("translation", "document")
+        )
+        entry.language = entry.translation and _word(row, columns, "language")
+        if not columns.keys() & {"audio", "features"}:
+            if not entry.translation:
+                raise Unusable("it has no translation. Fill that in.")
+            return entry
         if "audio" not in columns:
             entry.audio, entry.matrix = matrix_at(_word(row, columns, "features"), self.locate)
             return entry
         if not (audio := _word(row, columns, "audio")):
+            if "checksum" in row:  # written text, in one of our own manifests
+                return entry
             raise Unusable("it names no audio file. Fill that in.")
         entry.audio = self.locate(audio)
         start, end, duration = (

@@ -1,4 +1,4 @@
-"""Kaldi data folders: text, and wav.scp or feats.scp, and perhaps utt2spk and segments."""
+"""Kaldi data folders: text, wav.scp or feats.scp, and perhaps utt2spk, segments, translation."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -54,6 +54,7 @@ class _Folder:
         self.segments, self.speakers, self.durations = (
             _Table(folder / name, needed=False) for name in ("segments", "utt2spk", "utt2dur")
         )
+        self.translations = _Table(folder / "translation", needed=False)
         self.cut = self.segments.exists and not features
 
     def __iter__(self) -> Iterator[Row]:
@@ -73,6 +74,8 @@ class _Folder:
         recording = entry.id
         if entry.id in self.speakers.lines:
             entry.speaker = self.speakers.find(entry.id)[0]
+        if entry.id in self.translations.lines:
+            entry.translation = self.translations.find(entry.id)[0]
         if entry.id in self.durations.lines and not self.cut:
             entry.stated = seconds(self.durations.find(entry.id)[0], "duration in utt2dur")
         if self.cut:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stapes.corpus.config import SPLITS, PrepareSettings
 from stapes.corpus.entry import Row, Sets
-from stapes.corpus.formats import json_rows, lhotse, shards, table
+from stapes.corpus.formats import json_rows, lhotse, shards, table, written
 from stapes.corpus.formats.fields import is_header
 from stapes.corpus.formats.names import split_named
 from stapes.corpus.manifest import Rejection
@@ -27,7 +27,7 @@ Reader = Callable[[], Iterable[Row]]
 
 def sets(path: Path, settings: PrepareSettings) -> Sets:
     if path.is_file():
-        return {_name(path): _reader(path, settings) or _fallback(path, settings)}
+        return {_name(path): known} if (known := _reader(path, settings)) else {}
     files = sorted(file for file in path.glob("[!.~]*") if file.is_file())
     if (path / "clips").is_dir() and (path / "validated.tsv").is_file():
         # Common Voice's other tables repeat these rows, or hold the ones voted down.
@@ -52,10 +52,21 @@ def sets(path: Path, settings: PrepareSettings) -> Sets:
     kinds = {file: getattr(read, "func", None) for file, read in readers.items()}
     if lhotse.read_cuts in kinds.values():  # they were made from the supervisions
         readers = {f: read for f, read in readers.items() if kinds[f] != lhotse.read_supervisions}
+    if (
+        kinds
+        and all(kind is _read_anyway for kind in kinds.values())
+        and written.sets(path, settings)
+    ):
+        return {}
     if not readers and (tars := [file for file in files if file.suffix == ".tar"]):
         return {path.name: lambda: chain.from_iterable(map(shards.read_shard, tars))}
     names = [_name(file) for file in readers]
     return {_name(f) if names.count(_name(f)) == 1 else f.name: read for f, read in readers.items()}
+
+
+def whatever_it_is(path: Path, settings: PrepareSettings) -> Sets:
+    """For a file that no reader knows."""
+    return {_name(path): _fallback(path, settings)} if path.is_file() else {}
 
 
 def _name(file: Path) -> str:

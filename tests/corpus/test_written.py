@@ -1,0 +1,116 @@
+import gzip
+import json
+
+import pytest
+
+from helpers import by_id, noise, prepare, stapes, write_kaldi
+from stapes.corpus.documents import documents
+from stapes.corpus.manifest import Utterance, read_more_text, read_summary
+
+PARAGRAPH = """\
+Mr. Smith walked to the harbour in the rain, and he waited there for the
+ferry until it was dark. "Is it coming?" asked J. Jones, who had walked
+down with him and was by now quite as wet as he was. It was not coming.
+"""
+PAIRS = [(f"source {n}", f'Ziel, "{n}"') for n in range(30)]
+
+
+def in_order(splits):
+    return [utterance for _, utterance in sorted(by_id(splits).items())]
+
+
+def test_a_book_becomes_sentences_and_is_split_by_chapter(tmp_path):
+    chapters = "".join(f"\nChapter {n}\n\n{PARAGRAPH}\n" for n in range(1, 21))
+    marks = [f"*** {end} OF THIS PROJECT GUTENBERG EBOOK X ***\n" for end in ("START", "END")]
+    (tmp_path / "book.txt").write_text(f"A header\n{marks[0]}{chapters}{marks[1]}A licence\n")
+    splits, rejected = prepare(tmp_path / "book.txt", tmp_path / "out")
+    assert [len(splits[name]) for name in ("train", "dev", "test")] == [51, 3, 6] and not rejected
+    assert [u.text[-12:] for u in splits["dev"]] == ["it was dark.", "t as he was.", " not coming."]
+    assert " ".join(u.text for u in splits["dev"]) == " ".join(PARAGRAPH.split())
+
+    settings = "prepare.plain.unit=line 'prepare.plain.heading=chapter .?5'"
+    splits, _ = prepare(tmp_path / "book.txt", tmp_path / "lines", settings)
+    assert len(in_order(splits)) == 60 + 18 and len({u.speaker for u in in_order(splits)}) == 3
+
+
+def test_a_folder_of_texts_has_its_own_splits(tmp_path):
+    for name in ("ptb.train.txt", "ptb.valid.txt", "ptb.test.txt", "README.txt"):
+        (tmp_path / name).write_text(f"from {name}\nyes\n\nyes\n")
+    splits, _ = prepare(tmp_path, tmp_path / "out")
+    assert [u.text for u in splits["dev"]] == ["from ptb.valid.txt", "yes", "yes"]
+    assert len(splits["train"]) == len(splits["test"]) == 3
+
+
+@pytest.mark.parametrize("layout", ["tabbed", "aligned", "table", "json", "again"])
+def test_pairs_in_each_layout(tmp_path, layout):
+    source, settings = tmp_path / "pairs.tsv", ""
+    source.write_text("".join(f"{text}\t{other}\tCC-BY\n" for text, other in PAIRS))
+    if layout == "aligned":
+        source, settings = tmp_path / "all.de.gz", "prepare.suffixes=[de,en] prepare.reverse=true"
+        for name, lines in zip(("all.en.gz", "all.de.gz"), zip(*PAIRS, strict=True), strict=True):
+            (tmp_path / name).write_bytes(gzip.compress("\r\n".join(lines).encode()))
+    elif layout == "table":
+        source.write_text("Target\tSource\n" + "".join(f"{b}\t{a}\n" for a, b in PAIRS))
+    elif layout == "json":
+        source = tmp_path / "pairs.jsonl"
+        source.write_text("".join(json.dumps({"src": a, "tgt": b}) + "\n" for a, b in PAIRS))
+    elif layout == "again":
+        prepare(source, source := tmp_path / "first")
+    splits, rejected = prepare(source, tmp_path / "out", settings)
+    assert [(u.text, u.translation) for u in in_order(splits)] == PAIRS and not rejected
+
+
+def test_pairs_that_share_a_sentence_stay_in_one_split(tmp_path):
+    chain = [(f"s{n} {k // 2}", f"t{n} {(k + 1) // 2}") for k in (0, 3, 1, 4, 2) for n in range(40)]
+    (tmp_path / "pairs.txt").write_text("".join(f"{a}\t{b}\n" for a, b in chain) + "alone\n")
+    splits, [rejection] = prepare(tmp_path / "pairs.txt", tmp_path / "out")
+    groups = [{u.text.split()[0] for u in split} for split in splits.values()]
+    assert sum(map(len, groups)) == 40 and all(groups)
+    assert rejection["where"].endswith("pairs.txt:201") and "Give both" in rejection["reason"]
+
+
+def test_files_of_different_lengths_are_refused(tmp_path, capsys):
+    (tmp_path / "a.src").write_text("one\ntwo\nthree\n")
+    (tmp_path / "a.tgt").write_text("eins\nzwei\n")
+    assert stapes("prepare", "--source", tmp_path, "--out", tmp_path / "out") == 1
+    assert "a.src:3: a.tgt has ended" in capsys.readouterr().err
+
+
+def test_more_text_is_normalised_and_kept_apart(tmp_path):
+    held_out = "a sentence that is far too long to recur by chance"
+    corpus = write_kaldi(
+        tmp_path / "speech", [(f"u{n}", f"s{n}", held_out, noise(n)) for n in range(5)]
+    )
+    (tmp_path / "more.txt").write_text(f"Hello There\n{held_out}\n")
+    settings = f"prepare.more_text=[{tmp_path}/more.txt] prepare.text.case=lower"
+    splits, _ = prepare(corpus, tmp_path / "out", settings)
+    assert len(by_id(splits)) == 5
+    assert [u.text for u in read_more_text(tmp_path / "out")] == ["hello there", held_out]
+    assert read_summary(tmp_path / "out")["findings"]["in_more_text"]["count"] == 2
+
+
+def test_a_recipe_for_speech_refuses_text(tmp_path, capsys):
+    (tmp_path / "lines.txt").write_text("one\ntwo\nthree\nfour\n")
+    prepare(tmp_path / "lines.txt", tmp_path / "data")
+    assert stapes("features", "--data", tmp_path / "data", "--out", tmp_path / "features") == 1
+    assert "has text and no audio" in capsys.readouterr().err
+
+
+def test_a_document_is_named_or_a_recording_or_a_speaker():
+    rows = [
+        ("call.wav", 5, "ann", ""),
+        ("1.wav", 0, "ann", ""),
+        ("call.wav", 2, "bob", ""),
+        ("2.wav", 0, "ann", ""),
+        ("4.wav", 9, "ann", "talk"),
+        ("3.wav", 0, "bob", "talk"),
+    ]
+    utterances = [Utterance("", a, start, 1, "", who, "", document=d) for a, start, who, d in rows]
+    assert documents(utterances) == [[2, 0], [1, 3], [4, 5]]
+
+
+def test_tatoeba_is_split_by_sentence(real_data, tmp_path):
+    splits, _ = prepare(real_data / "text/tatoeba_eng_cmn.tsv", tmp_path, "prepare.reverse=true")
+    known = {text for u in splits["train"] for text in (u.text, u.translation)}
+    assert not any(u.text in known or u.translation in known for u in splits["test"])
+    assert len(splits["test"]) > 2000 and splits["test"][0].translation.isascii()
