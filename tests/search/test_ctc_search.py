@@ -6,11 +6,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from random_models import NO_HOTWORDS, best_tokens
+from random_models import UNGUIDED, best_tokens
 from torch import nn
 
 from stapes.search.ctc import CtcFollower, CtcGreedy, CtcPrefixBeam
 from stapes.search.ctc_prefix import CtcPrefixScorer
+from stapes.search.guide import Guide
 from stapes.search.hotwords import Hotwords
 
 sizes = st.lists(st.integers(1, 5), min_size=1, max_size=3)
@@ -57,7 +58,7 @@ def textbook_search(log_probs, beam):
 @given(sizes, phrases, st.integers(0, 9))
 def test_a_wide_beam_equals_the_enumeration(lengths, phrases, seed):
     log_probs, lengths = frames_of(lengths, 4, seed)
-    search = CtcPrefixBeam(nn.Identity(), 256, Hotwords(phrases, 4, 0.7))
+    search = CtcPrefixBeam(nn.Identity(), 256, Guide(Hotwords(phrases, 4, 0.7)))
     for row, found in enumerate(search(log_probs, lengths)):
         expected = {
             tokens: math.log(p) + 0.7 * tokens_in_phrases(tokens, phrases)
@@ -71,9 +72,7 @@ def test_a_wide_beam_equals_the_enumeration(lengths, phrases, seed):
 @pytest.mark.parametrize("beam", [1, 3, 10])
 def test_a_narrow_beam_keeps_what_the_textbook_search_does(beam):
     log_probs, lengths = frames_of([30, 1, 17], vocabulary=5)
-    for row, found in enumerate(
-        CtcPrefixBeam(nn.Identity(), beam, NO_HOTWORDS)(log_probs, lengths)
-    ):
+    for row, found in enumerate(CtcPrefixBeam(nn.Identity(), beam, UNGUIDED)(log_probs, lengths)):
         expected = textbook_search(log_probs[row, : lengths[row]], beam)
         assert {tuple(t): score for t, score in found} == pytest.approx(expected, abs=1e-3)
 
@@ -129,7 +128,7 @@ def test_a_hotword_survives_a_narrow_beam_and_half_of_one_gains_nothing():
     likely = torch.tensor([[0, 6, 0, 4, 0], [0, 0, 6, 0, 4], [0, 6, 0, 4, 0.0]])[None]
 
     def best(*phrases):
-        search = CtcPrefixBeam(nn.Identity(), 4, Hotwords(phrases, 5, 3))
+        search = CtcPrefixBeam(nn.Identity(), 4, Guide(Hotwords(phrases, 5, 3)))
         return best_tokens(search, likely, torch.tensor([3]))[0]
 
     assert best() == [1, 2, 1]

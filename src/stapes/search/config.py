@@ -1,33 +1,20 @@
-"""What every recogniser's `decode` section has."""
+"""What the families' `decode` sections share."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from stapes.config import Assignment, Settings, build, parse_overrides
+from stapes.config import Assignment, NamesModel, Settings, build, parse_overrides
 from stapes.errors import StapesError
 from stapes.files import file_digest
 from stapes.nn.config import SpeechModelSettings
 
 
-class SearchSettings(Settings):
-    beam: int = Field(8, ge=1, le=256)
-    """Hypotheses kept at each step. 1 is greedy search."""
-    nbest: int = Field(1, ge=1)
-    """Hypotheses in each n-best list."""
-    hotwords: tuple[str, ...] = ()
-    """Words or phrases to favour, written as in the transcripts."""
-    hotword_file: str = ""
-    """A file with more of them, one on each line."""
-    hotword_weight: float = Field(0.5, gt=0)
-    """Added to a hypothesis's log-probability for each token of each hotword in it."""
-    chunk: int = Field(0, ge=0)
-    """Limit the encoder's attention to chunks of this many of its frames, and what came before
-    them, as in a stream; 0 for whole utterances."""
-    left_chunks: int = Field(-1, ge=-1)
-    """How many earlier chunks it sees; -1 for all."""
+class DecodingSettings(Settings):
+    """What every family's has."""
+
     also: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_]+$")], str] = Field(default={})
     """More searches to score beside this one, each as a name and what differs: `greedy: beam=1`.
     `off` removes one that a recipe has, or all of them."""
@@ -39,9 +26,88 @@ class SearchSettings(Settings):
             return {name: text for name, text in given.items() if text != "off"}
         return {} if given == "off" else given
 
+    def file_digests(self) -> list[str]:
+        """Of the files that these searches read, models aside."""
+        return []
+
+    def changed(self, changes: Mapping[str, Any], place: str) -> Self:
+        """Without `also`."""
+        values = {**self.model_dump(exclude={"also"}), **changes}
+        values |= {key: str(own) for key, own in values.items() if isinstance(own, Path)}
+        return build(type(self), [Assignment((key,), own, place) for key, own in values.items()])
+
+    def changes_of(self, name: str) -> dict[str, Any]:
+        """What a search in `also` sets for itself."""
+        changes = parse_overrides([self.also[name]], f"decode.also.{name}")
+        return {".".join(one.key).removeprefix("decode."): one.value for one in changes}
+
+    def variants(self) -> dict[str, Self]:
+        """The searches in `also`. Each inherits only what it can use."""
+        variants = {}
+        for name in self.also:
+            place, changes = f"decode.also.{name}", self.changes_of(name)
+            if shared := changes.keys() & {"nbest", "also", "lm"}:
+                raise StapesError(f"{place}: only the main search has {min(shared)}. Remove it.")
+            idle = self._idle_with(changes)
+            defaults = {key: type(self).model_fields[key].default for key in idle}
+            variants[name] = self.changed(defaults | changes, place)
+        return variants
+
+    def _idle_with(self, changes: Mapping[str, Any]) -> list[str]:
+        return []
+
+
+class BeamSettings(DecodingSettings):
+    beam: int = Field(8, ge=1, le=256)
+    """Hypotheses kept at each step. 1 is greedy search."""
+    nbest: int = Field(1, ge=1)
+    """Hypotheses in each n-best list."""
+    length_bonus: float = 0
+    """Added to a hypothesis's score for each token."""
+    lm: Annotated[str, NamesModel(("lm",))] = ""
+    """A language model: a recipe, which is built first, a bundle, or an ARPA file."""
+    lm_weight: float = Field(0.3, ge=0)
+    """Its log-probability is added to a hypothesis's score with this weight."""
+    lm_use: Literal["fusion", "rescoring"] = "fusion"
+    """Whether it steers the search token by token, or only ranks the final beam."""
+
     @property
     def is_greedy(self) -> bool:
         return self.beam == 1
+
+    def _idle_with(self, changes: Mapping[str, Any]) -> list[str]:
+        guiding = ["nbest", "length_bonus", "lm", "lm_weight", "lm_use"]
+        return guiding if self.model_copy(update=changes).is_greedy else ["nbest"]
+
+    @model_validator(mode="after")
+    def _check_beam(self) -> Self:
+        if self.is_greedy and (self.nbest > 1 or self.lm or self.length_bonus):
+            raise ValueError(
+                "decode.nbest, lm and length_bonus need a beam search, with decode.beam above 1."
+            )
+        if self.nbest > self.beam:
+            raise ValueError(
+                f"decode.nbest comes from the beam. Raise decode.beam to {self.nbest}."
+            )
+        if not self.lm and (self.lm_weight, self.lm_use) != (0.3, "fusion"):
+            raise ValueError("decode.lm_weight and lm_use need a language model. Set decode.lm.")
+        return self
+
+
+class SearchSettings(BeamSettings):
+    """A recogniser's."""
+
+    hotwords: tuple[str, ...] = ()
+    """Words or phrases to favour, written as in the transcripts."""
+    hotword_file: str = ""
+    """A file with more of them, one on each line."""
+    hotword_weight: float = Field(0.5, gt=0)
+    """Added to a hypothesis's log-probability for each token of each hotword in it."""
+    chunk: int = Field(0, ge=0)
+    """Limit the encoder's attention to chunks of this many of its frames, and what came before
+    them, as in a stream; 0 for whole utterances."""
+    left_chunks: int = Field(-1, ge=-1)
+    """How many earlier chunks it sees; -1 for all."""
 
     @property
     def takes_hotwords(self) -> bool:
@@ -52,7 +118,6 @@ class SearchSettings(Settings):
         return bool(self.hotwords or self.hotword_file)
 
     def file_digests(self) -> list[str]:
-        """Of the files that these searches read."""
         files = [search.hotword_file for search in (self, *self.variants().values())]
         try:
             return [file_digest(Path(file).expanduser()) for file in files if file]
@@ -61,29 +126,9 @@ class SearchSettings(Settings):
                 f"{error.filename}: {error.strerror}. Set decode.hotword_file to a text file."
             ) from None
 
-    def changed(self, changes: Mapping[str, Any], place: str) -> Self:
-        """Without `also`."""
-        values = {**self.model_dump(exclude={"also"}), **changes}
-        if isinstance(values["hotword_file"], Path):
-            values["hotword_file"] = str(values["hotword_file"])
-        return build(type(self), [Assignment((key,), own, place) for key, own in values.items()])
-
-    def changes_of(self, name: str) -> dict[str, Any]:
-        """What a search in `also` sets for itself."""
-        changes = parse_overrides([self.also[name]], f"decode.also.{name}")
-        return {".".join(one.key).removeprefix("decode."): one.value for one in changes}
-
-    def variants(self) -> dict[str, Self]:
-        """The searches in `also`. They inherit the hotwords only if they can use them."""
-        variants = {}
-        for name in self.also:
-            place, changes = f"decode.also.{name}", self.changes_of(name)
-            if shared := changes.keys() & {"nbest", "also"}:
-                raise StapesError(f"{place}: only the main search has {min(shared)}. Remove it.")
-            changes["nbest"] = 1
-            plain = self.changed({"hotwords": (), "hotword_file": ""} | changes, place)
-            variants[name] = self.changed(changes, place) if plain.takes_hotwords else plain
-        return variants
+    def _idle_with(self, changes: Mapping[str, Any]) -> list[str]:
+        deaf = not self.model_copy(update=changes).takes_hotwords
+        return super()._idle_with(changes) + ["hotwords", "hotword_file"] * deaf
 
     def checked_searches(self, model: SpeechModelSettings) -> list[Self]:
         """This one and its variants."""
@@ -111,13 +156,7 @@ class SearchSettings(Settings):
         return searches
 
     @model_validator(mode="after")
-    def _check_beam(self) -> Self:
-        if self.is_greedy and (self.has_hotwords or self.nbest > 1):
-            raise ValueError(
-                "hotwords and decode.nbest need a beam search, with decode.beam above 1."
-            )
-        if self.nbest > self.beam:
-            raise ValueError(
-                f"decode.nbest comes from the beam. Raise decode.beam to {self.nbest}."
-            )
+    def _check_hotwords(self) -> Self:
+        if self.is_greedy and self.has_hotwords:
+            raise ValueError("hotwords need a beam search, with decode.beam above 1.")
         return self

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from stapes.nn.padding import valid_frames
-from stapes.search.hotwords import Hotwords
+from stapes.search.guide import Guide
 from stapes.search.hypotheses import Hypothesis, Prefixes, first_scores, listed, picked, ranked
 
 
@@ -46,13 +46,13 @@ class CtcFollower:
 class CtcPrefixBeam(nn.Module):
     """Prefix beam search (Hannun et al., 2014), for the whole batch at once."""
 
-    def __init__(self, head: nn.Module, beam: int, hotwords: Hotwords) -> None:
+    def __init__(self, head: nn.Module, beam: int, guide: Guide) -> None:
         super().__init__()
-        self.head, self.beam, self.hotwords = head, beam, hotwords
+        self.head, self.beam, self.guide = head, beam, guide
 
     def forward(self, hidden: Tensor, lengths: Tensor) -> list[list[Hypothesis]]:
         tokens, scores = self.search(hidden, lengths)
-        return ranked(tokens, scores + self.hotwords.total(tokens))
+        return ranked(tokens, scores + self.guide.total(tokens))
 
     def search(self, hidden: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Tokens (B, K, U), and the log-probability (B, K) of the alignments that the beam kept."""
@@ -66,7 +66,7 @@ class CtcPrefixBeam(nn.Module):
         prefixes = Prefixes(size, self.beam, hidden.device)
         in_blank = first_scores(size, self.beam, hidden.device)  # alignments that end in a blank
         in_token = torch.full_like(in_blank, never)
-        matched, boost = torch.zeros_like(prefixes.last), torch.zeros_like(in_blank)
+        guided, boost = self.guide.start(size, self.beam, hidden.device), torch.zeros_like(in_blank)
         for frame in log_probs.unbind(1):
             either, again = torch.logaddexp(in_blank, in_token), frame.gather(1, prefixes.last)
             candidates = either[:, :, None] + frame[:, None]
@@ -79,7 +79,7 @@ class CtcPrefixBeam(nn.Module):
             )
             candidates[:, :, 0] = torch.logaddexp(stays_blank, stays_token)
 
-            parent, token, matched, boost = self.hotwords.prune(candidates, matched, boost)
+            parent, token, guided, boost = self.guide.prune(candidates, guided, boost)
             in_blank = stays_blank.gather(1, parent).masked_fill_(token != 0, never)
             grown = picked(candidates, parent, token)
             in_token = torch.where(token != 0, grown, stays_token.gather(1, parent))

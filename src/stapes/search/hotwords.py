@@ -66,22 +66,6 @@ class Hotwords(nn.Module):
     def advance(self, state: Tensor, token: Tensor) -> Tensor:
         return torch.where(token != 0, self.following[state, self.columns[token]].long(), state)
 
-    def prune(
-        self, candidates: Tensor, state: Tensor, boost: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The best K of the candidates (B, K, V), once each has its boost so far.
-
-        Returns their parents, tokens, states and boosts, each (B, K).
-        """
-        _, beam, vocabulary = candidates.shape
-        if not self.active:
-            chosen = candidates.flatten(1).topk(beam)[1]
-            return chosen // vocabulary, chosen % vocabulary, state, boost
-        boosts = (boost[:, :, None] + self.forward(state)).flatten(1)
-        chosen = (candidates.flatten(1) + boosts).topk(beam)[1]
-        parent, token = chosen // vocabulary, chosen % vocabulary
-        return parent, token, self.advance(state.gather(1, parent), token), boosts.gather(1, chosen)
-
     def owed(self, state: Tensor) -> Tensor:
         """What a hypothesis that ends here gives back."""
         return self.lent[state]

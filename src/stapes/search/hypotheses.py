@@ -96,3 +96,19 @@ class Prefixes:
         path = torch.stack(backwards, 2).flip(2)
         path = path.gather(2, (path == 0).int().argsort(stable=True, dim=2))
         return path[:, :, : max(1, int((path != 0).sum(2).max()))]
+
+
+def spell(tokens: list[int], spellings: list[str]) -> str:
+    # TorchScript's split() with no argument cuts characters outside ASCII in half.
+    words = "".join([spellings[token] for token in tokens]).split(" ")
+    while "" in words:
+        words.remove("")
+    return " ".join(words)
+
+
+def best_texts(found: list[Hypothesis], spellings: list[str], most: int) -> list[tuple[str, float]]:
+    scores: dict[str, float] = {}  # other tokens can spell the same text
+    for hypothesis in found:
+        if len(scores) < most:
+            scores.setdefault(spell(hypothesis.tokens, spellings), hypothesis.score)
+    return list(scores.items())

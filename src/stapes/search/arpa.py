@@ -1,0 +1,65 @@
+"""Reading n-gram models in the ARPA format."""
+
+import math
+import re
+from collections import Counter
+from pathlib import Path
+
+from stapes.errors import StapesError
+from stapes.text_files import raw_lines
+
+START, END, UNKNOWN_WORD = "<s>", "</s>", "<unk>"
+ALIASES = {"<UNK>": UNKNOWN_WORD, "<S>": START, "</S>": END}
+NEVER = -99.0  # ARPA's log10(0)
+COUNT, SECTION = (
+    re.compile(r"ngram\s+(\d{1,9})\s*=\s*(\d{1,18})"),
+    re.compile(r"\\(\d{1,9})-grams:"),
+)
+
+Ngrams = dict[tuple[str, ...], tuple[float, float]]  # to natural logs: probability and back-off
+
+
+def read_arpa(path: Path) -> Ngrams:
+    ngrams: Ngrams = {}
+    stated, order, names = Counter[int](), 0, dict(ALIASES)
+    lines = ((number, line.strip()) for number, line in raw_lines(path))
+    if not any(line == "\\data\\" for _, line in lines):
+        raise StapesError(f"{path}: has no \\data\\ line. Name an ARPA file, which may be gzipped.")
+    for number, line in lines:
+        if line == "\\end\\":
+            break
+        if section := SECTION.fullmatch(line):
+            order = int(section[1])
+        elif not order and (count := COUNT.fullmatch(line)):
+            stated[int(count[1])] = int(count[2])
+        elif line:
+            words, numbers = _parse(line, order, f"{path}:{number}")
+            ngram = tuple([names.setdefault(word, word) for word in words])  # one copy of each
+            if order > 1 and any((word,) not in ngrams for word in ngram):
+                raise StapesError(f"{path}:{number}: has a word that no 1-gram has. Add that one.")
+            ngrams[ngram] = numbers
+    found = Counter(map(len, ngrams))
+    for order in sorted(stated.keys() | found.keys()):
+        if stated[order] != found[order]:
+            raise StapesError(
+                f"{path}: has {found[order]} different {order}-grams, and says {stated[order]}. "
+                "Copy or write it again."
+            )
+    if (END,) not in ngrams:
+        raise StapesError(f"{path}: has no 1-gram for {END}. Train it with the ends of sentences.")
+    return ngrams
+
+
+def _parse(line: str, order: int, place: str) -> tuple[list[str], tuple[float, float]]:
+    parts = re.split("[ \t]+", line)
+    try:
+        probability, backoff = (float(part) for part in [parts[0], *(parts[order + 1 :] or ["0"])])
+        if order and len(parts) > order and probability <= 0 and backoff < -NEVER:
+            logs = (math.log(10) * max(probability, NEVER), math.log(10) * max(backoff, NEVER))
+            return parts[1 : order + 1], logs
+    except ValueError:
+        pass
+    raise StapesError(
+        f"{place}: not an entry of {order or 'any'}-grams. Write a log10 probability, the words, "
+        "and perhaps a back-off weight."
+    )
