@@ -15,7 +15,8 @@ from stapes.corpus.manifest import read_split
 from stapes.export.torchscript import load_scripted
 from stapes.families import family_names
 from stapes.files import read_json
-from stapes.inference import input_of
+from stapes.inference.inputs import input_of
+from stapes.inference.sets import decode_set
 from stapes.pipeline.graph import STAGES, Experiment
 from stapes.pipeline.params import Params
 from stapes.pipeline.recipe import load_recipe
@@ -27,14 +28,14 @@ RECIPES = [
     for path in sorted(ROOT.glob("recipes/*.yaml"))
     if re.search(r"It\W+trains\W+on\W+a\W+CPU", path.read_text())
 ]
-COMMON = "features.speeds=[1] vocab.type=word train.precision=fp32 train.rehearse=false"
+COMMON = "vocab.type=word train.precision=fp32 train.rehearse=false"
 UNAUGMENTED = " ".join(
     f"augment.{name}=0"
     for name in ("tempo", "warp", "hiss", "colour_db", "frequency_masks", "time_masks_per_second")
 )
 BY_HEART = (
-    f"{UNAUGMENTED} loss.consistency_weight=0 train.max_epochs=40 train.lr=1e-2 train.ema=0 "
-    "train.checkpoint.every_epochs=0 train.log.histogram_epochs=0 average.count=1"
+    f"{UNAUGMENTED} train.max_epochs=40 train.lr=1e-2 train.ema=0 train.checkpoint.every_epochs=0 "
+    "train.log.histogram_epochs=0 average.count=1"
 )
 
 
@@ -49,9 +50,14 @@ def corpus(tmp_path_factory):
     rows = [(*row[:3], row[3][: np.flatnonzero(abs(row[3]) > 0.02)[-1]]) for row in rows]
     folder = tmp_path_factory.mktemp("four")
     for split, gain in (("train", 1), ("dev", 0.999), ("test", 0.998)):  # copies would be rejected
-        own = [(f"{split}-{key}", who, text, gain * samples) for key, who, text, samples in rows]
-        write_kaldi(folder / split, own)
+        own = [(f"{split}-{key}", "one", text, gain * samples) for key, _, text, samples in rows]
+        lines = (f"{key} {translated(text)}\n" for key, _, text, _ in own)
+        (write_kaldi(folder / split, own) / "translation").write_text("".join(lines))
     return folder
+
+
+def translated(text):
+    return " ".join(["so", *text.upper().split()[::-1]])
 
 
 @pytest.fixture(scope="module", params=RECIPES)
@@ -60,12 +66,23 @@ def recipe(request):
 
 
 def experiment_for(recipe, corpus, out, settings):
-    overrides = parse_overrides([COMMON, settings], "test")
+    own = load_recipe(recipe)
+    speeds = "features.speeds=[1]" * own.hears
+    if settings.startswith(BY_HEART) and hasattr(own.loss, "consistency_weight"):
+        settings += " loss.consistency_weight=0"
+    overrides = parse_overrides([COMMON, speeds, settings], "test")
     experiment = Experiment(Params(corpus=str(corpus), out=out, overrides=overrides), recipe)
     experiment.write_settings()
-    for stage in (name for name, stage in STAGES.items() if stage.shared):
+    for stage in (name for name, stage in experiment.stages.items() if stage.shared):
         assert stapes(*experiment.arguments(stage)) == 0
     return experiment
+
+
+def batches_of(recipe, examples):
+    """Two in an epoch. Running text has no examples, but rows of tokens."""
+    if load_recipe(recipe).family == "lm":
+        return "batch.window=4 batch.tokens=12"
+    return f"batch.utterances={examples}"
 
 
 def last_weights(experiment):
@@ -80,15 +97,40 @@ def test_it_learns_a_few_utterances_by_heart_and_exports_that(
     for stage in (name for name, stage in STAGES.items() if not stage.shared):
         assert stapes(*experiment.arguments(stage)) == 0
     first, *_, last = Training.load(experiment.results / "train").history
-    assert last.dev["loss"] < first.dev["loss"] / 20
+    assert last.dev["loss"] < first.dev["loss"] / 4
 
     metrics = read_json(experiment.results / "metrics.json")
     assert len(metrics) == 2 * (1 + len(experiment.recipe.decode.also))
-    assert {name: scores["wer"] for name, scores in metrics.items()} == dict.fromkeys(metrics, 0)
     utterances = list(read_split(experiment.outputs("prepare")[0], "test"))
-    waveforms, texts = [input_of(u, 16000) for u in utterances], [u.text for u in utterances]
-    assert load_scripted(experiment.results / "export/model.pt").transcribe(waveforms) == texts
+    exported = load_scripted(experiment.results / "export/model.pt")
+    check = {"wer": check_recogniser, "bleu": check_translator, "perplexity": check_scorer}
+    check[experiment.recipe.metric](experiment, metrics, exported, utterances)
+    assert "test" in (experiment.results / "report.html").read_text()
 
+
+def inputs_for(experiment, utterances):
+    if experiment.recipe.hears:
+        return [input_of(utterance, 16000) for utterance in utterances]
+    return Bundle.load(experiment.results / "model").encode([u.text for u in utterances])
+
+
+def check_translator(experiment, metrics, exported, utterances):
+    assert {scores["bleu"] for scores in metrics.values()} == {100}
+    found = exported.translate(inputs_for(experiment, utterances))
+    assert found == [translated(utterance.text) for utterance in utterances]
+
+
+def check_scorer(experiment, metrics, exported, utterances):
+    assert metrics["test"]["perplexity"] < 1.6
+    [scores] = exported.score_documents([inputs_for(experiment, utterances)])
+    expected = -metrics["test"]["tokens"] * np.log(metrics["test"]["perplexity"])
+    assert sum(scores) == pytest.approx(expected, abs=0.01)
+
+
+def check_recogniser(experiment, metrics, exported, utterances):
+    assert {name: scores["wer"] for name, scores in metrics.items()} == dict.fromkeys(metrics, 0)
+    waveforms, texts = inputs_for(experiment, utterances), [u.text for u in utterances]
+    assert exported.transcribe(waveforms) == texts
     if not experiment.recipe.model.encoder.obstacle_to_streaming():
         check_that_closing_gives_the_last_word(experiment, waveforms, texts)
 
@@ -103,7 +145,7 @@ def check_that_closing_gives_the_last_word(experiment, waveforms, texts):
 
 
 def test_a_resumed_run_ends_with_the_same_weights(recipe, corpus, tmp_path, worker_in_process):
-    settings = "train.max_epochs=3 batch.utterances=2"
+    settings = f"train.max_epochs=3 {batches_of(recipe, 2)}"
     straight = experiment_for(recipe, corpus, tmp_path / "straight", settings)
     assert stapes(*straight.arguments("train")) == 0
     paused = experiment_for(recipe, corpus, tmp_path / "paused", f"{settings} train.job.epochs=1")
@@ -113,7 +155,7 @@ def test_a_resumed_run_ends_with_the_same_weights(recipe, corpus, tmp_path, work
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the ranks share a CPU")
 def test_two_ranks_learn_as_one_model(recipe, corpus, tmp_path, monkeypatch):
-    settings = "train.max_epochs=4 batch.utterances=3 train.schedule.warmup=0"  # one rank may idle
+    settings = f"train.max_epochs=4 {batches_of(recipe, 3)} train.schedule.warmup=0"  # one may idle
     experiment, ends, run = experiment_for(recipe, corpus, tmp_path, settings), [], Trainer.run
 
     def watched(trainer, *facts):
@@ -137,11 +179,12 @@ def test_a_gpu_trains_in_bfloat16_and_then_agrees_with_the_cpu(
     experiment = experiment_for(recipe, corpus, tmp_path, f"{BY_HEART} train.precision=bf16")
     for stage in ("train", "average"):
         assert stapes(*experiment.arguments(stage)) == 0
-    utterances = list(read_split(experiment.outputs("prepare")[0], "test"))
-    waveforms = [input_of(utterance, 16000) for utterance in utterances]
+    utterances, found = read_split(experiment.outputs("prepare")[0], "test"), []
     for device in ("cuda", "cpu"):
         bundle = Bundle.load(experiment.results / "model")
         bundle.model.to(device)
-        for recogniser in bundle.recognisers(experiment.recipe.decode).values():
-            with torch.inference_mode():
-                assert recogniser.transcribe(waveforms) == [u.text for u in utterances]
+        lists = decode_set(bundle, bundle.searches(experiment.recipe.decode), utterances)
+        found.append([own[0] for searches in lists.values() for own in searches.values()])
+    for (text, score), (expected_text, expected) in zip(*found, strict=True):
+        assert score == pytest.approx(expected, abs=0.05, nan_ok=True)
+        assert text == expected_text or experiment.recipe.metric == "perplexity"

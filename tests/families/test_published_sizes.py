@@ -6,11 +6,12 @@ from real_tasks import task_for
 
 from helpers import stapes
 from stapes.config import parse_overrides
-from stapes.families import load_family
+from stapes.families import Materials, load_family
 from stapes.nn.cmvn import Cmvn
 from stapes.pipeline.graph import Experiment
 from stapes.pipeline.params import Params
 from stapes.pipeline.recipe import load_recipe
+from stapes.text.vocabulary import Vocabulary
 from stapes.training.learner import Learner
 from stapes.training.world import World
 
@@ -36,7 +37,9 @@ def test_the_number_of_parameters(name, settings, vocabulary, part, parameters):
     recipe = load_recipe(name, parse_overrides([settings], "test"))
     with torch.device("meta"):
         cmvn = Cmvn(*torch.ones(2, recipe.features.dimension), utterance_mean=False)
-        model = load_family(recipe.family).build_model(recipe.model, recipe.loss, cmvn, vocabulary)
+        model = load_family(recipe.family).build_model(
+            recipe.model, recipe.loss, Materials(Vocabulary("word", ["x"] * vocabulary), cmvn)
+        )
     assert size(model.get_submodule(part)) == parameters
 
 
@@ -50,6 +53,8 @@ def test_the_number_of_parameters(name, settings, vocabulary, part, parameters):
         ("conformer_aishell", "train.lr=1e-4", 43),
         ("conformer_librispeech", "train.lr=1e-4 vocab.size=auto", 43),  # the text is too small
         ("u2pp_aishell", "train.lr=1e-4", 43),
+        ("las_librispeech", "train.lr=3e-4 vocab.size=auto", 34),
+        ("transformer_librispeech", "train.lr=2e-3 vocab.size=auto", 26),
     ],
 )
 def test_it_takes_steps_on_librispeech(real_data, tmp_path, name, settings, millions):

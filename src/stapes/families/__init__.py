@@ -8,45 +8,75 @@ from __future__ import annotations
 import importlib
 import pkgutil
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Protocol, cast
 
 from stapes.config import Settings
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from stapes.batching.data import SpeechData
     from stapes.nn.cmvn import Cmvn
-    from stapes.nn.speech_model import SpeechModel
-    from stapes.recognition.stream import Follower
-    from stapes.search.hotwords import Hotwords
+    from stapes.nn.language.config import LanguageModelSettings
+    from stapes.search.guide import Guide
     from stapes.task import Task
+    from stapes.text.vocabulary import Vocabulary
+
+# Settings that only some models have a use for.
+FOR_SPEECH = (
+    *("features", "cmvn", "augment", "batch.seconds", "batch.mix"),
+    *("batch.pad_multiple", "batch.pad_seconds", "batch.min_seconds", "batch.max_seconds"),
+)
+FOR_TEXT = ("batch.tokens",)
+FOR_RUNNING_TEXT = ("batch.window", "batch.order")
+FOR_ANY_ORDER = ("batch.buckets", "batch.sorted_epochs", "batch.mix")
+FOR_TRANSLATION = ("vocab.of", "vocab.source")
+FOR_SUBTASKS = ("vocab.sub1", "vocab.sub2")
+NOT_FOR_RECOGNISERS = (*FOR_TEXT, *FOR_RUNNING_TEXT, *FOR_TRANSLATION)
 
 
 class FamilyConfig(Protocol):
+    """With speech, it also has `fewest_frames(model, loss, tokens)`: the fewest feature frames that
+    every loss in use can align with those tokens."""
+
     ModelSettings: type[Settings]
     LossSettings: type[Settings]
     DecodeSettings: type[Settings]
+    METRIC: Literal["wer", "bleu", "perplexity"]
 
-    def check(self, model: Any, loss: Any, decode: Any) -> None:
+    def check(self, recipe: Any) -> None:
         """Raise StapesError if the sections contradict each other."""
 
-    def fewest_frames(self, model: Any, loss: Any, tokens: Sequence[int]) -> int:
-        """The fewest feature frames that every loss in use can align with these tokens."""
+    def unused(self, model: Any) -> Sequence[str]:
+        """Settings and sections to refuse. Without `features`, it reads text and not speech."""
+
+
+@dataclass(frozen=True)
+class Materials:
+    """What a model is built from, besides its recipe."""
+
+    vocabulary: Vocabulary
+    statistics: Cmvn | None = None
+    fused_lm: LanguageModelSettings | None = None
+
+    @property
+    def cmvn(self) -> Cmvn:
+        assert self.statistics is not None, "a model of text has no features"
+        return self.statistics
 
 
 class Family(Protocol):
-    """It may also have `recogniser_class(recipe)`, to give an export more methods."""
+    """If its models can stream, it also has `build_follower(network, decode)`."""
 
-    def build_model(self, model: Any, loss: Any, cmvn: Cmvn, vocabulary: int) -> SpeechModel: ...
+    def build_model(self, model: Any, loss: Any, materials: Materials) -> nn.Module: ...
 
-    def build_task(self, network: Any, model: Any, loss: Any, data: SpeechData) -> Task: ...
+    def build_task(self, network: Any, model: Any, loss: Any, data: Any, **named: Any) -> Task:
+        """`data` is SpeechData or TextData. `named` has the models that its settings name."""
 
-    def build_search(self, network: Any, decode: Any, hotwords: Hotwords) -> nn.Module:
-        """A module from the encoder's output and its lengths to each utterance's hypotheses."""
-
-    def build_follower(self, network: Any, decode: Any) -> Follower:
-        """What gives a stream its partial text."""
+    def assemble(
+        self, network: Any, recipe: Any, vocabulary: Vocabulary, decode: Any, guide: Guide
+    ) -> nn.Module:
+        """What decodes and is exported. It lists its methods in `exported_methods()`."""
 
 
 def family_names() -> list[str]:

@@ -4,15 +4,32 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from stapes.audio.config import FeatureSettings
 from stapes.audio.front_end import build_front_end
 from stapes.nn.cmvn import standardise_each
 from stapes.nn.speech_model import SpeechModel
 from stapes.search.config import SearchSettings
+from stapes.search.hypotheses import best_texts, spell
 
 
-class Recogniser(nn.Module):
+class Listener(nn.Module):
+    """Takes waveforms at `sample_rate`, in [-1, 1], as (samples,) or (channels, samples)."""
+
+    def __init__(self, features: FeatureSettings, scope: str) -> None:
+        super().__init__()
+        self.features, self.sample_rate = build_front_end(features), features.sample_rate
+        self.per_speaker = scope == "speaker"  # its model expects features normalised so
+
+    def features_of(self, waveforms: list[Tensor]) -> tuple[Tensor, Tensor]:
+        features, lengths = self.features([mono(waveform) for waveform in waveforms])
+        if self.per_speaker:  # all that is known of each speaker is this utterance
+            features = standardise_each(features, lengths)
+        return features, lengths
+
+
+class Recogniser(Listener):
     """Joins a feature extractor, any family's model and search, and a vocabulary's spellings."""
 
     def __init__(
@@ -23,11 +40,10 @@ class Recogniser(nn.Module):
         spellings: Sequence[str],
         decode: SearchSettings,
     ) -> None:
-        super().__init__()
-        self.features, self.sample_rate = build_front_end(features), features.sample_rate
+        super().__init__(features, model.cmvn.scope)
         self.model, self.search, self.spellings = model, search, list(spellings)
         self.chunk, self.left_chunks, self.listed = decode.chunk, decode.left_chunks, decode.nbest
-        self.per_speaker = model.cmvn.scope == "speaker"  # it expects features normalised so
+        self.state_size = 0  # of what an utterance leaves for the next
 
     def exported_methods(self) -> list[str]:
         """Those that an export offers, beside the call itself."""
@@ -37,16 +53,13 @@ class Recogniser(nn.Module):
         return self.transcribe([waveform])[0]
 
     def transcribe(self, waveforms: list[Tensor]) -> list[str]:
-        """Each waveform is at `sample_rate`, in [-1, 1], as (samples,) or (channels, samples)."""
         return [found[0][0] for found in self.nbest(waveforms)]
 
     def nbest(self, waveforms: list[Tensor]) -> list[list[tuple[str, float]]]:
         """For each waveform, up to `decode.nbest` different texts with their scores, best first."""
         if len(waveforms) == 0:
             return [[("", 0.0)]][:0]  # TorchScript needs to be shown the type
-        features, lengths = self.features([mono(waveform) for waveform in waveforms])
-        if self.per_speaker:  # all that is known of each speaker is this utterance
-            features = standardise_each(features, lengths)
+        features, lengths = self.features_of(waveforms)
         return self.nbest_of_features(features, lengths)
 
     def transcribe_features(self, features: Tensor, lengths: Tensor) -> list[str]:
@@ -55,26 +68,23 @@ class Recogniser(nn.Module):
 
     def nbest_of_features(self, features: Tensor, lengths: Tensor) -> list[list[tuple[str, float]]]:
         lists = [[("", 0.0)] for _ in range(features.size(0))]
-        audible = lengths.nonzero()[:, 0]  # the others are shorter than one frame
-        rows: list[int] = audible.tolist()
+        heard = lengths.nonzero()[:, 0]  # the others are shorter than one frame
+        rows: list[int] = heard.tolist()
         if len(rows) > 0:
             hidden, counts = self.model(
-                features[audible], lengths[audible], self.chunk, self.left_chunks
+                features[heard], lengths[heard], self.chunk, self.left_chunks
             )
             for position, found in enumerate(self.search(hidden, counts)):
-                scores: dict[str, float] = {}  # other tokens can spell the same text
-                for hypothesis in found:
-                    if len(scores) < self.listed:
-                        scores.setdefault(self.spell(hypothesis.tokens), hypothesis.score)
-                lists[rows[position]] = list(scores.items())
+                lists[rows[position]] = best_texts(found, self.spellings, self.listed)
         return lists
 
     def spell(self, tokens: list[int]) -> str:
-        # TorchScript's split() with no argument cuts characters outside ASCII in half.
-        words = "".join([self.spellings[token] for token in tokens]).split(" ")
-        while "" in words:
-            words.remove("")
-        return " ".join(words)
+        return spell(tokens, self.spellings)
+
+
+def audible(features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """With a frame of padding for an utterance that is shorter than one."""
+    return F.pad(features, (0, 0, 0, int(features.size(1) == 0))), lengths.clamp_min(1)
 
 
 def mono(waveform: Tensor) -> Tensor:

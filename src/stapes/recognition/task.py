@@ -1,18 +1,17 @@
 """Training a recogniser: its data, its dev metrics, and the CTC terms."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from stapes.batching.data import SpeechData
 from stapes.batching.speech import SpeechBatch
 from stapes.losses.config import CtcLossSettings
 from stapes.losses.consistency import consistency_loss
+from stapes.losses.ctc import ctc_loss
 from stapes.nn.speech_model import SpeechModel
 from stapes.scoring.alignment import Alignment
 from stapes.scoring.units import UNITS
@@ -46,19 +45,19 @@ class RecognitionTask(Task):
         data: SpeechData,
         fewest_frames: Callable[[Sequence[int]], int],
         greedy: nn.Module,
+        in_order: bool = False,
     ) -> None:
         """`greedy` is the search that validation uses."""
         self.model, self.greedy, self.vocabulary = model, greedy, data.vocabulary
         self.consistency_weight = loss.consistency_weight
-        stream, self.excluded = data.training_stream(
-            fewest_frames, 2 if self.consistency_weight else 1
-        )
+        self.views = 2 if self.consistency_weight else 1
+        stream, self.excluded = data.training_stream(fewest_frames, self.views, in_order)
         self.streams = {MAIN: stream}
         self.dev = data.dev_stream()
 
-    @abstractmethod
     def terms(self, batch: Encoded, step: int | None) -> dict[str, Term]:
-        """`step` is None in validation."""
+        """For a task whose loss needs no more than that. `step` is None in validation."""
+        raise NotImplementedError
 
     def has_loss(self, batch: Encoded) -> Tensor:
         """Which dev utterances count in the loss. All count in the error rates."""
@@ -68,23 +67,26 @@ class RecognitionTask(Task):
         return [Update(self.objective)]
 
     def objective(self, batch: SpeechBatch, context: Context) -> Outcome:
-        return Outcome(self.terms(self._encode(batch), context.step))
+        return Outcome(self.terms(self.encode(batch), context.step))
 
     def validate(self, batch: SpeechBatch) -> Validation:
-        encoded = self._encode(batch)
+        encoded = self.encode(batch)
         found = self.greedy(encoded.hidden, encoded.lengths)
         texts = [self.vocabulary.decode(best.tokens) for best, *_ in found]
         pairs = list(zip(batch.texts, texts, strict=True))
 
-        counted = encoded.only(self.has_loss(encoded))
-        count = len(counted.lengths)
-        terms = self.terms(counted, None).values() if count else ()
-        count += int(counted.target_lengths.sum()) if self.unit == "tokens" else 0
-        metrics = {"loss": (sum(term.weight * term.total.item() for term in terms), float(count))}
+        metrics = {"loss": self.dev_loss(batch, encoded)}
         for name, unit in RATES.items():
             aligned = [Alignment.of_units(*(UNITS[unit](t.split()) for t in two)) for two in pairs]
             metrics[name] = (100.0 * sum(a.errors for a in aligned), sum(a.words for a in aligned))
         return Validation(metrics, [f"said:  {said}\nheard: {heard}" for said, heard in pairs])
+
+    def dev_loss(self, batch: SpeechBatch, encoded: Encoded) -> tuple[float, float]:
+        counted = encoded.only(self.has_loss(encoded))
+        count = len(counted.lengths)
+        terms = self.terms(counted, None).values() if count else ()
+        count += int(counted.target_lengths.sum()) if self.unit == "tokens" else 0
+        return sum(term.weight * term.total.item() for term in terms), float(count)
 
     def hidden_matrices(self) -> Sequence[nn.Parameter]:
         return self.model.encoder.hidden_matrices()
@@ -94,20 +96,13 @@ class RecognitionTask(Task):
 
     def ctc_terms(self, head: nn.Module, batch: Encoded, weight: float) -> dict[str, Term]:
         log_probs = head(batch.hidden).log_softmax(-1, dtype=torch.float32)
-        total = F.ctc_loss(
-            log_probs.transpose(0, 1),
-            batch.targets,
-            batch.lengths,
-            batch.target_lengths,
-            reduction="sum",
-            zero_infinity=True,
-        )
+        total = ctc_loss(log_probs, batch.lengths, batch.targets, batch.target_lengths)
         terms = {"ctc": Term(total, self.unit, weight)}
         if self.consistency_weight and self.model.training:
             gap = consistency_loss(log_probs, batch.lengths)
             terms["consistency"] = Term(gap, self.unit, self.consistency_weight)
         return terms
 
-    def _encode(self, batch: SpeechBatch) -> Encoded:
+    def encode(self, batch: SpeechBatch) -> Encoded:
         hidden, lengths = self.model(batch.features, batch.lengths)
         return Encoded(hidden, lengths, batch.targets, batch.target_lengths)

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from stapes.audio.config import FeatureSettings
 from stapes.families.attention.model import AttentionModel
-from stapes.nn.decoder import reversed_sentences
 from stapes.nn.padding import valid_frames
+from stapes.nn.sentences import reversed_sentences
 from stapes.recognition.recogniser import Recogniser
 
 WENET_FBANK = FeatureSettings(scale=32768, snip_edges=True, high_hz=0)

@@ -1,10 +1,14 @@
 """The CTC family's sections of a recipe."""
 
 from collections.abc import Sequence
+from typing import Any
 
+from stapes.families import FOR_SUBTASKS, NOT_FOR_RECOGNISERS
 from stapes.losses.config import CtcLossSettings, ctc_frames
 from stapes.nn.config import SpeechModelSettings
 from stapes.search.config import SearchSettings
+
+METRIC = "wer"
 
 
 class ModelSettings(SpeechModelSettings):
@@ -16,8 +20,12 @@ LossSettings = CtcLossSettings
 DecodeSettings = SearchSettings
 
 
-def check(model: ModelSettings, loss: LossSettings, decode: DecodeSettings) -> None:
-    decode.checked_searches(model)
+def unused(model: ModelSettings) -> Sequence[str]:
+    return *NOT_FOR_RECOGNISERS, *FOR_SUBTASKS
+
+
+def check(recipe: Any) -> None:
+    recipe.decode.checked_searches(recipe.model)
 
 
 def fewest_frames(model: ModelSettings, loss: LossSettings, tokens: Sequence[int]) -> int:

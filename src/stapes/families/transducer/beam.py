@@ -8,16 +8,14 @@ from torch import Tensor, nn
 
 from stapes.families.transducer.model import Transducer
 from stapes.search.ctc import ctc_scores
-from stapes.search.hotwords import Hotwords
+from stapes.search.guide import Guide
 from stapes.search.hypotheses import Hypothesis, Prefixes, first_scores, of_parents, picked, ranked
 
 
 class BeamSearch(nn.Module):
-    def __init__(
-        self, model: Transducer, beam: int, hotwords: Hotwords, ctc_weight: float = 0.0
-    ) -> None:
+    def __init__(self, model: Transducer, beam: int, guide: Guide, ctc_weight: float = 0.0) -> None:
         super().__init__()
-        self.model, self.beam, self.hotwords = model, beam, hotwords
+        self.model, self.beam, self.guide = model, beam, guide
         self.ctc, self.ctc_weight = model.ctc if ctc_weight else None, float(ctc_weight)
 
     def forward(self, hidden: Tensor, lengths: Tensor) -> list[list[Hypothesis]]:
@@ -27,7 +25,7 @@ class BeamSearch(nn.Module):
             ctc = ctc_scores(self.ctc(hidden).log_softmax(-1), lengths, tokens).clamp_min(-1e4)
             joint = (1 - self.ctc_weight) * scores + self.ctc_weight * ctc
             scores = torch.where(scores.isfinite(), joint, scores)
-        return ranked(tokens, scores + self.hotwords.total(tokens))
+        return ranked(tokens, scores + self.guide.total(tokens))
 
     def search(self, hidden: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Tokens (B, K, U), padded with blanks, and their log-probabilities (B, K)."""
@@ -39,7 +37,7 @@ class BeamSearch(nn.Module):
             first_scores(batch, self.beam, device),
         )
         state = self.model.predictor.start(batch * self.beam).view(batch, self.beam, -1)
-        matched, boost = torch.zeros_like(prefixes.last), torch.zeros_like(scores)
+        guided, boost = self.guide.start(batch, self.beam, device), torch.zeros_like(scores)
 
         for frame in range(hidden.size(1)):
             logits = self.model.join(encoded[:, frame, None], self.model.predictor(state))
@@ -49,7 +47,7 @@ class BeamSearch(nn.Module):
             twins = prefixes.take_twins(candidates, scores.isfinite())
             candidates[:, :, 0] = torch.logaddexp(candidates[:, :, 0], twins)
 
-            parent, token, matched, boost = self.hotwords.prune(candidates, matched, boost)
+            parent, token, guided, boost = self.guide.prune(candidates, guided, boost)
             scores = picked(candidates, parent, token)
             prefixes.advance(parent, token)
             moved = self.model.predictor.advance(

@@ -1,15 +1,18 @@
 """The transducer's sections of a recipe."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from stapes.config import ByType, Settings
 from stapes.errors import StapesError
+from stapes.families import FOR_SUBTASKS, NOT_FOR_RECOGNISERS
 from stapes.losses.config import CtcLossSettings, ctc_frames
 from stapes.nn.config import SpeechModelSettings
 from stapes.search.config import SearchSettings
+
+METRIC = "wer"
 
 
 class StatelessSettings(Settings):
@@ -93,8 +96,13 @@ class DecodeSettings(SymbolCaps, SearchSettings):
     such a head."""
 
 
-def check(model: ModelSettings, loss: LossSettings, decode: DecodeSettings) -> None:
+def unused(model: ModelSettings) -> Sequence[str]:
+    return *NOT_FOR_RECOGNISERS, *FOR_SUBTASKS
+
+
+def check(recipe: Any) -> None:
     """Refuse combinations in which a setting would do nothing."""
+    model, loss, decode = recipe.model, recipe.loss, recipe.decode
     if model.monotonic and model.validation.max_symbols > 1:
         raise StapesError("model.validation.max_symbols above 1 needs model.monotonic=false.")
     searches = decode.checked_searches(model)

@@ -1,0 +1,1 @@
+"""Language models: LSTM or Transformer, over the same tokens as a recogniser."""

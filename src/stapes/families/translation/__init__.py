@@ -1,0 +1,1 @@
+"""Translation with a Transformer, from text or from speech."""
