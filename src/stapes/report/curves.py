@@ -1,7 +1,9 @@
-"""Learning curves as inline SVG."""
+"""Learning curves and attention plots, as inline SVG."""
 
 import io
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -15,6 +17,7 @@ STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "font.size": 9,
+    "text.parse_math": False,  # a token may be a dollar sign
 }
 
 
@@ -44,7 +47,27 @@ def draw_curves(history: Sequence[Epoch]) -> str:
             axes.grid(alpha=0.25)
             if len(rows[-1]) > 1:
                 axes.legend(frameon=False)
-        image = io.StringIO()
+        return _as_svg(figure)
+
+
+def draw_pictures(pictures: Mapping[str, Mapping[str, Any]]) -> str:
+    if not pictures:
+        return ""
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+        height = 1 + 0.17 * min(max(len(own["rows"]) for own in pictures.values()), 60)
+        figure = Figure(figsize=(3.3 * len(pictures), height), layout="constrained")
+        for index, (title, own) in enumerate(pictures.items(), 1):
+            axes = figure.add_subplot(1, len(pictures), index, xlabel=own["columns"])
+            axes.imshow(own["values"], "Blues", aspect="auto", interpolation="none", vmin=0)
+            axes.set_yticks(range(len(own["rows"])), own["rows"])
+            axes.set_title(title.removeprefix("attention ")[-36:], loc="left")
+        return _as_svg(figure)
+
+
+def _as_svg(figure: Figure) -> str:
+    image = io.StringIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, in its own fonts
         figure.savefig(
             image, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Type", "Format"])
         )

@@ -1,13 +1,19 @@
 """Gathering an experiment's files into the page."""
 
+import math
 from pathlib import Path
+from typing import Any
 
 from stapes.corpus.manifest import read_summary
 from stapes.files import read_json
-from stapes.report.curves import draw_curves
+from stapes.report.curves import draw_curves, draw_pictures
 from stapes.report.data import data_section, fill
+from stapes.scoring.bleu import read_pairs
 from stapes.scoring.comparison import Comparison
 from stapes.scoring.details import by_speaker, confusions
+from stapes.scoring.metrics import kind_of
+from stapes.scoring.perplexity import read_scores
+from stapes.scoring.transcripts import read_transcripts
 from stapes.text_files import read_text
 from stapes.training.runs import Training
 
@@ -16,24 +22,46 @@ LISTED = 20  # rows in each list of examples
 
 def render(results: Path, data: Path) -> str:
     training = Training.load(results / "train")
-    comparison = Comparison(data / "test.jsonl", results / "test.hyp")
-    alignments = comparison.alignments("mixed")  # words, but for Chinese and Japanese
-    wrong = [(key, alignment) for key, alignment in alignments.items() if alignment.errors]
-    speakers = by_speaker(alignments, comparison.references.speakers)
+    metrics = read_json(results / "metrics.json")
+    kind = kind_of(next(iter(metrics.values())))
+    examples = {"wer": _errors, "bleu": _translations, "perplexity": _surprises}[kind]
     export = results / "export" / "export.json"
     return fill(
-        "page.html",
+        f"{kind}.html",
         name=results.absolute().name,
         corpus_name=results.absolute().parent.name,
-        metrics=read_json(results / "metrics.json"),
+        metrics=metrics,
         training=training.record,
         curves=draw_curves(training.history),
         averaged=read_json(results / "model" / "bundle.json")["provenance"]["epochs"],
         recipe=read_text(results / "model" / "recipe.yaml"),
         export=read_json(export) if export.exists() else None,
-        wrong=len(wrong),
-        worst=sorted(wrong, key=lambda item: -item[1].errors)[:LISTED],
-        speakers=sorted(speakers.items(), key=lambda item: -item[1].rate)[:LISTED],
-        confusions=confusions(alignments, LISTED // 2),
+        pictures=draw_pictures(training.record.get("pictures", {})),
+        **examples(data / "test.jsonl", results / "test.hyp"),
         **data_section(read_summary(data), data, training.record["findings"]),
     )
+
+
+def _errors(references: Path, hypotheses: Path) -> dict[str, Any]:
+    comparison = Comparison(references, hypotheses)
+    alignments = comparison.alignments("mixed")  # words, but for Chinese and Japanese
+    wrong = [(key, alignment) for key, alignment in alignments.items() if alignment.errors]
+    speakers = by_speaker(alignments, comparison.references.speakers)
+    return {
+        "wrong": len(wrong),
+        "worst": sorted(wrong, key=lambda item: -item[1].errors)[:LISTED],
+        "speakers": sorted(speakers.items(), key=lambda item: -item[1].rate)[:LISTED],
+        "confusions": confusions(alignments, LISTED // 2),
+    }
+
+
+def _translations(references: Path, hypotheses: Path) -> dict[str, Any]:
+    sources = read_transcripts(references).texts
+    rows = [(sources[key], *two) for key, two in read_pairs(references, hypotheses).items()]
+    return {"examples": rows[:: math.ceil(len(rows) / LISTED)]}
+
+
+def _surprises(references: Path, scores: Path) -> dict[str, Any]:
+    texts = read_transcripts(references).texts
+    rows = [(-score / count, texts[key]) for key, (score, count, _) in read_scores(scores).items()]
+    return {"examples": sorted(rows, reverse=True)[:LISTED]}

@@ -26,6 +26,7 @@ class Transcripts:
     texts: dict[str, str] = field(default_factory=dict)
     speakers: dict[str, str] = field(default_factory=dict)
     subsets: dict[str, str] = field(default_factory=dict)
+    translations: dict[str, str] = field(default_factory=dict)
 
 
 def read_transcripts(path: Path, hypotheses: bool = False) -> Transcripts:
@@ -96,7 +97,11 @@ def _from_fields(
             continue  # it has no hypothesis
         if key is None or not isinstance(text, str):
             raise StapesError(f"{place}: give each line an 'id', and a 'text' in quotes.")
-        for name, known in (("speaker", found.speakers), ("subset", found.subsets)):
+        for name, known in (
+            ("speaker", found.speakers),
+            ("subset", found.subsets),
+            ("translation", found.translations),
+        ):
             if row.get(name):
                 known[key] = str(row[name])
         yield place, key, text

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stapes.errors import StapesError
 from stapes.scoring.alignment import Alignment
@@ -113,3 +114,12 @@ def bootstrap_interval(errors: Sequence[int], words: Sequence[int]) -> tuple[flo
     totals = draws @ kinds
     low, high = np.percentile(100 * totals[:, 0] / np.maximum(totals[:, 1], 1), [2.5, 97.5])
     return float(low), float(high)
+
+
+def resampled_totals(table: NDArray[Any]) -> NDArray[Any]:
+    """The sums of a table's columns, for each of many seeded draws of its rows."""
+    rng, count = np.random.default_rng(0), len(table)
+    draws = (
+        np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(RESAMPLES)
+    )
+    return np.array([times @ table for times in draws])

@@ -1,0 +1,62 @@
+"""BLEU and chrF, by sacreBLEU, with their intervals."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stapes.errors import StapesError, some_of
+from stapes.scoring.transcripts import read_transcripts
+from stapes.scoring.units import UNITS
+from stapes.scoring.wer import resampled_totals
+
+
+def read_pairs(references: Path, hypotheses: Path) -> dict[str, tuple[str, str | None]]:
+    """By id, the reference and any hypothesis. A manifest gives its translations."""
+    found = read_transcripts(references)
+    wanted, given = found.translations or found.texts, read_transcripts(hypotheses, True).texts
+    if not any(wanted.values()):
+        raise StapesError(f"{references}: has no words. Write its lines as 'id some words'.")
+    if strangers := sorted(given.keys() - found.texts.keys()):
+        raise StapesError(
+            f"{hypotheses}: has ids that {references} lacks: {some_of(strangers)}. Start each line "
+            "of both files with its id."
+        )
+    return {key: (text, given.get(key)) for key, text in wanted.items()}
+
+
+def measure(references: Path, hypotheses: Path) -> dict[str, Any]:
+    """References that are mostly Chinese or Japanese are cut by sacreBLEU's `zh` rules."""
+    from sacrebleu import BLEU, CHRF
+
+    pairs = read_pairs(references, hypotheses).values()
+    wanted, given = [pair[0] for pair in pairs], [pair[1] or "" for pair in pairs]
+    words = [word for text in wanted for word in text.split()]
+    unspaced = len(UNITS["mixed"](words)) > 2 * len(words)
+    metrics: dict[str, Any] = {}
+    scorers: dict[str, Any] = {
+        "bleu": BLEU(tokenize="zh" if unspaced else "13a", force=True),
+        "chrf": CHRF(),
+    }
+    for name, scorer in scorers.items():
+        # Its own interval is symmetric, and seeded by the environment.
+        table = np.array(scorer._extract_corpus_statistics(given, [wanted]))
+        totals = [table.sum(0).tolist(), *resampled_totals(table).tolist()]
+        whole, *drawn = (scorer._compute_score_from_stats(total).score for total in totals)
+        for suffix, value in zip(
+            ("", "_low", "_high"), (whole, *np.percentile(drawn, [2.5, 97.5])), strict=True
+        ):
+            metrics[name + suffix] = round(float(value), 4)
+        metrics[f"{name}_signature"] = str(scorer.get_signature())
+    return metrics | {"utterances": len(pairs), "missing": sum(pair[1] is None for pair in pairs)}
+
+
+def summarise(metrics: Mapping[str, Any]) -> str:
+    each = (
+        f"{title} {metrics[name]:.2f} (95% interval {metrics[f'{name}_low']:.2f} to "
+        f"{metrics[f'{name}_high']:.2f})"
+        for name, title in (("bleu", "BLEU"), ("chrf", "chrF"))
+    )
+    missing = f"; {metrics['missing']} had no hypothesis" if metrics["missing"] else ""
+    return f"{' and '.join(each)} on {metrics['utterances']} sentences{missing}"
