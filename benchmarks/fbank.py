@@ -12,7 +12,7 @@ from benchmarks.measuring import Row, race, time_row
 from stapes.audio.config import FeatureSettings
 from stapes.audio.fbank import Fbank
 from stapes.corpus.catalog import find_source
-from stapes.inference import read_waveform
+from stapes.inference.inputs import read_waveform
 
 
 def rows() -> Iterator[Row]:

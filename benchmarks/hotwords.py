@@ -12,7 +12,7 @@ from typing import NamedTuple
 from stapes.bundle import Bundle
 from stapes.config import parse_overrides
 from stapes.corpus.manifest import read_split
-from stapes.inference import batches_of, transcribe_batches
+from stapes.inference.sets import decode_set
 from stapes.scoring.alignment import Alignment
 
 RARE = 20
@@ -33,7 +33,7 @@ def measure(model: Path, data: Path, split: str, **settings: object) -> dict[str
     recognisers = {
         name: bundle.recogniser(hotwords=own, **settings) for name, own in searches.items()
     }
-    found = transcribe_batches(recognisers, batches_of(utterances), utterances, "Decoding")
+    found = decode_set(bundle, recognisers, utterances)
     outcomes = {}
     for name in searches:
         pairs = [p for u in utterances for p in Alignment.of(u.text, found[u.id][name][0][0]).pairs]

@@ -11,7 +11,7 @@ from stapes.families.transducer.beam import BeamSearch
 from stapes.families.transducer.config import SymbolCaps
 from stapes.families.transducer.greedy import GreedySearch
 from stapes.families.transducer.model import Transducer
-from stapes.search.hotwords import Hotwords
+from stapes.search.guide import Guide
 
 
 def frame_loop(model: Transducer, hidden: Tensor) -> list[int]:
@@ -28,7 +28,7 @@ def frame_loop(model: Transducer, hidden: Tensor) -> list[int]:
 def rows() -> Iterator[Row]:
     frames, counts = loss_shape(32)
     model, hidden, _ = encoded_speech(frames, counts)
-    beam = BeamSearch(model, 4, Hotwords([], model.output.out_features, 0))
+    beam = BeamSearch(model, 4, Guide.idle(model.output.out_features))
     greedy = GreedySearch(model, SymbolCaps())
     alone = [(hidden[row, None, :length], length[None]) for row, length in enumerate(frames)]
     entrants = {

@@ -15,7 +15,7 @@ import torch
 from stapes.bundle import Bundle
 from stapes.config import parse_overrides
 from stapes.corpus.manifest import Utterance, read_split
-from stapes.inference import input_of
+from stapes.inference.inputs import input_of
 from stapes.scoring.alignment import Alignment
 
 

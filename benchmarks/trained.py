@@ -15,7 +15,7 @@ from stapes.bundle import Bundle
 from stapes.config import parse_overrides
 from stapes.corpus.manifest import read_split
 from stapes.families.transducer.model import Transducer
-from stapes.inference import input_of
+from stapes.inference.inputs import input_of
 from stapes.pipeline.graph import Experiment
 from stapes.pipeline.params import Params
 

@@ -7,6 +7,7 @@ import torch
 from hypothesis import settings
 
 from helpers import TINY_RECIPE, run, spoken_rows, stapes, write_kaldi
+from stapes.text.vocabulary import Vocabulary
 
 torch.set_num_threads(1)  # the tests run in parallel
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -30,6 +31,10 @@ def prepared(tmp_path_factory):
         recipe=root / "tiny.yaml",
         corpus=write_kaldi(root / "corpus", spoken_rows(24)),
     )
+    rows = (line.split(maxsplit=1) for line in (at.corpus / "text").read_text().splitlines())
+    lines = (f"{key} {text.upper()}\n" for key, text in rows)
+    (at.corpus / "translation").write_text("".join(lines))
+    at.vocabulary = lambda: Vocabulary.load(at.vocab)
     at.recipe.write_text(TINY_RECIPE)
     for stage, *options in (
         ("prepare", "--source", at.corpus, "--out", at.data),

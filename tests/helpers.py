@@ -14,7 +14,7 @@ from stapes.audio.reading import read_audio
 from stapes.cli import main
 from stapes.corpus.catalog import find_source
 from stapes.corpus.config import SPLITS
-from stapes.corpus.manifest import read_split, read_summary
+from stapes.corpus.manifest import read_more_text, read_split, read_summary
 from stapes.files import read_json_lines
 
 ROOT = Path(__file__).parents[1]
@@ -87,7 +87,8 @@ def prepare(source, out, settings=""):
     assert stapes("prepare", "--source", source, "--out", out, "--set", settings) == 0
     splits = {split: list(read_split(out, split)) for split in SPLITS}
     rejected = read_json_lines(out / "rejected.jsonl")
-    assert sum(map(len, splits.values())) + len(rejected) == read_summary(out)["read"]
+    kept = sum(map(len, splits.values())) + len(read_more_text(out))
+    assert kept + len(rejected) == read_summary(out)["read"]
     return splits, rejected
 
 

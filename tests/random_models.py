@@ -5,17 +5,18 @@ import torch
 
 from stapes.audio.cmvn import CmvnStatistics, Moments
 from stapes.audio.front_end import build_front_end
-from stapes.bundle import Blueprint, Bundle
+from stapes.blueprint import Blueprint
+from stapes.bundle import Bundle, write_bundle
 from stapes.config import parse_overrides
 from stapes.families.transducer.config import LossSettings, ModelSettings
 from stapes.families.transducer.model import Transducer
 from stapes.nn.cmvn import Cmvn
 from stapes.nn.encoders.config import ConformerSettings
 from stapes.pipeline.recipe import load_recipe
-from stapes.search.hotwords import Hotwords
+from stapes.search.guide import Guide
 from stapes.text.vocabulary import Vocabulary
 
-NO_HOTWORDS = Hotwords([], 6, 0)
+UNGUIDED = Guide.idle(6)
 TOKENS = ("<blank>", "<unk>", "é", "b", "▁", "好", "d")
 
 
@@ -42,6 +43,24 @@ def random_bundle(name, settings="", tokens=TOKENS):
             layer.weight /= layer(hidden).std(0).mean()
             layer.bias -= layer(hidden).mean(0)
     return Bundle(blueprint, model, {})
+
+
+def text_bundle(name, settings="", tokens=TOKENS, languages=None):
+    """A recipe's model of text. A translator reads the same tokens as it writes."""
+    torch.manual_seed(0)
+    recipe, vocabulary = (
+        load_recipe(name, parse_overrides([settings], "test")),
+        Vocabulary("char", tokens),
+    )
+    vocabulary.others = {key: Vocabulary("char", tokens) for key in recipe.vocab.others}
+    vocabulary.languages = languages or {}
+    blueprint = Blueprint(recipe, vocabulary)
+    return Bundle(blueprint, blueprint.build_model().eval().requires_grad_(False), {})
+
+
+def saved(bundle, folder):
+    write_bundle(folder, bundle.blueprint, bundle.model.state_dict(), {})
+    return str(folder)
 
 
 def random_transducer(vocabulary=6, bins=12, **settings):

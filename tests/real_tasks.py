@@ -5,28 +5,53 @@ import torch
 from stapes.audio.cmvn import CmvnStatistics
 from stapes.audio.store import FeatureStore
 from stapes.batching.data import SpeechData
-from stapes.bundle import Blueprint
+from stapes.batching.text_data import TextData
+from stapes.blueprint import Blueprint
 from stapes.config import parse_overrides
+from stapes.corpus.manifest import read_split
+from stapes.corpus.vocabularies import learn_vocabularies
 from stapes.families import load_family
 from stapes.pipeline.recipe import load_recipe
 from stapes.task import MAIN, Context
 from stapes.text.vocabulary import Vocabulary
 
 
-def task_for(prepared, settings="", recipe=None):
+def task_for(prepared, settings="", recipe=None, fused=None, **named):
+    """It has the prepared vocabulary, unless the recipe wants several."""
     torch.manual_seed(0)
     recipe = load_recipe(recipe or prepared.recipe, parse_overrides([settings], "test"))
-    vocabulary = Vocabulary.load(prepared.vocab)
-    model = Blueprint(recipe, vocabulary, CmvnStatistics.load(prepared.cmvn)).build_model()
-    store = FeatureStore(prepared.features)
-    data = SpeechData(prepared.data, store, vocabulary, recipe.batch, recipe.augment)
-    return load_family(recipe.family).build_task(model, recipe.model, recipe.loss, data), recipe
+    if recipe.vocab.others:
+        vocabulary = learn_vocabularies(read_split(prepared.data, "train"), recipe.vocab)
+    else:
+        vocabulary = Vocabulary.load(prepared.vocab)
+    data, cmvn = TextData(prepared.data, vocabulary, recipe.batch), None
+    if recipe.hears:
+        store, cmvn = FeatureStore(prepared.features), CmvnStatistics.load(prepared.cmvn)
+        data = SpeechData(prepared.data, store, vocabulary, recipe.batch, recipe.augment)
+    model, family = (
+        Blueprint(recipe, vocabulary, cmvn, fused).build_model(),
+        load_family(recipe.family),
+    )
+    return family.build_task(model, recipe.model, recipe.loss, data, **named), recipe
 
 
-def first_batch(task, device="cpu"):
-    stream = task.streams[MAIN]
+def first_batch(task, device="cpu", stream=MAIN):
+    stream = task.streams[stream]
     return stream.load(stream.plan(0, 1)[0]).to(torch.device(device))
 
 
 def terms_of(task, step=0):
     return task.objective(first_batch(task), Context(step, 1, {})).terms
+
+
+def reached_by(term, model, parts=()):
+    """Where its gradient is not zero: in which of these parts, or else of the model's children."""
+    named = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    gradients = torch.autograd.grad(
+        term.total, [*named.values()], retain_graph=True, allow_unused=True
+    )
+    return {
+        next((part for part in parts if name.startswith(f"{part}.")), name.split(".")[0])
+        for name, gradient in zip(named, gradients, strict=True)
+        if gradient is not None and gradient.any()
+    }

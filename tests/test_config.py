@@ -75,6 +75,12 @@ def test_a_mistake_is_named_with_its_place(tmp_path, text, message):
         recipe_from(tmp_path, text)
 
 
+def test_a_recipe_may_change_two_types_back_to_their_defaults(tmp_path):
+    changes = "model: {encoder: {type: conformer}, decoder: {type: transformer}}"
+    recipe = recipe_from(tmp_path, f"extends: las\n{changes}")
+    assert recipe.model == recipe_from(tmp_path, "family: attention").model
+
+
 def test_an_apostrophe_within_a_word_is_no_quote():
     [given] = parse_overrides(["decode.hotwords=[O'BRIEN, DON'T GO]"], "--set")
     assert given.value == ["O'BRIEN", "DON'T GO"]
@@ -123,8 +129,19 @@ def test_a_setting_that_would_do_nothing_is_refused(settings, message):
         ("decode.reverse_weight=0.3", "needs model.reverse_layers"),
         ("loss.ctc_weight=0 decode.method=joint", "needs a CTC head"),
         ("decode.method=attention decode.hotwords=[a]", "hear hotwords anywhere"),
-        ("decode.also.two_pass=length_bonus=1 decode.method=rescoring", "is for attention, joint"),
-        ("decode.length_bonus=1", "is for attention, joint"),
+        ("decode.also.alone='method=attention ctc_weight=0.2'", "is for joint, rescoring"),
+        ("decode.method=attention decode.ctc_weight=0.2", "is for joint, rescoring"),
+        ("decode.lm_weight=1", "Set decode.lm"),
+        ("decode.beam=1 decode.lm=lm_lstm", "need a beam search"),
+        ("decode.lm=lm_lstm decode.also.other=lm=lm_transformer", "only the main search has lm"),
+        ("model.sub1.layer=1 loss.sub1.ctc=0.1", "needs all of model.sub1.layer, vocab.sub1.type"),
+        ("model.sub2.layer=9 loss.sub2.ctc=0.1 vocab.sub2.type=char", "this encoder has 4 layers"),
+        ("loss.sub1.ctc=0.7", "below 1"),
+        ("loss.teacher_weight=0.5", "need loss.teacher"),
+        ("model.fused_part=logits", "Set model.fused_lm"),
+        ("model.initial_lm=lm_lstm", "is for LSTMs"),
+        ("batch.window=9", "batch.window does nothing for this model"),
+        ("model.decoder.type=lstm model.decoder.discourse=true batch.buckets=2", "does nothing"),
         ("decode.method=ctc_greedy decode.beam=4", "decode.beam is for"),
         ("decode.method=ctc_greedy decode.nbest=2", "need a beam search"),
     ],

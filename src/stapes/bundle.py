@@ -1,7 +1,7 @@
 """The bundle: a trained model and everything needed to use it, in one movable folder."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -9,72 +9,31 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from stapes.audio.cmvn import CmvnStatistics
-from stapes.config import Assignment, build, to_yaml
-from stapes.errors import StapesError
+from stapes.blueprint import FILES, Blueprint
+from stapes.config import Assignment, build, named_models
+from stapes.errors import StapesError, suggest
 from stapes.families import family_config, load_family
-from stapes.files import read_json, replacing_folder, write_json, write_text
-from stapes.nn.cmvn import Cmvn
-from stapes.nn.speech_model import SpeechModel
-from stapes.pipeline.recipe import RECIPE, Recipe, load_recipe
+from stapes.files import read_json, replacing_folder, write_json
+from stapes.pipeline.named import check_bundle, locate
+from stapes.pipeline.recipe import RECIPE
 from stapes.recognition.recogniser import Recogniser
 from stapes.recognition.stream import Pacing, Stream
-from stapes.search.hotwords import load_hotwords
+from stapes.search.config import BeamSettings, SearchSettings
+from stapes.search.guide import Guide
+from stapes.search.hotwords import Hotwords, load_hotwords
+from stapes.search.ngram import load_ngrams
 from stapes.tensor_files import load_weights, save_weights
-from stapes.text import vocabulary as vocabulary_files
-from stapes.text.vocabulary import Vocabulary
+from stapes.text.normalise import Normaliser
 
 VERSION = 1
-INDEX, WEIGHTS, CMVN = "bundle.json", "model.safetensors", "cmvn.json"
+INDEX, WEIGHTS = "bundle.json", "model.safetensors"
 STREAM_CHUNK = 16
-# What a model was made with. How to search is left to whoever decodes.
-SECTIONS = ("family", "features", "cmvn", "vocab", "model", "loss", "batch", "augment", "train")
-
-
-@dataclass(frozen=True)
-class Blueprint:
-    """A bundle without its weights."""
-
-    recipe: Recipe
-    vocabulary: Vocabulary
-    cmvn: CmvnStatistics
-
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        if not (folder / RECIPE).is_file():
-            raise StapesError(f"{folder}: has no {RECIPE}. Copy the whole folder again.")
-        cmvn = CmvnStatistics.load(folder / CMVN)
-        return cls(load_recipe(folder / RECIPE), Vocabulary.load(folder), cmvn)
-
-    def save(self, folder: Path) -> None:
-        write_text(folder / RECIPE, to_yaml(self.recipe.sections(*SECTIONS)))
-        self.vocabulary.save(folder)
-        replace(self.cmvn, speakers={}).save(folder / CMVN)
-
-    def build_model(self) -> SpeechModel:
-        statistics, recipe = self.cmvn, self.recipe
-        mean, deviation = map(
-            torch.from_numpy, (statistics.overall.mean, statistics.overall.deviation)
-        )
-        cmvn = Cmvn(mean, deviation, statistics.utterance_mean, statistics.scope)
-        return load_family(recipe.family).build_model(
-            recipe.model, recipe.loss, cmvn, len(self.vocabulary)
-        )
-
-    def token_tensors(self) -> set[str]:
-        """The names of the weights that have a row for each token."""
-        larger = Vocabulary("word", [*self.vocabulary.tokens, ""])
-        with torch.device("meta"):
-            own, other = (
-                b.build_model().state_dict() for b in (self, replace(self, vocabulary=larger))
-            )
-        return {name for name in own if own[name].shape != other[name].shape}
 
 
 @dataclass(frozen=True)
 class Bundle:
     blueprint: Blueprint
-    model: SpeechModel
+    model: Any
     provenance: Mapping[str, Any]
 
     @classmethod
@@ -101,12 +60,57 @@ class Bundle:
 
         They apply to the given section, or else to the family's defaults.
         """
-        return self._assemble(self._checked(decode, changes))
+        self._require(self.blueprint.recipe.metric == "wer", "a recogniser")
+        return self.assembled(decode, **changes)
 
-    def recognisers(self, decode: Any) -> dict[str, Recogniser]:
-        """For the section itself, under an empty name, and for each search in `decode.also`."""
+    @torch.inference_mode()
+    def translate(self, sentences: Sequence[Any], language: str = "", **changes: Any) -> list[str]:
+        """Texts, or for a model of speech, waveforms. With a memory, they are one document."""
+        self._require(self.blueprint.recipe.metric == "bleu", "a translator")
+        self.check_language(language)
+        inputs = list(sentences) if self.blueprint.recipe.hears else self.encode(sentences)
+        return self.assembled(**changes).translate(inputs, language)
+
+    @torch.inference_mode()
+    def score(self, sentences: Sequence[str], **changes: Any) -> list[float]:
+        """The natural log-probability of each sentence of a document, with its end."""
+        self._require(self.blueprint.recipe.metric == "perplexity", "a language model")
+        return self.assembled(**changes).score_documents([self.encode(sentences)])[0]
+
+    @torch.inference_mode()
+    def embed(self, sentences: Sequence[str]) -> Tensor:
+        """(sentences, width)."""
+        self._require(hasattr(embedder := self.assembled(), "embed"), "a sentence encoder")
+        return embedder.embed(self.encode(sentences))
+
+    def encode(self, sentences: Sequence[str]) -> list[list[int]]:
+        """The tokens that a model of text reads, after the normalisation that its corpus had."""
+        if isinstance(sentences, str):
+            raise StapesError("give a list of sentences, even if it has only one.")
+        vocabulary, normalise = (
+            self.blueprint.vocabulary,
+            Normaliser(self.blueprint.recipe.prepare.text),
+        )
+        return vocabulary.others.get("source", vocabulary).encode_all(
+            list(map(normalise, sentences))
+        )
+
+    def check_language(self, language: str) -> None:
+        known = list(self.blueprint.vocabulary.languages)
+        if language not in known and (language or len(known) > 1):
+            advice = suggest(language, known) if known else "It has only one, so name none."
+            raise StapesError(f"this model does not translate into '{language}'. {advice}")
+
+    def assembled(self, decode: Any = None, **changes: Any) -> Any:
+        """What decodes and is exported, whatever the family."""
+        decode = self._checked(decode, changes)
+        return self._assemble(decode, self._language_model(decode))
+
+    def searches(self, decode: Any) -> dict[str, Any]:
+        """The same under the empty name, and one for each search in `decode.also`."""
         searches = {"": self._checked(decode, {}), **decode.variants()}
-        return {name: self._assemble(search) for name, search in searches.items()}
+        lm = self._language_model(decode)
+        return {name: self._assemble(search, lm) for name, search in searches.items()}
 
     def stream(
         self,
@@ -116,7 +120,9 @@ class Bundle:
         **changes: Any,
     ) -> Stream:
         """For one recording that arrives in pieces. `chunk` is 16 unless `changes` gives it."""
-        recipe, cmvn = self.blueprint.recipe, self.blueprint.cmvn
+        recipe, family = self.blueprint.recipe, load_family(self.blueprint.recipe.family)
+        self._require(hasattr(family, "build_follower"), "a recogniser")
+        cmvn = self.model.cmvn
         obstacle = recipe.model.encoder.obstacle_to_streaming()
         if cmvn.scope != "global" or cmvn.utterance_mean:
             obstacle = (
@@ -140,33 +146,51 @@ class Bundle:
             "segment_seconds": segment_seconds,
         }
         pacing = build(Pacing, [Assignment((key,), own, "stream") for key, own in given.items()])
-        follower = partial(load_family(recipe.family).build_follower, self.model, decode)
-        return Stream(self._assemble(decode), follower, recipe.features, pacing)
+        follower = partial(family.build_follower, self.model, decode)  # type: ignore[attr-defined]
+        return Stream(self.assembled(decode), follower, recipe.features, pacing)
+
+    def _require(self, holds: bool, kind: str) -> None:
+        if not holds:
+            raise StapesError(
+                f"this model is of the family {self.blueprint.recipe.family}. Name {kind}."
+            )
 
     def _checked(self, decode: Any, changes: dict[str, Any]) -> Any:
         recipe = self.blueprint.recipe
         decode = decode or recipe.decode
         decode = decode.changed(changes, "decode") if changes else decode
-        family_config(recipe.family).check(recipe.model, recipe.loss, decode)
+        family_config(recipe.family).check(recipe.model_copy(update={"decode": decode}))
         return decode
 
-    def _assemble(self, decode: Any) -> Recogniser:
+    def _language_model(self, decode: Any) -> Any:
         recipe, vocabulary = self.blueprint.recipe, self.blueprint.vocabulary
-        family = load_family(recipe.family)
-        search = family.build_search(self.model, decode, load_hotwords(decode, vocabulary))
-        kind = Recogniser
-        if choose := getattr(family, "recogniser_class", None):
-            kind = choose(recipe)
-        recogniser = kind(recipe.features, self.model, search, vocabulary.spellings, decode)
-        return recogniser.to(self.model.cmvn.mean.device).eval()
+        for _, name, mark in named_models(decode):
+            if (path := locate("decode.lm", name)).is_file():
+                return load_ngrams(path, vocabulary)
+            check_bundle(
+                "decode.lm", path, mark, recipe.model_copy(update={"decode": decode}), vocabulary
+            )
+            return Bundle.load(path).model
+        return None
+
+    def _assemble(self, decode: Any, lm: Any) -> Any:
+        recipe, vocabulary = self.blueprint.recipe, self.blueprint.vocabulary
+        guide, hotwords = Guide.idle(len(vocabulary)), Hotwords([], len(vocabulary), 0)
+        if isinstance(decode, SearchSettings):
+            hotwords = load_hotwords(decode, vocabulary)
+        if isinstance(decode, BeamSettings):
+            lm, fuses = lm if decode.lm else None, decode.lm_use == "fusion"
+            guide = Guide(hotwords, decode.length_bonus, lm, decode.lm_weight, fuses)
+        assembled = load_family(recipe.family).assemble(
+            self.model, recipe, vocabulary, decode, guide
+        )
+        return assembled.to(next(self.model.parameters()).device).eval()
 
 
 def write_bundle(
     folder: Path, blueprint: Blueprint, weights: Mapping[str, Tensor], provenance: Mapping[str, Any]
 ) -> None:
-    with replacing_folder(
-        folder, (INDEX, WEIGHTS, RECIPE, CMVN, *vocabulary_files.FILES)
-    ) as scratch:
+    with replacing_folder(folder, (INDEX, WEIGHTS, *FILES)) as scratch:
         blueprint.save(scratch)
         save_weights(scratch / WEIGHTS, weights)
         write_json(scratch / INDEX, {"version": VERSION, "provenance": provenance})

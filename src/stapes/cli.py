@@ -22,10 +22,11 @@ COMMANDS = {
     "train": "train under torchrun, or resume",
     "average": "average checkpoints into a bundle",
     "export": "write and check a standalone TorchScript file",
-    "decode": "transcribe the dev and test sets",
-    "score": "measure error rates",
+    "decode": "run a bundle on the dev and test sets",
+    "score": "measure error rates, BLEU or perplexity",
     "report": "write an experiment's HTML report",
     "transcribe": "transcribe audio files",
+    "translate": "translate text or audio files",
     "dvc": "run one stage of dvc.yaml",
 }
 

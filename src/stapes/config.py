@@ -55,6 +55,30 @@ class ByType:
         return core_schema.tagged_union_schema(choices, "type", from_attributes=True)
 
 
+@dataclass(frozen=True)
+class NamesModel:
+    """Marks a setting that names another model: a recipe, which is then built first, or a path."""
+
+    families: tuple[str, ...] = ()  # that a bundle may be of; none if only its weights are read
+
+
+def named_models(settings: Settings, prefix: Key = ()) -> Iterator[tuple[Key, str, NamesModel]]:
+    """Each such setting that is set: its key, its value and its mark."""
+    for name, field in type(settings).model_fields.items():
+        if isinstance(value := getattr(settings, name), Settings):
+            yield from named_models(value, (*prefix, name))
+        for mark in field.metadata:
+            if value and isinstance(mark, NamesModel):
+                yield (*prefix, name), value, mark
+
+
+def with_value(settings: S, key: Key, value: Any) -> S:
+    """A copy, unchecked."""
+    if len(key) > 1:
+        value = with_value(getattr(settings, key[0]), key[1:], value)
+    return settings.model_copy(update={key[0]: value})
+
+
 def types_of(field: Any) -> dict[str, type[Settings]]:
     """The sections of such a union, by their `type`. Empty for any other field."""
     marked = any(isinstance(mark, ByType) for mark in field.metadata)
@@ -202,7 +226,7 @@ def _settle_types(
                 start = next(at for at, a in enumerate(kept) if a.source == given.source)
                 kept[:start] = [a for a in kept[:start] if a.key[: len(key)] != key]
             chosen = given
-        kept = [chosen, *kept]
+        kept = kept if chosen in kept else [chosen, *kept]
         del fields[key]
         fields |= dict(walk_fields(types[chosen.value], key))
     return kept, fields

@@ -8,7 +8,7 @@ from torchaudio.transforms import MelSpectrogram
 from helpers import spoken_rows
 from stapes.audio.config import FeatureSettings
 from stapes.audio.front_end import build_front_end
-from stapes.inference import read_waveform
+from stapes.inference.inputs import read_waveform
 from stapes.nn.config import SpliceSettings
 from stapes.nn.splice import Splice
 

@@ -1,15 +1,21 @@
-"""Run as a program of its own: transcribe saved waveforms with an exported file and torch alone."""
+"""Run as a program of its own: give saved inputs to an exported file, with torch alone."""
 
 import json
 import sys
 from typing import Any
 
 
-def transcribe(model: Any, given: Any) -> str:
-    """A waveform, or features (1, frames, bins) if the corpus has no audio."""
-    if given.dim() < 3:
-        return str(model(given))
-    return str(model.transcribe_features(given, given.new_tensor([given.size(1)]).long())[0])
+def answer(model: Any, given: Any) -> Any:
+    """For tokens, a waveform, or features (1, frames, bins) if the corpus has no audio."""
+    if isinstance(given, list) or given.dim() < 3:
+        result = model(given)
+        return result.tolist() if hasattr(result, "tolist") else result
+    lengths = given.new_tensor([given.size(1)]).long()
+    if hasattr(model, "transcribe_features"):
+        return model.transcribe_features(given, lengths)[0]
+    return model.nbest_in_turn(given, lengths, given.new_zeros(1, model.state_size), [""])[0][0][0][
+        0
+    ]
 
 
 if __name__ == "__main__":
@@ -21,4 +27,4 @@ if __name__ == "__main__":
     with open(sys.argv[1], "rb") as stream:
         model = torch.jit.load(stream)
     inputs = torch.load(sys.argv[2], weights_only=True)
-    print(json.dumps({key: transcribe(model, given) for key, given in inputs.items()}))
+    print(json.dumps({key: answer(model, given) for key, given in inputs.items()}))

@@ -1,4 +1,4 @@
-"""A recogniser as one TorchScript file."""
+"""A model as one TorchScript file."""
 
 import copy
 import json
@@ -12,11 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from stapes.errors import StapesError
 from stapes.files import parse_json
-from stapes.recognition.recogniser import Recogniser
 
 VERSION = 1
 LABEL = "stapes.json"  # stored inside the file
@@ -31,22 +29,24 @@ def _torchscript() -> Iterator[None]:
         yield
 
 
-def save_scripted(recogniser: Recogniser, path: Path) -> None:
-    label = json.dumps({"version": VERSION, "sample_rate": recogniser.sample_rate})
+def save_scripted(assembled: Any, path: Path) -> None:
+    label = json.dumps({"version": VERSION, "sample_rate": getattr(assembled, "sample_rate", None)})
     with _torchscript(), path.open("wb") as stream:
-        for name in recogniser.exported_methods():
-            torch.jit.export(getattr(type(recogniser), name))
-        scripted = torch.jit.script(copy.deepcopy(recogniser).requires_grad_(False))
+        for name in assembled.exported_methods():
+            torch.jit.export(getattr(type(assembled), name))
+        scripted = torch.jit.script(copy.deepcopy(assembled).requires_grad_(False))
         torch.jit.save(scripted, stream, _extra_files={LABEL: label})
 
 
-def try_scripting(recogniser: Recogniser) -> None:
+def try_scripting(assembled: Any) -> None:
     """Fail now, and not after training, if the model cannot be saved, loaded and run."""
-    noise = torch.rand(recogniser.sample_rate, generator=torch.Generator().manual_seed(0)) - 0.5
+    given: Any = [1, 1]
+    if rate := getattr(assembled, "sample_rate", 0):
+        given = torch.rand(rate, generator=torch.Generator().manual_seed(0)) - 0.5
     with tempfile.TemporaryDirectory() as folder:
         try:
-            save_scripted(recogniser, file := Path(folder) / "model.pt")
-            load_scripted(file)(noise)
+            save_scripted(assembled, file := Path(folder) / "model.pt")
+            load_scripted(file)(given)
         except StapesError:
             raise
         except Exception as error:  # the compiler raises several kinds
@@ -57,7 +57,7 @@ def try_scripting(recogniser: Recogniser) -> None:
 
 
 def load_scripted(path: Path) -> Any:
-    """An object with the methods of `Recogniser`. A TorchScript file is a program: trust it."""
+    """An object with the exported methods. A TorchScript file is a program: trust it."""
     extras = {LABEL: b""}
     try:
         with _torchscript(), path.open("rb") as stream:
@@ -72,22 +72,26 @@ def load_scripted(path: Path) -> Any:
     return scripted
 
 
-def check_scripted(
-    path: Path, waveforms: Mapping[str, Tensor], expected: Mapping[str, str]
-) -> None:
-    """Fail unless a fresh process, with torch and no Stapes, gets the expected transcripts."""
+def check_scripted(path: Path, inputs: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
+    """Fail unless a fresh process, with torch and no Stapes, gets the expected answers."""
     with tempfile.TemporaryDirectory() as folder:
-        audio = Path(folder) / "waveforms.pt"
-        torch.save(dict(waveforms), audio)
+        saved = Path(folder) / "inputs.pt"
+        torch.save(dict(inputs), saved)
         script = Path(__file__).with_name("standalone.py").read_text()
-        command = [sys.executable, "-c", script, str(path), str(audio)]
+        command = [sys.executable, "-c", script, str(path), str(saved)]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode:
         raise StapesError(f"the exported model does not run on its own:\n{result.stderr[-2000:]}")
     found = json.loads(result.stdout.splitlines()[-1])
-    if wrong := [key for key in expected if found[key] != expected[key]]:
+    if wrong := [key for key in expected if not _agree(found[key], expected[key])]:
         raise StapesError(
             f"the exported model differs from the bundle on {len(wrong)} of {len(expected)} dev "
             f"utterances, so it was not kept. For {wrong[0]} it gives '{found[wrong[0]]}', and the "
             f"bundle '{expected[wrong[0]]}'. Use the bundle, and report this as a bug."
         )
+
+
+def _agree(found: Any, expected: Any) -> bool:
+    if isinstance(expected, str):
+        return bool(found == expected)
+    return torch.tensor(found).allclose(torch.tensor(expected), rtol=1e-4, atol=1e-4)

@@ -2,15 +2,19 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 from stapes.audio.cmvn import CmvnStatistics
 from stapes.audio.config import CmvnSettings
 from stapes.audio.store import FeatureStore
 from stapes.batching.libraries import libraries_digest
-from stapes.corpus.manifest import split_digests
+from stapes.config import named_models, with_value
+from stapes.corpus.config import PrepareSettings
+from stapes.corpus.manifest import read_summary, split_digests
 from stapes.errors import StapesError
 from stapes.files import digest, file_digest
 from stapes.pipeline.graph import STAGES
+from stapes.pipeline.named import check_bundle, content_digest, locate
 from stapes.pipeline.recipe import Recipe
 from stapes.provenance import source_digest
 from stapes.text.config import VocabSettings
@@ -28,45 +32,64 @@ class RunDefinition:
         self,
         recipe: Recipe,
         data: Path,
-        features: Path,
-        cmvn: Path,
+        features: Path | None,
+        cmvn: Path | None,
         vocab: Path,
         runs_folder: Path,
         out: Path,
     ) -> None:
         self.data, self.runs, self.out = data, runs_folder, out
-        self.store = FeatureStore(features)
-        self.cmvn = CmvnStatistics.load(cmvn)
         self.vocabulary = Vocabulary.load(vocab)
-        if self.cmvn.overall.bins != self.store.settings.dimension:
-            raise StapesError(f"{cmvn}: is for other features. Run `stapes cmvn` on these.")
+        self.inputs = {"vocab": self.vocabulary.digest}
+        summary = read_summary(data)
+        for split in (split for split in summary["splits"] if split != "test"):
+            digests = split_digests(data, split)
+            self.inputs[split] = digest(digests["audio"], digests["labels"])
 
         # The earlier stages' sections come from what they wrote, not from the recipe.
-        earlier = {
-            "features": self.store.settings,
-            "cmvn": CmvnSettings(scope=self.cmvn.scope, utterance_mean=self.cmvn.utterance_mean),
-            "vocab": VocabSettings(type=self.vocabulary.kind, size=len(self.vocabulary)),
+        earlier: dict[str, Any] = {
+            "prepare": PrepareSettings(text=summary.get("text", {})),
+            "vocab": _settings_of(self.vocabulary),
         }
+        self.store: FeatureStore | None = None
+        self.cmvn: CmvnStatistics | None = None
+        if recipe.hears:
+            earlier |= self._read_features(features, cmvn)
+        elif features or cmvn:
+            raise StapesError("this model reads text. Leave out --features and --cmvn.")
         self.recipe = recipe.model_copy(update=earlier)
-        self.recipe.check_augmentation()
-
-        self.inputs = {}
-        for split in ("train", "dev"):
-            digests = split_digests(data, split)
-            if digests["audio"] != self.store.audio[split]:
-                raise StapesError(
-                    f"{features}: is for other audio. Run `stapes features` on {data}."
-                )
-            self.inputs[split] = digest(digests["audio"], digests["labels"])
-        self.inputs |= {"cmvn": file_digest(cmvn), "vocab": self.vocabulary.digest}
+        self.recipe.check_for_training()
         if recipe.augment.noise.folder or recipe.augment.reverb.folder:
             self.inputs["sounds"] = libraries_digest(recipe.augment)
-        start = recipe.train.warm_start.path
-        self.start = runs.weights_in(Path(start).expanduser()) if start else None
-        if self.start:
-            self.inputs["warm_start"] = file_digest(self.start)
+
+        self.start: Path | None = None
+        self.named: dict[str, Path] = {}  # bundles, by the last word of their settings' keys
+        for key, name, mark in named_models(self.recipe):
+            if key[0] in STAGES["train"].sections:
+                path = locate(setting := ".".join(key), name)
+                self.inputs[setting] = content_digest(setting, name, mark)
+                if mark.families:
+                    check_bundle(setting, path, mark, self.recipe, self.vocabulary)
+                    self.named[key[-1]] = path
+                else:
+                    self.start = runs.weights_in(path)
         self.key = self._key(recipe.train.extra)
         self.code = source_digest()
+
+    def _read_features(self, features: Path | None, cmvn: Path | None) -> dict[str, Any]:
+        if not (features and cmvn):
+            raise StapesError("this model takes speech. Give --features and --cmvn.")
+        self.store, self.cmvn = FeatureStore(features), CmvnStatistics.load(cmvn)
+        if self.cmvn.overall.bins != self.store.settings.dimension:
+            raise StapesError(f"{cmvn}: is for other features. Run `stapes cmvn` on these.")
+        for split in ("train", "dev"):
+            if split_digests(self.data, split)["audio"] != self.store.audio[split]:
+                raise StapesError(
+                    f"{features}: is for other audio. Run `stapes features` on {self.data}."
+                )
+        self.inputs["cmvn"] = file_digest(cmvn)
+        scope = CmvnSettings(scope=self.cmvn.scope, utterance_mean=self.cmvn.utterance_mean)
+        return {"features": self.store.settings, "cmvn": scope}
 
     def folder(self) -> Path:
         return runs.find_run(self.runs, self.key, self.code)
@@ -92,9 +115,18 @@ class RunDefinition:
         return None
 
     def _key(self, extra: ExtraSettings) -> str:
-        settings = self.recipe.sections(*STAGES["train"].sections, "features")
+        recipe = self.recipe  # the inputs have the content of its paths
+        for key, _, _ in named_models(self.recipe):
+            recipe = with_value(recipe, key, "")
+        settings = recipe.sections(*STAGES["train"].sections, "features")
         train = {key: value for key, value in settings["train"].items() if key not in HOW_TO_RUN}
         train["extra"] = extra.model_dump(mode="json")
-        augment = settings["augment"]  # the inputs have the content of these paths
-        del train["warm_start"]["path"], augment["noise"]["folder"], augment["reverb"]["folder"]
+        del settings["augment"]["noise"]["folder"], settings["augment"]["reverb"]["folder"]
         return digest(settings | {"train": train}, self.inputs)
+
+
+def _settings_of(vocabulary: Vocabulary) -> VocabSettings:
+    others = {name: {"type": own.kind, "size": len(own)} for name, own in vocabulary.others.items()}
+    return VocabSettings.model_validate(
+        {"type": vocabulary.kind, "size": len(vocabulary), "of": vocabulary.of, **others}
+    )

@@ -14,13 +14,14 @@ from torch import nn
 
 from stapes.batching.data import SpeechData
 from stapes.batching.libraries import check_libraries
-from stapes.bundle import Blueprint, Bundle
+from stapes.batching.text_data import TextData
+from stapes.blueprint import Blueprint
+from stapes.bundle import Bundle
 from stapes.corpus.manifest import read_split
 from stapes.export.torchscript import try_scripting
 from stapes.families import load_family
 from stapes.files import write_json
 from stapes.job.definition import RunDefinition
-from stapes.nn.speech_model import SpeechModel
 from stapes.pipeline.recipe import Recipe
 from stapes.provenance import describe_environment
 from stapes.text import vocabulary
@@ -67,14 +68,14 @@ def _locked(run: RunDefinition, world: World, interrupts: Interrupts) -> Iterato
 
 def _train(run: RunDefinition, folder: Path, world: World, interrupts: Interrupts) -> None:
     recipe = run.recipe
-    torch.manual_seed(recipe.train.seed)
     torch.set_flush_denormal(True)  # they are many times slower, and too small to matter
-    blueprint = Blueprint(recipe, run.vocabulary, run.cmvn)
-    model = blueprint.build_model()
-    data = SpeechData(
-        run.data, run.store, run.vocabulary, recipe.batch, recipe.augment, run.cmvn.speakers
-    )
-    task = load_family(recipe.family).build_task(model, recipe.model, recipe.loss, data)
+    named = {name: Bundle.load(path) for name, path in run.named.items()}
+    fused = named["fused_lm"].blueprint.recipe.model if "fused_lm" in named else None
+    blueprint = Blueprint(recipe, run.vocabulary, run.cmvn, fused)
+    torch.manual_seed(recipe.train.seed)
+    model, data = blueprint.build_model(), _data(run)
+    models = {name: bundle.model for name, bundle in named.items()}
+    task = load_family(recipe.family).build_task(model, recipe.model, recipe.loss, data, **models)
     # DistributedDataParallel would pass on only the weights that are trained.
     fates = world.each(lambda: _warm_start(run, blueprint, model))[0] if run.start else None
     code = world.lead(lambda: _set_up(run, folder, blueprint, model, fates))
@@ -83,10 +84,11 @@ def _train(run: RunDefinition, folder: Path, world: World, interrupts: Interrupt
     parameters = sum(parameter.numel() for parameter in model.parameters())
     log.info("Training %s parameters on %s", f"{parameters:,}", trainer.setup)
     log.info("Checkpoints, TensorBoard logs and control.yaml: %s", folder)
-    data.screen.held_out(read_split(run.data, "test"))
+    if isinstance(data, SpeechData) and run.vocabulary.of == "text":
+        data.screen.held_out(read_split(run.data, "test"))
     data.findings.tell()
 
-    history = trainer.run(_data_facts(recipe))
+    history = trainer.run(_data_facts(recipe) if recipe.hears else {})
 
     def conclude() -> None:
         record = {
@@ -98,6 +100,7 @@ def _train(run: RunDefinition, folder: Path, world: World, interrupts: Interrupt
             "parameters": parameters,
             "excluded": task.excluded,
             "findings": data.findings.by_kind,
+            "pictures": trainer.learner.pictures(),
             "epochs": [asdict(epoch) for epoch in history],
         }
         training = runs.Training(folder, record)
@@ -107,11 +110,18 @@ def _train(run: RunDefinition, folder: Path, world: World, interrupts: Interrupt
     world.lead(conclude)
 
 
+def _data(run: RunDefinition) -> SpeechData | TextData:
+    batch, augment = run.recipe.batch, run.recipe.augment
+    if run.store and run.cmvn:
+        return SpeechData(run.data, run.store, run.vocabulary, batch, augment, run.cmvn.speakers)
+    return TextData(run.data, run.vocabulary, batch)
+
+
 def _set_up(
     run: RunDefinition,
     folder: Path,
     blueprint: Blueprint,
-    model: SpeechModel,
+    model: nn.Module,
     fates: dict[str, str] | None,
 ) -> list[str]:
     """Make the run's folder, and return the versions of the code that have worked in it."""
@@ -120,7 +130,7 @@ def _set_up(
         runs.branch(parent, folder)
     if run.recipe.train.rehearse and not (folder / runs.CHECKPOINT).exists():
         check_libraries(run.recipe.augment)
-        try_scripting(Bundle(blueprint, model, {}).recogniser())
+        try_scripting(Bundle(blueprint, model, {}).assembled())
     blueprint.save(folder / "inputs")
     if fates:
         write_json(folder / "inputs" / "warm_start.json", fates)
@@ -131,8 +141,11 @@ def _warm_start(run: RunDefinition, blueprint: Blueprint, model: nn.Module) -> d
     assert run.start
     places = (run.start.parent, run.start.parent / "inputs")
     known = [vocabulary.Vocabulary.load(at) for at in places if (at / vocabulary.INDEX).exists()]
-    differs = bool(known) and known[0].tokens != run.vocabulary.tokens
-    other_meaning = blueprint.token_tensors() if differs else set()
+    other_meaning = set()
+    for theirs in ({"": own, **own.others} for own in known[:1]):
+        for name, ours in {"": run.vocabulary, **run.vocabulary.others}.items():
+            if name not in theirs or theirs[name].tokens != ours.tokens:
+                other_meaning |= blueprint.token_tensors(name)
     return warm_start(model, run.start, run.recipe.train.warm_start, other_meaning)
 
 

@@ -7,14 +7,15 @@ every experiment's metrics in the same column.
 """
 
 import filecmp
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from stapes.files import link_all, replacing
+from stapes.files import link_all, replacing, write_text
 from stapes.pipeline.graph import STAGES, Experiment
 from stapes.training.runs import Training, is_finished
 
 TRACKED = Path("dvc_outs")
+UNUSED = '{"unused": "by this recipe"}\n'
 
 
 def configure(experiment: Experiment) -> None:
@@ -24,7 +25,34 @@ def configure(experiment: Experiment) -> None:
     with replacing(TRACKED / "settings") as scratch:
         scratch.mkdir()
         for stage in STAGES:
-            link_all(experiment.settings_file(stage), scratch / f"{stage}.yaml")
+            if stage in experiment.stages:
+                link_all(experiment.settings_file(stage), scratch / f"{stage}.yaml")
+            else:
+                write_text(scratch / f"{stage}.yaml", UNUSED)
+
+
+def skip(stage: str) -> None:
+    """DVC insists on every output of dvc.yaml."""
+    for name in STAGES[stage].outputs:
+        with replacing(TRACKED / name) as scratch:
+            write_text(scratch if Path(name).suffix else scratch / "unused.json", UNUSED)
+
+
+def build_others(experiment: Experiment, stage: str, run: Callable[[list[str]], None]) -> None:
+    """Bring the bundles that a stage reads up to date, in the folders of their own recipes."""
+    for other in experiment.others_for(stage):
+        for own in other.to_bundle:
+            build_others(other, own, run)
+            if other.is_stale(own):
+                with other.lock():
+                    run_stage(other, own, run)
+                    other.write_receipt(own)
+
+
+def run_stage(experiment: Experiment, stage: str, run: Callable[[list[str]], None]) -> None:
+    experiment.write_settings([stage])
+    experiment.receipt(stage).unlink(missing_ok=True)
+    run(experiment.arguments(stage))
 
 
 def take_outputs(experiment: Experiment, stages: Iterable[str]) -> None:

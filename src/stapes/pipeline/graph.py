@@ -1,6 +1,7 @@
 """The graph of stages: the one place that knows what each needs, makes and is told."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -9,16 +10,19 @@ from typing import NamedTuple
 from filelock import BaseFileLock, FileLock
 
 from stapes.batching.libraries import libraries_digest
-from stapes.config import to_yaml
+from stapes.config import Key, NamesModel, named_models, to_yaml, with_value
 from stapes.corpus.catalog import find_source
 from stapes.errors import StapesError
 from stapes.files import digest, file_digest, read_json, write_if_changed
+from stapes.pipeline.named import check_recipe, content_digest, is_recipe
 from stapes.pipeline.params import Params
 from stapes.pipeline.recipe import load_recipe
 from stapes.provenance import source_digest
-from stapes.scoring.wer import summarise
-from stapes.training.runs import acquire_now, weights_in
+from stapes.scoring.metrics import summarise
+from stapes.text.config import TokenSettings
+from stapes.training.runs import acquire_now
 
+TOKENS = [("vocab", name) for name in TokenSettings.model_fields]
 SEARCHES = "searches"  # the folder of n-best lists, and of what the searches in `decode.also` find
 
 
@@ -82,7 +86,8 @@ STAGES = {
 class Experiment:
     """One recipe on one corpus: where each stage writes, and the command that runs it."""
 
-    def __init__(self, params: Params, recipe: str) -> None:
+    def __init__(self, params: Params, recipe: str, wanted_by: tuple[str, ...] = ()) -> None:
+        self.name, self.lineage = recipe, (*wanted_by, recipe)
         self.recipe = load_recipe(recipe, params.overrides).keeping_enough()
         self.recipe.check_across_stages()
         self.corpus = params.corpus
@@ -90,7 +95,56 @@ class Experiment:
         self.root = params.out / self.source.name
         self.results = self.root / (params.name or Path(recipe).name.removesuffix(".yaml"))
         self.runs = self.root / "runs"
+        skipped = () if self.recipe.hears else ("features", "cmvn")
+        self.stages = {
+            name: stage._replace(needs=tuple(need for need in stage.needs if need not in skipped))
+            for name, stage in STAGES.items()
+            if name not in skipped
+        }
+        self.others: dict[Key, Experiment] = {}  # the recipes that its settings name
+        for key, name, mark in list(named_models(self.recipe)):
+            if is_recipe(name):
+                other = self.others[key] = self._other(params, key, name, mark)
+                self.recipe = with_value(self.recipe, key, str(other.outputs("average")[0]))
         self._settings = {name: self.recipe.sections(*s.sections) for name, s in STAGES.items()}
+
+    def _other(self, params: Params, key: Key, name: str, mark: NamesModel) -> "Experiment":
+        """As `train_NAME` builds it, with only those overrides that the two must agree on."""
+        setting = ".".join(key)
+        if name in self.lineage[1:] or (name == self.name and not params.name):
+            raise StapesError(
+                f"{setting}: {name} would need itself. Name another recipe, or give this variant a "
+                "name of its own."
+            )
+        shared = [one for one in params.overrides if one.key[0] == "prepare" or one.key in TOKENS]
+        other = Experiment(replace(params, name=None, overrides=shared), name, self.lineage)
+        if other.results == self.results:
+            raise StapesError(
+                f"{setting}: {name} has the same folder as this run. Set another name."
+            )
+        check_recipe(setting, name, mark, other.recipe, self.recipe)
+        both = theirs, ours = other.recipe.vocab, self.recipe.vocab
+        learnt = mark.families and not any(own.table or own.pieces for own in both)
+        if learnt and (theirs.type != ours.type or len({theirs.size, ours.size} - {"auto"}) > 1):
+            raise StapesError(
+                f"{setting}: {name} has the vocabulary {theirs.type} of size {theirs.size}, and "
+                f"{self.name} has {ours.type} of size {ours.size}. Give both the same."
+            )
+        return other
+
+    def others_for(self, stage: str) -> list["Experiment"]:
+        """Those whose bundles the stage reads."""
+        return [other for key, other in self.others.items() if key[0] in STAGES[stage].sections]
+
+    @property
+    def to_bundle(self) -> list[str]:
+        """The stages that lead to its bundle."""
+        return [*self.stages][: [*self.stages].index("average") + 1]
+
+    @property
+    def signature(self) -> str:
+        """Changes whenever its bundle may."""
+        return digest([self._text(stage) for stage in self.to_bundle])
 
     def folder(self, stage: str) -> Path:
         if STAGES[stage].shared:
@@ -98,7 +152,9 @@ class Experiment:
         return self.results
 
     def key(self, stage: str) -> str:
-        return digest(self._settings[stage], [self.key(need) for need in STAGES[stage].needs])[:8]
+        return digest(self._settings[stage], [self.key(need) for need in self.stages[stage].needs])[
+            :8
+        ]
 
     def outputs(self, stage: str) -> list[Path]:
         return [self.folder(stage) / name for name in STAGES[stage].outputs]
@@ -118,14 +174,25 @@ class Experiment:
         receipt = self.receipt(stage)
         return receipt.is_file() and receipt.read_text("utf-8") == self._text(stage)
 
+    def is_stale(self, stage: str) -> bool:
+        """By Snakemake's rule: its settings changed, an output is missing, or an input is newer."""
+        if not (self.is_current(stage) and all(path.exists() for path in self.markers(stage))):
+            return True
+        inputs = (self.receipt(need).stat().st_mtime_ns for need in self.stages[stage].needs)
+        return max(inputs, default=0) > self.receipt(stage).stat().st_mtime_ns
+
     def write_receipt(self, stage: str) -> None:
         write_if_changed(self.receipt(stage), self._text(stage))
 
     def arguments(self, stage: str) -> list[str]:
         """The arguments of `stapes` that run the stage."""
-        at = {path.name: path for name in STAGES for path in self.outputs(name)}
+        at = dict.fromkeys(("features", "cmvn.json"), Path())  # for a recipe that has neither
+        at |= {path.name: path for name in self.stages for path in self.outputs(name)}
         data, model = ("data", at["data"]), ("model", at["model"])
-        scored = []
+        heard = (
+            [("features", at["features"]), ("cmvn", at["cmvn.json"])] if self.recipe.hears else []
+        )
+        scored: list[tuple[str, Path | str]] = [("metric", self.recipe.metric)]
         for search, split in product(("", *self.recipe.decode.also), ("dev", "test")):
             hypotheses = self.results / hypothesis_file(split, search)
             scored += [("ref", at["data"] / f"{split}.jsonl"), ("hyp", hypotheses)]
@@ -135,7 +202,7 @@ class Experiment:
             "cmvn": [("features", at["features"]), ("out", at["cmvn.json"])],
             "vocab": [data, ("out", at["vocab"])],
             "train": [
-                *(data, ("features", at["features"]), ("cmvn", at["cmvn.json"])),
+                *(data, *heard),
                 *(("vocab", at["vocab"]), ("runs", self.runs), ("out", at["train"])),
             ],
             "average": [("train", at["train"]), ("out", at["model"])],
@@ -149,18 +216,22 @@ class Experiment:
             chosen.append(("recipe", self.settings_file(stage)))
         return [stage, *(f"--{flag}={value}" for flag, value in chosen)]
 
-    def write_settings(self, stages: Iterable[str] = STAGES) -> None:
-        for stage in stages:
+    def write_settings(self, stages: Iterable[str] = ()) -> None:
+        for stage in stages or self.stages:
             write_if_changed(self.settings_file(stage), self._text(stage))
 
     def _text(self, stage: str) -> str:
         """A stage's settings, under a digest of what it depends on and no engine can see."""
-        unseen = [self.key(need) for need in STAGES[stage].needs if STAGES[need].shared]
+        unseen = [self.key(need) for need in self.stages[stage].needs if STAGES[need].shared]
         recipe = self.recipe
-        files = {
+        files: dict[str, Sequence[str]] = {
             "prepare": (recipe.prepare.text.lexicon,),
             "cmvn": (recipe.cmvn.file,),
-            "vocab": (recipe.vocab.table, recipe.vocab.pieces),
+            "vocab": [
+                f
+                for v in (recipe.vocab, *recipe.vocab.others.values())
+                for f in (v.table, v.pieces)
+            ],
         }
         unseen += [file_digest(Path(file).expanduser()) for file in files.get(stage, ()) if file]
         if stage == "prepare":
@@ -171,20 +242,24 @@ class Experiment:
             unseen += recipe.decode.file_digests()
         elif stage == "report":
             unseen.append(str(self.results))  # its title
+        for key, name, mark in named_models(recipe):
+            if key[0] in STAGES[stage].sections:
+                other = self.others.get(key)
+                unseen.append(
+                    other.signature if other else content_digest(".".join(key), name, mark)
+                )
         return f"# {digest(unseen)}\n{to_yaml(self._settings[stage])}"
 
     @cached_property
     def _fingerprint(self) -> str:
         settings = self.recipe.prepare
-        others = [find_source(source) for source in settings.also.values()]
+        others = [find_source(source) for source in (*settings.also.values(), *settings.more_text)]
         prints = [other.fingerprint(settings.for_other_corpus()) for other in others]
         return digest(self.source.fingerprint(settings), prints)
 
     @cached_property
     def _training_inputs(self) -> str:
-        start = self.recipe.train.warm_start.path
-        weights = start and file_digest(weights_in(Path(start).expanduser()))
-        return digest(source_digest(), weights, libraries_digest(self.recipe.augment))
+        return digest(source_digest(), libraries_digest(self.recipe.augment))
 
     def lock(self) -> BaseFileLock:
         lock = FileLock(self.results / "settings" / "lock")

@@ -1,7 +1,8 @@
 """Recipes: every setting of every stage, checked before anything runs."""
 
+import json
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ from pydantic import create_model
 
 from stapes.audio.config import CmvnSettings, FeatureSettings
 from stapes.batching.config import AugmentSettings, BatchSettings
-from stapes.config import Assignment, Settings, Tree, build, read_assignments
+from stapes.config import Assignment, Settings, Tree, build, read_assignments, walk_fields
 from stapes.corpus.config import PrepareSettings
 from stapes.errors import StapesError, suggest
 from stapes.export.config import ExportSettings
@@ -42,15 +43,43 @@ class Recipe(Settings):
         tree = self.model_dump(mode="json")
         return {name: tree[name] for name in names}
 
+    @property
+    def hears(self) -> bool:
+        """Whether the model takes speech, or else text."""
+        return "features" not in family_config(self.family).unused(self.model)
+
+    @property
+    def metric(self) -> str:
+        return family_config(self.family).METRIC
+
     def check_across_stages(self) -> None:
         """For a whole recipe. One stage's settings file lacks the sections to compare with."""
-        family_config(self.family).check(self.model, self.loss, self.decode)
+        family_config(self.family).check(self)
+        self._refuse_unused()
         self.check_augmentation()
         if unknown := self.batch.mix.keys() - self.prepare.also.keys():
             raise StapesError(
                 f"batch.mix names the corpus '{min(unknown)}'. Give its path as "
                 f"prepare.also.{min(unknown)}."
             )
+
+    def check_for_training(self) -> None:
+        """Where the earlier stages' sections come from their outputs, and `decode` is unknown."""
+        family_config(self.family).check(self.model_copy(update={"decode": type(self.decode)()}))
+        self._refuse_unused()
+        self.check_augmentation()
+
+    def _refuse_unused(self) -> None:
+        unused = [tuple(name.split(".")) for name in family_config(self.family).unused(self.model)]
+        for key, field in walk_fields(type(self)):
+            if (
+                any(key[: len(name)] == name for name in unused)
+                and reduce(getattr, key, self) != field.default
+            ):
+                raise StapesError(
+                    f"{'.'.join(key)} does nothing for this model of the family {self.family}. "
+                    f"Remove it, or set it to {json.dumps(field.default)}."
+                )
 
     def keeping_enough(self) -> Self:
         """The recipe, with training keeping the epochs that averaging will ask for."""

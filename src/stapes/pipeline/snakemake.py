@@ -3,8 +3,9 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,7 @@ class Pipeline:
                 )
         self.asked_recipe = config.get("recipe")
         self.requested: dict[str, Experiment] = {}
+        self.involved: dict[Path, Experiment] = {}  # those too that they name, by their results
 
     def target(self, recipe: str) -> Callable[[Any], list[str]]:
         """A target's inputs. A recipe is read only when asked for: `set` may suit no other."""
@@ -57,14 +59,16 @@ class Pipeline:
         def inputs(_: Any) -> list[str]:
             with _plain_errors():
                 experiment = self.requested.get(recipe) or self._request(recipe)
-            return [str(path) for stage in STAGES for path in experiment.markers(stage)]
+            return [str(path) for stage in experiment.stages for path in experiment.markers(stage)]
 
         return inputs
 
     def inputs(self, stage: str) -> Callable[[Any], dict[str, Any]]:
         def inputs(wildcards: Any) -> dict[str, Any]:
             experiment = self._owner(stage, wildcards.key)
-            needs = [str(path) for need in STAGES[stage].needs for path in experiment.markers(need)]
+            earlier = [(experiment, need) for need in experiment.stages[stage].needs]
+            earlier += [(other, "average") for other in experiment.others_for(stage)]
+            needs = [str(path) for owner, need in earlier for path in owner.markers(need)]
             if self._gathers(stage, wildcards):
                 shards = range(1, self.params.slurm.shards(stage) + 1)
                 file = self.shard_output(stage).replace("{key}", wildcards.key)
@@ -130,7 +134,7 @@ class Pipeline:
     def lock(self) -> None:
         """Two runs with different settings must not mix their outputs in one results folder."""
         with _plain_errors():
-            self.locks = [experiment.lock() for experiment in self.requested.values()]
+            self.locks = [experiment.lock() for experiment in self.involved.values()]
 
     def summary(self) -> str:
         finished = [e for e in self.requested.values() if e.markers("report")[0].exists()]
@@ -150,14 +154,25 @@ class Pipeline:
             raise StapesError(
                 f"two recipes cannot both be named {self.params.name}. Run one at a time."
             )
-        experiment.write_settings()
-        for stage in STAGES:
-            if not experiment.is_current(stage):
-                experiment.settings_file(stage).touch()  # now newer than the stage's outputs
+        self._involve(experiment)
         adopt_pulled_run(experiment)
-        write_if_changed(experiment.results / "settings" / "recipe", recipe)
         self.requested[recipe] = experiment
         return experiment
+
+    def _involve(self, experiment: Experiment) -> None:
+        known = self.involved.setdefault(experiment.results, experiment)
+        if known.recipe != experiment.recipe:
+            raise StapesError(
+                f"{experiment.results}: is wanted with two sets of settings, as a target and by "
+                "the recipe that names it. Run one at a time, or put the settings in the recipes."
+            )
+        experiment.write_settings()
+        for stage in experiment.stages:
+            if not experiment.is_current(stage):
+                experiment.settings_file(stage).touch()  # now newer than the stage's outputs
+        write_if_changed(experiment.results / "settings" / "recipe", experiment.lineage[0])
+        for other in experiment.others.values():
+            self._involve(other)
 
     def _owner(self, stage: str, key: str) -> Experiment:
         """The experiment that a job belongs to.
@@ -165,19 +180,24 @@ class Pipeline:
         A job on a cluster reads the Snakefile anew and is asked for no target, so it has to look.
         """
         folder = Path(str(self._pattern(stage)).replace("{key}", key))
-        for experiment in self.requested.values():
-            if experiment.folder(stage) == folder:
-                return experiment
         noted = folder / "settings" / "recipe"
-        for recipe in [noted.read_text()] if noted.exists() else self.recipes:
-            with suppress(StapesError):
-                experiment = Experiment(self.params, recipe)
-                if experiment.folder(stage) == folder:
-                    return experiment
+        recipes = [noted.read_text()] if noted.exists() else self.recipes
+        for experiment in chain(self.involved.values(), self._experiments(recipes)):
+            if stage in experiment.stages and experiment.folder(stage) == folder:
+                return experiment
         with _plain_errors():
             raise StapesError(
                 f"{folder}: no recipe makes this. Ask for a target such as train_rnnt."
             )
+
+    def _experiments(self, recipes: Iterable[str]) -> Iterator[Experiment]:
+        """Those that the settings suit, and all that they name."""
+        for recipe in recipes:
+            with suppress(StapesError):
+                found = [Experiment(self.params, recipe)]
+                for experiment in found:
+                    found += experiment.others.values()
+                yield from found
 
 
 def _assignments(config: Mapping[str, Any]) -> list[Assignment]:

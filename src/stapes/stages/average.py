@@ -20,7 +20,8 @@ def run(options: Namespace) -> None:
     settings = recipe_for("average", options).average
     training = Training.load(options.train)
 
-    from stapes.bundle import Blueprint, write_bundle
+    from stapes.blueprint import Blueprint
+    from stapes.bundle import write_bundle
     from stapes.tensor_files import load_weights
     from stapes.training.average import average_weights
 

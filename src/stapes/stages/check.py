@@ -5,12 +5,14 @@ import tempfile
 from argparse import ArgumentParser, Namespace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from stapes.batching.libraries import check_libraries
 from stapes.batching.screening import Screen, refuse_if_crowded
 from stapes.config import parse_overrides
 from stapes.corpus.findings import Findings
-from stapes.corpus.manifest import read_split
+from stapes.corpus.manifest import read_split, require_audio
+from stapes.corpus.vocabularies import learn_vocabularies
 from stapes.errors import StapesError
 from stapes.families import family_config
 from stapes.files import write_text
@@ -18,7 +20,6 @@ from stapes.pipeline.recipe import Recipe, load_recipe
 from stapes.report.data import render_check
 from stapes.stages.options import add_jobs, add_recipe
 from stapes.stages.prepare import add_source, write_corpus
-from stapes.text.learning import learn_vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -52,9 +53,15 @@ def run(options: Namespace) -> None:
 
 def _screen(data: Path, recipe: Recipe, findings: Findings) -> None:
     train = read_split(data, "train")
-    vocabulary = learn_vocabulary([utterance.text for utterance in train], recipe.vocab)
+    vocabulary = learn_vocabularies(train, recipe.vocab)
+    if not recipe.hears:
+        return
+    require_audio(data)
+    if recipe.vocab.of == "translation":
+        return
     screen = Screen(vocabulary, recipe.features, recipe.batch, findings)
-    fewest = partial(family_config(recipe.family).fewest_frames, recipe.model, recipe.loss)
+    config: Any = family_config(recipe.family)
+    fewest = partial(config.fewest_frames, recipe.model, recipe.loss)
     screened = screen.training(train, fewest, max(recipe.augment.speeds(recipe.features.speeds)))
     for split in ("dev", "test"):
         screen.held_out(read_split(data, split))

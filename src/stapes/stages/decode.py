@@ -1,15 +1,17 @@
-"""Transcribe prepared sets with a bundle, from their audio, as SPLIT.hyp files."""
+"""Transcribe, translate or score prepared sets with a bundle, as SPLIT.hyp files."""
 
 import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from stapes.corpus.manifest import Manifest, read_split, split_digests
+from stapes.config import named_models
+from stapes.corpus.manifest import Manifest, read_split, require_audio, split_digests
 from stapes.files import digest, file_digest, write_json, write_json_lines
 from stapes.pipeline.graph import SEARCHES, hypothesis_file
+from stapes.pipeline.named import content_digest
 from stapes.pipeline.shards import Shard, gather, shard_file
 from stapes.scoring.transcripts import write_transcripts
-from stapes.search.config import SearchSettings
+from stapes.search.config import DecodingSettings
 from stapes.stages.options import add_paths, add_recipe, add_sharding, recipe_for
 
 log = logging.getLogger(__name__)
@@ -44,7 +46,7 @@ def run(options: Namespace) -> None:
         log.info("Decoded %d %s utterances", len(utterances), split)
 
 
-def _write(out: Path, split: str, found: Found, settings: SearchSettings) -> None:
+def _write(out: Path, split: str, found: Found, settings: DecodingSettings) -> None:
     rows = (
         {"id": key, "hypotheses": [{"text": text, "score": score} for text, score in own[""]]}
         for key, own in found.items()
@@ -57,25 +59,25 @@ def _write(out: Path, split: str, found: Found, settings: SearchSettings) -> Non
         write_transcripts(out / hypothesis_file(split, name), texts)
 
 
-def _decode(options: Namespace, settings: SearchSettings, splits: Splits) -> dict[str, Found]:
+def _decode(options: Namespace, settings: DecodingSettings, splits: Splits) -> dict[str, Found]:
     from stapes.bundle import Bundle
-    from stapes.inference import batches_of, best_device, transcribe_batches
+    from stapes.inference.inputs import best_device
+    from stapes.inference.sets import decode_set
 
     bundle = Bundle.load(options.model)
+    if bundle.blueprint.recipe.hears:
+        require_audio(options.data)
     bundle.model.to(best_device())
-    recognisers = bundle.recognisers(settings)
-    shard = options.shard or Shard(1, 1)
-    # Whole batches, so that the number of shards cannot change a rounding.
+    searches, shard = bundle.searches(settings), options.shard or Shard(1, 1)
     return {
-        split: transcribe_batches(
-            recognisers, shard.pick(batches_of(utterances)), utterances, f"Decoding {split}"
-        )
+        split: decode_set(bundle, searches, utterances, shard, f"Decoding {split}")
         for split, utterances in splits.items()
     }
 
 
-def _subject(options: Namespace, settings: SearchSettings, splits: Splits) -> str:
+def _subject(options: Namespace, settings: DecodingSettings, splits: Splits) -> str:
     files = sorted(path for path in options.model.iterdir() if path.is_file())
     audio = {split: split_digests(options.data, split) for split in splits}
     digests = [*map(file_digest, files), *settings.file_digests()]
+    digests += [content_digest("decode.lm", name, mark) for _, name, mark in named_models(settings)]
     return digest(digests, settings.model_dump(mode="json"), audio)

@@ -18,11 +18,12 @@ def run(options: Namespace) -> None:
     if options.stage == "configure":
         dvc.configure(experiment)
     elif options.stage == "publish":
-        dvc.take_outputs(experiment, STAGES)
+        dvc.take_outputs(experiment, experiment.stages)
         print(experiment.summary())
+    elif options.stage not in experiment.stages:
+        dvc.skip(options.stage)
     else:
-        dvc.take_outputs(experiment, STAGES[options.stage].needs)
-        experiment.write_settings([options.stage])
-        experiment.receipt(options.stage).unlink(missing_ok=True)
-        run_command(experiment.arguments(options.stage))
+        dvc.take_outputs(experiment, experiment.stages[options.stage].needs)
+        dvc.build_others(experiment, options.stage, run_command)
+        dvc.run_stage(experiment, options.stage, run_command)
         dvc.give_outputs(experiment, options.stage)

@@ -1,7 +1,8 @@
-"""Write one TorchScript file from waveform to text, and accept it on its dev transcripts."""
+"""Write one TorchScript file that needs only torch, and accept it on its dev results."""
 
 import logging
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from stapes.stages.options import add_paths, add_recipe, recipe_for
 log = logging.getLogger(__name__)
 
 FILE, RECORD, UNITS = "model.pt", "export.json", "units.txt"
+TOKENS = "input"  # the folder of the vocabulary that a model of text reads
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -21,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     recipe = recipe_for("export", options)
-    dev = sorted(read_split(options.data, "dev"), key=lambda utterance: utterance.duration)
+    dev = sorted(read_split(options.data, "dev"), key=lambda u: u.duration or len(u.text))
     positions = np.linspace(len(dev) - 1, 0, min(len(dev), recipe.export.check_utterances))
     chosen = [dev[round(position)] for position in positions]
 
@@ -29,27 +31,35 @@ def run(options: Namespace) -> None:
 
     from stapes.bundle import Bundle
     from stapes.export import torchscript
-    from stapes.export.standalone import transcribe
-    from stapes.inference import input_of
+    from stapes.export.standalone import answer
+    from stapes.inference.inputs import input_of
 
     bundle = Bundle.load(options.model)
-    recogniser = bundle.recogniser(recipe.decode)
-    inputs = {u.id: input_of(u, recogniser.sample_rate) for u in chosen}
-    inputs = {key: given[None] if given.dim() == 2 else given for key, given in inputs.items()}
+    assembled, vocabulary = bundle.assembled(recipe.decode), bundle.blueprint.vocabulary
+    inputs: dict[str, Any]
+    if rate := getattr(assembled, "sample_rate", None):
+        inputs = {u.id: input_of(u, rate) for u in chosen}
+        inputs = {key: given[None] if given.dim() == 2 else given for key, given in inputs.items()}
+    else:
+        inputs = {u.id: bundle.encode([u.text])[0] for u in chosen}
     with torch.inference_mode():
-        expected = {key: transcribe(recogniser, given) for key, given in inputs.items()}
-    with replacing_folder(options.out, (FILE, RECORD, UNITS)) as scratch:
-        torchscript.save_scripted(recogniser, scratch / FILE)
+        expected = {key: answer(assembled, given) for key, given in inputs.items()}
+    with replacing_folder(options.out, (FILE, RECORD, UNITS, TOKENS)) as scratch:
+        torchscript.save_scripted(assembled, scratch / FILE)
         torchscript.check_scripted(scratch / FILE, inputs, expected)
         record = {
             "version": torchscript.VERSION,
-            "sample_rate": recogniser.sample_rate,
+            "sample_rate": rate,
             "decode": recipe.decode.model_dump(exclude={"also"}),
-            "methods": recogniser.exported_methods(),
+            "methods": assembled.exported_methods(),
             "checked_utterances": len(expected),
-            "checked_words": sum(len(text.split()) for text in expected.values()),
+            "checked_words": sum(
+                len(own.split()) for own in expected.values() if isinstance(own, str)
+            ),
         }
-        write_text(scratch / UNITS, bundle.blueprint.vocabulary.table)
+        write_text(scratch / UNITS, vocabulary.table)
+        if not rate:
+            vocabulary.others.get("source", vocabulary).save(scratch / TOKENS)
         write_json(scratch / RECORD, record)
     log.info(
         "Exported %s; it agrees with the bundle on %d dev utterances",

@@ -10,7 +10,7 @@ from stapes.audio.archive import read_foreign
 from stapes.audio.config import FeatureSettings
 from stapes.audio.extraction import Item, extract, plan_archives, write_missing
 from stapes.corpus.config import SPLITS
-from stapes.corpus.manifest import read_split, split_digests
+from stapes.corpus.manifest import read_split, require_audio, split_digests
 from stapes.errors import StapesError
 from stapes.files import digest, write_json
 from stapes.pipeline.shards import gather, shard_file
@@ -28,6 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     settings = recipe_for("features", options).features
+    require_audio(options.data)
     items = {split: _items(options, split, settings.max_stored) for split in SPLITS}
     if given := next((item for item in chain(*items.values()) if item.matrix is not None), None):
         _check_given(given, settings)

@@ -51,8 +51,8 @@ def write_corpus(source: str, settings: PrepareSettings, out: Path, jobs: int) -
     """The summary. If it has `faults`, only the lists of what is wrong are written."""
     checked, summary = prepare(source, settings, out, jobs)
     for split, size in summary["splits"].items():
-        counts = size["utterances"], size["speakers"], size["seconds"] / 60
-        log.info("%s: %d utterances, %d speakers, %.1f min", split, *counts)
+        spoken = f", {size['speakers']} speakers, {size['seconds'] / 60:.1f} min"
+        log.info("%s: %d utterances%s", split, size["utterances"], spoken * bool(size["seconds"]))
     Findings(checked.notes).tell()
     if checked.rejected:
         log.warning("Rejected %d of %d utterances:", summary["rejected"], summary["read"])

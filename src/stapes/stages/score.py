@@ -1,18 +1,18 @@
-"""Measure word, character, mixed and sentence error rates, each with a 95% interval."""
+"""Measure error rates, BLEU and chrF, or perplexity, each with a 95% interval."""
 
 import json
 import re
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from stapes.errors import StapesError
 from stapes.files import write_json
-from stapes.scoring import details, wenet
+from stapes.scoring import bleu, details, perplexity, wenet, wer
 from stapes.scoring.comparison import STYLES, Comparison
+from stapes.scoring.metrics import SUMMARIES, summarise
 from stapes.scoring.transcripts import read_transcripts
 from stapes.scoring.units import UNITS
-from stapes.scoring.wer import measure, summarise
 
 CONTROL_CODES = re.compile("[\0-\t\v-\x1f\x7f-\x9f]")  # a terminal would obey them
 
@@ -25,6 +25,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         parser.add_argument(
             flag, type=Path, action="append", required=True, metavar="FILE", help=meaning
         )
+    parser.add_argument(
+        "--metric", choices=SUMMARIES, default="wer", help="bleu also gives chrF; default: wer"
+    )
     parser.add_argument(
         "--unit", choices=UNITS, default="word", help="what errors are counted and shown in"
     )
@@ -54,13 +57,26 @@ def run(options: Namespace) -> None:
     if not len(options.ref) == len(names) == len(set(names)):
         raise StapesError("give one --ref for each --hyp, and the --hyp files different names.")
     style = "wenet" if options.style == "auto" and "wenet" in options.show else options.style
+    for_rates = options.unit, options.style, options.utt2spk, options.show
+    if options.metric != "wer" and for_rates != ("word", "auto", None, []):
+        raise StapesError(
+            "--unit, --style, --utt2spk and --show are for --metric wer. Leave them out."
+        )
     metrics = {}
     for name, references, hypotheses in zip(names, options.ref, options.hyp, strict=True):
-        comparison = Comparison(references, hypotheses, style)
-        metrics[name] = measure(comparison, options.unit)
+        shown: Iterable[str] = ()
+        if options.metric == "wer":
+            comparison = Comparison(references, hypotheses, style)
+            metrics[name], shown = (
+                wer.measure(comparison, options.unit),
+                _details(comparison, options),
+            )
+        else:
+            measure = bleu.measure if options.metric == "bleu" else perplexity.measure
+            metrics[name] = measure(references, hypotheses)
         if not options.json:
             summary = f"{name}: " * (len(names) > 1) + summarise(metrics[name])
-            for line in (*_details(comparison, options), summary):
+            for line in (*shown, summary):
                 print(CONTROL_CODES.sub("\ufffd", line))
     if options.out:
         write_json(options.out, metrics)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from stapes.files import check_replaceable
 from stapes.job.definition import RunDefinition
-from stapes.stages.options import add_paths, add_recipe, recipe_for
+from stapes.stages.options import PATHS, add_paths, add_recipe, recipe_for
 from stapes.training import runs
 from stapes.training.interrupts import Interrupts, on_signals
 from stapes.training.launch import launch, under_launcher, under_torchrun
@@ -16,7 +16,10 @@ from stapes.training.slurm import nodes_of_step
 
 def add_arguments(parser: ArgumentParser) -> None:
     out = ("DIR", "where the finished run's weights and record go")
-    add_paths(parser, "data", "features", "cmvn", "vocab", out=out)
+    add_paths(parser, "data", "vocab", out=out)
+    for name in ("features", "cmvn"):
+        kind, meaning = PATHS[name]
+        parser.add_argument(f"--{name}", type=Path, metavar=kind, help=f"{meaning}, for speech")
     parser.add_argument(
         "--runs",
         type=Path,

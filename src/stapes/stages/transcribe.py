@@ -1,6 +1,5 @@
 """Transcribe audio files. Prints each file's path, a tab and its text."""
 
-import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
@@ -9,8 +8,6 @@ from stapes.config import parse_overrides
 from stapes.errors import StapesError
 from stapes.pipeline.recipe import RECIPE, load_recipe
 from stapes.stages.options import add_overrides
-
-log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -28,27 +25,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> None:
     import torch
 
-    from stapes.inference import read_waveform
+    from stapes.inference.inputs import each_waveform
 
     recogniser = _load(options.model, options.set)
-    failures = 0
-    for path in options.audio:
-        try:
-            waveform = read_waveform(Path(path), recogniser.sample_rate)
-        except StapesError as error:
-            log.error("%s", error)
-            failures += 1
-            continue
-        with torch.no_grad():
+    with torch.no_grad():
+        for path, waveform in each_waveform(options.audio, recogniser.sample_rate):
             print(f"{path}\t{recogniser(waveform)}", flush=True)
-    if failures:
-        raise StapesError(f"{failures} of {len(options.audio)} files could not be read; see above.")
 
 
 def _load(model: Path, settings: list[str]) -> Any:
     from stapes.bundle import Bundle
     from stapes.export.torchscript import load_scripted
-    from stapes.inference import best_device
+    from stapes.inference.inputs import best_device
 
     overrides = parse_overrides(settings, "--set")
     if any(override.key[0] != "decode" or model.is_file() for override in overrides):
@@ -60,6 +48,8 @@ def _load(model: Path, settings: list[str]) -> Any:
     if (model / "export.json").is_file():
         return _load(model / "model.pt", settings)
     if model.is_file():
-        return load_scripted(model)
+        if not hasattr(exported := load_scripted(model), "transcribe"):
+            raise StapesError(f"{model}: is no recogniser. Name the export of one.")
+        return exported
     bundle = Bundle.load(model)
     return bundle.recogniser(load_recipe(model / RECIPE, overrides).decode).to(best_device())

@@ -4,8 +4,8 @@ import logging
 from argparse import ArgumentParser, Namespace
 
 from stapes.corpus.manifest import read_split
+from stapes.corpus.vocabularies import learn_vocabularies
 from stapes.stages.options import add_paths, add_recipe, recipe_for
-from stapes.text.learning import learn_vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     settings = recipe_for("vocab", options).vocab
-    texts = [utterance.text for utterance in read_split(options.data, "train")]
-    vocabulary = learn_vocabulary(texts, settings)
+    vocabulary = learn_vocabularies(read_split(options.data, "train"), settings)
     vocabulary.save(options.out)
-    log.info("Vocabulary: %d %s tokens", len(vocabulary), vocabulary.kind)
+    others = (f"; {name}: {other.describe()}" for name, other in vocabulary.others.items())
+    log.info("Vocabulary: %s%s", vocabulary.describe(), "".join(others))

@@ -4,7 +4,7 @@ import logging
 from argparse import ArgumentParser, Namespace
 
 from stapes.corpus.config import SPLITS
-from stapes.corpus.manifest import read_split
+from stapes.corpus.manifest import read_split, require_audio
 from stapes.corpus.writing import WRITERS, Target
 from stapes.files import replacing_folder
 from stapes.stages.options import add_paths
@@ -18,6 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
+    require_audio(options.data)
     with replacing_folder(options.out, owns=()) as scratch:
         for split in SPLITS:
             target = Target(scratch / split, options.out / split)

@@ -1,0 +1,74 @@
+"""A bundle without its weights: all that it takes to build the model."""
+
+from copy import copy
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+
+from stapes.audio.cmvn import CmvnStatistics
+from stapes.config import build, read_assignments, to_yaml
+from stapes.errors import StapesError
+from stapes.families import Materials, load_family
+from stapes.files import write_text
+from stapes.nn.cmvn import Cmvn
+from stapes.nn.language.config import LanguageModelSettings
+from stapes.pipeline.recipe import RECIPE, Recipe, load_recipe
+from stapes.text import vocabulary as vocabulary_files
+from stapes.text.vocabulary import Vocabulary
+
+CMVN, FUSED_LM = "cmvn.json", "fused_lm.yaml"
+FILES = (RECIPE, CMVN, FUSED_LM, *vocabulary_files.FILES)
+# What a model was made with. How to search is left to whoever decodes.
+SECTIONS = ("family", "features", "cmvn", "vocab", "model", "loss", "batch", "augment", "train")
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    recipe: Recipe
+    vocabulary: Vocabulary
+    cmvn: CmvnStatistics | None = None  # for speech
+    fused_lm: LanguageModelSettings | None = None
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        if not (folder / RECIPE).is_file():
+            raise StapesError(f"{folder}: has no {RECIPE}. Copy the whole folder again.")
+        recipe, fused = load_recipe(folder / RECIPE), None
+        if getattr(recipe.model, "fused_lm", ""):
+            fused = build(LanguageModelSettings, read_assignments(folder / FUSED_LM))
+        cmvn = CmvnStatistics.load(folder / CMVN) if recipe.hears else None
+        return cls(recipe, Vocabulary.load(folder), cmvn, fused)
+
+    def save(self, folder: Path) -> None:
+        recipe = self.recipe
+        sections = [s for s in SECTIONS if recipe.hears or s not in ("features", "cmvn", "augment")]
+        text = {"prepare": {"text": recipe.prepare.text.model_dump(exclude={"lexicon"})}}
+        write_text(folder / RECIPE, to_yaml(recipe.sections(*sections) | text))
+        self.vocabulary.save(folder)
+        if self.cmvn:
+            replace(self.cmvn, speakers={}).save(folder / CMVN)
+        if self.fused_lm:
+            write_text(folder / FUSED_LM, to_yaml(self.fused_lm.model_dump()))
+
+    def build_model(self) -> Any:
+        recipe, cmvn = self.recipe, None
+        if statistics := self.cmvn:
+            overall = statistics.overall
+            mean, deviation = map(torch.from_numpy, (overall.mean, overall.deviation))
+            cmvn = Cmvn(mean, deviation, statistics.utterance_mean, statistics.scope)
+        materials = Materials(self.vocabulary, cmvn, self.fused_lm)
+        return load_family(recipe.family).build_model(recipe.model, recipe.loss, materials)
+
+    def token_tensors(self, name: str = "") -> set[str]:
+        """The weights that have a row for each token of the main vocabulary, or the named one."""
+        larger = copy(self.vocabulary)
+        larger.others = {key: copy(other) for key, other in larger.others.items()}
+        grown = larger.others[name] if name else larger
+        grown.tokens = [*grown.tokens, ""]
+        with torch.device("meta"):
+            own, other = (
+                b.build_model().state_dict() for b in (self, replace(self, vocabulary=larger))
+            )
+        return {name for name in own if own[name].shape != other[name].shape}

@@ -1,0 +1,87 @@
+"""Models that a recipe names: its language model, its teacher, the weights that it starts from."""
+
+from pathlib import Path
+
+from stapes.config import NamesModel
+from stapes.errors import StapesError, some_of, suggest
+from stapes.files import digest, file_digest
+from stapes.pipeline.recipe import RECIPE, Recipe, load_recipe, recipe_names
+from stapes.text.vocabulary import Vocabulary
+from stapes.training.runs import weights_in
+
+
+def is_recipe(name: str) -> bool:
+    path = Path(name).expanduser()
+    return path.suffix == ".yaml" or (not path.exists() and name in recipe_names())
+
+
+def locate(setting: str, name: str) -> Path:
+    if is_recipe(name):
+        raise StapesError(
+            f"{setting}: {name} is a recipe, which only Snakemake and DVC build first. Give the "
+            f"path of its bundle, such as exp/CORPUS/{Path(name).stem}/model."
+        )
+    if not (path := Path(name).expanduser()).exists():
+        advice = "Check the path." if path.name != name else suggest(name, recipe_names())
+        raise StapesError(f"{setting}: there is no recipe, folder or file '{name}'. {advice}")
+    return path
+
+
+def content_digest(setting: str, name: str, mark: NamesModel) -> str:
+    path = locate(setting, name)
+    if not mark.families:
+        return file_digest(weights_in(path))
+    if path.is_file():
+        return file_digest(path)
+    return digest([file_digest(file) for file in [weights_of(setting, path), *path.glob("*.yaml")]])
+
+
+def weights_of(setting: str, bundle: Path) -> Path:
+    if not ((bundle / RECIPE).is_file() and (bundle / "model.safetensors").is_file()):
+        raise StapesError(
+            f"{setting}: {bundle} is no bundle. Name the model/ folder of an experiment."
+        )
+    return bundle / "model.safetensors"
+
+
+def check_recipe(setting: str, name: str, mark: NamesModel, theirs: Recipe, ours: Recipe) -> None:
+    """What the settings alone can show."""
+    if mark.families and theirs.family not in mark.families:
+        raise StapesError(
+            f"{setting}: {name} is of the family {theirs.family}. Name a model of the family "
+            f"{' or '.join(mark.families)}."
+        )
+    if mark.families and getattr(theirs.model, "backward", False):
+        searches = [ours.decode, *ours.decode.variants().values()] if setting == "decode.lm" else []
+        if not searches or any(own.lm and own.lm_use != "rescoring" for own in searches):
+            raise StapesError(
+                f"{setting}: {name} reads backwards, so it can only rank finished hypotheses. Use "
+                "it as decode.lm, with decode.lm_use=rescoring."
+            )
+    if mark.families and theirs.hears and _heard(theirs) != _heard(ours):
+        raise StapesError(
+            f"{setting}: {name} has other features, or only one of the two has CMVN by speaker. "
+            "Give both the same."
+        )
+
+
+def check_bundle(
+    setting: str, path: Path, mark: NamesModel, ours: Recipe, vocabulary: Vocabulary
+) -> Recipe:
+    """Returns its recipe."""
+    weights_of(setting, path)
+    check_recipe(setting, str(path), mark, theirs := load_recipe(path / RECIPE), ours)
+    if (other := Vocabulary.load(path)).tokens != vocabulary.tokens:
+        apart = sorted(set(other.tokens) ^ set(vocabulary.tokens))
+        how = f"only one has {some_of(apart)}" if apart else "in another order"
+        raise StapesError(
+            f"{setting}: {path} has another vocabulary: {other.describe()}, and this model "
+            f"{vocabulary.describe()}; {how}. Train both on one corpus with the same vocab "
+            "settings, or give one the other's files as vocab.pieces or vocab.table."
+        )
+    return theirs
+
+
+def _heard(recipe: Recipe) -> object:
+    features = recipe.features.model_dump(exclude={"speeds", "max_stored"})
+    return features, recipe.cmvn.scope == "speaker"

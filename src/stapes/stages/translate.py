@@ -1,0 +1,98 @@
+"""Translate lines of text, or audio files. Prints a line for each."""
+
+import logging
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any
+
+from stapes.config import parse_overrides
+from stapes.errors import StapesError
+from stapes.pipeline.recipe import RECIPE, load_recipe
+from stapes.stages.options import add_overrides
+from stapes.text.vocabulary import UNKNOWN
+from stapes.text_files import raw_lines
+
+log = logging.getLogger(__name__)
+
+TOGETHER, LONGEST = 256, 1000  # lines, and the tokens of one
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--model", type=Path, required=True, metavar="DIR", help="a bundle")
+    parser.add_argument(
+        "files",
+        nargs="*",
+        type=Path,
+        help="audio, or text with a sentence on each line and a blank line between documents "
+        "(default: standard input)",
+    )
+    parser.add_argument("--text", action="append", default=[], help="a sentence, in place of files")
+    parser.add_argument("--to", default="", metavar="LANGUAGE", help="if the model has several")
+    add_overrides(parser)
+
+
+def run(options: Namespace) -> None:
+    import torch
+
+    from stapes.bundle import Bundle
+    from stapes.inference.inputs import best_device
+
+    overrides = parse_overrides(options.set, "--set")
+    if any(override.key[0] != "decode" for override in overrides):
+        raise StapesError("--set takes decode settings only.")
+    bundle = Bundle.load(options.model)
+    recipe = load_recipe(options.model / RECIPE, overrides)
+    if recipe.metric != "bleu":
+        raise StapesError(f"{options.model}: is of the family {recipe.family}. Name a translator.")
+    if (options.text and options.files) or (recipe.hears and not options.files):
+        wanted = "audio files" if recipe.hears else "either files or --text"
+        raise StapesError(f"give this model {wanted}.")
+    bundle.check_language(options.to)
+    bundle.model.to(best_device())
+    translator = bundle.assembled(recipe.decode)
+    with torch.inference_mode():
+        if recipe.hears:
+            _from_speech(translator, options)
+        else:
+            _from_text(bundle, translator, options)
+
+
+def _from_speech(translator: Any, options: Namespace) -> None:
+    from stapes.inference.inputs import each_waveform
+
+    for path, waveform in each_waveform(options.files, translator.sample_rate):
+        print(f"{path}\t{translator(waveform, options.to)}", flush=True)
+
+
+def _from_text(bundle: Any, translator: Any, options: Namespace) -> None:
+    for file in options.files or [None]:
+        typed = not (file or options.text) and sys.stdin.isatty()
+        most = None if translator.state_size else 1 if typed else TOGETHER
+        for filled, lines in groupby(
+            _lines(file, options.text), lambda line: bool(line[1].strip())
+        ):
+            while part := list(islice(lines, most if filled else 1)):
+                places, texts = zip(*part, strict=True)
+                tokens = bundle.encode(texts)
+                for place, own in zip(places, tokens, strict=True):
+                    if len(own) > LONGEST:
+                        raise StapesError(
+                            f"{place}: has {len(own)} tokens. Give each sentence a line."
+                        )
+                    if UNKNOWN in own:
+                        log.warning("%s: has characters that the model has never seen.", place)
+                print(
+                    *(translator.translate(tokens, options.to) if filled else [""]),
+                    sep="\n",
+                    flush=True,
+                )
+
+
+def _lines(file: Path | None, given: list[str]) -> Iterator[tuple[str, str]]:
+    if given:
+        return ((f"--text {number}", text) for number, text in enumerate(given, 1))
+    name = file or "standard input"
+    return ((f"{name}:{number}", line) for number, line in raw_lines(file or Path("/dev/stdin")))
