@@ -28,7 +28,7 @@ batch:
   max_tokens: 200
 
 train:
-  max_epochs: 24
+  max_epochs: 14
   lr: 5e-3
   optimizer:
     name: muon

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 import soundfile
-from random_models import random_bundle
+from random_models import random_bundle, saved, text_bundle
 
 from helpers import ROOT, noise, run
 from stapes.bundle import write_bundle
@@ -31,11 +31,8 @@ def test_links_lead_somewhere(page):
 
 def test_the_recipes_and_the_cluster_settings_are_valid(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for text in (
-        b
-        for page in ("running", "training", "corpora", "features", "recognisers", "search")
-        for b in blocks(f"{page}.md", "yaml")
-    ):
+    pages = [page.name for page in PAGES[2:] if page.name != "slurm.md"]
+    for text in (block for page in pages for block in blocks(page, "yaml")):
         (tmp_path / "shown.yaml").write_text(text)
         load_recipe("shown.yaml").check_across_stages()
     (tmp_path / "params.yaml").write_text(blocks("slurm.md", "yaml")[0])
@@ -45,6 +42,19 @@ def test_the_recipes_and_the_cluster_settings_are_valid(tmp_path, monkeypatch):
 def test_the_loss_example_runs():
     exec(blocks("architecture.md", "python")[0], names := {})
     assert names["output"].weight.grad.abs().sum() > 0
+
+
+def test_the_language_model_example_runs(tmp_path, monkeypatch):
+    saved(text_bundle("lm_lstm"), tmp_path / "exp/book/lm_lstm/model")
+    monkeypatch.chdir(tmp_path)
+    exec(blocks("text.md", "python")[0], names := {})
+    assert len(names["scores"]) == 2 and max(names["scores"]) < 0
+
+
+@pytest.mark.parametrize("recipe", sorted(ROOT.glob("recipes/*.yaml")), ids=lambda path: path.stem)
+def test_each_recipe_is_valid_and_in_the_manual(recipe):
+    load_recipe(recipe).check_across_stages()
+    assert any(recipe.stem in page.read_text() for page in PAGES)
 
 
 def test_the_streaming_example_runs(tmp_path, monkeypatch, capsys):

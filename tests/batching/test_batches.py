@@ -49,7 +49,7 @@ def test_a_plan_depends_on_its_seed_and_epoch_alone(prepared):
     stream, _ = data_of(prepared, tempo=0.2).training_stream(len)
     plans = [np.concatenate(stream.plan(*at)).tolist() for at in ((0, 1), (0, 2), (1, 1), (0, 1))]
     assert plans[0] == plans[3] and plans[1] != plans[0] != plans[2]
-    utterance, speed, frames, _ = np.array(plans[0]).T
+    utterance, speed, frames, *_ = np.array(plans[0]).T
     assert set(speed) == {0, 1, 2}
     assert 0.1 < np.abs(frames / stream.source.frames[utterance, speed] - 1).max() < 0.21
 
@@ -75,8 +75,8 @@ def test_features_computed_live_equal_the_stored_ones_at_the_same_speed(prepared
     for stored_speed, live_speed in enumerate((0, 10, 20)):
         frames = stored.source.frames[3, stored_speed]
         assert live.source.frames[3, live_speed] == frames
-        expected = stored.load(np.array([[3, stored_speed, frames, 0]])).to(CPU)
-        found = live.load(np.array([[3, live_speed, frames, 0]])).to(CPU)
+        expected = stored.load(np.array([[3, stored_speed, frames, 0, 0]])).to(CPU)
+        found = live.load(np.array([[3, live_speed, frames, 0, 0]])).to(CPU)
         torch.testing.assert_close(found.features, expected.features, atol=1e-3, rtol=0)
 
 

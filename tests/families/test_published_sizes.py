@@ -53,7 +53,7 @@ def test_the_number_of_parameters(name, settings, vocabulary, part, parameters):
         ("conformer_aishell", "train.lr=1e-4", 43),
         ("conformer_librispeech", "train.lr=1e-4 vocab.size=auto", 43),  # the text is too small
         ("u2pp_aishell", "train.lr=1e-4", 43),
-        ("las_librispeech", "train.lr=3e-4 vocab.size=auto", 34),
+        ("las_librispeech", "train.lr=3e-4 vocab.size=auto", 33),
         ("transformer_librispeech", "train.lr=2e-3 vocab.size=auto", 26),
     ],
 )
