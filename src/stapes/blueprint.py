@@ -52,6 +52,11 @@ class Blueprint:
         if self.fused_lm:
             write_text(folder / FUSED_LM, to_yaml(self.fused_lm.model_dump()))
 
+    @property
+    def input_vocabulary(self) -> Vocabulary:
+        """That of what a model of text reads."""
+        return self.vocabulary.others.get("source", self.vocabulary)
+
     def build_model(self) -> Any:
         recipe, cmvn = self.recipe, None
         if statistics := self.cmvn:

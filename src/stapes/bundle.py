@@ -87,13 +87,8 @@ class Bundle:
         """The tokens that a model of text reads, after the normalisation that its corpus had."""
         if isinstance(sentences, str):
             raise StapesError("give a list of sentences, even if it has only one.")
-        vocabulary, normalise = (
-            self.blueprint.vocabulary,
-            Normaliser(self.blueprint.recipe.prepare.text),
-        )
-        return vocabulary.others.get("source", vocabulary).encode_all(
-            list(map(normalise, sentences))
-        )
+        normalise = Normaliser(self.blueprint.recipe.prepare.text)
+        return self.blueprint.input_vocabulary.encode_all(list(map(normalise, sentences)))
 
     def check_language(self, language: str) -> None:
         known = list(self.blueprint.vocabulary.languages)

@@ -8,6 +8,7 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
 
@@ -70,6 +71,13 @@ def named_models(settings: Settings, prefix: Key = ()) -> Iterator[tuple[Key, st
         for mark in field.metadata:
             if value and isinstance(mark, NamesModel):
                 yield (*prefix, name), value, mark
+
+
+def changed_values(settings: Settings) -> Iterator[tuple[Key, Any]]:
+    """Each setting that is not at its default."""
+    for key, field in walk_fields(type(settings)):
+        if (value := reduce(getattr, key, settings)) != field.default:
+            yield key, value
 
 
 def with_value(settings: S, key: Key, value: Any) -> S:

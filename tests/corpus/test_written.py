@@ -28,9 +28,9 @@ def test_a_book_becomes_sentences_and_is_split_by_chapter(tmp_path):
     assert [u.text[-12:] for u in splits["dev"]] == ["it was dark.", "t as he was.", " not coming."]
     assert " ".join(u.text for u in splits["dev"]) == " ".join(PARAGRAPH.split())
 
-    settings = "prepare.plain.unit=line 'prepare.plain.heading=chapter .?5'"
+    settings = "prepare.plain.unit=line 'prepare.plain.heading=chapter .?[135]'"
     splits, _ = prepare(tmp_path / "book.txt", tmp_path / "lines", settings)
-    assert len(in_order(splits)) == 60 + 18 and len({u.speaker for u in in_order(splits)}) == 3
+    assert len(in_order(splits)) == 60 + 14 and len({u.speaker for u in in_order(splits)}) == 6
 
 
 def test_a_folder_of_texts_has_its_own_splits(tmp_path):
@@ -114,3 +114,45 @@ def test_tatoeba_is_split_by_sentence(real_data, tmp_path):
     known = {text for u in splits["train"] for text in (u.text, u.translation)}
     assert not any(u.text in known or u.translation in known for u in splits["test"])
     assert len(splits["test"]) > 2000 and splits["test"][0].translation.isascii()
+
+
+def test_joined_books_are_all_kept_and_a_stray_heading_spoils_no_split(tmp_path):
+    start, end = (f"*** {mark} OF THE PROJECT GUTENBERG EBOOK X ***\n" for mark in ("START", "END"))
+    books = ("".join(f"line {n} of book {book}\n" for n in range(400)) for book in "ABC")
+    (tmp_path / "all.txt").write_text(
+        "".join(f"head\n{start}# 1\n{own}{end}terms\n" for own in books)
+    )
+    (tmp_path / "empty.txt").touch()
+    splits, _ = prepare(tmp_path, tmp_path / "out")
+    assert len(by_id(splits)) == 1200 and all("book" in u.text for u in in_order(splits))
+    assert [len({u.speaker for u in splits[name]}) for name in ("dev", "test")] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("{0}\ttext {0}\t7{0}\tText {0}", ("text 0", "Text 0")),
+        ("{0}\ttext {0}", ("text 0", "")),
+        ('"say ""{0}"""\t"{0}" sagen', ('say "0"', '"0" sagen')),
+    ],
+)
+def test_ids_and_a_spreadsheets_quotes_are_no_text(tmp_path, line, expected):
+    (tmp_path / "rows.tsv").write_text("\n".join(map(line.format, range(20))))
+    first = in_order(prepare(tmp_path / "rows.tsv", tmp_path / "out")[0])[0]
+    assert (first.text, first.translation) == expected
+
+
+def test_other_uses_of_these_names_do_not_stop_a_corpus_of_speech(tmp_path):
+    write_kaldi(tmp_path / "audio", [(f"u{n}", "s", "", noise(n)) for n in range(4)])
+    extras = {
+        "session": 1,
+        "document": "d",
+        "translation": {"de": "x"},
+        "src_text": "y",
+        "source": "z",
+    }
+    rows = ({"audio": f"audio/wav/u{n}.wav", "text": "hi", **extras} for n in range(4))
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    splits, rejected = prepare(tmp_path / "rows.jsonl", tmp_path / "out")
+    assert {(u.text, u.translation, u.document) for u in in_order(splits)} == {("hi", "", "d")}
+    assert not rejected

@@ -218,3 +218,11 @@ def test_a_conversation_is_decoded_in_order_also_by_its_export(prepared, tmp_pat
         for u, score in zip(own, alone, strict=True)
     ]
     assert len(own) > 1 and same == [True] + [False] * (len(own) - 1)
+
+
+def test_a_subtask_that_most_utterances_are_too_short_for_is_refused(prepared):
+    settings = "vocab.type=word vocab.sub1.type=char model.sub1.layer=1 loss.sub1.ctc=0.1"
+    settings += " model.encoder.strides="
+    task_for(prepared, f"{settings}[1,3]", "las")
+    with pytest.raises(StapesError, match=r"loss.sub1.ctc: 1. of 16 training utterances"):
+        task_for(prepared, f"{settings}[4,1]", "las")

@@ -276,3 +276,23 @@ def test_languages_masks_and_limits_hold_in_the_bundle_and_its_export(tmp_path):
     for language in ("", "zz"):
         with pytest.raises(StapesError, match="xx"):
             bundle.translate(sentences, language)
+
+
+@pytest.mark.parametrize(
+    ("test_row", "settings", "message"),
+    [
+        ("a,b,it,test", "", "its language, 'it', is not in the training set"),
+        ("a,b,de,test", "model.decoder.memory=4", "most stand alone"),
+        ("a,b,de,test", "loss.ctc_weight=1", "too short for this CTC loss"),
+    ],
+)
+def test_a_corpus_that_does_not_suit_is_refused_before_training(
+    tmp_path, test_row, settings, message
+):
+    rows = [f"{n},{n} x x x x,{('de', 'fr')[n % 2]},train" for n in range(9)]
+    (tmp_path / "pairs.csv").write_text(
+        "\n".join(["source,target,language,split", *rows, test_row])
+    )
+    prepare(tmp_path / "pairs.csv", tmp_path / "data")
+    with pytest.raises(StapesError, match=message):
+        task_for(SimpleNamespace(data=tmp_path / "data"), f"{WORDS} {settings}", "translate")

@@ -30,14 +30,24 @@ def test_a_named_recipe_shares_the_corpus_and_the_tokens_and_nothing_else():
     assert "features" not in other.stages and not ours.others_for("train")
 
 
+def test_it_also_gets_the_recipes_own_data_settings_and_the_features(tmp_path):
+    (tmp_path / "mine.yaml").write_text("extends: las_deep_fusion\nprepare: {text: {case: upper}}")
+    ours = experiment(str(tmp_path / "mine.yaml"), "features.sample_rate=8000")
+    lm, las = ours.others_for("train")
+    assert lm.folder("vocab") == ours.folder("vocab") and las.folder("cmvn") == ours.folder("cmvn")
+
+
 @pytest.mark.parametrize(
     ("recipe", "settings", "message"),
     [
         ("las", "decode.lm=jasper", "decode.lm: jasper is of the family ctc"),
         ("las", "loss.teacher=conformer", "conformer has other features"),
         ("las", "loss.teacher=las", "would need itself"),
-        ("las", "model.fused_lm=lm_librispeech", "has the vocabulary bpe of size 10000, and las"),
+        ("las", "model.fused_lm=lm_librispeech", "has the vocabulary bpe of size 10000, and this"),
         ("las", "model.fused_lm=nowhere/model", "there is no recipe, folder or file"),
+        ("las", f"decode.lm={__file__}", "Name an ARPA file or a bundle"),
+        ("las", f"prepare.more_text=[{__file__}]", "is for a language model"),
+        ("translate", "decode.lm=lm_lstm", "not their translations"),
         ("lm_lstm", "features.bins=40", "features.bins does nothing for this model"),
         ("translate", "vocab.source.type=none", "needs its tokens"),
         ("translate_speech", "loss.reconstruction_weight=1", "cannot be reconstructed"),
@@ -77,3 +87,7 @@ def test_both_engines_build_the_named_models_first_and_follow_their_edits(tmp_pa
     project.dvc("repro")
     assert "epoch 1" not in project.output and "perplexity" in project.output
     assert read_json(project.folder / "dvc_outs/metrics.json")["test"]["perplexity"] > 1
+
+    project.edit("recipes/words.yaml", "max_epochs: 2", "max_epochs: 3")
+    project.snakemake("--dry-run")
+    assert "words/metrics.json" in project.output  # or it would describe the model before

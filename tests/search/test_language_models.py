@@ -176,3 +176,17 @@ def test_a_model_that_does_not_fit_is_refused_by_name(models, tmp_path):
     ):
         with pytest.raises(StapesError, match=message):
             random_bundle("jasper").recogniser(lm=lm)
+
+
+def test_a_file_of_chinese_characters_scores_each_of_them(tmp_path):
+    file = random_arpa(tmp_path / "lm.arpa", ("好", "你"))
+    model, [peer] = (
+        load_ngrams(file, Vocabulary("char", TOKENS)),
+        arpa.loadf(file, encoding="utf-8"),
+    )
+    found = sentence_scores(
+        model(torch.tensor([[0, 5, 5]]), model.start(1))[0], torch.tensor([[5, 5]])
+    )
+    assert found.item() == pytest.approx(peers_score(peer, "好好"))
+    with pytest.raises(StapesError, match="is over single characters"):
+        load_ngrams(file, Vocabulary("unigram", PIECES))

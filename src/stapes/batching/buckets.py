@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from stapes.errors import StapesError
+
 Indices = NDArray[np.int64]
 JITTER = 0.03  # lengths this close may swap places, so batches differ from epoch to epoch
 
@@ -48,7 +50,13 @@ def document_batches(
 def among(documents: Iterable[Sequence[int]], members: Indices) -> list[Indices]:
     """The documents, without the examples that take no part."""
     kept = set(members.tolist())
-    return [np.array([at for at in document if at in kept], np.int64) for document in documents]
+    found = [np.array([at for at in document if at in kept], np.int64) for document in documents]
+    if 3 * sum(map(bool, map(len, found))) > 2 * len(kept):
+        raise StapesError(
+            "this model remembers a document's earlier utterances, but in this corpus most stand "
+            "alone. Give it a document column, or turn off the model's memory or discourse."
+        )
+    return found
 
 
 def _cut(order: Indices, lengths: Indices, budget: int, most: int) -> list[Indices]:

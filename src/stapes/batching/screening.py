@@ -12,6 +12,7 @@ from stapes.batching.config import BatchSettings
 from stapes.corpus.findings import Findings
 from stapes.corpus.manifest import Utterance
 from stapes.errors import StapesError
+from stapes.losses.config import ctc_frames
 from stapes.text.vocabulary import UNKNOWN, Vocabulary
 
 UNTRANSLATED = "it has no translation"
@@ -105,4 +106,21 @@ def refuse_if_crowded(screened: Screened, place: object) -> None:
             f"{place}: {screened.crowded} of {len(screened.tokens)} training utterances are too "
             f"short for their transcripts, such as {key}: {reason}. Lower "
             "model.encoder.subsampling, or use longer tokens (vocab.type, vocab.size)."
+        )
+
+
+def note_unaligned(
+    findings: Findings, setting: str, rows: Iterable[tuple[str, int, Sequence[int]]]
+) -> None:
+    """For an auxiliary CTC loss, from each utterance's id, frames at that head, and tokens."""
+    count = short = 0
+    for key, frames, tokens in rows:
+        count += 1
+        if frames < (needed := ctc_frames(tokens)):
+            short += 1
+            findings.add("unaligned", key, f"{setting} needs {needed} frames, and has {frames}")
+    if 2 * short > count:
+        raise StapesError(
+            f"{setting}: {short} of {count} training utterances are too short for this CTC loss. "
+            "Use longer tokens or less subsampling, or set it to 0."
         )

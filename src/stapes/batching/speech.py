@@ -1,7 +1,8 @@
 """Streams of speech with transcripts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -132,6 +133,11 @@ class SpeechStream:
         if epoch <= batch.sorted_epochs:
             batches.sort(key=lambda indices: frames[indices].max())
         return [rows[indices] for indices in batches]
+
+    def lengths(self, factor: int) -> Iterator[tuple[Utterance, int]]:
+        """Those that take part, each with its frames at its fastest speed, after subsampling."""
+        for at in chain.from_iterable(portion.members.tolist() for portion in self.portions):
+            yield self.utterances[at], -(-int(self.source.frames[at].min()) // factor)
 
     def measure(self, rows: Integers) -> dict[str, float]:
         count, tokens = self.views * len(rows), self.tokens[rows[:, 0]] + 1

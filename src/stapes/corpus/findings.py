@@ -21,6 +21,7 @@ MEANINGS = {
     "in_more_text": "of dev or test are also in prepare.more_text, which flatters their scores",
     "upsampled": "are upsampled to features.sample_rate, so their highest bins are empty",
     "unknown_tokens": "have text that the vocabulary cannot spell",
+    "unaligned": "are too short for an auxiliary CTC loss, and train only the others",
     "left_out": "are left out of training",
 }
 

@@ -73,8 +73,12 @@ def _search(
 
 
 def _tokens(bundle: Bundle, batch: Sequence[Utterance]) -> tuple[Tensor, Tensor]:
-    tokens = padded(bundle.encode([utterance.text for utterance in batch]))
+    tokens = padded(_encoded(bundle, batch))
     return tokens, tokens.count_nonzero(1)
+
+
+def _encoded(bundle: Bundle, utterances: Sequence[Utterance]) -> list[list[int]]:
+    return bundle.blueprint.input_vocabulary.encode_all([u.text for u in utterances])
 
 
 def _by_length(utterances: Sequence[Utterance]) -> list[Course]:
@@ -103,7 +107,7 @@ def _score(
     """A language model's hypothesis for a sentence is that sentence's score."""
     found: Found = defaultdict(dict)
     for group in track(groups, len(groups), title):
-        tokens = [bundle.encode([u.text for u in document]) for document in group]
+        tokens = [_encoded(bundle, document) for document in group]
         for name, scorer in scorers.items():
             for document in zip(group, tokens, scorer.score_documents(tokens), strict=True):
                 for utterance, ids, score in zip(*document, strict=True):

@@ -9,7 +9,7 @@ from stapes.audio.config import CmvnSettings
 from stapes.audio.store import FeatureStore
 from stapes.batching.libraries import libraries_digest
 from stapes.config import named_models, with_value
-from stapes.corpus.config import PrepareSettings
+from stapes.corpus.config import MORE_TEXT, PrepareSettings
 from stapes.corpus.manifest import read_summary, split_digests
 from stapes.errors import StapesError
 from stapes.files import digest, file_digest
@@ -42,7 +42,8 @@ class RunDefinition:
         self.vocabulary = Vocabulary.load(vocab)
         self.inputs = {"vocab": self.vocabulary.digest}
         summary = read_summary(data)
-        for split in (split for split in summary["splits"] if split != "test"):
+        more = MORE_TEXT in summary["splits"] and recipe.metric != "wer"
+        for split in ["train", "dev", *[MORE_TEXT] * more]:
             digests = split_digests(data, split)
             self.inputs[split] = digest(digests["audio"], digests["labels"])
 
@@ -118,7 +119,9 @@ class RunDefinition:
         recipe = self.recipe  # the inputs have the content of its paths
         for key, _, _ in named_models(self.recipe):
             recipe = with_value(recipe, key, "")
-        settings = recipe.sections(*STAGES["train"].sections, "features")
+        settings = recipe.sections(
+            *STAGES["train"].sections, "features" if recipe.hears else "prepare"
+        )
         train = {key: value for key, value in settings["train"].items() if key not in HOW_TO_RUN}
         train["extra"] = extra.model_dump(mode="json")
         del settings["augment"]["noise"]["folder"], settings["augment"]["reverb"]["folder"]

@@ -41,7 +41,7 @@ def skip(stage: str) -> None:
 def build_others(experiment: Experiment, stage: str, run: Callable[[list[str]], None]) -> None:
     """Bring the bundles that a stage reads up to date, in the folders of their own recipes."""
     for other in experiment.others_for(stage):
-        for own in other.to_bundle:
+        for own in other.when_named:
             build_others(other, own, run)
             if other.is_stale(own):
                 with other.lock():

@@ -10,11 +10,19 @@ from typing import NamedTuple
 from filelock import BaseFileLock, FileLock
 
 from stapes.batching.libraries import libraries_digest
-from stapes.config import Key, NamesModel, named_models, to_yaml, with_value
+from stapes.config import (
+    Assignment,
+    Key,
+    NamesModel,
+    changed_values,
+    named_models,
+    to_yaml,
+    with_value,
+)
 from stapes.corpus.catalog import find_source
 from stapes.errors import StapesError
 from stapes.files import digest, file_digest, read_json, write_if_changed
-from stapes.pipeline.named import check_recipe, content_digest, is_recipe
+from stapes.pipeline.named import check_early, check_path, content_digest, is_recipe
 from stapes.pipeline.params import Params
 from stapes.pipeline.recipe import load_recipe
 from stapes.provenance import source_digest
@@ -106,30 +114,36 @@ class Experiment:
             if is_recipe(name):
                 other = self.others[key] = self._other(params, key, name, mark)
                 self.recipe = with_value(self.recipe, key, str(other.outputs("average")[0]))
+            else:
+                check_path(".".join(key), name, mark, self.recipe)
+        if (
+            self.recipe.prepare.more_text
+            and self.recipe.metric == "wer"
+            and not (self.others or wanted_by)
+        ):
+            raise StapesError(
+                "prepare.more_text is for a language model. Name one, such as decode.lm=lm_lstm."
+            )
         self._settings = {name: self.recipe.sections(*s.sections) for name, s in STAGES.items()}
 
     def _other(self, params: Params, key: Key, name: str, mark: NamesModel) -> "Experiment":
-        """As `train_NAME` builds it, with only those overrides that the two must agree on."""
+        """As `train_NAME` builds it, and with the same data, features and tokens."""
         setting = ".".join(key)
         if name in self.lineage[1:] or (name == self.name and not params.name):
             raise StapesError(
                 f"{setting}: {name} would need itself. Name another recipe, or give this variant a "
                 "name of its own."
             )
-        shared = [one for one in params.overrides if one.key[0] == "prepare" or one.key in TOKENS]
+        sections = ("features", "cmvn") if load_recipe(name).hears else ()
+        shared = [one for one in params.overrides if one.key in TOKENS or one.key[0] in sections]
+        for own, value in changed_values(self.recipe.prepare):
+            shared.append(Assignment(("prepare", *own), value, self.name))
         other = Experiment(replace(params, name=None, overrides=shared), name, self.lineage)
         if other.results == self.results:
             raise StapesError(
                 f"{setting}: {name} has the same folder as this run. Set another name."
             )
-        check_recipe(setting, name, mark, other.recipe, self.recipe)
-        both = theirs, ours = other.recipe.vocab, self.recipe.vocab
-        learnt = mark.families and not any(own.table or own.pieces for own in both)
-        if learnt and (theirs.type != ours.type or len({theirs.size, ours.size} - {"auto"}) > 1):
-            raise StapesError(
-                f"{setting}: {name} has the vocabulary {theirs.type} of size {theirs.size}, and "
-                f"{self.name} has {ours.type} of size {ours.size}. Give both the same."
-            )
+        check_early(setting, name, mark, other.recipe, self.recipe)
         return other
 
     def others_for(self, stage: str) -> list["Experiment"]:
@@ -140,6 +154,11 @@ class Experiment:
     def to_bundle(self) -> list[str]:
         """The stages that lead to its bundle."""
         return [*self.stages][: [*self.stages].index("average") + 1]
+
+    @property
+    def when_named(self) -> list[str]:
+        """The stages to keep up to date. Old scores must not stand beside a new bundle."""
+        return [*self.stages] if self.receipt("score").exists() else self.to_bundle
 
     @property
     def signature(self) -> str:

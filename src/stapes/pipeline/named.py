@@ -7,6 +7,7 @@ from stapes.errors import StapesError, some_of, suggest
 from stapes.files import digest, file_digest
 from stapes.pipeline.recipe import RECIPE, Recipe, load_recipe, recipe_names
 from stapes.text.vocabulary import Vocabulary
+from stapes.text_files import first_characters
 from stapes.training.runs import weights_in
 
 
@@ -33,7 +34,9 @@ def content_digest(setting: str, name: str, mark: NamesModel) -> str:
         return file_digest(weights_in(path))
     if path.is_file():
         return file_digest(path)
-    return digest([file_digest(file) for file in [weights_of(setting, path), *path.glob("*.yaml")]])
+    return digest(
+        [file_digest(file) for file in [weights_of(setting, path), *sorted(path.glob("*.yaml"))]]
+    )
 
 
 def weights_of(setting: str, bundle: Path) -> Path:
@@ -63,6 +66,37 @@ def check_recipe(setting: str, name: str, mark: NamesModel, theirs: Recipe, ours
             f"{setting}: {name} has other features, or only one of the two has CMVN by speaker. "
             "Give both the same."
         )
+
+
+def check_early(setting: str, name: str, mark: NamesModel, theirs: Recipe, ours: Recipe) -> None:
+    """Before this model's vocabulary has been learnt."""
+    check_recipe(setting, name, mark, theirs, ours)
+    other, own = theirs.vocab, ours.vocab
+    if not mark.families or any(one.table or one.pieces for one in (other, own)):
+        return
+    if other.type != own.type or len({other.size, own.size} - {"auto"}) > 1:
+        raise StapesError(
+            f"{setting}: {name} has the vocabulary {other.type} of size {other.size}, and this "
+            f"model {own.type} of size {own.size}. Give both the same."
+        )
+    if other.of != own.of and is_recipe(name):
+        raise StapesError(
+            f"{setting}: {name} would learn the corpus's texts, not their translations. Train it "
+            "on text in the target language, with this model's vocab.pieces, and name its bundle."
+        )
+
+
+def check_path(setting: str, name: str, mark: NamesModel, ours: Recipe) -> None:
+    """As much as is quick to see, so that a mistake does not wait for training to end."""
+    path = locate(setting, name)
+    if setting == "decode.lm" and path.is_file():
+        if "\\data\\" not in first_characters(path, 1 << 16):
+            raise StapesError(
+                f"{setting}: {path} has no \\data\\ line. Name an ARPA file or a bundle."
+            )
+    elif mark.families:
+        weights_of(setting, path)
+        check_early(setting, name, mark, load_recipe(path / RECIPE), ours)
 
 
 def check_bundle(

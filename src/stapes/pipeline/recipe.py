@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from functools import cache, reduce
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,7 +10,15 @@ from pydantic import create_model
 
 from stapes.audio.config import CmvnSettings, FeatureSettings
 from stapes.batching.config import AugmentSettings, BatchSettings
-from stapes.config import Assignment, Settings, Tree, build, read_assignments, walk_fields
+from stapes.config import (
+    Assignment,
+    Settings,
+    Tree,
+    build,
+    changed_values,
+    read_assignments,
+    walk_fields,
+)
 from stapes.corpus.config import PrepareSettings
 from stapes.errors import StapesError, suggest
 from stapes.export.config import ExportSettings
@@ -71,14 +79,12 @@ class Recipe(Settings):
 
     def _refuse_unused(self) -> None:
         unused = [tuple(name.split(".")) for name in family_config(self.family).unused(self.model)]
-        for key, field in walk_fields(type(self)):
-            if (
-                any(key[: len(name)] == name for name in unused)
-                and reduce(getattr, key, self) != field.default
-            ):
+        for key, _ in changed_values(self):
+            if any(key[: len(name)] == name for name in unused):
+                default = dict(walk_fields(type(self)))[key].default
                 raise StapesError(
                     f"{'.'.join(key)} does nothing for this model of the family {self.family}. "
-                    f"Remove it, or set it to {json.dumps(field.default)}."
+                    f"Remove it, or set it to {json.dumps(default)}."
                 )
 
     def keeping_enough(self) -> Self:

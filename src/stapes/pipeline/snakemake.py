@@ -59,7 +59,9 @@ class Pipeline:
         def inputs(_: Any) -> list[str]:
             with _plain_errors():
                 experiment = self.requested.get(recipe) or self._request(recipe)
-            return [str(path) for stage in experiment.stages for path in experiment.markers(stage)]
+            wanted = [(experiment, stage) for stage in experiment.stages]
+            wanted += [(o, stage) for o in experiment.others.values() for stage in o.when_named]
+            return [str(path) for owner, stage in wanted for path in owner.markers(stage)]
 
         return inputs
 
@@ -134,7 +136,12 @@ class Pipeline:
     def lock(self) -> None:
         """Two runs with different settings must not mix their outputs in one results folder."""
         with _plain_errors():
-            self.locks = [experiment.lock() for experiment in self.involved.values()]
+            asked = {experiment.results for experiment in self.requested.values()}
+            self.locks = [
+                experiment.lock()
+                for results, experiment in self.involved.items()
+                if results in asked or any(map(experiment.is_stale, experiment.when_named))
+            ]
 
     def summary(self) -> str:
         finished = [e for e in self.requested.values() if e.markers("report")[0].exists()]

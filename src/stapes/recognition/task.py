@@ -51,8 +51,8 @@ class RecognitionTask(Task):
         self.model, self.greedy, self.vocabulary = model, greedy, data.vocabulary
         self.consistency_weight = loss.consistency_weight
         self.views = 2 if self.consistency_weight else 1
-        stream, self.excluded = data.training_stream(fewest_frames, self.views, in_order)
-        self.streams = {MAIN: stream}
+        self.main, self.excluded = data.training_stream(fewest_frames, self.views, in_order)
+        self.streams = {MAIN: self.main}
         self.dev = data.dev_stream()
 
     def terms(self, batch: Encoded, step: int | None) -> dict[str, Term]:

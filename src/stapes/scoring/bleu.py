@@ -15,6 +15,12 @@ from stapes.scoring.wer import resampled_totals
 def read_pairs(references: Path, hypotheses: Path) -> dict[str, tuple[str, str | None]]:
     """By id, the reference and any hypothesis. A manifest gives its translations."""
     found = read_transcripts(references)
+    if (
+        not found.translations
+        and (references.parent / "corpus.json").exists()
+        and references.suffix == ".jsonl"
+    ):
+        raise StapesError(f"{references}: has no translations. Add them to the corpus.")
     wanted, given = found.translations or found.texts, read_transcripts(hypotheses, True).texts
     if not any(wanted.values()):
         raise StapesError(f"{references}: has no words. Write its lines as 'id some words'.")

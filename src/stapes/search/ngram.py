@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from stapes.errors import StapesError, some_of
 from stapes.search.arpa import END, START, UNKNOWN_WORD, Ngrams, read_arpa
+from stapes.text.normalise import IS_CJK
 from stapes.text.vocabulary import SPACE, SPECIALS, Vocabulary
 
 UNLISTED = -10 * math.log(10)  # the log-probability of <unk>, where the file gives none
@@ -194,9 +195,19 @@ def _hashes(text: str) -> list[int]:
 
 
 def load_ngrams(path: Path, vocabulary: Vocabulary) -> NgramModel:
-    """Over tokens if its words have the mark of a word's start, or if no token has it."""
+    """Over tokens if its words have the mark of a word's start, or no token has it, or they are
+    Chinese or Japanese characters."""
     trie = Trie(read_arpa(path))
     words = sorted(trie.words.keys() - {START, END, UNKNOWN_WORD})
+    if 2 * sum(bool(IS_CJK.fullmatch(word)) for word in words) > len(words) and not any(
+        len(word) > 1 and IS_CJK.search(word) for word in words
+    ):
+        if vocabulary.kind != "char":
+            raise StapesError(
+                f"{path}: is over single characters, and the model over {vocabulary.kind} tokens. "
+                "Train it on text that is cut into the model's own tokens."
+            )
+        return TokenNgrams(trie, vocabulary.tokens)
     if any(SPACE in word for word in words) or not any(SPACE in t for t in vocabulary.tokens):
         if foreign := sorted(set(words) - set(vocabulary.tokens)):
             raise StapesError(

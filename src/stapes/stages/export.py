@@ -41,7 +41,7 @@ def run(options: Namespace) -> None:
         inputs = {u.id: input_of(u, rate) for u in chosen}
         inputs = {key: given[None] if given.dim() == 2 else given for key, given in inputs.items()}
     else:
-        inputs = {u.id: bundle.encode([u.text])[0] for u in chosen}
+        inputs = {u.id: bundle.blueprint.input_vocabulary.encode(u.text) for u in chosen}
     with torch.inference_mode():
         expected = {key: answer(assembled, given) for key, given in inputs.items()}
     with replacing_folder(options.out, (FILE, RECORD, UNITS, TOKENS)) as scratch:
@@ -59,7 +59,7 @@ def run(options: Namespace) -> None:
         }
         write_text(scratch / UNITS, vocabulary.table)
         if not rate:
-            vocabulary.others.get("source", vocabulary).save(scratch / TOKENS)
+            bundle.blueprint.input_vocabulary.save(scratch / TOKENS)
         write_json(scratch / RECORD, record)
     log.info(
         "Exported %s; it agrees with the bundle on %d dev utterances",

@@ -18,7 +18,7 @@ NAMES = {
     "audio": "audio audiofilepath audiopath audiofile audiofilename wav wavpath wavfile "
     "wavfilename path filepath file filename",
     "features": "featpath",
-    "text": "text txt transcript transcription sentence wrd words srctext sourcetext",
+    "text": "text txt transcript transcription sentence wrd words",
     "speaker": "speaker speakerid speakername spk spkid clientid",
     "start": "start starttime begin offset onset from",
     "end": "end endtime stop to",
@@ -29,7 +29,9 @@ NAMES = {
     "document": "document documentid docid session conversation conversationid",
 }
 # Beside audio these may mean anything, such as where it was recorded.
-WRITTEN_ROLES = {"source": "text", "src": "text", "target": "translation", "tgt": "translation"}
+WRITTEN_ROLES = dict.fromkeys(("source", "src", "srctext", "sourcetext"), "text")
+WRITTEN_ROLES |= dict.fromkeys(("target", "tgt"), "translation")
+EXTRAS = ("translation", "language", "document")  # never a reason to refuse a corpus of speech
 ROLES = {spelling: role for role, spellings in NAMES.items() for spelling in spellings.split()}
 TIMES = ("start", "end", "duration")
 UNITS = ("s", "sec", "secs", "seconds", "ms", "milliseconds")
@@ -58,6 +60,9 @@ def choose_columns(names: Iterable[str], place: str, settings: PrepareSettings) 
     """The name that each role has here."""
     names, columns = list(names), dict[str, str]()
     for role, name in _roles(names, settings):
+        if role in columns and role in EXTRAS:
+            columns[role] = name if _plain(name) == role else columns[role]
+            continue
         if role in columns:
             raise StapesError(
                 f"{place}: both '{columns[role]}' and '{name}' could be the {role}. Rename one, "
@@ -100,10 +105,13 @@ class RowReader:
         entry = Entry(key, "", _word(row, columns, "text"), _word(row, columns, "speaker"), place)
         if row[columns["text"]] is None:
             raise Unusable('its text is null. Give it one, or "" for no speech.')
-        entry.translation, entry.document = (
-            _word(row, columns, r) for r in ("translation", "document")
-        )
-        entry.language = entry.translation and _word(row, columns, "language")
+        extras = {
+            role: columns[role]
+            for role in EXTRAS
+            if role in columns and type(row[columns[role]]) in (str, int)
+        }
+        entry.translation, language, entry.document = (_word(row, extras, role) for role in EXTRAS)
+        entry.language = entry.translation and language
         if not columns.keys() & {"audio", "features"}:
             if not entry.translation:
                 raise Unusable("it has no translation. Fill that in.")

@@ -1,7 +1,8 @@
 """Sentences and their translations, in files without a header."""
 
+import logging
 from collections.abc import Iterator
-from itertools import zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 from stapes.corpus.entry import Entry, Row
@@ -9,13 +10,34 @@ from stapes.corpus.manifest import Rejection
 from stapes.errors import StapesError
 from stapes.text_files import raw_lines
 
+log = logging.getLogger(__name__)
+
 
 def read_tabbed(file: Path, name: str) -> Iterator[Row]:
-    """A third column, such as Tatoeba's credits, is passed over."""
-    for number, line in raw_lines(file):
-        if line.strip():
-            text, translation, *_ = *line.split("\t"), ""
-            yield _pair(name, file, number, text, translation)
+    """Columns of numbers are ids, and further ones, such as Tatoeba's credits, are passed over.
+
+    With only one column left, it is plain text.
+    """
+    rows = ((number, line.split("\t")) for number, line in raw_lines(file) if line.strip())
+    sample = list(islice(rows, 200))
+    columns = zip_longest(*(cells for _, cells in sample), fillvalue="0")
+    chosen = [at for at, own in enumerate(columns) if not "".join(own).isdecimal()][:2] or [0, 1]
+    for number, cells in chain(sample, rows):
+        texts = [_unquoted(cells[at]) if at < len(cells) else "" for at in chosen]
+        if number == sample[0][0]:
+            log.info("%s: has no header, and starts with %s", file, [text[:40] for text in texts])
+        if len(texts) == 2:
+            yield _pair(name, file, number, *texts)
+        else:
+            yield Entry(f"{name}-{number:07}", "", texts[0], "", f"{file}:{number}")
+
+
+def _unquoted(cell: str) -> str:
+    """A spreadsheet puts a cell that has quotes in quotes, and doubles its own."""
+    inner = cell[1:-1]
+    if cell == f'"{inner}"' and '""' in inner and '"' not in inner.replace('""', ""):
+        return inner.replace('""', '"')
+    return cell
 
 
 def read_aligned(file: Path, name: str, suffixes: tuple[str, str]) -> Iterator[Row]:

@@ -2,8 +2,9 @@
 
 import logging
 import re
+from bisect import bisect
 from collections.abc import Iterable, Iterator
-from itertools import groupby, pairwise
+from itertools import groupby, islice, pairwise
 from pathlib import Path
 from statistics import median
 
@@ -13,7 +14,7 @@ from stapes.text_files import raw_lines
 
 log = logging.getLogger(__name__)
 
-PART = 100  # sentences in each document of a file without headings
+PART, FEW_HEADINGS = 100, 5  # sentences in each document of a file with fewer headings than that
 GUTENBERG = re.compile(r"\*\*\* ?(START|END) OF TH(E|IS) PROJECT GUTENBERG.*")
 SENTENCE_END = re.compile(
     r"(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|No|vs))(?<!\bMrs)[.!?]+[\"'\u201d\u2019)_]*\s+(?![a-z])"
@@ -33,21 +34,36 @@ def read(file: Path, name: str, settings: PlainTextSettings) -> Iterator[Row]:
     # A heading ends its paragraph, and stays out of the text.
     lines = [(number, "" if number in headings else text) for number, text in lines]
     texts = _sentences(lines) if unit == "sentence" else (line for line in lines if line[1])
-    document, coming = 0, sorted(headings, reverse=True)
-    for count, (number, text) in enumerate(texts):
-        while coming and coming[-1] < number:
-            coming.pop()
-            document += 1
-        owner = f"{name}-{document if headings else count // PART:06}"
-        yield Entry(f"{name}-{count:09}", "", text, owner, f"{file}:{number}")
+    starts = sorted(headings)
+    # A few headings would leave too few documents to hold any out.
+    longest = PART if len(starts) < FEW_HEADINGS else None
+    chapters = groupby(enumerate(texts), lambda item: bisect(starts, item[1][0]))
+    parts = (part for _, own in chapters for part in _in_parts(own, longest))
+    for document, part in enumerate(parts):
+        for count, (number, text) in part:
+            yield Entry(f"{name}-{count:09}", "", text, f"{name}-{document:06}", f"{file}:{number}")
+
+
+def _in_parts(
+    items: Iterator[tuple[int, Line]], size: int | None
+) -> Iterator[list[tuple[int, Line]]]:
+    while part := list(islice(items, size)):
+        yield part
 
 
 def _body(file: Path) -> list[Line]:
+    """Of each book, if it holds several of Project Gutenberg's."""
     lines = [(number, text.strip()) for number, text in raw_lines(file)]
-    marks = {found[1]: number for number, text in lines if (found := GUTENBERG.fullmatch(text))}
+    marks = {number: found[1] for number, text in lines if (found := GUTENBERG.fullmatch(text))}
     if marks:
         log.info("%s: leaving out Project Gutenberg's header and licence", file)
-    return lines[marks.get("START", 0) : marks.get("END", len(lines) + 1) - 1]
+    body, inside = [], next(iter(marks.values()), "END") == "END"
+    for number, text in lines:
+        if number in marks:
+            inside, text = marks[number] == "START", ""
+        if inside:
+            body.append((number, text))
+    return body
 
 
 def _is_wrapped(lines: list[Line]) -> bool:

@@ -10,6 +10,7 @@ from stapes.corpus.config import PrepareSettings
 from stapes.corpus.entry import Row, Sets
 from stapes.corpus.formats import parallel_text, plain_text, table
 from stapes.corpus.formats.names import split_named
+from stapes.errors import StapesError
 from stapes.text_files import first_characters
 
 LAYOUT = (
@@ -32,6 +33,12 @@ def sets(path: Path, settings: PrepareSettings) -> Sets:
         )
         if file.is_file() and not passed_over and (kind := _suffix(file, settings)):
             name = "-".join(parts).removesuffix(".gz")[: -len(kind) - 1]
+            if not first_characters(file, SAMPLE).strip():
+                if file == path or split_named(name):
+                    raise StapesError(f"{file}: is empty. Fill it, or remove it.")
+                continue
+            if name in readers:
+                raise StapesError(f"{file}: another file has the name {name} too. Rename one.")
             if not (reader := _reader(file, name, kind, settings)):
                 return {}
             readers[name] = reader

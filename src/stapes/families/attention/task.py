@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from stapes.batching.data import SpeechData
+from stapes.batching.screening import note_unaligned
 from stapes.batching.speech import SpeechBatch
 from stapes.families.attention.borrowing import Teacher, start_from
 from stapes.families.attention.config import LossSettings, ModelSettings, fewest_frames
@@ -73,6 +74,12 @@ class AttentionTask(RecognitionTask):
             model.decoder.fusion.lm.load_state_dict(fused_lm.state_dict())
         if initial_lm:
             start_from(model.decoder, initial_lm)
+
+        for name in (name for name in model.subtasks if getattr(loss, name).ctc):
+            factor = model.encoder.factor_at(getattr(settings, name).layer) * settings.splice.every
+            encode = self.vocabulary.others[name].encode
+            rows = ((u.id, frames, encode(u.text)) for u, frames in self.main.lengths(factor))
+            note_unaligned(data.findings, f"loss.{name}.ctc", rows)
 
         # Each with its weight, in the order of their separate updates.
         every: dict[str, tuple[Objective, float]] = {}

@@ -20,7 +20,7 @@ class TextSource(nn.Module):
         nn.init.normal_(self.embedding.weight, std=self.width**-0.5)
         self.dropout, self.stack = Dropout(settings.dropout), Stack(settings)
         self.memory = Memory(settings.memory, settings.layers, settings.heads, self.width)
-        self.state_size = self.memory.size
+        self.state_size, self.factor = self.memory.size, 1
 
     def forward(
         self, tokens: Tensor, lengths: Tensor, state: Tensor
@@ -41,6 +41,7 @@ class SpeechSource(nn.Module):
     def __init__(self, speech: SpeechModel) -> None:
         super().__init__()
         self.speech, self.width, self.state_size = speech, speech.encoder.width, 0
+        self.factor = speech.encoder.factor * speech.splice.every
 
     def forward(
         self, features: Tensor, lengths: Tensor, state: Tensor

@@ -1,10 +1,7 @@
 """Training a translator."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -13,10 +10,9 @@ from stapes.batching.data import SpeechData
 from stapes.batching.sentences import SentenceBatch
 from stapes.batching.speech import SpeechBatch
 from stapes.batching.text_data import TextData
-from stapes.corpus.manifest import Translated, read_split
-from stapes.errors import StapesError
 from stapes.families.translation.bayes import drawn_weights
-from stapes.families.translation.config import LossSettings, ModelSettings, fewest_frames
+from stapes.families.translation.config import LossSettings, ModelSettings
+from stapes.families.translation.data import TEXT_ONLY, count_tokens, ctc_tokens, streams_for
 from stapes.families.translation.model import Reading, TranslationModel
 from stapes.families.translation.translator import language_numbers
 from stapes.losses.contrastive import NoiseContrast
@@ -27,9 +23,7 @@ from stapes.nn.decoders.transformer import SourceAttention
 from stapes.nn.recording import recorded
 from stapes.nn.sentences import padded, predicted_places
 from stapes.recognition.pictures import attention_pictures
-from stapes.task import MAIN, Context, Outcome, Picture, Stream, Task, Term, Update, Validation
-
-TEXT_ONLY = "text_only"
+from stapes.task import Context, Outcome, Picture, Task, Term, Update, Validation
 
 Pairs = SentenceBatch | SpeechBatch  # in either, the utterances' texts are the translations
 
@@ -50,19 +44,11 @@ class TranslationTask(Task):
         data: SpeechData | TextData,
     ) -> None:
         self.model, self.loss, self.vocabulary = model, loss, data.vocabulary
-        text = TextData(data.folder, data.vocabulary, data.batch, data.findings)
-        main: Stream
-        if isinstance(data, SpeechData):
-            data, fewest = replace(data, translated=True), partial(fewest_frames, settings, loss)
-            main, self.excluded = data.training_stream(fewest, in_order=settings.remembers)
-            self.dev = data.dev_stream()
-        else:
-            main, self.excluded = text.pairs("train", settings.remembers), text.excluded
-            self.dev = text.pairs("dev")
-        self.streams = {MAIN: main, **self._text_only_stream(text)}
+        streams = streams_for(data, settings, loss, model.encoder.factor)
+        self.streams, self.dev, self.excluded = streams.training, streams.dev, streams.excluded
         self.contrast = None
         if loss.noise_samples:
-            counts = self._count_tokens(text)
+            counts = count_tokens(data)
             self.contrast = NoiseContrast(
                 counts, loss.noise_samples, loss.noise_offset, loss.smoothing
             )
@@ -124,12 +110,6 @@ class TranslationTask(Task):
 
     def _languages(self, batch: Pairs) -> Tensor:
         known, names = list(self.vocabulary.languages), [u.language for u in batch.utterances]
-        for utterance in batch.utterances if len(known) > 1 else ():
-            if utterance.language not in known:
-                raise StapesError(
-                    f"{utterance.id}: its language, '{utterance.language}', is not in the training "
-                    f"set. Remove it, or name one of {', '.join(known)}."
-                )
         return language_numbers(names, known).to(targets_of(batch).device)
 
     def _main_loss(self, states: Tensor, targets: Tensor) -> Tensor:
@@ -144,11 +124,9 @@ class TranslationTask(Task):
     ) -> dict[str, Term]:
         model, loss, targets, terms = self.model, self.loss, targets_of(batch), {}
         if model.ctc:
-            spelled, source = targets, self.vocabulary.others.get("source")
-            if source and isinstance(batch, SpeechBatch):
-                spelled = padded([source.encode(u.translation) for u in batch.utterances]).to(
-                    targets
-                )
+            spoken = isinstance(batch, SpeechBatch)
+            spelled = padded([ctc_tokens(u, self.vocabulary, spoken) for u in batch.utterances])
+            spelled = spelled.to(targets.device)
             log_probs = model.ctc(reading.hidden).log_softmax(2, dtype=torch.float32)
             total = ctc_loss(
                 log_probs, reading.lengths.cpu(), spelled, spelled.count_nonzero(1).cpu()
@@ -166,21 +144,3 @@ class TranslationTask(Task):
             total = model.language_id.loss(read, targets, self._languages(batch), loss.smoothing)
             terms["language"] = Term(total, "tokens", loss.language_weight)
         return terms
-
-    def _text_only_stream(self, text: TextData) -> dict[str, Stream]:
-        stream = text.targets_alone()
-        if bool(stream) != bool(self.loss.text_only_weight):
-            raise StapesError("set both prepare.more_text and loss.text_only_weight, or neither.")
-        if stream and self.model.languages:
-            raise StapesError(
-                "prepare.more_text has no languages, and this model several. Unset it."
-            )
-        return {TEXT_ONLY: stream} if stream else {}
-
-    def _count_tokens(self, text: TextData) -> Tensor:
-        """In the training translations, their ends included."""
-        counts = np.zeros(len(self.vocabulary))
-        for utterance in Translated(read_split(text.folder, "train")):
-            if utterance.text:
-                np.add.at(counts, [*self.vocabulary.encode(utterance.text), 0], 1)
-        return torch.from_numpy(counts)

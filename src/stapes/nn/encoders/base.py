@@ -39,6 +39,10 @@ class Encoder(nn.Module):
         """
         raise NotImplementedError
 
+    def factor_at(self, level: int) -> int:
+        """After that many layers."""
+        return self.factor
+
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return (lengths + self.factor - 1) // self.factor
 

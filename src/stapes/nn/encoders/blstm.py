@@ -1,5 +1,7 @@
 """The listener of Listen, Attend and Spell (Chan et al., 2016)."""
 
+import math
+
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -37,7 +39,7 @@ class BlstmEncoder(Encoder):
         super().__init__()
         self.width, self.factor = settings.width, settings.factor
         self.front_end, self.norm = whole_front_end(bins, settings), nn.LayerNorm(self.width)
-        strides = settings.strides or (1,) * settings.layers
+        strides = self.strides = list(settings.strides or (1,) * settings.layers)
         self.layers = nn.ModuleList(Layer(stride, settings) for stride in strides)
 
     def forward(
@@ -51,3 +53,6 @@ class BlstmEncoder(Encoder):
         for layer in self.layers:
             levels.append(layer(levels[-1][0], levels[-1][1]))
         return levels[1:]
+
+    def factor_at(self, level: int) -> int:
+        return self.factor // math.prod(self.strides[level:])
