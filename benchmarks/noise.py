@@ -18,7 +18,7 @@ from stapes.audio.reading import audio_files, read_audio, read_clip, resample
 from stapes.config import parse_overrides
 from stapes.corpus.manifest import read_split
 from stapes.files import write_json_lines
-from stapes.pipeline.graph import Experiment
+from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params
 
 OUT = Path("exp/noise").absolute()

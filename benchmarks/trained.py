@@ -16,7 +16,7 @@ from stapes.config import parse_overrides
 from stapes.corpus.manifest import read_split
 from stapes.families.transducer.model import Transducer
 from stapes.inference.inputs import input_of
-from stapes.pipeline.graph import Experiment
+from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params
 
 JOINER, VOCABULARY = 512, 500

@@ -17,7 +17,8 @@ from stapes.families import family_names
 from stapes.files import read_json
 from stapes.inference.inputs import input_of
 from stapes.inference.sets import decode_set
-from stapes.pipeline.graph import STAGES, Experiment
+from stapes.pipeline.experiment import Experiment
+from stapes.pipeline.graph import STAGES
 from stapes.pipeline.params import Params
 from stapes.pipeline.recipe import load_recipe
 from stapes.training.loop import Trainer

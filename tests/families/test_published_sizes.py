@@ -8,7 +8,7 @@ from helpers import stapes
 from stapes.config import parse_overrides
 from stapes.families import Materials, load_family
 from stapes.nn.cmvn import Cmvn
-from stapes.pipeline.graph import Experiment
+from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params
 from stapes.pipeline.recipe import load_recipe
 from stapes.text.vocabulary import Vocabulary
@@ -77,7 +77,6 @@ def test_it_takes_steps_on_librispeech(real_data, tmp_path, name, settings, mill
     for _ in range(6):
         assert all(result.applied for result in learner.take_step())
         losses.append(learner.meter.window.take())
-    print(name, size(task.model), losses)
     first, last = (
         [loss.get("ctc") or loss["transducer"] for loss in two] for two in (losses[:2], losses[-2:])
     )

@@ -9,7 +9,7 @@ from stapes.bundle import Bundle
 from stapes.config import parse_overrides
 from stapes.errors import StapesError
 from stapes.files import read_json
-from stapes.pipeline.graph import Experiment
+from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params
 
 QUICK = "vocab: {type: word}\ntrain: {max_epochs: 1, precision: fp32, rehearse: false%s}\n"

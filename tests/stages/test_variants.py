@@ -7,7 +7,8 @@ from helpers import TINY_RECIPE, stapes
 from stapes.config import parse_overrides
 from stapes.corpus.manifest import read_split
 from stapes.files import read_json
-from stapes.pipeline.graph import STAGES, Experiment
+from stapes.pipeline.experiment import Experiment
+from stapes.pipeline.graph import STAGES
 from stapes.pipeline.params import Params
 from stapes.training.runs import Training
 

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from stapes.files import link_all, replacing, write_text
-from stapes.pipeline.graph import STAGES, Experiment
+from stapes.pipeline.experiment import Experiment
+from stapes.pipeline.graph import STAGES
 from stapes.training.runs import Training, is_finished
 
 TRACKED = Path("dvc_outs")

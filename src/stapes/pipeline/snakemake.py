@@ -14,7 +14,8 @@ from stapes.corpus.catalog import find_source
 from stapes.errors import StapesError, suggest
 from stapes.files import write_if_changed
 from stapes.pipeline.dvc import adopt_pulled_run
-from stapes.pipeline.graph import STAGES, Experiment
+from stapes.pipeline.experiment import Experiment
+from stapes.pipeline.graph import STAGES
 from stapes.pipeline.params import CHOICES, load_params
 from stapes.pipeline.recipe import recipe_names
 from stapes.pipeline.shards import shard_file

@@ -3,7 +3,8 @@
 from argparse import ArgumentParser, Namespace
 
 from stapes.pipeline import dvc
-from stapes.pipeline.graph import STAGES, Experiment
+from stapes.pipeline.experiment import Experiment
+from stapes.pipeline.graph import STAGES
 from stapes.pipeline.params import load_params
 from stapes.stages import run_command
 

@@ -1,0 +1,240 @@
+"""The graph, for one recipe on one corpus."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock
+
+from stapes.batching.libraries import libraries_digest
+from stapes.config import (
+    Assignment,
+    Key,
+    NamesModel,
+    changed_values,
+    named_models,
+    to_yaml,
+    with_value,
+)
+from stapes.corpus.catalog import find_source
+from stapes.errors import StapesError
+from stapes.files import digest, file_digest, read_json, write_if_changed
+from stapes.pipeline.graph import STAGES, hypothesis_file
+from stapes.pipeline.named import check_early, check_path, content_digest, is_recipe
+from stapes.pipeline.params import Params
+from stapes.pipeline.recipe import load_recipe
+from stapes.provenance import source_digest
+from stapes.scoring.metrics import summarise
+from stapes.text.config import TokenSettings
+from stapes.training.runs import acquire_now
+
+TOKENS = [("vocab", name) for name in TokenSettings.model_fields]
+
+
+class Experiment:
+    """One recipe on one corpus: where each stage writes, and the command that runs it."""
+
+    def __init__(self, params: Params, recipe: str, wanted_by: tuple[str, ...] = ()) -> None:
+        self.name, self.lineage = recipe, (*wanted_by, recipe)
+        self.recipe = load_recipe(recipe, params.overrides).keeping_enough()
+        self.recipe.check_across_stages()
+        self.corpus = params.corpus
+        self.source = find_source(params.corpus)
+        self.root = params.out / self.source.name
+        self.results = self.root / (params.name or Path(recipe).name.removesuffix(".yaml"))
+        self.runs = self.root / "runs"
+        skipped = () if self.recipe.hears else ("features", "cmvn")
+        self.stages = {
+            name: stage._replace(needs=tuple(need for need in stage.needs if need not in skipped))
+            for name, stage in STAGES.items()
+            if name not in skipped
+        }
+        self.others: dict[Key, Experiment] = {}  # the recipes that its settings name
+        for key, name, mark in list(named_models(self.recipe)):
+            if is_recipe(name):
+                other = self.others[key] = self._other(params, key, name, mark)
+                self.recipe = with_value(self.recipe, key, str(other.outputs("average")[0]))
+            else:
+                check_path(".".join(key), name, mark, self.recipe)
+        reads_text = self.recipe.metric != "wer" or self.others or wanted_by
+        if self.recipe.prepare.more_text and not reads_text:
+            raise StapesError(
+                "prepare.more_text is for a language model. Name one, such as decode.lm=lm_lstm."
+            )
+        self._settings = {name: self.recipe.sections(*s.sections) for name, s in STAGES.items()}
+
+    def _other(self, params: Params, key: Key, name: str, mark: NamesModel) -> "Experiment":
+        """As `train_NAME` builds it, and with the same data, features and tokens."""
+        setting = ".".join(key)
+        if name in self.lineage[1:] or (name == self.name and not params.name):
+            raise StapesError(
+                f"{setting}: {name} would need itself. Name another recipe, or give this variant a "
+                "name of its own."
+            )
+        sections = ("features", "cmvn") if load_recipe(name).hears else ()
+        shared = [one for one in params.overrides if one.key in TOKENS or one.key[0] in sections]
+        for own, value in changed_values(self.recipe.prepare):
+            shared.append(Assignment(("prepare", *own), value, self.name))
+        other = Experiment(replace(params, name=None, overrides=shared), name, self.lineage)
+        if other.results == self.results:
+            raise StapesError(
+                f"{setting}: {name} has the same folder as this run. Set another name."
+            )
+        check_early(setting, name, mark, other.recipe, self.recipe)
+        return other
+
+    def others_for(self, stage: str) -> list["Experiment"]:
+        """Those whose bundles the stage reads."""
+        return [other for key, other in self.others.items() if key[0] in STAGES[stage].sections]
+
+    @property
+    def to_bundle(self) -> list[str]:
+        """The stages that lead to its bundle."""
+        return [*self.stages][: [*self.stages].index("average") + 1]
+
+    @property
+    def when_named(self) -> list[str]:
+        """The stages to keep up to date. Old scores must not stand beside a new bundle."""
+        return [*self.stages] if self.receipt("score").exists() else self.to_bundle
+
+    @property
+    def signature(self) -> str:
+        """Changes whenever its bundle may."""
+        return digest([self._text(stage) for stage in self.to_bundle])
+
+    def folder(self, stage: str) -> Path:
+        if STAGES[stage].shared:
+            return self.root / "shared" / f"{stage}-{self.key(stage)}"
+        return self.results
+
+    def key(self, stage: str) -> str:
+        earlier = [self.key(need) for need in self.stages[stage].needs]
+        return digest(self._settings[stage], earlier)[:8]
+
+    def outputs(self, stage: str) -> list[Path]:
+        return [self.folder(stage) / name for name in STAGES[stage].outputs]
+
+    def markers(self, stage: str) -> list[Path]:
+        return [self.folder(stage) / name for name in STAGES[stage].markers]
+
+    def settings_file(self, stage: str) -> Path:
+        """Named after its content, so no other command can change it under a running job."""
+        return self.folder(stage) / "settings" / f"{stage}-{digest(self._text(stage))}.yaml"
+
+    def receipt(self, stage: str) -> Path:
+        """A copy of the settings file that the present outputs were made with."""
+        return self.folder(stage) / "settings" / f"{stage}.yaml"
+
+    def is_current(self, stage: str) -> bool:
+        receipt = self.receipt(stage)
+        return receipt.is_file() and receipt.read_text("utf-8") == self._text(stage)
+
+    def is_stale(self, stage: str) -> bool:
+        """By Snakemake's rule: its settings changed, an output is missing, or an input is newer."""
+        if not (self.is_current(stage) and all(path.exists() for path in self.markers(stage))):
+            return True
+        inputs = (self.receipt(need).stat().st_mtime_ns for need in self.stages[stage].needs)
+        return max(inputs, default=0) > self.receipt(stage).stat().st_mtime_ns
+
+    def write_receipt(self, stage: str) -> None:
+        write_if_changed(self.receipt(stage), self._text(stage))
+
+    def arguments(self, stage: str) -> list[str]:
+        """The arguments of `stapes` that run the stage."""
+        at = dict.fromkeys(("features", "cmvn.json"), Path())  # for a recipe that has neither
+        at |= {path.name: path for name in self.stages for path in self.outputs(name)}
+        data, model = ("data", at["data"]), ("model", at["model"])
+        heard = (
+            [("features", at["features"]), ("cmvn", at["cmvn.json"])] if self.recipe.hears else []
+        )
+        scored: list[tuple[str, Path | str]] = [("metric", self.recipe.metric)]
+        for search, split in product(("", *self.recipe.decode.also), ("dev", "test")):
+            hypotheses = self.results / hypothesis_file(split, search)
+            scored += [("ref", at["data"] / f"{split}.jsonl"), ("hyp", hypotheses)]
+        options: dict[str, list[tuple[str, Path | str]]] = {
+            "prepare": [("source", self.corpus), ("out", at["data"])],
+            "features": [data, ("out", at["features"])],
+            "cmvn": [("features", at["features"]), ("out", at["cmvn.json"])],
+            "vocab": [data, ("out", at["vocab"])],
+            "train": [
+                *(data, *heard),
+                *(("vocab", at["vocab"]), ("runs", self.runs), ("out", at["train"])),
+            ],
+            "average": [("train", at["train"]), ("out", at["model"])],
+            "export": [model, data, ("out", at["export"])],
+            "decode": [model, data, ("out", self.results)],
+            "score": [*scored, ("out", at["metrics.json"])],
+            "report": [data, ("results", self.results), ("out", at["report.html"])],
+        }
+        chosen = [*options[stage], ("log", self.folder(stage) / "logs" / f"{stage}.log")]
+        if STAGES[stage].sections:
+            chosen.append(("recipe", self.settings_file(stage)))
+        return [stage, *(f"--{flag}={value}" for flag, value in chosen)]
+
+    def write_settings(self, stages: Iterable[str] = ()) -> None:
+        for stage in stages or self.stages:
+            write_if_changed(self.settings_file(stage), self._text(stage))
+
+    def _text(self, stage: str) -> str:
+        """A stage's settings, under a digest of what it depends on and no engine can see."""
+        unseen = [self.key(need) for need in self.stages[stage].needs if STAGES[need].shared]
+        recipe = self.recipe
+        files: dict[str, Sequence[str]] = {
+            "prepare": (recipe.prepare.text.lexicon,),
+            "cmvn": (recipe.cmvn.file,),
+            "vocab": [
+                f
+                for v in (recipe.vocab, *recipe.vocab.others.values())
+                for f in (v.table, v.pieces)
+            ],
+        }
+        unseen += [file_digest(Path(file).expanduser()) for file in files.get(stage, ()) if file]
+        if stage == "prepare":
+            unseen.append(self._fingerprint)
+        elif stage == "train":
+            unseen.append(self._training_inputs)
+        elif stage in ("export", "decode"):
+            unseen += recipe.decode.file_digests()
+        elif stage == "report":
+            unseen.append(str(self.results))  # its title
+        for key, name, mark in named_models(recipe):
+            if key[0] in STAGES[stage].sections:
+                other = self.others.get(key)
+                unseen.append(
+                    other.signature if other else content_digest(".".join(key), name, mark)
+                )
+        return f"# {digest(unseen)}\n{to_yaml(self._settings[stage])}"
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        settings = self.recipe.prepare
+        others = [find_source(source) for source in (*settings.also.values(), *settings.more_text)]
+        prints = [other.fingerprint(settings.for_other_corpus()) for other in others]
+        return digest(self.source.fingerprint(settings), prints)
+
+    @cached_property
+    def _training_inputs(self) -> str:
+        return digest(source_digest(), libraries_digest(self.recipe.augment))
+
+    def lock(self) -> BaseFileLock:
+        lock = FileLock(self.results / "settings" / "lock")
+        if not acquire_now(lock):
+            raise StapesError(
+                f"{self.results}: another run is writing here. Wait for it, or set another name."
+            )
+        return lock
+
+    def summary(self) -> str:
+        scores = read_json(self.results / "metrics.json")
+        others = {name: scores[f"test-{name}"] for name in self.recipe.decode.also}
+        return "\n".join(
+            [
+                *(f"{split + ':':8}{summarise(scores[split])}" for split in ("dev", "test")),
+                *(f"{'':8}{summarise(score)}, with {name}" for name, score in others.items()),
+                f"model:  {self.results / 'model'}",
+                f"export: {self.results / 'export' / 'model.pt'}",
+                f"report: {self.results / 'report.html'}",
+            ]
+        )
