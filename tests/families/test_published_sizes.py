@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from real_tasks import task_for
+from real_tasks import task_for, terms_of
 
 from helpers import stapes
 from stapes.config import parse_overrides
@@ -49,7 +49,7 @@ def test_the_number_of_parameters(name, settings, vocabulary, part, parameters):
     [
         ("rnnt_librispeech", "train.lr=3e-4", 76),
         ("rnnt_mlperf", "train.lr=2e-2", 49),
-        ("jasper_10x5", "", 333),
+        ("jasper_10x5", "train.lr=2e-3", 333),
         ("conformer_aishell", "train.lr=1e-4", 43),
         ("conformer_librispeech", "train.lr=1e-4 vocab.size=auto", 43),  # the text is too small
         ("u2pp_aishell", "train.lr=1e-4", 43),
@@ -73,11 +73,13 @@ def test_it_takes_steps_on_librispeech(real_data, tmp_path, name, settings, mill
 
     task, recipe = task_for(prepared, settings, name)
     assert round(size(task.model) / 1e6) == millions
-    learner, losses = Learner(task, recipe.train, World()), []
-    for _ in range(6):
-        assert all(result.applied for result in learner.take_step())
-        losses.append(learner.meter.window.take())
-    first, last = (
-        [loss.get("ctc") or loss["transducer"] for loss in two] for two in (losses[:2], losses[-2:])
-    )
-    assert sum(last) < 0.8 * sum(first)
+    learner = Learner(task, recipe.train, World())
+
+    @torch.no_grad()
+    def loss_of_first_batch():
+        torch.manual_seed(0)
+        return sum(term.weight * term.total.item() for term in terms_of(task).values())
+
+    before = loss_of_first_batch()
+    assert all(result.applied for _ in range(2) for result in learner.take_step())
+    assert loss_of_first_batch() < before

@@ -79,7 +79,7 @@ def test_both_engines_build_the_named_models_first_and_follow_their_edits(tmp_pa
     assert project.snakemake() == set()
 
     project.edit("recipes/words.yaml", "max_epochs: 1", "max_epochs: 2")
-    project.snakemake("--until", "average")
+    project.snakemake("--until", "export")
     trained = re.findall(r"output: .*/(\w+)/train/training.json", project.output)
     assert trained == ["words", "tiny"]
 

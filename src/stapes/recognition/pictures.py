@@ -23,6 +23,6 @@ def attention_pictures(
         labels = [*(vocabulary.tokens[token] for token in targets[row].tolist() if token), "(end)"]
         values = weights[: len(labels), source.valid[row]].double().round(decimals=3).tolist()
         pictures[f"attention {utterances[row].id}"] = Picture(
-            values=values, rows=labels, columns="encoder frame"
+            values=values, rows=labels, columns="encoder position"
         )
     return pictures
