@@ -76,7 +76,7 @@ class Data:
     def plan(self, seed: int, epoch: int) -> Sequence[np.ndarray]:
         return self.batches
 
-    def training_stream(self, fewest_frames: Callable, views: int) -> tuple["Data", dict]:
+    def training_stream(self, fewest_frames: Callable, *how: object) -> tuple["Data", dict]:
         return self, {}
 
     def dev_stream(self) -> "Data":
