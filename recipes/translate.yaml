@@ -25,6 +25,7 @@ model:
 
 batch:
   tokens: 2000
+  fewest: 30
   max_tokens: 200
 
 train:

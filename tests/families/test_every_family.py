@@ -29,7 +29,7 @@ RECIPES = [
     for path in sorted(ROOT.glob("recipes/*.yaml"))
     if re.search(r"It\W+trains\W+on\W+a\W+CPU", path.read_text())
 ]
-COMMON = "vocab.type=word train.precision=fp32 train.rehearse=false"
+COMMON = "vocab.type=word batch.fewest=0 train.precision=fp32 train.rehearse=false"
 UNAUGMENTED = " ".join(
     f"augment.{name}=0"
     for name in ("tempo", "warp", "hiss", "colour_db", "frequency_masks", "time_masks_per_second")

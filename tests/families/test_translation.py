@@ -24,7 +24,7 @@ SMALL = " ".join(
     for part in ("encoder", "decoder")
     for setting in ("width=16", "layers=2", "feed_forward=8", "dropout=0")
 )
-WORDS = f"{SMALL} vocab.type=word vocab.source.type=char"
+WORDS = f"{SMALL} batch.fewest=0 vocab.type=word vocab.source.type=char"
 AUXILIARY = (
     "loss.ctc_weight=0.3 loss.mirror_weight=1 loss.reconstruction_weight=0.5 loss.language_weight=2"
 )
@@ -296,3 +296,9 @@ def test_a_corpus_that_does_not_suit_is_refused_before_training(
     prepare(tmp_path / "pairs.csv", tmp_path / "data")
     with pytest.raises(StapesError, match=message):
         task_for(SimpleNamespace(data=tmp_path / "data"), f"{WORDS} {settings}", "translate")
+
+
+@pytest.mark.parametrize(("fewest", "batches"), [(0, [1]), (10, range(10, 14))])
+def test_a_small_corpus_gets_smaller_batches(two_languages, fewest, batches):
+    task, _ = task_for(two_languages, f"{WORDS} batch.fewest={fewest}", "translate")
+    assert len(task.streams[MAIN].plan(0, 1)) in batches

@@ -13,6 +13,9 @@ class BatchSettings(Settings):
     """Audio in one batch, padding included, over all processes together."""
     tokens: int = Field(2000, ge=1)
     """For written text: tokens in one batch, likewise."""
+    fewest: int = Field(0, ge=0)
+    """For sentences of text: lower `tokens` until an epoch has about this many batches, so that a
+    small corpus still gets enough steps."""
     window: int = Field(50, ge=1)
     """For a language model: tokens in each row of a batch, through which the gradient flows. The
     state goes on into the next batch."""

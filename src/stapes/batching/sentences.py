@@ -80,11 +80,14 @@ class SentenceStream:
     def plan(self, seed: int, epoch: int) -> list[Integers]:
         batch, rng = self.batch, np.random.default_rng([seed, epoch])
         sizes = self._longest(self.members)
+        budget = (
+            min(batch.tokens, int(sizes.sum()) // batch.fewest) if batch.fewest else batch.tokens
+        )
         if self.documents:
-            lanes = batch.utterances or max(1, round(batch.tokens / sizes.mean()))
+            lanes = batch.utterances or max(1, round(budget / sizes.mean()))
             return [np.column_stack(two) for two in document_batches(self.documents, lanes, rng)]
         if self.training:
-            batches = shuffled_batches(sizes, batch.tokens, rng, batch.utterances, batch.buckets)
+            batches = shuffled_batches(sizes, budget, rng, batch.utterances, batch.buckets)
             if epoch <= batch.sorted_epochs:
                 batches.sort(key=lambda indices: sizes[indices].max())
         else:

@@ -27,7 +27,7 @@ FOR_SPEECH = (
     *("features", "cmvn", "augment", "batch.seconds", "batch.mix"),
     *("batch.pad_multiple", "batch.pad_seconds", "batch.min_seconds", "batch.max_seconds"),
 )
-FOR_TEXT = ("batch.tokens",)
+FOR_TEXT = ("batch.tokens", "batch.fewest")
 FOR_RUNNING_TEXT = ("batch.window", "batch.order")
 FOR_ANY_ORDER = ("batch.buckets", "batch.sorted_epochs", "batch.mix")
 FOR_TRANSLATION = ("vocab.of", "vocab.source")

@@ -25,7 +25,13 @@ class DecodeSettings(DecodingSettings):
 
 
 def unused(model: ModelSettings) -> Sequence[str]:
-    for_sentences = "batch.utterances", "batch.min_tokens", "batch.max_tokens", *FOR_ANY_ORDER
+    for_sentences = (
+        "batch.utterances",
+        "batch.fewest",
+        "batch.min_tokens",
+        "batch.max_tokens",
+        *FOR_ANY_ORDER,
+    )
     return *FOR_SPEECH, *FOR_SUBTASKS, *FOR_TRANSLATION, *for_sentences
 
 
