@@ -34,9 +34,8 @@ def content_digest(setting: str, name: str, mark: NamesModel) -> str:
         return file_digest(weights_in(path))
     if path.is_file():
         return file_digest(path)
-    return digest(
-        [file_digest(file) for file in [weights_of(setting, path), *sorted(path.glob("*.yaml"))]]
-    )
+    files = [weights_of(setting, path), *sorted(path.glob("*.yaml"))]
+    return digest(list(map(file_digest, files)))
 
 
 def weights_of(setting: str, bundle: Path) -> Path:
@@ -74,7 +73,8 @@ def check_early(setting: str, name: str, mark: NamesModel, theirs: Recipe, ours:
     other, own = theirs.vocab, ours.vocab
     if not mark.families or any(one.table or one.pieces for one in (other, own)):
         return
-    if other.type != own.type or len({other.size, own.size} - {"auto"}) > 1:
+    borrowed = not is_recipe(name) and {other.type, own.type} == {"unigram", "bpe"}  # perhaps
+    if (other.type != own.type and not borrowed) or len({other.size, own.size} - {"auto"}) > 1:
         raise StapesError(
             f"{setting}: {name} has the vocabulary {other.type} of size {other.size}, and this "
             f"model {own.type} of size {own.size}. Give both the same."
@@ -101,10 +101,9 @@ def check_path(setting: str, name: str, mark: NamesModel, ours: Recipe) -> None:
 
 def check_bundle(
     setting: str, path: Path, mark: NamesModel, ours: Recipe, vocabulary: Vocabulary
-) -> Recipe:
-    """Returns its recipe."""
+) -> None:
     weights_of(setting, path)
-    check_recipe(setting, str(path), mark, theirs := load_recipe(path / RECIPE), ours)
+    check_recipe(setting, str(path), mark, load_recipe(path / RECIPE), ours)
     if (other := Vocabulary.load(path)).tokens != vocabulary.tokens:
         apart = sorted(set(other.tokens) ^ set(vocabulary.tokens))
         how = f"only one has {some_of(apart)}" if apart else "in another order"
@@ -113,7 +112,6 @@ def check_bundle(
             f"{vocabulary.describe()}; {how}. Train both on one corpus with the same vocab "
             "settings, or give one the other's files as vocab.pieces or vocab.table."
         )
-    return theirs
 
 
 def _heard(recipe: Recipe) -> object:

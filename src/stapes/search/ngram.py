@@ -1,9 +1,8 @@
-"""Back-off n-gram models as tensors, with the interface of a neural language model.
+"""N-gram models, with the interface of a neural language model.
 
 Shapes: N hypotheses, U tokens, V vocabulary size.
 """
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,71 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from stapes.errors import StapesError, some_of
-from stapes.search.arpa import END, START, UNKNOWN_WORD, Ngrams, read_arpa
+from stapes.search.arpa import END, START, UNKNOWN_WORD, read_arpa
+from stapes.search.trie import Trie, find, hold
 from stapes.text.normalise import IS_CJK
 from stapes.text.vocabulary import SPACE, SPECIALS, Vocabulary
 
-UNLISTED = -10 * math.log(10)  # the log-probability of <unk>, where the file gives none
 ONE_OF_MANY = -10.0  # <unk> stands for all the other words, and each has only a share of it
 BASE = 6364136223846793005  # of the spellings' hashes, which wrap around in 64 bits
-
-
-def _hold(module: nn.Module, **tensors: Tensor) -> None:
-    for name, tensor in tensors.items():
-        module.register_buffer(name, tensor, persistent=False)
-
-
-def _find(keys: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
-    """Where each is among the sorted keys, and whether it is."""
-    places = torch.searchsorted(keys, wanted).clamp_max(keys.size(0) - 1)
-    return places, keys[places] == wanted
-
-
-class Trie(nn.Module):
-    """A node for each n-gram, after node 0 for the empty history. A word is its 1-gram's node."""
-
-    keys: Tensor  # sorted: the history's node * stride + the word
-    nodes: Tensor  # for each key
-    log_probs: Tensor  # for each node
-    backoffs: Tensor
-    shorter: Tensor  # its longest suffix that is a node
-
-    def __init__(self, ngrams: Ngrams) -> None:
-        super().__init__()
-        ngrams = {(START,): (UNLISTED, 0.0), (UNKNOWN_WORD,): (UNLISTED, 0.0), **ngrams}
-        for ngram in list(ngrams):  # pruning may have removed the history of an n-gram
-            while (ngram := ngram[:-1]) and ngram not in ngrams:
-                ngrams[ngram] = _backed_off(ngrams, ngram), 0.0
-        node = {ngram: at for at, ngram in enumerate([(), *sorted(ngrams, key=len)])}
-        self.words = {ngram[0]: at for ngram, at in node.items() if len(ngram) == 1}
-        self.order, self.stride = max(map(len, node)), len(self.words) + 1
-        listed = list(node)[1:]
-        keys, order = torch.tensor(
-            [node[n[:-1]] * self.stride + node[n[-1:]] for n in listed]
-        ).sort()
-        log_probs, backoffs = torch.tensor([(0.0, 0.0), *map(ngrams.get, listed)]).T.contiguous()
-        shorter = [
-            next(node[n[at:]] for at in range(1, len(n) + 1) if n[at:] in node) for n in listed
-        ]
-        _hold(self, keys=keys, nodes=order + 1, log_probs=log_probs, backoffs=backoffs)
-        _hold(self, shorter=torch.tensor([0, *shorter]))
-
-    def forward(self, history: Tensor, word: Tensor) -> tuple[Tensor, Tensor]:
-        """The word's log-probability after the history, and the new history. They broadcast."""
-        after = torch.zeros_like(history + word)
-        score = torch.zeros_like(after, dtype=torch.float32)
-        for _ in range(self.order + 1):
-            places, found = _find(self.keys, history * self.stride + word)
-            after = torch.where(found & (after == 0), self.nodes[places], after)
-            score += self.backoffs[history] * (after == 0)
-            history = self.shorter[history]
-        return score + self.log_probs[after], after
-
-
-def _backed_off(ngrams: Ngrams, ngram: tuple[str, ...]) -> float:
-    if ngram in ngrams:
-        return ngrams[ngram][0]
-    return ngrams.get(ngram[:-1], (0, 0))[1] + _backed_off(ngrams, ngram[1:])
 
 
 class NgramModel(nn.Module):
@@ -112,7 +53,7 @@ class TokenNgrams(NgramModel):
     def __init__(self, trie: Trie, tokens: Sequence[str]) -> None:
         super().__init__(trie)
         words = [trie.words.get(token, self.unknown) for token in tokens[1:]]
-        _hold(self, word=torch.tensor([self.end, *words]))
+        hold(self, word=torch.tensor([self.end, *words]))
 
     def after(self, state: Tensor, token: Tensor) -> Tensor:
         return torch.stack([self.trie(state[:, 0], self.word[token])[1], state[:, 1]], 1)
@@ -146,7 +87,7 @@ class WordNgrams(NgramModel):
                     advances.setdefault(beginning, unigrams[trie.words[word]])
                 words[hashes[-1]] = trie.words[word]
         known, bodies = sorted(advances), [spelling.strip() for spelling in spellings]
-        _hold(
+        hold(
             self,
             begins=torch.tensor([spelling.startswith(" ") for spelling in spellings]),
             factor=torch.tensor([_wrapped(pow(BASE, len(body), 1 << 64)) for body in bodies]),
@@ -171,14 +112,14 @@ class WordNgrams(NgramModel):
     def _close(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability of the word that is under way, if one is, and the history with it."""
         history, spelled = state.T.contiguous().unbind(0)
-        places, found = _find(self.hashes, spelled)
+        places, found = find(self.hashes, spelled)
         word = self.words[places].masked_fill(~found, self.unknown)
         score, after = self.trie(history, word)
         score += self.penalty * (word == self.unknown)
         return score * (spelled != 0), torch.where(spelled != 0, after, history)
 
     def _advance(self, spelled: Tensor) -> Tensor:
-        places, found = _find(self.hashes, spelled.contiguous())
+        places, found = find(self.hashes, spelled.contiguous())
         return self.advances[places].masked_fill(~found, self.lost)
 
 

@@ -71,24 +71,21 @@ def _from_text(bundle: Any, translator: Any, options: Namespace) -> None:
     for file in options.files or [None]:
         typed = not (file or options.text) and sys.stdin.isatty()
         most = None if translator.state_size else 1 if typed else TOGETHER
-        for filled, lines in groupby(
-            _lines(file, options.text), lambda line: bool(line[1].strip())
-        ):
+        runs = groupby(_lines(file, options.text), lambda line: bool(line[1].strip()))
+        for filled, lines in runs:
             while part := list(islice(lines, most if filled else 1)):
-                places, texts = zip(*part, strict=True)
-                tokens = bundle.encode(texts)
-                for place, own in zip(places, tokens, strict=True):
-                    if len(own) > LONGEST:
-                        raise StapesError(
-                            f"{place}: has {len(own)} tokens. Give each sentence a line."
-                        )
-                    if UNKNOWN in own:
-                        log.warning("%s: has characters that the model has never seen.", place)
-                print(
-                    *(translator.translate(tokens, options.to) if filled else [""]),
-                    sep="\n",
-                    flush=True,
-                )
+                texts = translator.translate(_encoded(bundle, part), options.to) if filled else [""]
+                print(*texts, sep="\n", flush=True)
+
+
+def _encoded(bundle: Any, lines: list[tuple[str, str]]) -> list[list[int]]:
+    sentences = bundle.encode([text for _, text in lines])
+    for (place, _), tokens in zip(lines, sentences, strict=True):
+        if len(tokens) > LONGEST:
+            raise StapesError(f"{place}: has {len(tokens)} tokens. Give each sentence a line.")
+        if UNKNOWN in tokens:
+            log.warning("%s: has characters that the model has never seen.", place)
+    return sentences
 
 
 def _lines(file: Path | None, given: list[str]) -> Iterator[tuple[str, str]]:

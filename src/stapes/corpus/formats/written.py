@@ -58,9 +58,8 @@ def _reader(file: Path, name: str, kind: str, settings: PrepareSettings) -> Read
     if kind == settings.suffixes[0].lower():
         return partial(parallel_text.read_aligned, file, name, settings.suffixes)
     lines = [line for line in first_characters(file, SAMPLE).splitlines() if line.strip()]
-    if 4 * sum(bool(table.FILE_NAME.search(line)) or ".tar" in line for line in lines) >= len(
-        lines
-    ):
+    naming_audio = sum(bool(table.FILE_NAME.search(line)) or ".tar" in line for line in lines)
+    if 4 * naming_audio >= len(lines):
         return None
     if 2 * sum("\t" in line.strip() for line in lines) > len(lines):
         return partial(parallel_text.read_tabbed, file, name)
