@@ -30,7 +30,9 @@ def test_the_stages_match_kaldis_own_features_and_statistics(real_data, tmp_path
     theirs = dict(kaldiio.load_ark(str(source / "fbank80.ark")))
     assert ours.keys() == theirs.keys()
     for key, matrix in theirs.items():
-        np.testing.assert_allclose(ours[key], matrix, atol=1e-3)
+        # A weak bin beside a strong one shows the rounding of the FFT, which depends on the CPU.
+        np.testing.assert_allclose(ours[key], matrix, atol=3e-3)
+        assert abs(ours[key] - matrix).mean() < 2e-5
 
     statistics = CmvnStatistics.load(source / "cmvn_global.bin").overall
     np.testing.assert_allclose(Moments.of(ours.values(), 80).matrix, statistics.matrix, rtol=1e-5)

@@ -35,9 +35,10 @@ UNAUGMENTED = " ".join(
     for name in ("tempo", "warp", "hiss", "colour_db", "frequency_masks", "time_masks_per_second")
 )
 BY_HEART = (
-    f"{UNAUGMENTED} train.max_epochs=40 train.lr=1e-2 train.ema=0 train.checkpoint.every_epochs=0 "
+    f"{UNAUGMENTED} train.lr=1e-2 train.ema=0 train.checkpoint.every_epochs=0 "
     "train.log.histogram_epochs=0 average.count=1"
 )
+EPOCHS = {"rnnt_lstm": 80, "lm_lstm": 80, "skip_thought": 60}  # LSTMs need more than the usual 40
 
 
 def test_every_family_has_such_a_recipe():
@@ -69,8 +70,9 @@ def recipe(request):
 def experiment_for(recipe, corpus, out, settings):
     own = load_recipe(recipe)
     speeds = "features.speeds=[1]" * own.hears
-    if settings.startswith(BY_HEART) and hasattr(own.loss, "consistency_weight"):
-        settings += " loss.consistency_weight=0"
+    if settings.startswith(BY_HEART):
+        settings += f" train.max_epochs={EPOCHS.get(recipe, 40)}"
+        settings += " loss.consistency_weight=0" * hasattr(own.loss, "consistency_weight")
     overrides = parse_overrides([COMMON, speeds, settings], "test")
     experiment = Experiment(Params(corpus=str(corpus), out=out, overrides=overrides), recipe)
     experiment.write_settings()
@@ -142,7 +144,8 @@ def check_that_closing_gives_the_last_word(experiment, waveforms, texts):
         stream = bundle.stream(pause_seconds=0)
         partials.append([stream.accept(piece) for piece in waveform.split(777)][-1])
         assert stream.close() == text
-    assert any(partials) and partials != texts
+    assert any(partials)
+    assert partials != texts or not experiment.recipe.decode.chunk  # the last chunk was still open
 
 
 def test_a_resumed_run_ends_with_the_same_weights(recipe, corpus, tmp_path, worker_in_process):

@@ -63,12 +63,12 @@ def test_feature_shards_add_up_to_the_whole(prepared, tmp_path, capsys):
 
 
 def test_decoding_shards_add_up_to_the_whole(prepared, trained, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("stapes.inference.BATCH_SECONDS", 8)
+    monkeypatch.setattr("stapes.inference.sets.BATCH_SECONDS", 8)
     decode = ("decode", "--data", prepared.data, "--model", trained / "model", "--splits", "train")
     assert stapes(*decode, "--out", tmp_path / "whole") == 0
     for option in ("--shard=1/2", "--shard=2/2", "--gather=2"):
         assert stapes(*decode, "--out", tmp_path, option) == 0
     assert (tmp_path / "train.hyp").read_text() == (tmp_path / "whole/train.hyp").read_text()
-    assert all(read_json(part)["texts"]["train"] for part in tmp_path.glob("parts/*"))
+    assert all(read_json(part)["found"]["train"] for part in tmp_path.glob("parts/*"))
     assert stapes(*decode, "--out", tmp_path, "--gather=2", "--set=decode.beam=2") == 1
     assert "is for other inputs or settings" in capsys.readouterr().err
