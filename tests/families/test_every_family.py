@@ -1,11 +1,13 @@
 """What every family must do. It takes each recipe that says that it trains on a CPU, as it is."""
 
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from ranks import as_two_ranks
+from real_tasks import task_for
 from torch.nn.utils import parameters_to_vector
 
 from helpers import ROOT, spoken_rows, stapes, write_kaldi
@@ -21,8 +23,10 @@ from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.graph import STAGES
 from stapes.pipeline.params import Params
 from stapes.pipeline.recipe import load_recipe
+from stapes.training.learner import Learner
 from stapes.training.loop import Trainer
 from stapes.training.runs import Training
+from stapes.training.world import World
 
 RECIPES = [
     path.stem
@@ -39,6 +43,24 @@ BY_HEART = (
     "train.log.histogram_epochs=0 average.count=1"
 )
 EPOCHS = {"rnnt_lstm": 80, "lm_lstm": 80, "skip_thought": 60}  # LSTMs need more than the usual 40
+# With the options that carry state, draw at random, or make several updates.
+CASES = [(name, "") for name in RECIPES]
+CASES += [
+    pytest.param(
+        "las",
+        "model.decoder.discourse=true loss.separately=true loss.lm_weight=0.1 vocab.sub1.type=char "
+        "model.sub1.layer=1 loss.sub1.attention=0.1 loss.sub1.ctc=0.1",
+        id="las-options",
+        marks=pytest.mark.slow,
+    ),
+    pytest.param(
+        "translate",
+        "model.encoder.memory=8 model.decoder.memory=8 model.bayesian=true loss.noise_samples=4 "
+        "loss.noise_offset=2 loss.mirror_weight=1 loss.reconstruction_weight=1",
+        id="translate-options",
+        marks=pytest.mark.slow,
+    ),
+]
 
 
 def test_every_family_has_such_a_recipe():
@@ -60,11 +82,6 @@ def corpus(tmp_path_factory):
 
 def translated(text):
     return " ".join(["so", *text.upper().split()[::-1]])
-
-
-@pytest.fixture(scope="module", params=RECIPES)
-def recipe(request):
-    return request.param
 
 
 def experiment_for(recipe, corpus, out, settings):
@@ -93,6 +110,7 @@ def last_weights(experiment):
     return (training.folder / training.history[-1].weights_file).read_bytes()
 
 
+@pytest.mark.parametrize("recipe", RECIPES)
 def test_it_learns_a_few_utterances_by_heart_and_exports_that(
     recipe, corpus, tmp_path, worker_in_process
 ):
@@ -148,8 +166,11 @@ def check_that_closing_gives_the_last_word(experiment, waveforms, texts):
     assert partials != texts or not experiment.recipe.decode.chunk  # the last chunk was still open
 
 
-def test_a_resumed_run_ends_with_the_same_weights(recipe, corpus, tmp_path, worker_in_process):
-    settings = f"train.max_epochs=3 {batches_of(recipe, 2)}"
+@pytest.mark.parametrize(("recipe", "options"), CASES)
+def test_a_resumed_run_ends_with_the_same_weights(
+    recipe, options, corpus, tmp_path, worker_in_process
+):
+    settings = f"train.max_epochs=3 {options} {batches_of(recipe, 2)}"
     straight = experiment_for(recipe, corpus, tmp_path / "straight", settings)
     assert stapes(*straight.arguments("train")) == 0
     paused = experiment_for(recipe, corpus, tmp_path / "paused", f"{settings} train.job.epochs=1")
@@ -158,8 +179,10 @@ def test_a_resumed_run_ends_with_the_same_weights(recipe, corpus, tmp_path, work
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the ranks share a CPU")
-def test_two_ranks_learn_as_one_model(recipe, corpus, tmp_path, monkeypatch):
-    settings = f"train.max_epochs=4 {batches_of(recipe, 3)} train.schedule.warmup=0"  # one may idle
+@pytest.mark.parametrize(("recipe", "options"), CASES)
+def test_two_ranks_learn_as_one_model(recipe, options, corpus, tmp_path, monkeypatch):
+    batches = batches_of(recipe, 3)  # so one rank may idle
+    settings = f"train.max_epochs=4 {options} {batches} train.schedule.warmup=0"
     experiment, ends, run = experiment_for(recipe, corpus, tmp_path, settings), [], Trainer.run
 
     def watched(trainer, *facts):
@@ -176,7 +199,23 @@ def test_two_ranks_learn_as_one_model(recipe, corpus, tmp_path, monkeypatch):
     assert last.step == 8 and last.dev["loss"] < first.dev["loss"]
 
 
+@pytest.mark.parametrize(("recipe", "options"), CASES)
+def test_bfloat16_gives_nearly_the_same_loss(recipe, options, corpus, tmp_path):
+    experiment = experiment_for(recipe, corpus, tmp_path, options)
+    names = {"data": "prepare", "features": "features", "cmvn": "cmvn", "vocab": "vocab"}
+    made = {name: experiment.outputs(s)[0] for name, s in names.items() if s in experiment.stages}
+    losses = []
+    for precision in ("fp32", "bf16"):
+        settings = f"{COMMON} {options} train.precision={precision} train.optimizer.name=adamw"
+        task, own = task_for(SimpleNamespace(**made), settings, recipe)
+        results = Learner(task, own.train, World()).take_step()
+        assert all(result.applied for result in results)
+        losses.append(results[0].loss)
+    assert losses[1] == pytest.approx(losses[0], rel=0.03)
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("recipe", RECIPES)
 def test_a_gpu_trains_in_bfloat16_and_then_agrees_with_the_cpu(
     recipe, corpus, tmp_path, worker_in_process
 ):
