@@ -142,7 +142,8 @@ def _warm_start(run: RunDefinition, blueprint: Blueprint, model: nn.Module) -> d
     places = (run.start.parent, run.start.parent / "inputs")
     known = [vocabulary.Vocabulary.load(at) for at in places if (at / vocabulary.INDEX).exists()]
     other_meaning = set()
-    for theirs in ({"": own, **own.others} for own in known[:1]):
+    if known:
+        theirs = {"": known[0], **known[0].others}
         for name, ours in {"": run.vocabulary, **run.vocabulary.others}.items():
             if name not in theirs or theirs[name].tokens != ours.tokens:
                 other_meaning |= blueprint.token_tensors(name)

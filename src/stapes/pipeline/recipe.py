@@ -62,9 +62,7 @@ class Recipe(Settings):
 
     def check_across_stages(self) -> None:
         """For a whole recipe. One stage's settings file lacks the sections to compare with."""
-        family_config(self.family).check(self)
-        self._refuse_unused()
-        self.check_augmentation()
+        self._check_sections()
         if unknown := self.batch.mix.keys() - self.prepare.also.keys():
             raise StapesError(
                 f"batch.mix names the corpus '{min(unknown)}'. Give its path as "
@@ -73,7 +71,10 @@ class Recipe(Settings):
 
     def check_for_training(self) -> None:
         """Where the earlier stages' sections come from their outputs, and `decode` is unknown."""
-        family_config(self.family).check(self.model_copy(update={"decode": type(self.decode)()}))
+        self.model_copy(update={"decode": type(self.decode)()})._check_sections()
+
+    def _check_sections(self) -> None:
+        family_config(self.family).check(self)
         self._refuse_unused()
         self.check_augmentation()
 

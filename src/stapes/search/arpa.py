@@ -6,9 +6,10 @@ from collections import Counter
 from pathlib import Path
 
 from stapes.errors import StapesError
+from stapes.text.normalise import UNKNOWN_WORD
 from stapes.text_files import raw_lines
 
-START, END, UNKNOWN_WORD = "<s>", "</s>", "<unk>"
+START, END = "<s>", "</s>"
 ALIASES = {"<UNK>": UNKNOWN_WORD, "<S>": START, "</S>": END}
 NEVER = -99.0  # ARPA's log10(0)
 COUNT, SECTION = (

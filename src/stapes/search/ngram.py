@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from stapes.errors import StapesError, some_of
-from stapes.search.arpa import END, START, UNKNOWN_WORD, read_arpa
+from stapes.search.arpa import END, START, read_arpa
 from stapes.search.trie import Trie, find, hold
-from stapes.text.normalise import IS_CJK
+from stapes.text.normalise import IS_CJK, UNKNOWN_WORD
 from stapes.text.vocabulary import SPACE, SPECIALS, Vocabulary
 
 ONE_OF_MANY = -10.0  # <unk> stands for all the other words, and each has only a share of it

@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from stapes.search.arpa import START, UNKNOWN_WORD, Ngrams
+from stapes.search.arpa import START, Ngrams
+from stapes.text.normalise import UNKNOWN_WORD
 
 UNLISTED = -10 * math.log(10)  # the log-probability of <unk>, where the file gives none
 

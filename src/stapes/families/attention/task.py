@@ -160,9 +160,9 @@ class AttentionTask(RecognitionTask):
         return self.ctc_terms(self.model.ctc, encoded, 1)
 
     def _language(self, heard: Heard) -> dict[str, Term]:
-        targets = heard.batch.targets
-        nothing = torch.zeros(len(targets), 1, self.model.encoder.width, device=targets.device)
-        log_probs = self.model.decoder(targets, nothing, torch.ones(len(targets)))
+        decoder, targets = self.model.decoder, heard.batch.targets
+        source = decoder.read_nothing(len(targets), self.model.encoder.width)
+        log_probs, _ = decoder.extend(F.pad(targets, (1, 0)), source, [])
         return {"lm": self._term(log_probs, targets, 0)}
 
     def _subtask_attention(self, name: str, heard: Heard) -> dict[str, Term]:

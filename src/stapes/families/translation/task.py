@@ -75,8 +75,7 @@ class TranslationTask(Task):
 
     def text_only(self, batch: SentenceBatch, context: Context) -> Outcome:
         decoder, targets = self.model.decoder, targets_of(batch)
-        nothing = torch.zeros(len(targets), 1, self.model.encoder.width, device=targets.device)
-        source = decoder.read(nothing, torch.ones(len(targets)))
+        source = decoder.read_nothing(len(targets), self.model.encoder.width)
         total = self._main_loss(decoder.states(F.pad(targets, (1, 0)), source, [])[0], targets)
         return Outcome({TEXT_ONLY: Term(total, "tokens", self.loss.text_only_weight)})
 

@@ -70,6 +70,11 @@ class Decoder(nn.Module):
         valid = valid_frames(lengths, encoded.size(1), encoded.device)
         return Source(self.core.read(encoded), valid, state, added)
 
+    def read_nothing(self, count: int, width: int) -> Source:
+        """An encoder's output of zeros, with which the decoder is a language model."""
+        zeros = torch.zeros(count, 1, width, device=self.embedding.weight.device)
+        return self.read(zeros, torch.ones(count))
+
     def extend(
         self, tokens: Tensor, source: Source, past: list[Tensor]
     ) -> tuple[Tensor, list[Tensor]]:

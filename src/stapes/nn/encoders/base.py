@@ -22,8 +22,9 @@ class Encoder(nn.Module):
         """Zero-padded features (B, frames, bins) to (B, T, D), with the new lengths.
 
         With `chunk`, attention sees a frame's own chunk and `left_chunks` before it; -1 for all.
+        An encoder that reads only whole utterances need define no more than `levels`.
         """
-        raise NotImplementedError
+        return self.levels(features, lengths)[-1]
 
     def levels(self, features: Tensor, lengths: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Each layer's output and its lengths. The last is what `forward` gives."""

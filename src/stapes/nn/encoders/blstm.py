@@ -42,11 +42,6 @@ class BlstmEncoder(Encoder):
         strides = self.strides = list(settings.strides or (1,) * settings.layers)
         self.layers = nn.ModuleList(Layer(stride, settings) for stride in strides)
 
-    def forward(
-        self, features: Tensor, lengths: Tensor, chunk: int = 0, left_chunks: int = -1
-    ) -> tuple[Tensor, Tensor]:
-        return self.levels(features, lengths)[-1]
-
     def levels(self, features: Tensor, lengths: Tensor) -> list[tuple[Tensor, Tensor]]:
         hidden, lengths = self.front_end(features, lengths)
         levels = [(self.norm(hidden), lengths)]

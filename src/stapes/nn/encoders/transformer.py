@@ -16,11 +16,6 @@ class TransformerEncoder(Encoder):
         self.front_end, self.norm = whole_front_end(bins, settings), nn.LayerNorm(self.width)
         self.stack = Stack(settings)
 
-    def forward(
-        self, features: Tensor, lengths: Tensor, chunk: int = 0, left_chunks: int = -1
-    ) -> tuple[Tensor, Tensor]:
-        return self.levels(features, lengths)[-1]
-
     def levels(self, features: Tensor, lengths: Tensor) -> list[tuple[Tensor, Tensor]]:
         hidden, lengths = self.front_end(features, lengths)
         visible = valid_frames(lengths, hidden.size(1), hidden.device)[:, None, None]
