@@ -63,7 +63,7 @@ class Regression(Task):
         self.dev = PointStream(dev_size, 2)
         self.seen = []
 
-    def updates(self, step):
+    def updates(self, at):
         return [Update(self.objective)]
 
     def objective(self, batch, context):
@@ -97,7 +97,7 @@ class Adversarial(Regression):
     def optimized(self):
         return {MAIN: self.generator, "critic": list(self.critic.parameters())}
 
-    def updates(self, step):
+    def updates(self, at):
         return [Update(self.fool), Update(self.judge, "critic", "real", "critic")]
 
     def fool(self, batch, context):

@@ -15,6 +15,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from stapes.spans import RunLength
+
 MAIN = "main"
 
 # A batch before it is loaded: one row of integers per example. The trainer shares the rows out
@@ -68,6 +70,7 @@ class Context:
     epoch: int  # from 1
     carried: Mapping[str, Tensor]  # what this update's previous batch left, detached
     counts: Mapping[str, float] = field(default_factory=dict)  # of the whole step, by unit
+    run: RunLength = field(default_factory=RunLength)
 
     def resumed(self, name: str, continues: Tensor, start: Tensor, views: int = 1) -> Tensor:
         """The carried state for the rows that continue, and that of `start` for the others.
@@ -117,7 +120,7 @@ class Task(ABC):
     excluded: Mapping[str, str] = {}  # examples that the task cannot learn from: id to reason
 
     @abstractmethod
-    def updates(self, step: int) -> Sequence[Update]:
+    def updates(self, at: Context) -> Sequence[Update]:
         """The updates of one step, in order. Those on the same stream see the same batch."""
 
     @abstractmethod

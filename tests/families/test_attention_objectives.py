@@ -91,7 +91,7 @@ def test_separate_updates_are_unweighted_and_in_order(prepared, everything):
     task.model.eval()
     _, batch, joint = everything
     order = ["sub2_ctc", "sub2", "sub1_ctc", "sub1", "lm", "ctc", "reverse", "attention"]
-    for name, update in zip(order, task.updates(0), strict=True):
+    for name, update in zip(order, task.updates(Context(0, 1, {})), strict=True):
         [(own, term)] = update.objective(batch, START).terms.items()
         assert (own, term.weight, term.total.item()) == (name, 1, joint[name].total.item())
     results = Learner(task, recipe.train, World()).take_step()

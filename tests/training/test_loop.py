@@ -36,7 +36,7 @@ def test_a_teacher_stays_as_it_is_and_out_of_the_checkpoint(tmp_path):
 
 def test_an_update_reaches_only_its_own_optimizers_parameters(tmp_path):
     task = Adversarial()
-    task.updates = lambda step: Adversarial.updates(task, step)[1:]
+    task.updates = lambda at: Adversarial.updates(task, at)[1:]
     trainer_for(task, tmp_path).run()
     assert not task.critic.weight.equal(Adversarial().critic.weight)
     assert all(map(torch.equal, task.generator, Adversarial().generator))

@@ -63,7 +63,7 @@ class RecognitionTask(Task):
         """Which dev utterances count in the loss. All count in the error rates."""
         return batch.lengths > 0
 
-    def updates(self, step: int) -> Sequence[Update]:
+    def updates(self, at: Context) -> Sequence[Update]:
         return [Update(self.objective)]
 
     def objective(self, batch: SpeechBatch, context: Context) -> Outcome:

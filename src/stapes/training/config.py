@@ -5,11 +5,11 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from stapes.config import NamesModel, Settings
+from stapes.spans import split_span
 from stapes.training.optim.config import (
     OptimizerSettings,
     ScheduleSettings,
     SgdSwitchSettings,
-    split_span,
 )
 
 Count = Annotated[int, Field(ge=1)]

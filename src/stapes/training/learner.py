@@ -53,15 +53,15 @@ class Learner:
     def take_step(self, metrics: Sequence[float] = ()) -> list[Result]:
         """`metrics` holds `train.metric` for each finished epoch."""
         started, before = time.perf_counter(), self.main.epochs_done
-        updates = self.task.updates(self.step)
+        at = self._context(self.step, self.main.epoch + self.main.exhausted)
+        updates = self.task.updates(at)
         streams = dict.fromkeys([MAIN, *(update.stream for update in updates)])
         inputs = {name: self.feeds[name].take() for name in streams}
         waited = time.perf_counter() - started
 
-        epoch, midpoint = self.main.epoch, (before + self.main.epochs_done) / 2
-        self.lr = self.schedule.rate(Position(self.step + 1, epoch, midpoint), metrics)
+        midpoint = (before + self.main.epochs_done) / 2
+        self.lr = self.schedule.rate(Position(self.step + 1, at.epoch, midpoint), metrics)
         self._seed_step()
-        at = Context(self.step, epoch, {})
         results = [
             self.updater.run(update, inputs[update.stream], at, self.lr, self.settings)
             for update in updates
@@ -73,12 +73,15 @@ class Learner:
 
     def rehearse(self) -> None:
         """Differentiate the batch that is largest by each measure, to meet a lack of memory now."""
-        for update in self.task.updates(0):
+        run = self.schedule.run_length
+        ends = self._context(run.epochs * run.steps_per_epoch - 1, run.epochs), self._context(0, 1)
+        updates = {update.name: (update, at) for at in ends for update in self.task.updates(at)}
+        for update, at in updates.values():
             feed = self.feeds[update.stream]
             sizes = [feed.stream.measure(rows) for rows in feed.plan]
             largest = {max(range(len(sizes)), key=lambda i: sizes[i][unit]) for unit in sizes[0]}
             for index in sorted(largest):
-                self.updater.rehearse(update, feed.peek(feed.plan[index]), Context(0, 1, {}))
+                self.updater.rehearse(update, feed.peek(feed.plan[index]), at)
         self.task.model.eval()
         with self._eager():
             longest = self.task.dev.plan(0, 0)[0]
@@ -109,6 +112,9 @@ class Learner:
             pictures = self.task.pictures(batch.to(self.world.device))
         enter_training(self.task.model, self.settings.freeze)
         return pictures
+
+    def _context(self, step: int, epoch: int) -> Context:
+        return Context(step, epoch, {}, run=self.schedule.run_length)
 
     def _eager(self) -> Any:
         return torch.compiler.set_stance("force_eager") if self.settings.compile else nullcontext()

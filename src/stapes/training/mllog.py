@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from stapes.spans import split_span
 from stapes.training.config import TrainSettings
 from stapes.training.history import Epoch, reached_target
 from stapes.training.observer import Observer
-from stapes.training.optim.config import split_span
 from stapes.training.runs import MLLOG
 
 

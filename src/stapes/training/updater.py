@@ -5,7 +5,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -148,7 +148,7 @@ class Updater:
             started = time.perf_counter()
             batch = share.batch.to(self.world.device)
             done.preparing_seconds += time.perf_counter() - started
-            context = Context(at.step, at.epoch, self.carried.get(update.name, {}), inputs.counts)
+            context = replace(at, carried=self.carried.get(update.name, {}), counts=inputs.counts)
             dtype = DTYPES[self.precision]
             with torch.autocast(self.world.device.type, dtype, dtype != torch.float32):
                 outcome = update.objective(batch, context)

@@ -37,7 +37,7 @@ def validate(
     results = [piece for index in range(len(plan)) for piece in by_index[index]]
     means = {
         name: sum(result.metrics[name][0] for result in results)
-        / max(sum(result.metrics[name][1] for result in results), 1)
+        / (sum(result.metrics[name][1] for result in results) or 1)
         for name in task.metrics
     }
     return means, [sample for result in results for sample in result.samples][:SAMPLES]

@@ -92,7 +92,7 @@ class AttentionTask(RecognitionTask):
         every["attention"] = self._attention, loss.decoders_share * (1 - loss.reverse_weight)
         self.objectives = {name: own for name, own in every.items() if own[1]}
 
-    def updates(self, step: int) -> Sequence[Update]:
+    def updates(self, at: Context) -> Sequence[Update]:
         if not self.loss.separately:
             return [Update(self.objective)]
         return [Update(partial(self._alone, name), name=name) for name in self.objectives]

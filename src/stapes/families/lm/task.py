@@ -24,7 +24,7 @@ class LanguageTask(Task):
         self.streams = {MAIN: data.running_text("train", settings.backward)}
         self.dev = data.running_text("dev", settings.backward)
 
-    def updates(self, step: int) -> Sequence[Update]:
+    def updates(self, at: Context) -> Sequence[Update]:
         return [Update(self.objective)]
 
     def objective(self, batch: TextBatch, context: Context) -> Outcome:

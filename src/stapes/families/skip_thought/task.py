@@ -22,7 +22,7 @@ class SkipThoughtTask(Task):
         self.model, self.smoothing, self.excluded = model, loss.smoothing, data.excluded
         self.streams, self.dev = {MAIN: data.neighbours("train")}, data.neighbours("dev")
 
-    def updates(self, step: int) -> Sequence[Update]:
+    def updates(self, at: Context) -> Sequence[Update]:
         return [Update(self.objective)]
 
     def objective(self, batch: SentenceBatch, context: Context) -> Outcome:

@@ -53,7 +53,7 @@ class TranslationTask(Task):
                 counts, loss.noise_samples, loss.noise_offset, loss.smoothing
             )
 
-    def updates(self, step: int) -> Sequence[Update]:
+    def updates(self, at: Context) -> Sequence[Update]:
         text_only = Update(self.text_only, stream=TEXT_ONLY, name=TEXT_ONLY)
         return [Update(self.objective), *[text_only] * (TEXT_ONLY in self.streams)]
 

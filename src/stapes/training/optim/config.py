@@ -1,32 +1,14 @@
 """Settings of the optimizer and of its schedule."""
 
-import re
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from stapes.config import Settings
+from stapes.spans import Span, split_span
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
-
-
-def split_span(span: float | str) -> tuple[float, str]:
-    """A length of training as a number and its unit: `run`, `epochs` or `steps`."""
-    if not isinstance(span, str):
-        if 0 <= span <= 1:
-            return span, "run"
-    elif match := re.fullmatch(r"(\d+(?:\.\d+)?) *(epoch|step)s?", span.strip()):
-        return float(match[1]), f"{match[2]}s"
-    raise ValueError("give a share of the run up to 1, or a length like 6epochs or 4000steps")
-
-
-def _checked_span(span: float | str) -> float | str:
-    amount, unit = split_span(span)
-    return amount if unit == "run" else f"{amount:.15g} {unit}"
-
-
-Span = Annotated[float | str, AfterValidator(_checked_span)]
 
 
 def _refuse_unused(settings: Settings, section: str, users: Mapping[str, tuple[str, ...]]) -> None:

@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from stapes.spans import RunLength, split_span
 from stapes.training.config import TrainSettings
-from stapes.training.optim.config import ScheduleSettings, split_span
+from stapes.training.optim.config import ScheduleSettings
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,10 @@ class Schedule:
     settings: TrainSettings
     steps_per_epoch: int  # the first epoch's; it converts a length from one unit to the other
     examples_per_step: float
+
+    @property
+    def run_length(self) -> RunLength:
+        return RunLength(self.settings.max_epochs, self.steps_per_epoch)
 
     def rate(self, at: Position, metrics: Sequence[float]) -> float:
         """`metrics` holds `train.metric` for each finished epoch."""
@@ -85,8 +90,7 @@ class Schedule:
         return amount * self.settings.max_epochs if unit == "run" else amount
 
     def _steps(self, span: float | str) -> float:
-        amount, unit = split_span(span)
-        return amount if unit == "steps" else self._epochs(span) * self.steps_per_epoch
+        return self.run_length.steps_in(span)
 
 
 def _plateaus(shape: ScheduleSettings, metrics: Sequence[float], start: float) -> list[int]:
