@@ -52,7 +52,7 @@ def check(rows: list[Row], settings: PrepareSettings, captures: Path, jobs: int)
             notes.append(Note("repeated", row.id, f"the same {same} as {first.id}"))
         if row.split in SPLITS[1:]:
             held_out.add(row.id)
-        if utterance.audio and not utterance.text:
+        if utterance.audio and not (utterance.text or settings.untranscribed):
             notes.append(Note("empty", row.id, ""))
         checked.splits.setdefault(row.split, []).append(utterance)
         checked.notes += notes

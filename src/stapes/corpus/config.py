@@ -23,6 +23,7 @@ Column = Literal[
     "translation",
     "language",
     "document",
+    "accent",
 ]
 
 
@@ -66,6 +67,8 @@ class PrepareSettings(Settings):
     """Run the shell commands that `wav.scp` or a Lhotse manifest gives for its recordings."""
     kaldi_features: bool = False
     """Read a Kaldi folder's `feats.scp` even if it has a `wav.scp`."""
+    untranscribed: bool = False
+    """Take a folder's audio files even if they have no text file, for a model that needs none."""
     trust_durations: bool = False
     """Do not decode audio whose duration the source states. It is then only checked to exist."""
     text: TextSettings = TextSettings()
@@ -81,8 +84,11 @@ class PrepareSettings(Settings):
     """Share of the training utterances held out as the dev set, if the source has none."""
     test_share: float = Field(0.1, gt=0, lt=0.5)
     """Likewise for the test set."""
+    hold_out: Literal["speakers", "utterances"] = "speakers"
+    """Whole speakers where that is possible, or utterances of any, so that a model that speaks
+    knows every voice."""
     seed: int = Field(0, ge=0)
-    """Chooses the speakers that are held out."""
+    """Chooses what is held out."""
 
     def for_other_corpus(self) -> Self:
         """For those in `also`: the lists of sets are the main corpus's."""

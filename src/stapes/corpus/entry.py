@@ -25,6 +25,7 @@ class Entry:
     translation: str = ""
     language: str = ""
     document: str = ""
+    accent: str = ""
 
 
 Row = Entry | Rejection

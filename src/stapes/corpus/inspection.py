@@ -55,6 +55,7 @@ class Inspector:
         found.subset, found.channel = entry.subset, entry.channel
         found.member, found.matrix = entry.member, entry.matrix
         found.translation, found.language = entry.translation, entry.language
+        found.accent = entry.accent
         found.document, notes = entry.document, list[Note]()
         if not audio:
             # Running text may well repeat a sentence. A pair that is repeated would be a leak.

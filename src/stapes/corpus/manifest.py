@@ -37,6 +37,7 @@ class Utterance:
     translation: str = ""
     language: str = ""  # of the translation
     document: str = ""  # or conversation
+    accent: str = ""
 
     @property
     def clip(self) -> Clip:
@@ -52,7 +53,7 @@ class Utterance:
 
 REQUIRED = ("id", "audio", "start", "duration", "text", "speaker", "checksum")
 OPTIONAL: dict[str, Any] = {"rate": 0, "corpus": MAIN_CORPUS}
-OPTIONAL |= dict.fromkeys(("subset", "translation", "language", "document"), "")
+OPTIONAL |= dict.fromkeys(("subset", "translation", "language", "document", "accent"), "")
 OPTIONAL |= dict.fromkeys(("channel", "member", "matrix"))
 FIELDS = {*REQUIRED, *OPTIONAL}
 
@@ -149,6 +150,12 @@ def require_audio(folder: Path) -> None:
         )
 
 
+def require_waveforms(folder: Path) -> None:
+    require_audio(folder)
+    if read_split(folder, "train")[0].matrix is not None:
+        raise StapesError(f"{folder}: has features and no audio. Give a corpus with its audio.")
+
+
 def read_more_text(folder: Path) -> Sequence[Utterance]:
     return read_split(folder, MORE_TEXT) if MORE_TEXT in read_summary(folder)["splits"] else ()
 
@@ -174,4 +181,5 @@ def _digests(utterances: Iterable[Utterance]) -> dict[str, str]:
 
 
 def _labels(u: Utterance) -> str:
-    return f"{u.corpus} {u.speaker} {u.text}\t{u.translation}\t{u.language}\t{u.document}"
+    extras = u.translation, u.language, u.document, u.accent
+    return "\t".join([f"{u.corpus} {u.speaker} {u.text}", *extras])

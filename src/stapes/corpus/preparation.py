@@ -64,7 +64,7 @@ def prepare(
     if more := checked.splits.get(MORE_TEXT):
         splits[MORE_TEXT] = more
     checked.splits = splits
-    checked.notes += _compare_with_training(splits) + _overlaps(splits) + _leaks(splits)
+    checked.notes += _compare_with_training(splits, settings) + _overlaps(splits) + _leaks(splits)
     write_json_lines(out / REJECTED, map(asdict, checked.rejected))
     write_json_lines(out / NOTES, map(asdict, checked.notes))
     return checked, {
@@ -115,7 +115,9 @@ def _too_many_rejected(checked: Checked, settings: PrepareSettings) -> list[str]
     return faults
 
 
-def _compare_with_training(splits: Mapping[str, Sequence[Utterance]]) -> list[Note]:
+def _compare_with_training(
+    splits: Mapping[str, Sequence[Utterance]], settings: PrepareSettings
+) -> list[Note]:
     characters, speakers = {" "}, set()
     for utterance in splits["train"]:
         characters.update(utterance.text)
@@ -124,7 +126,7 @@ def _compare_with_training(splits: Mapping[str, Sequence[Utterance]]) -> list[No
     for utterance in (*splits["dev"], *splits["test"]) if speakers else ():
         if unseen := set(utterance.text) - characters:
             notes.append(Note("unseen_characters", utterance.id, " ".join(sorted(unseen))))
-        if utterance.speaker in speakers:
+        if utterance.speaker in speakers and settings.hold_out == "speakers":
             notes.append(Note("seen_speaker", utterance.id, utterance.speaker))
     return notes
 

@@ -18,7 +18,7 @@ def complete_splits(
     for split, share in (("test", settings.test_share), ("dev", settings.dev_share)):
         if not complete[split]:
             train = complete["train"]
-            held_out = _choose(_without_twins(train), max(1, round(share * total)), settings.seed)
+            held_out = _choose(_without_twins(train), max(1, round(share * total)), settings)
             complete[split] = [u for u in train if u.id in held_out]
             complete["train"] = [u for u in train if u.id not in held_out]
     return complete
@@ -30,10 +30,10 @@ def _without_twins(utterances: list[Utterance]) -> list[Utterance]:
     return [u for u in utterances if counts[u.checksum] == 1] or utterances
 
 
-def _choose(utterances: list[Utterance], wanted: int, seed: int) -> set[str]:
+def _choose(utterances: list[Utterance], wanted: int, settings: PrepareSettings) -> set[str]:
     """About `wanted` ids. The order is by hash, so it depends on no library's generator."""
-    by_speaker = defaultdict(list)
-    for utterance in utterances:
+    by_speaker, seed = defaultdict(list), settings.seed
+    for utterance in utterances if settings.hold_out == "speakers" else ():
         by_speaker[utterance.speaker].append(utterance.id)
     limit = max(2 * wanted, len(utterances) // 4)  # more would starve the training set
     chosen: set[str] = set()

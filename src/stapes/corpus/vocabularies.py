@@ -37,4 +37,16 @@ def learn_vocabularies(utterances: Sequence[Utterance], settings: VocabSettings)
     for language in sorted(by_language.keys() - {""}):
         used = {token for row in vocabulary.encode_all(by_language[language]) for token in row}
         vocabulary.languages[language] = sorted(used)
+    if (kind := settings.voices) != "none":
+        vocabulary.voice_kind, vocabulary.voices = kind, _voices(utterances, kind)
     return vocabulary
+
+
+def _voices(utterances: Sequence[Utterance], kind: str) -> list[str]:
+    owners = {getattr(utterance, kind): utterance.id for utterance in utterances}
+    if "" in owners:
+        raise StapesError(
+            f"{owners['']} has no {kind}. Give the corpus an accent column or a utt2accent file, "
+            "or set vocab.voices=speaker."
+        )
+    return sorted(owners)

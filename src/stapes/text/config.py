@@ -18,6 +18,8 @@ class TextSettings(Settings):
     """`remove` spares apostrophes within words, marks within numbers, and `%&@#`."""
     cjk_spaces: Literal["keep", "remove"] = "keep"
     """Spaces between Chinese or Japanese characters."""
+    spell_out: Literal["none", "english"] = "none"
+    """Write numbers, sums of money and common abbreviations as they are spoken."""
     lexicon: str = ""
     """A file of words and their phones. Transcripts then become phones; use `vocab.type=word`."""
 
@@ -35,6 +37,8 @@ class TokenSettings(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if str(self.type) == "none" and (self.size != "auto" or self.table or self.pieces):
+            raise ValueError("a vocabulary of the type none has no other settings. Set its type.")
         if self.pieces and self.type in ("char", "word"):
             raise ValueError("vocab.pieces is a model of pieces. Set vocab.type to unigram or bpe.")
         if self.table and not self.pieces and self.type in ("unigram", "bpe"):
@@ -48,14 +52,13 @@ class OtherTokenSettings(TokenSettings):
     type: Literal["none", "unigram", "bpe", "char", "word"] = "none"  # type: ignore[assignment]
     """As `vocab.type`."""
 
-    @model_validator(mode="after")
-    def _check_used(self) -> Self:
-        if self.type == "none" and (self.size != "auto" or self.table or self.pieces):
-            raise ValueError("a vocabulary of the type none has no other settings. Set its type.")
-        return self
-
 
 class VocabSettings(TokenSettings):
+    type: Literal["unigram", "bpe", "char", "word", "none"] = "unigram"  # type: ignore[assignment]
+    """SentencePiece's unigram or BPE pieces, characters, or whole words; `none` for a model that
+    reads and writes no text."""
+    voices: Literal["none", "speaker", "accent"] = "none"
+    """For a model that speaks: list the training set's speakers or accents, to choose from."""
     of: Literal["text", "translation"] = "text"
     """What the model writes."""
     source: OtherTokenSettings = OtherTokenSettings()

@@ -16,6 +16,8 @@ MOST_AUTOMATIC_PIECES = 500
 
 
 def learn_vocabulary(texts: Sequence[str], settings: TokenSettings) -> Vocabulary:
+    if str(settings.type) == "none":
+        return Vocabulary.empty()
     if settings.table or settings.pieces:
         vocabulary = reuse_vocabulary(settings)
     else:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from stapes.errors import StapesError
 from stapes.text.config import TextSettings
+from stapes.text.english import spell_out
 from stapes.text_files import numbered_lines
 
 # Such as [noise], <unk> or {laugh}.
@@ -44,6 +45,10 @@ class Normaliser:
         if not (text.isascii() and text.isprintable()):
             text = SPACES.sub(" ", INVISIBLE.sub("", text))
             text = unicodedata.normalize(settings.unicode, text)
+        if settings.spell_out != "none":
+            parts = SYMBOL.split(text)
+            parts[::2] = map(spell_out, parts[::2])
+            text = "".join(parts)
         if settings.case != "keep" or settings.punctuation == "remove":
             parts = SYMBOL.split(text)  # the symbols are at the odd positions
             parts[::2] = map(self._plain, parts[::2])
@@ -62,7 +67,7 @@ class Normaliser:
 def _depunctuate(match: re.Match[str]) -> str:
     mark, text, at = match[0], match.string, match.start()
     before, after = text[at - 1 : at], text[at + 1 : at + 2]
-    if not _is_punctuation(mark):
+    if not is_punctuation(mark):
         return mark
     if mark in APOSTROPHES and before.isalpha() and after.isalpha() and not IS_CJK.match(after):
         return "'"
@@ -72,7 +77,7 @@ def _depunctuate(match: re.Match[str]) -> str:
 
 
 @cache
-def _is_punctuation(mark: str) -> bool:
+def is_punctuation(mark: str) -> bool:
     """Those that are spoken, such as % and &, are not."""
     return unicodedata.category(mark).startswith("P") and mark not in "%&@#"
 

@@ -30,6 +30,8 @@ def known_stretches(text: str) -> list[str]:
 
 def units_of(text: str, kind: str) -> list[str]:
     """The character or word tokens that spell `text`."""
+    if kind == "none":
+        return []
     if kind == "char":
         parts = SYMBOL.split(" ".join(text.split()))  # the symbols are at the odd positions
         return [
@@ -48,6 +50,8 @@ class Vocabulary:
         self.of = "text"  # or "translation"
         self.others: dict[str, Vocabulary] = {}  # each is kept in a folder of that name
         self.languages: dict[str, list[int]] = {}  # the tokens that each has, if there are several
+        self.voices: list[str] = []  # that a model which speaks can choose from
+        self.voice_kind = "none"  # or "speaker" or "accent"
         self._ids = {token: index for index, token in enumerate(tokens)}
         self._pieces = SentencePieceProcessor(model_proto=piece_model) if piece_model else None
         model = self._pieces
@@ -61,18 +65,22 @@ class Vocabulary:
         for symbol in self._foreign_symbols:
             self.spellings[self._ids[symbol]] = f" {symbol} "
 
+    @classmethod
+    def empty(cls) -> Self:
+        return cls("none", SPECIALS)
+
     def __len__(self) -> int:
         return len(self.tokens)
 
     @property
     def digest(self) -> str:
         others = {name: other.digest for name, other in self.others.items()}
-        return digest(
-            self.kind, self.tokens, (self.piece_model or b"").hex(), others, self.languages
-        )
+        pieces, voices = (self.piece_model or b"").hex(), (self.voice_kind, self.voices)
+        return digest(self.kind, self.tokens, pieces, others, self.languages, voices)
 
     def describe(self) -> str:
-        return f"{len(self)} {self.kind} tokens"
+        tokens = "no tokens" if self.kind == "none" else f"{len(self)} {self.kind} tokens"
+        return tokens + f", {len(self.voices)} {self.voice_kind}s" * bool(self.voices)
 
     @property
     def table(self) -> str:
@@ -119,7 +127,8 @@ class Vocabulary:
         for name, other in self.others.items():
             other.save(folder / name)
         index = {"version": VERSION, "type": self.kind, "of": self.of, "tokens": self.tokens}
-        write_json(folder / INDEX, index | {"others": [*self.others], "languages": self.languages})
+        index |= {"others": [*self.others], "languages": self.languages}
+        write_json(folder / INDEX, index | {"voice_kind": self.voice_kind, "voices": self.voices})
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -133,4 +142,6 @@ class Vocabulary:
             n: cls.load(folder / n) for n in OTHERS if n in index.get("others", ())
         }
         vocabulary.of, vocabulary.languages = index.get("of", "text"), index.get("languages", {})
+        vocabulary.voice_kind = index.get("voice_kind", "none")
+        vocabulary.voices = index.get("voices", [])
         return vocabulary

@@ -27,11 +27,12 @@ NAMES = {
     "translation": "translation tgttext targettext",
     "language": "language targetlanguage tgtlang",
     "document": "document documentid docid session conversation conversationid",
+    "accent": "accent accents dialect",
 }
 # Beside audio these may mean anything, such as where it was recorded.
 WRITTEN_ROLES = dict.fromkeys(("source", "src", "srctext", "sourcetext"), "text")
 WRITTEN_ROLES |= dict.fromkeys(("target", "tgt"), "translation")
-EXTRAS = ("translation", "language", "document")  # never a reason to refuse a corpus of speech
+EXTRAS = ("translation", "language", "document", "accent")  # never a reason to refuse speech
 ROLES = {spelling: role for role, spellings in NAMES.items() for spelling in spellings.split()}
 TIMES = ("start", "end", "duration")
 UNITS = ("s", "sec", "secs", "seconds", "ms", "milliseconds")
@@ -110,7 +111,8 @@ class RowReader:
             for role in EXTRAS
             if role in columns and type(row[columns[role]]) in (str, int)
         }
-        entry.translation, language, entry.document = (_word(row, extras, role) for role in EXTRAS)
+        values = (_word(row, extras, role) for role in EXTRAS)
+        entry.translation, language, entry.document, entry.accent = values
         entry.language = entry.translation and language
         if not columns.keys() & {"audio", "features"}:
             if not entry.translation:

@@ -55,6 +55,7 @@ class _Folder:
             _Table(folder / name, needed=False) for name in ("segments", "utt2spk", "utt2dur")
         )
         self.translations = _Table(folder / "translation", needed=False)
+        self.accents = _Table(folder / "utt2accent", needed=False)
         self.cut = self.segments.exists and not features
 
     def __iter__(self) -> Iterator[Row]:
@@ -76,6 +77,8 @@ class _Folder:
             entry.speaker = self.speakers.find(entry.id)[0]
         if entry.id in self.translations.lines:
             entry.translation = self.translations.find(entry.id)[0]
+        if entry.id in self.accents.lines:
+            entry.accent = self.accents.find(entry.id)[0]
         if entry.id in self.durations.lines and not self.cut:
             entry.stated = seconds(self.durations.find(entry.id)[0], "duration in utt2dur")
         if self.cut:

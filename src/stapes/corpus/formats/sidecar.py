@@ -21,27 +21,31 @@ ENDINGS = (".normalized.txt", ".txt", ".TXT", ".lab")  # the first is LibriTTS's
 def sets(path: Path, settings: PrepareSettings) -> Sets:
     path = path.resolve()
     files = audio_files(path)
-    if not any(map(_transcript_of, files)):
+    if not any(settings.untranscribed or _transcript_of(file) for file in files):
         return {}
+    read = partial(_read, untranscribed=settings.untranscribed)
     groups = defaultdict(list)
     for file in files:
         groups[file.relative_to(path).parts[0] if file.parent != path else ""].append(file)
     if not any(map(split_named, groups)):
-        return {path.name: partial(_read, path, files)}
+        return {path.name: partial(read, path, files)}
     return {
-        name or ".": partial(_read, path / name, own, shallow=not name)
+        name or ".": partial(read, path / name, own, shallow=not name)
         for name, own in groups.items()
     }
 
 
-def _read(root: Path, files: Sequence[Path], shallow: bool = False) -> Iterator[Row]:
+def _read(
+    root: Path, files: Sequence[Path], untranscribed: bool, shallow: bool = False
+) -> Iterator[Row]:
     stems = {file.with_suffix("") for file in files}
     for file in files:
-        if not (transcript := _transcript_of(file)):
-            yield Rejection(file.stem, f"it has no transcript. Add {file.stem}.txt.", str(file))
-            continue
         # The first folder below the set's own is taken for the speaker's.
         speaker = file.relative_to(root).parts[0] if file.parent != root else ""
+        if not (transcript := _transcript_of(file)):
+            lacking = Rejection(file.stem, f"it has no transcript. Add {file.stem}.txt.", str(file))
+            yield Entry("", str(file), "", speaker, str(file)) if untranscribed else lacking
+            continue
         try:
             yield Entry("", str(file), read_text(transcript, 1 << 20), speaker, str(transcript))
         except StapesError as error:
