@@ -6,6 +6,7 @@ from scipy.signal import fftconvolve
 from torchaudio.functional import mu_law_decoding, mu_law_encoding
 
 from helpers import noise, spoken_rows
+from stapes.audio import effects
 from stapes.audio.store import FeatureStore
 from stapes.batching.augment import distort
 from stapes.batching.config import AugmentSettings, BatchSettings
@@ -121,3 +122,23 @@ def test_adaptive_time_masks_grow_with_the_utterance():
     assert (masked <= 0.3 * lengths).all()
     for start in (0, 1):  # ten masks, of 1.5% each on average, less their overlaps
         assert 0.125 < (masked / lengths)[start::2].mean() < 0.15
+
+
+@pytest.mark.parametrize("tilt", [-6, 0, 3])
+def test_steady_noise_has_its_tilt(tilt):
+    made = effects.steady_noise(1 << 16, tilt, np.random.default_rng(0))
+    power = np.abs(np.fft.rfft(made)) ** 2
+    assert 10 * np.log10(power[8000:16000].mean() / power[4000:8000].mean()) == pytest.approx(
+        tilt, abs=0.3
+    )
+    assert made.std() == pytest.approx(1, abs=0.01)
+
+
+def test_a_lower_rate_takes_off_the_top_of_the_band():
+    augmenter = WaveformAugmenter(AugmentSettings(lowest_rate=8000), 16000, [])
+    hiss, tops = noise("hiss").astype(np.float32), []
+    for seed in range(8):
+        narrowed = augmenter.corrupt(hiss, 0, np.random.default_rng(seed))
+        spectrum = np.abs(np.fft.rfft(narrowed * np.hanning(len(hiss))))
+        tops.append(np.flatnonzero(spectrum > 0.1).max() / 2)
+    assert 3800 < min(tops) < 5000 and max(tops) > 6500

@@ -7,13 +7,15 @@ from pydantic import Field, model_validator
 from stapes.config import Settings
 
 Speed = Annotated[float, Field(ge=0.5, le=2)]
+KALDI = ("fbank", "mfcc")
 
 
 class FeatureSettings(Settings):
     """The defaults are the ones that sherpa-onnx computes for a transducer."""
 
-    type: Literal["fbank", "mfcc", "nvidia"] = "fbank"
-    """Kaldi's fbank or MFCC, or the log mel of NVIDIA's Jasper and MLPerf's RNN-T."""
+    type: Literal["fbank", "mfcc", "nvidia", "tacotron"] = "fbank"
+    """Kaldi's fbank or MFCC, the log mel of NVIDIA's Jasper and MLPerf's RNN-T, or Tacotron2's log
+    mel of magnitudes, from which speech can be made."""
     sample_rate: int = Field(16000, ge=4000, le=192000)
     """Audio is resampled to this rate, in Hz."""
     bins: int = Field(80, ge=8)
@@ -38,6 +40,8 @@ class FeatureSettings(Settings):
     """Keep only whole frames, as Kaldi does by default, instead of mirroring the ends."""
     scale: float = Field(1, gt=0)
     """Samples in [-1, 1] are multiplied by this first. Kaldi and WeNet use 32768."""
+    log_base: Literal["e", 10] = "e"
+    """`tacotron`: NVIDIA takes the natural logarithm, and ESPnet that to base 10."""
     speeds: tuple[Speed, ...] = Field((1.0,), min_length=1)
     """Training audio is stored once at each speed, and every epoch draws one copy."""
     max_stored: int = Field(0, ge=0)
@@ -53,11 +57,15 @@ class FeatureSettings(Settings):
         hop = self.hop_samples
         if self.snip_edges:
             return (samples >= self.frame_samples) * (1 + (samples - self.frame_samples) // hop)
-        return (samples + (hop - 1 if self.type == "nvidia" else hop // 2)) // hop
+        return (samples + (hop // 2 if self.type in KALDI else hop - 1)) // hop
 
     @property
     def frame_samples(self) -> int:
         return int(self.sample_rate * self.frame_ms / 1000)
+
+    @property
+    def fft_size(self) -> int:
+        return 1 << (self.frame_samples - 1).bit_length()
 
     @property
     def hop_samples(self) -> int:
@@ -80,8 +88,12 @@ class FeatureSettings(Settings):
             raise ValueError("features.cepstra and use_energy need features.type=mfcc.")
         if self.dimension > self.bins:
             raise ValueError("keep features.cepstra within features.bins.")
-        if self.type == "nvidia" and self.snip_edges:
+        if self.type not in KALDI and self.snip_edges:
             raise ValueError("NVIDIA's frames are centred. Unset features.snip_edges.")
+        if self.type == "tacotron" and (self.preemphasis, self.scale) != (0, 1):
+            raise ValueError("Tacotron2's features need features.preemphasis=0 and scale=1.")
+        if self.type != "tacotron" and self.log_base != "e":
+            raise ValueError("features.log_base needs features.type=tacotron.")
         if len(set(self.speeds)) < len(self.speeds):
             raise ValueError("features.speeds repeats a speed. List each once.")
         return self

@@ -20,6 +20,26 @@ def add_at_snr(speech: Samples, noise: Samples, decibels: float) -> Samples:
     return speech + noise * (speech_power / noise_power / 10 ** (decibels / 10)) ** 0.5
 
 
+def steady_noise(samples: int, tilt_db: float, rng: np.random.Generator) -> Samples:
+    """With a deviation of 1, and a spectrum that rises by `tilt_db` in each octave."""
+    noise = rng.standard_normal(samples, np.float32)
+    if not tilt_db or samples < 2:
+        return noise
+    frequencies = np.fft.rfftfreq(samples).clip(0.005)  # level below that, or rumble would be all
+    tilted = np.fft.irfft(np.fft.rfft(noise) * frequencies ** (tilt_db / 20 / np.log10(2)), samples)
+    return (tilted / tilted.std()).astype(np.float32)
+
+
+def narrow(speech: Samples, rate: int, lower_rate: float) -> Samples:
+    lower = round(lower_rate)
+    return fitted(resample(resample(speech, rate, lower), lower, rate), len(speech))
+
+
+def fitted(samples: Samples, length: int) -> Samples:
+    """Cut, or padded with zeros."""
+    return np.pad(samples[:length], (0, max(0, length - len(samples))))
+
+
 def direct_first(response: Samples, rate: int) -> Samples:
     """An impulse response from its direct sound on, so that it delays nothing."""
     return response[int(np.abs(response).argmax()) :][: LONGEST_ECHO_SECONDS * rate]
@@ -43,8 +63,7 @@ def compress(speech: Samples, rate: int, level: float) -> Samples:
     coded = _through_file(
         resample(speech, rate, 16000), 16000, format="OGG", subtype="OPUS", compression_level=level
     )
-    decoded = resample(coded, 16000, rate)[: len(speech)]
-    return np.pad(decoded, (0, len(speech) - len(decoded)))
+    return fitted(resample(coded, 16000, rate), len(speech))
 
 
 def _through_file(speech: Samples, rate: int, **kind: object) -> Samples:

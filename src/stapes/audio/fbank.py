@@ -19,7 +19,7 @@ class Fbank(nn.Module):
         self.frame = settings.frame_samples
         self.dimension = settings.dimension
         self.hop = settings.hop_samples
-        self.fft_size = 1 << (self.frame - 1).bit_length()
+        self.fft_size = settings.fft_size
         self.preemphasis = float(settings.preemphasis)
         self.snip_edges = settings.snip_edges
         self.floor = torch.finfo(torch.float32).eps

@@ -4,10 +4,10 @@ from stapes.audio.config import FeatureSettings
 from stapes.audio.fbank import Fbank
 from stapes.audio.mfcc import Mfcc
 from stapes.audio.nvidia_mel import NvidiaMel
+from stapes.audio.tacotron_mel import TacotronMel
 
 
-def build_front_end(settings: FeatureSettings) -> Fbank | NvidiaMel:
+def build_front_end(settings: FeatureSettings) -> Fbank | NvidiaMel | TacotronMel:
     """A module from a list of waveforms to padded features and their lengths."""
-    if settings.type == "nvidia":
-        return NvidiaMel(settings)
-    return Mfcc(settings) if settings.type == "mfcc" else Fbank(settings)
+    kinds = {"fbank": Fbank, "mfcc": Mfcc, "nvidia": NvidiaMel, "tacotron": TacotronMel}
+    return kinds[settings.type](settings)  # type: ignore[return-value]

@@ -2,7 +2,7 @@
 
 import io
 import math
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,15 +18,29 @@ def decode(
     source: io.BytesIO | bytes, name: str, start: float, duration: float | None, most: float | None
 ) -> tuple[NDArray[np.float32], int]:
     """(samples, channels) and the rate. It stops just past `most` seconds."""
+    end = start + min(math.inf if duration is None else duration, most + 1 if most else math.inf)
+    pieces, position, rate = [], 0, 0
+    for channels, rate in frames(source, name):
+        first = max(0, round(start * rate) - position)
+        last = len(channels) if end == math.inf else round(end * rate) - position
+        if last <= 0:
+            break
+        pieces.append(channels[first:last].copy())
+        position += len(channels)
+    try:
+        return np.concatenate(pieces), rate
+    except ValueError:
+        raise _unreadable(name) from None
+
+
+def frames(source: io.BytesIO | bytes, name: str) -> Iterator[tuple[NDArray[np.float32], int]]:
+    """Likewise, a little at a time."""
     try:
         import av
     except ImportError:
         raise StapesError(
             f"{name}: cannot be read as audio without FFmpeg. Run: pip install 'stapes[media]'"
         ) from None
-    end = start + min(math.inf if duration is None else duration, most + 1 if most else math.inf)
-    pieces: list[Any] = []
-    position = rate = 0
     try:
         with (
             open(source, "rb") if isinstance(source, bytes) else source as stream,
@@ -34,15 +48,10 @@ def decode(
         ):
             planar = av.AudioResampler("fltp")
             for frame in (f for raw in container.decode(audio=0) for f in planar.resample(raw)):
-                rate = frame.sample_rate
-                first = max(0, round(start * rate) - position)
-                last = frame.samples if end == math.inf else round(end * rate) - position
-                if last <= 0:
-                    break
-                pieces.append(frame.to_ndarray()[:, first:last].T.copy())
-                position += frame.samples
-        return np.concatenate(pieces), rate
+                yield frame.to_ndarray().T, frame.sample_rate
     except (av.FFmpegError, IndexError, ValueError, OSError):
-        raise StapesError(
-            f"{name}: cannot be read as audio. Replace it with a whole file."
-        ) from None
+        raise _unreadable(name) from None
+
+
+def _unreadable(name: str) -> StapesError:
+    return StapesError(f"{name}: cannot be read as audio. Replace it with a whole file.")

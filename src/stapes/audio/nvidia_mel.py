@@ -1,13 +1,12 @@
 """The log-mel front end of NVIDIA's Jasper and of MLPerf's RNN-T."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from stapes.audio.config import FeatureSettings
 from stapes.audio.fbank import window_of
+from stapes.audio.mel_scale import slaney_filters
 
 DITHER = 1e-5  # digital silence would otherwise have a logarithm of -46
 
@@ -22,12 +21,12 @@ class NvidiaMel(nn.Module):
     def __init__(self, settings: FeatureSettings) -> None:
         super().__init__()
         self.hop = settings.hop_samples
-        self.fft_size = 1 << (settings.frame_samples - 1).bit_length()
+        self.fft_size = settings.fft_size
         self.preemphasis = float(settings.preemphasis)
         window = window_of(settings.window, settings.frame_samples) * settings.scale
         noise = torch.randn(settings.sample_rate, generator=torch.Generator().manual_seed(0))
         self.register_buffer("window", window.float(), persistent=False)
-        self.register_buffer("mel_weights", _slaney(settings, self.fft_size), persistent=False)
+        self.register_buffer("mel_weights", mel_filters(settings), persistent=False)
         self.register_buffer("dither", DITHER * noise, persistent=False)
 
     def forward(self, waveforms: list[Tensor]) -> tuple[Tensor, Tensor]:
@@ -59,16 +58,8 @@ class NvidiaMel(nn.Module):
         return (power @ self.mel_weights + 1e-20).log()
 
 
-def _slaney(settings: FeatureSettings, fft_size: int) -> Tensor:
-    """librosa's default filters, of equal area, as (fft_size / 2 + 1, bins)."""
-    step = math.log(6.4) / 27  # the scale is linear up to 1 kHz, which is 15 mel
-
-    def mel(hertz: float) -> float:
-        return hertz * 0.015 if hertz < 1000 else 15 + math.log(hertz / 1000) / step
-
-    mels = torch.linspace(mel(settings.low_hz), mel(settings.top_hz), settings.bins + 2).double()
-    edges = torch.where(mels < 15, mels / 0.015, 1000 * torch.exp(step * (mels - 15)))
-    low, centre, high = edges[:-2], edges[1:-1], edges[2:]
-    hertz = torch.arange(fft_size // 2 + 1)[:, None] * (settings.sample_rate / fft_size)
-    triangles = torch.minimum((hertz - low) / (centre - low), (high - hertz) / (high - centre))
-    return (triangles.clamp_min(0) * 2 / (high - low)).float()
+def mel_filters(settings: FeatureSettings) -> Tensor:
+    span = settings.low_hz, settings.top_hz
+    return torch.from_numpy(
+        slaney_filters(settings.sample_rate, settings.fft_size, settings.bins, *span)
+    )

@@ -3,6 +3,8 @@
 import io
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,19 +44,15 @@ def read_clip(clip: Clip, longest: float | None = None) -> tuple[Samples, int]:
     With `longest`, in seconds, it also refuses a longer clip and a file that is cut short.
     """
     path = clip.path
-    if not os.path.isfile(path):
-        raise StapesError(f"{path}: no such audio file. Check the path.")
-    try:
-        channels, rate = _decode(clip, longest)
-    except soundfile.LibsndfileError as error:
-        if Path(path).suffix.lower() not in media.SUFFIXES and not clip.member:
-            raise StapesError(
-                f"{path}: cannot be read as audio ({error.error_string.rstrip('.')}). "
-                "Replace it with a whole wav, flac, ogg, opus, mp3, m4a or SPHERE file."
-            ) from None
-        channels, rate = media.decode(_source(clip), str(path), clip.start, clip.duration, longest)
-    except TypeError:  # soundfile wants to be told a .raw file's rate
-        raise StapesError(f"{path}: has no header. Convert it to wav or flac.") from None
+    with opening(path):
+        try:
+            channels, rate = _decode(clip, longest)
+        except soundfile.LibsndfileError:
+            if not (clip.member or is_for_ffmpeg(path)):
+                raise
+            channels, rate = media.decode(
+                _source(clip), str(path), clip.start, clip.duration, longest
+            )
     if longest and len(channels) > longest * rate:
         raise _too_long(path, longest)
     if clip.channel is not None and clip.channel >= channels.shape[1]:
@@ -63,9 +61,39 @@ def read_clip(clip: Clip, longest: float | None = None) -> tuple[Samples, int]:
         samples = channels.mean(1)
     else:
         samples = np.ascontiguousarray(channels[:, clip.channel or 0])
+    return finite(samples, path), rate
+
+
+@contextmanager
+def opening(path: str | Path) -> Iterator[None]:
+    """Says why a file cannot be read."""
+    if not os.path.isfile(path):
+        raise StapesError(f"{path}: no such audio file. Check the path.")
+    try:
+        yield
+    except soundfile.LibsndfileError as error:
+        raise StapesError(
+            f"{path}: cannot be read as audio ({error.error_string.rstrip('.')}). "
+            "Replace it with a whole wav, flac, ogg, opus, mp3, m4a or SPHERE file."
+        ) from None
+    except TypeError:  # soundfile wants to be told a .raw file's rate
+        raise StapesError(f"{path}: has no header. Convert it to wav or flac.") from None
+
+
+def is_for_ffmpeg(path: str | Path) -> bool:
+    return Path(path).suffix.lower() in media.SUFFIXES
+
+
+def finite(samples: Samples, path: object) -> Samples:
     if not np.isfinite(samples).all():
         raise StapesError(f"{path}: holds NaN or infinite samples. Export the audio again.")
-    return samples, rate
+    return samples
+
+
+def checked_rate(rate: int, path: object) -> int:
+    if rate not in RATES:
+        raise StapesError(f"{path}: claims {rate} Hz. Export the audio again.")
+    return rate
 
 
 def _source(clip: Clip) -> io.BytesIO | bytes:
@@ -78,9 +106,7 @@ def _source(clip: Clip) -> io.BytesIO | bytes:
 
 def _decode(clip: Clip, longest: float | None) -> tuple[Samples, int]:
     with soundfile.SoundFile(_source(clip)) as sound:
-        rate = sound.samplerate
-        if rate not in RATES:
-            raise StapesError(f"{clip.path}: claims {rate} Hz. Export the audio again.")
+        rate = checked_rate(sound.samplerate, clip.path)
         if longest and _is_cut_short(sound, clip):
             raise _truncated(clip.path)
         first = min(round(clip.start * rate), sound.frames)

@@ -21,6 +21,8 @@ class BatchSettings(Settings):
     state goes on into the next batch."""
     order: Literal["document", "shuffled"] = "document"
     """For a language model: the order of the sentences."""
+    segment_seconds: float = Field(0.5, ge=0.05)
+    """For a vocoder or a denoiser: the length of each example, which is cut at random."""
     pad_multiple: int = Field(1, ge=1)
     """Pad a batch to a multiple of this many frames. Fewer distinct shapes run faster."""
     pad_seconds: float = Field(0, ge=0)
@@ -77,6 +79,15 @@ class BabbleSettings(Settings):
     """Range of the signal-to-noise ratio."""
 
 
+class SteadyNoiseSettings(Settings):
+    chance: Chance = 0
+    """Chance of adding Gaussian noise."""
+    level_db: tuple[float, float] = (-80, -20)
+    """Range of its deviation, where 0 is full scale."""
+    tilt_db: float = Field(0, ge=0, le=12)
+    """Its spectrum falls or rises by up to this much in each octave; 0 for white noise."""
+
+
 class ReverbSettings(Settings):
     folder: str = ""
     """Add reverberation from the impulse responses under this folder."""
@@ -96,6 +107,9 @@ class AugmentSettings(Settings):
     reverb: ReverbSettings = ReverbSettings()
     noise: NoiseSettings = NoiseSettings()
     babble: BabbleSettings = BabbleSettings()
+    steady: SteadyNoiseSettings = SteadyNoiseSettings()
+    lowest_rate: int = Field(0, ge=0)
+    """Resample to a random rate from this one up, and back, which narrows the band; 0 for never."""
     a_law: Chance = 0
     """Chance of passing through G.711 A-law."""
     mu_law: Chance = 0
@@ -130,7 +144,8 @@ class AugmentSettings(Settings):
     def needs_waveform(self) -> bool:
         """Features are then computed in batches on the training device."""
         effects = (self.speed, self.pitch, self.volume_db, self.a_law, self.mu_law, self.codec)
-        return any((*effects, self.reverb.folder, self.noise.folder, self.babble.chance))
+        sounds = self.reverb.folder, self.noise.folder, self.babble.chance, self.steady.chance
+        return any((*effects, *sounds, self.lowest_rate))
 
     def speeds(self, stored: Sequence[float]) -> Sequence[float]:
         return [1 + self.speed * step / 10 for step in range(-10, 11)] if self.speed else stored
@@ -139,6 +154,10 @@ class AugmentSettings(Settings):
     def _check(self) -> Self:
         if self.a_law + self.mu_law > 1:
             raise ValueError("keep augment.a_law plus augment.mu_law within 1.")
+        if 0 < self.lowest_rate < 1000:
+            raise ValueError("give augment.lowest_rate in Hz, such as 8000.")
+        if not self.steady.chance and self.steady != SteadyNoiseSettings():
+            raise ValueError("augment.steady is never added. Set augment.steady.chance.")
         for name, own in (("noise", self.noise), ("reverb", self.reverb)):
             if not own.folder and own != type(own)():
                 raise ValueError(f"augment.{name} has no sounds to use. Set augment.{name}.folder.")

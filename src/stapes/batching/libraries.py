@@ -10,7 +10,7 @@ from stapes.files import digest
 USED_SECONDS = 60  # of each file
 
 
-def _library(folder: str, setting: str) -> list[Path]:
+def library(folder: str, setting: str) -> list[Path]:
     files = audio_files(Path(folder).expanduser()) if folder else []
     if folder and not files:
         raise StapesError(f"{setting}: there is no audio under {folder}. Check the path.")
@@ -19,13 +19,20 @@ def _library(folder: str, setting: str) -> list[Path]:
 
 def libraries(settings: AugmentSettings) -> list[list[Path]]:
     """The noises, and the impulse responses."""
-    folders = {"noise": settings.noise.folder, "reverb": settings.reverb.folder}
-    return [_library(folder, f"augment.{name}.folder") for name, folder in folders.items()]
+    return [library(*pair) for pair in _folders(settings)]
+
+
+def folder_digest(folder: str, setting: str) -> str:
+    """By the files' names and sizes, since a library can be many gigabytes."""
+    return digest([(file.name, file.stat().st_size) for file in library(folder, setting)])
 
 
 def libraries_digest(settings: AugmentSettings) -> str:
-    """By the files' names and sizes, since a library can be many gigabytes."""
-    return digest([[(f.name, f.stat().st_size) for f in files] for files in libraries(settings)])
+    return digest([folder_digest(*pair) for pair in _folders(settings)])
+
+
+def _folders(settings: AugmentSettings) -> list[tuple[str, str]]:
+    return [(getattr(settings, n).folder, f"augment.{n}.folder") for n in ("noise", "reverb")]
 
 
 def check_libraries(settings: AugmentSettings) -> None:

@@ -24,18 +24,30 @@ class WaveformAugmenter:
         """A change of pitch also changes the length. Stretching the features undoes that."""
         settings, rng = self.settings, np.random.default_rng([seed, 1])
         semitones = rng.uniform(-settings.pitch, settings.pitch)
-        speech = self._read(index, speed * 2 ** (semitones / 12))
+        return self.corrupt(self._read(index, speed * 2 ** (semitones / 12)), index, rng)
+
+    def corrupt(self, speech: Samples, index: int, rng: np.random.Generator) -> Samples:
+        """All that keeps its length. `index` is the utterance's, which babble leaves out."""
+        settings = self.settings
+        if 0 < settings.lowest_rate < self.rate:
+            speech = effects.narrow(
+                speech, self.rate, _within((settings.lowest_rate, self.rate), rng)
+            )
         if self.rooms and rng.random() < settings.reverb.chance:
             response = _sound(self.rooms[rng.integers(len(self.rooms))], self.rate)
             speech = effects.reverberate(speech, effects.direct_first(response, self.rate))
         if self.noises and rng.random() < settings.noise.chance:
-            noise = _from_anywhere(
-                _sound(self.noises[rng.integers(len(self.noises))], self.rate), rng
-            )
+            noise = draw_noise(self.noises, self.rate, rng)
             speech = effects.add_at_snr(speech, noise, _within(settings.noise.snr_db, rng))
         if rng.random() < settings.babble.chance and len(self.others) > 1:
             babble = self._babble(index, len(speech), rng)
             speech = effects.add_at_snr(speech, babble, _within(settings.babble.snr_db, rng))
+        if (steady := settings.steady).chance and rng.random() < steady.chance:
+            tilt, level = (
+                _within((-steady.tilt_db, steady.tilt_db), rng),
+                _within(steady.level_db, rng),
+            )
+            speech = speech + 10 ** (level / 20) * effects.steady_noise(len(speech), tilt, rng)
         if settings.volume_db:
             gain = 10 ** (rng.uniform(-settings.volume_db, settings.volume_db) / 20)
             speech = (speech * gain).clip(-1, 1)
@@ -54,6 +66,10 @@ class WaveformAugmenter:
         voices = [self._read((index + step) % len(self.others)) for step in steps.tolist()]
         levelled = (voice / max(float(voice.std()), 1e-6) for voice in voices)
         return np.sum([np.resize(_from_anywhere(voice, rng), length) for voice in levelled], 0)
+
+
+def draw_noise(files: Sequence[Path], rate: int, rng: np.random.Generator) -> Samples:
+    return _from_anywhere(_sound(files[int(rng.integers(len(files)))], rate), rng)
 
 
 def _within(ends: tuple[float, float], rng: np.random.Generator) -> float:

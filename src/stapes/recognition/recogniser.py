@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from stapes.audio.config import FeatureSettings
 from stapes.audio.front_end import build_front_end
+from stapes.audio.waveforms import mono
 from stapes.nn.cmvn import standardise_each
 from stapes.nn.speech_model import SpeechModel
 from stapes.search.config import SearchSettings
@@ -85,15 +85,3 @@ class Recogniser(Listener):
 def audible(features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     """With a frame of padding for an utterance that is shorter than one."""
     return F.pad(features, (0, 0, 0, int(features.size(1) == 0))), lengths.clamp_min(1)
-
-
-def mono(waveform: Tensor) -> Tensor:
-    if not isinstance(waveform, Tensor):
-        waveform = torch.tensor(waveform)  # from NumPy
-    if not waveform.is_floating_point():
-        raise ValueError("Pass floating-point samples in [-1, 1], not integers.")
-    if waveform.dim() == 1:
-        return waveform
-    if waveform.dim() != 2 or waveform.size(0) > 32:
-        raise ValueError("Pass a waveform as (samples,) or (channels, samples).")
-    return waveform.mean(0)

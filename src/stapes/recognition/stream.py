@@ -13,10 +13,11 @@ from torch import Tensor
 
 from stapes.audio.config import FeatureSettings
 from stapes.audio.feature_stream import FeatureStream
+from stapes.audio.waveforms import mono
 from stapes.config import Settings
 from stapes.errors import StapesError
 from stapes.recognition.chunks import ChunkEncoder
-from stapes.recognition.recogniser import Recogniser, mono
+from stapes.recognition.recogniser import Recogniser
 
 LOUDEST = 16  # far past clipping: such samples are on the scale of 16-bit integers
 

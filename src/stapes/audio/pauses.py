@@ -1,0 +1,51 @@
+"""Cutting a long recording where it is quiet, in bounded memory."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from stapes.audio.reading import Samples
+
+FRAME_SECONDS = 0.01
+PAUSE_FRAMES = 40  # the loudness is judged over this many, so that a stop consonant is no pause
+STEADY_DB = 6  # speech varies by more
+
+
+class Piece(NamedTuple):
+    start: int  # samples
+    samples: Samples
+
+
+def split_at_pauses(blocks: Iterable[Samples], rate: int, longest: float) -> Iterator[Piece]:
+    """Pieces that join up to the whole. None is over `longest` seconds."""
+    most, frame = max(round(longest * rate), rate // 2), round(FRAME_SECONDS * rate)
+    start, held = 0, np.zeros(0, np.float32)
+    for block in blocks:
+        held = np.concatenate([held, block])
+        while len(held) > most:
+            cut = frame * _quietest(_decibels(held[:most], frame))
+            yield Piece(start, held[:cut])
+            start, held = start + cut, held[cut:]
+    if len(held):
+        yield Piece(start, held)
+
+
+def is_steady(samples: Samples, rate: int) -> bool:
+    """As silence, hum and hiss are. A recogniser that has only heard speech finds words in them."""
+    levels = _decibels(samples, 10 * round(FRAME_SECONDS * rate))
+    return len(levels) > 2 and bool(np.ptp(levels) < STEADY_DB)
+
+
+def _decibels(samples: Samples, frame: int) -> Samples:
+    frames = samples[: len(samples) // frame * frame].reshape(-1, frame)
+    return 10 * np.log10(frames.var(1) + 1e-10)
+
+
+def _quietest(levels: Samples) -> int:
+    """The middle of the quietest stretch after the first fifth, and the later of equal ones."""
+    width = min(PAUSE_FRAMES, len(levels) // 2)
+    # The loudest frame counts for half, so that a word between two silences is not cut.
+    windows = np.lib.stride_tricks.sliding_window_view(levels[len(levels) // 5 :], width)
+    loudness = (windows.mean(1) + windows.max(1))[::-1]
+    return len(levels) - int(loudness.argmin()) - width // 2
