@@ -45,7 +45,7 @@ stages:
   decode:
     cmd: ${run} decode
     deps: [dvc_outs/settings/decode.yaml, dvc_outs/data, dvc_outs/model]
-    outs: [dvc_outs/dev.hyp, dvc_outs/test.hyp, dvc_outs/searches]
+    outs: [dvc_outs/dev.hyp, dvc_outs/test.hyp, dvc_outs/decoded]
   score:
     cmd: ${run} score
     deps:
@@ -53,7 +53,7 @@ stages:
       - dvc_outs/data
       - dvc_outs/dev.hyp
       - dvc_outs/test.hyp
-      - dvc_outs/searches
+      - dvc_outs/decoded
     outs: [dvc_outs/metrics.json]
   report:
     cmd: ${run} report
@@ -65,7 +65,7 @@ stages:
       - dvc_outs/export
       - dvc_outs/dev.hyp
       - dvc_outs/test.hyp
-      - dvc_outs/searches
+      - dvc_outs/decoded
       - dvc_outs/metrics.json
     outs: [dvc_outs/report.html]
   publish:

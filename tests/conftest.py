@@ -49,6 +49,16 @@ def prepared(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def prepared_mels(prepared, tmp_path_factory):
+    """The same, with features from which speech can be made."""
+    root = tmp_path_factory.mktemp("mels")
+    at = SimpleNamespace(data=prepared.data, features=root / "features", cmvn=root / "cmvn")
+    assert stapes("features", "--data", at.data, "--out", at.features, "--recipe", "tacotron2") == 0
+    assert stapes("cmvn", "--features", at.features, "--out", at.cmvn, "--recipe", "tacotron2") == 0
+    return at
+
+
+@pytest.fixture(scope="session")
 def trained(prepared, tmp_path_factory):
     """A results folder whose model has learnt the tiny training set by heart."""
     results = tmp_path_factory.mktemp("trained")

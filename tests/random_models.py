@@ -18,6 +18,7 @@ from stapes.text.vocabulary import Vocabulary
 
 UNGUIDED = Guide.idle(6)
 TOKENS = ("<blank>", "<unk>", "é", "b", "▁", "好", "d")
+LETTERS = ("<blank>", "<unk>", *"▁',abcdefghijklmnopqrstuvwxyz")
 
 
 def babble(samples):
@@ -56,6 +57,23 @@ def text_bundle(name, settings="", tokens=TOKENS, languages=None):
     vocabulary.languages = languages or {}
     blueprint = Blueprint(recipe, vocabulary)
     return Bundle(blueprint, blueprint.build_model().eval().requires_grad_(False), {})
+
+
+def speaking_bundle(name, settings="", voices=(), tokens=LETTERS):
+    """A recipe's model that makes audio. Its weights that start at zero do not."""
+    torch.manual_seed(0)
+    recipe = load_recipe(name, parse_overrides([settings], "test"))
+    vocabulary = Vocabulary("char", tokens) if recipe.family == "tacotron" else Vocabulary.empty()
+    vocabulary.voices, vocabulary.voice_kind = list(voices), recipe.vocab.voices
+    bins = recipe.features.dimension
+    cmvn = CmvnStatistics(Moments.of([np.random.default_rng(0).normal(-5, 2, (20, bins))], bins))
+    blueprint = Blueprint(recipe, vocabulary, cmvn if recipe.hears else None)
+    model = blueprint.build_model().eval().requires_grad_(False)
+    for weight in model.parameters():
+        weight += 0 if weight.any() else 0.02 * torch.randn_like(weight)
+    if hasattr(model, "longest"):
+        model.longest.fill_(40)
+    return Bundle(blueprint, model, {})
 
 
 def saved(bundle, folder):

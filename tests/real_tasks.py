@@ -5,6 +5,7 @@ import torch
 from stapes.audio.cmvn import CmvnStatistics
 from stapes.audio.store import FeatureStore
 from stapes.batching.data import SpeechData
+from stapes.batching.segments import AudioData
 from stapes.batching.text_data import TextData
 from stapes.blueprint import Blueprint
 from stapes.config import parse_overrides
@@ -12,6 +13,7 @@ from stapes.corpus.manifest import read_split
 from stapes.corpus.vocabularies import learn_vocabularies
 from stapes.families import load_family
 from stapes.pipeline.recipe import load_recipe
+from stapes.spans import RunLength
 from stapes.task import MAIN, Context
 from stapes.text.vocabulary import Vocabulary
 
@@ -20,7 +22,9 @@ def task_for(prepared, settings="", recipe=None, fused=None, **named):
     """It has the prepared vocabulary, unless the recipe wants several."""
     torch.manual_seed(0)
     recipe = load_recipe(recipe or prepared.recipe, parse_overrides([settings], "test"))
-    if recipe.vocab.others:
+    if "vocab" in recipe.unused:
+        vocabulary = Vocabulary.empty()
+    elif recipe.vocab.others or recipe.speaks:
         vocabulary = learn_vocabularies(read_split(prepared.data, "train"), recipe.vocab)
     else:
         vocabulary = Vocabulary.load(prepared.vocab)
@@ -28,10 +32,10 @@ def task_for(prepared, settings="", recipe=None, fused=None, **named):
     if recipe.hears:
         store, cmvn = FeatureStore(prepared.features), CmvnStatistics.load(prepared.cmvn)
         data = SpeechData(prepared.data, store, vocabulary, recipe.batch, recipe.augment)
-    model, family = (
-        Blueprint(recipe, vocabulary, cmvn, fused).build_model(),
-        load_family(recipe.family),
-    )
+    elif recipe.speaks:
+        data = AudioData(prepared.data, recipe.batch, recipe.augment)
+    model = Blueprint(recipe, vocabulary, cmvn, fused).build_model()
+    family = load_family(recipe.family)
     return family.build_task(model, recipe.model, recipe.loss, data, **named), recipe
 
 
@@ -41,7 +45,10 @@ def first_batch(task, device="cpu", stream=MAIN):
 
 
 def terms_of(task, step=0):
-    return task.objective(first_batch(task), Context(step, 1, {})).terms
+    """In a run of 100 steps."""
+    at = Context(step, 1, {}, run=RunLength(100))
+    objective = getattr(task, "objective", None) or task.updates(at)[0].objective
+    return objective(first_batch(task), at).terms
 
 
 def reached_by(term, model, parts=()):

@@ -43,7 +43,7 @@ class Blueprint:
 
     def save(self, folder: Path) -> None:
         recipe = self.recipe
-        sections = [s for s in SECTIONS if recipe.hears or s not in ("features", "cmvn", "augment")]
+        sections = [s for s in SECTIONS if s not in recipe.unused]
         text = {"prepare": {"text": recipe.prepare.text.model_dump(exclude={"lexicon"})}}
         write_text(folder / RECIPE, to_yaml(recipe.sections(*sections) | text))
         self.vocabulary.save(folder)
@@ -63,7 +63,7 @@ class Blueprint:
             overall = statistics.overall
             mean, deviation = map(torch.from_numpy, (overall.mean, overall.deviation))
             cmvn = Cmvn(mean, deviation, statistics.utterance_mean, statistics.scope)
-        materials = Materials(self.vocabulary, cmvn, self.fused_lm)
+        materials = Materials(self.vocabulary, cmvn, self.fused_lm, recipe.features)
         return load_family(recipe.family).build_model(recipe.model, recipe.loss, materials)
 
     def token_tensors(self, name: str = "") -> set[str]:

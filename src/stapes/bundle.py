@@ -1,14 +1,17 @@
 """The bundle: a trained model and everything needed to use it, in one movable folder."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from stapes.audio.reading import Samples
+from stapes.audio.waveforms import mono
 from stapes.blueprint import FILES, Blueprint
 from stapes.config import Assignment, build, named_models
 from stapes.errors import StapesError, suggest
@@ -22,12 +25,19 @@ from stapes.search.config import BeamSettings, SearchSettings
 from stapes.search.guide import Guide
 from stapes.search.hotwords import Hotwords, load_hotwords
 from stapes.search.ngram import load_ngrams
+from stapes.synthesis.config import VocodingSettings
+from stapes.synthesis.griffin_lim import GriffinLim
+from stapes.synthesis.recordings import converted, rendered
+from stapes.synthesis.script import script_of
+from stapes.synthesis.voices import checked_voice
 from stapes.tensor_files import load_weights, save_weights
 from stapes.text.normalise import Normaliser
+from stapes.text.vocabulary import Vocabulary
 
 VERSION = 1
 INDEX, WEIGHTS = "bundle.json", "model.safetensors"
 STREAM_CHUNK = 16
+VOCODED_FRAMES = 1000  # at once
 
 
 @dataclass(frozen=True)
@@ -83,6 +93,53 @@ class Bundle:
         self._require(hasattr(embedder := self.assembled(), "embed"), "a sentence encoder")
         return embedder.embed(self.encode(sentences))
 
+    def synthesize(self, text: str, voice: str = "", **changes: Any) -> Samples:
+        """Speech at `sample_rate`, from text of any length."""
+        return np.concatenate(list(self.speech(text, voice, self.assembled(**changes))))
+
+    def convert(self, waveform: Any, voice: str = "", **changes: Any) -> Samples:
+        """Speech at `sample_rate`, said again by an autoencoder or a vocoder."""
+        blocks = self.conversion(
+            [mono(waveform).float().numpy(force=True)], voice, self.assembled(**changes)
+        )
+        return np.concatenate([np.zeros(0, np.float32), *blocks])
+
+    @torch.inference_mode()
+    def denoise(self, waveform: Any) -> Samples:
+        """At `sample_rate`."""
+        self.require_family("denoiser")
+        return self.assembled()(waveform).cpu().numpy()
+
+    def speech(
+        self, text: str, voice: str, synthesiser: Any, place: str = "the text"
+    ) -> Iterator[Samples]:
+        """A sentence at a time. All of the text is checked first."""
+        self.require_family("tacotron")
+        settings, vocabulary = self.blueprint.recipe.prepare.text, self.blueprint.vocabulary
+        script = script_of(text, settings, vocabulary, int(self.model.longest), place)
+        return rendered(synthesiser, script, checked_voice(voice, vocabulary))
+
+    def conversion(
+        self, blocks: Iterable[Samples], voice: str, converter: Any
+    ) -> Iterator[Samples]:
+        self.require_family("autoencoder", "waveglow")
+        frames = int(getattr(self.model, "longest", VOCODED_FRAMES))
+        longest = frames * self.blueprint.recipe.features.hop_ms / 1000
+        return converted(
+            converter, blocks, checked_voice(voice, self.blueprint.vocabulary), longest
+        )
+
+    @property
+    def sample_rate(self) -> int:
+        """Of the audio that the model takes or makes."""
+        recipe = self.blueprint.recipe
+        return getattr(recipe.model, "sample_rate", recipe.features.sample_rate)
+
+    def require_family(self, *names: str) -> None:
+        self._require(
+            self.blueprint.recipe.family in names, f"one of the family {' or '.join(names)}"
+        )
+
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
         """The tokens that a model of text reads, after the normalisation that its corpus had."""
         if isinstance(sentences, str):
@@ -99,13 +156,13 @@ class Bundle:
     def assembled(self, decode: Any = None, **changes: Any) -> Any:
         """What decodes and is exported, whatever the family."""
         decode = self._checked(decode, changes)
-        return self._assemble(decode, self._language_model(decode))
+        return self._assemble(decode, self._helping_model(decode))
 
     def searches(self, decode: Any) -> dict[str, Any]:
         """The same under the empty name, and one for each search in `decode.also`."""
         searches = {"": self._checked(decode, {}), **decode.variants()}
-        lm = self._language_model(decode)
-        return {name: self._assemble(search, lm) for name, search in searches.items()}
+        helping = self._helping_model(decode)
+        return {name: self._assemble(search, helping) for name, search in searches.items()}
 
     def stream(
         self,
@@ -157,29 +214,46 @@ class Bundle:
         family_config(recipe.family).check(recipe.model_copy(update={"decode": decode}))
         return decode
 
-    def _language_model(self, decode: Any) -> Any:
+    def named(self, decode: Any, setting: str) -> Any:
+        """The bundle, or the n-grams, that a `decode` setting names; None if it names nothing."""
         recipe, vocabulary = self.blueprint.recipe, self.blueprint.vocabulary
-        for _, name, mark in named_models(decode):
-            if (path := locate("decode.lm", name)).is_file():
-                return load_ngrams(path, vocabulary)
-            check_bundle(
-                "decode.lm", path, mark, recipe.model_copy(update={"decode": decode}), vocabulary
-            )
-            return Bundle.load(path).model
+        for key, name, mark in named_models(decode, ("decode",)):
+            if key[-1] == setting:
+                if (path := locate(".".join(key), name)).is_file() and setting == "lm":
+                    return load_ngrams(path, vocabulary)
+                ours = recipe.model_copy(update={"decode": decode})
+                check_bundle(".".join(key), path, mark, ours, vocabulary)
+                return Bundle.load(path)
         return None
 
-    def _assemble(self, decode: Any, lm: Any) -> Any:
+    def _helping_model(self, decode: Any) -> Any:
+        found = self.named(decode, "lm") or self.named(decode, "vocoder")
+        return found.model if isinstance(found, Bundle) else found
+
+    def _assemble(self, decode: Any, helping: Any) -> Any:
         recipe, vocabulary = self.blueprint.recipe, self.blueprint.vocabulary
-        guide, hotwords = Guide.idle(len(vocabulary)), Hotwords([], len(vocabulary), 0)
-        if isinstance(decode, SearchSettings):
-            hotwords = load_hotwords(decode, vocabulary)
-        if isinstance(decode, BeamSettings):
-            lm, fuses = lm if decode.lm else None, decode.lm_use == "fusion"
-            guide = Guide(hotwords, decode.length_bonus, lm, decode.lm_weight, fuses)
+        if isinstance(decode, VocodingSettings):
+            helper: Any = GriffinLim(recipe.features, decode.iterations, decode.seed)
+            if helping:  # its features are this model's
+                helper = load_family("waveglow").assemble(
+                    helping, recipe, vocabulary, decode, helper
+                )
+        else:
+            helper = _guide(decode, vocabulary, helping)
         assembled = load_family(recipe.family).assemble(
-            self.model, recipe, vocabulary, decode, guide
+            self.model, recipe, vocabulary, decode, helper
         )
         return assembled.to(next(self.model.parameters()).device).eval()
+
+
+def _guide(decode: Any, vocabulary: Vocabulary, lm: Any) -> Guide:
+    if not isinstance(decode, BeamSettings):
+        return Guide.idle(len(vocabulary))
+    hotwords = Hotwords([], len(vocabulary), 0)
+    if isinstance(decode, SearchSettings):
+        hotwords = load_hotwords(decode, vocabulary)
+    fuses = decode.lm_use == "fusion"
+    return Guide(hotwords, decode.length_bonus, lm if decode.lm else None, decode.lm_weight, fuses)
 
 
 def write_bundle(

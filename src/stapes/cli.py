@@ -23,10 +23,13 @@ COMMANDS = {
     "average": "average checkpoints into a bundle",
     "export": "write and check a standalone TorchScript file",
     "decode": "run a bundle on the dev and test sets",
-    "score": "measure error rates, BLEU or perplexity",
+    "score": "measure error rates, BLEU, perplexity or the quality of audio",
     "report": "write an experiment's HTML report",
     "transcribe": "transcribe audio files",
     "translate": "translate text or audio files",
+    "synthesize": "speak text",
+    "denoise": "remove the noise from recordings",
+    "convert": "say recordings again in another voice",
     "dvc": "run one stage of dvc.yaml",
 }
 

@@ -61,6 +61,8 @@ class NamesModel:
     """Marks a setting that names another model: a recipe, which is then built first, or a path."""
 
     families: tuple[str, ...] = ()  # that a bundle may be of; none if only its weights are read
+    same_features: bool = True  # as this model, if it has any
+    same_tokens: bool = True
 
 
 def named_models(settings: Settings, prefix: Key = ()) -> Iterator[tuple[Key, str, NamesModel]]:

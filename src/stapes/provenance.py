@@ -12,7 +12,7 @@ from stapes.resources import PACKAGE
 # The source that decides what a run learns.
 TRAINING_SOURCE = (
     *("audio", "batching", "families", "losses", "nn", "recognition", "search", "text"),
-    *("training", "task.py"),
+    *("synthesis", "training", "spans.py", "task.py"),
 )
 
 

@@ -11,6 +11,7 @@ from stapes.audio.front_end import build_front_end
 from stapes.inference.inputs import read_waveform
 from stapes.nn.config import SpliceSettings
 from stapes.nn.splice import Splice
+from stapes.synthesis.griffin_lim import GriffinLim
 
 KALDI = {"type": "mfcc", "bins": 23, "scale": 32768, "snip_edges": True, "high_hz": 0}
 NVIDIA = {
@@ -89,3 +90,29 @@ def test_splicing_against_a_plain_loop(before, after, every):
         ]
         assert found[row, : counts[row]].equal(torch.stack(expected))
         assert not found[row, counts[row] :].any()
+
+
+TACOTRON = {"type": "tacotron", "frame_ms": 64, "hop_ms": 16, "window": "hanning", "preemphasis": 0}
+
+
+@pytest.mark.parametrize(("base", "log"), [("e", torch.log), (10, torch.log10)])
+def test_tacotrons_features_are_the_log_mel_of_magnitudes(speech, base, log):
+    theirs = MelSpectrogram(
+        16000, 1024, 1024, 256, 20, 7600, n_mels=80, power=1, norm="slaney", mel_scale="slaney"
+    )
+    ours = features_of(speech, **TACOTRON, log_base=base)
+    assert len(ours) == FeatureSettings(**TACOTRON).frame_count(len(speech))
+    assert ours.allclose(log(theirs(speech).clamp_min(1e-5)).T[: len(ours)], atol=1e-3)
+
+
+@pytest.mark.parametrize("base", ["e", 10])
+def test_griffin_lim_finds_audio_with_those_features(speech, base):
+    settings, frames = (
+        FeatureSettings(**TACOTRON, log_base=base),
+        features_of(speech, **TACOTRON, log_base=base),
+    )
+    first, last = (GriffinLim(settings, iterations, 0).vocode(frames) for iterations in (0, 60))
+    errors = [
+        (features_of(own, **TACOTRON, log_base=base) - frames).abs().mean() for own in (first, last)
+    ]
+    assert len(last) == 256 * len(frames) and errors[1] < min(errors[0] / 3, 0.15)

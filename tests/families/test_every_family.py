@@ -11,18 +11,21 @@ from real_tasks import task_for
 from torch.nn.utils import parameters_to_vector
 
 from helpers import ROOT, spoken_rows, stapes, write_kaldi
+from stapes.audio.reading import read_audio
 from stapes.bundle import Bundle
 from stapes.config import parse_overrides
 from stapes.corpus.manifest import read_split
 from stapes.export.torchscript import load_scripted
 from stapes.families import family_names
-from stapes.files import read_json
+from stapes.files import read_json, read_json_lines
+from stapes.inference.audio_sets import AudioDecoder
 from stapes.inference.inputs import input_of
-from stapes.inference.sets import decode_set
+from stapes.inference.sets import WHOLE, decode_set
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.graph import STAGES
 from stapes.pipeline.params import Params
 from stapes.pipeline.recipe import load_recipe
+from stapes.scoring.metrics import OF_AUDIO
 from stapes.training.learner import Learner
 from stapes.training.loop import Trainer
 from stapes.training.runs import Training
@@ -33,7 +36,7 @@ RECIPES = [
     for path in sorted(ROOT.glob("recipes/*.yaml"))
     if re.search(r"It\W+trains\W+on\W+a\W+CPU", path.read_text())
 ]
-COMMON = "vocab.type=word batch.fewest=0 train.precision=fp32 train.rehearse=false"
+COMMON = "batch.fewest=0 train.precision=fp32 train.rehearse=false"
 UNAUGMENTED = " ".join(
     f"augment.{name}=0"
     for name in ("tempo", "warp", "hiss", "colour_db", "frequency_masks", "time_masks_per_second")
@@ -43,6 +46,14 @@ BY_HEART = (
     "train.log.histogram_epochs=0 average.count=1"
 )
 EPOCHS = {"rnnt_lstm": 80, "lm_lstm": 80, "skip_thought": 60}  # LSTMs need more than the usual 40
+EPOCHS |= {"tacotron2": 80, "autoencoder": 80, "autoencoder_adversarial": 80}
+EPOCHS |= {"waveglow": 12, "denoiser": 20}  # theirs have several steps
+# The dev metric that must fall, and by what factor, where that is not the loss by 4.
+FALLS = {"waveglow": ("mel_mae", 2), "denoiser": ("noise_left", 2)}
+NARROW = {
+    "waveglow": "model.width=16 model.flows=2 batch.seconds=1.28",
+    "denoiser": "model.width=48 model.stacks=1 batch.seconds=1.5 augment.steady.level_db=[-30,-25]",
+}
 # With the options that carry state, draw at random, or make several updates.
 CASES = [(name, "") for name in RECIPES]
 CASES += [
@@ -51,6 +62,18 @@ CASES += [
         "model.decoder.discourse=true loss.separately=true loss.lm_weight=0.1 vocab.sub1.type=char "
         "model.sub1.layer=1 loss.sub1.attention=0.1 loss.sub1.ctc=0.1",
         id="las-options",
+        marks=pytest.mark.slow,
+    ),
+    pytest.param(
+        "tacotron2",
+        "vocab.voices=speaker model.voice_width=8 loss.own_frames.value=0.5",
+        id="tacotron2-options",
+        marks=pytest.mark.slow,
+    ),
+    pytest.param(
+        "waveglow",
+        "vocab.voices=speaker model.voice_width=8 model.recompute=true",
+        id="waveglow-options",
         marks=pytest.mark.slow,
     ),
     pytest.param(
@@ -84,13 +107,19 @@ def translated(text):
     return " ".join(["so", *text.upper().split()[::-1]])
 
 
+def common_to(recipe):
+    own = load_recipe(recipe)
+    words, speeds = "vocab.type=word" * (not own.speaks), "features.speeds=[1]" * own.hears
+    return f"{COMMON} {words} {speeds} {NARROW.get(recipe, '')}"
+
+
 def experiment_for(recipe, corpus, out, settings):
     own = load_recipe(recipe)
-    speeds = "features.speeds=[1]" * own.hears
     if settings.startswith(BY_HEART):
         settings += f" train.max_epochs={EPOCHS.get(recipe, 40)}"
         settings += " loss.consistency_weight=0" * hasattr(own.loss, "consistency_weight")
-    overrides = parse_overrides([COMMON, speeds, settings], "test")
+        settings += " export.check_utterances=2 decode.iterations=10" * (own.metric == "mcd")
+    overrides = parse_overrides([common_to(recipe), settings], "test")
     experiment = Experiment(Params(corpus=str(corpus), out=out, overrides=overrides), recipe)
     experiment.write_settings()
     for stage in (name for name, stage in experiment.stages.items() if stage.shared):
@@ -100,8 +129,11 @@ def experiment_for(recipe, corpus, out, settings):
 
 def batches_of(recipe, examples):
     """Two in an epoch. Running text has no examples, but rows of tokens."""
-    if load_recipe(recipe).family == "lm":
+    if (family := load_recipe(recipe).family) == "lm":
         return "batch.window=4 batch.tokens=12"
+    if family in ("waveglow", "denoiser"):  # one segment from each, and all three stages
+        stages = "loss.postnet_after=2steps loss.adversary_after=3steps" * (family == "denoiser")
+        return f"batch.segment_seconds=1.2 batch.seconds={1.2 * examples} {stages}"
     return f"batch.utterances={examples}"
 
 
@@ -118,13 +150,15 @@ def test_it_learns_a_few_utterances_by_heart_and_exports_that(
     for stage in (name for name, stage in STAGES.items() if not stage.shared):
         assert stapes(*experiment.arguments(stage)) == 0
     first, *_, last = Training.load(experiment.results / "train").history
-    assert last.dev["loss"] < first.dev["loss"] / 4
+    measure, factor = FALLS.get(recipe, ("loss", 4))
+    assert last.dev[measure] < first.dev[measure] / factor
 
     metrics = read_json(experiment.results / "metrics.json")
     assert len(metrics) == 2 * (1 + len(experiment.recipe.decode.also))
     utterances = list(read_split(experiment.outputs("prepare")[0], "test"))
     exported = load_scripted(experiment.results / "export/model.pt")
     check = {"wer": check_recogniser, "bleu": check_translator, "perplexity": check_scorer}
+    check |= dict.fromkeys(OF_AUDIO, check_speaker)
     check[experiment.recipe.metric](experiment, metrics, exported, utterances)
     assert "test" in (experiment.results / "report.html").read_text()
 
@@ -146,6 +180,20 @@ def check_scorer(experiment, metrics, exported, utterances):
     [scores] = exported.score_documents([inputs_for(experiment, utterances)])
     expected = -metrics["test"]["tokens"] * np.log(metrics["test"]["perplexity"])
     assert sum(scores) == pytest.approx(expected, abs=0.01)
+
+
+def check_speaker(experiment, metrics, exported, utterances):
+    test, bundle = metrics["test"], Bundle.load(experiment.results / "model")
+    if experiment.recipe.metric == "mcd":
+        assert test["stopped"] == 100 and 80 < test["length"] < 120 and test["mcd"] < 8
+    assert test.get("si_sdr_gain", 1) > 0.5 and test.get("mel_mae", 0) < 2.5
+    assert (experiment.results / "report.html").read_text().count("<audio") >= 8
+    if experiment.recipe.family != "denoiser":  # which is given noise too
+        [first, *_], [written, *_] = utterances, read_json_lines(experiment.results / "test.hyp")
+        reads = experiment.recipe.family == "tacotron"
+        made = exported(bundle.encode([first.text])[0] if reads else input_of(first, 16000))
+        written = read_audio(experiment.results / written["audio"])[0]
+        assert made.clamp(-1, 1).numpy() == pytest.approx(written, abs=1e-3)
 
 
 def check_recogniser(experiment, metrics, exported, utterances):
@@ -206,7 +254,9 @@ def test_bfloat16_gives_nearly_the_same_loss(recipe, options, corpus, tmp_path):
     made = {name: experiment.outputs(s)[0] for name, s in names.items() if s in experiment.stages}
     losses = []
     for precision in ("fp32", "bf16"):
-        settings = f"{COMMON} {options} train.precision={precision} train.optimizer.name=adamw"
+        settings = (
+            f"{common_to(recipe)} {options} train.precision={precision} train.optimizer.name=adamw"
+        )
         task, own = task_for(SimpleNamespace(**made), settings, recipe)
         results = Learner(task, own.train, World()).take_step()
         assert all(result.applied for result in results)
@@ -226,6 +276,10 @@ def test_a_gpu_trains_in_bfloat16_and_then_agrees_with_the_cpu(
     for device in ("cuda", "cpu"):
         bundle = Bundle.load(experiment.results / "model")
         bundle.model.to(device)
+        if experiment.recipe.speaks:  # a decoder's rounding grows, so this is only that it runs
+            AudioDecoder(bundle, experiment.recipe.decode)(utterances, "test", tmp_path, WHOLE)
+            found.append([])
+            continue
         lists = decode_set(bundle, bundle.searches(experiment.recipe.decode), utterances)
         found.append([own[0] for searches in lists.values() for own in searches.values()])
     for (text, score), (expected_text, expected) in zip(*found, strict=True):

@@ -31,6 +31,9 @@ def size(module):
         ("u2pp_aishell", "", 4233, "encoder", 33_464_832 - 12 * 256 * (15 - 8)),
         ("conformer_librispeech", "", 5002, "", 46_789_396),
         ("conformer_librispeech", "model.encoder.kernel=31", 5002, "encoder", 33_513_984),
+        ("tacotron2_ljspeech", "", 148, "", 28_193_153),
+        ("waveglow_ljspeech", "", 2, "", 87_879_272),
+        ("denoiser_48k", "", 2, "generator", 9_265_294),
     ],
 )
 def test_the_number_of_parameters(name, settings, vocabulary, part, parameters):
@@ -38,7 +41,9 @@ def test_the_number_of_parameters(name, settings, vocabulary, part, parameters):
     with torch.device("meta"):
         cmvn = Cmvn(*torch.ones(2, recipe.features.dimension), utterance_mean=False)
         model = load_family(recipe.family).build_model(
-            recipe.model, recipe.loss, Materials(Vocabulary("word", ["x"] * vocabulary), cmvn)
+            recipe.model,
+            recipe.loss,
+            Materials(Vocabulary("word", ["x"] * vocabulary), cmvn, None, recipe.features),
         )
     assert size(model.get_submodule(part)) == parameters
 
@@ -55,21 +60,22 @@ def test_the_number_of_parameters(name, settings, vocabulary, part, parameters):
         ("u2pp_aishell", "train.lr=1e-4", 43),
         ("las_librispeech", "train.lr=3e-4 vocab.size=auto", 33),
         ("transformer_librispeech", "train.lr=2e-3 vocab.size=auto", 26),
+        ("tacotron2_ljspeech", "train.lr=1e-4", 28),
+        ("waveglow_ljspeech", "batch.segment_seconds=0.2", 88),
+        ("denoiser_48k", "batch.segment_seconds=0.05 train.lr=3e-6", 27),
     ],
 )
 def test_it_takes_steps_on_librispeech(real_data, tmp_path, name, settings, millions):
     """With its own optimizer, on one short utterance at a time, and with next to no warm-up."""
-    settings += (
-        " batch.utterances=1 batch.max_seconds=3.5 train.accumulate=1 train.schedule.warmup=1step"
-        " features.max_stored=8 train.workers=0"
-    )
+    settings += " batch.utterances=1 batch.max_seconds=3.5 train.accumulate=1 train.workers=0"
+    settings += " train.schedule.warmup=1step" + " features.max_stored=8" * load_recipe(name).hears
     overrides = parse_overrides([settings], "test")
     params = Params(corpus=str(real_data / "LibriSpeech"), out=tmp_path, overrides=overrides)
-    experiment, stages = Experiment(params, name), ("prepare", "features", "cmvn", "vocab")
+    experiment, prepared = Experiment(params, name), SimpleNamespace()
     experiment.write_settings()
-    assert [stapes(*experiment.arguments(stage)) for stage in stages] == [0] * 4
-    data, features, cmvn, vocab = (experiment.outputs(stage)[0] for stage in stages)
-    prepared = SimpleNamespace(data=data, features=features, cmvn=cmvn, vocab=vocab)
+    for stage in (stage for stage, own in experiment.stages.items() if own.shared):
+        assert stapes(*experiment.arguments(stage)) == 0
+        setattr(prepared, stage.replace("prepare", "data"), experiment.outputs(stage)[0])
 
     task, recipe = task_for(prepared, settings, name)
     assert round(size(task.model) / 1e6) == millions

@@ -17,7 +17,7 @@ def texts_in(file):
 
 def test_nbest_lists_begin_with_the_hypothesis(decode, tmp_path):
     assert decode("--set", "decode.nbest=3") == 0
-    rows = read_json_lines(tmp_path / "searches/test.nbest.jsonl")
+    rows = read_json_lines(tmp_path / "decoded/test.nbest.jsonl")
     assert {r["id"]: r["hypotheses"][0]["text"] for r in rows} == texts_in(tmp_path / "test.hyp")
     for row in rows:
         scores = [hypothesis["score"] for hypothesis in row["hypotheses"]]
@@ -29,13 +29,13 @@ def test_another_search_gives_what_it_would_alone_until_it_is_off(decode, tmp_pa
     (tmp_path / "hot.txt").write_text("\ufeffthe\r\n\r\n")
     boosted = f"decode.hotword_file={tmp_path}/hot.txt decode.hotword_weight=30"
     assert decode("--set", f"{boosted} decode.also.greedy=beam=1") == 0
-    beside = texts_in(tmp_path / "searches/test-greedy.hyp")
+    beside = texts_in(tmp_path / "decoded/test-greedy.hyp")
     assert all("the the" in text for text in texts_in(tmp_path / "test.hyp").values())
 
     assert decode("--set", "decode.also.greedy=beam=1 decode.also.greedy=off decode.beam=1") == 0
     assert texts_in(tmp_path / "test.hyp") == beside
-    assert not (tmp_path / "searches/test-greedy.hyp").exists()
-    [first, *_] = read_json_lines(tmp_path / "searches/test.nbest.jsonl")
+    assert not (tmp_path / "decoded/test-greedy.hyp").exists()
+    [first, *_] = read_json_lines(tmp_path / "decoded/test.nbest.jsonl")
     assert first["hypotheses"][0]["score"] is None
 
 

@@ -1,15 +1,17 @@
 """Run as a program of its own: give saved inputs to an exported file, with torch alone."""
 
-import json
 import sys
 from typing import Any
+
+
+def takes_audio(model: Any) -> bool:
+    return hasattr(model, "sample_rate") and not hasattr(model, "reads_text")
 
 
 def answer(model: Any, given: Any) -> Any:
     """For tokens, a waveform, or features (1, frames, bins) if the corpus has no audio."""
     if isinstance(given, list) or given.dim() < 3:
-        result = model(given)
-        return result.tolist() if hasattr(result, "tolist") else result
+        return model(given)
     lengths = given.new_tensor([given.size(1)]).long()
     if hasattr(model, "transcribe_features"):
         return model.transcribe_features(given, lengths)[0]
@@ -27,4 +29,4 @@ if __name__ == "__main__":
     with open(sys.argv[1], "rb") as stream:
         model = torch.jit.load(stream)
     inputs = torch.load(sys.argv[2], weights_only=True)
-    print(json.dumps({key: answer(model, given) for key, given in inputs.items()}))
+    torch.save({key: answer(model, given) for key, given in inputs.items()}, sys.argv[2])

@@ -14,10 +14,12 @@ from typing import Any
 import torch
 
 from stapes.errors import StapesError
+from stapes.export.standalone import takes_audio
 from stapes.files import parse_json
 
 VERSION = 1
 LABEL = "stapes.json"  # stored inside the file
+TOLERANCE = 1e-3  # of the difference in scores, vectors or audio, as a share of their size
 
 
 @contextmanager
@@ -41,8 +43,8 @@ def save_scripted(assembled: Any, path: Path) -> None:
 def try_scripting(assembled: Any) -> None:
     """Fail now, and not after training, if the model cannot be saved, loaded and run."""
     given: Any = [1, 1]
-    if rate := getattr(assembled, "sample_rate", 0):
-        given = torch.rand(rate, generator=torch.Generator().manual_seed(0)) - 0.5
+    if takes_audio(assembled):
+        given = torch.rand(assembled.sample_rate, generator=torch.Generator().manual_seed(0)) - 0.5
     with tempfile.TemporaryDirectory() as folder:
         try:
             save_scripted(assembled, file := Path(folder) / "model.pt")
@@ -80,9 +82,11 @@ def check_scripted(path: Path, inputs: Mapping[str, Any], expected: Mapping[str,
         script = Path(__file__).with_name("standalone.py").read_text()
         command = [sys.executable, "-c", script, str(path), str(saved)]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if result.returncode:
-        raise StapesError(f"the exported model does not run on its own:\n{result.stderr[-2000:]}")
-    found = json.loads(result.stdout.splitlines()[-1])
+        if result.returncode:
+            raise StapesError(
+                f"the exported model does not run on its own:\n{result.stderr[-2000:]}"
+            )
+        found = torch.load(saved, weights_only=True)
     if wrong := [key for key in expected if not _agree(found[key], expected[key])]:
         raise StapesError(
             f"the exported model differs from the bundle on {len(wrong)} of {len(expected)} dev "
@@ -94,4 +98,7 @@ def check_scripted(path: Path, inputs: Mapping[str, Any], expected: Mapping[str,
 def _agree(found: Any, expected: Any) -> bool:
     if isinstance(expected, str):
         return bool(found == expected)
-    return torch.tensor(found).allclose(torch.tensor(expected), rtol=1e-4, atol=1e-4)
+    found, expected = torch.as_tensor(found), torch.as_tensor(expected)
+    return found.shape == expected.shape and bool(
+        (found - expected).norm() <= TOLERANCE * expected.norm()
+    )

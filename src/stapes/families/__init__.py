@@ -8,9 +8,10 @@ from __future__ import annotations
 import importlib
 import pkgutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol, cast
 
+from stapes.audio.config import FeatureSettings
 from stapes.config import Settings
 
 if TYPE_CHECKING:
@@ -18,37 +19,41 @@ if TYPE_CHECKING:
 
     from stapes.nn.cmvn import Cmvn
     from stapes.nn.language.config import LanguageModelSettings
-    from stapes.search.guide import Guide
     from stapes.task import Task
     from stapes.text.vocabulary import Vocabulary
 
 # Settings that only some models have a use for.
+FOR_FRAMES = ("batch.pad_multiple", "batch.pad_seconds", "batch.mix")
 FOR_SPEECH = (
-    *("features", "cmvn", "augment", "batch.seconds", "batch.mix"),
-    *("batch.pad_multiple", "batch.pad_seconds", "batch.min_seconds", "batch.max_seconds"),
+    *("features", "cmvn", "augment", *FOR_FRAMES),
+    *("batch.seconds", "batch.min_seconds", "batch.max_seconds"),
 )
 FOR_TEXT = ("batch.tokens", "batch.fewest")
 FOR_RUNNING_TEXT = ("batch.window", "batch.order")
 FOR_ANY_ORDER = ("batch.buckets", "batch.sorted_epochs", "batch.mix")
+FOR_TRANSCRIPTS = ("batch.min_tokens", "batch.max_tokens")
 FOR_TRANSLATION = ("vocab.of", "vocab.source")
 FOR_SUBTASKS = ("vocab.sub1", "vocab.sub2")
+FOR_SPEAKING = ("vocab.voices", "batch.segment_seconds")  # refused for every other family
 NOT_FOR_RECOGNISERS = (*FOR_TEXT, *FOR_RUNNING_TEXT, *FOR_TRANSLATION)
+NOT_FOR_SPEAKING = (*NOT_FOR_RECOGNISERS, *FOR_SUBTASKS, "prepare.more_text")
+NOT_FOR_SEGMENTS = (*NOT_FOR_SPEAKING, *FOR_FRAMES, *FOR_ANY_ORDER, *FOR_TRANSCRIPTS)
 
 
 class FamilyConfig(Protocol):
-    """With speech, it also has `fewest_frames(model, loss, tokens)`: the fewest feature frames that
-    every loss in use can align with those tokens."""
+    """With whole utterances of speech, it also has `fewest_frames(model, loss, tokens)`: the fewest
+    feature frames that every loss in use can align with those tokens."""
 
     ModelSettings: type[Settings]
     LossSettings: type[Settings]
     DecodeSettings: type[Settings]
-    METRIC: Literal["wer", "bleu", "perplexity"]
+    METRIC: Literal["wer", "bleu", "perplexity", "mcd", "mel_mae", "si_sdr"]
 
     def check(self, recipe: Any) -> None:
         """Raise StapesError if the sections contradict each other."""
 
     def unused(self, model: Any) -> Sequence[str]:
-        """Settings and sections to refuse. Without `features`, it reads text and not speech."""
+        """Settings and sections to refuse. The stage of such a section is skipped."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,7 @@ class Materials:
     vocabulary: Vocabulary
     statistics: Cmvn | None = None
     fused_lm: LanguageModelSettings | None = None
+    features: FeatureSettings = field(default_factory=FeatureSettings)
 
     @property
     def cmvn(self) -> Cmvn:
@@ -71,12 +77,15 @@ class Family(Protocol):
     def build_model(self, model: Any, loss: Any, materials: Materials) -> nn.Module: ...
 
     def build_task(self, network: Any, model: Any, loss: Any, data: Any, **named: Any) -> Task:
-        """`data` is SpeechData or TextData. `named` has the models that its settings name."""
+        """`data` is SpeechData, AudioData or TextData. `named` has the models that it names."""
 
     def assemble(
-        self, network: Any, recipe: Any, vocabulary: Vocabulary, decode: Any, guide: Guide
+        self, network: Any, recipe: Any, vocabulary: Vocabulary, decode: Any, helper: Any
     ) -> nn.Module:
-        """What decodes and is exported. It lists its methods in `exported_methods()`."""
+        """What decodes and is exported. It lists its methods in `exported_methods()`.
+
+        `helper` is a vocoder if `decode` can name one, and else the Guide of a search.
+        """
 
 
 def family_names() -> list[str]:

@@ -34,30 +34,31 @@ class RunDefinition:
         data: Path,
         features: Path | None,
         cmvn: Path | None,
-        vocab: Path,
+        vocab: Path | None,
         runs_folder: Path,
         out: Path,
     ) -> None:
         self.data, self.runs, self.out = data, runs_folder, out
-        self.vocabulary = Vocabulary.load(vocab)
+        for name, given in (("features", features), ("cmvn", cmvn), ("vocab", vocab)):
+            if bool(given) == (name in recipe.unused):
+                remedy = "has no use for it. Leave it out" if given else "needs it. Give it"
+                raise StapesError(f"--{name}: this model of the family {recipe.family} {remedy}.")
+        self.vocabulary = Vocabulary.load(vocab) if vocab else Vocabulary.empty()
         self.inputs = {"vocab": self.vocabulary.digest}
         summary = read_summary(data)
-        more = MORE_TEXT in summary["splits"] and recipe.metric != "wer"
+        more = MORE_TEXT in summary["splits"] and recipe.metric in ("bleu", "perplexity")
         for split in ["train", "dev", *[MORE_TEXT] * more]:
             digests = split_digests(data, split)
             self.inputs[split] = digest(digests["audio"], digests["labels"])
 
         # The earlier stages' sections come from what they wrote, not from the recipe.
-        earlier: dict[str, Any] = {
-            "prepare": PrepareSettings(text=summary.get("text", {})),
-            "vocab": _settings_of(self.vocabulary),
-        }
+        earlier: dict[str, Any] = {"prepare": PrepareSettings(text=summary.get("text", {}))}
+        if vocab:
+            earlier["vocab"] = _settings_of(self.vocabulary)
         self.store: FeatureStore | None = None
         self.cmvn: CmvnStatistics | None = None
-        if recipe.hears:
+        if features and cmvn:
             earlier |= self._read_features(features, cmvn)
-        elif features or cmvn:
-            raise StapesError("this model reads text. Leave out --features and --cmvn.")
         self.recipe = recipe.model_copy(update=earlier)
         self.recipe.check_for_training()
         if recipe.augment.noise.folder or recipe.augment.reverb.folder:
@@ -77,9 +78,7 @@ class RunDefinition:
         self.key = self._key(recipe.train.extra)
         self.code = source_digest()
 
-    def _read_features(self, features: Path | None, cmvn: Path | None) -> dict[str, Any]:
-        if not (features and cmvn):
-            raise StapesError("this model takes speech. Give --features and --cmvn.")
+    def _read_features(self, features: Path, cmvn: Path) -> dict[str, Any]:
         self.store, self.cmvn = FeatureStore(features), CmvnStatistics.load(cmvn)
         if self.cmvn.overall.bins != self.store.settings.dimension:
             raise StapesError(f"{cmvn}: is for other features. Run `stapes cmvn` on these.")
@@ -130,6 +129,6 @@ class RunDefinition:
 
 def _settings_of(vocabulary: Vocabulary) -> VocabSettings:
     others = {name: {"type": own.kind, "size": len(own)} for name, own in vocabulary.others.items()}
-    return VocabSettings.model_validate(
-        {"type": vocabulary.kind, "size": len(vocabulary), "of": vocabulary.of, **others}
-    )
+    size = "auto" if vocabulary.kind == "none" else len(vocabulary)
+    own = {"type": vocabulary.kind, "size": size, "of": vocabulary.of}
+    return VocabSettings.model_validate({**own, "voices": vocabulary.voice_kind, **others})

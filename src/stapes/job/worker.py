@@ -14,6 +14,7 @@ from torch import nn
 
 from stapes.batching.data import SpeechData
 from stapes.batching.libraries import check_libraries
+from stapes.batching.segments import AudioData
 from stapes.batching.text_data import TextData
 from stapes.blueprint import Blueprint
 from stapes.bundle import Bundle
@@ -110,10 +111,12 @@ def _train(run: RunDefinition, folder: Path, world: World, interrupts: Interrupt
     world.lead(conclude)
 
 
-def _data(run: RunDefinition) -> SpeechData | TextData:
+def _data(run: RunDefinition) -> SpeechData | AudioData | TextData:
     batch, augment = run.recipe.batch, run.recipe.augment
     if run.store and run.cmvn:
         return SpeechData(run.data, run.store, run.vocabulary, batch, augment, run.cmvn.speakers)
+    if run.recipe.speaks:
+        return AudioData(run.data, batch, augment)
     return TextData(run.data, run.vocabulary, batch)
 
 

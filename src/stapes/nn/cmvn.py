@@ -33,6 +33,10 @@ class Cmvn(nn.Module):
             mean = mean + total / valid.sum(1, keepdim=True).clamp_min(1)
         return (features - mean) * self.inverse_deviation * valid
 
+    def undo(self, normalised: Tensor) -> Tensor:
+        """For global statistics."""
+        return normalised / self.inverse_deviation + self.mean
+
 
 def standardise_each(features: Tensor, lengths: Tensor) -> Tensor:
     """Each bin of each utterance, as NVIDIA's recipes do: (x - mean) / (deviation + 1e-5)."""

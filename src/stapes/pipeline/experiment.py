@@ -1,5 +1,6 @@
 """The graph, for one recipe on one corpus."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -45,7 +46,7 @@ class Experiment:
         self.root = params.out / self.source.name
         self.results = self.root / (params.name or Path(recipe).name.removesuffix(".yaml"))
         self.runs = self.root / "runs"
-        skipped = () if self.recipe.hears else ("features", "cmvn")
+        skipped = self.recipe.unused
         self.stages = {
             name: stage._replace(needs=tuple(need for need in stage.needs if need not in skipped))
             for name, stage in STAGES.items()
@@ -73,8 +74,9 @@ class Experiment:
                 f"{setting}: {name} would need itself. Name another recipe, or give this variant a "
                 "name of its own."
             )
-        sections = ("features", "cmvn") if load_recipe(name).hears else ()
-        shared = [one for one in params.overrides if one.key in TOKENS or one.key[0] in sections]
+        sections = ("features", "cmvn") if mark.same_features and load_recipe(name).hears else ()
+        tokens = TOKENS if mark.same_tokens else []
+        shared = [one for one in params.overrides if one.key in tokens or one.key[0] in sections]
         for own, value in changed_values(self.recipe.prepare):
             shared.append(Assignment(("prepare", *own), value, self.name))
         other = Experiment(replace(params, name=None, overrides=shared), name, self.lineage)
@@ -143,12 +145,11 @@ class Experiment:
 
     def arguments(self, stage: str) -> list[str]:
         """The arguments of `stapes` that run the stage."""
-        at = dict.fromkeys(("features", "cmvn.json"), Path())  # for a recipe that has neither
+        at = defaultdict[str, Path](Path)  # a stage that the recipe skips has no path
         at |= {path.name: path for name in self.stages for path in self.outputs(name)}
         data, model = ("data", at["data"]), ("model", at["model"])
-        heard = (
-            [("features", at["features"]), ("cmvn", at["cmvn.json"])] if self.recipe.hears else []
-        )
+        optional = ("features", "cmvn", "vocab")
+        learnt_from = [(name, self.outputs(name)[0]) for name in optional if name in self.stages]
         scored: list[tuple[str, Path | str]] = [("metric", self.recipe.metric)]
         for search, split in product(("", *self.recipe.decode.also), ("dev", "test")):
             hypotheses = self.results / hypothesis_file(split, search)
@@ -158,10 +159,7 @@ class Experiment:
             "features": [data, ("out", at["features"])],
             "cmvn": [("features", at["features"]), ("out", at["cmvn.json"])],
             "vocab": [data, ("out", at["vocab"])],
-            "train": [
-                *(data, *heard),
-                *(("vocab", at["vocab"]), ("runs", self.runs), ("out", at["train"])),
-            ],
+            "train": [data, *learnt_from, ("runs", self.runs), ("out", at["train"])],
             "average": [("train", at["train"]), ("out", at["model"])],
             "export": [model, data, ("out", at["export"])],
             "decode": [model, data, ("out", self.results)],
@@ -232,7 +230,7 @@ class Experiment:
         return "\n".join(
             [
                 *(f"{split + ':':8}{summarise(scores[split])}" for split in ("dev", "test")),
-                *(f"{'':8}{summarise(score)}, with {name}" for name, score in others.items()),
+                *(f"{'':8}with {name}, {summarise(score)}" for name, score in others.items()),
                 f"model:  {self.results / 'model'}",
                 f"export: {self.results / 'export' / 'model.pt'}",
                 f"report: {self.results / 'report.html'}",

@@ -2,12 +2,18 @@
 
 from typing import NamedTuple
 
-SEARCHES = "searches"  # the folder of n-best lists, and of what the searches in `decode.also` find
+DECODED = (
+    "decoded"  # the folder of audio, n-best lists, and what the searches in `decode.also` find
+)
 
 
 def hypothesis_file(split: str, search: str) -> str:
     """Within the results. The recipe's own search has an empty name."""
-    return f"{SEARCHES}/{split}-{search}.hyp" if search else f"{split}.hyp"
+    return f"{DECODED}/{split}-{search}.hyp" if search else f"{split}.hyp"
+
+
+def audio_folder(split: str, search: str) -> str:
+    return f"{DECODED}/{split}-{search}" if search else f"{DECODED}/{split}"
 
 
 class Stage(NamedTuple):
@@ -49,7 +55,7 @@ STAGES = {
     "decode": Stage(
         ("family", "decode"),
         ("prepare", "average"),
-        ("dev.hyp", "test.hyp", SEARCHES),
+        ("dev.hyp", "test.hyp", DECODED),
         ("dev.hyp", "test.hyp"),
     ),
     "score": Stage((), ("prepare", "decode"), ("metrics.json",), ("metrics.json",)),

@@ -60,18 +60,25 @@ def check_recipe(setting: str, name: str, mark: NamesModel, theirs: Recipe, ours
                 f"{setting}: {name} reads backwards, so it can only rank finished hypotheses. Use "
                 "it as decode.lm, with decode.lm_use=rescoring."
             )
-    if mark.families and theirs.hears and _heard(theirs) != _heard(ours):
-        raise StapesError(
-            f"{setting}: {name} has other features, or only one of the two has CMVN by speaker. "
-            "Give both the same."
-        )
+    if mark.families and mark.same_features and theirs.hears:
+        other, own = _heard(theirs), _heard(ours)
+        if apart := [
+            f"{key} is {other[key]} there and {own[key]} here"
+            for key in own
+            if other[key] != own[key]
+        ]:
+            raise StapesError(
+                f"{setting}: {name} has other features: {'; '.join(apart)}. Make them the same."
+            )
 
 
 def check_early(setting: str, name: str, mark: NamesModel, theirs: Recipe, ours: Recipe) -> None:
     """Before this model's vocabulary has been learnt."""
     check_recipe(setting, name, mark, theirs, ours)
     other, own = theirs.vocab, ours.vocab
-    if not mark.families or any(one.table or one.pieces for one in (other, own)):
+    if not (mark.families and mark.same_tokens) or any(
+        one.table or one.pieces for one in (other, own)
+    ):
         return
     borrowed = not is_recipe(name) and {other.type, own.type} == {"unigram", "bpe"}  # perhaps
     if (other.type != own.type and not borrowed) or len({other.size, own.size} - {"auto"}) > 1:
@@ -104,7 +111,7 @@ def check_bundle(
 ) -> None:
     weights_of(setting, path)
     check_recipe(setting, str(path), mark, load_recipe(path / RECIPE), ours)
-    if (other := Vocabulary.load(path)).tokens != vocabulary.tokens:
+    if mark.same_tokens and (other := Vocabulary.load(path)).tokens != vocabulary.tokens:
         apart = sorted(set(other.tokens) ^ set(vocabulary.tokens))
         how = f"only one has {some_of(apart)}" if apart else "in another order"
         raise StapesError(
@@ -114,6 +121,8 @@ def check_bundle(
         )
 
 
-def _heard(recipe: Recipe) -> object:
+def _heard(recipe: Recipe) -> dict[str, object]:
     features = recipe.features.model_dump(exclude={"speeds", "max_stored"})
-    return features, recipe.cmvn.scope == "speaker"
+    features["high_hz"] = recipe.features.top_hz  # it has two spellings
+    scope = "speaker" if recipe.cmvn.scope == "speaker" else "not speaker"
+    return {f"features.{key}": own for key, own in features.items()} | {"cmvn.scope": scope}

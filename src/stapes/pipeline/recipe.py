@@ -22,8 +22,9 @@ from stapes.config import (
 from stapes.corpus.config import PrepareSettings
 from stapes.errors import StapesError, suggest
 from stapes.export.config import ExportSettings
-from stapes.families import family_config, family_names
+from stapes.families import FOR_SPEAKING, family_config, family_names
 from stapes.resources import TEMPLATE, shipped
+from stapes.scoring.metrics import OF_AUDIO
 from stapes.text.config import VocabSettings
 from stapes.training.config import AverageSettings, TrainSettings
 
@@ -52,9 +53,20 @@ class Recipe(Settings):
         return {name: tree[name] for name in names}
 
     @property
+    def unused(self) -> Sequence[str]:
+        """The settings and sections that its model has no use for."""
+        own = family_config(self.family).unused(self.model)
+        return own if self.speaks else (*own, *FOR_SPEAKING)
+
+    @property
     def hears(self) -> bool:
-        """Whether the model takes speech, or else text."""
-        return "features" not in family_config(self.family).unused(self.model)
+        """Whether the model learns from features of speech."""
+        return "features" not in self.unused
+
+    @property
+    def speaks(self) -> bool:
+        """Whether it makes audio."""
+        return self.metric in OF_AUDIO
 
     @property
     def metric(self) -> str:
@@ -77,9 +89,11 @@ class Recipe(Settings):
         family_config(self.family).check(self)
         self._refuse_unused()
         self.check_augmentation()
+        if not self.speaks and self.vocab.type == "none":
+            raise StapesError(f"the family {self.family} needs tokens. Set another vocab.type.")
 
     def _refuse_unused(self) -> None:
-        unused = [tuple(name.split(".")) for name in family_config(self.family).unused(self.model)]
+        unused = [tuple(name.split(".")) for name in self.unused]
         for key, _ in changed_values(self):
             if any(key[: len(name)] == name for name in unused):
                 default = dict(walk_fields(type(self)))[key].default

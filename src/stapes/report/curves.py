@@ -1,6 +1,7 @@
 """Learning curves and attention plots, as inline SVG."""
 
 import io
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -27,11 +28,12 @@ def draw_curves(history: Sequence[Epoch]) -> str:
         title = "Dev WER, % (greedy search)" if name == "wer" else f"Dev {name}"
         panels[title] = [{name: epoch.dev[name]} for epoch in history]
 
+    lines, columns = _grid(len(panels))
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
-        figure = Figure(figsize=(3.3 * len(panels), 2.7), layout="constrained")
+        figure = Figure(figsize=(3.3 * columns, 2.5 * lines), layout="constrained")
         for index, (title, rows) in enumerate(panels.items(), 1):
-            axes = figure.add_subplot(1, len(panels), index, xlabel="epoch")
-            for name in rows[-1]:
+            axes = figure.add_subplot(lines, columns, index, xlabel="epoch")
+            for name in (names := dict.fromkeys(name for row in rows for name in row)):
                 values = [row.get(name, float("nan")) for row in rows]
                 axes.plot(
                     [epoch.epoch for epoch in history], values, ".-", markersize=3, label=name
@@ -45,7 +47,7 @@ def draw_curves(history: Sequence[Epoch]) -> str:
                 axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
                 axes.yaxis.set_minor_formatter(NullFormatter())
             axes.grid(alpha=0.25)
-            if len(rows[-1]) > 1:
+            if len(names) > 1:
                 axes.legend(frameon=False)
         return _as_svg(figure)
 
@@ -55,13 +57,20 @@ def draw_pictures(pictures: Mapping[str, Mapping[str, Any]]) -> str:
         return ""
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         height = 1 + 0.17 * min(max(len(own["rows"]) for own in pictures.values()), 60)
-        figure = Figure(figsize=(3.3 * len(pictures), height), layout="constrained")
+        lines, columns = _grid(len(pictures))
+        figure = Figure(figsize=(3.3 * columns, height * lines), layout="constrained")
         for index, (title, own) in enumerate(pictures.items(), 1):
-            axes = figure.add_subplot(1, len(pictures), index, xlabel=own["columns"])
+            axes = figure.add_subplot(lines, columns, index, xlabel=own["columns"])
             axes.imshow(own["values"], "Blues", aspect="auto", interpolation="none", vmin=0)
-            axes.set_yticks(range(len(own["rows"])), own["rows"])
+            if any(own["rows"]):
+                axes.set_yticks(range(len(own["rows"])), own["rows"])
             axes.set_title(title.removeprefix("attention ")[-36:], loc="left")
         return _as_svg(figure)
+
+
+def _grid(panels: int) -> tuple[int, int]:
+    lines = math.ceil(panels / 4)
+    return lines, math.ceil(panels / lines)
 
 
 def _as_svg(figure: Figure) -> str:

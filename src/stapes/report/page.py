@@ -6,28 +6,37 @@ from typing import Any
 
 from stapes.corpus.manifest import read_summary
 from stapes.files import read_json
+from stapes.pipeline.graph import hypothesis_file
 from stapes.report.curves import draw_curves, draw_pictures
 from stapes.report.data import data_section, fill
+from stapes.report.players import playable
+from stapes.scoring import audio
 from stapes.scoring.bleu import read_pairs
 from stapes.scoring.comparison import Comparison
 from stapes.scoring.details import by_speaker, confusions
 from stapes.scoring.metrics import kind_of
 from stapes.scoring.perplexity import read_scores
+from stapes.scoring.recordings import read_recordings
 from stapes.scoring.transcripts import read_transcripts
 from stapes.text_files import read_text
 from stapes.training.runs import Training
 
 LISTED = 20  # rows in each list of examples
+HEARD = 8  # in that of a model's own audio
 
 
 def render(results: Path, data: Path) -> str:
     training = Training.load(results / "train")
     metrics = read_json(results / "metrics.json")
     kind = kind_of(next(iter(metrics.values())))
-    examples = {"wer": _errors, "bleu": _translations, "perplexity": _surprises}[kind]
+    template = "audio" if kind in audio.KINDS else kind
+    examples = {"wer": _errors, "bleu": _translations, "perplexity": _surprises, "audio": _samples}[
+        template
+    ]
     export = results / "export" / "export.json"
     return fill(
-        f"{kind}.html",
+        f"{template}.html",
+        kind=kind,
         name=results.absolute().name,
         corpus_name=results.absolute().parent.name,
         metrics=metrics,
@@ -65,3 +74,19 @@ def _surprises(references: Path, scores: Path) -> dict[str, Any]:
     texts = read_transcripts(references).texts
     rows = [(-score / count, texts[key]) for key, (score, count, _) in read_scores(scores).items()]
     return {"examples": sorted(rows, reverse=True)[:LISTED]}
+
+
+def _samples(references: Path, hypotheses: Path) -> dict[str, Any]:
+    pairs, rows = audio.read_pairs(references, hypotheses), []
+    listings = sorted(hypotheses.parent.glob(hypothesis_file("test", "*")))
+    others = {file.stem.removeprefix("test-"): read_recordings(file) for file in listings}
+    for key, (said, made) in list(pairs.items())[:: math.ceil(len(pairs) / HEARD)]:
+        clips = {
+            "Recording": said.clip,
+            **({"With noise": made.input} if made.input else {}),
+            "Model": made.clip,
+        }
+        clips |= {name: own[key].clip for name, own in others.items()}
+        players = {name: playable(clip) for name, clip in clips.items()}
+        rows.append({"id": key, "text": said.text, "heard": made.heard, "audio": players})
+    return {"examples": rows, "titles": audio.TITLES}

@@ -3,9 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from stapes.scoring import bleu, perplexity, wer
+from stapes.scoring import audio, bleu, perplexity, wer
 
-SUMMARIES = {"wer": wer.summarise, "bleu": bleu.summarise, "perplexity": perplexity.summarise}
+OF_AUDIO = audio.KINDS
+SUMMARIES = {
+    **dict.fromkeys(OF_AUDIO, audio.summarise),  # first, as their scores may include a WER
+    "wer": wer.summarise,
+    "bleu": bleu.summarise,
+    "perplexity": perplexity.summarise,
+}
 
 
 def kind_of(metrics: Mapping[str, Any]) -> str:

@@ -46,7 +46,7 @@ class DecodingSettings(Settings):
         variants = {}
         for name in self.also:
             place, changes = f"decode.also.{name}", self.changes_of(name)
-            if shared := changes.keys() & {"nbest", "also", "lm"}:
+            if shared := changes.keys() & {"nbest", "also", "lm", "vocoder", "recogniser"}:
                 raise StapesError(f"{place}: only the main search has {min(shared)}. Remove it.")
             idle = self._idle_with(changes)
             defaults = {key: type(self).model_fields[key].default for key in idle}

@@ -11,7 +11,7 @@ from stapes.batching.libraries import check_libraries
 from stapes.batching.screening import Screen, refuse_if_crowded
 from stapes.config import parse_overrides
 from stapes.corpus.findings import Findings
-from stapes.corpus.manifest import read_split, require_audio
+from stapes.corpus.manifest import read_split, require_audio, require_waveforms
 from stapes.corpus.vocabularies import learn_vocabularies
 from stapes.errors import StapesError
 from stapes.families import family_config
@@ -20,6 +20,7 @@ from stapes.pipeline.recipe import Recipe, load_recipe
 from stapes.report.data import render_check
 from stapes.stages.options import add_jobs, add_recipe
 from stapes.stages.prepare import add_source, write_corpus
+from stapes.text.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -53,17 +54,20 @@ def run(options: Namespace) -> None:
 
 def _screen(data: Path, recipe: Recipe, findings: Findings) -> None:
     train = read_split(data, "train")
-    vocabulary = learn_vocabularies(train, recipe.vocab)
-    if not recipe.hears:
-        return
-    require_audio(data)
-    if recipe.vocab.of == "translation":
+    vocabulary = (
+        Vocabulary.empty() if "vocab" in recipe.unused else learn_vocabularies(train, recipe.vocab)
+    )
+    if recipe.speaks:
+        require_waveforms(data)
+    elif recipe.hears:
+        require_audio(data)
+    check_libraries(recipe.augment)
+    config: Any = family_config(recipe.family)
+    if not hasattr(config, "fewest_frames") or recipe.vocab.of == "translation":
         return
     screen = Screen(vocabulary, recipe.features, recipe.batch, findings)
-    config: Any = family_config(recipe.family)
     fewest = partial(config.fewest_frames, recipe.model, recipe.loss)
     screened = screen.training(train, fewest, max(recipe.augment.speeds(recipe.features.speeds)))
     for split in ("dev", "test"):
         screen.held_out(read_split(data, split))
     refuse_if_crowded(screened, "the corpus")
-    check_libraries(recipe.augment)

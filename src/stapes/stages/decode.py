@@ -1,13 +1,21 @@
-"""Transcribe, translate or score prepared sets with a bundle, as SPLIT.hyp files."""
+"""Transcribe, translate, score or speak prepared sets with a bundle, as SPLIT.hyp files."""
 
 import logging
 from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from stapes.config import named_models
-from stapes.corpus.manifest import Manifest, read_split, require_audio, split_digests
+from stapes.corpus.manifest import (
+    Manifest,
+    read_split,
+    require_audio,
+    require_waveforms,
+    split_digests,
+)
 from stapes.files import digest, file_digest, write_json, write_json_lines
-from stapes.pipeline.graph import SEARCHES, hypothesis_file
+from stapes.pipeline.graph import DECODED, audio_folder, hypothesis_file
 from stapes.pipeline.named import content_digest
 from stapes.pipeline.shards import Shard, gather, shard_file
 from stapes.scoring.transcripts import write_transcripts
@@ -17,7 +25,10 @@ from stapes.stages.options import add_paths, add_recipe, add_sharding, recipe_fo
 log = logging.getLogger(__name__)
 
 Splits = dict[str, Manifest]
-Found = dict[str, dict[str, list[tuple[str, float]]]]  # by utterance and search: texts and scores
+Found = Mapping[
+    str, Mapping[str, Any]
+]  # by utterance and search: an n-best list, or a row of audio
+MADE_AUDIO = "[0-9]" * 5 + "*-*.wav"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -30,8 +41,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    settings = recipe_for("decode", options).decode
+    recipe = recipe_for("decode", options)
+    settings, write = recipe.decode, _write_audio_lists if recipe.speaks else _write_texts
     splits = {split: read_split(options.data, split) for split in options.splits}
+    found: Mapping[str, Found]
     if options.gather:
         records = gather(options.out, options.gather, _subject(options, settings, splits))
         found = {s: {k: own for r in records for k, own in r["found"][s].items()} for s in splits}
@@ -42,33 +55,59 @@ def run(options: Namespace) -> None:
         write_json(shard_file(options.out, *options.shard), record)
         return
     for split, utterances in splits.items():
-        _write(options.out, split, {u.id: found[split][u.id] for u in utterances}, settings)
+        for stale in options.out.glob(hypothesis_file(split, "*")):
+            stale.unlink()
+        write(options.out, split, {u.id: found[split][u.id] for u in utterances}, settings)
         log.info("Decoded %d %s utterances", len(utterances), split)
 
 
-def _write(out: Path, split: str, found: Found, settings: DecodingSettings) -> None:
+def _write_texts(out: Path, split: str, found: Found, settings: DecodingSettings) -> None:
     rows = (
         {"id": key, "hypotheses": [{"text": text, "score": score} for text, score in own[""]]}
         for key, own in found.items()
     )
-    write_json_lines(out / SEARCHES / f"{split}.nbest.jsonl", rows)
-    for stale in out.glob(hypothesis_file(split, "*")):
-        stale.unlink()
+    write_json_lines(out / DECODED / f"{split}.nbest.jsonl", rows)
     for name in (*settings.also, ""):  # the engines watch the last
         texts = {key: own[name][0][0] for key, own in found.items()}
         write_transcripts(out / hypothesis_file(split, name), texts)
 
 
+def _write_audio_lists(out: Path, split: str, found: Found, settings: DecodingSettings) -> None:
+    """Each path is relative to its list. What earlier settings made is removed."""
+    stale = {
+        file for name in ("", "*") for file in out.glob(f"{audio_folder(split, name)}/{MADE_AUDIO}")
+    }
+    for name in (*settings.also, ""):
+        listing, rows = out / hypothesis_file(split, name), []
+        for key, own in found.items():
+            files = {
+                k: out / audio_folder(split, name) / own[name][k]
+                for k in ("audio", "input")
+                if k in own[name]
+            }
+            stale -= set(files.values())
+            paths = {k: file.relative_to(listing.parent).as_posix() for k, file in files.items()}
+            rows.append({"id": key, **own[name], **paths})
+        write_json_lines(listing, rows)
+    for file in stale:
+        file.unlink()
+
+
 def _decode(options: Namespace, settings: DecodingSettings, splits: Splits) -> dict[str, Found]:
     from stapes.bundle import Bundle
+    from stapes.inference.audio_sets import AudioDecoder
     from stapes.inference.inputs import best_device
     from stapes.inference.sets import decode_set
 
-    bundle = Bundle.load(options.model)
+    bundle, shard = Bundle.load(options.model), options.shard or Shard(1, 1)
+    bundle.model.to(best_device())
+    if bundle.blueprint.recipe.speaks:
+        require_waveforms(options.data)
+        make = AudioDecoder(bundle, settings)
+        return {split: make(own, split, options.out, shard) for split, own in splits.items()}
     if bundle.blueprint.recipe.hears:
         require_audio(options.data)
-    bundle.model.to(best_device())
-    searches, shard = bundle.searches(settings), options.shard or Shard(1, 1)
+    searches = bundle.searches(settings)
     return {
         split: decode_set(bundle, searches, utterances, shard, f"Decoding {split}")
         for split, utterances in splits.items()
@@ -79,5 +118,6 @@ def _subject(options: Namespace, settings: DecodingSettings, splits: Splits) -> 
     files = sorted(path for path in options.model.iterdir() if path.is_file())
     audio = {split: split_digests(options.data, split) for split in splits}
     digests = [*map(file_digest, files), *settings.file_digests()]
-    digests += [content_digest("decode.lm", name, mark) for _, name, mark in named_models(settings)]
+    named = named_models(settings, ("decode",))
+    digests += [content_digest(".".join(key), name, mark) for key, name, mark in named]
     return digest(digests, settings.model_dump(mode="json"), audio)

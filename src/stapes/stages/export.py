@@ -31,13 +31,14 @@ def run(options: Namespace) -> None:
 
     from stapes.bundle import Bundle
     from stapes.export import torchscript
-    from stapes.export.standalone import answer
+    from stapes.export.standalone import answer, takes_audio
     from stapes.inference.inputs import input_of
 
     bundle = Bundle.load(options.model)
     assembled, vocabulary = bundle.assembled(recipe.decode), bundle.blueprint.vocabulary
     inputs: dict[str, Any]
-    if rate := getattr(assembled, "sample_rate", None):
+    rate = getattr(assembled, "sample_rate", 0)
+    if takes_audio(assembled):
         inputs = {u.id: input_of(u, rate) for u in chosen}
         inputs = {key: given[None] if given.dim() == 2 else given for key, given in inputs.items()}
     else:
@@ -49,16 +50,18 @@ def run(options: Namespace) -> None:
         torchscript.check_scripted(scratch / FILE, inputs, expected)
         record = {
             "version": torchscript.VERSION,
-            "sample_rate": rate,
+            "sample_rate": rate or None,
             "decode": recipe.decode.model_dump(exclude={"also"}),
             "methods": assembled.exported_methods(),
+            "voices": vocabulary.voices,
             "checked_utterances": len(expected),
             "checked_words": sum(
                 len(own.split()) for own in expected.values() if isinstance(own, str)
             ),
         }
-        write_text(scratch / UNITS, vocabulary.table)
-        if not rate:
+        if not recipe.speaks:
+            write_text(scratch / UNITS, vocabulary.table)
+        if not takes_audio(assembled):
             bundle.blueprint.input_vocabulary.save(scratch / TOKENS)
         write_json(scratch / RECORD, record)
     log.info(

@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
+from typing import Any
 
 from stapes.config import Assignment, parse_overrides
 from stapes.errors import StapesError
@@ -44,6 +45,10 @@ def add_overrides(parser: ArgumentParser) -> None:
     )
 
 
+def add_model(parser: ArgumentParser) -> None:
+    parser.add_argument("--model", type=Path, required=True, metavar="DIR", help="a bundle")
+
+
 def add_jobs(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--jobs", type=_positive, default=usable_cores(), metavar="N", help="default: one per core"
@@ -72,6 +77,14 @@ def recipe_for(stage: str, options: Namespace) -> Recipe:
             key = ".".join(override.key)
             raise StapesError(f"--set: {stage} does not use {key}. Give it to `stapes {owner}`.")
     return recipe
+
+
+def decode_settings(model: Path, given: list[str], *more: Assignment) -> Any:
+    """For a command that uses a bundle: its `decode` section, with `--set`."""
+    overrides = [*parse_overrides(given, "--set"), *more]
+    if any(override.key[0] != "decode" for override in overrides):
+        raise StapesError("--set takes decode settings only.")
+    return load_recipe(model / RECIPE, overrides).decode
 
 
 def _beside_bundle(options: Namespace, overrides: list[Assignment]) -> Recipe:

@@ -1,4 +1,4 @@
-"""Measure error rates, BLEU and chrF, or perplexity, each with a 95% interval."""
+"""Measure error rates, BLEU and chrF, perplexity or audio, each with a 95% interval."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stapes.errors import StapesError
 from stapes.files import write_json
-from stapes.scoring import bleu, details, perplexity, wenet, wer
+from stapes.scoring import audio, bleu, details, perplexity, wenet, wer
 from stapes.scoring.comparison import STYLES, Comparison
 from stapes.scoring.metrics import SUMMARIES, summarise
 from stapes.scoring.transcripts import read_transcripts
@@ -26,7 +26,11 @@ def add_arguments(parser: ArgumentParser) -> None:
             flag, type=Path, action="append", required=True, metavar="FILE", help=meaning
         )
     parser.add_argument(
-        "--metric", choices=SUMMARIES, default="wer", help="bleu also gives chrF; default: wer"
+        "--metric",
+        choices=SUMMARIES,
+        default="wer",
+        help="bleu also gives chrF. For lists of audio: mcd for speech with its own timing, "
+        "mel_mae for a vocoder, si_sdr for a denoiser. Default: wer",
     )
     parser.add_argument(
         "--unit", choices=UNITS, default="word", help="what errors are counted and shown in"
@@ -71,6 +75,8 @@ def run(options: Namespace) -> None:
                 wer.measure(comparison, options.unit),
                 _details(comparison, options),
             )
+        elif options.metric in audio.KINDS:
+            metrics[name] = audio.measure(options.metric, references, hypotheses)
         else:
             measure = bleu.measure if options.metric == "bleu" else perplexity.measure
             metrics[name] = measure(references, hypotheses)

@@ -16,10 +16,12 @@ from stapes.training.slurm import nodes_of_step
 
 def add_arguments(parser: ArgumentParser) -> None:
     out = ("DIR", "where the finished run's weights and record go")
-    add_paths(parser, "data", "vocab", out=out)
-    for name in ("features", "cmvn"):
+    add_paths(parser, "data", out=out)
+    for name in ("features", "cmvn", "vocab"):
         kind, meaning = PATHS[name]
-        parser.add_argument(f"--{name}", type=Path, metavar=kind, help=f"{meaning}, for speech")
+        parser.add_argument(
+            f"--{name}", type=Path, metavar=kind, help=f"{meaning}, if the model uses it"
+        )
     parser.add_argument(
         "--runs",
         type=Path,

@@ -8,10 +8,8 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
-from stapes.config import parse_overrides
 from stapes.errors import StapesError
-from stapes.pipeline.recipe import RECIPE, load_recipe
-from stapes.stages.options import add_overrides
+from stapes.stages.options import add_model, add_overrides, decode_settings
 from stapes.text.vocabulary import UNKNOWN
 from stapes.text_files import raw_lines
 
@@ -21,7 +19,7 @@ TOGETHER, LONGEST = 256, 1000  # lines, and the tokens of one
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--model", type=Path, required=True, metavar="DIR", help="a bundle")
+    add_model(parser)
     parser.add_argument(
         "files",
         nargs="*",
@@ -40,11 +38,8 @@ def run(options: Namespace) -> None:
     from stapes.bundle import Bundle
     from stapes.inference.inputs import best_device
 
-    overrides = parse_overrides(options.set, "--set")
-    if any(override.key[0] != "decode" for override in overrides):
-        raise StapesError("--set takes decode settings only.")
     bundle = Bundle.load(options.model)
-    recipe = load_recipe(options.model / RECIPE, overrides)
+    recipe, decode = bundle.blueprint.recipe, decode_settings(options.model, options.set)
     if recipe.metric != "bleu":
         raise StapesError(f"{options.model}: is of the family {recipe.family}. Name a translator.")
     if (options.text and options.files) or (recipe.hears and not options.files):
@@ -52,7 +47,7 @@ def run(options: Namespace) -> None:
         raise StapesError(f"give this model {wanted}.")
     bundle.check_language(options.to)
     bundle.model.to(best_device())
-    translator = bundle.assembled(recipe.decode)
+    translator = bundle.assembled(decode)
     with torch.inference_mode():
         if recipe.hears:
             _from_speech(translator, options)

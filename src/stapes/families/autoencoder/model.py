@@ -1,0 +1,36 @@
+"""Any of the recognisers' encoders, before Tacotron2's decoder."""
+
+from torch import Tensor, nn
+
+from stapes.families import Materials
+from stapes.families.autoencoder.config import ModelSettings
+from stapes.nn.dropout import Dropout
+from stapes.nn.lstm import Blstm
+from stapes.nn.speech_model import SpeechModel
+from stapes.synthesis.decoder import FrameDecoder
+from stapes.synthesis.model import FrameModel
+from stapes.synthesis.voices import Voices
+
+
+class Autoencoder(FrameModel):
+    def __init__(self, settings: ModelSettings, materials: Materials) -> None:
+        super().__init__()
+        self.cmvn, self.listener = materials.cmvn, SpeechModel(settings, materials.cmvn)
+        width, voiced = self.listener.encoder.width, settings.voice_width
+        self.voices = Voices(materials.vocabulary, voiced)
+        self.mixer = Blstm(width + voiced, width, 0) if voiced else None
+        self.decoder = FrameDecoder(width, materials.features.bins, settings.decoder)
+        self.discriminator = nn.Sequential()
+        if inner := settings.discriminator:
+            self.discriminator += nn.Sequential(
+                nn.Linear(width, inner),
+                nn.ReLU(),
+                Dropout(settings.discriminator_dropout),
+                nn.Linear(inner, len(materials.vocabulary.voices)),
+            )
+
+    def forward(self, latent: Tensor, lengths: Tensor, voices: list[str]) -> Tensor:
+        """What the decoder attends to: the listener's latent, in these voices."""
+        if self.mixer is None:
+            return latent
+        return self.mixer(self.voices(latent, voices), lengths)

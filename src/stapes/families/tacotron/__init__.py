@@ -1,0 +1,1 @@
+"""Tacotron2 (Shen et al., 2018): text to mel frames."""

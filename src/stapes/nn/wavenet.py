@@ -1,0 +1,90 @@
+"""A WaveNet that sees both ways, as in WaveGlow. Signals are (B, channels, T)."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class WeightNormed(nn.Module):
+    """A convolution of odd kernel under weight normalisation (Salimans and Kingma, 2016).
+
+    torch's own is a parametrisation, which cannot be exported.
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int = 1,
+        dilation: int = 1,
+        stride: int = 1,
+        groups: int = 1,
+    ) -> None:
+        super().__init__()
+        self.stride, self.dilation, self.groups = stride, dilation, groups
+        self.padding = dilation * (kernel // 2)
+        plain = nn.Conv1d(inputs, outputs, kernel, groups=groups)
+        self.direction, self.bias = nn.Parameter(plain.weight.detach()), plain.bias
+        self.gain = nn.Parameter(plain.weight.detach().norm(dim=(1, 2)))
+
+    def forward(self, signal: Tensor) -> Tensor:
+        scales = self.gain / torch.linalg.vector_norm(self.direction, dim=(1, 2))
+        weight = self.direction * scales[:, None, None]
+        return F.conv1d(
+            signal, weight, self.bias, self.stride, self.padding, self.dilation, self.groups
+        )
+
+
+class GatedLayer(nn.Module):
+    def __init__(self, width: int, dilation: int, last: bool) -> None:
+        super().__init__()
+        self.dilated = WeightNormed(width, 2 * width, 3, dilation)
+        self.mix = WeightNormed(width, width if last else 2 * width)
+
+    def forward(self, hidden: Tensor, condition: Tensor | None) -> Tensor:
+        """The residual, unless it is the last, and then the skip."""
+        gated = self.dilated(hidden)
+        content, gate = (gated if condition is None else gated + condition).chunk(2, 1)
+        return self.mix(content.tanh() * gate.sigmoid())
+
+
+class WaveNet(nn.Module):
+    def __init__(self, inputs: int, width: int, dilations: Sequence[int]) -> None:
+        super().__init__()
+        self.width, self.depth, self.reach = width, len(dilations), sum(dilations)  # on each side
+        self.start = WeightNormed(inputs, width)
+        self.layers = nn.ModuleList(
+            GatedLayer(width, dilation, at == self.depth)
+            for at, dilation in enumerate(dilations, 1)
+        )
+
+    def forward(self, signal: Tensor, condition: Tensor | None = None) -> Tensor:
+        """The sum of the skips. `condition` has 2 * width channels for each layer."""
+        hidden = self.start(signal)
+        skips = torch.zeros_like(hidden)
+        conditions = [hidden][:0] if condition is None else list(condition.chunk(self.depth, 1))
+        for at, layer in enumerate(self.layers):
+            parts = layer(hidden, None if condition is None else conditions[at]).split(
+                self.width, 1
+            )
+            skips = skips + parts[-1]
+            if len(parts) == 2:
+                hidden = hidden + parts[0]
+        return skips
+
+
+def fold(waveforms: Tensor, group: int) -> Tensor:
+    """(B, samples) to (B, group, samples / group)."""
+    return waveforms.unflatten(1, (-1, group)).mT
+
+
+def unfold(signal: Tensor) -> Tensor:
+    return signal.mT.flatten(1)
+
+
+def directions_in(module: nn.Module) -> list[nn.Parameter]:
+    """The hidden matrices of its WaveNets."""
+    layers = (part for part in module.modules() if isinstance(part, GatedLayer))
+    return [own.direction for layer in layers for own in (layer.dilated, layer.mix)]

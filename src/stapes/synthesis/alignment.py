@@ -1,0 +1,29 @@
+"""Measures of an attention's alignment (B, S, N), each as one value for each utterance."""
+
+import torch
+from torch import Tensor
+
+from stapes.nn.padding import valid_frames
+
+
+def off_diagonal(alignment: Tensor, steps: Tensor, positions: Tensor, width: float) -> Tensor:
+    """Guided attention (Tachibana et al., 2018), summed over the steps."""
+    rows, columns = (
+        torch.arange(size, device=alignment.device) / lengths.to(alignment.device)[:, None]
+        for size, lengths in zip(alignment.shape[1:], (steps, positions), strict=True)
+    )
+    penalty = 1 - torch.exp(-(rows[:, :, None] - columns[:, None]).square() / (2 * width**2))
+    return ((alignment * penalty).sum(2) * (rows < 1)).sum(1)
+
+
+def diagonality(alignment: Tensor, steps: Tensor, positions: Tensor) -> Tensor:
+    """The length of the peak's path over that of the diagonal. Jumps raise it above 1."""
+    moves = alignment.argmax(2).diff(dim=1).cpu()
+    path = (1 + moves.square()).sqrt() * valid_frames(steps.cpu() - 1, moves.size(1), moves.device)
+    return path.sum(1) / (steps.cpu().square() + positions.cpu().square()).sqrt()
+
+
+def mean_peak(alignment: Tensor, steps: Tensor) -> Tensor:
+    """The mean of each step's largest weight. It tells a sharp diagonal from a blur."""
+    valid = valid_frames(steps, alignment.size(1), alignment.device)
+    return (alignment.amax(2) * valid).sum(1) / valid.sum(1)

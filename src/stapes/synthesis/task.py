@@ -1,0 +1,124 @@
+"""Training a decoder of frames, whatever it attends to."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from stapes.batching.data import SpeechData
+from stapes.batching.speech import SpeechBatch
+from stapes.nn.padding import valid_frames
+from stapes.synthesis.alignment import diagonality, mean_peak, off_diagonal
+from stapes.synthesis.config import FrameLossSettings
+from stapes.synthesis.decoder import Decoded
+from stapes.synthesis.model import FrameModel
+from stapes.task import MAIN, Context, Outcome, Picture, Task, Term, Update, Validation
+
+Source = tuple[Tensor, Tensor]  # what the decoder attends to (B, N, width), and its lengths
+MODES = {"": True, "free_": False}  # whether validation is teacher-forced, by its metrics' prefix
+
+
+class FrameTask(Task):
+    model: FrameModel
+    metrics: Sequence[str] = [
+        f"{mode}{name}" for mode in MODES for name in ("loss", "diagonality", "peak")
+    ]
+
+    def __init__(self, model: FrameModel, loss: FrameLossSettings, data: SpeechData) -> None:
+        self.model, self.loss = model, loss
+        self.main, self.excluded = data.training_stream(lambda tokens: 1)
+        self.streams, self.dev = {MAIN: self.main}, data.dev_stream()
+        self.members = torch.cat([torch.tensor(portion.members) for portion in self.main.portions])
+
+    @abstractmethod
+    def source(self, batch: SpeechBatch) -> Source: ...
+
+    def labels(self, batch: SpeechBatch, row: int, count: int) -> list[str]:
+        """Of an utterance's source positions, for a plot."""
+        return [""] * count
+
+    def updates(self, at: Context) -> Sequence[Update]:
+        return [Update(self.objective)]
+
+    def objective(self, batch: SpeechBatch, context: Context) -> Outcome:
+        return Outcome(self.reconstruction(batch, self.source(batch), context))
+
+    def reconstruction(self, batch: SpeechBatch, source: Source, at: Context) -> dict[str, Term]:
+        truth, loss = self.model.cmvn(batch.features, batch.lengths), self.loss
+        kept = torch.rand_like(truth[:, :, :1]) >= loss.drop_frames.at(at.step, at.run)
+        firsts = torch.arange(0, truth.size(1), self.model.decoder.stride)
+        forced = torch.rand(len(firsts)) >= loss.own_frames.at(at.step, at.run)
+        forced |= firsts <= loss.forced_frames
+        decoded = self._follow(batch, source, truth * kept, forced.tolist())
+        return self._terms(batch, decoded, source[1])
+
+    def validate(self, batch: SpeechBatch) -> Validation:
+        return self.measure(batch, self.source(batch))
+
+    def measure(self, batch: SpeechBatch, source: Source) -> Validation:
+        """Running freely, the decoder makes as many frames as the recording has."""
+        metrics, steps, count = {}, self._steps(batch.lengths), len(batch.lengths)
+        for mode, decoded in self._both_ways(batch, source).items():
+            terms = self._terms(batch, decoded, source[1]).values()
+            total = sum(term.weight * term.total.item() for term in terms)
+            metrics[f"{mode}loss"] = total, float(batch.lengths.sum())
+            paths = diagonality(decoded.alignment, steps, source[1])
+            metrics[f"{mode}diagonality"] = paths.sum().item(), count
+            metrics[f"{mode}peak"] = mean_peak(decoded.alignment, steps).sum().item(), count
+        return Validation(metrics)
+
+    def pictures(self, batch: SpeechBatch) -> Mapping[str, Picture]:
+        source, steps, pictures = self.source(batch), self._steps(batch.lengths), {}
+        for mode, decoded in self._both_ways(batch, source).items():
+            for row, utterance in enumerate(batch.utterances):
+                weights = decoded.alignment[row, : steps[row], : source[1][row]].T
+                pictures[f"attention {utterance.id}, {'free' if mode else 'forced'}"] = Picture(
+                    values=weights.double().round(decimals=3).tolist(),
+                    rows=self.labels(batch, row, len(weights)),
+                    columns="decoder step",
+                )
+        return pictures
+
+    def _both_ways(self, batch: SpeechBatch, source: Source) -> dict[str, Decoded]:
+        truth = self.model.cmvn(batch.features, batch.lengths)
+        count = -(-truth.size(1) // self.model.decoder.stride)
+        with torch.random.fork_rng([truth.device] * truth.is_cuda):
+            torch.manual_seed(0)  # the prenet's dropout, alike in every epoch and process
+            return {
+                mode: self._follow(batch, source, truth, [own] * count)
+                for mode, own in MODES.items()
+            }
+
+    def _follow(
+        self, batch: SpeechBatch, source: Source, read: Tensor, forced: list[bool]
+    ) -> Decoded:
+        valid = valid_frames(source[1], source[0].size(1), read.device)
+        return self.model.decoder.follow(source[0], valid, read, batch.lengths, forced)
+
+    def _terms(self, batch: SpeechBatch, decoded: Decoded, positions: Tensor) -> dict[str, Term]:
+        """A term of steps is multiplied by their frames, so that all are means over frames."""
+        truth, loss = self.model.cmvn(batch.features, batch.lengths), self.loss
+        valid = valid_frames(batch.lengths, truth.size(1), truth.device)
+        terms = {
+            name: Term(((frames.float() - truth).square().mean(2) * valid).sum(), "frames")
+            for name, frames in (("coarse", decoded.coarse), ("refined", decoded.frames))
+        }
+        steps, stride = self._steps(batch.lengths), self.model.decoder.stride
+        real, going = (
+            valid_frames(n, decoded.gates.size(1), truth.device) for n in (steps, steps - 1)
+        )
+        weights = torch.where(going, 1.0, loss.gate_weight) * real
+        gate = F.binary_cross_entropy_with_logits(
+            decoded.gates.float(), (~going).float(), weights, reduction="sum"
+        )
+        terms["gate"] = Term(stride * gate, "frames")
+        if loss.guidance_weight:
+            strays = off_diagonal(decoded.alignment, steps, positions, loss.guidance_width)
+            terms["guidance"] = Term(stride * strays.sum(), "frames", loss.guidance_weight)
+        return terms
+
+    def _steps(self, frames: Tensor) -> Tensor:
+        """Up to the one that holds the last frame."""
+        return (frames - 1) // self.model.decoder.stride + 1

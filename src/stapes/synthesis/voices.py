@@ -1,0 +1,51 @@
+"""The speakers or accents that a model can speak with."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from stapes.corpus.manifest import Utterance
+from stapes.errors import StapesError, some_of, suggest
+from stapes.text.vocabulary import Vocabulary
+
+
+class Voices(nn.Module):
+    """An embedding of each. One that it does not know, such as a test speaker, gets their mean."""
+
+    def __init__(self, vocabulary: Vocabulary, width: int) -> None:
+        super().__init__()
+        self.kind, self.width = vocabulary.voice_kind, width
+        self.numbers = {"": -1} | {name: at for at, name in enumerate(vocabulary.voices)}
+        if width:
+            self.weight = nn.Parameter(0.3 * torch.randn(len(vocabulary.voices), width))
+        else:
+            self.register_buffer("weight", torch.zeros(1, 0), persistent=False)
+
+    def forward(self, hidden: Tensor, names: list[str]) -> Tensor:
+        """(B, N, channels), with each row's voice joined to every position."""
+        table = torch.cat([self.weight, self.weight.mean(0, keepdim=True)])
+        vectors = table[self.numbered(names)].to(hidden.dtype)
+        return torch.cat([hidden, vectors[:, None].expand(-1, hidden.size(1), -1)], 2)
+
+    def numbered(self, names: list[str]) -> Tensor:
+        return torch.tensor(
+            [self.numbers.get(name, -1) for name in names], device=self.weight.device
+        )
+
+    def of(self, utterances: Sequence[Utterance]) -> list[str]:
+        return [getattr(utterance, self.kind, "") for utterance in utterances]
+
+
+def checked_voice(name: str, vocabulary: Vocabulary) -> str:
+    """A model with one voice needs no name."""
+    known, kind = vocabulary.voices, vocabulary.voice_kind
+    if name in known or (not name and len(known) < 2):
+        return name
+    if not known:
+        raise StapesError(f"this model has only one voice, and no '{name}'. Name none.")
+    if not name:
+        raise StapesError(f"this model has {len(known)} {kind}s. Name one: {some_of(known, 12)}.")
+    advice = suggest(name, known)
+    advice = advice if len(advice) < 200 else f"It has {some_of(known, 12)}; vocab.json lists all."
+    raise StapesError(f"this model has no {kind} '{name}'. {advice}")

@@ -1,0 +1,81 @@
+import pytest
+import torch
+from random_models import babble, speaking_bundle
+from real_tasks import first_batch, task_for, terms_of
+from scipy.signal import lfilter
+
+TINY = "features.hop_ms=1 model.group=8 model.flows=4 model.exit_every=2 model.exit_channels=2"
+TINY += " model.width=6 model.layers=2"
+VOICED = "vocab.voices=speaker model.voice_width=3"
+
+
+def flow_and_inputs(settings, hops, voices=()):
+    model = speaking_bundle("waveglow", settings, voices).model
+    for flow in model.flows:  # or its determinant would be 1
+        flow.mix += 0.05 * torch.randn_like(flow.mix)
+    return model, torch.randn(2, hops * model.hop) / 4, torch.randn(2, hops, 80) - 5
+
+
+@pytest.mark.parametrize("settings", ["", "model.preemphasis=0", f"{TINY} {VOICED}"])
+def test_it_inverts(settings):
+    model, audio, frames = flow_and_inputs(settings, 20, "ab")
+    noise, _ = model.to_noise(audio, frames, ["a", "b"])
+    assert (noise.mT.flatten(1) - audio).abs().mean() > 0.1
+    assert (model.to_audio(noise, frames, ["a", "b"]) - audio).abs().max() < 1e-4
+
+
+def test_its_log_determinant_is_that_of_the_jacobian():
+    model, audio, frames = flow_and_inputs(TINY, 3)
+
+    def to_noise(flat):
+        return model.to_noise(flat.view_as(audio), frames, ["", ""])[0].flatten()
+
+    jacobian = torch.autograd.functional.jacobian(to_noise, audio.flatten()).double()
+    expected = torch.linalg.slogdet(jacobian)[1].item()
+    assert abs(expected) > 0.5
+    assert model.to_noise(audio, frames, ["", ""])[1].item() == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_flow_sees_preemphasised_audio():
+    model, audio, frames = flow_and_inputs(f"{TINY} model.preemphasis=0.97", 9)
+    noise = model.to_noise(audio, frames, ["", ""])[0]
+    model.preemphasis, filtered = 0, torch.tensor(lfilter([1, -0.97], 1, audio)).float()
+    assert model.to_noise(filtered, frames, ["", ""])[0].allclose(noise, atol=1e-5)
+
+
+def test_recomputing_gives_the_same_gradient_from_far_fewer_activations(prepared_mels):
+    gradients, kept = [], []
+    for recompute in ("false", "true"):
+        task, _ = task_for(prepared_mels, f"model.recompute={recompute}", "waveglow")
+        for flow in task.model.flows:
+            torch.nn.init.normal_(flow.end.weight, std=0.02)
+        kept.append(0)
+
+        def count(tensor):
+            kept[-1] += tensor.numel()
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
+            loss = terms_of(task)["nll"].total
+        loss.backward(inputs=[*task.model.parameters()])
+        gradients.append(torch.cat([weight.grad.flatten() for weight in task.model.parameters()]))
+    assert gradients[0].count_nonzero() > 0.9 * len(gradients[0])
+    assert gradients[1].allclose(gradients[0], atol=1e-6)
+    assert kept[1] < kept[0] / 8
+
+
+def test_the_loss_is_the_gaussian_likelihood_but_for_its_constant(prepared_mels):
+    task, _ = task_for(prepared_mels, "loss.sigma=0.5 model.preemphasis=0", "waveglow")
+    audio, normal = first_batch(task).clean, torch.distributions.Normal(0.0, 0.5)
+    # At first the flow only rotates.
+    expected = (normal.log_prob(torch.tensor(0.0)) - normal.log_prob(audio)).mean(1).sum()
+    assert terms_of(task)["nll"].total.item() == pytest.approx(expected.item(), abs=1e-4)
+
+
+def test_the_voice_the_seed_and_sigma_each_change_the_audio():
+    bundle, speech = speaking_bundle("waveglow", VOICED, "ab"), babble(4000)
+    usual = bundle.convert(speech, "a")
+    assert len(usual) == 4000 and (bundle.convert(speech, "a") == usual).all()
+    assert (bundle.convert(speech, "b") != usual).any()
+    assert (bundle.convert(speech, "a", seed=1) != usual).any()
+    assert bundle.convert(speech, "a", sigma=0.1).std() < usual.std() / 2

@@ -1,0 +1,175 @@
+import numpy as np
+import pytest
+import soundfile
+from random_models import babble, random_bundle, saved, speaking_bundle
+
+from helpers import noise, prepare, stapes
+from stapes.audio.reading import read_audio
+from stapes.config import parse_overrides
+from stapes.errors import StapesError
+from stapes.files import read_json_lines
+from stapes.pipeline.experiment import Experiment
+from stapes.pipeline.params import Params
+from stapes.synthesis.script import script_of
+
+VOICED = "vocab.voices=speaker model.voice_width=4"
+NARROW = "model.width=4 model.flows=1"
+BRIEF = "--set=decode.max_ratio=1"
+
+
+@pytest.fixture(scope="module")
+def synthesiser(tmp_path_factory):
+    bundle = speaking_bundle("tacotron2", VOICED, ["anna", "ben"])
+    bundle.model.decoder.gate.bias.fill_(-9)
+    return saved(bundle, tmp_path_factory.mktemp("tacotron") / "model")
+
+
+def test_text_is_spoken_through_griffin_lim_or_a_vocoder(synthesiser, tmp_path, capsys):
+    vocoder = saved(speaking_bundle("waveglow", NARROW), tmp_path / "vocoder")
+    (tmp_path / "text").write_text("Hi!\n\nNo. 2\n")
+    command = "synthesize", "--model", synthesiser, "--speaker=ben", BRIEF
+    assert stapes(*command, "Hi! No. 2", "--out", tmp_path / "a.wav") == 0
+    assert "Part 3 did not end by itself" in capsys.readouterr().err
+    assert (
+        stapes(
+            *command,
+            "--file",
+            tmp_path / "text",
+            "--out",
+            tmp_path / "b.flac",
+            "--vocoder",
+            vocoder,
+        )
+        == 0
+    )
+    (plain, rate), (vocoded, _) = (read_audio(tmp_path / name) for name in ("a.wav", "b.flac"))
+    assert rate == 16000 and len(plain) == len(vocoded) == (4 + 4 + 8) * 256
+    assert np.abs(plain - vocoded).mean() > 0.01
+
+
+def test_long_text_is_split_into_sentences_that_the_model_can_say():
+    blueprint = speaking_bundle("tacotron2").blueprint
+    text = "Dr. Who\u2019s here? Yes \u2014 at 5, and then (once more) at half past six."
+    script = script_of(text, blueprint.recipe.prepare.text, blueprint.vocabulary, 20, "")
+    spoken = list(map(blueprint.vocabulary.decode, script))
+    assert spoken == ["doctor who's here", "yes at five,", "and then once more", "at half past six"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["", "--voice=ben"], "the text: has nothing to say"),
+        ([" ?! ,", "--voice=ben"], "has nothing to say"),
+        (["a naïve 好", "--voice=ben"], "never seen the characters ï 好, in 'naïve', '好'"),
+        (["hi", "--voice=ana"], "no speaker 'ana'. Did you mean 'anna'?"),
+        (["hi"], "has 2 speakers. Name one: anna, ben."),
+        (
+            ["hi", "--voice=ben", "--set=decode.sigma=1"],
+            "decode.sigma does nothing with Griffin-Lim",
+        ),
+        (["hi", "--voice=ben", "--out=a.txt"], "End its name with .wav"),
+    ],
+)
+def test_what_cannot_be_spoken_is_explained(synthesiser, tmp_path, capsys, arguments, message):
+    assert (
+        stapes("synthesize", "--model", synthesiser, "--out", tmp_path / "a.wav", *arguments) == 1
+    )
+    assert message in capsys.readouterr().err and not [*tmp_path.iterdir()]
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("features.log_base=10", "features.log_base is 10 there and e here"),
+        ("features.high_hz=7600", "features.high_hz is 7600.0 there and 8000.0 here"),
+        ("features.low_hz=80", "features.low_hz is 80.0 there and 0.0 here"),
+    ],
+)
+def test_a_vocoder_of_other_mels_is_refused_by_the_field(
+    synthesiser, tmp_path, capsys, setting, message
+):
+    vocoder = saved(speaking_bundle("waveglow", f"{NARROW} {setting}"), tmp_path / "vocoder")
+    command = "synthesize", "--model", synthesiser, "hi", "--voice=ben", "--vocoder", vocoder
+    assert stapes(*command, "--out", tmp_path / "a.wav") == 1
+    assert message in capsys.readouterr().err
+    with pytest.raises(StapesError, match=message):  # before anything is trained
+        Experiment(
+            Params(overrides=parse_overrides([f"decode.vocoder={vocoder}"], "")), "tacotron2"
+        )
+
+
+def test_a_recipe_may_name_its_vocoder_and_its_judge(tmp_path):
+    named = parse_overrides(["decode.vocoder=waveglow decode.recogniser=rnnt features.bins=40"], "")
+    others = Experiment(Params(out=tmp_path, overrides=named), "tacotron2").others_for("decode")
+    assert {other.name: other.recipe.features.bins for other in others} == {
+        "waveglow": 40,
+        "rnnt": 80,
+    }
+
+
+def test_denoising_takes_folders_and_goes_on_past_a_bad_file(tmp_path, capsys):
+    bundle = speaking_bundle("denoiser", "model.width=8")
+    model, audio = saved(bundle, tmp_path / "model"), babble(9000).numpy()
+    (tmp_path / "in/deep").mkdir(parents=True)
+    soundfile.write(tmp_path / "in/deep/b.flac", np.stack([audio, audio], 1), 16000)
+    soundfile.write(tmp_path / "in/c.wav", audio, 8000)
+    (tmp_path / "in/a.wav").write_text("no audio")
+    assert stapes("denoise", "--model", model, tmp_path / "in", "--out", tmp_path / "out") == 1
+    assert "a.wav: cannot be read as audio" in capsys.readouterr().err
+    assert np.abs(read_audio(tmp_path / "out/deep/b.wav")[0] - bundle.denoise(audio)).max() < 1e-3
+    assert len(read_audio(tmp_path / "out/c.wav")[0]) == 18000
+    for arguments, message in (
+        ([tmp_path / "in", "--out", tmp_path / "in"], "would be overwritten"),
+        ([tmp_path / "in", "--out", tmp_path / "one.wav"], "Name a folder"),
+        ([tmp_path / "in/c.wav", tmp_path / "out/c.wav", "--out", tmp_path], "would both go to"),
+    ):
+        assert stapes("denoise", "--model", model, *arguments) == 1
+        assert message in capsys.readouterr().err
+
+
+def test_convert_says_a_long_recording_in_parts(synthesiser, tmp_path, capsys):
+    bundle = speaking_bundle("autoencoder_adversarial", "", ["anna", "ben"])
+    bundle.model.decoder.gate.bias.fill_(-9)
+    soundfile.write(tmp_path / "a.wav", babble(40000), 16000)
+    rest = tmp_path / "a.wav", "--out", tmp_path / "b.wav", "--voice=anna", BRIEF
+    assert stapes("convert", "--model", saved(bundle, tmp_path / "model"), *rest) == 0
+    assert "Part 4" in capsys.readouterr().err
+    assert len(read_audio(tmp_path / "b.wav")[0]) == pytest.approx(40000, rel=0.2)
+    assert stapes("convert", "--model", synthesiser, *rest) == 1
+    assert "Name one of the family autoencoder or waveglow" in capsys.readouterr().err
+
+
+def test_decoding_in_shards_with_recorded_noise_and_a_judge(prepared, tmp_path):
+    model = saved(speaking_bundle("denoiser", "model.width=8"), tmp_path / "model")
+    judge = saved(random_bundle("rnnt"), tmp_path / "judge")
+    (tmp_path / "hum").mkdir()
+    soundfile.write(tmp_path / "hum/a.wav", np.sin(np.arange(16000) * np.pi / 80) / 2, 16000)
+    command = "decode", "--model", model, "--data", prepared.data, "--splits=test", "--set"
+    settings = f"decode.noise={tmp_path}/hum decode.snr_db=[6,6] decode.recogniser={judge}"
+    assert (
+        stapes(*command, f"{settings} decode.also.loud=snr_db=[0,0]", "--out", tmp_path / "whole")
+        == 0
+    )
+    assert [*tmp_path.glob("whole/decoded/test-loud/*.wav")]
+    assert stapes(*command, settings, "--out", tmp_path / "whole") == 0
+    assert not [*tmp_path.glob("whole/decoded/test-loud/*")]
+    for part in ("--shard=2/2", "--shard=1/2", "--gather=2"):
+        assert stapes(*command, settings, "--out", tmp_path / "parts", part) == 0
+    rows = read_json_lines(tmp_path / "whole/test.hyp")
+    assert rows == read_json_lines(tmp_path / "parts/test.hyp") and any(
+        row["heard"] for row in rows
+    )
+    clean = read_audio(read_json_lines(prepared.data / "test.jsonl")[0]["audio"])[0]
+    added = read_audio(tmp_path / "parts" / rows[0]["input"])[0] - clean
+    assert 20 * np.log10(clean.std() / added.std()) == pytest.approx(6, abs=0.1)
+    assert np.abs(np.fft.rfft(added, 16000)).argmax() == 100
+
+
+def test_bare_audio_is_a_corpus_and_every_speaker_can_stay_in_training(tmp_path):
+    for number in range(40):
+        (folder := tmp_path / "audio" / f"s{number % 8}").mkdir(parents=True, exist_ok=True)
+        soundfile.write(folder / f"{number}.wav", noise(number, 1600), 16000)
+    for hold_out, speakers in (("speakers", 6), ("utterances", 8)):
+        settings = f"prepare.untranscribed=true prepare.hold_out={hold_out}"
+        splits, rejected = prepare(tmp_path / "audio", tmp_path / "data", settings)
+        assert not rejected and len({u.speaker for u in splits["train"]}) == speakers
