@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any, Literal, get_args, get_origin
 
 from stapes.config import Key, types_of, walk_fields
-from stapes.families import family_names
+from stapes.families import family_config, family_names
 from stapes.nn.config import SpeechModelSettings
 from stapes.pipeline.cluster import SlurmSettings
 from stapes.pipeline.graph import STAGES
@@ -24,6 +24,11 @@ recognisers have; a translator has the same, but for hotwords and chunks, and ev
 CLUSTER = "These belong in `params.yaml`, not in a recipe. See [SLURM](slurm.md)."
 OF_FAMILY = ("model", "loss", "decode")
 ENCODERS = types_of(SpeechModelSettings.model_fields["encoder"]).keys()
+RAMPS = {
+    name: field.description
+    for family in family_names()
+    for name, field in family_config(family).LossSettings.model_fields.items()
+}
 LISTED: set[type] = set()
 
 
@@ -42,6 +47,8 @@ def table(title: str, fields: Iterable[tuple[Key, Any]], level: str = "##") -> N
             print(f"| `{'.'.join(key)}.type` | {shown(field.default.type)} | {meaning} |")
             continue
         meaning = " ".join(field.description.split())
+        if key[-1] == "value":  # of a ramp
+            meaning = f"{RAMPS[key[-2]]} It rises from 0 to this."
         if key[0] == "vocab" and len(key) > 2 and key[-1] != "type":
             meaning = f"As `vocab.{key[-1]}`."
         if (
