@@ -58,10 +58,8 @@ def main(data: str, split: str, *bundles: str) -> None:
                 whole.append((int(log_probs.sum(0).argmax() == speakers[at]), 1))
         for unit, rows in (("frames", by_frame), ("utterances", whole)):
             right, counts = zip(*rows, strict=True)
-            low, high = bootstrap_interval(right, counts)
-            print(
-                f"{folder}: {100 * sum(right) / sum(counts):.1f}% ({low:.1f} to {high:.1f}) of {unit}"
-            )
+            share, (low, high) = 100 * sum(right) / sum(counts), bootstrap_interval(right, counts)
+            print(f"{folder}: {share:.1f}% ({low:.1f} to {high:.1f}) of {unit}")
 
 
 if __name__ == "__main__":

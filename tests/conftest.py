@@ -2,11 +2,15 @@ import os
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
+import soundfile
 import torch
 from hypothesis import settings
 
 from helpers import TINY_RECIPE, run, spoken_rows, stapes, write_kaldi
+from stapes.audio.reading import read_clip, resample
+from stapes.corpus.manifest import read_split
 from stapes.text.vocabulary import Vocabulary
 
 torch.set_num_threads(1)  # the tests run in parallel
@@ -68,6 +72,22 @@ def trained(prepared, tmp_path_factory):
     run(*prepared.train, "--out", results / "train", "--set", settings)
     assert stapes("average", "--train", results / "train", "--out", results / "model") == 0
     return results
+
+
+@pytest.fixture(scope="session")
+def long_recording(prepared, tmp_path_factory):
+    """What `trained` has learnt, end to end in stereo at 22,050 Hz, and each utterance's end."""
+    utterances = read_split(prepared.data, "train")[:10]
+    clips = [read_clip(utterance.clip)[0] for utterance in utterances]
+    samples = resample(np.concatenate(clips), 16000, 22050)
+    soundfile.write(
+        file := tmp_path_factory.mktemp("long") / "a talk.flac", np.stack([samples] * 2, 1), 22050
+    )
+    return SimpleNamespace(
+        file=file,
+        texts=[u.text for u in utterances],
+        ends=np.cumsum([u.duration for u in utterances]),
+    )
 
 
 @pytest.fixture

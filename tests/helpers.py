@@ -1,6 +1,7 @@
 """Small corpora, models and commands for the tests."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -56,6 +57,11 @@ def run(*command, cwd=None, check=True, env=None):
     )
     assert not (check and result.returncode), result.stdout
     return result
+
+
+def blocks(page, language):
+    """The code that a page of the manual shows."""
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
 def wait_for(condition, seconds=120):

@@ -135,6 +135,14 @@ class Bundle:
         recipe = self.blueprint.recipe
         return getattr(recipe.model, "sample_rate", recipe.features.sample_rate)
 
+    @property
+    def frame_seconds(self) -> float:
+        """Of a recogniser's encoder."""
+        features, model = self.blueprint.recipe.features, self.model
+        return (
+            model.encoder.factor * model.splice.every * features.hop_samples / features.sample_rate
+        )
+
     def require_family(self, *names: str) -> None:
         self._require(
             self.blueprint.recipe.family in names, f"one of the family {' or '.join(names)}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -22,6 +23,11 @@ class _Terminal(logging.Handler):
         if not (getattr(record, "in_bar", False) and is_live()):
             # Looked up each time, because a live bar swaps stderr in order to stay below it.
             print(record.getMessage(), file=sys.stderr, flush=True)
+
+
+def harmless(text: str) -> str:
+    """Without the control codes that a terminal would obey."""
+    return re.sub("[\0-\t\v-\x1f\x7f-\x9f]", "\ufffd", text)
 
 
 def is_live() -> bool:

@@ -1,3 +1,4 @@
+import copy
 import shutil
 
 import pytest
@@ -46,9 +47,10 @@ def test_an_export_that_differs_fails_and_is_not_kept(
 ):
     save = torchscript.save_scripted
 
-    def save_wrongly(recogniser, path):
-        recogniser.spellings = [spelling.upper() for spelling in recogniser.spellings]
-        save(recogniser, path)
+    def save_wrongly(recogniser, *rest):
+        wrong = copy.deepcopy(recogniser)
+        wrong.spellings = [spelling.upper() for spelling in recogniser.spellings]
+        save(wrong, *rest)
 
     monkeypatch.setattr(torchscript, "save_scripted", save_wrongly)
     options = ("--model", trained / "model", "--data", prepared.data, "--out", tmp_path / "export")

@@ -41,7 +41,7 @@ rule average:
 
 
 rule export:
-    """Write the TorchScript file, and check it on dev audio."""
+    """Write the exports, and check them on dev utterances."""
     input:
         unpack(pipeline.inputs("export")),
     output:

@@ -6,7 +6,7 @@ import numpy as np
 import soundfile
 import torch
 
-from stapes.audio.reading import Samples, resample
+from stapes.audio.reading import Samples, fitted, resample
 
 LONGEST_ECHO_SECONDS = 1
 
@@ -33,11 +33,6 @@ def steady_noise(samples: int, tilt_db: float, rng: np.random.Generator) -> Samp
 def narrow(speech: Samples, rate: int, lower_rate: float) -> Samples:
     lower = round(lower_rate)
     return fitted(resample(resample(speech, rate, lower), lower, rate), len(speech))
-
-
-def fitted(samples: Samples, length: int) -> Samples:
-    """Cut, or padded with zeros."""
-    return np.pad(samples[:length], (0, max(0, length - len(samples))))
 
 
 def direct_first(response: Samples, rate: int) -> Samples:

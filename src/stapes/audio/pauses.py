@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stapes.audio.reading import Samples
 
-FRAME_SECONDS = 0.01
 PAUSE_FRAMES = 40  # the loudness is judged over this many, so that a stop consonant is no pause
 STEADY_DB = 6  # speech varies by more
 
@@ -17,9 +17,13 @@ class Piece(NamedTuple):
     samples: Samples
 
 
+def frame_samples(rate: int) -> int:
+    return rate // 100
+
+
 def split_at_pauses(blocks: Iterable[Samples], rate: int, longest: float) -> Iterator[Piece]:
     """Pieces that join up to the whole. None is over `longest` seconds."""
-    most, frame = max(round(longest * rate), rate // 2), round(FRAME_SECONDS * rate)
+    most, frame = max(round(longest * rate), rate // 2), frame_samples(rate)
     start, held = 0, np.zeros(0, np.float32)
     for block in blocks:
         held = np.concatenate([held, block])
@@ -33,8 +37,15 @@ def split_at_pauses(blocks: Iterable[Samples], rate: int, longest: float) -> Ite
 
 def is_steady(samples: Samples, rate: int) -> bool:
     """As silence, hum and hiss are. A recogniser that has only heard speech finds words in them."""
-    levels = _decibels(samples, 10 * round(FRAME_SECONDS * rate))
+    levels = _decibels(samples, 10 * frame_samples(rate))
     return len(levels) > 2 and bool(np.ptp(levels) < STEADY_DB)
+
+
+def loud_frames(samples: Samples, rate: int) -> NDArray[np.bool_]:
+    """For each frame: is it over a quarter of the way from the noise to the peaks?"""
+    levels = _decibels(np.pad(samples, (0, frame_samples(rate) - 1), "edge"), frame_samples(rate))
+    noise, peaks = np.percentile(levels, [5, 98])
+    return levels > max(noise + (peaks - noise) / 4, peaks - 45)
 
 
 def _decibels(samples: Samples, frame: int) -> Samples:

@@ -151,6 +151,11 @@ def resample(samples: Samples, rate: int, new_rate: int, speed: float = 1) -> Sa
     return soxr.resample(samples, rate * speed, new_rate)
 
 
+def fitted(samples: Samples, length: int) -> Samples:
+    """Cut, or padded with zeros."""
+    return np.pad(samples[:length], (0, max(0, length - len(samples))))
+
+
 def audio_files(folder: Path) -> list[Path]:
     """At any depth, apart from hidden ones."""
     found = []

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stapes.audio.effects import fitted
-from stapes.audio.reading import Samples, read_clip, resample
+from stapes.audio.reading import Samples, fitted, read_clip, resample
 from stapes.batching.config import AugmentSettings, BatchSettings
 from stapes.batching.sources import Integers
 from stapes.batching.waveform import WaveformAugmenter

@@ -1,1 +1,1 @@
-"""Models that run without Stapes. Only this package touches torch.jit."""
+"""Models that run without Stapes. Only this package touches torch.jit or ONNX."""

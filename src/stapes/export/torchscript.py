@@ -14,25 +14,27 @@ from typing import Any
 import torch
 
 from stapes.errors import StapesError
+from stapes.export.config import VERSION, require_torchscript
 from stapes.export.standalone import takes_audio
 from stapes.files import parse_json
 
-VERSION = 1
 LABEL = "stapes.json"  # stored inside the file
-TOLERANCE = 1e-3  # of the difference in scores, vectors or audio, as a share of their size
 
 
 @contextmanager
 def _torchscript() -> Iterator[None]:
-    if not hasattr(torch.jit, "script"):
-        raise StapesError(f"torch {torch.__version__} has no TorchScript. Install torch<2.16.")
+    require_torchscript()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*torch.jit.*")  # its deprecation
         yield
 
 
-def save_scripted(assembled: Any, path: Path) -> None:
-    label = json.dumps({"version": VERSION, "sample_rate": getattr(assembled, "sample_rate", None)})
+def save_scripted(assembled: Any, path: Path, longest_seconds: float | None = None) -> None:
+    facts = {
+        "sample_rate": getattr(assembled, "sample_rate", None),
+        "longest_seconds": longest_seconds,
+    }
+    label = json.dumps({"version": VERSION, **facts})
     with _torchscript(), path.open("wb") as stream:
         for name in assembled.exported_methods():
             torch.jit.export(getattr(type(assembled), name))
@@ -59,7 +61,7 @@ def try_scripting(assembled: Any) -> None:
 
 
 def load_scripted(path: Path) -> Any:
-    """An object with the exported methods. A TorchScript file is a program: trust it."""
+    """It has the exported methods, and a `label`. A TorchScript file is a program: trust it."""
     extras = {LABEL: b""}
     try:
         with _torchscript(), path.open("rb") as stream:
@@ -70,12 +72,12 @@ def load_scripted(path: Path) -> Any:
         raise StapesError(
             f"{path}: not a Stapes export. Name export/model.pt, or the model/ folder."
         )
-    parse_json(extras[LABEL].decode(), str(path), VERSION)
+    scripted.label = parse_json(extras[LABEL].decode(), str(path), VERSION)
     return scripted
 
 
-def check_scripted(path: Path, inputs: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
-    """Fail unless a fresh process, with torch and no Stapes, gets the expected answers."""
+def run_alone(path: Path, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """Its answers in a fresh process, with torch and no Stapes."""
     with tempfile.TemporaryDirectory() as folder:
         saved = Path(folder) / "inputs.pt"
         torch.save(dict(inputs), saved)
@@ -86,19 +88,4 @@ def check_scripted(path: Path, inputs: Mapping[str, Any], expected: Mapping[str,
             raise StapesError(
                 f"the exported model does not run on its own:\n{result.stderr[-2000:]}"
             )
-        found = torch.load(saved, weights_only=True)
-    if wrong := [key for key in expected if not _agree(found[key], expected[key])]:
-        raise StapesError(
-            f"the exported model differs from the bundle on {len(wrong)} of {len(expected)} dev "
-            f"utterances, so it was not kept. For {wrong[0]} it gives '{found[wrong[0]]}', and the "
-            f"bundle '{expected[wrong[0]]}'. Use the bundle, and report this as a bug."
-        )
-
-
-def _agree(found: Any, expected: Any) -> bool:
-    if isinstance(expected, str):
-        return bool(found == expected)
-    found, expected = torch.as_tensor(found), torch.as_tensor(expected)
-    return found.shape == expected.shape and bool(
-        (found - expected).norm() <= TOLERANCE * expected.norm()
-    )
+        return torch.load(saved, weights_only=True)

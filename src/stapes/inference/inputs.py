@@ -1,7 +1,6 @@
 """What a model is given for an utterance."""
 
-import logging
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import torch
@@ -12,10 +11,7 @@ from stapes.audio.archive import read_foreign
 from stapes.audio.cmvn import Moments, moments_by_owner
 from stapes.audio.reading import read_audio, read_clip, resample
 from stapes.corpus.manifest import Utterance
-from stapes.errors import StapesError
 from stapes.recognition.recogniser import Listener
-
-log = logging.getLogger(__name__)
 
 
 def best_device() -> torch.device:
@@ -24,19 +20,6 @@ def best_device() -> torch.device:
 
 def read_waveform(path: Path, rate: int) -> Tensor:
     return torch.from_numpy(resample(*read_audio(path), rate))
-
-
-def each_waveform(paths: Sequence[str | Path], rate: int) -> Iterator[tuple[str | Path, Tensor]]:
-    """A file that cannot be read does not stop the others; the error comes after the last."""
-    failures = 0
-    for path in paths:
-        try:
-            yield path, read_waveform(Path(path), rate)
-        except StapesError as error:
-            log.error("%s", error)
-            failures += 1
-    if failures:
-        raise StapesError(f"{failures} of {len(paths)} files could not be read; see above.")
 
 
 def input_of(utterance: Utterance, rate: int) -> Tensor:

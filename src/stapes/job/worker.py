@@ -19,6 +19,7 @@ from stapes.batching.text_data import TextData
 from stapes.blueprint import Blueprint
 from stapes.bundle import Bundle
 from stapes.corpus.manifest import read_split
+from stapes.export.config import has_torchscript
 from stapes.export.torchscript import try_scripting
 from stapes.families import load_family
 from stapes.files import write_json
@@ -99,6 +100,9 @@ def _train(run: RunDefinition, folder: Path, world: World, interrupts: Interrupt
             "inputs": run.inputs,
             "environment": describe_environment() | {"hardware": trainer.setup},
             "parameters": parameters,
+            "longest_seconds": max(
+                u.duration for u in read_split(run.data, "train") if u.id not in task.excluded
+            ),
             "excluded": task.excluded,
             "findings": data.findings.by_kind,
             "pictures": trainer.learner.pictures(),
@@ -133,7 +137,8 @@ def _set_up(
         runs.branch(parent, folder)
     if run.recipe.train.rehearse and not (folder / runs.CHECKPOINT).exists():
         check_libraries(run.recipe.augment)
-        try_scripting(Bundle(blueprint, model, {}).assembled())
+        if has_torchscript():
+            try_scripting(Bundle(blueprint, model, {}).assembled())
     blueprint.save(folder / "inputs")
     if fates:
         write_json(folder / "inputs" / "warm_start.json", fates)

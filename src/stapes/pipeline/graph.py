@@ -50,7 +50,7 @@ STAGES = {
         ("family", "decode", "export"),
         ("prepare", "average"),
         ("export",),
-        ("export/export.json", "export/model.pt"),
+        ("export/export.json",),
     ),
     "decode": Stage(
         ("family", "decode"),

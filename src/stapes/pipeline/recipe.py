@@ -72,9 +72,19 @@ class Recipe(Settings):
     def metric(self) -> str:
         return family_config(self.family).METRIC
 
+    @property
+    def obstacle_to_graphs(self) -> str:
+        """Why the model cannot be exported as graphs; empty if it can."""
+        if self.metric != "wer":
+            return f"a model of the family {self.family} has only a TorchScript export"
+        if self.family != "transducer" and not getattr(self.loss, "ctc_weight", 1):
+            return "the graphs of this model would end in its CTC head, and loss.ctc_weight is 0"
+        return ""
+
     def check_across_stages(self) -> None:
         """For a whole recipe. One stage's settings file lacks the sections to compare with."""
         self._check_sections()
+        self.export.chosen(self.obstacle_to_graphs)
         if unknown := self.batch.mix.keys() - self.prepare.also.keys():
             raise StapesError(
                 f"batch.mix names the corpus '{min(unknown)}'. Give its path as "

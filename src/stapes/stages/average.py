@@ -38,6 +38,7 @@ def run(options: Namespace) -> None:
         )
     numbers = [epoch.epoch for epoch in epochs]
     provenance = {key: training.record[key] for key in ("key", "code", "inputs", "environment")}
+    provenance |= {"epochs": numbers, "longest_seconds": training.record.get("longest_seconds")}
     weights = average_weights(map(load_weights, files))
-    write_bundle(options.out, blueprint, weights, provenance | {"epochs": numbers})
+    write_bundle(options.out, blueprint, weights, provenance)
     log.info("Averaged epochs %s", ", ".join(map(str, numbers)))

@@ -10,21 +10,21 @@ from stapes.errors import StapesError
 log = logging.getLogger(__name__)
 
 
-def find_audio(paths: Sequence[Path]) -> dict[Path, Path]:
-    """Each file, with its name: its path from the folder that was given, if one was."""
+def find_audio(paths: Sequence[str]) -> dict[str, Path]:
+    """Each file as it was typed, with its name: its path from any folder that was given."""
     found = {}
-    for path in paths:
-        if not path.is_dir():
-            found[path] = Path(path.name)
+    for typed in paths:
+        if not (path := Path(typed)).is_dir():
+            found[typed] = Path(path.name)
         elif files := audio_files(path):
-            found |= {file: file.relative_to(path) for file in files}
+            found |= {str(file): file.relative_to(path) for file in files}
         else:
             raise StapesError(f"{path}: holds no audio files. Check the path.")
     return found
 
 
-def outputs_for(given: Mapping[Path, Path], folder: Path, suffix: str) -> dict[Path, Path]:
-    outputs, owners = {}, dict[Path, Path]()
+def outputs_for(given: Mapping[str, Path], folder: Path, suffix: str) -> dict[str, Path]:
+    outputs, owners = {}, dict[Path, str]()
     if folder.is_file():
         raise StapesError(f"{folder}: is a file. Name a folder to write to.")
     for file, name in given.items():
@@ -37,7 +37,7 @@ def outputs_for(given: Mapping[Path, Path], folder: Path, suffix: str) -> dict[P
     return outputs
 
 
-def each_file(files: Collection[Path], work: Callable[[Path], object]) -> None:
+def each_file(files: Collection[str], work: Callable[[str], object]) -> None:
     """One that fails does not stop the others; the error comes after the last."""
     failures = 0
     for file in files:

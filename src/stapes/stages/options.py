@@ -79,12 +79,15 @@ def recipe_for(stage: str, options: Namespace) -> Recipe:
     return recipe
 
 
-def decode_settings(model: Path, given: list[str], *more: Assignment) -> Any:
-    """For a command that uses a bundle: its `decode` section, with `--set`."""
-    overrides = [*parse_overrides(given, "--set"), *more]
-    if any(override.key[0] != "decode" for override in overrides):
-        raise StapesError("--set takes decode settings only.")
-    return load_recipe(model / RECIPE, overrides).decode
+def decode_changes(given: list[str]) -> dict[str, Any]:
+    """For a command that uses a model: what `--set` says, without the section's name."""
+    overrides = parse_overrides(given, "--set")
+    if any(len(override.key) < 2 or override.key[0] != "decode" for override in overrides):
+        raise StapesError("--set takes decode settings only, such as decode.beam=4.")
+    changes = {".".join(override.key[1:]): override.value for override in overrides}
+    if unused := [key for key in changes if key.startswith(("also", "recogniser", "nbest"))]:
+        raise StapesError(f"--set: decode.{unused[0]} is for `stapes decode`. Leave it out.")
+    return changes
 
 
 def _beside_bundle(options: Namespace, overrides: list[Assignment]) -> Recipe:

@@ -8,17 +8,16 @@ from typing import Any
 
 from stapes.audio.blocks import WRITTEN, check_writable, read_blocks, write_blocks
 from stapes.audio.reading import Samples
-from stapes.config import Assignment
 from stapes.errors import StapesError
 from stapes.stages.files_given import each_file, find_audio, outputs_for
-from stapes.stages.options import add_model, add_overrides, decode_settings
+from stapes.stages.options import add_model, add_overrides, decode_changes
 
 log = logging.getLogger(__name__)
 
 
 def add_recordings(parser: ArgumentParser) -> None:
     add_model(parser)
-    parser.add_argument("audio", nargs="+", type=Path, help="files or folders, at any sample rate")
+    parser.add_argument("audio", nargs="+", help="files or folders, at any sample rate")
     parser.add_argument(
         "--out", type=Path, required=True, metavar="FILE_OR_DIR", help="a file for one, or a folder"
     )
@@ -46,17 +45,13 @@ def load_speaker(options: Namespace, *families: str) -> tuple[Any, Any]:
     bundle = Bundle.load(options.model)
     bundle.require_family(*families)
     bundle.model.to(best_device())
-    vocoder = getattr(options, "vocoder", None)
-    named = [Assignment(("decode", "vocoder"), vocoder, "--vocoder")] if vocoder else []
-    decode = decode_settings(options.model, getattr(options, "set", []), *named)
-    if decode.also or decode.recogniser:
-        raise StapesError(
-            "decode.also and decode.recogniser are for `stapes decode`. Leave them out."
-        )
-    return bundle, bundle.assembled(decode)
+    changes = decode_changes(getattr(options, "set", []))
+    if vocoder := getattr(options, "vocoder", None):
+        changes["vocoder"] = vocoder
+    return bundle, bundle.assembled(**changes)
 
 
-def plan_outputs(options: Namespace) -> dict[Path, Path]:
+def plan_outputs(options: Namespace) -> dict[str, Path]:
     """Where each recording's result goes."""
     given, out = find_audio(options.audio), options.out
     if out.suffix and not out.is_dir() and (len(given) == 1 or out.suffix.lower() in WRITTEN):
@@ -66,16 +61,19 @@ def plan_outputs(options: Namespace) -> dict[Path, Path]:
         outputs = dict.fromkeys(given, out)
     else:
         outputs = outputs_for(given, out, ".wav")
-    if lost := {file.resolve() for file in given} & {file.resolve() for file in outputs.values()}:
+    if lost := {Path(file).resolve() for file in given} & {
+        file.resolve() for file in outputs.values()
+    }:
         raise StapesError(f"{min(lost)}: would be overwritten. Name another --out.")
     return outputs
 
 
 def write_each(
-    outputs: dict[Path, Path], rate: int, process: Callable[[Iterable[Samples]], Iterable[Samples]]
+    outputs: dict[str, Path], rate: int, process: Callable[[Iterable[Samples]], Iterable[Samples]]
 ) -> None:
     each_file(
-        outputs, lambda file: write_audio(outputs[file], process(read_blocks(file, rate)), rate)
+        outputs,
+        lambda file: write_audio(outputs[file], process(read_blocks(Path(file), rate)), rate),
     )
 
 

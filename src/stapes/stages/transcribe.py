@@ -1,55 +1,43 @@
-"""Transcribe audio files. Prints each file's path, a tab and its text."""
+"""Transcribe recordings of any length. By default, prints each one's path, a tab and its text."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
-from stapes.config import parse_overrides
 from stapes.errors import StapesError
-from stapes.pipeline.recipe import RECIPE, load_recipe
-from stapes.stages.options import add_overrides
+from stapes.stages.files_given import each_file, find_audio
+from stapes.stages.options import add_overrides, decode_changes
+from stapes.stages.transcripts_out import Writer, add_formats
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--model",
-        type=Path,
-        required=True,
-        metavar="DIR_OR_FILE",
-        help="a bundle, or an exported file",
+        "--model", type=Path, required=True, metavar="DIR_OR_FILE", help="a bundle, or an export"
     )
-    parser.add_argument("audio", nargs="+", help="audio files, at any sample rate")
+    parser.add_argument("audio", nargs="+", help="files or folders, at any sample rate")
+    add_formats(parser, "text")
+    parser.add_argument(
+        "--max-seconds",
+        type=_seconds,
+        metavar="N",
+        help="cut longer audio at its pauses (default: the longest in training, from 5 to 30)",
+    )
     add_overrides(parser)
 
 
 def run(options: Namespace) -> None:
-    import torch
+    from stapes.inference.transcriber import load
 
-    from stapes.inference.inputs import each_waveform
+    writer = Writer(options, given := find_audio(options.audio))
+    transcriber = load(options.model, **decode_changes(options.set))
+    transcriber.max_seconds = options.max_seconds or transcriber.max_seconds
+    if (timed := writer.formats != ["text"]) and transcriber.obstacle_to_times:
+        raise StapesError(f"{options.model}: {transcriber.obstacle_to_times}")
+    with closing(writer):
+        each_file(given, lambda file: writer(file, transcriber.transcribe(file, times=timed)))
 
-    recogniser = _load(options.model, options.set)
-    with torch.no_grad():
-        for path, waveform in each_waveform(options.audio, recogniser.sample_rate):
-            print(f"{path}\t{recogniser(waveform)}", flush=True)
 
-
-def _load(model: Path, settings: list[str]) -> Any:
-    from stapes.bundle import Bundle
-    from stapes.export.torchscript import load_scripted
-    from stapes.inference.inputs import best_device
-
-    overrides = parse_overrides(settings, "--set")
-    if any(override.key[0] != "decode" or model.is_file() for override in overrides):
-        raise StapesError(
-            "--set takes decode settings only, and needs a bundle: an export's are fixed."
-        )
-    if not model.exists():
-        raise StapesError(f"{model}: does not exist. Name a model/ folder, or export/model.pt.")
-    if (model / "export.json").is_file():
-        return _load(model / "model.pt", settings)
-    if model.is_file():
-        if not hasattr(exported := load_scripted(model), "transcribe"):
-            raise StapesError(f"{model}: is no recogniser. Name the export of one.")
-        return exported
-    bundle = Bundle.load(model)
-    return bundle.recogniser(load_recipe(model / RECIPE, overrides).decode).to(best_device())
+def _seconds(text: str) -> float:
+    if not 1 <= float(text) <= 3600:
+        raise ArgumentTypeError("give from 1 to 3600 seconds")
+    return float(text)

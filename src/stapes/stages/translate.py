@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from stapes.errors import StapesError
-from stapes.stages.options import add_model, add_overrides, decode_settings
+from stapes.stages.files_given import each_file, find_audio
+from stapes.stages.options import add_model, add_overrides, decode_changes
 from stapes.text.vocabulary import UNKNOWN
 from stapes.text_files import raw_lines
 
@@ -39,7 +40,7 @@ def run(options: Namespace) -> None:
     from stapes.inference.inputs import best_device
 
     bundle = Bundle.load(options.model)
-    recipe, decode = bundle.blueprint.recipe, decode_settings(options.model, options.set)
+    recipe = bundle.blueprint.recipe
     if recipe.metric != "bleu":
         raise StapesError(f"{options.model}: is of the family {recipe.family}. Name a translator.")
     if (options.text and options.files) or (recipe.hears and not options.files):
@@ -47,7 +48,7 @@ def run(options: Namespace) -> None:
         raise StapesError(f"give this model {wanted}.")
     bundle.check_language(options.to)
     bundle.model.to(best_device())
-    translator = bundle.assembled(decode)
+    translator = bundle.assembled(**decode_changes(options.set))
     with torch.inference_mode():
         if recipe.hears:
             _from_speech(translator, options)
@@ -56,10 +57,13 @@ def run(options: Namespace) -> None:
 
 
 def _from_speech(translator: Any, options: Namespace) -> None:
-    from stapes.inference.inputs import each_waveform
+    from stapes.inference.inputs import read_waveform
 
-    for path, waveform in each_waveform(options.files, translator.sample_rate):
-        print(f"{path}\t{translator(waveform, options.to)}", flush=True)
+    def translate(file: str) -> None:
+        waveform = read_waveform(Path(file), translator.sample_rate)
+        print(f"{file}\t{translator(waveform, options.to)}", flush=True)
+
+    each_file(find_audio(list(map(str, options.files))), translate)
 
 
 def _from_text(bundle: Any, translator: Any, options: Namespace) -> None:

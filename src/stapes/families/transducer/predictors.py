@@ -72,9 +72,13 @@ class LstmPredictor(nn.Module):
     def along(self, targets: Tensor) -> Tensor:
         return self.to_joiner(self.lstm(self._embed(F.pad(targets, (1, 0)))))
 
+    def resume(self, tokens: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """The prediction after tokens (N, 1), and the LSTM's own state."""
+        output, memory = self.lstm.resume(self._embed(tokens), memory)
+        return self.to_joiner(output[:, 0]), memory
+
     def _read(self, state: Tensor, token: Tensor) -> Tensor:
-        output, memory = self.lstm.resume(self._embed(token[:, None]), state[:, self.joiner :])
-        return torch.cat([self.to_joiner(output[:, 0]), memory], 1).to(state.dtype)
+        return torch.cat(self.resume(token[:, None], state[:, self.joiner :]), 1).to(state.dtype)
 
     def _embed(self, tokens: Tensor) -> Tensor:
         return self.embedding((tokens - 1).clamp_min(0)) * (tokens != 0)[:, :, None]

@@ -1,0 +1,230 @@
+"""Recordings of any length to text with times, by a bundle or by any of its exports."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stapes.audio.blocks import BLOCK, read_blocks
+from stapes.audio.pauses import Piece, frame_samples, is_steady, loud_frames, split_at_pauses
+from stapes.audio.reading import Samples, checked_rate, finite, resample
+from stapes.audio.waveforms import mono
+from stapes.bundle import INDEX, Bundle
+from stapes.errors import StapesError, some_of
+from stapes.export.config import PLACES, RECORD
+from stapes.export.torchscript import load_scripted
+from stapes.files import read_json
+from stapes.inference.inputs import best_device
+from stapes.inference.portable import PortableRecogniser
+from stapes.recognition.recogniser import audible
+from stapes.recognition.stream import Stream
+from stapes.recognition.timing import Emission, align_tokens, spread_evenly, widened, words_of
+from stapes.recognition.transcript import Segment, Transcript, Word, joined, phrases
+from stapes.text.normalise import Normaliser
+from stapes.text.vocabulary import UNKNOWN
+
+BATCH_SECONDS = 120
+PIECE_SECONDS = (5, 30)  # the limits of `max_seconds` where it follows from the training set
+
+Audio = str | os.PathLike[str] | Samples | Tensor
+
+
+def load(model: str | os.PathLike[str], **decode: Any) -> "Transcriber":
+    """A recogniser: its bundle, its `export/` folder, or one of the exports in that.
+
+    For a bundle, `decode` has settings of the search, such as `beam=4`.
+    """
+    path = Path(model)
+    if (path / "model" / INDEX).is_file():  # an experiment's folder
+        path = path / "model"
+    if (path / INDEX).is_file():
+        bundle = Bundle.load(path)
+        bundle.model.to(best_device())
+        return Transcriber(
+            bundle.recogniser(**decode), bundle.provenance.get("longest_seconds"), bundle, decode
+        )
+    if not (path.is_file() or (path / RECORD).is_file()):
+        raise StapesError(f"{path}: is no model. Name a model/ folder, or an export.")
+    if decode:
+        raise StapesError(
+            f"{path}: an export's search is fixed. For other settings, name the bundle."
+        )
+    if path.suffix in (".onnx", ".pt2") and (path.parent / RECORD).is_file():
+        path = path.parent
+    if path.is_dir() and "formats" in read_json(path / RECORD):
+        present = (path / place for place in PLACES.values() if (path / place).exists())
+        return load(next(present, path / PLACES["torchscript"]))
+    if path.is_dir():
+        return Transcriber(portable := PortableRecogniser(path), portable.longest_seconds)
+    if not hasattr(scripted := load_scripted(path), "transcribe"):
+        raise StapesError(f"{path}: is no recogniser. Name the export of one.")
+    return Transcriber(scripted, scripted.label.get("longest_seconds"))
+
+
+class Transcriber:
+    """Audio is a file's path, or samples in [-1, 1] as (samples,) or (channels, samples)."""
+
+    def __init__(
+        self,
+        recogniser: Any,
+        longest: float | None,
+        bundle: Bundle | None = None,
+        decode: Any = None,
+    ) -> None:
+        self.sample_rate: int = recogniser.sample_rate
+        self.max_seconds = float(np.clip(longest or np.inf, *PIECE_SECONDS))  # of one piece
+        self._recogniser, self._bundle, self._decode = recogniser, bundle, decode or {}
+
+    @torch.no_grad()
+    def transcribe(
+        self, audio: Audio, sample_rate: int | None = None, times: bool = True
+    ) -> Transcript:
+        """`times` adds each word's, and its confidence, where the model can tell them."""
+        segments, end = list[Segment](), 0
+        for batch in self._batches(self._pieces(audio, sample_rate)):
+            is_whole = not end and len(batch) == 1
+            end = batch[-1].start + len(batch[-1].samples)
+            spoken = [
+                piece
+                for piece in batch
+                if is_whole or not is_steady(piece.samples, self.sample_rate)
+            ]
+            if spoken:
+                segments += self._segments(spoken, times and not self.obstacle_to_times)
+        return Transcript([segment for segment in segments if segment.text], end / self.sample_rate)
+
+    @torch.no_grad()
+    def align(self, audio: Audio, text: str, sample_rate: int | None = None) -> Transcript:
+        """The times of a known text's words, after the normalisation that the corpus had."""
+        bundle = self._require_bundle("aligning")
+        if obstacle := self.obstacle_to_times:
+            raise StapesError(obstacle)
+        blueprint, rate = bundle.blueprint, self.sample_rate
+        text = Normaliser(blueprint.recipe.prepare.text)(text)
+        if not (tokens := blueprint.vocabulary.encode(text)):
+            raise StapesError("the transcript has no words. Give those of the recording.")
+        if strange := [
+            w for w in dict.fromkeys(text.split()) if UNKNOWN in blueprint.vocabulary.encode(w)
+        ]:
+            raise StapesError(
+                f"the model has no tokens for {some_of([repr(word) for word in strange])}. Write "
+                "them as its training transcripts would, in their case and without new marks."
+            )
+        hidden, times, loud, seconds = [], list[float](), [], 0.0
+        for batch in self._batches(self._pieces(audio, sample_rate)):
+            for piece, own in zip(batch, self._encode(batch), strict=True):
+                hidden.append(own)
+                seconds = (piece.start + len(piece.samples)) / rate
+                times += (piece.start / rate + bundle.frame_seconds * np.arange(len(own))).tolist()
+                loud.append(loud_frames(piece.samples, rate))
+        if not (hidden and (emissions := align_tokens(bundle.model, torch.cat(hidden), tokens))):
+            raise StapesError(
+                f"the transcript's {len(tokens)} tokens do not fit the {seconds:.1f} s of audio. "
+                "Check that the two belong together."
+            )
+        cores = words_of(emissions, blueprint.vocabulary.spellings, [*times, seconds].__getitem__)
+        words = self._placed(cores, np.concatenate(loud), 0, seconds)
+        return Transcript(
+            [Segment(joined(own), own[0].start, own[-1].end, own) for own in phrases(words)],
+            seconds,
+        )
+
+    def stream(self, sample_rate: int | None = None, **settings: Any) -> Stream:
+        """For audio that arrives in pieces."""
+        return self._require_bundle("a stream").stream(sample_rate, **self._decode | settings)
+
+    @property
+    def obstacle_to_times(self) -> str:
+        """Why this model cannot tell when a word was said; empty if it can."""
+        if self._bundle is None:
+            portable = isinstance(self._recogniser, PortableRecogniser)
+            return (
+                ""
+                if portable
+                else "TorchScript gives no word times. Name the bundle, or an ONNX export."
+            )
+        if self._bundle.blueprint.recipe.obstacle_to_graphs:
+            return (
+                "word times need a CTC head or a transducer. Train the model with loss.ctc_weight."
+            )
+        return ""
+
+    def _segments(self, pieces: Sequence[Piece], timed: bool) -> Iterator[Segment]:
+        waveforms, recogniser = (
+            [torch.from_numpy(piece.samples) for piece in pieces],
+            self._recogniser,
+        )
+        emitted: Sequence[Sequence[Emission]] = [()] * len(pieces)
+        if isinstance(recogniser, PortableRecogniser):
+            texts = list(map(recogniser.spell, emitted := recogniser.emissions(waveforms)))
+        else:
+            texts = recogniser.transcribe(waveforms)
+            if timed:
+                emitted = list(map(self._emissions, self._encode(pieces), texts))
+        for piece, text, emissions in zip(pieces, texts, emitted, strict=True):
+            start, end = (
+                at / self.sample_rate for at in (piece.start, piece.start + len(piece.samples))
+            )
+            if timed and text:
+                step = (self._bundle or recogniser).frame_seconds
+                cores = words_of(emissions, recogniser.spellings, step.__mul__)
+                words = self._placed(
+                    cores, loud_frames(piece.samples, self.sample_rate), start, end
+                )
+                yield Segment(text, words[0].start, words[-1].end, words)
+            else:
+                yield Segment(text, round(start, 3), round(end, 3))
+
+    def _emissions(self, hidden: Tensor, text: str) -> list[Emission]:
+        bundle = self._require_bundle("aligning")
+        tokens = bundle.blueprint.vocabulary.encode(text)
+        found = align_tokens(bundle.model, hidden, tokens)
+        return spread_evenly(tokens, len(hidden)) if found is None else found
+
+    def _encode(self, pieces: Sequence[Piece]) -> list[Tensor]:
+        own = self._recogniser
+        features = own.features_of([torch.from_numpy(piece.samples) for piece in pieces])
+        hidden, counts = own.model(*audible(*features), own.chunk, own.left_chunks)
+        return [row[:count].clone() for row, count in zip(hidden, counts.tolist(), strict=True)]
+
+    def _placed(self, cores: Sequence[Word], loud: Any, start: float, end: float) -> list[Word]:
+        """Times within a piece, to times within the recording."""
+        step = frame_samples(self.sample_rate) / self.sample_rate
+
+        def moved(seconds: float) -> float:
+            return round(min(start + seconds, end), 3)
+
+        return [
+            Word(w.text, moved(w.start), moved(w.end), round(w.confidence, 4))
+            for w in widened(cores, loud, step)
+        ]
+
+    def _pieces(self, audio: Audio, sample_rate: int | None) -> Iterator[Piece]:
+        blocks: Iterable[Samples]
+        if isinstance(audio, str | os.PathLike):
+            if sample_rate:
+                raise StapesError("a file knows its own rate. Leave out sample_rate.")
+            blocks = read_blocks(Path(audio), self.sample_rate)
+        else:
+            samples = finite(mono(audio).float().numpy(force=True), "the audio")  # type: ignore[arg-type]
+            samples = resample(
+                samples,
+                checked_rate(sample_rate or self.sample_rate, "the audio"),
+                self.sample_rate,
+            )
+            blocks = np.array_split(samples, len(samples) // BLOCK + 1)
+        return split_at_pauses(blocks, self.sample_rate, self.max_seconds)
+
+    def _batches(self, pieces: Iterator[Piece]) -> Iterator[list[Piece]]:
+        while batch := list(islice(pieces, max(2, int(BATCH_SECONDS / self.max_seconds)))):
+            yield batch
+
+    def _require_bundle(self, purpose: str) -> Bundle:
+        if self._bundle is None:
+            raise StapesError(f"{purpose} needs the bundle, not an export. Name the model/ folder.")
+        return self._bundle

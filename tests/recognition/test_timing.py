@@ -1,0 +1,75 @@
+from itertools import combinations
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from random_models import random_transducer
+from torchaudio.functional import forced_align, merge_tokens
+
+from stapes.recognition.timing import Emission, align_tokens, widened, words_of
+from stapes.recognition.transcript import Word
+
+BARE_CTC = SimpleNamespace(ctc=lambda logits: logits)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_ctc_alignment_is_torchaudios(seed):
+    torch.manual_seed(seed)
+    logits, tokens = 2 * torch.randn(30, 4), torch.randint(1, 4, (9,))
+    path, scores = forced_align(logits.log_softmax(1)[None], tokens[None])
+    theirs = [(span.token, span.start, span.end) for span in merge_tokens(path[0], scores[0])]
+    ours = align_tokens(BARE_CTC, logits, tokens.tolist())
+    assert [emission[:3] for emission in ours] == theirs
+    assert [own.chance for own in ours] == pytest.approx(
+        [scores[0, a:b].max().exp().item() for _, a, b in theirs]
+    )
+
+
+def test_a_text_far_longer_than_the_band_is_followed_across_a_silence():
+    tokens = np.random.default_rng(0).integers(1, 20, 1500).tolist()
+    frames = [3 * at + 900 * (at > 700) for at in range(len(tokens))]
+    logits = torch.zeros(frames[-1] + 50, 20)
+    logits[:, 0], logits[frames, tokens] = 5, 10
+    assert [own.first for own in align_tokens(BARE_CTC, logits, tokens)] == frames
+
+
+def test_too_few_frames_have_no_alignment():
+    assert align_tokens(BARE_CTC, torch.zeros(2, 3), [1, 1]) is None
+    assert len(align_tokens(BARE_CTC, torch.zeros(3, 3), [1, 1])) == 2
+
+
+def test_a_transducers_alignment_is_the_best_of_all():
+    model, tokens, hidden = random_transducer(), [3, 1, 3], torch.randn(7, 16)
+    model.ctc = None
+    predicted = model.predictor.along(torch.tensor([tokens]))
+    log_probs = model.join(model.to_joiner(hidden)[:, None], predicted).log_softmax(2)
+
+    def score(frames):
+        done = [sum(own < frame for own in frames) for frame in range(7)]
+        return sum(log_probs[t, u, tokens[u] if t in frames else 0] for t, u in enumerate(done))
+
+    best, found = max(combinations(range(7), 3), key=score), align_tokens(model, hidden, tokens)
+    assert tuple(own.first for own in found) == best
+    assert found[1].chance == pytest.approx(log_probs[best[1], 1, 1].exp().item(), rel=1e-4)
+
+
+def test_tokens_join_into_words():
+    spellings = ["", " <unk> ", " go", "ne", " ", "好", "b"]
+    emissions = [
+        Emission(token, at, at + 1, 0.5) for at, token in enumerate([2, 3, 4, 6, 5, 5, 6, 1, 3])
+    ]
+    words = words_of(emissions, spellings, float)
+    assert [word.text for word in words] == ["gone", "b", "好", "好", "b", "<unk>", "ne"]
+    assert words[0] == Word("gone", 0, 2, 0.25)
+
+
+def test_a_word_takes_the_sound_around_it_up_to_its_neighbour():
+    loud = np.zeros(300, bool)
+    loud[20:60] = loud[70:150] = True
+    cores = [
+        Word(text, at, at + 0.04, 1)
+        for text, at in (("a", 0.5), ("b", 0.9), ("c", 1.26), ("d", 2.5))
+    ]
+    found = [(word.start, word.end) for word in widened(cores, loud, 0.01)]
+    assert np.allclose(found, [(0.2, 0.6), (0.7, 1.1), (1.1, 1.5), (2.5, 2.54)])

@@ -1,0 +1,143 @@
+import json
+import shutil
+import tracemalloc
+
+import av
+import numpy as np
+import pytest
+import soundfile
+from random_models import random_bundle, saved
+
+import stapes as package
+from helpers import noise, stapes
+from stapes.audio.blocks import write_blocks
+from stapes.audio.reading import read_audio
+from stapes.corpus.manifest import read_split
+from stapes.errors import StapesError
+from stapes.export.torchscript import save_scripted
+from stapes.scoring.alignment import Alignment
+
+
+def share_in_place(words, recording):
+    """Of the words that are right, how many lie within the utterance that has them."""
+    owners = iter([at for at, text in enumerate(recording.texts) for _ in text.split()])
+    aligned, words = (
+        Alignment.of(" ".join(recording.texts), " ".join(w["text"] for w in words)),
+        iter(words),
+    )
+    found = []
+    for said, heard in aligned.pairs:
+        owner, word = said and next(owners), heard and next(words)
+        if said == heard:
+            found.append(
+                np.searchsorted(recording.ends, (word["start"] + word["end"]) / 2) == owner
+            )
+    return np.mean(found), aligned.errors / aligned.words
+
+
+def test_a_long_recording_gets_words_with_times_in_every_format(trained, long_recording, tmp_path):
+    command = (
+        "transcribe",
+        "--model",
+        trained / "model",
+        long_recording.file.parent,
+        "--max-seconds=2.8",
+    )
+    assert stapes(*command, "--format", "text,json,srt,vtt,ctm", "--out", tmp_path) == 0
+    whole = json.loads((tmp_path / "a talk.json").read_text())
+    words = [word for segment in whole["segments"] for word in segment["words"]]
+    in_place, error_rate = share_in_place(words, long_recording)
+    assert in_place > 0.85 and error_rate < 0.25
+    assert whole["duration"] == pytest.approx(long_recording.ends[-1], abs=0.01)
+    times = [word[edge] for word in words for edge in ("start", "end")]
+    assert times == sorted(times) and all(0 <= word["confidence"] <= 1 for word in words)
+    assert (tmp_path / "a talk.txt").read_text() == whole["text"] + "\n"
+    assert [
+        line.split()[4] for line in (tmp_path / "a talk.ctm").read_text().splitlines()
+    ] == whole["text"].split()
+    assert stapes(*command, "--out", tmp_path / "named.srt") == 0
+    assert (tmp_path / "named.srt").read_text() == (tmp_path / "a talk.srt").read_text()
+
+
+def test_a_known_text_is_aligned_and_a_wrong_word_gets_little_confidence(
+    trained, long_recording, tmp_path, capsys
+):
+    shutil.copy(long_recording.file, tmp_path / "a.flac")
+    (tmp_path / "a.txt").write_text("\n".join(long_recording.texts))
+    assert stapes("align", "--model", trained / "model", tmp_path, "--format=json") == 0
+    words = [
+        word for own in json.loads(capsys.readouterr().out)["segments"] for word in own["words"]
+    ]
+    in_place, error_rate = share_in_place(words, long_recording)
+    assert in_place > 0.9 and error_rate == 0
+
+    first, second = (text.split() for text in long_recording.texts[:2])
+    wrong = next(word for word in second if word not in first)
+    samples = read_audio(long_recording.file, 0, long_recording.ends[0])
+    aligned = package.load(trained / "model").align(
+        samples[0], " ".join([first[0], wrong, *first[2:]]), samples[1]
+    )
+    assert aligned.words[1].confidence < 0.1 < aligned.words[0].confidence
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["align", "--text", "zebra"], "has no tokens for 'zebra'"),
+        (["align", "--text", " "], "the transcript has no words"),
+        (["align", "--text", "the " * 300], "do not fit the"),
+        (["align"], "a talk.txt"),
+        (["transcribe", "--format=srt,vtt"], "Name a folder with --out"),
+        (["transcribe", "--set=train.lr=1"], "decode settings only"),
+        (["transcribe", "--set=decode.bean=1"], "Did you mean 'beam'"),
+    ],
+)
+def test_mistakes_are_explained(trained, long_recording, capsys, arguments, message):
+    assert stapes(*arguments, "--model", trained / "model", long_recording.file) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_a_model_that_cannot_tell_times_says_so(long_recording, tmp_path, capsys):
+    save_scripted(random_bundle("jasper", "decode.beam=1").recogniser(), tmp_path / "model.pt")
+    bare = saved(
+        random_bundle("las", "loss.ctc_weight=0 decode.method=attention"), tmp_path / "bare"
+    )
+    for model, message in ((tmp_path / "model.pt", "Name the bundle"), (bare, "need a CTC head")):
+        assert stapes("transcribe", "--model", model, long_recording.file, "--format=srt") == 1
+        assert message in capsys.readouterr().err
+    with pytest.raises(StapesError, match="search is fixed"):
+        package.load(tmp_path / "model.pt", beam=2)
+
+
+def test_odd_files_are_read_or_passed_over(prepared, trained, tmp_path, capsys):
+    utterance = read_split(prepared.data, "train")[0]
+    samples = read_audio(utterance.audio)[0]
+    with av.open(str(tmp_path / "a.m4a"), "w") as container:
+        stream = container.add_stream("alac", 16000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
+        frame.sample_rate = 16000
+        container.mux([*stream.encode(frame), *stream.encode()])
+    soundfile.write(tmp_path / "b.wav", [np.nan] * 99, 16000, "FLOAT")
+    soundfile.write(tmp_path / "c.wav", [], 16000)
+    soundfile.write(tmp_path / "d.wav", noise("hiss", 20 * 16000) / 9, 16000)
+    assert stapes("transcribe", "--model", trained / "model", tmp_path) == 1
+    printed = capsys.readouterr()
+    assert (
+        printed.out
+        == f"{tmp_path}/a.m4a\t{utterance.text}\n{tmp_path}/c.wav\t\n{tmp_path}/d.wav\t\n"
+    )
+    assert "b.wav: holds NaN" in printed.err and "1 of 4 files failed" in printed.err
+
+
+def test_memory_does_not_grow_with_the_recording(trained, long_recording, tmp_path):
+    transcriber, (samples, rate) = (
+        package.load(trained / "model", beam=1),
+        read_audio(long_recording.file),
+    )
+    seconds = write_blocks(tmp_path / "long.wav", [samples] * 90, rate)
+    tracemalloc.start()  # it sees NumPy's arrays
+    transcript = transcriber.transcribe(tmp_path / "long.wav", times=False)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert transcript.segments[-1].end == pytest.approx(seconds, abs=0.01)
+    assert peak < 4 * 16000 * seconds / 2
