@@ -2,7 +2,7 @@
 recipe: rnnt       # a file in recipes/
 corpus: embedded   # a folder, a manifest, or a name: an4, librispeech-100, ...
 out: exp
-name: null         # results go to OUT/CORPUS/NAME; null is the recipe's name
+name: null         # results go to OUT/CORPUS/NAME; null is the recipe's name, and auto adds the overrides
 
 # Any setting of a recipe can be overridden here (docs/settings.md); null keeps the recipe's value.
 # `dvc exp run -S` takes the keys listed here as they are, and any other with a + before it.

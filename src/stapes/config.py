@@ -161,10 +161,10 @@ def _is_small(tree: Any) -> bool:
 
 def parse_overrides(texts: Iterable[str], place: str) -> list[Assignment]:
     """Parse strings such as `train.lr=1e-3 features.speeds=[0.9,1]`. Values are YAML."""
-    return [_parse_override(word, place) for text in texts for word in _split(text, place)]
+    return [parse_setting(word, place) for text in texts for word in split_settings(text, place)]
 
 
-def _split(text: str, place: str) -> list[str]:
+def split_settings(text: str, place: str) -> list[str]:
     try:
         # An apostrophe within a word, as in O'BRIEN, is no quote.
         pieces = shlex.split(re.sub(r"(?<=\w)'(?=\w)", "\0", text))
@@ -179,7 +179,7 @@ def _split(text: str, place: str) -> list[str]:
     return words
 
 
-def _parse_override(word: str, place: str) -> Assignment:
+def parse_setting(word: str, place: str) -> Assignment:
     key, _, text = word.partition("=")
     try:
         value = YAML(typ="safe", pure=True).load(text)

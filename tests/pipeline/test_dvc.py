@@ -3,10 +3,10 @@ import shutil
 
 import pytest
 import soundfile
-from projects import STAGES, Project
+from projects import AWKWARD, STAGES, Project
 from ruamel.yaml import YAML
 
-from helpers import ROOT
+from helpers import ROOT, blocks
 from stapes.pipeline import graph
 
 
@@ -73,9 +73,9 @@ def test_overrides_take_effect_or_stop_and_edits_are_noticed(project):
     assert {"export", "decode"} <= ran and not ran & {"features", "train", "average"}
     assert json.loads((project.results / "export/export.json").read_text())["decode"]["beam"] == 2
 
-    ran = project.dvc("exp", "run", "average", "-S", "train.lr=1e-3", "-S", "name=slow")
+    ran = project.dvc("exp", "run", "average", "-S", "train.lr=1e-3", "-S", "name=auto")
     assert ran == {"train", "average"}
-    assert (project.root / "slow/model/model.safetensors").read_bytes() != weights
+    assert (project.root / "tiny+beam=2+lr=0.001/model/model.safetensors").read_bytes() != weights
 
     assert project.dvc("exp", "run", "-S", "+train.rate=1", check=False) == set()
     assert "unknown setting 'train.rate'" in project.output
@@ -102,4 +102,22 @@ def test_several_searches_are_scored_and_a_hotword_file_is_watched(tmp_path):
     assert project.snakemake() == set()
     (project.folder / "hot.txt").write_text("door\nlight\n")
     assert project.snakemake() == {"export", "decode", "score", "report"}
-    assert ", with joint" in project.output
+    assert "with joint, WER" in project.output
+
+
+@pytest.mark.slow
+def test_a_queued_sweep_shares_its_features_and_can_be_compared(tmp_path):
+    project = Project.create(tmp_path)
+    project.rename_corpus("mine")
+    project.edit("params.yaml", f"corpus: ../{AWKWARD}/mine", f"corpus: {project.corpus}")
+    project.edit("recipes/tiny.yaml", "extends: rnnt", "extends: rnnt\nexport: {formats: []}")
+    project.run("git", "add", "--all")
+    project.run("git", "commit", "--message", "Start")
+    [commands] = (block for block in blocks("comparing.md", "sh") if block.startswith("dvc"))
+    for command in commands.splitlines():
+        project.run(*command.replace("$PWD", str(tmp_path)).split())
+    assert project.run("dvc", "exp", "show", "--csv").count("auto") == 2
+    assert len([*tmp_path.glob("exp/mine/shared/features-*")]) == 1
+    assert "tiny+seed=1: train.seed=1 (not 0)" in project.run(
+        "stapes", "compare", tmp_path / "exp/mine"
+    )

@@ -67,7 +67,7 @@ def test_cepstral_distortion_overlooks_level_and_timing_but_not_words(speech):
 
 
 def test_cepstral_distortion_is_the_decibels_between_two_smooth_spectra():
-    buzz, hertz = (np.arange(32000) % 200 == 0) / 2, np.fft.rfftfreq(32000, 1 / 16000)
+    buzz, hertz = (np.arange(32000) % 200 == 100) / 2, np.fft.rfftfreq(32000, 1 / 16000)
     mels = np.where(
         hertz < 1000, hertz * 0.015, 15 + np.log(hertz.clip(1) / 1000) * 27 / np.log(6.4)
     )

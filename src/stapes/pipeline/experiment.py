@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -22,10 +22,12 @@ from stapes.config import (
 from stapes.corpus.catalog import find_source
 from stapes.errors import StapesError
 from stapes.files import digest, file_digest, read_json, write_if_changed
+from stapes.pipeline.about import describe
 from stapes.pipeline.graph import STAGES, hypothesis_file
 from stapes.pipeline.named import check_early, check_path, content_digest, is_recipe
-from stapes.pipeline.params import Params
+from stapes.pipeline.params import AUTO, Params
 from stapes.pipeline.recipe import load_recipe
+from stapes.pipeline.sweeps import name_for
 from stapes.provenance import source_digest
 from stapes.scoring.metrics import summarise
 from stapes.text.config import TokenSettings
@@ -44,7 +46,9 @@ class Experiment:
         self.corpus = params.corpus
         self.source = find_source(params.corpus)
         self.root = params.out / self.source.name
-        self.results = self.root / (params.name or Path(recipe).name.removesuffix(".yaml"))
+        stem = Path(recipe).name.removesuffix(".yaml")
+        name = name_for(stem, params.overrides) if params.name == AUTO else params.name
+        self.results = self.root / (name or stem)
         self.runs = self.root / "runs"
         skipped = self.recipe.unused
         self.stages = {
@@ -65,6 +69,10 @@ class Experiment:
                 "prepare.more_text is for a language model. Name one, such as decode.lm=lm_lstm."
             )
         self._settings = {name: self.recipe.sections(*s.sections) for name, s in STAGES.items()}
+        whole = self.recipe.model_dump(mode="json", exclude=set(skipped))
+        self._settings["report"] = asdict(
+            describe(params, recipe, self.results, self.outputs("prepare")[0], whole)
+        )
 
     def _other(self, params: Params, key: Key, name: str, mark: NamesModel) -> "Experiment":
         """As `train_NAME` builds it, and with the same data, features and tokens."""
@@ -169,6 +177,8 @@ class Experiment:
         chosen = [*options[stage], ("log", self.folder(stage) / "logs" / f"{stage}.log")]
         if STAGES[stage].sections:
             chosen.append(("recipe", self.settings_file(stage)))
+        elif stage == "report":
+            chosen.append(("about", self.settings_file(stage)))
         return [stage, *(f"--{flag}={value}" for flag, value in chosen)]
 
     def write_settings(self, stages: Iterable[str] = ()) -> None:
@@ -195,8 +205,6 @@ class Experiment:
             unseen.append(self._training_inputs)
         elif stage in ("export", "decode"):
             unseen += recipe.decode.file_digests()
-        elif stage == "report":
-            unseen.append(str(self.results))  # its title
         for key, name, mark in named_models(recipe):
             if key[0] in STAGES[stage].sections:
                 other = self.others.get(key)
@@ -232,7 +240,7 @@ class Experiment:
                 *(f"{split + ':':8}{summarise(scores[split])}" for split in ("dev", "test")),
                 *(f"{'':8}with {name}, {summarise(score)}" for name, score in others.items()),
                 f"model:  {self.results / 'model'}",
-                f"export: {self.results / 'export' / 'model.pt'}",
+                f"export: {self.results / 'export'}",
                 f"report: {self.results / 'report.html'}",
             ]
         )

@@ -12,6 +12,7 @@ from stapes.pipeline.cluster import ClusterParams, SlurmSettings
 
 FILE = Path("params.yaml")
 CHOICES = ("recipe", "corpus", "out", "name")  # every other key but `slurm` overrides the recipe
+AUTO = "auto"  # as a name: made from the recipe's and the overrides
 RESERVED_NAMES = ("shared", "runs")
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -19,6 +20,7 @@ from stapes.pipeline.graph import STAGES
 from stapes.pipeline.params import CHOICES, load_params
 from stapes.pipeline.recipe import recipe_names
 from stapes.pipeline.shards import shard_file
+from stapes.pipeline.sweeps import parse_sweep, variants
 
 
 @contextmanager
@@ -39,6 +41,7 @@ class Pipeline:
         self.cores, self.cluster = cores, cluster
         with _plain_errors():
             self.params = load_params(_assignments(config))
+            self.sweep = parse_sweep(str(config.get("sweep") or ""))
             self.recipes = recipe_names()
             self.root = self.params.out / find_source(self.params.corpus).name
             if re.search("[{}]", str(self.root)):
@@ -51,7 +54,7 @@ class Pipeline:
                     "or link to it, without $ or `."
                 )
         self.asked_recipe = config.get("recipe")
-        self.requested: dict[str, Experiment] = {}
+        self.requested: dict[str, list[Experiment]] = {}  # by recipe, one for each variant
         self.involved: dict[Path, Experiment] = {}  # those too that they name, by their results
 
     def target(self, recipe: str) -> Callable[[Any], list[str]]:
@@ -59,9 +62,9 @@ class Pipeline:
 
         def inputs(_: Any) -> list[str]:
             with _plain_errors():
-                experiment = self.requested.get(recipe) or self._request(recipe)
-            wanted = [(experiment, stage) for stage in experiment.stages]
-            wanted += [(o, stage) for o in experiment.others.values() for stage in o.when_named]
+                asked = self.requested.get(recipe) or self._request(recipe)
+            wanted = [(own, stage) for own in asked for stage in own.stages]
+            wanted += [(o, s) for own in asked for o in own.others.values() for s in o.when_named]
             return [str(path) for owner, stage in wanted for path in owner.markers(stage)]
 
         return inputs
@@ -137,7 +140,7 @@ class Pipeline:
     def lock(self) -> None:
         """Two runs with different settings must not mix their outputs in one results folder."""
         with _plain_errors():
-            asked = {experiment.results for experiment in self.requested.values()}
+            asked = {experiment.results for experiment in self._asked}
             self.locks = [
                 experiment.lock()
                 for results, experiment in self.involved.items()
@@ -145,8 +148,17 @@ class Pipeline:
             ]
 
     def summary(self) -> str:
-        finished = [e for e in self.requested.values() if e.markers("report")[0].exists()]
-        return "\n\n".join(experiment.summary() for experiment in finished)
+        finished = [e for e in self._asked if e.markers("report")[0].exists()]
+        parts = [experiment.summary() for experiment in finished]
+        if len(finished) > 1:
+            parts.append(
+                "Next: " + shlex.join(["stapes", "compare", *(str(e.results) for e in finished)])
+            )
+        return "\n\n".join(parts)
+
+    @property
+    def _asked(self) -> list[Experiment]:
+        return list(chain(*self.requested.values()))
 
     def _gathers(self, stage: str, wildcards: Any) -> bool:
         return self.params.slurm.shards(stage) > 1 and not hasattr(wildcards, "shard")
@@ -154,18 +166,22 @@ class Pipeline:
     def _pattern(self, stage: str) -> Path:
         return self.root / (f"shared/{stage}-{{key}}" if STAGES[stage].shared else "{key}")
 
-    def _request(self, recipe: str) -> Experiment:
+    def _request(self, recipe: str) -> list[Experiment]:
         if self.asked_recipe not in (None, recipe):
             raise StapesError(f"--config: recipe={self.asked_recipe} contradicts train_{recipe}.")
-        experiment = Experiment(self.params, recipe)
-        if any(other.results == experiment.results for other in self.requested.values()):
-            raise StapesError(
-                f"two recipes cannot both be named {self.params.name}. Run one at a time."
-            )
-        self._involve(experiment)
-        adopt_pulled_run(experiment)
-        self.requested[recipe] = experiment
-        return experiment
+        asked = self._variants(recipe)
+        for experiment in asked:
+            if any(other.results == experiment.results for other in self._asked):
+                raise StapesError(
+                    f"two recipes cannot both be named {self.params.name}. Run one at a time."
+                )
+            self._involve(experiment)
+            adopt_pulled_run(experiment)
+        self.requested[recipe] = asked
+        return asked
+
+    def _variants(self, recipe: str) -> list[Experiment]:
+        return [Experiment(own, recipe) for own in variants(self.params, recipe, self.sweep)]
 
     def _involve(self, experiment: Experiment) -> None:
         known = self.involved.setdefault(experiment.results, experiment)
@@ -202,7 +218,7 @@ class Pipeline:
         """Those that the settings suit, and all that they name."""
         for recipe in recipes:
             with suppress(StapesError):
-                found = [Experiment(self.params, recipe)]
+                found = self._variants(recipe)
                 for experiment in found:
                     found += experiment.others.values()
                 yield from found
@@ -215,9 +231,9 @@ def _assignments(config: Mapping[str, Any]) -> list[Assignment]:
             assignments += parse_overrides([str(value or "")], "--config set")
         elif key in CHOICES:
             assignments.append(Assignment((key,), value, "--config"))
-        else:
+        elif key != "sweep":
             raise StapesError(
-                f"--config: unknown key '{key}'. {suggest(key, [*CHOICES, 'set'])} "
+                f"--config: unknown key '{key}'. {suggest(key, [*CHOICES, 'set', 'sweep'])} "
                 'A recipe\'s settings go in set="train.max_epochs=3".'
             )
     return assignments

@@ -4,8 +4,10 @@ import math
 from pathlib import Path
 from typing import Any
 
-from stapes.corpus.manifest import read_summary
+from stapes.config import to_yaml
+from stapes.corpus.manifest import Manifest, read_summary
 from stapes.files import read_json
+from stapes.pipeline.about import About
 from stapes.pipeline.graph import hypothesis_file
 from stapes.report.curves import draw_curves, draw_pictures
 from stapes.report.data import data_section, fill
@@ -14,7 +16,7 @@ from stapes.scoring import audio
 from stapes.scoring.bleu import read_pairs
 from stapes.scoring.comparison import Comparison
 from stapes.scoring.details import by_speaker, confusions
-from stapes.scoring.metrics import kind_of
+from stapes.scoring.metrics import AUDIO_TITLES, OF_AUDIO, kind_of
 from stapes.scoring.perplexity import read_scores
 from stapes.scoring.recordings import read_recordings
 from stapes.scoring.transcripts import read_transcripts
@@ -25,11 +27,12 @@ LISTED = 20  # rows in each list of examples
 HEARD = 8  # in that of a model's own audio
 
 
-def render(results: Path, data: Path) -> str:
+def render(results: Path, data: Path, about_file: Path | None) -> str:
+    about = About.load(about_file) if about_file else None
     training = Training.load(results / "train")
     metrics = read_json(results / "metrics.json")
     kind = kind_of(next(iter(metrics.values())))
-    template = "audio" if kind in audio.KINDS else kind
+    template = "audio" if kind in OF_AUDIO else kind
     examples = {"wer": _errors, "bleu": _translations, "perplexity": _surprises, "audio": _samples}[
         template
     ]
@@ -43,7 +46,8 @@ def render(results: Path, data: Path) -> str:
         training=training.record,
         curves=draw_curves(training.history),
         averaged=read_json(results / "model" / "bundle.json")["provenance"]["epochs"],
-        recipe=read_text(results / "model" / "recipe.yaml"),
+        command=about and about.command,
+        recipe=to_yaml(about.settings) if about else read_text(results / "model" / "recipe.yaml"),
         export=read_json(export) if export.exists() else None,
         pictures=draw_pictures(training.record.get("pictures", {})),
         **examples(data / "test.jsonl", results / "test.hyp"),
@@ -56,9 +60,11 @@ def _errors(references: Path, hypotheses: Path) -> dict[str, Any]:
     alignments = comparison.alignments("mixed")  # words, but for Chinese and Japanese
     wrong = [(key, alignment) for key, alignment in alignments.items() if alignment.errors]
     speakers = by_speaker(alignments, comparison.references.speakers)
+    worst = sorted(wrong, key=lambda item: -item[1].errors)[:LISTED]
+    clips = {u.id: u.clip for u in Manifest(references) if u.matrix is None}
     return {
         "wrong": len(wrong),
-        "worst": sorted(wrong, key=lambda item: -item[1].errors)[:LISTED],
+        "worst": [(key, alignment, playable(clips.get(key))) for key, alignment in worst],
         "speakers": sorted(speakers.items(), key=lambda item: -item[1].rate)[:LISTED],
         "confusions": confusions(alignments, LISTED // 2),
     }
@@ -89,4 +95,4 @@ def _samples(references: Path, hypotheses: Path) -> dict[str, Any]:
         clips |= {name: own[key].clip for name, own in others.items()}
         players = {name: playable(clip) for name, clip in clips.items()}
         rows.append({"id": key, "text": said.text, "heard": made.heard, "audio": players})
-    return {"examples": rows, "titles": audio.TITLES}
+    return {"examples": rows, "titles": AUDIO_TITLES}

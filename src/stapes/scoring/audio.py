@@ -1,52 +1,35 @@
 """Scores of audio that a model made: means over the utterances, with their intervals."""
 
 import math
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stapes.audio.effects import fitted
-from stapes.audio.reading import Samples, read_clip, resample
-from stapes.errors import StapesError, some_of
+from stapes.audio.reading import Samples, fitted, read_clip, resample
+from stapes.errors import StapesError
 from stapes.scoring import signals
 from stapes.scoring.alignment import Alignment
+from stapes.scoring.metrics import AUDIO_TITLES
 from stapes.scoring.recordings import Recording, read_recordings
+from stapes.scoring.transcripts import require_pairs
 from stapes.scoring.wer import bootstrap_interval, resampled_totals
 from stapes.text.config import TextSettings
 from stapes.text.normalise import Normaliser
 
-KINDS = ("mcd", "mel_mae", "si_sdr")
-TITLES = {
-    "mcd": "mel-cepstral distortion, dB",
-    "stopped": "stopped by itself, %",
-    "length": "length, % of the recording's",
-    "mel_mae": "log-mel MAE",
-    "mel_mse": "log-mel MSE",
-    "si_sdr": "SI-SDR, dB",
-    "si_sdr_before": "SI-SDR before, dB",
-    "si_sdr_gain": "SI-SDR gain, dB",
-    "stoi": "STOI",
-    "stoi_before": "STOI before",
-    "stoi_gain": "STOI gain",
-    "wer": "a recogniser's WER, %",
-}
 Pairs = dict[str, tuple[Recording, Recording]]
 
 
 def read_pairs(references: Path, hypotheses: Path) -> Pairs:
     ours, theirs = read_recordings(references), read_recordings(hypotheses)
-    if not ours or (unpaired := sorted(ours.keys() ^ theirs.keys())):
-        which = f"{some_of(unpaired)} is in one alone" if ours else "that has none"
-        raise StapesError(f"{hypotheses}: must list each utterance of {references}, but {which}.")
+    require_pairs(ours, theirs, references, hypotheses)
     return {key: (ours[key], theirs[key]) for key in ours}
 
 
 def measure(kind: str, references: Path, hypotheses: Path) -> dict[str, Any]:
     pairs = read_pairs(references, hypotheses).values()
     rows, metrics = [measure_one(kind, *pair) for pair in pairs], dict[str, float]()
-    for name in TITLES:
+    for name in AUDIO_TITLES:
         if values := [row[name] for row in rows if not math.isnan(row.get(name, math.nan))]:
             low, high = _share_interval(values) if name == "stopped" else _mean_interval(values)
             metrics |= {name: float(np.mean(values)), f"{name}_low": low, f"{name}_high": high}
@@ -94,16 +77,6 @@ def measure_one(kind: str, reference: Recording, hypothesis: Recording) -> dict[
         for name, value in before.items():
             row |= {f"{name}_before": value, f"{name}_gain": row[name] - value}
     return row
-
-
-def summarise(metrics: Mapping[str, Any]) -> str:
-    each = (
-        f"{title}: {metrics[name]:.4g} ({metrics[f'{name}_low']:.4g} to "
-        f"{metrics[f'{name}_high']:.4g})"
-        for name, title in TITLES.items()
-        if name in metrics
-    )
-    return "\n          ".join([f"{metrics['utterances']} utterances, with 95% intervals", *each])
 
 
 def _mean_interval(values: list[float]) -> tuple[float, float]:

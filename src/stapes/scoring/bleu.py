@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from stapes.errors import StapesError, some_of
+from stapes.scoring.paired import Score, Table
 from stapes.scoring.transcripts import read_transcripts
 from stapes.scoring.units import UNITS
 from stapes.scoring.wer import resampled_totals
@@ -33,29 +34,35 @@ def read_pairs(references: Path, hypotheses: Path) -> dict[str, tuple[str, str |
 
 
 def measure(references: Path, hypotheses: Path) -> dict[str, Any]:
+    wanted, given = columns(pairs := read_pairs(references, hypotheses))
+    metrics: dict[str, Any] = {}
+    for name, scorer in scorers(wanted).items():
+        # Its own interval is symmetric, and seeded by the environment.
+        table, score = statistics(scorer, wanted, given)
+        low, high = np.percentile(list(map(score, resampled_totals(table))), [2.5, 97.5])
+        for suffix, value in (("", score(table.sum(0))), ("_low", low), ("_high", high)):
+            metrics[name + suffix] = round(float(value), 4)
+        metrics[f"{name}_signature"] = str(scorer.get_signature())
+    missing = sum(hypothesis is None for _, hypothesis in pairs.values())
+    return metrics | {"utterances": len(pairs), "missing": missing}
+
+
+def columns(pairs: Mapping[str, tuple[str, str | None]]) -> tuple[list[str], list[str]]:
+    return [pair[0] for pair in pairs.values()], [pair[1] or "" for pair in pairs.values()]
+
+
+def scorers(wanted: list[str]) -> dict[str, Any]:
     """References that are mostly Chinese or Japanese are cut by sacreBLEU's `zh` rules."""
     from sacrebleu import BLEU, CHRF
 
-    pairs = read_pairs(references, hypotheses).values()
-    wanted, given = [pair[0] for pair in pairs], [pair[1] or "" for pair in pairs]
     words = [word for text in wanted for word in text.split()]
     unspaced = len(UNITS["mixed"](words)) > 2 * len(words)
-    metrics: dict[str, Any] = {}
-    scorers: dict[str, Any] = {
-        "bleu": BLEU(tokenize="zh" if unspaced else "13a", force=True),
-        "chrf": CHRF(),
-    }
-    for name, scorer in scorers.items():
-        # Its own interval is symmetric, and seeded by the environment.
-        table = np.array(scorer._extract_corpus_statistics(given, [wanted]))
-        totals = [table.sum(0).tolist(), *resampled_totals(table).tolist()]
-        whole, *drawn = (scorer._compute_score_from_stats(total).score for total in totals)
-        for suffix, value in zip(
-            ("", "_low", "_high"), (whole, *np.percentile(drawn, [2.5, 97.5])), strict=True
-        ):
-            metrics[name + suffix] = round(float(value), 4)
-        metrics[f"{name}_signature"] = str(scorer.get_signature())
-    return metrics | {"utterances": len(pairs), "missing": sum(pair[1] is None for pair in pairs)}
+    return {"bleu": BLEU(tokenize="zh" if unspaced else "13a", force=True), "chrf": CHRF()}
+
+
+def statistics(scorer: Any, wanted: list[str], given: list[str]) -> tuple[Table, Score]:
+    table = np.array(scorer._extract_corpus_statistics(given, [wanted]))
+    return table, lambda sums: scorer._compute_score_from_stats(sums.tolist()).score
 
 
 def summarise(metrics: Mapping[str, Any]) -> str:

@@ -40,12 +40,12 @@ def speaker_table(alignments: Alignments, speakers: Mapping[str, str]) -> Iterat
         for name, c in rows.items()
     ]
     header = ("speaker", "utterances", "units", "sub", "del", "ins", "rate", "wrong")
-    return _columns([header, *cells])
+    return columns([header, *cells])
 
 
 def confusion_table(alignments: Alignments) -> Iterator[str]:
     rows = [(count, said or "*", heard or "*") for count, said, heard in confusions(alignments)]
-    return _columns([("count", "said", "heard"), *rows])
+    return columns([("count", "said", "heard"), *rows])
 
 
 def listing(alignments: Alignments) -> Iterator[str]:
@@ -53,7 +53,7 @@ def listing(alignments: Alignments) -> Iterator[str]:
         pairs = alignment.pairs
         marks = ["" if a == b else "D" if not b else "I" if not a else "S" for a, b in pairs]
         yield f"{key}: {alignment.errors} of {alignment.words} wrong"
-        yield from _columns(
+        yield from columns(
             [
                 ("  ref:", *(said or "*" for said, _ in pairs)),
                 ("  hyp:", *(heard or "*" for _, heard in pairs)),
@@ -63,7 +63,7 @@ def listing(alignments: Alignments) -> Iterator[str]:
         )
 
 
-def _columns(rows: Sequence[Sequence[object]], gap: str = "  ") -> Iterator[str]:
+def columns(rows: Sequence[Sequence[object]], gap: str = "  ") -> Iterator[str]:
     widths = [max(_width(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
     for row in rows:
         padded = (

@@ -3,11 +3,37 @@
 from collections.abc import Mapping
 from typing import Any
 
-from stapes.scoring import audio, bleu, perplexity, wer
+from stapes.scoring import bleu, perplexity, wer
 
-OF_AUDIO = audio.KINDS
+OF_AUDIO = ("mcd", "mel_mae", "si_sdr")
+AUDIO_TITLES = {
+    "mcd": "mel-cepstral distortion, dB",
+    "stopped": "stopped by itself, %",
+    "length": "length, % of the recording's",
+    "mel_mae": "log-mel MAE",
+    "mel_mse": "log-mel MSE",
+    "si_sdr": "SI-SDR, dB",
+    "si_sdr_before": "SI-SDR before, dB",
+    "si_sdr_gain": "SI-SDR gain, dB",
+    "stoi": "STOI",
+    "stoi_before": "STOI before",
+    "stoi_gain": "STOI gain",
+    "wer": "a recogniser's WER, %",
+}
+
+
+def _summarise_audio(metrics: Mapping[str, Any]) -> str:
+    each = (
+        f"{title}: {metrics[name]:.4g} ({metrics[f'{name}_low']:.4g} to "
+        f"{metrics[f'{name}_high']:.4g})"
+        for name, title in AUDIO_TITLES.items()
+        if name in metrics
+    )
+    return "\n          ".join([f"{metrics['utterances']} utterances, with 95% intervals", *each])
+
+
 SUMMARIES = {
-    **dict.fromkeys(OF_AUDIO, audio.summarise),  # first, as their scores may include a WER
+    **dict.fromkeys(OF_AUDIO, _summarise_audio),  # first, as their scores may include a WER
     "wer": wer.summarise,
     "bleu": bleu.summarise,
     "perplexity": perplexity.summarise,

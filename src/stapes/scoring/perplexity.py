@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from stapes.errors import StapesError, some_of
-from stapes.scoring.transcripts import read_transcripts
+from stapes.errors import StapesError
+from stapes.scoring.paired import Table
+from stapes.scoring.transcripts import read_transcripts, require_pairs
 from stapes.scoring.wer import resampled_totals
 
 UNITS = {"token": ("perplexity", "tokens"), "word": ("word_perplexity", "words")}
@@ -21,13 +22,7 @@ def score_line(log_probability: float, tokens: int, unknown: int) -> str:
 
 def measure(references: Path, scores: Path) -> dict[str, Any]:
     """A sentence's end counts as a token and as a word. The intervals resample sentences."""
-    texts, lines = read_transcripts(references).texts, read_scores(scores)
-    if not texts or (unpaired := sorted(texts.keys() ^ lines.keys())):
-        which = f"{some_of(unpaired)} is in one alone" if texts else "it has none"
-        raise StapesError(f"{scores}: must score each sentence of {references}, but {which}.")
-    rows = np.array([lines[key] for key in texts])
-    words = np.array([len(text.split()) + 1 for text in texts.values()])
-    table = np.column_stack([-rows[:, 0], rows[:, 1], words])
+    table = read_table(references, scores)
     totals = resampled_totals(table)
 
     metrics: dict[str, Any] = {}
@@ -37,7 +32,16 @@ def measure(references: Path, scores: Path) -> dict[str, Any]:
         for key, nats in ((name, mean), (f"{name}_low", low), (f"{name}_high", high)):
             metrics[key] = round(math.exp(min(nats, 700)), 4)  # a float ends just above that
         metrics[count] = int(table[:, column].sum())
-    return metrics | {"unknown": int(rows[:, 2].sum()), "utterances": len(texts)}
+    return metrics | {"unknown": int(table[:, 3].sum()), "utterances": len(table)}
+
+
+def read_table(references: Path, scores: Path) -> Table:
+    """Each sentence's nats, tokens, words and unknown tokens."""
+    texts, lines = read_transcripts(references).texts, read_scores(scores)
+    require_pairs(texts, lines, references, scores)
+    rows = np.array([lines[key] for key in texts])
+    words = np.array([len(text.split()) + 1 for text in texts.values()])
+    return np.column_stack([-rows[:, 0], rows[:, 1], words, rows[:, 2]])
 
 
 def read_scores(file: Path) -> dict[str, tuple[float, int, int]]:

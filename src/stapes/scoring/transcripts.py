@@ -3,13 +3,13 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from stapes.errors import StapesError
+from stapes.errors import StapesError, some_of
 from stapes.files import parse_json, write_lines
 from stapes.text_files import numbered_lines
 
@@ -109,3 +109,12 @@ def _from_fields(
 
 def write_transcripts(path: Path, transcripts: Mapping[str, str]) -> None:
     write_lines(path, (f"{key} {text}".rstrip() for key, text in transcripts.items()))
+
+
+def require_pairs(
+    wanted: Collection[str], given: Collection[str], references: Path, hypotheses: Path
+) -> None:
+    """For a score that has no value for a missing hypothesis."""
+    if not wanted or (unpaired := sorted({*wanted} ^ {*given})):
+        which = f"{some_of(unpaired)} is in one alone" if wanted else "that has none"
+        raise StapesError(f"{hypotheses}: must have each id of {references}, but {which}.")

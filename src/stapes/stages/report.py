@@ -18,11 +18,14 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="DIR",
         help="the folder with train/, model/, export/, test.hyp and metrics.json",
     )
+    parser.add_argument(
+        "--about", type=Path, metavar="FILE", help="the run's settings/report.yaml, for its command"
+    )
     add_paths(parser, "data", out=("FILE", "the page"))
 
 
 def run(options: Namespace) -> None:
     from stapes.report.page import render
 
-    write_text(options.out, render(options.results, options.data))
+    write_text(options.out, render(options.results, options.data, options.about))
     log.info("Wrote %s", options.out)

@@ -1,20 +1,18 @@
 """Measure error rates, BLEU and chrF, perplexity or audio, each with a 95% interval."""
 
 import json
-import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from stapes.console import harmless
 from stapes.errors import StapesError
 from stapes.files import write_json
-from stapes.scoring import audio, bleu, details, perplexity, wenet, wer
+from stapes.scoring import bleu, details, perplexity, wenet, wer
 from stapes.scoring.comparison import STYLES, Comparison
-from stapes.scoring.metrics import SUMMARIES, summarise
+from stapes.scoring.metrics import OF_AUDIO, SUMMARIES, summarise
 from stapes.scoring.transcripts import read_transcripts
 from stapes.scoring.units import UNITS
-
-CONTROL_CODES = re.compile("[\0-\t\v-\x1f\x7f-\x9f]")  # a terminal would obey them
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -75,7 +73,9 @@ def run(options: Namespace) -> None:
                 wer.measure(comparison, options.unit),
                 _details(comparison, options),
             )
-        elif options.metric in audio.KINDS:
+        elif options.metric in OF_AUDIO:
+            from stapes.scoring import audio  # which text need not wait for
+
             metrics[name] = audio.measure(options.metric, references, hypotheses)
         else:
             measure = bleu.measure if options.metric == "bleu" else perplexity.measure
@@ -83,7 +83,7 @@ def run(options: Namespace) -> None:
         if not options.json:
             summary = f"{name}: " * (len(names) > 1) + summarise(metrics[name])
             for line in (*shown, summary):
-                print(CONTROL_CODES.sub("\ufffd", line))
+                print(harmless(line))
     if options.out:
         write_json(options.out, metrics)
     if options.json:

@@ -1,0 +1,115 @@
+"""Finished experiments, as a comparison sees them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from stapes.config import Tree
+from stapes.corpus.manifest import split_digests
+from stapes.errors import StapesError
+from stapes.files import digest, read_json
+from stapes.pipeline.about import About
+from stapes.pipeline.recipe import RECIPE, load_recipe
+from stapes.scoring.metrics import kind_of
+from stapes.training.config import HOW_TO_RUN
+from stapes.training.runs import Training
+
+METRICS, SEED = "metrics.json", "train.seed"
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    data: Path
+    metrics: dict[str, Any]
+    minutes: float  # of training
+    settings: dict[str, Any]  # by dotted key, with the digests of its data and its code
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        metrics, training = read_json(folder / METRICS), Training.load(folder / "train")
+        if (receipt := folder / "settings" / "report.yaml").exists():
+            about = About.load(receipt)
+            data, tree = folder / about.data, about.settings
+        else:  # its stages were run one by one
+            data, tree = (
+                folder / "data",
+                load_recipe(folder / "model" / RECIPE).model_dump(mode="json"),
+            )
+        if not data.is_dir():
+            raise StapesError(
+                f"{folder}: is unfinished, or its manifests are not at {data}. Run it again."
+            )
+        settings = {
+            key: value
+            for key, value in _flattened(tree)
+            if not key.startswith(("export.", *(f"train.{name}" for name in HOW_TO_RUN)))
+        }
+        record = training.record
+        settings["(training data)"] = record["inputs"]["train"][:8]
+        settings["(code)"] = record["code"][-1][:8]
+        return cls(folder, data, metrics, training.history[-1].seconds / 60, settings)
+
+    def score_name(self, split: str) -> str:
+        """Where words are not set apart, as in Chinese, their error rate says little."""
+        own = self.metrics[split]
+        if (kind := kind_of(own)) == "wer" and own["mixed_units"] > 1.5 * own["words"]:
+            return "mer"
+        return "word_perplexity" if kind == "perplexity" else kind
+
+    def subject(self, split: str) -> str:
+        """Equal for runs whose scores on that split can be paired."""
+        digests = split_digests(self.data, split)
+        return digest(digests["audio"], digests["labels"], self.score_name(split))
+
+
+def find_runs(paths: Sequence[Path]) -> list[Run]:
+    folders: list[Path] = []
+    for path in paths:
+        inside = sorted(file.parent for file in path.glob(f"*/{METRICS}"))
+        if not (found := [path] if (path / METRICS).is_file() else inside):
+            raise StapesError(
+                f"{path}: has no {METRICS}. Name finished experiments, such as exp/an4/rnnt, or "
+                "their corpus's folder, exp/an4."
+            )
+        folders += found
+    return [Run.load(own) for own in {own.resolve(): own for own in folders}.values()]
+
+
+def by_seeds(runs: Sequence[Run]) -> list[list[Run]]:
+    """Those that differ in their seed alone go together."""
+    groups: dict[str, list[Run]] = {}
+    for run in runs:
+        same = digest(
+            {key: own for key, own in run.settings.items() if key != SEED},
+            list(map(run.subject, splits_of(runs))),
+        )
+        while any(own.settings[SEED] == run.settings[SEED] for own in groups.get(same, ())):
+            same = digest(same)  # a copy is no further evidence
+        groups.setdefault(same, []).append(run)
+    return list(groups.values())
+
+
+def splits_of(runs: Sequence[Run]) -> list[str]:
+    return [split for split in ("dev", "test") if all(split in run.metrics for run in runs)]
+
+
+def differences(run: Run, baseline: Run) -> dict[str, Any]:
+    """Its own value of each setting that the baseline has otherwise."""
+    theirs = baseline.settings
+    found = {
+        key: own for key, own in run.settings.items() if key not in theirs or theirs[key] != own
+    }
+    # A setting that only one has follows from a family or a type, which says enough.
+    if any(key == "family" or key.endswith(".type") for key in found):
+        return {key: own for key, own in found.items() if key in theirs}
+    return found | dict.fromkeys(theirs.keys() - run.settings.keys())
+
+
+def _flattened(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in tree.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value

@@ -1,0 +1,143 @@
+import json
+import shlex
+import shutil
+
+import pytest
+
+from helpers import stapes
+from stapes.config import parse_overrides
+from stapes.errors import StapesError
+from stapes.files import read_json
+from stapes.pipeline.about import About
+from stapes.pipeline.experiment import Experiment
+from stapes.pipeline.params import Params
+from stapes.pipeline.snakemake import Pipeline
+from stapes.pipeline.sweeps import name_for, parse_sweep
+
+LINES = [
+    f"the {a} {b} is {c}"
+    for a in ("old", "new", "red")
+    for b in ("door", "hall")
+    for c in ("here", "open", "shut")
+]
+SMALL = "model.network.width=16 model.network.layers=1 train.rehearse=false vocab.type=word"
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """Language models, which train in a moment: two seeds at each of two rates."""
+    root = tmp_path_factory.mktemp("compared")
+    (root / "book.txt").write_text("\n".join(LINES * 20))
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}.items():
+            patch.setenv(name, value)
+        patch.setattr("torch.set_flush_denormal", lambda _: None)
+        config = {
+            "corpus": str(root / "book.txt"),
+            "out": str(root),
+            "set": f"{SMALL} train.max_epochs=3 batch.tokens=96 export.formats=[]",
+        }
+        pipeline = Pipeline(config | {"sweep": "train.lr=1e-4,3e-2 train.seed=0,1"})
+        pipeline.target("lm_lstm")(None)
+        for experiment in pipeline.requested["lm_lstm"]:
+            for stage in experiment.stages:
+                assert stapes(*experiment.arguments(stage)) == 0
+                experiment.write_receipt(stage)
+    return root / "book"
+
+
+def compared(capsys, *arguments):
+    capsys.readouterr()
+    assert stapes("compare", *arguments) == 0
+    printed = capsys.readouterr().out
+    return json.loads(printed) if "--json" in arguments else printed
+
+
+def test_seeds_are_pooled_and_a_real_gain_is_called_one(runs, capsys):
+    assert len([*runs.glob("shared/*")]) == 2  # the manifests and the vocabulary
+    found = compared(capsys, runs, "--json")
+    assert [row["differs"] for row in found["runs"]] == [
+        {},
+        {"train.seed": 1},
+        {"train.lr": 0.03},
+        {"train.lr": 0.03, "train.seed": 1},
+    ]
+    scores = [
+        read_json(runs / row["run"] / "metrics.json")["test"]["word_perplexity"]
+        for row in found["runs"]
+    ]
+    assert [row["scores"]["test"]["value"] for row in found["runs"]] == scores
+    [dev, test] = found["tests"]
+    assert (dev["split"], len(test["runs"]), len(test["against"]), test["verdict"]) == (
+        "dev",
+        2,
+        2,
+        "better",
+    )
+    assert test["difference"] == pytest.approx((sum(scores[2:]) - sum(scores[:2])) / 2, abs=1e-3)
+    assert "lr=0.03" in found["best_on_dev"]
+    text = compared(capsys, *sorted(runs.glob("*seed=0"), reverse=True))
+    assert "lm_lstm+lr=0.0001+seed=0: train.lr=0.0001 (not 0.03)" in text and "worse" in text
+
+
+def test_a_copy_may_be_chance_and_several_tests_are_corrected(runs, tmp_path, capsys):
+    shutil.copytree(runs, own := tmp_path / "book")
+    first, *_, last = sorted(own.glob("lm*"))
+    found = compared(capsys, first, shutil.copytree(first, own / "copy"), last, "--json")
+    same, better = (test for test in found["tests"] if test["split"] == "test")
+    assert (same["p"], same["verdict"]) == (1, "may be chance")
+    assert better["corrected_p"] == pytest.approx(2 * better["p"])
+
+
+def test_runs_on_other_data_are_not_paired_and_stale_scores_are_refused(runs, tmp_path, capsys):
+    first = sorted(runs.glob("lm*"))[0]
+    shutil.copytree(runs, tmp_path / "book")
+    [manifest] = tmp_path.glob("book/shared/prepare-*/data/test.jsonl")
+    manifest.write_text(manifest.read_text().replace(" is ", " is not "))
+    dev, test = compared(capsys, first, tmp_path / "book" / first.name, "--json")["tests"]
+    assert "p" in dev and test["verdict"].startswith("not comparable")
+    assert stapes("compare", tmp_path / "book") == stapes("compare", tmp_path) == 1
+    printed = capsys.readouterr().err
+    assert "have changed since they were scored" in printed and "has no metrics.json" in printed
+
+
+def test_a_sweep_has_every_combination_under_its_own_name():
+    sweep = parse_sweep(
+        "features.speeds=[1],[0.9, 1] model.encoder.layers=2 model.predictor.layers=3"
+    )
+    assert [[own.value for own in variant] for variant in sweep] == [[[1], 2, 3], [[0.9, 1], 2, 3]]
+    first, second = (name_for("rnnt", variant) for variant in sweep)
+    assert first != second and first.startswith(
+        "rnnt+speeds=_1_+model.encoder.layers=2+model.predictor"
+    )
+    overrides = parse_overrides(["train.seed=1 decode.beam=4"], "")
+    assert (
+        Experiment(Params(name="auto", overrides=overrides), "rnnt").results.name
+        == "rnnt+beam=4+seed=1"
+    )
+
+
+@pytest.mark.parametrize(
+    "text", ["train.seed", "train.seed=0,0", "train.seed=0 train.seed=1", "a=[", "=1"]
+)
+def test_a_bad_sweep_is_explained(text):
+    with pytest.raises(StapesError, match=r"like train\.seed=0,1"):
+        parse_sweep(text)
+
+
+def test_the_command_in_the_report_asks_for_the_same_run(tmp_path):
+    settings = (
+        """train.lr=2e-3 "decode.hotwords=[O'BRIEN, new york, '1']" decode.also.greedy=beam=1"""
+    )
+    params = Params(
+        out=tmp_path / "my runs", name="auto", overrides=parse_overrides([settings], "")
+    )
+    experiment = Experiment(params, "rnnt")
+    experiment.write_settings()
+    _, _, _, target, _, *config = shlex.split(
+        About.load(experiment.settings_file("report")).command
+    )
+    pipeline = Pipeline(dict(word.split("=", 1) for word in config))
+    pipeline.target(target.removeprefix("train_"))(None)
+    [again] = pipeline.requested["rnnt"]
+    assert again.recipe == experiment.recipe and again.results == experiment.results
