@@ -1,0 +1,139 @@
+"""python tests/stored_samples.py tests/stored/NAME
+
+Writes a small sample of each stored format. A release that changes a format adds a folder. No
+folder is ever changed or removed, as each stands for files that users have.
+"""
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+from random_models import babble, random_bundle, saved, speaking_bundle, text_bundle
+
+from helpers import spoken_rows, stapes, write_kaldi
+from stapes.bundle import Bundle
+from stapes.export.standalone import takes_audio
+from stapes.files import write_json
+
+RECIPE = """\
+features: {bins: 8}
+vocab: {type: unigram}
+model:
+  encoder: {channels: 4, width: 4, layers: 1, heads: 0, feed_forward: 4, kernel: 3}
+  joiner: 4
+batch: {utterances: 2}
+train: {max_epochs: 2, precision: fp32, rehearse: false, ema: 0.9, log: {histogram_epochs: 0}}
+"""
+MELS = "features.bins=8"
+DECODER = " ".join(
+    f"model.decoder.{name}=4" for name in ("prenet", "width", "attention", "filters", "postnet")
+)
+VOICES = "vocab.voices=speaker model.voice_width=2"
+
+
+def sized(section, *names):
+    return " ".join(f"model.{section}{name}=8" for name in names)
+
+
+def bundles():
+    stack = "width", "feed_forward"
+    conformer = f"features.bins=16 {sized('encoder.', 'channels', *stack)} model.encoder.layers=1"
+    lstm_decoder = sized("decoder.", "embedding", "width", "attention", "bottleneck")
+    jasper = "model.encoder.prologue=[4,3,0] model.encoder.blocks=[[4,3,0]]"
+    jasper += " model.encoder.epilogue=[[4,3,0]]"
+    return {
+        "rnnt": random_bundle("rnnt", f"{conformer} model.joiner=8"),
+        "rnnt_lstm": random_bundle(
+            "rnnt_lstm", f"{MELS} {sized('', 'encoder.width', 'predictor.width', 'joiner')}"
+        ),
+        "jasper": random_bundle("jasper", f"{MELS} {jasper}"),
+        "u2pp": random_bundle("u2pp", f"{conformer} {sized('decoder.', *stack)}"),
+        "las": random_bundle(
+            "las", f"{MELS} {sized('encoder.', 'channels', 'width')} {lstm_decoder}"
+        ),
+        "lm_lstm": text_bundle("lm_lstm", sized("network.", "width")),
+        "lm_transformer": text_bundle("lm_transformer", sized("network.", *stack)),
+        "skip_thought": text_bundle("skip_thought", sized("", "embedding", "width")),
+        "translate": text_bundle(
+            "translate", f"{sized('encoder.', *stack)} {sized('decoder.', *stack)}"
+        ),
+        "tacotron2": speaking_bundle("tacotron2", f"{MELS} {DECODER} {VOICES} model.width=4", "ab"),
+        "waveglow": speaking_bundle(
+            "waveglow", f"{MELS} features.hop_ms=2 model.width=2 model.layers=2 model.upsampled=1"
+        ),
+        "denoiser": speaking_bundle(
+            "denoiser",
+            "model.width=4 model.sample_rate=4000 model.discriminator.widest=16 "
+            "model.discriminator.copies=1",
+        ),
+        "autoencoder": speaking_bundle(
+            "autoencoder_adversarial",
+            f"{MELS} {DECODER} {sized('', 'encoder.width', 'discriminator')}",
+            "ab",
+        ),
+    }
+
+
+@torch.no_grad()
+def fingerprint(folder):
+    """Numbers that follow from the weights, and from what the code takes them to mean."""
+    bundle = Bundle.load(folder)
+    model = bundle.assembled()
+    given = babble(6000) if takes_audio(model) else [2, 3, 5]
+    if hasattr(model, "nbest"):
+        return [model.nbest([given])[0][0][1]]
+    if bundle.blueprint.recipe.metric == "bleu":
+        return [
+            model.nbest_in_turn(torch.tensor([given]), torch.tensor([3]), torch.zeros(1, 0), [""])[
+                0
+            ][0][0][1]
+        ]
+    answer = torch.as_tensor(model(given))
+    return [answer.numel(), answer.norm().item()]
+
+
+def train(folder, runs, *more):
+    inputs = (f"--{name}={folder / name}" for name in ("data", "features", "vocab"))
+    rest = f"--cmvn={folder}/cmvn.json", f"--recipe={folder}/recipe.yaml", f"--runs={runs}"
+    return stapes("train", *inputs, *rest, f"--out={runs.with_name('train')}", *more)
+
+
+def write(out, scratch):
+    rows = [(*row[:3], row[3][:16000]) for row in spoken_rows(6)]
+    out.mkdir(parents=True)
+    (out / "recipe.yaml").write_text(RECIPE)
+    for stage, *options in (
+        ("prepare", "--source", write_kaldi(scratch / "corpus", rows), "--out", out / "data"),
+        ("features", "--data", out / "data", "--out", out / "features"),
+        ("cmvn", "--features", out / "features", "--out", out / "cmvn.json"),
+        ("vocab", "--data", out / "data", "--out", out / "vocab"),
+    ):
+        assert stapes(stage, *options, "--recipe", out / "recipe.yaml") == 0
+    (out / "data/check.html").unlink()
+    for file in (
+        *out.glob("data/*.jsonl"),
+        *out.glob("features/*.scp"),
+    ):  # they hold absolute paths
+        file.write_text(file.read_text().replace(str(scratch), "").replace(str(out.absolute()), ""))
+
+    assert train(out, scratch / "runs", "--set=train.job.epochs=1") != 0  # paused
+    [run] = scratch.glob("runs/[!.]*")
+    shutil.copytree(
+        run, out / "paused", ignore=shutil.ignore_patterns("tensorboard", "control.yaml")
+    )
+    assert train(out, scratch / "runs") == 0
+    shutil.copytree(scratch / "train", out / "train")
+    found = {
+        name: fingerprint(saved(own, out / "bundles" / name)) for name, own in bundles().items()
+    }
+    write_json(out / "fingerprints.json", found)
+
+
+if __name__ == "__main__":
+    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as name:
+        write(Path(sys.argv[1]), Path(name))
