@@ -1,21 +1,22 @@
 import re
 import shlex
+import shutil
 import sys
 
 import pytest
 import soundfile
-from random_models import random_bundle, saved, text_bundle
+from random_models import random_bundle, saved, speaking_bundle, text_bundle
 
-from helpers import ROOT, noise, run
+from helpers import ROOT, blocks, noise, run, stapes
+from stapes import families
 from stapes.bundle import write_bundle
-from stapes.pipeline.params import load_params
+from stapes.config import parse_overrides
+from stapes.pipeline.experiment import Experiment
+from stapes.pipeline.params import Params, load_params
 from stapes.pipeline.recipe import load_recipe
+from stapes.training.runs import Training
 
 PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
 def test_the_settings_page_is_what_the_code_says():
@@ -31,7 +32,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_recipes_and_the_cluster_settings_are_valid(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    pages = [page.name for page in PAGES[2:] if page.name != "slurm.md"]
+    pages = [page.name for page in PAGES[2:] if page.name not in ("slurm.md", "new_family.md")]
     for text in (block for page in pages for block in blocks(page, "yaml")):
         (tmp_path / "shown.yaml").write_text(text)
         load_recipe("shown.yaml").check_across_stages()
@@ -66,6 +67,46 @@ def test_the_streaming_example_runs(tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out.splitlines()[-1] == names["stream"].final != ""
 
 
+def test_the_transcribing_commands_and_example_run(trained, long_recording, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(trained / "model", "exp/embedded/rnnt/model")
+    shutil.copytree(long_recording.file.parent, "recordings")
+    soundfile.write("talk.wav", *soundfile.read(long_recording.file, 60000))
+    for command in blocks("transcribing.md", "sh")[0].splitlines():
+        assert stapes(*shlex.split(command)[1:]) == 0
+    assert len([*tmp_path.glob("transcripts/*")]) == 3
+    exec(blocks("transcribing.md", "python")[0], names := {})
+    assert "-->" in names["subtitles"] and names["aligned"].text == "open the hall door"
+
+
+def test_the_speaking_command_and_example_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    saved(speaking_bundle("tacotron2"), tmp_path / "exp/embedded-voice/tacotron2/model")
+    assert stapes(*shlex.split(blocks("speaking.md", "sh")[0].splitlines()[1])[1:]) == 0
+    exec(blocks("speaking.md", "python")[0], names := {})
+    assert len(names["samples"]) > 0 < soundfile.info("said.wav").frames
+
+
+def test_the_new_family_needs_only_its_folder_and_its_recipe(
+    prepared, tmp_path, monkeypatch, worker_in_process
+):
+    (folder := tmp_path / "families/interctc").mkdir(parents=True)
+    (folder / "__init__.py").touch()
+    for code in blocks("new_family.md", "python"):
+        (folder / code.split()[1]).write_text(code)
+    (tmp_path / "interctc.yaml").write_text(blocks("new_family.md", "yaml")[0])
+    monkeypatch.setattr(families, "__path__", [*families.__path__, str(folder.parent)])
+    overrides = parse_overrides(["train.max_epochs=3 decode.beam=1"], "")
+    params = Params(corpus=str(prepared.corpus), out=tmp_path, overrides=overrides)
+    experiment = Experiment(params, str(tmp_path / "interctc.yaml"))
+    experiment.write_settings()
+    assert [stapes(*experiment.arguments(stage)) for stage in experiment.stages] == [0] * 10
+    first, _, last = Training.load(experiment.results / "train").history
+    assert last.train["middle"] < first.train["middle"]
+    audio = next(prepared.corpus.glob("wav/*"))
+    assert stapes("transcribe", "--model", experiment.results, audio, "--format=ctm") == 0
+
+
 @pytest.mark.slow
 def test_the_stages_run_one_at_a_time_and_the_export_loads_as_shown(tmp_path, monkeypatch):
     [commands] = (block for block in blocks("running.md", "sh") if block.startswith("stapes"))
@@ -73,5 +114,5 @@ def test_the_stages_run_one_at_a_time_and_the_export_loads_as_shown(tmp_path, mo
         run(*shlex.split(command), cwd=tmp_path)
     assert "test word error rate" in (tmp_path / "work/report.html").read_text()
     monkeypatch.chdir(tmp_path / "work/export")
-    exec(blocks("export.md", "python")[0], names := {})
+    exec(blocks("export.md", "python")[1], names := {})
     assert names["texts"] == [names["text"]] * 2

@@ -1,16 +1,19 @@
 """Slow tests of what a user installs and first runs."""
 
 import json
+import shlex
 import sys
 
+import numpy as np
 import pytest
+import soundfile
 
-from helpers import ROOT, TINY_RECIPE, run, stapes
+from helpers import ROOT, TINY_RECIPE, blocks, run, spoken_rows, stapes, write_kaldi
 
 pytestmark = pytest.mark.slow
 
 
-def test_an_installed_wheel_makes_a_project_where_both_engines_work(tmp_path):
+def test_the_readme_works_from_an_installed_wheel(tmp_path):
     run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", ROOT)
     [wheel] = tmp_path.glob("dist/*.whl")  # built from the source archive, so that is whole too
     target = tmp_path / "site"
@@ -23,13 +26,29 @@ def test_an_installed_wheel_makes_a_project_where_both_engines_work(tmp_path):
     )
     assert where.stdout.startswith(str(target))
 
-    project = tmp_path / "project"
-    run("stapes", "init", project, env=installed)
-    (project / "recipes/tiny.yaml").write_text(TINY_RECIPE.replace("epochs: 2", "epochs: 1"))
-    (project / "params.yaml").write_text("recipe: tiny\n")
-    run("snakemake", "--cores", "1", cwd=project, env=installed)
-    assert "Reusing the finished run" in run("dvc", "repro", cwd=project, env=installed).stdout
-    assert (project / "dvc_outs/report.html").is_file()
+    rows = spoken_rows(24)
+    write_kaldi(tmp_path / "recorded", rows)
+    lines = (f"recorded/wav/{key}.wav,{text},{speaker}" for key, speaker, text, _ in rows)
+    (tmp_path / "calls.csv").write_text("\n".join(["audio,text,speaker", *lines]))
+    soundfile.write(tmp_path / "talk.wav", np.concatenate([row[3] for row in rows]), 16000)
+
+    # The README's own commands, with a smaller model.
+    [commands] = (own for own in blocks("../README.md", "sh") if own.startswith("stapes init"))
+    init, enter, *rest = map(shlex.split, commands.splitlines())
+    run(*init, cwd=tmp_path, env=installed)
+    project = tmp_path / enter[1]
+    small = TINY_RECIPE.replace("extends: rnnt", "corpus: ../calls.csv").replace(
+        "epochs: 2", "epochs: 12"
+    )
+    (project / "params.yaml").write_text(small)
+    printed = [run(*command, cwd=project, env=installed).stdout for command in rest]
+    assert printed[0].count("rule features:") == 1 and printed[0].count("rule train:") == 2
+    assert "Best on dev: exp/calls/rnnt+seed=" in printed[1] and "may be chance" in printed[1]
+    assert " --> " in (project / "talk.srt").read_text()
+    assert (
+        "Reusing the finished run"
+        in run("dvc", "repro", "train", cwd=project, env=installed).stdout
+    )
 
 
 @pytest.mark.timeout(1500)
