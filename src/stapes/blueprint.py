@@ -66,12 +66,14 @@ class Blueprint:
         materials = Materials(self.vocabulary, cmvn, self.fused_lm, recipe.features)
         return load_family(recipe.family).build_model(recipe.model, recipe.loss, materials)
 
-    def token_tensors(self, name: str = "") -> set[str]:
-        """The weights that have a row for each token of the main vocabulary, or the named one."""
+    def tensors_unlike(self, theirs: Vocabulary) -> set[str]:
+        """The weights with a row for each token or voice, where that vocabulary has other ones."""
         larger = copy(self.vocabulary)
         larger.others = {key: copy(other) for key, other in larger.others.items()}
-        grown = larger.others[name] if name else larger
-        grown.tokens = [*grown.tokens, ""]
+        for name, own in {"": larger, **larger.others}.items():
+            other = theirs.others.get(name) if name else theirs
+            own.tokens = own.tokens + [""] * (not other or other.tokens != own.tokens)
+        larger.voices = larger.voices + [""] * (theirs.voices != larger.voices)
         with torch.device("meta"):
             own, other = (
                 b.build_model().state_dict() for b in (self, replace(self, vocabulary=larger))

@@ -117,7 +117,7 @@ class Bundle:
         self.require_family("tacotron")
         settings, vocabulary = self.blueprint.recipe.prepare.text, self.blueprint.vocabulary
         script = script_of(text, settings, vocabulary, int(self.model.longest), place)
-        return rendered(synthesiser, script, checked_voice(voice, vocabulary))
+        return rendered(synthesiser, script, checked_voice(voice, synthesiser))
 
     def conversion(
         self, blocks: Iterable[Samples], voice: str, converter: Any
@@ -125,9 +125,7 @@ class Bundle:
         self.require_family("autoencoder", "waveglow")
         frames = int(getattr(self.model, "longest", VOCODED_FRAMES))
         longest = frames * self.blueprint.recipe.features.hop_ms / 1000
-        return converted(
-            converter, blocks, checked_voice(voice, self.blueprint.vocabulary), longest
-        )
+        return converted(converter, blocks, checked_voice(voice, converter), longest)
 
     @property
     def sample_rate(self) -> int:

@@ -24,8 +24,14 @@ def test_a_failure_halfway_leaves_the_older_file(tmp_path):
 
     file = tmp_path / "a.flac"
     assert write_blocks(file, [noise("b"), 9 * noise("c")], 16000) == 4
-    with pytest.raises(StapesError):
-        write_blocks(file, failing(), 16000)
+    for blocks, rate in (
+        (failing(), 16000),
+        ([], 16000),
+        ([np.array([np.nan])], 16000),
+        ([], 700000),
+    ):
+        with pytest.raises(StapesError):
+            write_blocks(file, blocks, rate)
     assert [*tmp_path.iterdir()] == [file] and np.abs(read_audio(file)[0]).max() == pytest.approx(
         1, abs=1e-4
     )

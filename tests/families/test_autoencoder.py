@@ -75,3 +75,13 @@ def test_accents_come_from_a_column_or_from_kaldis_table(tmp_path, capsys):
         prepare(source, tmp_path / "data")
         assert stapes(*command, "--set", "vocab.voices=accent") == 0
         assert Vocabulary.load(tmp_path).voices == ["irish", "south african"]
+
+
+def test_a_warm_start_keeps_the_new_corpuss_length_and_takes_no_strangers_voice():
+    ours, theirs = (speaking_bundle(ADVERSARIAL, "", voices) for voices in ("ab", "ac"))
+    voiced = {"voices.weight", "discriminator.3.weight", "discriminator.3.bias"}
+    assert ours.blueprint.tensors_unlike(theirs.blueprint.vocabulary) == voiced
+    assert not ours.blueprint.tensors_unlike(ours.blueprint.vocabulary)
+    ours.model.longest.fill_(180)
+    ours.model.load_state_dict(theirs.model.state_dict())
+    assert ours.model.longest == 180

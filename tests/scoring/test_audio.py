@@ -121,6 +121,7 @@ def test_synthesis_is_scored_by_its_stops_and_by_what_was_heard(speech, tmp_path
         ("u0 clean 0.wav", "u1, u2 is in one alone"),
         ("u0\n", "made:1: write an id and the path"),
         ('{"id": "u0", "audio": 3}', "made:1: write an id and the path"),
+        ('{"id": "u0", "audio": "a.wav", "start": NaN}', "made:1: give its start"),
         ("u0 a.wav\nu0 b.wav", "made:2: 'u0' appears twice"),
         ("u0 clean 1.wav\nu1 clean 1.wav\nu2 clean 2.wav", "use --metric mcd"),
         ("u0 gone.wav\nu1 clean 1.wav\nu2 clean 2.wav", "gone.wav: no such audio file"),

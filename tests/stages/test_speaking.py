@@ -47,6 +47,13 @@ def test_text_is_spoken_through_griffin_lim_or_a_vocoder(synthesiser, tmp_path, 
     assert np.abs(plain - vocoded).mean() > 0.01
 
 
+def test_a_model_with_one_voice_can_choose_among_its_vocoders(tmp_path):
+    vocoder = saved(speaking_bundle("waveglow", f"{NARROW} {VOICED}", "ab"), tmp_path / "vocoder")
+    bundle = speaking_bundle("tacotron2")
+    first, second = (bundle.synthesize("hi", voice, vocoder=vocoder, max_ratio=1) for voice in "ab")
+    assert (first != second).any()
+
+
 def test_long_text_is_split_into_sentences_that_the_model_can_say():
     blueprint = speaking_bundle("tacotron2").blueprint
     text = "Dr. Who\u2019s here? Yes \u2014 at 5, and then (once more) at half past six."
@@ -118,6 +125,14 @@ def test_denoising_takes_folders_and_goes_on_past_a_bad_file(tmp_path, capsys):
     assert "a.wav: cannot be read as audio" in capsys.readouterr().err
     assert np.abs(read_audio(tmp_path / "out/deep/b.wav")[0] - bundle.denoise(audio)).max() < 1e-3
     assert len(read_audio(tmp_path / "out/c.wav")[0]) == 18000
+    for _ in range(2):  # the first run's results are not the second's input
+        assert (
+            stapes(
+                "denoise", "--model", model, tmp_path / "in/deep", "--out", tmp_path / "in/deep/v.2"
+            )
+            == 0
+        )
+    assert [file.name for file in tmp_path.glob("in/deep/v.2/*")] == ["b.wav"]
     for arguments, message in (
         ([tmp_path / "in", "--out", tmp_path / "in"], "would be overwritten"),
         ([tmp_path / "in", "--out", tmp_path / "one.wav"], "Name a folder"),

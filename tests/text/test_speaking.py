@@ -9,7 +9,10 @@ from stapes.text.sentences import sentences_of, shortened
 @pytest.mark.parametrize(
     ("written", "spoken"),
     [
-        ("Dr. Smith & Mrs. Co, etc.", "doctor Smith and missus Co, et cetera"),
+        ("Dr. Smith & Mrs. Co, etc.", "doctor Smith and missus Co, et cetera."),
+        ("Dr Who, of Main St., waits 5 ms. Go", "doctor Who, of Main street, waits five ms. Go"),
+        ("pens etc. Call Smith Jr. now", "pens et cetera. Call Smith junior now"),
+        ("-$5 or £1m is .5", "minus five dollars or one million pounds is point five"),
         ("1,204 of 37", "one thousand two hundred four of thirty seven"),
         (
             "in 1984, 2005 and the 1960s",
@@ -34,8 +37,8 @@ def test_no_digit_is_left(text):
 
 
 def test_sentences_end_with_their_quotes():
-    text = 'He said "go." Is 3.5 enough?! 好。Yes'
-    assert sentences_of(text) == ['He said "go."', "Is 3.5 enough?!", "好。", "Yes"]
+    text = 'He said "go." Is 3.5 enough?! 好。Yes, J. R. Hill'
+    assert sentences_of(text) == ['He said "go."', "Is 3.5 enough?!", "好。", "Yes, J. R. Hill"]
 
 
 def test_a_long_sentence_is_cut_at_commas_and_then_at_spaces():

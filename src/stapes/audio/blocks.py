@@ -1,5 +1,6 @@
 """Audio of any length, a block at a time."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -9,9 +10,19 @@ import soundfile
 import soxr
 
 from stapes.audio import media
-from stapes.audio.reading import Samples, checked_rate, finite, is_for_ffmpeg, opening
+from stapes.audio.reading import (
+    Clip,
+    Samples,
+    checked_rate,
+    finite,
+    is_cut_short,
+    is_for_ffmpeg,
+    opening,
+)
 from stapes.errors import StapesError
 from stapes.files import replacing
+
+log = logging.getLogger(__name__)
 
 BLOCK = 1 << 16  # samples of each channel
 WRITTEN = {
@@ -45,6 +56,8 @@ def _decoded(path: Path) -> Iterator[tuple[Samples, int]]:
             yield from media.frames(os.fsencode(path), str(path))
             return
         with sound:
+            if is_cut_short(sound, Clip(path)):
+                log.warning("%s: ends before its header says. What it has is used.", path)
             while len(channels := sound.read(BLOCK, "float32", always_2d=True)):
                 yield channels, sound.samplerate
 
@@ -60,16 +73,21 @@ def write_blocks(path: Path, blocks: Iterable[Samples], rate: int) -> float:
     container, coding = WRITTEN[path.suffix.lower()]
     with replacing(path) as scratch:
         try:
-            sound = soundfile.SoundFile(
+            with soundfile.SoundFile(
                 os.fsencode(scratch), "w", rate, 1, coding, format=container
-            )
+            ) as sound:
+                for block in blocks:
+                    if not np.isfinite(block).all():
+                        raise StapesError(
+                            f"{path}: the model made NaN. Check that its training converged."
+                        )
+                    for start in range(0, len(block), BLOCK):  # Vorbis fails on much at once
+                        sound.write(block[start : start + BLOCK].clip(-1, 1))
+                if not sound.frames:
+                    raise StapesError(f"{path}: would be empty. Check that its source has audio.")
+                return float(sound.frames / rate)
         except soundfile.LibsndfileError as error:
             raise StapesError(
-                f"{path}: cannot be written at {rate} Hz ({error.error_string.rstrip('.')}). "
-                "Name a wav file, in a folder that you may write to."
+                f"{path}: cannot be written ({error.error_string.rstrip('.')}). Check the folder's "
+                f"permissions and free space, and that the format can hold {rate} Hz."
             ) from None
-        with sound:
-            for block in blocks:
-                for start in range(0, len(block), BLOCK):  # Vorbis fails on much at once
-                    sound.write(np.nan_to_num(block[start : start + BLOCK]).clip(-1, 1))
-            return float(sound.frames / rate)

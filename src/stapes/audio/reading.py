@@ -107,7 +107,7 @@ def _source(clip: Clip) -> io.BytesIO | bytes:
 def _decode(clip: Clip, longest: float | None) -> tuple[Samples, int]:
     with soundfile.SoundFile(_source(clip)) as sound:
         rate = checked_rate(sound.samplerate, clip.path)
-        if longest and _is_cut_short(sound, clip):
+        if longest and is_cut_short(sound, clip):
             raise _truncated(clip.path)
         first = min(round(clip.start * rate), sound.frames)
         count = sound.frames - first
@@ -123,7 +123,7 @@ def _decode(clip: Clip, longest: float | None) -> tuple[Samples, int]:
     return channels, rate
 
 
-def _is_cut_short(sound: soundfile.SoundFile, clip: Clip) -> bool:
+def is_cut_short(sound: soundfile.SoundFile, clip: Clip) -> bool:
     """libsndfile reads what there is, and only notes the rest."""
     if sound.format == "NIST" and not clip.member:
         with open(clip.path, "rb") as file:

@@ -149,12 +149,7 @@ def _warm_start(run: RunDefinition, blueprint: Blueprint, model: nn.Module) -> d
     assert run.start
     places = (run.start.parent, run.start.parent / "inputs")
     known = [vocabulary.Vocabulary.load(at) for at in places if (at / vocabulary.INDEX).exists()]
-    other_meaning = set()
-    if known:
-        theirs = {"": known[0], **known[0].others}
-        for name, ours in {"": run.vocabulary, **run.vocabulary.others}.items():
-            if name not in theirs or theirs[name].tokens != ours.tokens:
-                other_meaning |= blueprint.token_tensors(name)
+    other_meaning = blueprint.tensors_unlike(known[0]) if known else set()
     return warm_start(model, run.start, run.recipe.train.warm_start, other_meaning)
 
 

@@ -37,6 +37,25 @@ class WeightNormed(nn.Module):
         )
 
 
+class Head(nn.Conv1d):
+    """Of kernel 1, and never autocast: its output is audio, which needs more than 8 bits."""
+
+    def __init__(self, inputs: int, outputs: int, starts_at_zero: bool) -> None:
+        super().__init__(inputs, outputs, 1)
+        for weight in self.parameters() if starts_at_zero else ():
+            nn.init.zeros_(weight)
+
+    def forward(self, signal: Tensor) -> Tensor:
+        signal = signal.to(self.weight.dtype)
+        if signal.is_cuda:
+            with torch.autocast("cuda", enabled=False):
+                output = F.conv1d(signal, self.weight, self.bias)
+        else:
+            with torch.autocast("cpu", enabled=False):
+                output = F.conv1d(signal, self.weight, self.bias)
+        return output
+
+
 class GatedLayer(nn.Module):
     def __init__(self, width: int, dilation: int, last: bool) -> None:
         super().__init__()

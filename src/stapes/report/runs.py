@@ -61,7 +61,15 @@ class Run:
     def subject(self, split: str) -> str:
         """Equal for runs whose scores on that split can be paired."""
         digests = split_digests(self.data, split)
-        return digest(digests["audio"], digests["labels"], self.score_name(split))
+        noise = [self.settings.get(f"decode.{name}") for name in ("noise", "snr_db", "seed")]
+        noise *= self.score_name(split) == "si_sdr"
+        return digest(
+            digests["audio"],
+            digests["labels"],
+            self.score_name(split),
+            self.metrics[split].get("sample_rate"),
+            noise,
+        )
 
 
 def find_runs(paths: Sequence[Path]) -> list[Run]:

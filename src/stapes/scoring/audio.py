@@ -33,6 +33,7 @@ def measure(kind: str, references: Path, hypotheses: Path) -> dict[str, Any]:
         if values := [row[name] for row in rows if not math.isnan(row.get(name, math.nan))]:
             low, high = _share_interval(values) if name == "stopped" else _mean_interval(values)
             metrics |= {name: float(np.mean(values)), f"{name}_low": low, f"{name}_high": high}
+    metrics["sample_rate"] = min(row["sample_rate"] for row in rows)
     if all(said.text is not None and made.heard is not None for said, made in pairs):
         plain = Normaliser(TextSettings(case="lower", punctuation="remove"))
         texts = ((plain(said.text or ""), plain(made.heard or "")) for said, made in pairs)
@@ -54,6 +55,7 @@ def measure_one(kind: str, reference: Recording, hypothesis: Recording) -> dict[
         return {
             "mcd": signals.cepstral_distortion(truth, made, rate),
             "stopped": math.nan if hypothesis.stopped is None else 100.0 * hypothesis.stopped,
+            "sample_rate": rate,
             "length": 100 * len(made) / len(truth),
         }
 
@@ -66,7 +68,7 @@ def measure_one(kind: str, reference: Recording, hypothesis: Recording) -> dict[
         return fitted(samples, len(truth))
 
     made = in_step(made, hypothesis.clip.path)
-    row = {"stoi": signals.stoi(truth, made, rate)}
+    row = {"sample_rate": rate, "stoi": signals.stoi(truth, made, rate)}
     if kind == "mel_mae":
         row["mel_mae"], row["mel_mse"] = signals.mel_errors(truth, made, rate)
         return row

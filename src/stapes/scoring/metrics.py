@@ -29,7 +29,8 @@ def _summarise_audio(metrics: Mapping[str, Any]) -> str:
         for name, title in AUDIO_TITLES.items()
         if name in metrics
     )
-    return "\n          ".join([f"{metrics['utterances']} utterances, with 95% intervals", *each])
+    head = f"{metrics['utterances']} utterances at {metrics['sample_rate']} Hz, with 95% intervals"
+    return "\n          ".join([head, *each])
 
 
 SUMMARIES = {

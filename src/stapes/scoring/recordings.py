@@ -42,6 +42,15 @@ def read_recordings(path: Path) -> dict[str, Recording]:
             raise StapesError(
                 f"{place}: write an id and the path of its audio, or a manifest's line."
             )
+        numbers = [row.get(name, 0) for name in ("start", "duration", "channel")] + row.get(
+            "member", [0, 0]
+        )
+        if len(numbers) != 5 or not all(
+            isinstance(own, Number) and 0 <= own < 1e15 for own in numbers
+        ):
+            raise StapesError(
+                f"{place}: give its start, duration, channel and member as numbers from 0."
+            )
         if (key := str(row["id"])) in found:
             raise StapesError(f"{place}: '{key}' appears twice. Keep one line for each id.")
         audio, member = _beside(path, row["audio"]), tuple(row.get("member", ())) or None

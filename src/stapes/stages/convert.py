@@ -16,7 +16,7 @@ def run(options: Namespace) -> None:
     from stapes.synthesis.voices import checked_voice
 
     bundle, converter = load_speaker(options, "autoencoder", "waveglow")
-    voice = checked_voice(options.voice, bundle.blueprint.vocabulary)
+    voice = checked_voice(options.voice, converter)
     write_each(
         outputs, bundle.sample_rate, lambda blocks: bundle.conversion(blocks, voice, converter)
     )

@@ -10,14 +10,19 @@ from stapes.errors import StapesError
 log = logging.getLogger(__name__)
 
 
-def find_audio(paths: Sequence[str]) -> dict[str, Path]:
-    """Each file as it was typed, with its name: its path from any folder that was given."""
+def find_audio(paths: Sequence[str], out: Path | None = None) -> dict[str, Path]:
+    """Each file as it was typed, with its name: its path from any folder that was given.
+
+    A folder `out` that lies inside such a folder holds earlier results, and is passed over.
+    """
     found = {}
     for typed in paths:
         if not (path := Path(typed)).is_dir():
             found[typed] = Path(path.name)
         elif files := audio_files(path):
-            found |= {str(file): file.relative_to(path) for file in files}
+            inner = out.resolve() if out and path.resolve() in out.resolve().parents else None
+            own = (file for file in files if inner not in file.resolve().parents)
+            found |= {str(file): file.relative_to(path) for file in own}
         else:
             raise StapesError(f"{path}: holds no audio files. Check the path.")
     return found

@@ -53,8 +53,12 @@ def load_speaker(options: Namespace, *families: str) -> tuple[Any, Any]:
 
 def plan_outputs(options: Namespace) -> dict[str, Path]:
     """Where each recording's result goes."""
-    given, out = find_audio(options.audio), options.out
-    if out.suffix and not out.is_dir() and (len(given) == 1 or out.suffix.lower() in WRITTEN):
+    given, out = find_audio(options.audio, options.out), options.out
+    if (
+        out.suffix
+        and not out.is_dir()
+        and ([*given] == options.audio[:1] or out.suffix.lower() in WRITTEN)
+    ):
         check_writable(out)
         if len(given) > 1:
             raise StapesError(f"{out}: is one file, for {len(given)} recordings. Name a folder.")

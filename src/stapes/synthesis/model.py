@@ -1,6 +1,6 @@
 """The part that Tacotron2 and the speech autoencoders share."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -21,3 +21,9 @@ class FrameModel(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("longest", torch.tensor(0))
+
+    def _load_from_state_dict(self, *arguments: Any, **named: Any) -> None:
+        """A warm start does not make it forget the length of its new corpus."""
+        known = int(self.longest)
+        super()._load_from_state_dict(*arguments, **named)
+        self.longest.clamp_min_(known)

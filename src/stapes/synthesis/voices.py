@@ -1,5 +1,6 @@
 """The speakers or accents that a model can speak with."""
 
+import logging
 from collections.abc import Sequence
 
 import torch
@@ -8,6 +9,8 @@ from torch import Tensor, nn
 from stapes.corpus.manifest import Utterance
 from stapes.errors import StapesError, some_of, suggest
 from stapes.text.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
 
 
 class Voices(nn.Module):
@@ -37,9 +40,12 @@ class Voices(nn.Module):
         return [getattr(utterance, self.kind, "") for utterance in utterances]
 
 
-def checked_voice(name: str, vocabulary: Vocabulary) -> str:
-    """A model with one voice needs no name."""
-    known, kind = vocabulary.voices, vocabulary.voice_kind
+def checked_voice(name: str, speaker: nn.Module) -> str:
+    """Among its model's voices, or else its vocoder's. With only one, no name is needed."""
+    parts = [part for part in speaker.modules() if isinstance(part, Voices) and part.width]
+    known, kind = (list(filter(None, parts[0].numbers)), parts[0].kind) if parts else ([], "")
+    if name in known and any(name not in part.numbers for part in parts):
+        log.warning("The vocoder has no voice '%s', and takes the mean of its own.", name)
     if name in known or (not name and len(known) < 2):
         return name
     if not known:

@@ -1,35 +1,33 @@
 """English as it is spoken: numbers, money and abbreviations in words."""
 
 import re
+from collections.abc import Callable
 
-ABBREVIATIONS = {
-    "mr": "mister",
-    "mrs": "missus",
-    "ms": "miz",
-    "dr": "doctor",
-    "prof": "professor",
-    "st": "saint",
-    "mt": "mount",
-    "jr": "junior",
-    "sr": "senior",
-    "rev": "reverend",
-    "hon": "honorable",
-    "gen": "general",
-    "col": "colonel",
-    "maj": "major",
-    "capt": "captain",
-    "lt": "lieutenant",
-    "sgt": "sergeant",
-    "esq": "esquire",
-    "co": "company",
-    "ltd": "limited",
-    "inc": "incorporated",
-    "vs": "versus",
-    "etc": "et cetera",
-    "e.g": "for example",
-    "i.e": "that is",
+# Before a name, and so before a capital, with or without a full stop.
+TITLES = {
+    "Mr": "mister",
+    "Mrs": "missus",
+    "Ms": "miz",
+    "Dr": "doctor",
+    "Prof": "professor",
+    "St": "saint",
+    "Mt": "mount",
+    "Rev": "reverend",
+    "Hon": "honorable",
+    "Gen": "general",
+    "Col": "colonel",
+    "Maj": "major",
+    "Capt": "captain",
+    "Lt": "lieutenant",
+    "Sgt": "sergeant",
 }
-ABBREVIATION = re.compile(rf"(?i)(?<![\w.])({'|'.join(map(re.escape, ABBREVIATIONS))})\.")
+TITLE = re.compile(rf"(?<![\w.])({'|'.join(TITLES)})\.?(?= [A-Z])")
+# Always with a full stop. Those that follow a word may end a sentence.
+LEADING = {"mr": "mister", "mrs": "missus", "vs": "versus", "e.g": "for example", "i.e": "that is"}
+TRAILING = {"jr": "junior", "sr": "senior", "esq": "esquire", "co": "company", "ltd": "limited"}
+TRAILING |= {"inc": "incorporated", "etc": "et cetera", "st": "street"}
+ABBREVIATION = re.compile(rf"(?i)(?<![\w.])({'|'.join(map(re.escape, LEADING | TRAILING))})\.")
+SCALES = {"k": "thousand", "m": "million", "bn": "billion"}
 CURRENCIES = {
     "$": (("dollar", "dollars"), ("cent", "cents")),
     "£": (("pound", "pounds"), ("penny", "pence")),
@@ -37,17 +35,35 @@ CURRENCIES = {
 }
 SIGNS = {"%": "percent", "&": "and"}
 WHOLE = r"(?:[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+)"
-MONEY = re.compile(rf"([$£€])({WHOLE})(?:\.([0-9]+))?( (?:thousand|[mb]illion|trillion)\b)?")
+MINUS = r"((?<![\w.])-)?"
+SCALE = r"( ?(?:thousand|[mb]illion|trillion)\b|(?:k|m|bn)\b)?"
+MONEY = re.compile(rf"{MINUS}([$£€])({WHOLE})(?:\.([0-9]+))?{SCALE}")
 TIME = re.compile(r"(?<![0-9:])([01]?[0-9]|2[0-3]):([0-5][0-9])(?![0-9]|:[0-9])")
-NUMBER = re.compile(rf"((?<![\w.])-)?({WHOLE})(?:\.([0-9]+)|(st|nd|rd|th|'?s)\b)?", re.IGNORECASE)
+NUMBER = re.compile(
+    rf"(?i){MINUS}({WHOLE}|(?<![\w.])(?=\.[0-9]))(?:\.([0-9]+)|(st|nd|rd|th|'?s)\b)?"
+)
 LONGEST = 15  # digits; more are read one by one
 
 
 def spell_out(text: str) -> str:
-    text = ABBREVIATION.sub(lambda match: _apart(ABBREVIATIONS[match[1].lower()], match), text)
-    for pattern, read in ((MONEY, _money), (TIME, _time), (NUMBER, _number)):
-        text = pattern.sub(lambda match, read=read: _apart(read(match), match), text)  # type: ignore[misc]
-    return re.sub("[%&]", lambda match: _apart(SIGNS[match[0]], match), text)
+    readers: dict[re.Pattern[str], Callable[[re.Match[str]], str]] = {
+        TITLE: lambda match: TITLES[match[1]],
+        ABBREVIATION: _abbreviation,
+        MONEY: _money,
+        TIME: _time,
+        NUMBER: _number,
+        re.compile("[%&]"): lambda match: SIGNS[match[0]],
+    }
+    for pattern in readers:
+        text = pattern.sub(lambda match: _apart(readers[match.re](match), match), text)
+    return text
+
+
+def _abbreviation(match: re.Match[str]) -> str:
+    if (name := match[1].casefold()) in LEADING:
+        return LEADING[name]
+    ends_sentence = re.match(r"\s*$|\s+[A-Z]", match.string[match.end() :])
+    return TRAILING.get(name, name) + "." * bool(ends_sentence)
 
 
 def _apart(words: str, match: re.Match[str]) -> str:
@@ -57,10 +73,14 @@ def _apart(words: str, match: re.Match[str]) -> str:
 
 
 def _money(match: re.Match[str]) -> str:
-    sign, whole, fraction, scale = match.groups("")
+    minus, sign, whole, fraction, scale = match.groups("")
+    return "minus " * bool(minus) + _amount(sign, whole, fraction, SCALES.get(scale, scale.strip()))
+
+
+def _amount(sign: str, whole: str, fraction: str, scale: str) -> str:
     large, small = CURRENCIES[sign]
     if scale or len(fraction) > 2:
-        return f"{_decimal(whole, fraction)}{scale} {large[1]}"
+        return " ".join(filter(None, (_decimal(whole, fraction), scale, large[1])))
     amounts = (whole.lstrip("0") or "0", large), (str(int(fraction.ljust(2, "0"))), small)
     parts = [f"{_whole(count)} {names[count != '1']}" for count, names in amounts if count != "0"]
     return " ".join(parts) or f"zero {large[1]}"
@@ -84,7 +104,9 @@ def _number(match: re.Match[str]) -> str:
 
 
 def _decimal(whole: str, fraction: str) -> str:
-    return _whole(whole) + (f" point {_digits(fraction)}" if fraction else "")
+    return " ".join(
+        filter(None, (whole and _whole(whole), fraction and f"point {_digits(fraction)}"))
+    )
 
 
 def _whole(written: str) -> str:

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Iterator
 
-# After the marks, and the quotes that close with them. Wide marks need no space.
+# After the marks, and the quotes that close with them. Wide marks need no space. Not after an initial.
 SENTENCE = re.compile(
-    r"""(?s).*?(?:[.!?…]+["'\u2019\u201d)\]]*(?:\s+|$)|[\u3002\uff01\uff1f]+|$)"""
+    r"""(?s).*?(?:(?<!\b[A-Z](?=\. [A-Z]))[.!?…]+["'\u2019\u201d)\]]*(?:\s+|$)|[\u3002\uff01\uff1f]+|$)"""
 )
 # Where to cut a sentence that is too long, the best first.
 BREAKS = (r"[,;:\u2014]\s|[\u3001\uff0c\uff1b]", r"\s", r".")

@@ -67,7 +67,10 @@ class Trainer:
 
         `facts` about the data go into MLPerf's log.
         """
-        resumed = self._restore()
+        resumed, run = self._restore(), self.learner.schedule.run_length
+        for setting, span in self.task.milestones.items():
+            if run.steps_in(span) > (steps := self.settings.total_epochs * run.steps_per_epoch):
+                log.warning("%s is never reached: this run has about %d steps.", setting, steps)
         with self._observed(facts or {}):
             if not resumed:
                 if self.settings.rehearse:

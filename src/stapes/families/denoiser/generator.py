@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from stapes.families.denoiser.config import ModelSettings
-from stapes.nn.wavenet import WaveNet, WeightNormed, fold, unfold
+from stapes.nn.wavenet import Head, WaveNet, WeightNormed, fold, unfold
 
 QUIETEST = 1e-8  # mean square
 
@@ -31,14 +31,14 @@ class Generator(nn.Module):
         self.wavenet = WaveNet(
             self.group, width, [2**n for n in range(settings.layers)] * settings.stacks
         )
-        self.smooth, self.head = WeightNormed(width, width, 5), nn.Conv1d(width, self.group, 1)
+        self.smooth, self.head = (
+            WeightNormed(width, width, 5),
+            Head(width, self.group, self.residual),
+        )
         layers = (
             PostnetLayer(width, settings.postnet_kernel) for _ in range(settings.postnet_layers)
         )
-        self.postnet, self.postnet_head = nn.Sequential(*layers), nn.Conv1d(width, self.group, 1)
-        for head in (self.postnet_head, *[self.head] * self.residual):
-            for weight in head.parameters():
-                nn.init.zeros_(weight)
+        self.postnet, self.postnet_head = nn.Sequential(*layers), Head(width, self.group, True)
         groups = self.wavenet.reach + 2 + settings.postnet_layers * (settings.postnet_kernel // 2)
         self.reach = self.group * (
             groups + self.level_reach
@@ -54,7 +54,7 @@ class Generator(nn.Module):
         output = self.head(hidden)
         if postnet:
             output = output + self.postnet_head(self.postnet(hidden))
-        output = output.to(signal.dtype) * level
+        output = output * level
         return unfold(output + signal if self.residual else output)[:, : noisy.size(1)]
 
     def _level(self, signal: Tensor) -> Tensor:

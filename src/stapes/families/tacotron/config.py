@@ -45,6 +45,11 @@ def check(recipe: Any) -> None:
     check_speaking(recipe)
     if recipe.vocab.type == "none":
         raise StapesError("Tacotron2 reads text. Set vocab.type=char.")
+    if recipe.prepare.text.lexicon:
+        raise StapesError(
+            "a bundle holds no lexicon, so this model could not read text. Unset "
+            "prepare.text.lexicon; to train on phones, write the transcripts in them."
+        )
 
 
 def fewest_frames(model: ModelSettings, loss: LossSettings, tokens: Sequence[int]) -> int:

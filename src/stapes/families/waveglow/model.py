@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from stapes.families import Materials
 from stapes.families.waveglow.config import ModelSettings
-from stapes.nn.wavenet import WaveNet, WeightNormed, fold, unfold
+from stapes.nn.wavenet import Head, WaveNet, WeightNormed, fold, unfold
 from stapes.synthesis.voices import Voices
 
 
@@ -28,9 +28,7 @@ class Flow(nn.Module):
         self.channels, self.mix = channels, nn.Parameter(rotation.contiguous())
         self.condition = WeightNormed(conditioning, 2 * width * settings.layers)
         self.wavenet = WaveNet(channels // 2, width, [2**layer for layer in range(settings.layers)])
-        self.end = nn.Conv1d(width, channels, 1)
-        for weight in self.end.parameters():
-            nn.init.zeros_(weight)
+        self.end = Head(width, channels, starts_at_zero=True)
 
     def to_noise(self, signal: Tensor, conditioning: Tensor) -> tuple[Tensor, Tensor]:
         """Towards the noise, with the logarithm of the Jacobian's determinant over the batch."""
@@ -49,7 +47,7 @@ class Flow(nn.Module):
         return torch.cat([signal[:, : -self.channels], _mixed(inverse, own)], 1)
 
     def _coupling(self, kept: Tensor, conditioning: Tensor) -> tuple[Tensor, Tensor]:
-        both = self.end(self.wavenet(kept, self.condition(conditioning))).to(kept.dtype).chunk(2, 1)
+        both = self.end(self.wavenet(kept, self.condition(conditioning))).chunk(2, 1)
         return both[0], both[1]
 
 
