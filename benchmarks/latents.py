@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from stapes.bundle import Bundle
 from stapes.corpus.manifest import read_split
 from stapes.inference.inputs import input_of
-from stapes.scoring.wer import bootstrap_interval
+from stapes.scoring.bootstrap import bootstrap_interval
 
 FOLDS, STEPS = 5, 600
 

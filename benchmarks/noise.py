@@ -14,8 +14,8 @@ import numpy as np
 import soundfile
 from scipy.signal import fftconvolve
 
+from stapes.assignments import parse_overrides
 from stapes.audio.reading import audio_files, read_audio, read_clip, resample
-from stapes.config import parse_overrides
 from stapes.corpus.manifest import read_split
 from stapes.files import write_json_lines
 from stapes.pipeline.experiment import Experiment

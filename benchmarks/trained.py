@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from stapes.assignments import parse_overrides
 from stapes.audio.fbank import Fbank
 from stapes.batching.augment import stretch
 from stapes.bundle import Bundle
-from stapes.config import parse_overrides
 from stapes.corpus.manifest import read_split
 from stapes.families.transducer.model import Transducer
 from stapes.inference.inputs import input_of

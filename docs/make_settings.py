@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Any, Literal, get_args, get_origin
 
-from stapes.config import Key, types_of, walk_fields
+from stapes.assignments import Key
+from stapes.config import types_of, walk_fields
 from stapes.families import family_config, family_names
 from stapes.nn.config import SpeechModelSettings
 from stapes.pipeline.cluster import SlurmSettings

@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
+from stapes.assignments import parse_overrides
 from stapes.audio.cmvn import CmvnStatistics, Moments
 from stapes.audio.front_end import build_front_end
 from stapes.blueprint import Blueprint
 from stapes.bundle import Bundle, write_bundle
-from stapes.config import parse_overrides
 from stapes.families.transducer.config import LossSettings, ModelSettings
 from stapes.families.transducer.model import Transducer
 from stapes.nn.cmvn import Cmvn

@@ -2,13 +2,13 @@
 
 import torch
 
+from stapes.assignments import parse_overrides
 from stapes.audio.cmvn import CmvnStatistics
 from stapes.audio.store import FeatureStore
 from stapes.batching.data import SpeechData
 from stapes.batching.segments import AudioData
 from stapes.batching.text_data import TextData
 from stapes.blueprint import Blueprint
-from stapes.config import parse_overrides
 from stapes.corpus.manifest import read_split
 from stapes.corpus.vocabularies import learn_vocabularies
 from stapes.families import load_family

@@ -1,6 +1,6 @@
 import pytest
 
-from stapes.config import parse_overrides
+from stapes.assignments import parse_overrides
 from stapes.errors import StapesError
 from stapes.pipeline.recipe import load_recipe, recipe_names
 

@@ -9,8 +9,8 @@ from random_models import random_bundle, saved, speaking_bundle, text_bundle
 
 from helpers import ROOT, blocks, noise, run, stapes
 from stapes import families
+from stapes.assignments import parse_overrides
 from stapes.bundle import write_bundle
-from stapes.config import parse_overrides
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params, load_params
 from stapes.pipeline.recipe import load_recipe
@@ -71,12 +71,15 @@ def test_the_transcribing_commands_and_example_run(trained, long_recording, tmp_
     monkeypatch.chdir(tmp_path)
     shutil.copytree(trained / "model", "exp/embedded/rnnt/model")
     shutil.copytree(long_recording.file.parent, "recordings")
+    said = long_recording.texts[0]  # this model knows few words
     soundfile.write("talk.wav", *soundfile.read(long_recording.file, 60000))
-    for command in blocks("transcribing.md", "sh")[0].splitlines():
+    for command in (
+        blocks("transcribing.md", "sh")[0].replace("open the hall door", said).splitlines()
+    ):
         assert stapes(*shlex.split(command)[1:]) == 0
     assert len([*tmp_path.glob("transcripts/*")]) == 3
-    exec(blocks("transcribing.md", "python")[0], names := {})
-    assert "-->" in names["subtitles"] and names["aligned"].text == "open the hall door"
+    exec(blocks("transcribing.md", "python")[0].replace("open the hall door", said), names := {})
+    assert "-->" in names["subtitles"] and names["aligned"].text == said
 
 
 def test_the_speaking_command_and_example_run(tmp_path, monkeypatch):

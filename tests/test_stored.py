@@ -11,7 +11,7 @@ from helpers import ROOT, stapes
 from stapes.audio.cmvn import CmvnStatistics
 from stapes.audio.store import FeatureStore
 from stapes.bundle import Bundle
-from stapes.corpus.manifest import read_split, read_summary
+from stapes.corpus.manifest import read_split, read_summary, split_digests
 from stapes.errors import StapesError
 from stapes.families import family_names
 from stapes.files import read_json, read_json_lines
@@ -32,6 +32,8 @@ def test_manifests_features_and_vocabularies_open_whole(stored):
     for split, size in read_summary(stored / "data")["splits"].items():
         utterances = read_split(stored / "data", split)
         assert [u.as_row() for u in utterances] == read_json_lines(stored / f"data/{split}.jsonl")
+        assert split_digests(stored / "data", split).items() <= size["digests"].items()
+        assert store.audio[split] == size["digests"]["audio"]
         assert [matrix.shape for matrix in store.table(split)] == [(100, 8)] * size["utterances"]
     assert all(
         vocabulary.decode(vocabulary.encode(u.text)) == u.text

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from stapes.inference.transcriber import load
+    from stapes.inference.loading import load
 
 __all__ = ["__version__", "load"]
 __version__ = "0.1.0"
@@ -14,4 +14,4 @@ def __getattr__(name: str) -> Any:
     """On first use, so that importing the package does not wait for torch."""
     if name != "load":
         raise AttributeError(f"module 'stapes' has no attribute '{name}'")
-    return importlib.import_module("stapes.inference.transcriber").load
+    return importlib.import_module("stapes.inference.loading").load

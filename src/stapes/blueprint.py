@@ -7,14 +7,16 @@ from typing import Any, Self
 
 import torch
 
+from stapes.assignments import read_assignments, to_yaml
 from stapes.audio.cmvn import CmvnStatistics
-from stapes.config import build, read_assignments, to_yaml
+from stapes.bundle_files import RECIPE
+from stapes.config import build
 from stapes.errors import StapesError
 from stapes.families import Materials, load_family
 from stapes.files import write_text
 from stapes.nn.cmvn import Cmvn
 from stapes.nn.language.config import LanguageModelSettings
-from stapes.pipeline.recipe import RECIPE, Recipe, load_recipe
+from stapes.pipeline.recipe import Recipe, load_recipe
 from stapes.text import vocabulary as vocabulary_files
 from stapes.text.vocabulary import Vocabulary
 

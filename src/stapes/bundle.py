@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,33 +9,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stapes.assembling import assemble, checked, open_stream, stream_settings
 from stapes.audio.reading import Samples
-from stapes.audio.waveforms import mono
+from stapes.audio.waveforms import checked_waveform
 from stapes.blueprint import FILES, Blueprint
-from stapes.config import Assignment, build, named_models
+from stapes.bundle_files import INDEX, RECIPE, WEIGHTS, require_bundle
+from stapes.config import named_models
 from stapes.errors import StapesError, suggest
-from stapes.families import family_config, load_family
+from stapes.families import load_family
 from stapes.files import read_json, replacing_folder, write_json
 from stapes.pipeline.named import check_bundle, locate
-from stapes.pipeline.recipe import RECIPE
 from stapes.recognition.recogniser import Recogniser
 from stapes.recognition.stream import Pacing, Stream
-from stapes.search.config import BeamSettings, SearchSettings
-from stapes.search.guide import Guide
-from stapes.search.hotwords import Hotwords, load_hotwords
 from stapes.search.ngram import load_ngrams
-from stapes.synthesis.config import VocodingSettings
-from stapes.synthesis.griffin_lim import GriffinLim
 from stapes.synthesis.recordings import converted, rendered
 from stapes.synthesis.script import script_of
 from stapes.synthesis.voices import checked_voice
 from stapes.tensor_files import load_weights, save_weights
 from stapes.text.normalise import Normaliser
-from stapes.text.vocabulary import Vocabulary
 
 VERSION = 1
-INDEX, WEIGHTS = "bundle.json", "model.safetensors"
-STREAM_CHUNK = 16
 VOCODED_FRAMES = 1000  # at once
 
 
@@ -49,10 +41,7 @@ class Bundle:
     @classmethod
     def load(cls, folder: str | Path) -> Self:
         folder = Path(folder)
-        if not (folder / INDEX).is_file():
-            raise StapesError(
-                f"{folder}: has no {INDEX}. Name a bundle: the model/ folder of an experiment."
-            )
+        require_bundle(folder)
         provenance = read_json(folder / INDEX, VERSION)["provenance"]
         blueprint = Blueprint.load(folder)
         model = blueprint.build_model().eval()
@@ -100,7 +89,7 @@ class Bundle:
     def convert(self, waveform: Any, voice: str = "", **changes: Any) -> Samples:
         """Speech at `sample_rate`, said again by an autoencoder or a vocoder."""
         blocks = self.conversion(
-            [mono(waveform).float().numpy(force=True)], voice, self.assembled(**changes)
+            [checked_waveform(waveform).numpy()], voice, self.assembled(**changes)
         )
         return np.concatenate([np.zeros(0, np.float32), *blocks])
 
@@ -108,7 +97,7 @@ class Bundle:
     def denoise(self, waveform: Any) -> Samples:
         """At `sample_rate`."""
         self.require_family("denoiser")
-        return self.assembled()(waveform).cpu().numpy()
+        return self.assembled()(checked_waveform(waveform)).cpu().numpy()
 
     def speech(
         self, text: str, voice: str, synthesiser: Any, place: str = "the text"
@@ -136,10 +125,7 @@ class Bundle:
     @property
     def frame_seconds(self) -> float:
         """Of a recogniser's encoder."""
-        features, model = self.blueprint.recipe.features, self.model
-        return (
-            model.encoder.factor * model.splice.every * features.hop_samples / features.sample_rate
-        )
+        return self.model.factor * self.blueprint.recipe.features.hop_samples / self.sample_rate
 
     def require_family(self, *names: str) -> None:
         self._require(
@@ -161,14 +147,17 @@ class Bundle:
 
     def assembled(self, decode: Any = None, **changes: Any) -> Any:
         """What decodes and is exported, whatever the family."""
-        decode = self._checked(decode, changes)
-        return self._assemble(decode, self._helping_model(decode))
+        decode = checked(self.blueprint, decode, changes)
+        return assemble(self.blueprint, self.model, decode, self._helping_model(decode))
 
     def searches(self, decode: Any) -> dict[str, Any]:
         """The same under the empty name, and one for each search in `decode.also`."""
-        searches = {"": self._checked(decode, {}), **decode.variants()}
+        searches = {"": checked(self.blueprint, decode, {}), **decode.variants()}
         helping = self._helping_model(decode)
-        return {name: self._assemble(search, helping) for name, search in searches.items()}
+        return {
+            name: assemble(self.blueprint, self.model, search, helping)
+            for name, search in searches.items()
+        }
 
     def stream(
         self,
@@ -178,47 +167,22 @@ class Bundle:
         **changes: Any,
     ) -> Stream:
         """For one recording that arrives in pieces. `chunk` is 16 unless `changes` gives it."""
-        recipe, family = self.blueprint.recipe, load_family(self.blueprint.recipe.family)
-        self._require(hasattr(family, "build_follower"), "a recogniser")
-        cmvn = self.model.cmvn
-        obstacle = recipe.model.encoder.obstacle_to_streaming()
-        if cmvn.scope != "global" or cmvn.utterance_mean:
-            obstacle = (
-                "its CMVN needs whole utterances. Set cmvn.scope=global and no utterance_mean"
-            )
-        if obstacle:
-            raise StapesError(
-                f"this model cannot stream: {obstacle}, and train it again; see u2pp."
-            )
-        attends = recipe.model.encoder.attends
-        decode = self._checked(None, {"chunk": STREAM_CHUNK * attends} | changes)
-        if attends and not decode.chunk:
-            raise StapesError(
-                f"a stream attends in chunks. Give it a chunk such as {STREAM_CHUNK}."
-            )
-        if decode.nbest > 1 or decode.also:
-            raise StapesError("a stream gives one text. Leave out nbest and also.")
+        follows = hasattr(load_family(self.blueprint.recipe.family), "build_follower")
+        self._require(follows, "a recogniser")
+        decode = stream_settings(self.blueprint, self.model, changes)
+        rate = self.sample_rate if sample_rate is None else sample_rate
         given = {
-            "sample_rate": recipe.features.sample_rate if sample_rate is None else sample_rate,
+            "sample_rate": rate,
             "pause_seconds": pause_seconds,
             "segment_seconds": segment_seconds,
         }
-        pacing = build(Pacing, [Assignment((key,), own, "stream") for key, own in given.items()])
-        follower = partial(family.build_follower, self.model, decode)  # type: ignore[attr-defined]
-        return Stream(self.assembled(decode), follower, recipe.features, pacing)
+        return open_stream(self.blueprint, self.assembled(decode), decode, given)
 
     def _require(self, holds: bool, kind: str) -> None:
         if not holds:
             raise StapesError(
                 f"this model is of the family {self.blueprint.recipe.family}. Name {kind}."
             )
-
-    def _checked(self, decode: Any, changes: dict[str, Any]) -> Any:
-        recipe = self.blueprint.recipe
-        decode = decode or recipe.decode
-        decode = decode.changed(changes, "decode") if changes else decode
-        family_config(recipe.family).check(recipe.model_copy(update={"decode": decode}))
-        return decode
 
     def named(self, decode: Any, setting: str) -> Any:
         """The bundle, or the n-grams, that a `decode` setting names; None if it names nothing."""
@@ -235,31 +199,6 @@ class Bundle:
     def _helping_model(self, decode: Any) -> Any:
         found = self.named(decode, "lm") or self.named(decode, "vocoder")
         return found.model if isinstance(found, Bundle) else found
-
-    def _assemble(self, decode: Any, helping: Any) -> Any:
-        recipe, vocabulary = self.blueprint.recipe, self.blueprint.vocabulary
-        if isinstance(decode, VocodingSettings):
-            helper: Any = GriffinLim(recipe.features, decode.iterations, decode.seed)
-            if helping:  # its features are this model's
-                helper = load_family("waveglow").assemble(
-                    helping, recipe, vocabulary, decode, helper
-                )
-        else:
-            helper = _guide(decode, vocabulary, helping)
-        assembled = load_family(recipe.family).assemble(
-            self.model, recipe, vocabulary, decode, helper
-        )
-        return assembled.to(next(self.model.parameters()).device).eval()
-
-
-def _guide(decode: Any, vocabulary: Vocabulary, lm: Any) -> Guide:
-    if not isinstance(decode, BeamSettings):
-        return Guide.idle(len(vocabulary))
-    hotwords = Hotwords([], len(vocabulary), 0)
-    if isinstance(decode, SearchSettings):
-        hotwords = load_hotwords(decode, vocabulary)
-    fuses = decode.lm_use == "fusion"
-    return Guide(hotwords, decode.length_bonus, lm if decode.lm else None, decode.lm_weight, fuses)
 
 
 def write_bundle(

@@ -1,27 +1,17 @@
-"""Settings: YAML 1.2 files and `key=value` overrides, checked into frozen models."""
+"""Settings: frozen models, and building them from assignments with a message for each fault."""
 
 from __future__ import annotations
 
-import io
-import json
-import re
-import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 from pydantic_core import CoreSchema, ErrorDetails, core_schema
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
+from stapes.assignments import Assignment, Key, Tree
 from stapes.errors import StapesError, suggest
-from stapes.text_files import read_text
-
-Tree = dict[str, Any]
-Key = tuple[str, ...]
 
 
 class Settings(BaseModel):
@@ -30,6 +20,10 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False
     )
+
+    def is_unusual(self, *names: str) -> bool:
+        """Whether any of these settings is not at its default."""
+        return any(getattr(self, name) != type(self).model_fields[name].default for name in names)
 
     @field_validator("*", mode="before")
     @classmethod
@@ -54,6 +48,9 @@ class ByType:
     def __get_pydantic_core_schema__(self, union: Any, handler: Any) -> CoreSchema:
         choices = {name: handler.generate_schema(kind) for name, kind in _by_name(union).items()}
         return core_schema.tagged_union_schema(choices, "type", from_attributes=True)
+
+
+ANY_RECOGNISER = "recogniser"  # among `families`, it stands for all whose metric is the WER
 
 
 @dataclass(frozen=True)
@@ -97,98 +94,6 @@ def types_of(field: Any) -> dict[str, type[Settings]]:
 
 def _by_name(union: Any) -> dict[str, type[Settings]]:
     return {member.model_fields["type"].default: member for member in get_args(union)}
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """One setting's value and where the user wrote it."""
-
-    key: Key
-    value: Any
-    place: str
-
-    @property
-    def source(self) -> str:
-        """The file or the option, without a line."""
-        return re.sub(r":\d+$", "", self.place)
-
-
-def read_assignments(path: Path) -> list[Assignment]:
-    """The leaves of a YAML file. An empty value or `null` assigns nothing."""
-    text = read_text(path, longest=1 << 17).replace(":\xa0", ": ")  # as pasted from a page
-    try:
-        located, tree = YAML().load(text), YAML(typ="safe", pure=True).load(text)
-    except (YAMLError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{path}:{mark.line + 1}" if mark else str(path)
-        problem = getattr(error, "problem", None) or error
-        raise StapesError(
-            f"{place}: not valid YAML: {problem}. Write each key once, as 'key: value', "
-            "and indent with spaces."
-        ) from None
-    except RecursionError:
-        raise StapesError(f"{path}: nested too deeply. Settings have a few levels.") from None
-    if tree is None:
-        return []
-    if not isinstance(tree, dict):
-        raise StapesError(f"{path}:1: expected settings. Write them as 'key: value' lines.")
-    if not _is_small(tree):
-        raise StapesError(f"{path}: its aliases repeat without measure. Write the settings out.")
-
-    def leaves(node: Tree, lines: Any, prefix: Key) -> Iterator[Assignment]:
-        for name, value in node.items():
-            key = (*prefix, *str(name).split("."))
-            line = lines and (lines.lc.data or {}).get(name)  # an alias's keys have no line
-            place = f"{path}:{line[0] + 1}" if line else str(path)
-            if len(key) > 16:
-                raise StapesError(f"{place}: nested too deeply. Settings have a few levels.")
-            if isinstance(value, dict):
-                yield from leaves(value, lines and lines.get(name), key)
-            elif value is not None:
-                yield Assignment(key, value, place)
-
-    return list(leaves(tree, located, ()))
-
-
-def _is_small(tree: Any) -> bool:
-    nodes = [tree]
-    for node in nodes:
-        nodes += node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
-        if len(nodes) > 100_000:
-            return False
-    return True
-
-
-def parse_overrides(texts: Iterable[str], place: str) -> list[Assignment]:
-    """Parse strings such as `train.lr=1e-3 features.speeds=[0.9,1]`. Values are YAML."""
-    return [parse_setting(word, place) for text in texts for word in split_settings(text, place)]
-
-
-def split_settings(text: str, place: str) -> list[str]:
-    try:
-        # An apostrophe within a word, as in O'BRIEN, is no quote.
-        pieces = shlex.split(re.sub(r"(?<=\w)'(?=\w)", "\0", text))
-    except ValueError as error:
-        raise StapesError(f"{place}: {error} in {text!r}. Close the quote.") from None
-    words: list[str] = []
-    for piece in (piece.replace("\0", "'") for piece in pieces):
-        if words and words[-1].count("[") > words[-1].count("]"):  # spaces inside a list
-            words[-1] += f" {piece}"
-        else:
-            words.append(piece)
-    return words
-
-
-def parse_setting(word: str, place: str) -> Assignment:
-    key, _, text = word.partition("=")
-    try:
-        value = YAML(typ="safe", pure=True).load(text)
-    except (YAMLError, ValueError):
-        value = None
-    if not key or value is None or isinstance(value, dict):
-        raise StapesError(f"{place}: cannot read {word!r}. Write it like train.max_epochs=3.")
-    # `dvc exp run -S` wants a + before a key that params.yaml lacks; take the same spelling.
-    return Assignment(tuple(key.lstrip("+").split(".")), value, place)
 
 
 def build(model: type[S], assignments: Sequence[Assignment]) -> S:
@@ -277,11 +182,3 @@ def walk_fields(model: type[Settings], prefix: Key = ()) -> Iterator[tuple[Key, 
             yield from walk_fields(field.annotation, (*prefix, name))
         else:
             yield (*prefix, name), field
-
-
-def to_yaml(tree: Mapping[str, Any]) -> str:
-    yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.default_flow_style = False
-    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.dump(json.loads(json.dumps(tree)), stream)  # through JSON, so that no alias appears
-    return stream.getvalue()

@@ -1,8 +1,7 @@
-"""Our own JSON files, writing atomically, and naming content by its digest."""
+"""Reading our own files, and writing any file atomically."""
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import shutil
@@ -132,30 +131,3 @@ def link_all(source: Path, target: Path) -> None:
         os.link(source, target)
     except OSError:  # another file system, or one without hard links
         shutil.copy2(source, target)
-
-
-def digest(*parts: Any) -> str:
-    """A 64-bit name for JSON values."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def digest_each(texts: Iterable[str]) -> str:
-    """Like `digest`, for more than should be in memory at once."""
-    hashed = hashlib.sha256()
-    for text in texts:
-        hashed.update(f"{text}\n".encode(errors="surrogateescape"))
-    return hashed.hexdigest()[:16]
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
-
-
-def file_stamp(path: str) -> str:
-    """Its size and time, which show a change without reading it. Empty if there is no such file."""
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return ""
-    return f"{status.st_size} {status.st_mtime_ns}"

@@ -6,13 +6,15 @@ from importlib import metadata
 from pathlib import Path
 
 from stapes import __version__
-from stapes.files import digest, file_digest
+from stapes.digests import digest, file_digest
 from stapes.resources import PACKAGE
 
 # The source that decides what a run learns.
 TRAINING_SOURCE = (
-    *("audio", "batching", "families", "losses", "nn", "recognition", "search", "text"),
-    *("synthesis", "training", "spans.py", "task.py"),
+    *("audio", "batching", "families", "job", "losses", "nn", "recognition", "search", "synthesis"),
+    *("text", "training", "blueprint.py", "spans.py", "task.py"),
+    *("corpus/documents.py", "corpus/manifest.py"),
+    *("scoring/alignment.py", "scoring/signals.py", "scoring/units.py"),  # the dev metrics
 )
 
 

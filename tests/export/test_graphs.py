@@ -8,8 +8,8 @@ from random_models import babble, random_bundle, saved, text_bundle
 
 import stapes as package
 from helpers import blocks, stapes
+from stapes.assignments import parse_overrides
 from stapes.audio.reading import read_clip
-from stapes.config import parse_overrides
 from stapes.corpus.manifest import read_split
 from stapes.errors import StapesError
 from stapes.export import graphs
@@ -76,6 +76,14 @@ def test_an_export_that_has_gone_wrong_is_not_kept(
     assert export(trained / "model", prepared.data, tmp_path / "out", tolerant) == 0
 
 
+@pytest.mark.parametrize("name", ["model.pt", "onnx/other.onnx", "input/notes.txt"])
+def test_a_users_own_files_are_not_replaced(prepared, trained, tmp_path, capsys, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    torch.save([], tmp_path / name)
+    assert export(trained / "model", prepared.data, tmp_path, "") == 1
+    assert "would be lost" in capsys.readouterr().err and (tmp_path / name).exists()
+
+
 def test_a_damaged_graph_is_explained(exported, tmp_path):
     (shutil.copytree(exported / "onnx", tmp_path / "onnx") / "joiner.onnx").write_text("cut")
     with pytest.raises(StapesError, match=r"joiner\.onnx: cannot be loaded"):
@@ -131,19 +139,20 @@ def test_sherpa_onnx_gets_our_greedy_error_rate_on_an4(
     [
         ("jasper", "model.predicts_unknown=false", {"beam": 1}),
         ("conformer", "model.encoder.layers=1", {"method": "ctc_greedy"}),
-        ("rnnt_lstm", "", {"beam": 1}),
+        ("rnnt_lstm", "model.monotonic=false", {"beam": 1, "max_symbols": 2}),
     ],
 )
 def test_other_encoders_get_the_same_text_at_any_length(
     prepared, tmp_path, recipe, settings, greedy
 ):
     bundle = random_bundle(recipe, settings)
+    search = " ".join(f"decode.{key}={value}" for key, value in greedy.items())
     assert (
         export(
             saved(bundle, tmp_path / "model"),
             prepared.data,
             tmp_path / "out",
-            f"{ALL} export.int8_tolerance=9999",
+            f"{ALL} {search} export.int8_tolerance=9999",
         )
         == 0
     )

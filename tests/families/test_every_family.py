@@ -11,20 +11,21 @@ from real_tasks import task_for
 from torch.nn.utils import parameters_to_vector
 
 from helpers import ROOT, spoken_rows, stapes, write_kaldi
+from stapes.assignments import parse_overrides
 from stapes.audio.reading import read_audio
 from stapes.bundle import Bundle
-from stapes.config import parse_overrides
 from stapes.corpus.manifest import read_split
 from stapes.export.torchscript import load_scripted
 from stapes.families import family_names
 from stapes.files import read_json, read_json_lines
 from stapes.inference.audio_sets import AudioDecoder
 from stapes.inference.inputs import input_of
-from stapes.inference.sets import WHOLE, decode_set
+from stapes.inference.sets import decode_set
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.graph import STAGES
 from stapes.pipeline.params import Params
 from stapes.pipeline.recipe import load_recipe
+from stapes.pipeline.shards import WHOLE
 from stapes.scoring.metrics import OF_AUDIO
 from stapes.training.learner import Learner
 from stapes.training.loop import Trainer

@@ -5,7 +5,7 @@ import torch
 from real_tasks import task_for, terms_of
 
 from helpers import stapes
-from stapes.config import parse_overrides
+from stapes.assignments import parse_overrides
 from stapes.families import Materials, load_family
 from stapes.nn.cmvn import Cmvn
 from stapes.pipeline.experiment import Experiment

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from helpers import stapes
-from stapes.config import parse_overrides
+from stapes.assignments import parse_overrides
 from stapes.errors import StapesError
 from stapes.files import read_json
 from stapes.pipeline.params import load_params

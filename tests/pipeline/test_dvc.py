@@ -67,15 +67,22 @@ def test_a_clone_pulls_the_model_and_does_not_retrain(project, tmp_path):
     assert clone.weights == project.weights
 
 
+def exported_beam(project):
+    record = json.loads((project.results / "export/export.json").read_text())
+    return record["formats"]["torchscript"]["decode"]["beam"]
+
+
 def test_overrides_take_effect_or_stop_and_edits_are_noticed(project):
     weights = project.weights
     ran = project.dvc("exp", "run", "-S", "decode.beam=2")
     assert {"export", "decode"} <= ran and not ran & {"features", "train", "average"}
-    assert json.loads((project.results / "export/export.json").read_text())["decode"]["beam"] == 2
+    assert exported_beam(project) == 2
 
     ran = project.dvc("exp", "run", "average", "-S", "train.lr=1e-3", "-S", "name=auto")
     assert ran == {"train", "average"}
-    assert (project.root / "tiny+beam=2+lr=0.001/model/model.safetensors").read_bytes() != weights
+    assert (
+        project.root / "tiny+decode.beam=2+lr=0.001/model/model.safetensors"
+    ).read_bytes() != weights
 
     assert project.dvc("exp", "run", "-S", "+train.rate=1", check=False) == set()
     assert "unknown setting 'train.rate'" in project.output
@@ -83,7 +90,7 @@ def test_overrides_take_effect_or_stop_and_edits_are_noticed(project):
 
     # Back to the first settings: DVC restores its cache, and the results folder follows.
     assert project.dvc("repro") == set()
-    assert json.loads((project.results / "export/export.json").read_text())["decode"]["beam"] == 8
+    assert exported_beam(project) == 8
 
     audio = next(project.corpus.glob("wav/*"))
     soundfile.write(audio, soundfile.read(audio)[0][::-1], 16000)

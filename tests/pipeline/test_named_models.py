@@ -5,8 +5,8 @@ import pytest
 import torch
 from projects import STAGES, Project
 
+from stapes.assignments import parse_overrides
 from stapes.bundle import Bundle
-from stapes.config import parse_overrides
 from stapes.errors import StapesError
 from stapes.files import read_json
 from stapes.pipeline.experiment import Experiment

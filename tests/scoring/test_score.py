@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from helpers import run, stapes
 from stapes.scoring.alignment import Alignment
+from stapes.scoring.bootstrap import bootstrap_interval
 from stapes.scoring.comparison import Comparison
 from stapes.scoring.weighted import Costs, align, parse_alternatives
-from stapes.scoring.wer import bootstrap_interval
 
 sentences = st.lists(st.sampled_from(["a", "b", "cc", "é"]), min_size=1, max_size=12).map(" ".join)
 

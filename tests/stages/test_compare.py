@@ -1,11 +1,12 @@
 import json
 import shlex
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
 from helpers import stapes
-from stapes.config import parse_overrides
+from stapes.assignments import parse_overrides
 from stapes.errors import StapesError
 from stapes.files import read_json
 from stapes.pipeline.about import About
@@ -37,7 +38,9 @@ def runs(tmp_path_factory):
             "out": str(root),
             "set": f"{SMALL} train.max_epochs=3 batch.tokens=96 export.formats=[]",
         }
-        pipeline = Pipeline(config | {"sweep": "train.lr=1e-4,3e-2 train.seed=0,1"})
+        pipeline = Pipeline(
+            config | {"name": "lm_lstm", "sweep": "train.lr=1e-4,3e-2 train.seed=0,1"}
+        )
         pipeline.target("lm_lstm")(None)
         for experiment in pipeline.requested["lm_lstm"]:
             for stage in experiment.stages:
@@ -108,13 +111,22 @@ def test_a_sweep_has_every_combination_under_its_own_name():
     assert [[own.value for own in variant] for variant in sweep] == [[[1], 2, 3], [[0.9, 1], 2, 3]]
     first, second = (name_for("rnnt", variant) for variant in sweep)
     assert first != second and first.startswith(
-        "rnnt+speeds=_1_+model.encoder.layers=2+model.predictor"
+        "rnnt+features.speeds=_1_+model.encoder.layers=2+model.predictor"
     )
     overrides = parse_overrides(["train.seed=1 decode.beam=4"], "")
     assert (
         Experiment(Params(name="auto", overrides=overrides), "rnnt").results.name
-        == "rnnt+beam=4+seed=1"
+        == "rnnt+decode.beam=4+seed=1"
     )
+
+
+def test_another_sweep_does_not_replace_the_first_and_a_clusters_job_finds_its_own(tmp_path):
+    config = {"out": str(tmp_path), "sweep": "train.seed=0,1", "set": "train.lr=1e-3"}
+    Pipeline(config).target("rnnt")(None)
+    command = Pipeline(config, cluster=True).command("average")(
+        SimpleNamespace(key="rnnt+lr=0.001+seed=1")
+    )
+    assert f"--out={tmp_path}/embedded/rnnt+lr=0.001+seed=1/model" in command
 
 
 @pytest.mark.parametrize(

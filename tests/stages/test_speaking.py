@@ -4,8 +4,8 @@ import soundfile
 from random_models import babble, random_bundle, saved, speaking_bundle
 
 from helpers import noise, prepare, stapes
+from stapes.assignments import parse_overrides
 from stapes.audio.reading import read_audio
-from stapes.config import parse_overrides
 from stapes.errors import StapesError
 from stapes.files import read_json_lines
 from stapes.pipeline.experiment import Experiment
@@ -136,7 +136,10 @@ def test_denoising_takes_folders_and_goes_on_past_a_bad_file(tmp_path, capsys):
     for arguments, message in (
         ([tmp_path / "in", "--out", tmp_path / "in"], "would be overwritten"),
         ([tmp_path / "in", "--out", tmp_path / "one.wav"], "Name a folder"),
-        ([tmp_path / "in/c.wav", tmp_path / "out/c.wav", "--out", tmp_path], "would both go to"),
+        (
+            [tmp_path / "in/c.wav", tmp_path / "out/c.wav", "--out", tmp_path],
+            "would both be called c.wav",
+        ),
     ):
         assert stapes("denoise", "--model", model, *arguments) == 1
         assert message in capsys.readouterr().err

@@ -81,7 +81,7 @@ def test_new_code_repeats_a_finished_run_and_continues_an_unfinished_one(tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("file", "matters"), [("nn/conformer.py", True), ("report/page.py", False)]
+    ("file", "matters"), [("nn/encoders/conformer.py", True), ("report/page.py", False)]
 )
 def test_only_the_training_source_counts_as_code(tmp_path, file, matters):
     copy = shutil.copytree(PACKAGE, tmp_path / "stapes", ignore=shutil.ignore_patterns("project"))

@@ -63,7 +63,7 @@ def test_a_known_text_is_aligned_and_a_wrong_word_gets_little_confidence(
     trained, long_recording, tmp_path, capsys
 ):
     shutil.copy(long_recording.file, tmp_path / "a.flac")
-    (tmp_path / "a.txt").write_text("\n".join(long_recording.texts))
+    (tmp_path / "a.txt").write_text(".\n".join(map(str.title, long_recording.texts)))
     assert stapes("align", "--model", trained / "model", tmp_path, "--format=json") == 0
     words = [
         word for own in json.loads(capsys.readouterr().out)["segments"] for word in own["words"]
@@ -105,6 +105,8 @@ def test_a_model_that_cannot_tell_times_says_so(long_recording, tmp_path, capsys
     for model, message in ((tmp_path / "model.pt", "Name the bundle"), (bare, "need a CTC head")):
         assert stapes("transcribe", "--model", model, long_recording.file, "--format=srt") == 1
         assert message in capsys.readouterr().err
+    with pytest.raises(StapesError, match="has no word times"):
+        package.load(tmp_path / "model.pt").transcribe(long_recording.file).as_srt()
     with pytest.raises(StapesError, match="search is fixed"):
         package.load(tmp_path / "model.pt", beam=2)
 
@@ -119,7 +121,7 @@ def test_odd_files_are_read_or_passed_over(prepared, trained, tmp_path, capsys):
         container.mux([*stream.encode(frame), *stream.encode()])
     soundfile.write(tmp_path / "b.wav", [np.nan] * 99, 16000, "FLOAT")
     soundfile.write(tmp_path / "c.wav", [], 16000)
-    soundfile.write(tmp_path / "d.wav", noise("hiss", 20 * 16000) / 9, 16000)
+    soundfile.write(tmp_path / "d.wav", noise("hiss") / 9, 16000)
     assert stapes("transcribe", "--model", trained / "model", tmp_path) == 1
     printed = capsys.readouterr()
     assert (
@@ -141,3 +143,31 @@ def test_memory_does_not_grow_with_the_recording(trained, long_recording, tmp_pa
     tracemalloc.stop()
     assert transcript.segments[-1].end == pytest.approx(seconds, abs=0.01)
     assert peak < 4 * 16000 * seconds / 2
+
+
+def test_no_transcript_is_lost_or_mixed_with_another(trained, long_recording, tmp_path, capsys):
+    own = shutil.copytree(long_recording.file.parent, tmp_path / "own")
+    (own / "a talk.txt").write_text("by hand")
+    command, both = ("transcribe", "--model", trained / "model", own), (long_recording.file.parent,)
+    for arguments, message in (
+        (["--out", own], "give --overwrite"),
+        ([*both, "--format=ctm"], "would both be called"),
+        ([*both, "--out", tmp_path / "all.json"], "End its name with .jsonl"),
+    ):
+        assert stapes(*command, *arguments) == 1 and message in capsys.readouterr().err
+    assert (own / "a talk.txt").read_text() == "by hand"
+    assert (
+        stapes(*command, "--out", own, "--overwrite")
+        == stapes(*command, *both, "--out", tmp_path / "all.jsonl")
+        == 0
+    )
+    rows = list(map(json.loads, (tmp_path / "all.jsonl").read_text().splitlines()))
+    assert [row["text"] for row in rows] == [(own / "a talk.txt").read_text().strip()] * 2
+
+
+@pytest.mark.parametrize(
+    "samples", [np.ones(99, np.int16), np.full(99, 9000.0), [np.nan], np.ones((99, 2))]
+)
+def test_samples_that_are_no_audio_are_refused(trained, samples):
+    with pytest.raises(StapesError, match="audio"):
+        package.load(trained / "model").transcribe(samples)

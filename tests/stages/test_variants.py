@@ -4,7 +4,7 @@ import kaldiio
 import pytest
 
 from helpers import TINY_RECIPE, stapes
-from stapes.config import parse_overrides
+from stapes.assignments import parse_overrides
 from stapes.corpus.manifest import read_split
 from stapes.files import read_json
 from stapes.pipeline.experiment import Experiment

@@ -84,7 +84,7 @@ class FeatureSettings(Settings):
             )
         if self.hop_ms > self.frame_ms:
             raise ValueError("frames would skip audio. Keep features.hop_ms within frame_ms.")
-        if self.type != "mfcc" and (self.cepstra, self.use_energy) != (13, True):
+        if self.type != "mfcc" and self.is_unusual("cepstra", "use_energy"):
             raise ValueError("features.cepstra and use_energy need features.type=mfcc.")
         if self.dimension > self.bins:
             raise ValueError("keep features.cepstra within features.bins.")

@@ -15,8 +15,9 @@ from stapes.audio.config import FeatureSettings
 from stapes.audio.reading import Clip, read_clip, resample
 from stapes.audio.store import SHARDS, feature_key, write_index, write_split
 from stapes.console import track
+from stapes.digests import digest
 from stapes.errors import StapesError
-from stapes.files import digest, read_json, write_json
+from stapes.files import read_json, write_json
 from stapes.machine import die_with_parent
 
 log = logging.getLogger(__name__)

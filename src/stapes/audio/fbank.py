@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from stapes.audio.config import FeatureSettings
 
+BLOCK_BINS = 16
+
 
 class Fbank(nn.Module):
     """`compute-fbank-feats --dither=0`. An utterance's features do not depend on its batch."""
@@ -126,10 +128,10 @@ def _mel_weights(settings: FeatureSettings, fft_size: int) -> Tensor:
     return (1 - (points[:, None] - centres).abs() / spacing).clamp_min(0)
 
 
-def _nonzero_blocks(weights: Tensor, bins_each: int = 16) -> list[tuple[int, int, int, int]]:
+def _nonzero_blocks(weights: Tensor) -> list[tuple[int, int, int, int]]:
     """Row and column ranges that cover the triangles. They skip four fifths of the matrix."""
     blocks = []
-    for first in range(0, weights.size(1), bins_each):
-        rows = weights[:, first : first + bins_each].any(1).nonzero()[:, 0].tolist() or [0]
-        blocks.append((rows[0], rows[-1] + 1, first, first + bins_each))
+    for first in range(0, weights.size(1), BLOCK_BINS):
+        rows = weights[:, first : first + BLOCK_BINS].any(1).nonzero()[:, 0].tolist() or [0]
+        blocks.append((rows[0], rows[-1] + 1, first, first + BLOCK_BINS))
     return blocks

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from stapes.audio.reading import Samples
 
 PAUSE_FRAMES = 40  # the loudness is judged over this many, so that a stop consonant is no pause
-STEADY_DB = 6  # speech varies by more
+STEADY_DB = 4  # speech varies by more, even in noise as loud as itself
 
 
 class Piece(NamedTuple):

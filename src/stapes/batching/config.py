@@ -46,16 +46,17 @@ class BatchSettings(Settings):
     """For a corpus of `prepare.also`, how many of its utterances an epoch has for each one of the
     main corpus. One that is not listed is seen once in an epoch."""
 
-    def reason_to_drop(self, seconds: float, tokens: int) -> str:
+    def reason_to_drop(self, seconds: float | None, tokens: int) -> str:
+        """Written text has no `seconds`."""
         for value, unit, low, high in (
             (seconds, "seconds", self.min_seconds, self.max_seconds),
             (tokens, "tokens", self.min_tokens, self.max_tokens),
         ):
-            if value < low or 0 < high < value:
+            if value is not None and (value < low or 0 < high < value):
                 return (
                     f"it has {value:g} {unit}, past batch.{'min' if value < low else 'max'}_{unit}"
                 )
-        if 0 < self.pad_seconds < seconds:
+        if seconds and 0 < self.pad_seconds < seconds:
             return f"it has {seconds:g} seconds, past batch.pad_seconds"
         return ""
 
@@ -156,8 +157,11 @@ class AugmentSettings(Settings):
             raise ValueError("keep augment.a_law plus augment.mu_law within 1.")
         if 0 < self.lowest_rate < 1000:
             raise ValueError("give augment.lowest_rate in Hz, such as 8000.")
-        if not self.steady.chance and self.steady != SteadyNoiseSettings():
-            raise ValueError("augment.steady is never added. Set augment.steady.chance.")
+        for name, added in (("steady", self.steady), ("babble", self.babble)):
+            if not added.chance and self.is_unusual(name):
+                raise ValueError(f"augment.{name} is never added. Set augment.{name}.chance.")
+        if not self.hiss and self.is_unusual("hiss_db"):
+            raise ValueError("augment.hiss_db does nothing alone. Set augment.hiss.")
         for name, own in (("noise", self.noise), ("reverb", self.reverb)):
             if not own.folder and own != type(own)():
                 raise ValueError(f"augment.{name} has no sounds to use. Set augment.{name}.folder.")

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from stapes.audio.reading import Samples, audio_files, read_audio
 from stapes.batching.config import AugmentSettings
+from stapes.digests import digest
 from stapes.errors import StapesError
-from stapes.files import digest
 
 USED_SECONDS = 60  # of each file
 

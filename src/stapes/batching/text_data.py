@@ -15,8 +15,8 @@ from stapes.batching.sentences import Sentences, SentenceStream
 from stapes.corpus.documents import documents
 from stapes.corpus.findings import Findings
 from stapes.corpus.manifest import Translated, Utterance, read_more_text, read_split
+from stapes.digests import digest
 from stapes.errors import StapesError
-from stapes.files import digest
 from stapes.text.vocabulary import Vocabulary
 
 
@@ -91,7 +91,7 @@ class TextData:
         """Those within the limits, which only training has."""
         members = []
         for at, longest in enumerate(np.max([side.lengths for side in sides], 0).tolist()):
-            reason = self.batch.reason_to_drop(0, longest) if split == "train" else ""
+            reason = self.batch.reason_to_drop(None, longest) if split == "train" else ""
             if translated is not None and not translated[at]:
                 reason = UNTRANSLATED
             if not reason:

@@ -10,8 +10,8 @@ from stapes.corpus.download import Archive, cache_folder, fetch
 from stapes.corpus.entry import Entry, Row, Sets
 from stapes.corpus.formats import find_sets
 from stapes.corpus.sets import read_path, read_sets
+from stapes.digests import digest, digest_each, file_stamp
 from stapes.errors import StapesError, suggest
-from stapes.files import digest, digest_each, file_stamp
 from stapes.resources import shipped
 
 

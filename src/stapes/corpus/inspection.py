@@ -16,8 +16,8 @@ from stapes.audio.reading import Clip, read_clip
 from stapes.corpus.config import PrepareSettings
 from stapes.corpus.entry import Entry
 from stapes.corpus.manifest import Note, Utterance
+from stapes.digests import file_stamp
 from stapes.errors import StapesError
-from stapes.files import file_stamp
 
 SHORTEST_SECONDS = 0.05
 OVERSHOOT_SECONDS = 0.1  # a segment that ends this little past its file is clipped to it

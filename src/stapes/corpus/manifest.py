@@ -11,8 +11,9 @@ import orjson
 
 from stapes.audio.reading import Clip
 from stapes.corpus.config import MAIN_CORPUS, MORE_TEXT
+from stapes.digests import digest_each, file_digest
 from stapes.errors import StapesError
-from stapes.files import digest_each, file_digest, read_json, write_json_lines
+from stapes.files import read_json, write_json_lines
 
 VERSION = 1
 SUMMARY, REJECTED, NOTES = "corpus.json", "rejected.jsonl", "notes.jsonl"

@@ -15,17 +15,38 @@ from stapes.corpus.check import Checked, check
 from stapes.corpus.config import MORE_TEXT, SPLITS, PrepareSettings
 from stapes.corpus.entry import Entry, Row
 from stapes.corpus.findings import Findings
-from stapes.corpus.manifest import NOTES, REJECTED, VERSION, Note, Utterance
+from stapes.corpus.manifest import NOTES, REJECTED, SUMMARY, VERSION, Note, Utterance, write_split
 from stapes.corpus.split import complete_splits
 from stapes.errors import StapesError
-from stapes.files import write_json_lines
+from stapes.files import write_json, write_json_lines
 
 log = logging.getLogger(__name__)
 
 EDGES = (0, 0.5, 1, 2, 3, 4, 6, 8, 12, 16, 20, 30, 60)  # of the histogram, in seconds
 
 
-def prepare(
+def write_corpus(source: str, settings: PrepareSettings, out: Path, jobs: int) -> dict[str, Any]:
+    """The summary. If it has `faults`, only the lists of what is wrong are written."""
+    checked, summary = _prepare(source, settings, out, jobs)
+    for split, size in summary["splits"].items():
+        spoken = f", {size['speakers']} speakers, {size['seconds'] / 60:.1f} min"
+        log.info("%s: %d utterances%s", split, size["utterances"], spoken * bool(size["seconds"]))
+    Findings(checked.notes).tell()
+    if checked.rejected:
+        log.warning("Rejected %d of %d utterances:", summary["rejected"], summary["read"])
+        for rejection in checked.rejected[:10]:
+            log.warning(
+                "  %s", ": ".join(filter(None, (rejection.where, rejection.id, rejection.reason)))
+            )
+    (out / SUMMARY).unlink(missing_ok=True)  # without it, no stage takes older manifests
+    if not summary["faults"]:
+        for split, utterances in checked.splits.items():
+            summary["splits"][split]["digests"] = write_split(out, split, utterances)
+        write_json(out / SUMMARY, summary)
+    return summary
+
+
+def _prepare(
     source: str, settings: PrepareSettings, out: Path, jobs: int
 ) -> tuple[Checked, dict[str, Any]]:
     """The checked corpus and its summary. Any `faults` there say why it cannot be used."""
@@ -36,6 +57,7 @@ def prepare(
                 row.id, row.split = f"{name}-{row.id}", name
                 if isinstance(row, Entry):
                     row.speaker = f"{name}-{row.speaker}"
+                    row.document = row.document and f"{name}-{row.document}"
                 rows.append(row)
     if settings.reverse:
         _reverse(rows)
@@ -81,7 +103,7 @@ def prepare(
 
 def _reverse(rows: list[Row]) -> None:
     for entry in (row for row in rows if isinstance(row, Entry)):
-        if entry.audio or entry.language or not (entry.translation or entry.text):
+        if entry.audio or entry.language or not entry.translation:
             raise StapesError(
                 f"{entry.where}: prepare.reverse is for written pairs that name no language. "
                 "Unset it."

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from stapes.corpus.config import PrepareSettings
 from stapes.corpus.manifest import Utterance
-from stapes.files import digest
+from stapes.digests import digest
 
 
 def complete_splits(

@@ -53,8 +53,9 @@ def write_kaldi(utterances: Sequence[Utterance], target: Target) -> None:
         "spk2utt": [" ".join([speaker, *ids]) for speaker, ids in sorted(by_speaker.items())],
         "utt2dur": [f"{u.id} {u.duration:.7f}" for u in rows],
     }
-    if translations := [f"{u.id} {u.translation}" for u in rows if u.translation]:
-        tables["translation"] = translations
+    for name, field in (("translation", "translation"), ("utt2accent", "accent")):
+        if lines := [f"{u.id} {getattr(u, field)}" for u in rows if getattr(u, field)]:
+            tables[name] = lines
     if features:
         tables["feats.scp"] = [f"{u.id} {u.audio}:{u.matrix}" for u in rows]
     else:

@@ -17,6 +17,7 @@ PLACES = {
     "torch_export": "torch_export",
 }
 RECORD = "export.json"
+LABEL = "stapes.json"  # inside a TorchScript file
 VERSION = 1
 
 
@@ -62,6 +63,6 @@ class ExportSettings(Settings):
                 raise StapesError(f"export.formats: {obstacle}. Leave out {name}.")
             elif name.startswith("onnx"):
                 require_onnx("onnx", "onnxruntime", "onnxscript")
-        if self.int8_tolerance != 1 and "onnx_int8" not in formats:
+        if self.is_unusual("int8_tolerance") and "onnx_int8" not in formats:
             raise StapesError("export.int8_tolerance needs onnx_int8 in export.formats. Add it.")
         return formats

@@ -14,11 +14,9 @@ from typing import Any
 import torch
 
 from stapes.errors import StapesError
-from stapes.export.config import VERSION, require_torchscript
+from stapes.export.config import LABEL, VERSION, require_torchscript
 from stapes.export.standalone import takes_audio
 from stapes.files import parse_json
-
-LABEL = "stapes.json"  # stored inside the file
 
 
 @contextmanager

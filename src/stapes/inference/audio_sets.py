@@ -16,7 +16,7 @@ from stapes.batching.waveform import draw_noise
 from stapes.bundle import Bundle
 from stapes.console import track
 from stapes.corpus.manifest import Utterance
-from stapes.files import digest
+from stapes.digests import digest
 from stapes.inference.inputs import input_of
 from stapes.pipeline.graph import audio_folder
 from stapes.pipeline.shards import Shard

@@ -20,7 +20,6 @@ from stapes.inference.inputs import input_of
 from stapes.inference.portable import PortableRecogniser
 from stapes.scoring.alignment import Alignment
 from stapes.scoring.signals import mel_errors
-from stapes.scoring.units import UNITS
 from stapes.scoring.wer import Counts
 
 # In log-mel MAE, since Griffin-Lim turns a rounding into other phases. Another seed gives 0.4.
@@ -38,6 +37,7 @@ class Exporter:
     ) -> None:
         self.bundle, self.settings, self.checked, self.out = bundle, settings, checked, out
         self.assembled, self.vocabulary = bundle.assembled(decode), bundle.blueprint.vocabulary
+        self.decode, self.max_symbols = decode, getattr(decode, "max_symbols", 1)
         self.inputs = {utterance.id: self._input_of(utterance) for utterance in checked}
 
     def write(self, name: str) -> dict[str, Any]:
@@ -53,7 +53,8 @@ class Exporter:
         )
         found = torchscript.run_alone(path, self.inputs)
         self._check(path.name, found, self._answers(self.assembled))
-        return {"methods": self.assembled.exported_methods(), "differing": 0}
+        decode = self.decode.model_dump(exclude={"also"})
+        return {"decode": decode, "methods": self.assembled.exported_methods(), "differing": 0}
 
     def _graphs(self, name: str, folder: Path) -> dict[str, Any]:
         self._write_graphs(name, folder)
@@ -100,6 +101,7 @@ class Exporter:
             "format": name,
             "graphs": [*self._programs],
             **predictor_sizes(self.bundle.model),
+            "max_symbols": self.max_symbols,
             "frame_seconds": self.bundle.frame_seconds,
             "longest_seconds": self.bundle.provenance.get("longest_seconds"),
             "features": self.bundle.blueprint.recipe.features.model_dump(mode="json"),
@@ -116,6 +118,7 @@ class Exporter:
     def _greedy_texts(self) -> dict[str, Any]:
         has_methods = hasattr(self.bundle.blueprint.recipe.decode, "method")
         greedy: dict[str, Any] = {"method": "ctc_greedy"} if has_methods else {"beam": 1}
+        greedy |= {"max_symbols": self.max_symbols} if self.max_symbols > 1 else {}
         return self._answers(self.bundle.recogniser(**greedy))
 
     @torch.no_grad()
@@ -124,10 +127,7 @@ class Exporter:
 
     def _error_rate(self, texts: Mapping[str, str]) -> float:
         """Of words, and of characters in Chinese and Japanese."""
-        pairs = (
-            (UNITS["mixed"](own.split()) for own in (u.text, texts[u.id])) for u in self.checked
-        )
-        return Counts.of(Alignment.of_units(*pair) for pair in pairs).rate
+        return Counts.of(Alignment.of(u.text, texts[u.id], "mixed") for u in self.checked).rate
 
     def _input_of(self, utterance: Utterance) -> Any:
         if not takes_audio(self.assembled):

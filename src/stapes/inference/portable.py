@@ -18,7 +18,7 @@ from stapes.errors import StapesError
 from stapes.export.config import RECORD, VERSION
 from stapes.export.graphs import SUFFIXES, load_graph
 from stapes.files import read_json
-from stapes.recognition.timing import Emission
+from stapes.recognition.words import Emission
 from stapes.search.hypotheses import spell
 
 FEWEST_FRAMES = 64  # a traced graph may have assumed more than a few; the lengths hide the padding
@@ -35,6 +35,7 @@ class PortableRecogniser:
                 record["longest_seconds"],
             )
             self.context, self.state_size = record["context_size"], record["state_size"]
+            self.max_symbols = record["max_symbols"]
             files = {
                 name: folder / f"{name}{SUFFIXES[record['format']]}" for name in record["graphs"]
             }
@@ -42,9 +43,6 @@ class PortableRecogniser:
             raise StapesError(f"{folder / RECORD}: is not whole. Export the model again.") from None
         self.features, self.sample_rate = build_front_end(features), features.sample_rate
         self.graphs: Mapping[str, Any] = {name: load_graph(file) for name, file in files.items()}
-
-    def transcribe(self, waveforms: Sequence[Tensor]) -> list[str]:
-        return list(map(self.spell, self.emissions(waveforms)))
 
     def spell(self, emissions: Sequence[Emission]) -> str:
         return spell([emission.token for emission in emissions], self.spellings)
@@ -62,15 +60,18 @@ class PortableRecogniser:
         return [_collapse(own[:count]) for own, count in zip(hidden, counts.tolist(), strict=True)]
 
     def _transduce(self, encoded: Tensor, counts: Tensor) -> list[list[Emission]]:
-        """(B, T, J). At most one token a frame."""
+        """(B, T, J)."""
         found: list[list[Emission]] = [[] for _ in counts]
         latest = torch.zeros(len(counts), self.context, dtype=torch.long)
         state = [torch.zeros(len(counts), self.state_size)] * bool(self.state_size)
         predicted, *state = self.graphs["decoder"](latest, *state)
         for frame, own in enumerate(encoded.transpose(0, 1).contiguous()[: counts.max()]):
-            [logits] = self.graphs["joiner"](own, predicted)
-            tokens = logits.argmax(1) * (frame < counts)
-            if rows := tokens.nonzero()[:, 0].tolist():
+            grew = (frame < counts)[:, None]
+            for _ in range(self.max_symbols):
+                [logits] = self.graphs["joiner"](own, predicted)
+                tokens = logits.argmax(1) * grew[:, 0]
+                if not (rows := tokens.nonzero()[:, 0].tolist()):
+                    break
                 chances, grew = logits.softmax(1).amax(1).tolist(), (tokens != 0)[:, None]
                 for row in rows:
                     found[row].append(Emission(int(tokens[row]), frame, frame + 1, chances[row]))

@@ -15,13 +15,12 @@ from stapes.corpus.documents import documents
 from stapes.corpus.manifest import Utterance
 from stapes.inference.inputs import FeatureBatches
 from stapes.nn.sentences import padded
-from stapes.pipeline.shards import Shard
+from stapes.pipeline.shards import WHOLE, Shard
 from stapes.recognition.recogniser import Listener, Recogniser, audible
 from stapes.scoring.perplexity import score_line
 from stapes.text.vocabulary import UNKNOWN
 
 BATCH_SECONDS, BATCH_CHARACTERS, BATCH_DOCUMENTS = 200, 2000, 32
-WHOLE = Shard(1, 1)
 
 Nbest = list[tuple[str, float]]  # texts and their scores, best first
 Found = dict[str, dict[str, Nbest]]  # by utterance and by search

@@ -12,58 +12,22 @@ from torch import Tensor
 
 from stapes.audio.blocks import BLOCK, read_blocks
 from stapes.audio.pauses import Piece, frame_samples, is_steady, loud_frames, split_at_pauses
-from stapes.audio.reading import Samples, checked_rate, finite, resample
-from stapes.audio.waveforms import mono
-from stapes.bundle import INDEX, Bundle
-from stapes.errors import StapesError, some_of
-from stapes.export.config import PLACES, RECORD
-from stapes.export.torchscript import load_scripted
-from stapes.files import read_json
-from stapes.inference.inputs import best_device
+from stapes.audio.reading import Samples, checked_rate, resample
+from stapes.audio.waveforms import checked_waveform
+from stapes.bundle import Bundle
+from stapes.errors import StapesError
 from stapes.inference.portable import PortableRecogniser
+from stapes.recognition.alignment import align_tokens, spread_evenly
 from stapes.recognition.recogniser import audible
 from stapes.recognition.stream import Stream
-from stapes.recognition.timing import Emission, align_tokens, spread_evenly, widened, words_of
 from stapes.recognition.transcript import Segment, Transcript, Word, joined, phrases
-from stapes.text.normalise import Normaliser
-from stapes.text.vocabulary import UNKNOWN
+from stapes.recognition.words import Emission, widened, words_of
+from stapes.text.fitting import fitted_tokens
 
 BATCH_SECONDS = 120
 PIECE_SECONDS = (5, 30)  # the limits of `max_seconds` where it follows from the training set
 
 Audio = str | os.PathLike[str] | Samples | Tensor
-
-
-def load(model: str | os.PathLike[str], **decode: Any) -> "Transcriber":
-    """A recogniser: its bundle, its `export/` folder, or one of the exports in that.
-
-    For a bundle, `decode` has settings of the search, such as `beam=4`.
-    """
-    path = Path(model)
-    if (path / "model" / INDEX).is_file():  # an experiment's folder
-        path = path / "model"
-    if (path / INDEX).is_file():
-        bundle = Bundle.load(path)
-        bundle.model.to(best_device())
-        return Transcriber(
-            bundle.recogniser(**decode), bundle.provenance.get("longest_seconds"), bundle, decode
-        )
-    if not (path.is_file() or (path / RECORD).is_file()):
-        raise StapesError(f"{path}: is no model. Name a model/ folder, or an export.")
-    if decode:
-        raise StapesError(
-            f"{path}: an export's search is fixed. For other settings, name the bundle."
-        )
-    if path.suffix in (".onnx", ".pt2") and (path.parent / RECORD).is_file():
-        path = path.parent
-    if path.is_dir() and "formats" in read_json(path / RECORD):
-        present = (path / place for place in PLACES.values() if (path / place).exists())
-        return load(next(present, path / PLACES["torchscript"]))
-    if path.is_dir():
-        return Transcriber(portable := PortableRecogniser(path), portable.longest_seconds)
-    if not hasattr(scripted := load_scripted(path), "transcribe"):
-        raise StapesError(f"{path}: is no recogniser. Name the export of one.")
-    return Transcriber(scripted, scripted.label.get("longest_seconds"))
 
 
 class Transcriber:
@@ -87,13 +51,8 @@ class Transcriber:
         """`times` adds each word's, and its confidence, where the model can tell them."""
         segments, end = list[Segment](), 0
         for batch in self._batches(self._pieces(audio, sample_rate)):
-            is_whole = not end and len(batch) == 1
             end = batch[-1].start + len(batch[-1].samples)
-            spoken = [
-                piece
-                for piece in batch
-                if is_whole or not is_steady(piece.samples, self.sample_rate)
-            ]
+            spoken = [piece for piece in batch if not is_steady(piece.samples, self.sample_rate)]
             if spoken:
                 segments += self._segments(spoken, times and not self.obstacle_to_times)
         return Transcript([segment for segment in segments if segment.text], end / self.sample_rate)
@@ -105,16 +64,7 @@ class Transcriber:
         if obstacle := self.obstacle_to_times:
             raise StapesError(obstacle)
         blueprint, rate = bundle.blueprint, self.sample_rate
-        text = Normaliser(blueprint.recipe.prepare.text)(text)
-        if not (tokens := blueprint.vocabulary.encode(text)):
-            raise StapesError("the transcript has no words. Give those of the recording.")
-        if strange := [
-            w for w in dict.fromkeys(text.split()) if UNKNOWN in blueprint.vocabulary.encode(w)
-        ]:
-            raise StapesError(
-                f"the model has no tokens for {some_of([repr(word) for word in strange])}. Write "
-                "them as its training transcripts would, in their case and without new marks."
-            )
+        tokens = fitted_tokens(text, blueprint.recipe.prepare.text, blueprint.vocabulary)
         hidden, times, loud, seconds = [], list[float](), [], 0.0
         for batch in self._batches(self._pieces(audio, sample_rate)):
             for piece, own in zip(batch, self._encode(batch), strict=True):
@@ -146,7 +96,7 @@ class Transcriber:
             return (
                 ""
                 if portable
-                else "TorchScript gives no word times. Name the bundle, or an ONNX export."
+                else "TorchScript gives no word times. Name the bundle, or export/onnx."
             )
         if self._bundle.blueprint.recipe.obstacle_to_graphs:
             return (
@@ -211,7 +161,7 @@ class Transcriber:
                 raise StapesError("a file knows its own rate. Leave out sample_rate.")
             blocks = read_blocks(Path(audio), self.sample_rate)
         else:
-            samples = finite(mono(audio).float().numpy(force=True), "the audio")  # type: ignore[arg-type]
+            samples = checked_waveform(audio).numpy()
             samples = resample(
                 samples,
                 checked_rate(sample_rate or self.sample_rate, "the audio"),

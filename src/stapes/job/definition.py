@@ -11,8 +11,8 @@ from stapes.batching.libraries import libraries_digest
 from stapes.config import named_models, with_value
 from stapes.corpus.config import MORE_TEXT, PrepareSettings
 from stapes.corpus.manifest import read_summary, split_digests
+from stapes.digests import digest, file_digest
 from stapes.errors import StapesError
-from stapes.files import digest, file_digest
 from stapes.pipeline.graph import STAGES
 from stapes.pipeline.named import check_bundle, content_digest, locate
 from stapes.pipeline.recipe import Recipe

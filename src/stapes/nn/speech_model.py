@@ -30,6 +30,7 @@ class SpeechModel(nn.Module):
         self.splice = Splice(settings.splice)
         bins = len(cmvn.mean) * settings.splice.width
         self.encoder = ENCODERS[settings.encoder.type](bins, settings.encoder)
+        self.factor = self.encoder.factor * settings.splice.every  # frames in, for each one out
 
     def forward(
         self, features: Tensor, lengths: Tensor, chunk: int = 0, left_chunks: int = -1

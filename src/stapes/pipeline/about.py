@@ -10,7 +10,7 @@ from typing import Self
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from stapes.config import Tree
+from stapes.assignments import Tree
 from stapes.errors import StapesError
 from stapes.pipeline.params import Params
 from stapes.pipeline.sweeps import spelt

@@ -9,19 +9,13 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
 
+from stapes.assignments import Assignment, Key, to_yaml
 from stapes.batching.libraries import libraries_digest
-from stapes.config import (
-    Assignment,
-    Key,
-    NamesModel,
-    changed_values,
-    named_models,
-    to_yaml,
-    with_value,
-)
+from stapes.config import NamesModel, changed_values, named_models, with_value
 from stapes.corpus.catalog import find_source
+from stapes.digests import digest, file_digest
 from stapes.errors import StapesError
-from stapes.files import digest, file_digest, read_json, write_if_changed
+from stapes.files import read_json, write_if_changed
 from stapes.pipeline.about import describe
 from stapes.pipeline.graph import STAGES, hypothesis_file
 from stapes.pipeline.named import check_early, check_path, content_digest, is_recipe

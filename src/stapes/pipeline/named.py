@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from stapes.config import NamesModel
+from stapes.bundle_files import RECIPE, WEIGHTS, require_bundle
+from stapes.config import ANY_RECOGNISER, NamesModel
+from stapes.digests import digest, file_digest
 from stapes.errors import StapesError, some_of, suggest
-from stapes.files import digest, file_digest
-from stapes.pipeline.recipe import RECIPE, Recipe, load_recipe, recipe_names
+from stapes.pipeline.recipe import Recipe, load_recipe, recipe_names
 from stapes.text.vocabulary import Vocabulary
 from stapes.text_files import first_characters
 from stapes.training.runs import weights_in
@@ -34,21 +35,15 @@ def content_digest(setting: str, name: str, mark: NamesModel) -> str:
         return file_digest(weights_in(path))
     if path.is_file():
         return file_digest(path)
-    files = [weights_of(setting, path), *sorted(path.glob("*.yaml"))]
+    require_bundle(path, setting)
+    files = [path / WEIGHTS, *sorted(path.glob("*.yaml"))]
     return digest(list(map(file_digest, files)))
-
-
-def weights_of(setting: str, bundle: Path) -> Path:
-    if not ((bundle / RECIPE).is_file() and (bundle / "model.safetensors").is_file()):
-        raise StapesError(
-            f"{setting}: {bundle} is no bundle. Name the model/ folder of an experiment."
-        )
-    return bundle / "model.safetensors"
 
 
 def check_recipe(setting: str, name: str, mark: NamesModel, theirs: Recipe, ours: Recipe) -> None:
     """What the settings alone can show."""
-    if mark.families and theirs.family not in mark.families:
+    kinds = {theirs.family, *[ANY_RECOGNISER] * (theirs.metric == "wer")}
+    if mark.families and kinds.isdisjoint(mark.families):
         raise StapesError(
             f"{setting}: {name} is of the family {theirs.family}. Name a model of the family "
             f"{' or '.join(mark.families)}."
@@ -102,14 +97,14 @@ def check_path(setting: str, name: str, mark: NamesModel, ours: Recipe) -> None:
                 f"{setting}: {path} has no \\data\\ line. Name an ARPA file or a bundle."
             )
     elif mark.families:
-        weights_of(setting, path)
+        require_bundle(path, setting)
         check_early(setting, name, mark, load_recipe(path / RECIPE), ours)
 
 
 def check_bundle(
     setting: str, path: Path, mark: NamesModel, ours: Recipe, vocabulary: Vocabulary
 ) -> None:
-    weights_of(setting, path)
+    require_bundle(path, setting)
     check_recipe(setting, str(path), mark, load_recipe(path / RECIPE), ours)
     if mark.same_tokens and (other := Vocabulary.load(path)).tokens != vocabulary.tokens:
         apart = sorted(set(other.tokens) ^ set(vocabulary.tokens))

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stapes.config import Assignment, build, read_assignments
+from stapes.assignments import Assignment, read_assignments
+from stapes.config import build
 from stapes.errors import StapesError, suggest
 from stapes.pipeline.cluster import ClusterParams, SlurmSettings
 

@@ -8,17 +8,10 @@ from typing import Any, Self
 
 from pydantic import create_model
 
+from stapes.assignments import Assignment, Tree, read_assignments
 from stapes.audio.config import CmvnSettings, FeatureSettings
 from stapes.batching.config import AugmentSettings, BatchSettings
-from stapes.config import (
-    Assignment,
-    Settings,
-    Tree,
-    build,
-    changed_values,
-    read_assignments,
-    walk_fields,
-)
+from stapes.config import Settings, build, changed_values, walk_fields
 from stapes.corpus.config import PrepareSettings
 from stapes.errors import StapesError, suggest
 from stapes.export.config import ExportSettings
@@ -29,7 +22,6 @@ from stapes.text.config import VocabSettings
 from stapes.training.config import AverageSettings, TrainSettings
 
 DEFAULT_FAMILY = "transducer"
-RECIPE = "recipe.yaml"  # in a bundle
 
 
 class Recipe(Settings):
@@ -98,7 +90,7 @@ class Recipe(Settings):
     def _check_sections(self) -> None:
         family_config(self.family).check(self)
         self._refuse_unused()
-        self.check_augmentation()
+        self._check_augmentation()
         if not self.speaks and self.vocab.type == "none":
             raise StapesError(f"the family {self.family} needs tokens. Set another vocab.type.")
 
@@ -118,7 +110,7 @@ class Recipe(Settings):
         keep = keep.model_copy(update={choose: max(getattr(keep, choose), self.average.count)})
         return self.model_copy(update={"train": self.train.model_copy(update={"keep": keep})})
 
-    def check_augmentation(self) -> None:
+    def _check_augmentation(self) -> None:
         if self.features.type == "mfcc":
             on_bins = [key for key in ("warp", "hiss", "colour_db") if getattr(self.augment, key)]
             if remedy := " ".join(f"augment.{key}=0" for key in on_bins):

@@ -18,6 +18,9 @@ class Shard(NamedTuple):
         return work[self.number - 1 :: self.of]
 
 
+WHOLE = Shard(1, 1)
+
+
 def shard_file(out: Path, number: int | str, of: int) -> Path:
     return out / "parts" / f"{number}-of-{of}.json"
 

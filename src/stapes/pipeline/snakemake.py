@@ -10,7 +10,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from stapes.config import Assignment, parse_overrides
+from stapes.assignments import Assignment, parse_overrides
 from stapes.corpus.catalog import find_source
 from stapes.errors import StapesError, suggest
 from stapes.files import write_if_changed
@@ -20,7 +20,7 @@ from stapes.pipeline.graph import STAGES
 from stapes.pipeline.params import CHOICES, load_params
 from stapes.pipeline.recipe import recipe_names
 from stapes.pipeline.shards import shard_file
-from stapes.pipeline.sweeps import parse_sweep, variants
+from stapes.pipeline.sweeps import SET, parse_sweep, variants
 
 
 @contextmanager
@@ -228,7 +228,7 @@ def _assignments(config: Mapping[str, Any]) -> list[Assignment]:
     assignments = []
     for key, value in config.items():
         if key == "set":
-            assignments += parse_overrides([str(value or "")], "--config set")
+            assignments += parse_overrides([str(value or "")], SET)
         elif key in CHOICES:
             assignments.append(Assignment((key,), value, "--config"))
         elif key != "sweep":

@@ -7,12 +7,12 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
-from stapes.config import Assignment, parse_setting, split_settings
+from stapes.assignments import Assignment, parse_setting, split_settings
+from stapes.digests import digest
 from stapes.errors import StapesError
-from stapes.files import digest
-from stapes.pipeline.params import AUTO, Params
+from stapes.pipeline.params import AUTO, CHOICES, Params
 
-PLACE = "--config sweep"
+PLACE, SET = "--config sweep", "--config set"
 LONGEST = 100  # characters in a name
 
 
@@ -31,28 +31,28 @@ def parse_sweep(text: str) -> list[list[Assignment]]:
                 f"{PLACE}: cannot read {word!r}. Give each setting once, with different values, "
                 "like train.seed=0,1."
             )
+        if listed.key[0] in (*CHOICES, "slurm"):
+            raise StapesError(
+                f"{PLACE}: {key} is no setting of a recipe. Run each value by itself."
+            )
         axes[listed.key] = [replace(listed, value=value) for value in listed.value]
     return [list(combination) for combination in product(*axes.values())]
 
 
 def variants(params: Params, recipe: str, sweep: Sequence[list[Assignment]]) -> Iterator[Params]:
+    """Without a name, `set` is in theirs too, so that another sweep does not replace them."""
+    typed = [own for own in params.overrides if own.place == SET and not params.name]
     for own in sweep:
-        name = (
-            params.name
-            if params.name == AUTO or not own
-            else name_for(params.name or Path(recipe).stem, own)
-        )
+        name = params.name
+        if own and name != AUTO:
+            name = name_for(name or Path(recipe).stem, [*typed, *own])
         yield replace(params, name=name, overrides=[*params.overrides, *own])
 
 
 def name_for(stem: str, settings: Sequence[Assignment]) -> str:
-    """Such as `rnnt+lr=0.002+seed=1`. Where that would lose something, it ends with a digest."""
-    values = dict(sorted({".".join(own.key): own.value for own in settings}.items()))
-    short = [key.rpartition(".")[2] for key in values]
-    whole = stem + "".join(
-        f"+{key if short.count(last) > 1 else last}={spelt(value)}"
-        for last, (key, value) in zip(short, values.items(), strict=True)
-    )
+    """Such as `rnnt+decode.beam=4+seed=1`. Where that would lose something, a digest ends it."""
+    values = {".".join(own.key).removeprefix("train."): spelt(own.value) for own in settings}
+    whole = stem + "".join(f"+{key}={value}" for key, value in sorted(values.items()))
     plain = re.sub(r"[^\w.+=-]+", "_", whole)[:LONGEST]
     return plain if plain == whole else f"{plain}-{digest(whole)[:6]}"
 

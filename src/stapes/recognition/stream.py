@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from itertools import chain, groupby
 
-import numpy as np
 import soxr
 import torch
 from numpy.typing import ArrayLike
@@ -13,13 +12,11 @@ from torch import Tensor
 
 from stapes.audio.config import FeatureSettings
 from stapes.audio.feature_stream import FeatureStream
-from stapes.audio.waveforms import mono
+from stapes.audio.waveforms import checked_waveform
 from stapes.config import Settings
 from stapes.errors import StapesError
 from stapes.recognition.chunks import ChunkEncoder
 from stapes.recognition.recogniser import Recogniser
-
-LOUDEST = 16  # far past clipping: such samples are on the scale of 16-bit integers
 
 # Greedy search with a memory: from the next encoder frames (T, D) to the tokens of each.
 Follower = Callable[[Tensor], list[list[int]]]
@@ -88,7 +85,7 @@ class Stream:
         self._resampler = None
         if pacing.sample_rate != features.sample_rate:
             self._resampler = soxr.ResampleStream(pacing.sample_rate, features.sample_rate, 1)
-        self._stride = recogniser.model.splice.every * recogniser.model.encoder.factor
+        self._stride = recogniser.model.factor
         per_second = 1000 / features.hop_ms / self._stride
         pause = math.ceil(pacing.pause_seconds * per_second)
         longest = max(2, round(pacing.segment_seconds * per_second))
@@ -101,16 +98,7 @@ class Stream:
         """Floats in [-1, 1], any number, as (samples,) or (channels, samples). Returns `text`."""
         if self._closed:
             raise StapesError("this stream is closed. Open another for more audio.")
-        try:
-            given = samples if isinstance(samples, Tensor) else torch.from_numpy(np.array(samples))
-            waveform = mono(given.detach()).to("cpu", torch.float32)
-        except (ValueError, TypeError) as error:
-            raise StapesError(f"a stream cannot take this audio. {error}") from None
-        if not (waveform.abs() <= LOUDEST).all():
-            raise StapesError(
-                "this piece has samples that are NaN, or far outside [-1, 1]. Divide 16-bit "
-                "samples by 32768."
-            )
+        waveform = checked_waveform(samples)
         self._hear(waveform, last=False)
         return self.text
 

@@ -14,7 +14,6 @@ from stapes.losses.consistency import consistency_loss
 from stapes.losses.ctc import ctc_loss
 from stapes.nn.speech_model import SpeechModel
 from stapes.scoring.alignment import Alignment
-from stapes.scoring.units import UNITS
 from stapes.task import MAIN, Context, Outcome, Task, Term, Update, Validation
 
 RATES = {"wer": "word", "cer": "char"}
@@ -77,7 +76,7 @@ class RecognitionTask(Task):
 
         metrics = {"loss": self.dev_loss(batch, encoded)}
         for name, unit in RATES.items():
-            aligned = [Alignment.of_units(*(UNITS[unit](t.split()) for t in two)) for two in pairs]
+            aligned = [Alignment.of(*two, unit) for two in pairs]
             metrics[name] = (100.0 * sum(a.errors for a in aligned), sum(a.words for a in aligned))
         return Validation(metrics, [f"said:  {said}\nheard: {heard}" for said, heard in pairs])
 

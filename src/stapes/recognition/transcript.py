@@ -6,7 +6,9 @@ import re
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from itertools import chain
 
+from stapes.errors import StapesError
 from stapes.text.normalise import IS_CJK, WITHIN_CJK
 
 LINE, CUE_SECONDS, PAUSE_SECONDS = 42, 6, 0.7  # a subtitle has up to two such lines
@@ -49,7 +51,7 @@ class Transcript:
         key = re.sub(r"\s+|^;", "_", name)
         return "".join(
             f"{key} 1 {w.start:.3f} {w.end - w.start:.3f} {w.text} {w.confidence:.3f}\n"
-            for w in self.words
+            for w in chain(*self._timed())
         )
 
     def as_srt(self) -> str:
@@ -61,8 +63,16 @@ class Transcript:
     def as_vtt(self) -> str:
         return "WEBVTT\n\n" + "".join(self._cues(".", lambda text: html.escape(text, quote=False)))
 
+    def _timed(self) -> list[Sequence[Word]]:
+        if not all(timed := [segment.words for segment in self.segments]):
+            raise StapesError(
+                "this transcript has no word times. They need times=True, and a bundle or an ONNX "
+                "export of a transducer or a model with CTC."
+            )
+        return timed
+
     def _cues(self, point: str, escape: Callable[[str], str]) -> Iterator[str]:
-        for words in (own for segment in self.segments for own in _grouped(segment.words)):
+        for words in (own for timed in self._timed() for own in _grouped(timed)):
             start, end = (_clock(own, point) for own in (words[0].start, words[-1].end))
             yield f"{start} --> {end}\n{escape(chr(10).join(_lines(words)))}\n\n"
 

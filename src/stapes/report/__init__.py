@@ -1,1 +1,1 @@
-"""The HTML report of an experiment."""
+"""Showing experiments: the HTML report of one, and the comparison of several."""

@@ -54,7 +54,8 @@ def as_lines(comparison: dict[str, Any], most: int) -> Iterator[str]:
             )
         yield from columns(rows)
     if len(runs) > 1 and comparison["best_on_dev"]:
-        yield f"\nBest on dev: {comparison['best_on_dev']}"
+        among = ", of those that are comparable" * any("p" not in test for test in tests)
+        yield f"\nBest on dev{among}: {comparison['best_on_dev']}"
 
 
 def _short_names(folders: Sequence[str]) -> dict[str, str]:

@@ -4,7 +4,8 @@ import math
 from pathlib import Path
 from typing import Any
 
-from stapes.config import to_yaml
+from stapes.assignments import to_yaml
+from stapes.bundle_files import INDEX, RECIPE
 from stapes.corpus.manifest import Manifest, read_summary
 from stapes.files import read_json
 from stapes.pipeline.about import About
@@ -45,9 +46,9 @@ def render(results: Path, data: Path, about_file: Path | None) -> str:
         metrics=metrics,
         training=training.record,
         curves=draw_curves(training.history),
-        averaged=read_json(results / "model" / "bundle.json")["provenance"]["epochs"],
+        averaged=read_json(results / "model" / INDEX)["provenance"]["epochs"],
         command=about and about.command,
-        recipe=to_yaml(about.settings) if about else read_text(results / "model" / "recipe.yaml"),
+        recipe=to_yaml(about.settings) if about else read_text(results / "model" / RECIPE),
         export=read_json(export) if export.exists() else None,
         pictures=draw_pictures(training.record.get("pictures", {})),
         **examples(data / "test.jsonl", results / "test.hyp"),

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from stapes.config import Tree
-from stapes.corpus.manifest import split_digests
+from stapes.assignments import Tree
+from stapes.bundle_files import RECIPE
+from stapes.corpus.manifest import read_split
+from stapes.digests import digest, digest_each
 from stapes.errors import StapesError
-from stapes.files import digest, read_json
+from stapes.files import read_json
 from stapes.pipeline.about import About
-from stapes.pipeline.recipe import RECIPE, load_recipe
+from stapes.pipeline.recipe import load_recipe
 from stapes.scoring.metrics import kind_of
 from stapes.training.config import HOW_TO_RUN
 from stapes.training.runs import Training
@@ -60,12 +62,12 @@ class Run:
 
     def subject(self, split: str) -> str:
         """Equal for runs whose scores on that split can be paired."""
-        digests = split_digests(self.data, split)
+        utterances = read_split(self.data, split)
+        content = digest_each(f"{u.id} {u.checksum} {u.text}\t{u.translation}" for u in utterances)
         noise = [self.settings.get(f"decode.{name}") for name in ("noise", "snr_db", "seed")]
         noise *= self.score_name(split) == "si_sdr"
         return digest(
-            digests["audio"],
-            digests["labels"],
+            content,
             self.score_name(split),
             self.metrics[split].get("sample_rate"),
             noise,

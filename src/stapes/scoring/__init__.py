@@ -1,1 +1,1 @@
-"""Error rates."""
+"""Scores of text and of audio, their intervals, and the paired test."""

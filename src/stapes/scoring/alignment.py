@@ -7,6 +7,8 @@ from typing import Self
 
 from rapidfuzz.distance import Levenshtein
 
+from stapes.scoring.units import UNITS
+
 
 @dataclass(frozen=True)
 class Alignment:
@@ -15,8 +17,8 @@ class Alignment:
     pairs: tuple[tuple[str, str], ...]
 
     @classmethod
-    def of(cls, reference: str, hypothesis: str) -> Self:
-        return cls.of_units(reference.split(), hypothesis.split())
+    def of(cls, reference: str, hypothesis: str, unit: str = "word") -> Self:
+        return cls.of_units(UNITS[unit](reference.split()), UNITS[unit](hypothesis.split()))
 
     @classmethod
     def of_units(cls, said: list[str], heard: list[str]) -> Self:

@@ -10,10 +10,10 @@ from stapes.audio.reading import Samples, fitted, read_clip, resample
 from stapes.errors import StapesError
 from stapes.scoring import signals
 from stapes.scoring.alignment import Alignment
+from stapes.scoring.bootstrap import bootstrap_interval, resampled_totals
 from stapes.scoring.metrics import AUDIO_TITLES
 from stapes.scoring.recordings import Recording, read_recordings
 from stapes.scoring.transcripts import require_pairs
-from stapes.scoring.wer import bootstrap_interval, resampled_totals
 from stapes.text.config import TextSettings
 from stapes.text.normalise import Normaliser
 
@@ -37,7 +37,7 @@ def measure(kind: str, references: Path, hypotheses: Path) -> dict[str, Any]:
     if all(said.text is not None and made.heard is not None for said, made in pairs):
         plain = Normaliser(TextSettings(case="lower", punctuation="remove"))
         texts = ((plain(said.text or ""), plain(made.heard or "")) for said, made in pairs)
-        aligned = [Alignment.of_units(said.split(), heard.split()) for said, heard in texts]
+        aligned = [Alignment.of(said, heard) for said, heard in texts]
         errors, words = [a.errors for a in aligned], [a.words for a in aligned]
         low, high = bootstrap_interval(errors, words)
         metrics |= {"wer": 100 * sum(errors) / max(sum(words), 1), "wer_low": low, "wer_high": high}

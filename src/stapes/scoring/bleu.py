@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from stapes.errors import StapesError, some_of
-from stapes.scoring.paired import Score, Table
+from stapes.scoring.bootstrap import Score, Table, resampled_totals
 from stapes.scoring.transcripts import read_transcripts
 from stapes.scoring.units import UNITS
-from stapes.scoring.wer import resampled_totals
 
 
 def read_pairs(references: Path, hypotheses: Path) -> dict[str, tuple[str, str | None]]:

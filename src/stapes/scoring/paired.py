@@ -1,15 +1,11 @@
 """Whether two systems differ by more than chance: a paired bootstrap test."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stapes.scoring.wer import RESAMPLES
-
-Table = NDArray[np.float64]  # (utterances, counts)
-Score = Callable[[Table], float]  # of the counts' sums
+from stapes.scoring.bootstrap import RESAMPLES, Score, Table, resampled_totals
 
 
 class Difference(NamedTuple):
@@ -29,18 +25,14 @@ def paired_test(
     """
     from scipy import stats
 
-    count, rng = len(first[0]), np.random.default_rng(0)
-    tables = np.stack([*first, *second])
+    count, tables = len(first[0]), np.stack([*first, *second], 1)
     signs = np.r_[np.full(len(first), -1 / len(first)), np.full(len(second), 1 / len(second))]
-    whole = np.array([score(totals) for totals in tables.sum(1)])
-    draws = (
-        np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(resamples)
-    )
-    drawn = np.array([[score(totals) for totals in times @ tables] for times in draws])
+    whole = np.array(list(map(score, tables.sum(0))))
+    drawn = np.array([list(map(score, totals)) for totals in resampled_totals(tables, resamples)])
     drawn = whole + (drawn - drawn.mean(0)) * np.sqrt(count / max(count - 1, 1))
 
     variance, freedom = float((drawn @ signs).var()), max(count - 1.0, 1.0)
-    if spare := len(tables) - 2:  # the seeds' degrees of freedom
+    if spare := len(whole) - 2:  # the seeds' degrees of freedom
         groups = slice(len(first)), slice(len(first), None)
         # Seeds differ on single utterances too, and the draws have counted that part already.
         apart = sum(np.square(whole[own] - whole[own].mean()).sum() for own in groups)

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from stapes.errors import StapesError
-from stapes.scoring.paired import Table
+from stapes.scoring.bootstrap import Table, resampled_totals
 from stapes.scoring.transcripts import read_transcripts, require_pairs
-from stapes.scoring.wer import resampled_totals
 
 UNITS = {"token": ("perplexity", "tokens"), "word": ("word_perplexity", "words")}
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from stapes.scoring import audio, bleu, perplexity
+from stapes.scoring.bootstrap import Score, Table
 from stapes.scoring.comparison import Comparison
 from stapes.scoring.metrics import AUDIO_TITLES, OF_AUDIO
-from stapes.scoring.paired import Score, Table
 
 TITLES = {
     "wer": "WER",

@@ -4,14 +4,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-from numpy.typing import NDArray
-
 from stapes.errors import StapesError
 from stapes.scoring.alignment import Alignment
+from stapes.scoring.bootstrap import bootstrap_interval
 from stapes.scoring.comparison import Comparison
 
-RESAMPLES = 2000
 # For each unit, the names of its rate and of its count.
 NAMES = {"word": ("wer", "words"), "char": ("cer", "characters"), "mixed": ("mer", "mixed_units")}
 
@@ -103,23 +100,3 @@ def summarise(metrics: Mapping[str, Any]) -> str:
         line += f"; {metrics['missing']} utterances had no hypothesis"
     subsets = metrics.get("subsets", {})
     return "\n  ".join([line, *(f"{name}: {summarise(own)}" for name, own in subsets.items())])
-
-
-def bootstrap_interval(errors: Sequence[int], words: Sequence[int]) -> tuple[float, float]:
-    """The 95% interval of the rate, resampling utterances (Bisani and Ney, 2004). Seeded."""
-    # Utterances with equal counts are interchangeable, so only how many of each kind are drawn
-    # matters. That keeps the cost flat however large the set is.
-    kinds, sizes = np.unique(np.column_stack([errors, words]), axis=0, return_counts=True)
-    draws = np.random.default_rng(0).multinomial(len(errors), sizes / len(errors), RESAMPLES)
-    totals = draws @ kinds
-    low, high = np.percentile(100 * totals[:, 0] / np.maximum(totals[:, 1], 1), [2.5, 97.5])
-    return float(low), float(high)
-
-
-def resampled_totals(table: NDArray[Any]) -> NDArray[Any]:
-    """The sums of a table's columns, for each of many seeded draws of its rows."""
-    rng, count = np.random.default_rng(0), len(table)
-    draws = (
-        np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(RESAMPLES)
-    )
-    return np.array([times @ table for times in draws])

@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from stapes.config import Assignment, NamesModel, Settings, build, parse_overrides
+from stapes.assignments import Assignment, parse_overrides
+from stapes.config import NamesModel, Settings, build
+from stapes.digests import file_digest
 from stapes.errors import StapesError
-from stapes.files import file_digest
 from stapes.nn.config import SpeechModelSettings
 
 
@@ -89,7 +90,7 @@ class BeamSettings(DecodingSettings):
             raise ValueError(
                 f"decode.nbest comes from the beam. Raise decode.beam to {self.nbest}."
             )
-        if not self.lm and (self.lm_weight, self.lm_use) != (0.3, "fusion"):
+        if not self.lm and self.is_unusual("lm_weight", "lm_use"):
             raise ValueError("decode.lm_weight and lm_use need a language model. Set decode.lm.")
         return self
 
@@ -147,8 +148,7 @@ class SearchSettings(BeamSettings):
                 raise StapesError(
                     "decode.left_chunks counts chunks. Set decode.chunk, or it to -1."
                 )
-        usual = SearchSettings().hotword_weight
-        weighted = any(search.hotword_weight != usual for search in searches)
+        weighted = any(search.is_unusual("hotword_weight") for search in searches)
         if weighted and not any(search.has_hotwords for search in searches):
             raise StapesError(
                 "decode.hotword_weight needs decode.hotwords or hotword_file. Set one."

@@ -1,6 +1,7 @@
 """One module per subcommand, with `add_arguments(parser)` and `run(options)`.
 
-A module imports torch inside `run`, so that `--help` and mistakes are answered at once.
+Those that `cli.COMMANDS` does not name hold what several share. A module imports torch inside
+`run`, so that `--help` and mistakes are answered at once.
 """
 
 import argparse

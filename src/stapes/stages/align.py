@@ -23,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    from stapes.inference.transcriber import load
+    from stapes.inference.loading import load
 
     writer = Writer(options, given := find_audio(options.audio))
     if "text" in writer.formats:

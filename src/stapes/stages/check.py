@@ -7,19 +7,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from stapes.assignments import parse_overrides
 from stapes.batching.libraries import check_libraries
 from stapes.batching.screening import Screen, refuse_if_crowded
-from stapes.config import parse_overrides
 from stapes.corpus.findings import Findings
 from stapes.corpus.manifest import read_split, require_audio, require_waveforms
+from stapes.corpus.preparation import write_corpus
 from stapes.corpus.vocabularies import learn_vocabularies
 from stapes.errors import StapesError
 from stapes.families import family_config
 from stapes.files import write_text
 from stapes.pipeline.recipe import Recipe, load_recipe
 from stapes.report.data import render_check
-from stapes.stages.options import add_jobs, add_recipe
-from stapes.stages.prepare import add_source, write_corpus
+from stapes.stages.options import add_jobs, add_recipe, add_source
 from stapes.text.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)

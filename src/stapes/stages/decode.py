@@ -14,10 +14,11 @@ from stapes.corpus.manifest import (
     require_waveforms,
     split_digests,
 )
-from stapes.files import digest, file_digest, write_json, write_json_lines
+from stapes.digests import digest, file_digest
+from stapes.files import write_json, write_json_lines
 from stapes.pipeline.graph import DECODED, audio_folder, hypothesis_file
 from stapes.pipeline.named import content_digest
-from stapes.pipeline.shards import Shard, gather, shard_file
+from stapes.pipeline.shards import WHOLE, gather, shard_file
 from stapes.scoring.transcripts import write_transcripts
 from stapes.search.config import DecodingSettings
 from stapes.stages.options import add_paths, add_recipe, add_sharding, recipe_for
@@ -99,7 +100,7 @@ def _decode(options: Namespace, settings: DecodingSettings, splits: Splits) -> d
     from stapes.inference.inputs import best_device
     from stapes.inference.sets import decode_set
 
-    bundle, shard = Bundle.load(options.model), options.shard or Shard(1, 1)
+    bundle, shard = Bundle.load(options.model), options.shard or WHOLE
     bundle.model.to(best_device())
     if bundle.blueprint.recipe.speaks:
         require_waveforms(options.data)

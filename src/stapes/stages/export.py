@@ -1,14 +1,17 @@
 """Write a bundle as TorchScript, ONNX or torch.export, each accepted on its dev results."""
 
 import logging
+import zipfile
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 import numpy as np
 
 from stapes.corpus.manifest import read_split
-from stapes.export.config import PLACES, RECORD, VERSION
+from stapes.export.config import LABEL, PLACES, RECORD, VERSION
 from stapes.files import replacing_folder, write_json, write_text
 from stapes.stages.options import add_paths, add_recipe, recipe_for
+from stapes.text import vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -34,14 +37,13 @@ def run(options: Namespace) -> None:
     bundle = Bundle.load(options.model)
     blueprint = bundle.blueprint
     formats = sorted(recipe.export.chosen(blueprint.recipe.obstacle_to_graphs))
-    with replacing_folder(options.out, (*PLACES.values(), RECORD, UNITS, TOKENS)) as scratch:
+    with replacing_folder(options.out, _earlier_exports(options.out)) as scratch:
         exporter = Exporter(bundle, recipe.decode, recipe.export, checked, scratch)
         written = {name: exporter.write(name) for name in formats}
         record = {
             "version": VERSION,
             "sample_rate": getattr(exporter.assembled, "sample_rate", None),
             "voices": blueprint.vocabulary.voices,
-            "decode": recipe.decode.model_dump(exclude={"also"}),
             "checked_utterances": len(checked),
             "formats": written,
         }
@@ -59,3 +61,13 @@ def run(options: Namespace) -> None:
         )
     if not written:
         log.warning("Nothing was exported; see export.formats. The bundle works as it is.")
+
+
+def _earlier_exports(folder: Path) -> list[str]:
+    """Their names are common, and Snakemake has deleted the record, so each is looked into."""
+    ours = [RECORD, UNITS, *(name for name in PLACES.values() if (folder / name / RECORD).exists())]
+    ours += [TOKENS] * (folder / TOKENS / vocabulary.INDEX).exists()
+    if zipfile.is_zipfile(script := folder / PLACES["torchscript"]):
+        with zipfile.ZipFile(script) as archive:
+            ours += [script.name] * any(name.endswith(LABEL) for name in archive.namelist())
+    return ours

@@ -11,8 +11,9 @@ from stapes.audio.config import FeatureSettings
 from stapes.audio.extraction import Item, extract, plan_archives, write_missing
 from stapes.corpus.config import SPLITS
 from stapes.corpus.manifest import read_split, require_audio, split_digests
+from stapes.digests import digest
 from stapes.errors import StapesError
-from stapes.files import digest, write_json
+from stapes.files import write_json
 from stapes.pipeline.shards import gather, shard_file
 from stapes.stages.options import add_jobs, add_paths, add_recipe, add_sharding, recipe_for
 

@@ -36,8 +36,8 @@ def outputs_for(given: Mapping[str, Path], folder: Path, suffix: str) -> dict[st
         outputs[file] = folder / name.with_suffix(suffix)
         if (owner := owners.setdefault(outputs[file], file)) != file:
             raise StapesError(
-                f"{owner} and {file} would both go to {outputs[file]}. Rename one, or give a "
-                "folder that holds both."
+                f"{owner} and {file} would both be called {name.with_suffix(suffix)}. "
+                "Rename one, or give a folder that holds both."
             )
     return outputs
 

@@ -4,11 +4,13 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import Any
 
-from stapes.config import Assignment, parse_overrides
+from stapes.assignments import Assignment, parse_overrides
+from stapes.bundle_files import RECIPE, require_bundle
+from stapes.corpus.catalog import DOWNLOADS, EMBEDDED
 from stapes.errors import StapesError
 from stapes.machine import usable_cores
 from stapes.pipeline.graph import STAGES
-from stapes.pipeline.recipe import RECIPE, Recipe, load_recipe
+from stapes.pipeline.recipe import Recipe, load_recipe
 from stapes.pipeline.shards import Shard
 
 PATHS = {
@@ -42,6 +44,13 @@ def add_overrides(parser: ArgumentParser) -> None:
         default=[],
         metavar="KEY=VALUE",
         help="override settings, by dotted key; may be repeated",
+    )
+
+
+def add_source(parser: ArgumentParser) -> None:
+    names = ", ".join([*EMBEDDED, *DOWNLOADS])
+    parser.add_argument(
+        "--source", required=True, metavar="PATH", help=f"a folder, a file, or one of: {names}"
     )
 
 
@@ -91,11 +100,8 @@ def decode_changes(given: list[str]) -> dict[str, Any]:
 
 
 def _beside_bundle(options: Namespace, overrides: list[Assignment]) -> Recipe:
+    require_bundle(options.model)
     own = options.model / RECIPE
-    if not own.is_file():
-        raise StapesError(
-            f"{options.model}: has no {RECIPE}. Name a bundle: the model/ folder of an experiment."
-        )
     recipe, family = load_recipe(options.recipe or own, overrides), load_recipe(own).family
     if recipe.family != family:
         raise StapesError(

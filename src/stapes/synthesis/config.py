@@ -4,14 +4,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from stapes.config import NamesModel, Settings
+from stapes.config import ANY_RECOGNISER, NamesModel, Settings
 from stapes.errors import StapesError
 from stapes.search.config import DecodingSettings
 from stapes.spans import Ramp
 
 # Frames are predicted after global CMVN, from audio as it was recorded.
 NOT_FOR_FRAMES = ("augment", "cmvn.scope", "cmvn.utterance_mean")
-RECOGNISERS = ("transducer", "ctc", "attention")
 
 
 class FrameDecoderSettings(Settings):
@@ -64,7 +63,7 @@ class FrameLossSettings(Settings):
             raise ValueError("loss.drop_frames and own_frames are chances. Keep `value` within 1.")
         if self.forced_frames and not self.own_frames.value:
             raise ValueError("every frame is forced already. Set loss.own_frames.value.")
-        if self.guidance_width != 0.4 and not self.guidance_weight:
+        if self.is_unusual("guidance_width") and not self.guidance_weight:
             raise ValueError("loss.guidance_width needs loss.guidance_weight. Set that.")
         return self
 
@@ -74,7 +73,9 @@ class AudioSettings(DecodingSettings):
 
     seed: int = Field(0, ge=0, lt=1 << 63)
     """Seeds all that is random, so the same input gives the same audio."""
-    recogniser: Annotated[str, NamesModel(RECOGNISERS, same_features=False, same_tokens=False)] = ""
+    recogniser: Annotated[
+        str, NamesModel((ANY_RECOGNISER,), same_features=False, same_tokens=False)
+    ] = ""
     """Also measure the word error rate of this recogniser on the audio: a recipe, which is built
     first on the same corpus, or a bundle."""
 
@@ -102,14 +103,14 @@ def check_vocoding(recipe: Any, has_vocoder: bool) -> None:
             f"speech cannot be made from features of the type {recipe.features.type}. Set "
             "features.type=tacotron and features.preemphasis=0."
         )
-    searches, usual = [recipe.decode, *recipe.decode.variants().values()], VocodingSettings()
+    searches = [recipe.decode, *recipe.decode.variants().values()]
     vocoded = [has_vocoder and not search.griffin_lim for search in searches]
     for key, used, remedy in (
         ("griffin_lim", has_vocoder, "without a vocoder"),
         ("sigma", any(vocoded), "with Griffin-Lim"),
         ("iterations", not all(vocoded), "with a vocoder"),
     ):
-        if not used and any(getattr(own, key) != getattr(usual, key) for own in searches):
+        if not used and any(own.is_unusual(key) for own in searches):
             raise StapesError(f"decode.{key} does nothing {remedy}. Remove it.")
 
 

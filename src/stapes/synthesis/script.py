@@ -14,7 +14,7 @@ def script_of(
 ) -> list[list[int]]:
     """No piece has more than `longest` tokens. Punctuation that the model lacks is passed over."""
     # Abbreviations lose their full stops, and the others end the sentences before they go.
-    punctuated = Normaliser(settings.model_copy(update={"punctuation": "keep"}))
+    punctuated = Normaliser(settings.model_copy(update={"punctuation": "keep", "case": "keep"}))
     normalise, known = Normaliser(settings), set("".join(vocabulary.tokens[2:]).replace(SPACE, " "))
 
     def spoken(part: str) -> str:

@@ -57,10 +57,8 @@ class FrameTask(Task):
         return self._terms(batch, decoded, source[1])
 
     def validate(self, batch: SpeechBatch) -> Validation:
-        return self.measure(batch, self.source(batch))
-
-    def measure(self, batch: SpeechBatch, source: Source) -> Validation:
         """Running freely, the decoder makes as many frames as the recording has."""
+        source = self.source(batch)
         metrics, steps, count = {}, self._steps(batch.lengths), len(batch.lengths)
         for mode, decoded in self._both_ways(batch, source).items():
             terms = self._terms(batch, decoded, source[1]).values()

@@ -1,1 +1,1 @@
-"""Vocabularies."""
+"""Normalising text, cutting it into sentences, and vocabularies."""

@@ -1,18 +1,21 @@
-"""Cutting text into pieces that a synthesiser can say in one breath."""
+"""Cutting text into sentences, and those into parts."""
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 
-# After the marks, and the quotes that close with them. Wide marks need no space. Not after an initial.
-SENTENCE = re.compile(
-    r"""(?s).*?(?:(?<!\b[A-Z](?=\. [A-Z]))[.!?…]+["'\u2019\u201d)\]]*(?:\s+|$)|[\u3002\uff01\uff1f]+|$)"""
+# With the quotes that close there. Not after an initial or a title, nor before a small letter.
+SENTENCE_END = re.compile(
+    r"(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|No|vs))(?<!\bMrs)[.!?]+[\"'\u201d\u2019)_]*\s+(?![a-z])"
+    "|[。\uff01\uff1f]+[」』\u201d]*"
 )
 # Where to cut a sentence that is too long, the best first.
 BREAKS = (r"[,;:\u2014]\s|[\u3001\uff0c\uff1b]", r"\s", r".")
 
 
 def sentences_of(text: str) -> list[str]:
-    return [found.strip() for found in SENTENCE.findall(text) if found.strip()]
+    edges = [0, *(match.end() for match in SENTENCE_END.finditer(text)), len(text)]
+    return list(filter(None, (text[start:end].strip() for start, end in pairwise(edges))))
 
 
 def shortened(sentence: str, fits: Callable[[str], bool]) -> Iterator[str]:

@@ -7,8 +7,9 @@ from typing import Self
 
 from sentencepiece import SentencePieceProcessor
 
+from stapes.digests import digest
 from stapes.errors import StapesError
-from stapes.files import digest, read_json, replacing, write_json, write_text
+from stapes.files import read_json, replacing, write_json, write_text
 from stapes.machine import usable_cores
 from stapes.text.config import OTHERS
 from stapes.text.normalise import SYMBOL

@@ -175,6 +175,11 @@ class TrainSettings(Settings):
             (self.sgd != SgdSwitchSettings() and not self.sgd.from_epoch, "sgd.from_epoch"),
             (self.extra.lr_factor != 1 and not self.extra.epochs, "extra.epochs"),
             (self.clip_value_in and not self.clip_value, "clip_value"),
+            (self.log.mllog_fields and not self.log.mllog, "log.mllog"),
+            (
+                self.log.is_unusual("profile_steps") and not self.log.profile_from_step,
+                "log.profile_from_step",
+            ),
             (self.schedule.start_lr and not split_span(self.schedule.warmup)[0], "schedule.warmup"),
         ):
             if idle:

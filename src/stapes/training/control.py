@@ -6,7 +6,8 @@ from typing import Any
 
 from pydantic import Field
 
-from stapes.config import Settings, build, read_assignments
+from stapes.assignments import read_assignments
+from stapes.config import Settings, build
 from stapes.errors import StapesError
 from stapes.files import read_json_lines, write_json_lines, write_text
 from stapes.training.config import TrainSettings

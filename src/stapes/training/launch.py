@@ -125,7 +125,7 @@ def _failure(statuses: Sequence[int], messages: set[str]) -> StapesError:
     if killed := [-status for status in statuses if status < 0 and status != -signal.SIGTERM]:
         return StapesError(
             f"a training process was killed: {signal.strsignal(killed[0])}. If memory ran out, "
-            "lower batch.seconds; otherwise run the same command to resume."
+            "lower batch.seconds (for text, tokens); otherwise run the same command to resume."
         )
     causes = sorted(messages - {PEER_ENDED}) or [PEER_ENDED]
     return (Paused if Paused.exit_status in statuses else StapesError)("\n".join(causes))

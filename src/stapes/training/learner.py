@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stapes.files import digest
+from stapes.digests import digest
 from stapes.task import MAIN, Context, Picture, Task
 from stapes.training.config import TrainSettings
 from stapes.training.feed import Feed

@@ -16,6 +16,7 @@ from typing import Any
 
 from filelock import BaseFileLock, FileLock, Timeout
 
+from stapes.bundle_files import WEIGHTS
 from stapes.errors import StapesError
 from stapes.files import link_all, read_json, replacing, replacing_folder, write_json, write_text
 from stapes.training.history import Epoch
@@ -130,7 +131,7 @@ def weights_in(path: Path) -> Path:
             f"train.warm_start.path: the run in {path} is unfinished, so its weights may yet "
             f"change. Name a copy of its {CHECKPOINT}, or of an epoch's file."
         )
-    for file in (path, path / "model.safetensors"):
+    for file in (path, path / WEIGHTS):
         if file.is_file():
             return file
     raise StapesError(

@@ -128,15 +128,15 @@ class Updater:
                 return _combine(update.name, passes, inputs.counts, passes[self.world.rank])
             if len(ids := min(culprits, key=len)) == 1:
                 raise StapesError(
-                    f"memory ran out on {ids[0]} alone. Lower batch.max_seconds to leave such "
-                    "examples out, or use a smaller model."
+                    f"memory ran out on {ids[0]} alone. Lower batch.max_seconds (for text, "
+                    "max_tokens or window) to leave such examples out, or use a smaller model."
                 )
             self._undo(before)
             self.optimizers[update.optimizer].clear_gradients()
             pieces *= 2
             log.warning(
                 "Memory ran out on the batch of %s; trying it in %d pieces. If that happens "
-                "often, lower batch.seconds and raise train.accumulate.",
+                "often, lower batch.seconds (for text, tokens) and raise train.accumulate.",
                 *(some_of(ids), pieces),
             )
 

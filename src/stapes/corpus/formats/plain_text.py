@@ -10,16 +10,13 @@ from statistics import median
 
 from stapes.corpus.config import PlainTextSettings
 from stapes.corpus.entry import Entry, Row
+from stapes.text.sentences import SENTENCE_END
 from stapes.text_files import raw_lines
 
 log = logging.getLogger(__name__)
 
 PART, FEW_HEADINGS = 100, 5  # sentences in each document of a file with fewer headings than that
 GUTENBERG = re.compile(r"\*\*\* ?(START|END) OF TH(E|IS) PROJECT GUTENBERG.*")
-SENTENCE_END = re.compile(
-    r"(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|No|vs))(?<!\bMrs)[.!?]+[\"'\u201d\u2019)_]*\s+(?![a-z])"
-    "|[。\uff01\uff1f]+[」』\u201d]*"
-)
 
 Line = tuple[int, str]  # its number, and its text
 

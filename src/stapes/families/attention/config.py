@@ -82,7 +82,7 @@ class LossSettings(CtcLossSettings):
             raise ValueError("loss.consistency_weight needs a CTC head. Set it to 0 too.")
         if self.decoders_share < 1e-9:
             raise ValueError("keep loss.ctc_weight plus the weights in sub1 and sub2 below 1.")
-        if not self.teacher and (self.teacher_weight, self.teacher_temperature) != (0.1, 5):
+        if not self.teacher and self.is_unusual("teacher_weight", "teacher_temperature"):
             raise ValueError("loss.teacher_weight and teacher_temperature need loss.teacher.")
         return self
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -15,7 +14,7 @@ from stapes.families.attention.borrowing import Teacher, start_from
 from stapes.families.attention.config import LossSettings, ModelSettings, fewest_frames
 from stapes.families.attention.model import AttentionModel, Subtask
 from stapes.families.attention.sampling import with_own_guesses
-from stapes.losses.ctc import ctc_loss
+from stapes.losses.ctc import auxiliary_ctc_loss
 from stapes.losses.smoothing import sentence_loss
 from stapes.nn.decoders.decoder import Decoder
 from stapes.nn.language.model import LanguageModel
@@ -175,8 +174,7 @@ class AttentionTask(RecognitionTask):
         heads, targets = self._subtask(name, heard)
         assert heads.ctc
         hidden, lengths = heads(heard.levels)
-        log_probs = heads.ctc(hidden).log_softmax(2, dtype=torch.float32)
-        total = ctc_loss(log_probs, lengths, targets, targets.count_nonzero(1).cpu())
+        total = auxiliary_ctc_loss(heads.ctc(hidden), lengths, targets)
         return {f"{name}_ctc": Term(total, self.unit)}
 
     def _subtask(self, name: str, heard: Heard) -> tuple[Subtask, Tensor]:

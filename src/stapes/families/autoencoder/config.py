@@ -22,6 +22,8 @@ METRIC = "mcd"
 
 
 class ModelSettings(SpeechModelSettings, VoicedSettings):
+    latent: int = Field(0, ge=0)
+    """Project the encoder's output to this width, and normalise it; 0 to take it as it is."""
     decoder: FrameDecoderSettings = FrameDecoderSettings()
     discriminator: int = Field(0, ge=0)
     """Width of the classifier that looks for the voice in each frame of the latent; 0 for none."""

@@ -43,7 +43,7 @@ class Converter(Speaker):
     def latent(self, waveform: Tensor) -> Tensor:
         """(positions, width)."""
         features, lengths = self.features([mono(waveform)])
-        return self.model.listener(features, lengths)[0][0]
+        return self.model.encode(features, lengths)[0][0]
 
 
 def build_model(model: ModelSettings, loss: LossSettings, materials: Materials) -> Autoencoder:

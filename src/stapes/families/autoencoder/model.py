@@ -17,20 +17,31 @@ class Autoencoder(FrameModel):
         super().__init__()
         self.cmvn, self.listener = materials.cmvn, SpeechModel(settings, materials.cmvn)
         width, voiced = self.listener.encoder.width, settings.voice_width
+        latent, self.bottleneck = settings.latent or width, nn.Sequential()
+        if settings.latent:  # of a fixed size, or the encoder could hide a voice by shrinking it
+            self.bottleneck += nn.Sequential(
+                nn.Linear(width, latent), nn.LayerNorm(latent, elementwise_affine=False)
+            )
         self.voices = Voices(materials.vocabulary, voiced)
-        self.mixer = Blstm(width + voiced, width, 0) if voiced else None
-        self.decoder = FrameDecoder(width, materials.features.bins, settings.decoder)
+        self.mixer = Blstm(latent + voiced, width, 0) if voiced else None
+        self.decoder = FrameDecoder(
+            width if voiced else latent, materials.features.bins, settings.decoder
+        )
         self.discriminator = nn.Sequential()
         if inner := settings.discriminator:
             self.discriminator += nn.Sequential(
-                nn.Linear(width, inner),
+                nn.Linear(latent, inner),
                 nn.ReLU(),
                 Dropout(settings.discriminator_dropout),
                 nn.Linear(inner, len(materials.vocabulary.voices)),
             )
 
+    def encode(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        hidden, lengths = self.listener(features, lengths)
+        return self.bottleneck(hidden), lengths
+
     def forward(self, latent: Tensor, lengths: Tensor, voices: list[str]) -> Tensor:
-        """What the decoder attends to: the listener's latent, in these voices."""
+        """What the decoder attends to: the latent, in these voices."""
         if self.mixer is None:
             return latent
         return self.mixer(self.voices(latent, voices), lengths)

@@ -29,14 +29,14 @@ class AutoencoderTask(FrameTask):
         model.longest.fill_(int(self.main.source.frames[self.members].max()))
 
     def source(self, batch: SpeechBatch) -> Source:
-        return self._voiced(batch, *self.model.listener(batch.features, batch.lengths))
+        return self._voiced(batch, *self.model.encode(batch.features, batch.lengths))
 
     def updates(self, at: Context) -> Sequence[Update]:
         second = Update(self.discriminate, DISCRIMINATOR, name=DISCRIMINATOR)
         return [Update(self.objective), *[second] * self.adversarial]
 
     def objective(self, batch: SpeechBatch, context: Context) -> Outcome:
-        latent, lengths = self.model.listener(batch.features, batch.lengths)
+        latent, lengths = self.model.encode(batch.features, batch.lengths)
         terms = self.reconstruction(batch, self._voiced(batch, latent, lengths), context)
         if self.adversarial:
             # Any voice may be drawn, the true one too, so at best all seem equally likely.
@@ -49,7 +49,7 @@ class AutoencoderTask(FrameTask):
 
     def discriminate(self, batch: SpeechBatch, context: Context) -> Outcome:
         with torch.no_grad():
-            latent, lengths = self.model.listener(batch.features, batch.lengths)
+            latent, lengths = self.model.encode(batch.features, batch.lengths)
         true = self.model.voices.numbered(self.model.voices.of(batch.utterances))
         return Outcome({DISCRIMINATOR: Term(self._error(batch, latent, lengths, true), "frames")})
 

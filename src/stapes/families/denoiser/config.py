@@ -7,7 +7,7 @@ from pydantic import Field
 
 from stapes.batching.config import AugmentSettings
 from stapes.batching.libraries import folder_digest
-from stapes.config import Settings, changed_values
+from stapes.config import Settings
 from stapes.errors import StapesError
 from stapes.families import NOT_FOR_SEGMENTS
 from stapes.spans import Span
@@ -87,7 +87,7 @@ def unused(model: ModelSettings) -> Sequence[str]:
 
 def check(recipe: Any) -> None:
     recipe.decode.variants()
-    if not any(key[0] in CORRUPTIONS for key, _ in changed_values(recipe.augment)):
+    if not recipe.augment.needs_waveform:
         raise StapesError(
             "a denoiser needs something to remove. Set augment.noise.folder, or "
             "augment.steady.chance=1."

@@ -85,7 +85,7 @@ class LossSettings(CtcLossSettings):
             raise ValueError("loss.consistency_weight needs a CTC head. Set it to 0 too.")
         for name, field in type(self).model_fields.items():
             pruned_only = (field.description or "").startswith("Pruned:")
-            if pruned_only and self.type != "pruned" and getattr(self, name) != field.default:
+            if pruned_only and self.type != "pruned" and self.is_unusual(name):
                 raise ValueError(f"loss.{name} does nothing here. Set loss.type=pruned with it.")
         return self
 

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from stapes.config import ByType, Settings
 from stapes.errors import StapesError
-from stapes.families import FOR_ANY_ORDER, FOR_RUNNING_TEXT, FOR_SPEECH, FOR_SUBTASKS, FOR_TEXT
+from stapes.families import FOR_ANY_ORDER, FOR_RUNNING_TEXT, FOR_SPEECH, FOR_SUBTASKS
 from stapes.nn.config import SpeechModelSettings, SpliceSettings
 from stapes.nn.decoders.config import TransformerDecoderSettings
 from stapes.nn.encoders.config import SpeechEncoders
@@ -69,7 +69,7 @@ class LossSettings(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.noise_offset != 8 and not self.noise_samples:
+        if self.is_unusual("noise_offset") and not self.noise_samples:
             raise ValueError("loss.noise_offset does nothing alone. Set loss.noise_samples.")
         return self
 
@@ -82,7 +82,7 @@ class DecodeSettings(BeamSettings):
 
 
 def unused(model: ModelSettings) -> Sequence[str]:
-    by_source = FOR_TEXT if model.speech else (*FOR_SPEECH, "model.splice")
+    by_source = () if model.speech else (*FOR_SPEECH, "model.splice")
     return *by_source, *FOR_RUNNING_TEXT, *FOR_SUBTASKS, *FOR_ANY_ORDER * model.remembers
 
 
@@ -97,9 +97,11 @@ def check(recipe: Any) -> None:
         raise StapesError(
             "with speech, vocab.source is for CTC. Set loss.ctc_weight, or it to none."
         )
+    if model.speech and not loss.text_only_weight and recipe.batch.is_unusual("tokens", "fewest"):
+        raise StapesError("for speech, batch.tokens and batch.fewest need loss.text_only_weight.")
     if model.speech and loss.reconstruction_weight:
         raise StapesError("speech cannot be reconstructed. Set loss.reconstruction_weight=0.")
-    if model.language_bottleneck != 64 and not loss.language_weight:
+    if model.is_unusual("language_bottleneck") and not loss.language_weight:
         raise StapesError("model.language_bottleneck needs loss.language_weight. Set that.")
 
 

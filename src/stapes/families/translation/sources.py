@@ -41,7 +41,7 @@ class SpeechSource(nn.Module):
     def __init__(self, speech: SpeechModel) -> None:
         super().__init__()
         self.speech, self.width, self.state_size = speech, speech.encoder.width, 0
-        self.factor = speech.encoder.factor * speech.splice.every
+        self.factor = speech.factor
 
     def forward(
         self, features: Tensor, lengths: Tensor, state: Tensor

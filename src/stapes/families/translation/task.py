@@ -16,7 +16,7 @@ from stapes.families.translation.data import TEXT_ONLY, count_tokens, ctc_tokens
 from stapes.families.translation.model import Reading, TranslationModel
 from stapes.families.translation.translator import language_numbers
 from stapes.losses.contrastive import NoiseContrast
-from stapes.losses.ctc import ctc_loss
+from stapes.losses.ctc import auxiliary_ctc_loss
 from stapes.losses.smoothing import sentence_loss
 from stapes.nn.decoders.decoder import Decoder
 from stapes.nn.decoders.transformer import SourceAttention
@@ -126,10 +126,7 @@ class TranslationTask(Task):
             spoken = isinstance(batch, SpeechBatch)
             spelled = padded([ctc_tokens(u, self.vocabulary, spoken) for u in batch.utterances])
             spelled = spelled.to(targets.device)
-            log_probs = model.ctc(reading.hidden).log_softmax(2, dtype=torch.float32)
-            total = ctc_loss(
-                log_probs, reading.lengths.cpu(), spelled, spelled.count_nonzero(1).cpu()
-            )
+            total = auxiliary_ctc_loss(model.ctc(reading.hidden), reading.lengths, spelled)
             terms["ctc"] = Term(total, "tokens", loss.ctc_weight)
         if model.mirror:
             encoded, added = (reading.hidden, reading.lengths), reading.source.added

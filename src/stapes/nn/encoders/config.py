@@ -176,6 +176,14 @@ class WholeUtteranceSettings(CommonSettings):
     def obstacle_to_streaming(self) -> str:
         return "its encoder reads whole utterances. Use another model.encoder.type"
 
+    @model_validator(mode="after")
+    def _check_front_end(self) -> Self:
+        if self.subsampling == 1 and self.is_unusual("channels", "front_end"):
+            raise ValueError(
+                "model.encoder.subsampling=1 has no convolutions. Remove channels and front_end."
+            )
+        return self
+
 
 class BlstmSettings(WholeUtteranceSettings):
     type: Literal["blstm"] = "blstm"

@@ -7,8 +7,9 @@ import torch
 from random_models import random_transducer
 from torchaudio.functional import forced_align, merge_tokens
 
-from stapes.recognition.timing import Emission, align_tokens, widened, words_of
+from stapes.recognition.alignment import align_tokens
 from stapes.recognition.transcript import Word
+from stapes.recognition.words import Emission, widened, words_of
 
 BARE_CTC = SimpleNamespace(ctc=lambda logits: logits)
 

@@ -1,0 +1,16 @@
+"""The names of a bundle's files, for code that cannot wait for torch."""
+
+from pathlib import Path
+
+from stapes.errors import StapesError
+
+INDEX, WEIGHTS, RECIPE = "bundle.json", "model.safetensors", "recipe.yaml"
+
+
+def require_bundle(folder: Path, setting: str = "") -> None:
+    for name in (INDEX, WEIGHTS, RECIPE):
+        if not (folder / name).is_file():
+            raise StapesError(
+                f"{setting}{': ' * bool(setting)}{folder}: has no {name}, so it is no bundle. Name "
+                "the model/ folder of an experiment."
+            )
