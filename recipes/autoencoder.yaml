@@ -27,6 +27,7 @@ model:
     width: 96
     layers: 1
     dropout: 0
+  latent: 16
   decoder:
     frames_per_step: 4
     prenet: 32

@@ -11,11 +11,13 @@ model:
 
 loss:
   adversary:
-    value: 0.3
-    over: 0.3
+    value: 1
+    over: 0.1
 
 train:
-  lr_factors:
+  lr_factors: # a faster encoder only dodges the discriminator
+    listener: 0.3
+    bottleneck: 0.3
     discriminator: 2
   clip_value: 0.01
   clip_value_in: [discriminator]

@@ -11,25 +11,25 @@ from stapes.text.vocabulary import Vocabulary
 from stapes.training.learner import Learner
 from stapes.training.world import World
 
-ADVERSARIAL = "autoencoder_adversarial"
+ADVERSARIAL, ENCODER = "autoencoder_adversarial", ("listener", "bottleneck")
 
 
 def test_each_loss_reaches_only_its_own_side(prepared_mels):
     task, _ = task_for(prepared_mels, "", ADVERSARIAL)
     terms = terms_of(task) | task.discriminate(first_batch(task), Context(0, 1, {})).terms
     assert reached_by(terms["discriminator"], task.model) == {"discriminator"}
-    assert reached_by(terms["confusion"], task.model) == {"listener", "discriminator"}
-    assert reached_by(terms["coarse"], task.model) == {"listener", "voices", "mixer", "decoder"}
+    assert reached_by(terms["confusion"], task.model) == {*ENCODER, "discriminator"}
+    assert reached_by(terms["coarse"], task.model) == {*ENCODER, "voices", "mixer", "decoder"}
     assert set(task.optimized()["discriminator"]) == set(task.model.discriminator.parameters())
     assert not set(task.optimized()["main"]) & set(task.model.discriminator.parameters())
-    assert [terms_of(task, step)["confusion"].weight for step in (0, 15, 60)] == pytest.approx(
+    assert [terms_of(task, step)["confusion"].weight for step in (0, 5, 60)] == pytest.approx(
         [0, task.loss.adversary.value / 2, task.loss.adversary.value]
     )
 
 
 def test_a_discriminator_that_knows_nothing_has_the_loss_of_chance(prepared_mels):
     task, _ = task_for(prepared_mels, "", ADVERSARIAL)
-    for weight in task.model.discriminator[-1].parameters():
+    for weight in task.model.discriminator.output.parameters():
         torch.nn.init.zeros_(weight)
     per_frame = terms_of(task)["confusion"].total.item() / first_batch(task).lengths.sum().item()
     assert per_frame == pytest.approx(math.log(len(task.model.voices.weight)), rel=1e-4)
@@ -48,7 +48,7 @@ def test_both_optimizers_step_and_only_the_discriminator_is_clipped(prepared_mel
         name: (weight - before[name]).abs().max().item() / learner.lr
         for name, weight in task.model.named_parameters()
     }
-    assert moved["discriminator.3.bias"] == pytest.approx(1e-3, rel=0.01)
+    assert moved["discriminator.output.bias"] == pytest.approx(1e-3, rel=0.01)
     assert moved["decoder.gate.bias"] > 1e-2
 
 
@@ -58,7 +58,19 @@ def test_conversion_keeps_the_latent_and_changes_the_voice():
         bundle.convert(speech, voice, iterations=1, gate_threshold=0.99) for voice in "ab"
     )
     assert len(first) == len(second) > 0 and (first != second).any()
-    assert bundle.assembled().latent(speech).shape == (6, 96)
+
+
+@pytest.mark.parametrize(("latent", "width"), [(0, 96), (5, 5)])
+def test_the_latent_is_as_wide_as_asked(latent, width):
+    converter = speaking_bundle(ADVERSARIAL, f"model.latent={latent}", "ab").assembled()
+    assert converter.latent(babble(6000)).shape == (6, width)
+
+
+def test_a_latent_cannot_hide_from_the_discriminator_by_shrinking():
+    judge = speaking_bundle(ADVERSARIAL, "model.discriminator_dropout=0", "ab").model.discriminator
+    latent, valid = torch.randn(2, 30, 16), torch.ones(2, 30, dtype=torch.bool)
+    plain, shrunk = (judge.train()(own, valid) for own in (latent, latent / 10 + 1))
+    assert plain.std() > 0.1 and torch.allclose(plain, shrunk, atol=0.01)
 
 
 def test_accents_come_from_a_column_or_from_kaldis_table(tmp_path, capsys):
@@ -79,7 +91,7 @@ def test_accents_come_from_a_column_or_from_kaldis_table(tmp_path, capsys):
 
 def test_a_warm_start_keeps_the_new_corpuss_length_and_takes_no_strangers_voice():
     ours, theirs = (speaking_bundle(ADVERSARIAL, "", voices) for voices in ("ab", "ac"))
-    voiced = {"voices.weight", "discriminator.3.weight", "discriminator.3.bias"}
+    voiced = {"voices.weight", "discriminator.output.weight", "discriminator.output.bias"}
     assert ours.blueprint.tensors_unlike(theirs.blueprint.vocabulary) == voiced
     assert not ours.blueprint.tensors_unlike(ours.blueprint.vocabulary)
     ours.model.longest.fill_(180)

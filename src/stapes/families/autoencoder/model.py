@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from stapes.families import Materials
 from stapes.families.autoencoder.config import ModelSettings
+from stapes.nn.batch_norm import MaskedBatchNorm
 from stapes.nn.dropout import Dropout
 from stapes.nn.lstm import Blstm
 from stapes.nn.speech_model import SpeechModel
@@ -12,13 +13,26 @@ from stapes.synthesis.model import FrameModel
 from stapes.synthesis.voices import Voices
 
 
+class Discriminator(nn.Module):
+    """Names the voice in each frame. It standardises them, or shrinking would hide the voice."""
+
+    def __init__(self, width: int, settings: ModelSettings, voices: int) -> None:
+        super().__init__()
+        self.norm, self.hidden = MaskedBatchNorm(width), nn.Linear(width, settings.discriminator)
+        self.dropout = Dropout(settings.discriminator_dropout)
+        self.output = nn.Linear(settings.discriminator, voices)
+
+    def forward(self, latent: Tensor, valid: Tensor) -> Tensor:
+        return self.output(self.dropout(self.hidden(self.norm(latent, valid)).relu()))
+
+
 class Autoencoder(FrameModel):
     def __init__(self, settings: ModelSettings, materials: Materials) -> None:
         super().__init__()
         self.cmvn, self.listener = materials.cmvn, SpeechModel(settings, materials.cmvn)
         width, voiced = self.listener.encoder.width, settings.voice_width
         latent, self.bottleneck = settings.latent or width, nn.Sequential()
-        if settings.latent:  # of a fixed size, or the encoder could hide a voice by shrinking it
+        if settings.latent:
             self.bottleneck += nn.Sequential(
                 nn.Linear(width, latent), nn.LayerNorm(latent, elementwise_affine=False)
             )
@@ -27,14 +41,10 @@ class Autoencoder(FrameModel):
         self.decoder = FrameDecoder(
             width if voiced else latent, materials.features.bins, settings.decoder
         )
-        self.discriminator = nn.Sequential()
-        if inner := settings.discriminator:
-            self.discriminator += nn.Sequential(
-                nn.Linear(latent, inner),
-                nn.ReLU(),
-                Dropout(settings.discriminator_dropout),
-                nn.Linear(inner, len(materials.vocabulary.voices)),
-            )
+        voices = len(materials.vocabulary.voices)
+        self.discriminator = (
+            Discriminator(latent, settings, voices) if settings.discriminator else None
+        )
 
     def encode(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         hidden, lengths = self.listener(features, lengths)

@@ -76,10 +76,9 @@ class AutoencoderTask(FrameTask):
 
     def _error(self, batch: SpeechBatch, latent: Tensor, lengths: Tensor, voices: Tensor) -> Tensor:
         """The discriminator's cross-entropy, with each latent frame counted as the frames in it."""
-        logits, valid = (
-            self.model.discriminator(latent),
-            valid_frames(lengths, latent.size(1), latent.device),
-        )
+        assert self.model.discriminator
+        valid = valid_frames(lengths, latent.size(1), latent.device)
+        logits = self.model.discriminator(latent, valid)
         errors = F.cross_entropy(
             logits.float().mT, voices[:, None].expand_as(valid), reduction="none"
         )

@@ -60,6 +60,7 @@ model:
     strides: []
     reduction: concat
     dropout: 0.0
+  latent: 16
   decoder:
     frames_per_step: 4
     prenet: 4
@@ -88,9 +89,9 @@ loss:
     over: 0.0
   forced_frames: 0
   adversary:
-    value: 0.3
+    value: 1.0
     after: 0.0
-    over: 0.3
+    over: 0.1
 batch:
   seconds: 60.0
   tokens: 2000
@@ -113,6 +114,8 @@ train:
   seed: 0
   lr: 0.004
   lr_factors:
+    listener: 0.3
+    bottleneck: 0.3
     discriminator: 2.0
   reference_batch: 0
   optimizer:
