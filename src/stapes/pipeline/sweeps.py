@@ -59,11 +59,10 @@ def name_for(stem: str, settings: Sequence[Assignment]) -> str:
 
 def spelt(value: object) -> str:
     """As YAML, without quotes where it needs none."""
-    plain = isinstance(value, str) and re.fullmatch(
+    if isinstance(value, list):
+        return f"[{','.join(map(spelt, value))}]"
+    if isinstance(value, str) and re.fullmatch(
         r"(?!(?i:true|false|null)$)[A-Za-z/][\w./-]*", value
-    )
-    return (
-        str(value)
-        if plain
-        else json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
-    )
+    ):
+        return value
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)

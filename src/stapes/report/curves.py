@@ -25,7 +25,9 @@ STYLE = {
 def draw_curves(history: Sequence[Epoch]) -> str:
     panels = {"Training loss terms": [epoch.train for epoch in history]}
     for name in history[-1].dev:
-        title = "Dev WER, % (greedy search)" if name == "wer" else f"Dev {name}"
+        title = (
+            f"Dev {name.upper()}, % (greedy search)" if name in ("wer", "cer") else f"Dev {name}"
+        )
         panels[title] = [{name: epoch.dev[name]} for epoch in history]
 
     lines, columns = _grid(len(panels))

@@ -30,7 +30,8 @@ class World:
     def describe(self) -> str:
         if self.device.type == "cuda":
             return f"{self.size} × {torch.cuda.get_device_name(self.device)}"
-        return f"{self.size} × CPU ({torch.get_num_threads()} threads)"
+        threads = torch.get_num_threads()
+        return f"{self.size} × CPU ({threads} thread{'s' * (threads > 1)})"
 
     def gather(self, value: T) -> list[T]:
         """Every process's value, in order of rank."""
