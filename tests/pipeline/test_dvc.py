@@ -53,7 +53,7 @@ def test_snakemake_reaches_the_same_weights_and_dvc_does_not_retrain_them(projec
     assert "Reusing the finished run" in other.output and "epoch 1" not in other.output
 
 
-def test_a_clone_pulls_the_model_and_does_not_retrain(project, tmp_path):
+def pulled(project, tmp_path):
     project.run("dvc", "remote", "add", "--local", "--default", "store", tmp_path / "remote")
     project.run("dvc", "push")
     clone = Project(tmp_path / "clone")
@@ -61,6 +61,11 @@ def test_a_clone_pulls_the_model_and_does_not_retrain(project, tmp_path):
     shutil.copytree(project.corpus, clone.corpus)
     clone.run("dvc", "remote", "add", "--local", "--default", "store", tmp_path / "remote")
     clone.run("dvc", "pull")
+    return clone
+
+
+def test_a_clone_pulls_the_model_and_does_not_retrain(project, tmp_path):
+    clone = pulled(project, tmp_path)
     assert (clone.folder / "dvc_outs/model/model.safetensors").read_bytes() == project.weights
     clone.dvc("repro")
     assert "epoch 1" not in clone.output
@@ -110,6 +115,22 @@ def test_several_searches_are_scored_and_a_hotword_file_is_watched(tmp_path):
     (project.folder / "hot.txt").write_text("door\nlight\n")
     assert project.snakemake() == {"export", "decode", "score", "report"}
     assert "with joint, WER" in project.output
+
+
+@pytest.mark.slow
+def test_made_audio_can_be_scored_in_a_clone(tmp_path):
+    project = Project.create(tmp_path)
+    recipe = "extends: tacotron2\ntrain: {max_epochs: 1}\ndecode: {iterations: 2}"
+    (project.folder / "recipes/tiny.yaml").write_text(recipe)
+    assert project.dvc("repro") == STAGES
+    assert project.snakemake() == set()
+    project.run("git", "add", "--all")
+    project.run("git", "commit", "--message", "First run")
+
+    clone = pulled(project, tmp_path / "elsewhere")
+    assert clone.dvc("repro", "--force", "--single-item", "configure", "score") == {"score"}
+    scores = [(own.folder / "dvc_outs/metrics.json").read_text() for own in (project, clone)]
+    assert scores[0] == scores[1] and "mcd" in scores[0]
 
 
 @pytest.mark.slow
