@@ -55,6 +55,7 @@ def test_another_type_starts_its_section_afresh(tmp_path):
         ("train:\n\tlr: 1", r"mine.yaml:2: not valid YAML"),
         ("loss: {band: 9}", r"loss.type=pruned"),
         ("train: {schedule: {warmup: 0.9, hold: 0.2}}", r"within 1"),
+        ("extends: tacotron2\nloss.own_frames.over: 0.5", r"in loss.own_frames, `after` and"),
         ("# nothing", r"sets nothing"),
         ("train: {seed: 2024-13-01}", r"not valid YAML"),
         ("- a list", r"expected settings"),

@@ -172,7 +172,9 @@ def _explain(
     if fault["type"] in ("model_type", "model_attributes_type"):
         known = [".".join(k) for k in fields if k[: len(key)] == key]
         return key, f"{place}: '{name}' is a section. Set one of: {', '.join(known)}."
-    return key, f"{place}: {reason}"
+    # A section that serves in several places cannot know its own name.
+    section = f"in {name}, " if key and f"{key[0]}." not in reason else ""
+    return key, f"{place}: {section}{reason}"
 
 
 def walk_fields(model: type[Settings], prefix: Key = ()) -> Iterator[tuple[Key, Any]]:

@@ -54,5 +54,5 @@ class Ramp(Settings):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not self.value and (self.after or self.over):
-            raise ValueError("`after` and `over` do nothing while `value` is 0. Set that.")
+            raise ValueError("`after` and `over` need a `value` above 0. Give one, or make them 0.")
         return self
