@@ -56,9 +56,14 @@ def save_program(program: Any, path: Path) -> None:
 
 
 def save_onnx(program: Any, graph: Graph, path: Path) -> None:
+    from onnxscript.optimizer import optimize_ir
+
     with _quietly(), whole_lstms():
         names: Any = {"input_names": [*graph.inputs], "output_names": graph.outputs}
         converted: Any = torch.onnx.export(program, verbose=False, opset_version=18, **names)
+        # Unless an LSTM's large weights are put in ONNX's order now, they cannot be quantised.
+        reordering = {"Slice", "Concat", "Unsqueeze"}
+        optimize_ir(converted.model, should_fold=lambda node: node.op_type in reordering or None)
     for node in converted.model.graph:
         node.metadata_props.clear()  # stack traces, with this machine's paths
     converted.model.metadata_props.update({key: str(own) for key, own in graph.metadata.items()})
