@@ -151,9 +151,9 @@ def before_step(task, actions):
     """Call `actions[n]` when n steps are done, just before the next."""
     updates = task.updates
 
-    def watched(step):
-        actions.get(step, lambda: None)()
-        return updates(step)
+    def watched(at):
+        actions.get(at.step, lambda: None)()
+        return updates(at)
 
     task.updates = watched
     return task
