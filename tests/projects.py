@@ -1,5 +1,6 @@
 """A user's project with a tiny corpus, under a path that shells find awkward."""
 
+import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,6 +46,11 @@ class Project:
     @property
     def weights(self):
         return (self.results / "model/model.safetensors").read_bytes()
+
+    @property
+    def exported_beam(self):
+        record = json.loads((self.results / "export/export.json").read_text())
+        return record["formats"]["torchscript"]["decode"]["beam"]
 
     def edit(self, name, old, new):
         path = self.folder / name

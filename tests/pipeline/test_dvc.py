@@ -72,16 +72,11 @@ def test_a_clone_pulls_the_model_and_does_not_retrain(project, tmp_path):
     assert clone.weights == project.weights
 
 
-def exported_beam(project):
-    record = json.loads((project.results / "export/export.json").read_text())
-    return record["formats"]["torchscript"]["decode"]["beam"]
-
-
 def test_overrides_take_effect_or_stop_and_edits_are_noticed(project):
     weights = project.weights
     ran = project.dvc("exp", "run", "-S", "decode.beam=2")
     assert {"export", "decode"} <= ran and not ran & {"features", "train", "average"}
-    assert exported_beam(project) == 2
+    assert project.exported_beam == 2
 
     ran = project.dvc("exp", "run", "average", "-S", "train.lr=1e-3", "-S", "name=auto")
     assert ran == {"train", "average"}
@@ -95,7 +90,7 @@ def test_overrides_take_effect_or_stop_and_edits_are_noticed(project):
 
     # Back to the first settings: DVC restores its cache, and the results folder follows.
     assert project.dvc("repro") == set()
-    assert exported_beam(project) == 8
+    assert project.exported_beam == 8
 
     audio = next(project.corpus.glob("wav/*"))
     soundfile.write(audio, soundfile.read(audio)[0][::-1], 16000)

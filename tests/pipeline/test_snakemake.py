@@ -26,7 +26,7 @@ def test_every_stage_runs_and_then_exactly_what_changed(tmp_path):
     assert project.snakemake() == set()  # and those dry runs changed nothing
     beam = ("--config", "set=decode.beam=2")
     assert project.snakemake(*beam) == {"export", "decode", "score", "report"}
-    assert json.loads((project.results / "export/export.json").read_text())["decode"]["beam"] == 2
+    assert project.exported_beam == 2
     assert "decode" in project.snakemake("-n")  # going back is a change too
 
     # So is going over to a vocabulary that is older than the model.
@@ -79,7 +79,7 @@ def test_a_cluster_job_finds_its_recipe_without_a_target(tmp_path, monkeypatch):
     config = {"set": "name=variant"}
     main, job = Pipeline(config), Pipeline(config)
     main.target("tiny")(None)
-    experiment = main.requested["tiny"]
+    [experiment] = main.requested["tiny"]
     for stage, key in (("train", "variant"), ("features", experiment.key("features"))):
         assert job.command(stage)(SimpleNamespace(key=key))[3:] == experiment.arguments(stage)
 

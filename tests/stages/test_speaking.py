@@ -29,7 +29,7 @@ def test_text_is_spoken_through_griffin_lim_or_a_vocoder(synthesiser, tmp_path, 
     (tmp_path / "text").write_text("Hi!\n\nNo. 2\n")
     command = "synthesize", "--model", synthesiser, "--speaker=ben", BRIEF
     assert stapes(*command, "Hi! No. 2", "--out", tmp_path / "a.wav") == 0
-    assert "Part 3 did not end by itself" in capsys.readouterr().err
+    assert capsys.readouterr().err.count("did not end by itself") == 2
     assert (
         stapes(
             *command,
