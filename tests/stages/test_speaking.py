@@ -43,7 +43,7 @@ def test_text_is_spoken_through_griffin_lim_or_a_vocoder(synthesiser, tmp_path, 
         == 0
     )
     (plain, rate), (vocoded, _) = (read_audio(tmp_path / name) for name in ("a.wav", "b.flac"))
-    assert rate == 16000 and len(plain) == len(vocoded) == (4 + 4 + 8) * 256
+    assert rate == 16000 and len(plain) == len(vocoded) == (4 + 12) * 256  # "hi", "number two"
     assert np.abs(plain - vocoded).mean() > 0.01
 
 

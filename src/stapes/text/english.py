@@ -27,6 +27,7 @@ LEADING = {"mr": "mister", "mrs": "missus", "vs": "versus", "e.g": "for example"
 TRAILING = {"jr": "junior", "sr": "senior", "esq": "esquire", "co": "company", "ltd": "limited"}
 TRAILING |= {"inc": "incorporated", "etc": "et cetera", "st": "street"}
 ABBREVIATION = re.compile(rf"(?i)(?<![\w.])({'|'.join(map(re.escape, LEADING | TRAILING))})\.")
+NUMBER_SIGN = re.compile(r"\bNo\.(?= ?[0-9])")
 SCALES = {"k": "thousand", "m": "million", "bn": "billion"}
 CURRENCIES = {
     "$": (("dollar", "dollars"), ("cent", "cents")),
@@ -49,6 +50,7 @@ def spell_out(text: str) -> str:
     readers: dict[re.Pattern[str], Callable[[re.Match[str]], str]] = {
         TITLE: lambda match: TITLES[match[1]],
         ABBREVIATION: _abbreviation,
+        NUMBER_SIGN: lambda _: "number",
         MONEY: _money,
         TIME: _time,
         NUMBER: _number,
