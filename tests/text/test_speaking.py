@@ -24,6 +24,7 @@ from stapes.text.sentences import sentences_of, shortened
         ("-3.14 is 12% of B52", "minus three point one four is twelve percent of B fifty two"),
         ("at 9:05 or 10:00", "at nine oh five or ten o'clock"),
         ("agent 007 has 0", "agent zero zero seven has zero"),
+        ("Go! Mr. Hill is No. 2. 12 came", "Go! Mister Hill is number two. Twelve came"),
         ("the first. Then", "the first. Then"),
     ],
 )

@@ -43,6 +43,7 @@ TIME = re.compile(r"(?<![0-9:])([01]?[0-9]|2[0-3]):([0-5][0-9])(?![0-9]|:[0-9])"
 NUMBER = re.compile(
     rf"(?i){MINUS}({WHOLE}|(?<![\w.])(?=\.[0-9]))(?:\.([0-9]+)|(st|nd|rd|th|'?s)\b)?"
 )
+AFTER_A_SENTENCE = re.compile(r"[.!?][\"'\u201d\u2019)]*\s+$")
 LONGEST = 15  # digits; more are read one by one
 
 
@@ -57,7 +58,7 @@ def spell_out(text: str) -> str:
         re.compile("[%&]"): lambda match: SIGNS[match[0]],
     }
     for pattern in readers:
-        text = pattern.sub(lambda match: _apart(readers[match.re](match), match), text)
+        text = pattern.sub(lambda match: _fitted(readers[match.re](match), match), text)
     return text
 
 
@@ -68,10 +69,12 @@ def _abbreviation(match: re.Match[str]) -> str:
     return TRAILING.get(name, name) + "." * bool(ends_sentence)
 
 
-def _apart(words: str, match: re.Match[str]) -> str:
-    """With a space wherever they would touch a letter."""
-    before, after = match.string[: match.start()][-1:], match.string[match.end() :][:1]
-    return " " * before.isalnum() + words + " " * after.isalnum()
+def _fitted(words: str, match: re.Match[str]) -> str:
+    """With a space wherever they would touch a letter, and a capital where a sentence starts."""
+    before, after = match.string[: match.start()][-8:], match.string[match.end() :][:1]
+    if AFTER_A_SENTENCE.search(before):
+        words = words.capitalize()
+    return " " * before[-1:].isalnum() + words + " " * after.isalnum()
 
 
 def _money(match: re.Match[str]) -> str:
