@@ -34,6 +34,7 @@ def size(module):
         ("tacotron2_ljspeech", "", 148, "", 28_193_153),
         ("waveglow_ljspeech", "", 2, "", 87_879_272),
         ("denoiser_48k", "", 2, "generator", 9_265_294),
+        ("denoiser_48k", "", 2, "discriminator", 3 * 5_641_368 + 194_209),  # waveform, spectral
     ],
 )
 def test_the_number_of_parameters(name, settings, vocabulary, part, parameters):
@@ -62,7 +63,7 @@ def test_the_number_of_parameters(name, settings, vocabulary, part, parameters):
         ("transformer_librispeech", "train.lr=2e-3 vocab.size=auto", 26),
         ("tacotron2_ljspeech", "train.lr=1e-4", 28),
         ("waveglow_ljspeech", "batch.segment_seconds=0.2", 88),
-        ("denoiser_48k", "batch.segment_seconds=0.05 train.lr=3e-6", 27),
+        ("denoiser_48k", "batch.segment_seconds=0.05 train.lr=3e-6", 26),
     ],
 )
 def test_it_takes_steps_on_librispeech(real_data, tmp_path, name, settings, millions):
