@@ -32,15 +32,15 @@ def test_the_readme_works_from_an_installed_wheel(tmp_path):
     (tmp_path / "calls.csv").write_text("\n".join(["audio,text,speaker", *lines]))
     soundfile.write(tmp_path / "talk.wav", np.concatenate([row[3] for row in rows]), 16000)
 
-    # The README's own commands, with a smaller model.
+    # The README's own commands, with a smaller model that learns just enough to say something.
     [commands] = (own for own in blocks("../README.md", "sh") if own.startswith("stapes init"))
     init, enter, *rest = map(shlex.split, commands.splitlines())
     run(*init, cwd=tmp_path, env=installed)
     project = tmp_path / enter[1]
-    small = TINY_RECIPE.replace("extends: rnnt", "corpus: ../calls.csv").replace(
-        "epochs: 2", "epochs: 12"
-    )
-    (project / "params.yaml").write_text(small)
+    small = TINY_RECIPE.replace("extends: rnnt", "corpus: ../calls.csv")
+    small = small.replace("max_epochs: 2", "max_epochs: 60, lr: 1e-2")
+    plain = "augment: {tempo: 0, warp: 0, hiss: 0, frequency_masks: 0, time_masks_per_second: 0}"
+    (project / "params.yaml").write_text(small + plain)
     printed = [run(*command, cwd=project, env=installed).stdout for command in rest]
     assert printed[0].count("rule features:") == 1 and printed[0].count("rule train:") == 2
     assert "Best on dev: exp/calls/rnnt+seed=" in printed[1] and "may be chance" in printed[1]
