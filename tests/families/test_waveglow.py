@@ -4,6 +4,8 @@ from random_models import babble, speaking_bundle
 from real_tasks import first_batch, task_for, terms_of
 from scipy.signal import lfilter
 
+from stapes.families.waveglow.model import Upsample
+
 TINY = "features.hop_ms=1 model.group=8 model.flows=4 model.exit_every=2 model.exit_channels=2"
 TINY += " model.width=6 model.layers=2"
 VOICED = "vocab.voices=speaker model.voice_width=3"
@@ -34,6 +36,13 @@ def test_its_log_determinant_is_that_of_the_jacobian():
     expected = torch.linalg.slogdet(jacobian)[1].item()
     assert abs(expected) > 0.5
     assert model.to_noise(audio, frames, ["", ""])[1].item() == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("hops", [1, 2, 7])
+def test_upsampling_is_a_transposed_convolution_centred_on_each_frame(hops):
+    upsample, frames = Upsample(bins=5, channels=3, hop=6), torch.randn(2, hops + 1, 5)
+    whole = torch.conv_transpose1d(frames.mT, upsample.weight, upsample.bias, stride=6)
+    torch.testing.assert_close(upsample(frames), whole[:, :, 12 : 12 + 6 * hops])
 
 
 def test_the_flow_sees_preemphasised_audio():

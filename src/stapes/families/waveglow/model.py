@@ -56,6 +56,26 @@ def _mixed(matrix: Tensor, signal: Tensor) -> Tensor:
     return (matrix[:, :, None] * signal[:, None]).sum(2)
 
 
+class Upsample(nn.ConvTranspose1d):
+    """Spreads each frame over the four hops around it.
+
+    It is computed as one product and an overlapped sum, since torch's own kernel is several times
+    slower on a CPU when there are few channels.
+    """
+
+    def __init__(self, bins: int, channels: int, hop: int) -> None:
+        super().__init__(bins, channels, 4 * hop, hop)
+
+    def forward(self, frames: Tensor) -> Tensor:  # type: ignore[override]
+        """From (B, hops + 1, bins), the samples between the frames: (B, channels, hops * hop)."""
+        spread = F.pad(frames, (0, 0, 1, 1)) @ self.weight.flatten(1)
+        parts = spread.unflatten(2, (self.out_channels, 4, -1)).unbind(3)
+        summed = parts[0][:, 3:] + parts[1][:, 2:-1] + parts[2][:, 1:-2] + parts[3][:, :-3]
+        bias = self.bias  # TorchScript narrows the type of a local only
+        assert bias is not None
+        return summed.transpose(1, 2).flatten(2) + bias[:, None].to(summed.dtype)
+
+
 class WaveGlow(nn.Module):
     def __init__(self, settings: ModelSettings, materials: Materials) -> None:
         super().__init__()
@@ -66,7 +86,7 @@ class WaveGlow(nn.Module):
             settings.recompute,
         )
         self.cmvn, self.voices = materials.cmvn, Voices(materials.vocabulary, settings.voice_width)
-        self.upsample = nn.ConvTranspose1d(bins, settings.upsampled, 4 * self.hop, self.hop)
+        self.upsample = Upsample(bins, settings.upsampled, self.hop)
         with torch.no_grad():  # at first it interpolates a projection of each frame
             projections = torch.randn(bins, settings.upsampled, self.group) / math.sqrt(bins)
             window = F.pad(torch.hann_window(2 * self.hop), (self.hop, self.hop))
@@ -106,9 +126,7 @@ class WaveGlow(nn.Module):
         # The last hop lies between two frames.
         frames = torch.cat([frames, frames[:, -1:]], 1)
         frames = self.cmvn(frames, torch.full([frames.size(0)], frames.size(1)))
-        first = self.upsample.weight.size(2) // 2  # so that a frame is centred on its samples
-        spread = self.upsample(frames.mT)[:, :, first : first + (frames.size(1) - 1) * self.hop]
-        grouped = spread.unflatten(2, (-1, self.group)).transpose(1, 2).flatten(2)
+        grouped = self.upsample(frames).unflatten(2, (-1, self.group)).transpose(1, 2).flatten(2)
         return self.voices(grouped, voices).mT.contiguous()
 
     def _deemphasised(self, audio: Tensor) -> Tensor:
