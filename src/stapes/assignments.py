@@ -7,7 +7,9 @@ import json
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +41,7 @@ def read_assignments(path: Path) -> list[Assignment]:
     """The leaves of a YAML file. An empty value or `null` assigns nothing."""
     text = read_text(path, longest=1 << 17).replace(":\xa0", ": ")  # as pasted from a page
     try:
-        located, tree = YAML().load(text), YAML(typ="safe", pure=True).load(text)
+        located, tree = _parse(text)
     except (YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{path}:{mark.line + 1}" if mark else str(path)
@@ -67,9 +69,15 @@ def read_assignments(path: Path) -> list[Assignment]:
             if isinstance(value, dict):
                 yield from leaves(value, lines and lines.get(name), key)
             elif value is not None:
-                yield Assignment(key, value, place)
+                yield Assignment(key, deepcopy(value), place)
 
     return list(leaves(tree, located, ()))
+
+
+@lru_cache(maxsize=64)  # a plan reads each recipe's ancestors many times over
+def _parse(text: str) -> tuple[Any, Any]:
+    """With its lines, and as plain values."""
+    return YAML().load(text), YAML(typ="safe", pure=True).load(text)
 
 
 def _is_small(tree: Any) -> bool:

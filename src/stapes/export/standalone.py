@@ -1,5 +1,6 @@
 """Run as a program of its own: give saved inputs to an exported file, with torch alone."""
 
+import gc
 import sys
 from typing import Any
 
@@ -24,8 +25,10 @@ if __name__ == "__main__":
     for package in ("stapes", "torchaudio", "sentencepiece", "numba"):
         sys.modules[package] = None  # type: ignore[assignment]  # importing it now fails
 
+    gc.disable()  # the import is most of this program's time, and makes no garbage to speak of
     import torch
 
+    gc.freeze()
     with open(sys.argv[1], "rb") as stream:
         model = torch.jit.load(stream)
     inputs = torch.load(sys.argv[2], weights_only=True)
