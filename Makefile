@@ -1,8 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+IN_PARALLEL := -n 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: run setup test test-slow test-slurm lint bench
+# The tests start hundreds of processes, and each would compile its modules again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: run setup test test-slow test-slurm test-long lint bench
 
 run: setup
 	$(BIN)/snakemake --cores all train_rnnt
@@ -13,11 +17,15 @@ test: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow and not slurm"
 
 test-slow: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist worksteal -m slow
+	$(BIN)/pytest $(IN_PARALLEL) -m slow
 
 # Needs root, and Debian's slurm-wlm, munge and iproute2.
 test-slurm: .venv/installed-dev
 	tests/cluster/with_slurm.sh $(BIN)/pytest -m slurm
+
+# Both of those, side by side.
+test-long: .venv/installed-dev
+	tests/cluster/with_slurm.sh $(BIN)/pytest $(IN_PARALLEL) -m "slow or slurm"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -18,6 +18,17 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(config, items):
+    """Tests that ask for more time go first, so that no worker ends the run alone with one."""
+    usual = float(config.getini("timeout"))
+
+    def allowed_seconds(item):
+        marker = item.get_closest_marker("timeout")
+        return max(marker.args[0], usual) if marker else usual
+
+    items.sort(key=allowed_seconds, reverse=True)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = os.environ.get("STAPES_TEST_DATA", "")

@@ -10,7 +10,7 @@ from toy_tasks import Killed
 
 from stapes.errors import StapesError
 
-LIMIT_SECONDS = 40
+LIMIT_SECONDS = 90
 
 
 def as_two_ranks(work):

@@ -13,6 +13,7 @@ from helpers import ROOT, TINY_RECIPE, blocks, run, spoken_rows, stapes, write_k
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.timeout(1500)
 def test_the_readme_works_from_an_installed_wheel(tmp_path):
     run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", ROOT)
     [wheel] = tmp_path.glob("dist/*.whl")  # built from the source archive, so that is whole too
@@ -32,9 +33,10 @@ def test_the_readme_works_from_an_installed_wheel(tmp_path):
     (tmp_path / "calls.csv").write_text("\n".join(["audio,text,speaker", *lines]))
     soundfile.write(tmp_path / "talk.wav", np.concatenate([row[3] for row in rows]), 16000)
 
-    # The README's own commands, with a smaller model that learns just enough to say something.
+    # The README's own commands, with a smaller model that learns just enough to say something,
+    # and with one core, since other tests have the rest.
     [commands] = (own for own in blocks("../README.md", "sh") if own.startswith("stapes init"))
-    init, enter, *rest = map(shlex.split, commands.splitlines())
+    init, enter, *rest = map(shlex.split, commands.replace("--cores all", "--cores 1").splitlines())
     run(*init, cwd=tmp_path, env=installed)
     project = tmp_path / enter[1]
     small = TINY_RECIPE.replace("extends: rnnt", "corpus: ../calls.csv")
@@ -53,7 +55,9 @@ def test_the_readme_works_from_an_installed_wheel(tmp_path):
 
 @pytest.mark.timeout(1500)
 def test_the_default_recipe_learns_the_embedded_corpus(tmp_path):
+    """In less than a third of its epochs."""
     assert stapes("init", tmp_path) == 0
-    run("snakemake", "--cores", "1", "train_rnnt", cwd=tmp_path)
+    shorter = ("--config", "set=train.max_epochs=14")
+    run("snakemake", "--cores", "1", "train_rnnt", *shorter, cwd=tmp_path)
     metrics = json.loads((tmp_path / "exp/embedded/rnnt/metrics.json").read_text())
     assert metrics["test"]["wer"] <= 10

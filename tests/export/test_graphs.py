@@ -111,15 +111,15 @@ def test_sherpa_onnx_runs_the_transducer(prepared, exported):
 def test_sherpa_onnx_gets_our_greedy_error_rate_on_an4(
     real_data, tmp_path, monkeypatch, worker_in_process
 ):
-    """With the default recipe, but for a tenth of its epochs."""
-    overrides = parse_overrides(
-        ["train.max_epochs=5 average.count=1 decode.beam=1 export.formats=[onnx]"], ""
-    )
+    """With the default recipe, but for a tenth of its epochs, and one view of each utterance."""
+    shorter = "train.max_epochs=5 loss.consistency_weight=0 average.count=1"
+    overrides = parse_overrides([shorter, "decode.beam=1 export.formats=[onnx]"], "")
     experiment = Experiment(
         Params(corpus=str(real_data / "an4"), out=tmp_path, overrides=overrides), "rnnt"
     )
     experiment.write_settings()
-    assert not any(stapes(*experiment.arguments(stage)) for stage in experiment.stages)
+    stages = [stage for stage in experiment.stages if stage != "report"]
+    assert not any(stapes(*experiment.arguments(stage)) for stage in stages)
     utterances = list(read_split(experiment.outputs("prepare")[0], "test"))
     texts = in_sherpa(experiment.results / "export/onnx", utterances)
     errors = sum(

@@ -37,6 +37,7 @@ RECIPES = [
     for path in sorted(ROOT.glob("recipes/*.yaml"))
     if re.search(r"It\W+trains\W+on\W+a\W+CPU", path.read_text())
 ]
+QUICK = {"rnnt"}  # learning by heart takes the others up to a minute each
 COMMON = "batch.fewest=0 train.precision=fp32 train.rehearse=false"
 UNAUGMENTED = " ".join(
     f"augment.{name}=0"
@@ -145,7 +146,10 @@ def last_weights(experiment):
     return (training.folder / training.history[-1].weights_file).read_bytes()
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize(
+    "recipe",
+    [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in RECIPES],
+)
 def test_it_learns_a_few_utterances_by_heart_and_exports_that(
     recipe, corpus, tmp_path, worker_in_process
 ):

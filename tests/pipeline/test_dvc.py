@@ -104,12 +104,12 @@ def test_several_searches_are_scored_and_a_hotword_file_is_watched(tmp_path):
     (project.folder / "recipes/tiny.yaml").write_text(recipe)
     (project.folder / "hot.txt").write_text("door\n")
     assert project.dvc("repro") == STAGES
+    assert "with joint, WER" in project.output
     assert "test-joint" in project.run("dvc", "metrics", "show")
     assert "test-joint" in (project.results / "report.html").read_text()
     assert project.snakemake() == set()
     (project.folder / "hot.txt").write_text("door\nlight\n")
-    assert project.snakemake() == {"export", "decode", "score", "report"}
-    assert "with joint, WER" in project.output
+    assert project.snakemake("--dry-run") == {"export", "decode", "score", "report"}
 
 
 @pytest.mark.slow

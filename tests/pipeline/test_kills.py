@@ -1,4 +1,7 @@
-"""SIGKILL at random moments. STAPES_TEST_KILLS sets how many each of the four tests makes."""
+"""SIGKILL at random moments.
+
+STAPES_TEST_KILLS sets how many kills each case makes, and adds the other two cases.
+"""
 
 import os
 import random
@@ -16,6 +19,9 @@ from helpers import ENVIRONMENT, is_alive, wait_for
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
 KILLS = int(os.environ.get("STAPES_TEST_KILLS", 2))
+CASES = [("snakemake", 1), ("dvc", 2)]
+if "STAPES_TEST_KILLS" in os.environ:
+    CASES += [("snakemake", 2), ("dvc", 1)]
 COMMANDS = {
     "snakemake": ["snakemake", "--cores", "1", "train_tiny", "--until", "average"],
     "dvc": ["dvc", "repro", "--no-run-cache", "average"],
@@ -33,8 +39,7 @@ def victims(engine, kind, rng):
     ]
 
 
-@pytest.mark.parametrize("processes", [1, 2])
-@pytest.mark.parametrize("engine", COMMANDS)
+@pytest.mark.parametrize(("engine", "processes"), CASES)
 def test_killed_runs_end_with_the_weights_of_an_uninterrupted_one(engine, processes, tmp_path):
     project, rng = Project.create(tmp_path), random.Random(f"{engine} {processes}")
     project.edit(

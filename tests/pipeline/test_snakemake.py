@@ -10,6 +10,7 @@ from projects import STAGES, Project
 from stapes.pipeline.snakemake import Pipeline
 
 
+@pytest.mark.slow
 def test_every_stage_runs_and_then_exactly_what_changed(tmp_path):
     project = Project.create(tmp_path)
     assert project.snakemake() == STAGES

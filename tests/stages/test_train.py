@@ -22,7 +22,7 @@ def final_weights(folder):
     return (folder / Training.load(folder).history[-1].weights_file).read_bytes()
 
 
-@pytest.mark.timeout(240)
+@pytest.mark.slow
 def test_a_killed_run_resumes_and_other_settings_or_data_start_afresh(prepared, tmp_path):
     train = [*prepared.train, "--set=train.max_epochs=25", f"--out={tmp_path}/out"]
     with subprocess.Popen(train, env=ENVIRONMENT, stderr=subprocess.DEVNULL) as launcher:
