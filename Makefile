@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-IN_PARALLEL := -n 2 --dist loadgroup --no-loadscope-reorder
+PYTEST := $(BIN)/pytest --no-loadscope-reorder
 
 # The tests start hundreds of processes, and each would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -14,18 +14,18 @@ run: setup
 setup: .venv/installed
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile -m "not slow and not slurm"
+	$(PYTEST) -n 2 --dist loadfile -m "not slow and not slurm"
 
 test-slow: .venv/installed-dev
-	$(BIN)/pytest $(IN_PARALLEL) -m slow
+	$(PYTEST) -n 2 --dist loadgroup -m slow
 
 # Needs root, and Debian's slurm-wlm, munge and iproute2.
 test-slurm: .venv/installed-dev
 	tests/cluster/with_slurm.sh $(BIN)/pytest -m slurm
 
-# Both of those, side by side.
+# Both of those, side by side. The cluster's tests mostly wait, hence a third worker.
 test-long: .venv/installed-dev
-	tests/cluster/with_slurm.sh $(BIN)/pytest $(IN_PARALLEL) -m "slow or slurm"
+	tests/cluster/with_slurm.sh $(PYTEST) -n 3 --dist loadgroup -m "slow or slurm"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

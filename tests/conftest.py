@@ -14,6 +14,9 @@ from stapes.corpus.manifest import read_split
 from stapes.text.vocabulary import Vocabulary
 
 torch.set_num_threads(1)  # the tests run in parallel
+# Autograd counts its devices once. After a torch.export it would count a fake GPU and start a
+# thread for it, and then refuse to work in the ranks that some tests fork.
+torch.ones((), requires_grad=True).backward()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 

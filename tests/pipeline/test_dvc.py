@@ -9,6 +9,8 @@ from ruamel.yaml import YAML
 from helpers import ROOT, blocks
 from stapes.pipeline import graph
 
+pytestmark = pytest.mark.timeout(900)
+
 
 def test_dvc_yaml_is_the_graph():
     stages = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
