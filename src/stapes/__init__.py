@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from stapes.inference.loading import load
 
 __all__ = ["__version__", "load"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def __getattr__(name: str) -> Any:

@@ -62,6 +62,17 @@ class NamesModel:
     same_tokens: bool = True
 
 
+@dataclass(frozen=True)
+class Formerly:
+    """Marks a setting that is new since the first release, or whose default has moved.
+
+    `value` gives the behaviour of the time before. A run or a bundle that was stored without the
+    setting has that value, whatever the default is now.
+    """
+
+    value: object
+
+
 def named_models(settings: Settings, prefix: Key = ()) -> Iterator[tuple[Key, str, NamesModel]]:
     """Each such setting that is set: its key, its value and its mark."""
     for name, field in type(settings).model_fields.items():
