@@ -1,6 +1,8 @@
 """Where a result came from."""
 
+import os
 import platform
+import re
 import subprocess
 from importlib import metadata
 from pathlib import Path
@@ -16,6 +18,12 @@ TRAINING_SOURCE = (
     *("corpus/documents.py", "corpus/manifest.py"),
     *("scoring/alignment.py", "scoring/signals.py", "scoring/units.py"),  # the dev metrics
 )
+# Where a path can begin in a text: not inside a word, a fraction, an address or a tag like </s>.
+PATH_START = re.compile(
+    r"(?<![^\s=:,;'\"`(\[])(?:file://|[A-Za-z]:|~\w*|\.\.)?[/\\](?=[^\s/\\\"'])"
+)
+REST_OF_PATH = re.compile(r"[^\s:,;'\"`()\[\]<>|]*")
+LONGEST_PATH = 4096
 
 
 def source_digest(parts: tuple[str, ...] = TRAINING_SOURCE, package: Path = PACKAGE) -> str:
@@ -29,6 +37,45 @@ def source_digest(parts: tuple[str, ...] = TRAINING_SOURCE, package: Path = PACK
 def describe_environment() -> dict[str, str]:
     versions = {"stapes": __version__, "torch": metadata.version("torch")}
     return versions | {"python": platform.python_version(), "commit": _commit()}
+
+
+def portable(text: str) -> str:
+    """The text, fit to leave this machine: its paths tell nothing of what lies outside the project.
+
+    The project is the working directory. A path inside it becomes relative, and any other keeps
+    only its last name, as in `.../calls.csv`.
+    """
+    pieces, position = [], 0
+    while start := PATH_START.search(text, position):
+        path = _path_at(text, start)
+        pieces += [text[position : start.start()], _portable_path(path)]
+        position = start.start() + len(path)
+    return "".join([*pieces, text[position:]])
+
+
+def _path_at(text: str, start: re.Match[str]) -> str:
+    """A space or a bracket ends a path, unless the disk shows that it is part of a name."""
+    line = text[start.start() : start.start() + LONGEST_PATH].partition("\n")[0]
+    known = len(start[0])
+    for stop in re.finditer(r"[\s/:,;'\"`)\]]|$", line):
+        if stop.start() > known and os.path.lexists(os.path.expanduser(line[: stop.start()])):
+            known = stop.start()
+    rest = REST_OF_PATH.match(line, known)
+    return line[: rest.end() if rest else known]
+
+
+def _portable_path(written: str) -> str:
+    names = [name for name in re.split(r"[/\\]", written) if name not in ("", "..")]
+    if len(names) < 2 and not written.startswith("~"):  # such as ../calls.csv, or the phone /a/
+        return written
+    expanded = os.path.expanduser(written)
+    path = Path(os.path.abspath(expanded))
+    is_foreign = "\\" in written or not expanded.startswith(("/", ".."))
+    for project in (Path.cwd(), Path(os.environ.get("PWD", "/"))):  # the second keeps its links
+        is_project = project.parent != project and project.exists() and project.samefile(".")
+        if is_project and not is_foreign and path.is_relative_to(project):
+            return str(path.relative_to(project))
+    return "~" if path == Path(os.path.expanduser("~")) else f".../{names[-1]}"
 
 
 def _commit() -> str:
