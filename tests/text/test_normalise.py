@@ -1,11 +1,17 @@
+import sys
+import unicodedata
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import by_id, noise, prepare, write_kaldi
+from helpers import by_id, noise, prepare, stapes, write_kaldi
+from stapes.corpus.catalog import find_source
 from stapes.corpus.manifest import read_summary
 from stapes.text.config import TextSettings
-from stapes.text.normalise import Normaliser
+from stapes.text.english import seems_english
+from stapes.text.languages import fold_case
+from stapes.text.normalise import Normaliser, clean
 from stapes.text.vocabulary import units_of
 
 PLAIN = {"case": "lower", "punctuation": "remove"}
@@ -32,6 +38,127 @@ PLAIN = {"case": "lower", "punctuation": "remove"}
 )
 def test_normalisation(settings, text, expected):
     assert Normaliser(TextSettings(**settings))(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("language", "case", "text", "expected"),
+    [
+        ("tr", "lower", "Irmak ILIK İzmir", "ırmak ılık izmir"),
+        ("az-Latn", "upper", "ılıq iş", "ILIQ İŞ"),
+        ("en", "lower", "I left İzmir", "i left izmir"),
+        ("ga", "lower", "ár nAthair", "ár n-athair"),
+        ("el", "upper", "Μαΐου, όχι", "ΜΑΪΟΥ, ΟΧΙ"),
+        ("", "lower", "ΟΔΟΣ", "οδος"),
+    ],
+)
+def test_case_follows_the_language(language, case, text, expected):
+    assert Normaliser(TextSettings(language=language, case=case))(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "whole"),
+    [
+        ("Ինչո՞ւ ես ուշացել։", "ինչու ես ուշացել"),
+        ('הג׳ירפה, ג׳ורג׳ וצה"ל.', "הג׳ירפה ג׳ורג׳ וצה״ל"),
+        ("La col·lecció · aquí", "la col·lecció aquí"),
+        ("ọ̀'rẹ́ mi", "ọ̀'rẹ́ mi"),
+        ("O‘zbek ‘tili’", "o'zbek tili"),
+        ("1990'da", "1990'da"),
+        ("བོད་སྐད།", "བོད་སྐད"),
+        ("٣٫٥، لا", "٣٫٥ لا"),
+        ("ကျောင်း၌။", "ကျောင်း၌"),
+        ("한·미", "한 미"),
+    ],
+)
+def test_words_stay_whole_at_the_marks_that_spell_them(text, whole):
+    assert Normaliser(TextSettings(**PLAIN))(text) == whole
+
+
+def test_a_model_that_learnt_words_cut_at_their_marks_still_gets_them_so():
+    normalise = Normaliser(TextSettings(**PLAIN, inner_marks="split"))
+    assert normalise("L'any, col·lecció 80's") == "l'any col lecció 80 s"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\x1b[32mopen\x1b[0m the \x1b[1;38;5;196mdoor\x1b(B\x1b[m\x1b[K",
+        "\x1b]0;a title\x07open \x1b]8;;file:///x\x1b\\the\x1b]8;;\x1b\\ door",
+        "\u2067open\u2069 \u061cthe \u200c do\u2063or",
+    ],
+)
+def test_what_only_steers_a_terminal_or_a_layout_is_removed(text):
+    assert clean(text) == Normaliser(TextSettings())(text) == "open the door"
+
+
+def test_the_only_format_controls_left_are_those_that_spell_or_show():
+    controls = [c for c in map(chr, range(sys.maxunicode)) if unicodedata.category(c) == "Cf"]
+    left = {unicodedata.name(c).split()[0] for c in controls if c in clean(f"a{c}b")}
+    assert left == {"ZERO", "MONGOLIAN", "ARABIC", "SYRIAC", "KAITHI", "EGYPTIAN"}
+
+
+def test_folding_ignores_case_alone():
+    for first, second in (("İzmir", "izmir"), ("ILIK", "ılık"), ("STRASSE", "Straße")):
+        assert fold_case(first) == fold_case(second)
+        assert fold_case(first, "tr") == fold_case(second, "tr")
+    assert fold_case("İzmir".lower()) == "izmir"
+    assert fold_case("sıra", "tr") != fold_case("sira", "tr")
+    assert fold_case("Été") != fold_case("ete")
+
+
+@pytest.mark.parametrize(
+    ("typed", "tag"),
+    [
+        *[(typed, "nl") for typed in ("nl", "NL", "nld", "Dutch")],
+        *[(typed, "en-GB") for typed in ("en-gb", "en_GB.UTF-8", "British English")],
+        ("zh_hant_tw", "zh-Hant-TW"),
+        ("kab", "kab"),
+        ("no", "no"),
+        (False, "no"),
+    ],
+)
+def test_a_language_is_taken_as_people_type_it(typed, tag):
+    assert TextSettings(language=typed).language == tag
+
+
+@pytest.mark.parametrize("typed", ["xx", "auto", "nl,en", "7", "true", "Dutsh"])
+def test_what_is_no_language_is_refused(tmp_path, capsys, typed):
+    setting = f"prepare.text.language={typed}"
+    assert stapes("prepare", "--source", "embedded", "--out", tmp_path, "--set", setting) == 1
+    assert "prepare.text.language cannot be" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("text", "language", "expected"),
+    [
+        ("ik heb 2 katten", "", "ik heb 2 katten"),
+        ("I have 2 cats", "", "I have two cats"),
+        ("I have 2 cats", "prepare.text.language=nl", "I have 2 cats"),
+        ("platform 2", "prepare.text.language=en-GB", "platform two"),
+    ],
+)
+def test_english_is_spelt_out_only_for_english(tmp_path, text, language, expected):
+    source = write_kaldi(tmp_path / "source", [(f"u{n}", "s", text, noise(n)) for n in range(3)])
+    (source / "translation").write_text("".join(f"u{n} ich habe 2 Katzen\n" for n in range(3)))
+    splits, _ = prepare(source, tmp_path / "out", f"prepare.text.spell_out=english {language}")
+    assert {(u.text, u.translation) for u in by_id(splits).values()} == {
+        (expected, "ich habe 2 Katzen")
+    }
+    inherited = TextSettings(**read_summary(tmp_path / "out")["text"])
+    assert Normaliser(inherited)(text) == expected
+
+
+def test_commands_seem_english_and_a_corpus_half_in_german_does_not():
+    entries = find_source("embedded").read()
+    english, german = [e.text for e in entries], [e.translation for e in entries]
+    assert seems_english(english) and not seems_english(english + german)
+
+
+def test_a_translation_does_not_get_the_case_rules_of_its_source(tmp_path):
+    (tmp_path / "pairs.tsv").write_text("".join(f"ILIK {n}\tIT IS WARM {n}\n" for n in range(9)))
+    settings = "prepare.text.language=tr prepare.text.case=lower"
+    splits, _ = prepare(tmp_path / "pairs.tsv", tmp_path / "out", settings)
+    assert {(u.text[:-2], u.translation[:-2]) for u in splits["train"]} == {("ılık", "it is warm")}
 
 
 @given(st.text(st.characters(codec="utf-8")))

@@ -10,8 +10,9 @@ from stapes.corpus.config import MORE_TEXT, SPLITS, PrepareSettings
 from stapes.corpus.entry import Entry, Row
 from stapes.corpus.inspection import Inspector
 from stapes.corpus.manifest import Note, Rejection, Utterance
-from stapes.errors import StapesError, some_of
-from stapes.text.normalise import Normaliser
+from stapes.corpus.texts import normalise_texts
+from stapes.errors import StapesError
+from stapes.text.config import TextSettings
 
 LONGEST_TEXT, LONGEST_ID = 20_000, 1000  # characters
 CHUNK = 2000  # rows that are under way at once
@@ -21,6 +22,7 @@ Result = tuple[Utterance, list[Note]] | str  # or the reason to reject
 
 @dataclass
 class Checked:
+    text: TextSettings  # as they were applied
     splits: dict[str, list[Utterance]] = field(default_factory=lambda: {s: [] for s in SPLITS})
     rejected: list[Rejection] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
@@ -33,7 +35,9 @@ def check(rows: list[Row], settings: PrepareSettings, captures: Path, jobs: int)
     """
     # Held-out sets first: where training repeats one of their utterances, training gives way.
     rows.sort(key=lambda row: row.split not in SPLITS[1:])
-    _screen(rows, normalise := Normaliser(settings.text), checked := Checked())
+    _screen(rows)
+    text, notes = normalise_texts([row for row in rows if isinstance(row, Entry)], settings.text)
+    checked = Checked(text, notes=notes)
     heard: dict[str, Utterance] = {}
     held_out = set()
     for row, result in track(
@@ -56,13 +60,13 @@ def check(rows: list[Row], settings: PrepareSettings, captures: Path, jobs: int)
             notes.append(Note("empty", row.id, ""))
         checked.splits.setdefault(row.split, []).append(utterance)
         checked.notes += notes
-    if normalise.lexicon is not None:
+    if text.lexicon:
         kept = {u.id for split in checked.splits.values() for u in split}
         checked.notes = [note for note in checked.notes if note.id in kept]
     return checked
 
 
-def _screen(rows: list[Row], normalise: Normaliser, checked: Checked) -> None:
+def _screen(rows: list[Row]) -> None:
     """What needs no audio."""
     first_seen: dict[str, str] = {}
     spoken = any(isinstance(row, Entry) and row.audio for row in rows)
@@ -85,10 +89,7 @@ def _screen(rows: list[Row], normalise: Normaliser, checked: Checked) -> None:
                 _printable(row.id[:LONGEST_ID]), reason, _printable(row.where), row.split
             )
             continue
-        first_seen[row.id], row.text = row.where, normalise(row.text)
-        row.translation = row.translation and normalise.words(row.translation)
-        if normalise.unknown_words:
-            checked.notes.append(Note("not_in_lexicon", row.id, some_of(normalise.unknown_words)))
+        first_seen[row.id] = row.where
 
 
 def _printable(text: str) -> str:

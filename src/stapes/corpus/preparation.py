@@ -95,7 +95,7 @@ def _prepare(
         "kept": sum(map(len, splits.values())),
         "rejected": len(checked.rejected),
         "faults": faults,
-        "text": settings.text.model_dump(exclude={"lexicon"}),
+        "text": checked.text.model_dump(exclude={"lexicon"}),
         "findings": Findings(checked.notes).by_kind,
         "splits": {split: _describe(utterances) for split, utterances in splits.items()},
     }

@@ -2,26 +2,47 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from stapes.config import Settings
+from stapes.config import Formerly, Settings
+from stapes.text.languages import language_tag
 
 OTHERS = ("source", "sub1", "sub2")  # vocabularies beside the main one
 
 
 class TextSettings(Settings):
+    language: Annotated[str, Formerly("")] = ""
+    """Of the transcripts, as a tag such as `nl`, `tr` or `en-GB`, or by its English name. It
+    decides the rules of case, and whether English is spelt out."""
     unicode: Literal["NFC", "NFKC"] = "NFC"
     """NFKC also folds full-width letters and ligatures."""
     case: Literal["keep", "lower", "upper"] = "keep"
     """Symbols such as `[noise]` keep theirs."""
     punctuation: Literal["keep", "remove"] = "keep"
-    """`remove` spares apostrophes within words, marks within numbers, and `%&@#`."""
+    """`remove` spares the marks within words and numbers, and `%&@#`."""
+    inner_marks: Annotated[Literal["keep", "split"], Formerly("split")] = "keep"
+    """Where punctuation is removed, `keep` leaves a word whole at a mark that spells it, such as
+    Catalan's middle dot or Hebrew's geresh. `split` spares only an apostrophe between letters."""
     cjk_spaces: Literal["keep", "remove"] = "keep"
     """Spaces between Chinese or Japanese characters."""
     spell_out: Literal["none", "english"] = "none"
-    """Write numbers, sums of money and common abbreviations as they are spoken."""
+    """Write numbers, sums of money and common abbreviations as they are spoken, if the text is
+    English. With no `language`, the corpus's words decide whether it is."""
     lexicon: str = ""
     """A file of words and their phones. Transcripts then become phones; use `vocab.type=word`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _norwegian(cls, values: object) -> object:
+        """YAML 1.1, which Snakemake and many editors follow, reads the tag `no` as false."""
+        if isinstance(values, dict) and values.get("language") is False:
+            return values | {"language": "no"}
+        return values
+
+    @field_validator("language")
+    @classmethod
+    def _as_tag(cls, written: str) -> str:
+        return written and language_tag(written)
 
 
 class TokenSettings(Settings):

@@ -1,7 +1,7 @@
 """English as it is spoken: numbers, money and abbreviations in words."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 # Before a name, and so before a capital, with or without a full stop.
 TITLES = {
@@ -45,6 +45,38 @@ NUMBER = re.compile(
 )
 AFTER_A_SENTENCE = re.compile(r"[.!?][\"'\u201d\u2019)]*\s+$")
 LONGEST = 15  # digits; more are read one by one
+
+# Common in English prose, talk and commands, and in no other language. So `a`, `in`, `is`, `of`,
+# `to` and `was`, which Dutch, German or Polish have too, are not here.
+TELLTALE_WORDS = frozenset(
+    """
+    the and that this these those with without from into about after before between through under
+    you your yours she him his they them their our it its who what when where which why how there
+    here are were be being has does did would should could shall must may might cannot not yes at
+    but or if than then because while very much many more most some any each every other another
+    only just now never always again too out up down off back away please thank thanks hello sorry
+    goodbye i'm i'll i've it's that's don't can't didn't isn't won't you're we're he's let's have
+    said say know think make made take give get got go going went see look find tell call need like
+    turn open close play press enter switch read write show bring buy keep wait try use add
+    one two three four five six seven eight nine eleven twelve twenty thirty forty fifty sixty
+    seventy eighty ninety hundred thousand first next last new old good little right left light
+    day days year years today tomorrow morning night hour hours people thing way house room number
+    """.split()  # noqa: SIM905
+)
+
+
+def seems_english(texts: Iterable[str]) -> bool:
+    """Whether most of the words are in texts of which at least one word in ten is telltale.
+
+    Single letters and digits say nothing of a language, and do not count.
+    """
+    english = total = 0
+    for text in texts:
+        words = re.findall(r"[^\W\d_](?:'?[^\W\d_])+", text.lower().replace("\u2019", "'"))
+        total += len(words)
+        if 10 * sum(word in TELLTALE_WORDS for word in words) >= len(words):
+            english += len(words)
+    return english >= 0.6 * total
 
 
 def spell_out(text: str) -> str:

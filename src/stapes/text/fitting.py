@@ -8,8 +8,10 @@ from stapes.text.vocabulary import UNKNOWN, Vocabulary
 
 def fitted_tokens(text: str, settings: TextSettings, vocabulary: Vocabulary) -> list[int]:
     """A word that the model cannot write is tried without its punctuation, and in either case."""
-    cases = ("keep", "lower", "upper")
-    plainer = [Normaliser(TextSettings(case=case, punctuation="remove")) for case in cases]
+    plainer = [
+        Normaliser(settings.model_copy(update={"case": case, "punctuation": "remove"}))
+        for case in ("keep", "lower", "upper")
+    ]
     words = Normaliser(settings)(text).split()
     fitted = {}
     for word in dict.fromkeys(words):

@@ -1,33 +1,82 @@
-"""The one normalisation of transcripts."""
+"""The one cleaning and normalisation of text, for corpora, models and scores alike."""
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
 from stapes.errors import StapesError
 from stapes.text.config import TextSettings
-from stapes.text.english import spell_out
+from stapes.text.english import seems_english, spell_out
+from stapes.text.languages import lower_case, primary_language, upper_case
 from stapes.text_files import numbered_lines
 
 # Such as [noise], <unk> or {laugh}.
 SYMBOL = re.compile(r"(\[[^\s\[\]]+\]|<[^\s<>]+>|\{[^\s{}]+\})")
 UNKNOWN_WORD = "<unk>"
-# Control codes, and marks that only steer layout. The joiners stay: Persian and Hindi need them.
-INVISIBLE = re.compile(
-    "[\0-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\xad\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]"
+# What a terminal obeys (ECMA-48): colours and movements; titles and links; sets of characters.
+TERMINAL_ESCAPE = re.compile(
+    r"\x1b\[[0-?]*[@-~]|\x9b[0-9;]+m|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|\x1b[()][0-9AB]|\x1b[78=>]"
 )
-SPACES = re.compile("[\u200b\u2581]")  # of zero width, and the one that starts our tokens
+# Control codes, and the format controls that only steer layout. Those that spell words stay: the
+# joiners of Persian and Hindi, and Mongolian's vowel separator.
+INVISIBLE = re.compile(
+    "[\0-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\xad\u061c\u200e\u200f\u202a-\u202e\u2060-\u206f\ufeff"
+    "\ufff9-\ufffb\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0001-\U000e007f]"
+)
+# The space of zero width, the mark that starts our tokens, and Hangul's blank letter.
+SPACES = re.compile("[\u200b\u2581\u3164]")
+LONE_JOINERS = re.compile(r"(?<!\S)[\u200c\u200d]+(?!\S)")
 CJK = "\u2e80-\u2fdf\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\uff01-\uff9f\U00020000-\U000323af"
 WITHIN_CJK = re.compile(f"(?<=[{CJK}]) (?=[{CJK}])")
 IS_CJK = re.compile(f"[{CJK}]")
 NOT_A_WORD = re.compile(r"[^\w\s]|_")
 APOSTROPHES = "'\u2019\u02bc"
+# Also typed for one: an opening quote (Uzbek, Hawaiian), a prime, and Armenian's own.
+LIKE_APOSTROPHES = APOSTROPHES + "\u2018\u201b\u2032\uff07\u055a"
+GERESH, GERSHAYIM = "\u05f3", "\u05f4"
+# What becomes of a mark between two letters of a script, by the start of their Unicode names.
+WITHIN_WORDS = {
+    "ARMENIAN": dict.fromkeys("\u055b\u055c\u055e\u055f", ""),  # its ! and ? sit on a vowel
+    "HEBREW": dict.fromkeys(f'{GERSHAYIM}"\u201d', GERSHAYIM),  # of acronyms
+    "LATIN": {"\xb7": "\xb7", "\u2027": ""},  # Catalan's middle dot; a dictionary's syllable dot
+    "MONGOLIAN": {mark: mark for mark in "\u1807\u180a"},
+    "TIBETAN": dict.fromkeys("\u0f0b\u0f0c", "\u0f0b"),  # the tsheg, between syllables
+}
+WITHIN_NUMBERS = "\u066b\u066c\uff0e"  # Arabic's separators, and the full-width point
+BURMESE_WORDS = "\u104c\u104d\u104e\u104f"  # which Unicode counts as punctuation
+
+
+def clean(text: str) -> str:
+    """What every text gets: no terminal escapes or invisible controls, Unicode NFC, and single
+    spaces. Letters, case and punctuation stay."""
+    return " ".join(_visible(text, "NFC").split())
+
+
+def _visible(text: str, form: Literal["NFC", "NFKC"]) -> str:
+    if text.isascii() and text.isprintable():
+        return text
+    text = INVISIBLE.sub("", TERMINAL_ESCAPE.sub("", text))
+    return unicodedata.normalize(form, LONE_JOINERS.sub("", SPACES.sub(" ", text)))
+
+
+def settled_for(texts: Iterable[str], settings: TextSettings) -> TextSettings:
+    """The settings as they apply to these texts: without `spell_out`, unless they are English."""
+    if settings.spell_out == "none":
+        return settings
+    language = primary_language(settings.language)
+    english = language == "en" if language else seems_english(texts)
+    return settings if english else settings.model_copy(update={"spell_out": "none"})
 
 
 class Normaliser:
+    """Cleans a text, and then does what the settings ask for."""
+
     def __init__(self, settings: TextSettings) -> None:
-        self.settings = settings
+        self.settings, self.language = settings, primary_language(settings.language)
+        self.spells_out = settings.spell_out == "english" and self.language in ("", "en")
         self.lexicon = read_lexicon(Path(settings.lexicon), self) if settings.lexicon else None
         self.unknown_words: list[str] = []  # of the latest text
 
@@ -41,11 +90,10 @@ class Normaliser:
         return " ".join(self.lexicon.get(word) or unknown.get(word, word) for word in words)
 
     def words(self, text: str) -> str:
+        """All but the lexicon's part."""
         settings = self.settings
-        if not (text.isascii() and text.isprintable()):
-            text = SPACES.sub(" ", INVISIBLE.sub("", text))
-            text = unicodedata.normalize(settings.unicode, text)
-        if settings.spell_out != "none":
+        text = _visible(text, settings.unicode)
+        if self.spells_out:
             parts = SYMBOL.split(text)
             parts[::2] = map(spell_out, parts[::2])
             text = "".join(parts)
@@ -58,22 +106,50 @@ class Normaliser:
 
     def _plain(self, text: str) -> str:
         if self.settings.case == "lower":
-            text = text.replace("İ", "i").lower()  # or its dot would stay, as a mark of its own
+            text = lower_case(text, self.language)
         elif self.settings.case == "upper":
-            text = text.upper()
-        return NOT_A_WORD.sub(_depunctuate, text) if self.settings.punctuation == "remove" else text
+            text = upper_case(text, self.language)
+        if self.settings.punctuation == "remove":
+            return NOT_A_WORD.sub(self._depunctuate, text)
+        return text
+
+    def _depunctuate(self, match: re.Match[str]) -> str:
+        mark, text, position = match[0], match.string, match.start()
+        before, after = text[position - 1 : position], text[position + 1 : position + 2]
+        if not is_punctuation(mark):
+            return mark
+        if mark in APOSTROPHES and before.isalpha() and after.isalpha() and not IS_CJK.match(after):
+            return "'"
+        if mark in ".,:" and before.isdigit() and after.isdigit():
+            return mark
+        if self.settings.inner_marks == "keep":
+            spelling = _as_part_of_word(mark, _base_before(text, position), after, self.language)
+            if spelling is not None:
+                return spelling
+        return "" if IS_CJK.match(before) and IS_CJK.match(after) else " "
 
 
-def _depunctuate(match: re.Match[str]) -> str:
-    mark, text, at = match[0], match.string, match.start()
-    before, after = text[at - 1 : at], text[at + 1 : at + 2]
-    if not is_punctuation(mark):
+def _base_before(text: str, position: int) -> str:
+    """The character before, passing over its accents, vowel signs and joiners."""
+    while position and unicodedata.category(text[position - 1]) in ("Mn", "Mc", "Cf"):
+        position -= 1
+    return text[position - 1 : position]
+
+
+def _as_part_of_word(mark: str, before: str, after: str, language: str) -> str | None:
+    """How a mark between these characters is written within a word. None if it ends the word."""
+    if mark in BURMESE_WORDS or (mark == GERESH and before.isalpha()):
         return mark
-    if mark in APOSTROPHES and before.isalpha() and after.isalpha() and not IS_CJK.match(after):
+    if mark in WITHIN_NUMBERS and before.isdigit() and after.isdigit():
+        return mark
+    if not (before.isalnum() and after.isalnum()) or IS_CJK.search(before + after):
+        return None
+    if mark in LIKE_APOSTROPHES:
         return "'"
-    if mark in ".,:" and before.isdigit() and after.isdigit():
+    if mark == ":" and language in ("fi", "sv"):  # before an ending, as in EU:n
         return mark
-    return "" if IS_CJK.match(before) and IS_CJK.match(after) else " "
+    first, second = (unicodedata.name(letter, "").partition(" ")[0] for letter in (before, after))
+    return WITHIN_WORDS.get(first, {}).get(mark) if first == second else None
 
 
 @cache
