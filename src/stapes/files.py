@@ -8,38 +8,103 @@ import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import orjson
 
 from stapes.errors import StapesError
 from stapes.text_files import numbered_lines, read_text
 
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
 
-def read_json(path: Path, version: int | None = None) -> dict[str, Any]:
-    """Read one of our JSON files, refusing a format newer than `version`."""
-    return parse_json(read_text(path), str(path), version)
+# What a JSON object must hold: for each key a type, such as `dict[str, list[str]]` or a dataclass,
+# or the needs of the object under it. A key that ends with `?` may be absent, and `*` is every key.
+Needs = Mapping[str, object]
+RERUN = "Mend it, or rerun the stage that wrote it."
 
 
-def read_json_lines(path: Path) -> list[dict[str, Any]]:
-    return [parse_json(line, place) for place, line in numbered_lines(path)]
+def read_json(
+    path: Path, version: int | None = None, needs: Needs | None = None, remedy: str = RERUN
+) -> dict[str, Any]:
+    """The object in one of our JSON files.
+
+    A format newer than `version` is refused. So is a file that is not whole, is empty, or lacks
+    what the caller `needs`; that message ends with `remedy`.
+    """
+    try:
+        text = read_text(path)
+    except StapesError:  # its remedies are for files that users write
+        if not os.access(path, os.R_OK) or path.is_dir():
+            raise
+        text = ""
+    if not (content := parse_json(text, str(path), version, needs, remedy)):
+        raise StapesError(f"{path}: is an empty JSON object. {remedy}")
+    return content
 
 
-def parse_json(text: str, place: str, version: int | None = None) -> dict[str, Any]:
+def read_json_lines(
+    path: Path, needs: Needs | None = None, remedy: str = RERUN
+) -> list[dict[str, Any]]:
+    """The object on each line, checked as by `read_json`."""
+    return [parse_json(line, place, None, needs, remedy) for place, line in numbered_lines(path)]
+
+
+def parse_json(
+    text: str,
+    place: str,
+    version: int | None = None,
+    needs: Needs | None = None,
+    remedy: str = RERUN,
+) -> dict[str, Any]:
+    """As `read_json`, for a text that messages call `place`."""
     try:
         content = json.loads(text)
     except (ValueError, RecursionError):
         content = None
     if not isinstance(content, dict):
-        raise StapesError(f"{place}: not a JSON object. Mend it, or rerun the stage that wrote it.")
+        raise StapesError(f"{place}: not a JSON object. {remedy}")
     found = content.get("version", 1)
     if version is not None and not (isinstance(found, int) and found <= version):
         raise StapesError(
             f"{place}: has format version {found}, and this Stapes reads up to {version}. "
             "Upgrade Stapes."
         )
+    if needs and (fault := next(_unmet(needs, content), None)):
+        raise StapesError(f"{place}: is damaged: {fault}. {remedy}")
     return content
+
+
+def _unmet(needs: Needs, content: Mapping[str, object], prefix: str = "") -> Iterator[str]:
+    for pattern, kind in needs.items():
+        for key in content if pattern == "*" else [pattern.removesuffix("?")]:
+            if key not in content:
+                if not pattern.endswith("?"):
+                    yield f"it has no '{prefix}{key}'"
+            elif isinstance(kind, Mapping) and isinstance(inner := content[key], dict):
+                yield from _unmet(kind, inner, f"{prefix}{key}.")
+            elif isinstance(kind, Mapping) or not _is_of_type(content[key], kind):
+                yield f"its '{prefix}{key}' is not as Stapes writes it"
+
+
+def _is_of_type(value: object, kind: object) -> bool:
+    if isinstance(kind, type) and type(value) is kind:
+        return True
+    try:
+        # As JSON, where a strict check takes a list for a tuple and an object for a dataclass.
+        _adapter(kind).validate_json(json.dumps(value), strict=True)
+    except ValueError:
+        return False
+    return True
+
+
+@cache
+def _adapter(kind: object) -> TypeAdapter[object]:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
 
 
 @contextmanager
