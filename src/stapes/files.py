@@ -101,7 +101,7 @@ def _is_of_type(value: object, kind: object) -> bool:
 
 
 @cache
-def _adapter(kind: object) -> TypeAdapter[object]:
+def _adapter(kind: Any) -> TypeAdapter[object]:
     from pydantic import TypeAdapter
 
     return TypeAdapter(kind)

@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from stapes.spans import RunLength, Span
+from stapes.spans import RunLength
 
 MAIN = "main"
 
@@ -118,7 +118,6 @@ class Task(ABC):
     dev: Stream  # its first batch should be its largest
     metrics: Sequence[str]  # the names that `validate` returns, "loss" among them
     excluded: Mapping[str, str] = {}  # examples that the task cannot learn from: id to reason
-    milestones: Mapping[str, Span] = {}  # by setting: when something in the run is due to begin
 
     @abstractmethod
     def updates(self, at: Context) -> Sequence[Update]:

@@ -5,7 +5,6 @@ from random_models import babble, speaking_bundle
 from real_tasks import first_batch, reached_by, task_for, terms_of
 from torch.nn import functional as F
 
-from helpers import stapes
 from stapes.families.denoiser.discriminator import log_spectra
 from stapes.spans import RunLength
 from stapes.synthesis.recordings import denoised
@@ -117,22 +116,3 @@ def test_autocast_does_not_round_the_audio():
     with torch.autocast("cpu", torch.bfloat16):
         audio = generator(babble(640)[None], postnet=False)
     assert (audio != audio.bfloat16().float()).float().mean() > 0.9
-
-
-def test_a_stage_that_the_run_never_reaches_is_told(prepared, tmp_path, capsys, worker_in_process):
-    settings = f"{SMALL} train.max_epochs=1 train.rehearse=false loss.adversary_after=2epochs"
-    assert (
-        stapes(
-            "train",
-            "--recipe=denoiser",
-            "--data",
-            prepared.data,
-            "--out",
-            tmp_path / "a",
-            "--set",
-            settings,
-        )
-        == 0
-    )
-    told = capsys.readouterr().err
-    assert "loss.adversary_after is never reached" in told and "postnet_after" not in told

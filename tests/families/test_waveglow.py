@@ -88,3 +88,14 @@ def test_the_voice_the_seed_and_sigma_each_change_the_audio():
     assert (bundle.convert(speech, "b") != usual).any()
     assert (bundle.convert(speech, "a", seed=1) != usual).any()
     assert bundle.convert(speech, "a", sigma=0.1).std() < usual.std() / 2
+
+
+def test_validation_makes_its_audio_with_its_own_sigma(prepared_mels):
+    errors = []
+    for sigma in (0.6, 0.05):
+        settings = f"model.validation.sigma={sigma} model.flows=1 model.layers=1"
+        task, _ = task_for(prepared_mels, settings, "waveglow")
+        with torch.no_grad():
+            errors.append(task.validate(task.dev.load(task.dev.plan(0, 0)[0])).metrics)
+    assert errors[0]["loss"] == errors[1]["loss"]
+    assert errors[0]["mel_mae"] > errors[1]["mel_mae"]  # untrained, it is far too loud

@@ -39,10 +39,18 @@ NOT_FOR_RECOGNISERS = (*FOR_TEXT, *FOR_RUNNING_TEXT, *FOR_TRANSLATION)
 NOT_FOR_SPEAKING = (*NOT_FOR_RECOGNISERS, *FOR_SUBTASKS, "prepare.more_text")
 NOT_FOR_SEGMENTS = (*NOT_FOR_SPEAKING, *FOR_FRAMES, *FOR_ANY_ORDER, *FOR_TRANSCRIPTS)
 
+# For the `idle` of a family whose task draws none.
+NO_PICTURES = {"train.log.picture_epochs": "this model has no attention to plot. Remove it."}
+
 
 class FamilyConfig(Protocol):
     """With whole utterances of speech, it also has `fewest_frames(model, loss, tokens)`: the fewest
-    feature frames that every loss in use can align with those tokens."""
+    feature frames that every loss in use can align with those tokens.
+
+    It may have `idle(recipe)`, which gives the dotted keys that the recipe's other values leave
+    without effect, each with its reason; and `MILESTONES`, which gives the settings of `loss` that
+    say when a part of it begins, each with the settings that only that part reads.
+    """
 
     ModelSettings: type[Settings]
     LossSettings: type[Settings]

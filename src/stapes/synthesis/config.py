@@ -37,6 +37,13 @@ class FrameDecoderSettings(Settings):
     postnet_dropout: float = Field(0.5, ge=0, lt=1)
     """Dropout after each."""
 
+    def idle(self) -> dict[str, str]:
+        """Its settings that the others leave without effect, each with the reason."""
+        if self.postnet_layers > 1:
+            return {}
+        reason = "a single layer has no inner width. Remove it, or raise postnet_layers."
+        return {"model.decoder.postnet": reason}
+
 
 class VoicedSettings(Settings):
     voice_width: int = Field(0, ge=0)
@@ -86,7 +93,8 @@ class VocodingSettings(AudioSettings):
     iterations: int = Field(60, ge=0)
     """Of Griffin-Lim."""
     sigma: float = Field(0.6, ge=0)
-    """The deviation of the noise from which WaveGlow starts."""
+    """The deviation of the noise from which WaveGlow starts, once it is trained. Changing it does
+    not train again, so validation during training has WaveGlow's `model.validation.sigma`."""
 
 
 class SpeakingSettings(VocodingSettings):

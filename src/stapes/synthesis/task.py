@@ -10,7 +10,6 @@ from torch.nn import functional as F
 from stapes.batching.data import SpeechData
 from stapes.batching.speech import SpeechBatch
 from stapes.nn.padding import valid_frames
-from stapes.spans import Ramp
 from stapes.synthesis.alignment import diagonality, mean_peak, off_diagonal
 from stapes.synthesis.config import FrameLossSettings
 from stapes.synthesis.decoder import Decoded
@@ -31,7 +30,6 @@ class FrameTask(Task):
         self.model, self.loss = model, loss
         self.main, self.excluded = data.training_stream(lambda tokens: 1)
         self.streams, self.dev = {MAIN: self.main}, data.dev_stream()
-        self.milestones = {f"loss.{n}.after": own.after for n, own in loss if isinstance(own, Ramp)}
         self.members = torch.cat([torch.tensor(portion.members) for portion in self.main.portions])
 
     @abstractmethod

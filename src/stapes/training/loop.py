@@ -5,7 +5,7 @@ Every process runs it. They decide only on what all of them know, so they never 
 
 import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from functools import partial
@@ -62,15 +62,19 @@ class Trainer:
         """The recipe's, with the changes from the control file."""
         return self.learner.settings
 
-    def run(self, facts: Mapping[str, Any] | None = None) -> list[Epoch]:
+    def run(
+        self,
+        facts: Mapping[str, Any] | None = None,
+        check_size: Callable[[int, int], None] | None = None,
+    ) -> list[Epoch]:
         """Train from the folder's checkpoint, if it has one, to the end or until `Paused`.
 
-        `facts` about the data go into MLPerf's log.
+        `facts` about the data go into MLPerf's log. Before a new run's first step, `check_size` is
+        given the steps in an epoch and the number of processes, and may refuse them.
         """
-        resumed, run = self._restore(), self.learner.schedule.run_length
-        for setting, span in self.task.milestones.items():
-            if run.steps_in(span) > (steps := self.settings.total_epochs * run.steps_per_epoch):
-                log.warning("%s is never reached: this run has about %d steps.", setting, steps)
+        resumed = self._restore()
+        if check_size and not resumed:
+            check_size(self.learner.schedule.steps_per_epoch, self.world.size)
         with self._observed(facts or {}):
             if not resumed:
                 if self.settings.rehearse:

@@ -1,6 +1,5 @@
 """What a training process can learn of its SLURM job."""
 
-import logging
 import math
 import os
 import re
@@ -8,8 +7,6 @@ import subprocess
 from dataclasses import dataclass
 
 from stapes.errors import StapesError
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,10 @@ def nodes_of_step() -> Nodes | None:
     if count == 1:
         allocated = int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
         if allocated > 1 and "SLURM_STEP_ID" not in os.environ:
-            log.warning("Using one of %d nodes. For all: srun --ntasks-per-node=1 ...", allocated)
+            raise StapesError(
+                f"the job has {allocated} nodes, and this command would use one. Start it with "
+                "`srun --ntasks-per-node=1` to train on all, or with `srun --nodes=1 --ntasks=1`."
+            )
         return None
     # Jobs that share a node get different ports, below those that the system hands out.
     job, step = int(os.environ["SLURM_JOB_ID"]), int(os.environ["SLURM_STEP_ID"])

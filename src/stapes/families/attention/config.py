@@ -1,6 +1,6 @@
 """The attention family's sections of a recipe."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -121,6 +121,13 @@ def unused(model: ModelSettings) -> Sequence[str]:
     return NOT_FOR_RECOGNISERS + FOR_ANY_ORDER * model.decoder.remembers
 
 
+def idle(recipe: Any) -> Mapping[str, str]:
+    loss = recipe.loss
+    if loss.decoders_share < 1 or loss.reverse_weight or loss.lm_weight:
+        return {}
+    return {"loss.separately": "the loss has a single objective. Remove it."}
+
+
 def check(recipe: Any) -> None:
     """Refuse combinations in which a setting would do nothing."""
     model, loss = recipe.model, recipe.loss
@@ -168,10 +175,10 @@ def _check_searches(model: ModelSettings, loss: LossSettings, decode: DecodeSett
             raise StapesError("decode.reverse_weight needs model.reverse_layers. Set it to auto.")
     for key, users in USED_BY.items():
         default = DecodeSettings.model_fields[key].default
-        idle = getattr(decode, key) != default and set(methods).isdisjoint(users)
+        ignored = getattr(decode, key) != default and set(methods).isdisjoint(users)
         for name, method in zip(decode.also, methods[1:], strict=True):
-            idle |= key in decode.changes_of(name) and method not in users
-        if idle:
+            ignored |= key in decode.changes_of(name) and method not in users
+        if ignored:
             raise StapesError(
                 f"decode.{key} is for {', '.join(users)}, and is set for another search. Leave it "
                 f"at {default} there."

@@ -1,6 +1,6 @@
 """The speech autoencoders' sections of a recipe."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic import Field
@@ -42,8 +42,18 @@ class DecodeSettings(SpeakingSettings):
 
 
 def unused(model: ModelSettings) -> Sequence[str]:
-    idle = () if model.discriminator else ("model.discriminator_dropout", "loss.adversary")
-    return *NOT_FOR_SPEAKING, *NOT_FOR_FRAMES, *FOR_TRANSCRIPTS, "batch.segment_seconds", *idle
+    adversarial = () if model.discriminator else ("model.discriminator_dropout", "loss.adversary")
+    return (
+        *NOT_FOR_SPEAKING,
+        *NOT_FOR_FRAMES,
+        *FOR_TRANSCRIPTS,
+        "batch.segment_seconds",
+        *adversarial,
+    )
+
+
+def idle(recipe: Any) -> Mapping[str, str]:
+    return dict(recipe.model.decoder.idle())
 
 
 def check(recipe: Any) -> None:

@@ -1,9 +1,9 @@
 """The CTC family's sections of a recipe."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stapes.families import FOR_SUBTASKS, NOT_FOR_RECOGNISERS
+from stapes.families import FOR_SUBTASKS, NO_PICTURES, NOT_FOR_RECOGNISERS
 from stapes.losses.config import CtcLossSettings, ctc_frames
 from stapes.nn.config import SpeechModelSettings
 from stapes.search.config import SearchSettings
@@ -22,6 +22,10 @@ DecodeSettings = SearchSettings
 
 def unused(model: ModelSettings) -> Sequence[str]:
     return *NOT_FOR_RECOGNISERS, *FOR_SUBTASKS
+
+
+def idle(recipe: Any) -> Mapping[str, str]:
+    return NO_PICTURES
 
 
 def check(recipe: Any) -> None:

@@ -1,6 +1,6 @@
 """The denoiser's sections of a recipe."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic import Field
@@ -9,13 +9,14 @@ from stapes.batching.config import AugmentSettings
 from stapes.batching.libraries import folder_digest
 from stapes.config import Settings
 from stapes.errors import StapesError
-from stapes.families import NOT_FOR_SEGMENTS
+from stapes.families import NO_PICTURES, NOT_FOR_SEGMENTS
 from stapes.spans import Span
 from stapes.synthesis.config import AudioSettings
 
 METRIC = "si_sdr"
 # The augmentations that leave the clean speech as the right answer.
 CORRUPTIONS = ("reverb", "noise", "babble", "steady", "lowest_rate", "a_law", "mu_law", "codec")
+MILESTONES = {"postnet_after": (), "adversary_after": ("fidelity_weight", "adversary_weight")}
 
 
 class DiscriminatorSettings(Settings):
@@ -83,6 +84,10 @@ class DecodeSettings(AudioSettings):
 def unused(model: ModelSettings) -> Sequence[str]:
     others = (f"augment.{name}" for name in AugmentSettings.model_fields if name not in CORRUPTIONS)
     return *NOT_FOR_SEGMENTS, "features", "cmvn", "vocab", *others
+
+
+def idle(recipe: Any) -> Mapping[str, str]:
+    return NO_PICTURES
 
 
 def check(recipe: Any) -> None:

@@ -35,7 +35,6 @@ class DenoiserTask(Task):
             data.segments(s, settings.sample_rate, settings.group) for s in ("train", "dev")
         )
         self.streams, self.excluded = {MAIN: main}, data.excluded
-        self.milestones = {f"loss.{name}": own for name, own in loss if name.endswith("_after")}
 
     def updates(self, at: Context) -> Sequence[Update]:
         """Each stage has a name of its own, so its new loss is not taken for an explosion."""

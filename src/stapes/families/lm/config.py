@@ -1,12 +1,12 @@
 """The language model's sections of a recipe."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from pydantic import Field
 
 from stapes.config import Settings
-from stapes.families import FOR_ANY_ORDER, FOR_SPEECH, FOR_SUBTASKS, FOR_TRANSLATION
+from stapes.families import FOR_ANY_ORDER, FOR_SPEECH, FOR_SUBTASKS, FOR_TRANSLATION, NO_PICTURES
 from stapes.nn.language.config import LanguageModelSettings
 from stapes.search.config import DecodingSettings
 
@@ -33,6 +33,10 @@ def unused(model: ModelSettings) -> Sequence[str]:
         *FOR_ANY_ORDER,
     )
     return *FOR_SPEECH, *FOR_SUBTASKS, *FOR_TRANSLATION, *for_sentences
+
+
+def idle(recipe: Any) -> Mapping[str, str]:
+    return NO_PICTURES
 
 
 def check(recipe: Any) -> None:

@@ -1,12 +1,12 @@
 """The sentence encoder's sections of a recipe."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic import Field
 
 from stapes.config import Settings
-from stapes.families import FOR_RUNNING_TEXT, FOR_SPEECH, FOR_SUBTASKS, FOR_TRANSLATION
+from stapes.families import FOR_RUNNING_TEXT, FOR_SPEECH, FOR_SUBTASKS, FOR_TRANSLATION, NO_PICTURES
 from stapes.search.config import DecodingSettings
 
 METRIC = "perplexity"
@@ -36,6 +36,10 @@ class DecodeSettings(DecodingSettings):
 
 def unused(model: ModelSettings) -> Sequence[str]:
     return *FOR_SPEECH, *FOR_RUNNING_TEXT, *FOR_SUBTASKS, *FOR_TRANSLATION
+
+
+def idle(recipe: Any) -> Mapping[str, str]:
+    return NO_PICTURES
 
 
 def check(recipe: Any) -> None:

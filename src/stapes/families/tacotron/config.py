@@ -1,6 +1,6 @@
 """Tacotron2's sections of a recipe."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic import Field
@@ -39,6 +39,13 @@ class DecodeSettings(SpeakingSettings):
 
 def unused(model: ModelSettings) -> Sequence[str]:
     return *NOT_FOR_SPEAKING, *NOT_FOR_FRAMES, "batch.segment_seconds"
+
+
+def idle(recipe: Any) -> Mapping[str, str]:
+    found = recipe.model.decoder.idle()
+    if not recipe.model.convolutions:
+        found["model.dropout"] = "there are no convolutions. Remove it, or set model.convolutions."
+    return dict(found)
 
 
 def check(recipe: Any) -> None:

@@ -1,13 +1,13 @@
 """The transducer's sections of a recipe."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from stapes.config import ByType, Settings
 from stapes.errors import StapesError
-from stapes.families import FOR_SUBTASKS, NOT_FOR_RECOGNISERS
+from stapes.families import FOR_SUBTASKS, NO_PICTURES, NOT_FOR_RECOGNISERS
 from stapes.losses.config import CtcLossSettings, ctc_frames
 from stapes.nn.config import SpeechModelSettings
 from stapes.search.config import SearchSettings
@@ -98,6 +98,10 @@ class DecodeSettings(SymbolCaps, SearchSettings):
 
 def unused(model: ModelSettings) -> Sequence[str]:
     return *NOT_FOR_RECOGNISERS, *FOR_SUBTASKS
+
+
+def idle(recipe: Any) -> Mapping[str, str]:
+    return NO_PICTURES
 
 
 def check(recipe: Any) -> None:

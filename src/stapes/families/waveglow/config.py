@@ -1,13 +1,13 @@
 """WaveGlow's sections of a recipe."""
 
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from stapes.config import Settings
+from stapes.config import Formerly, Settings
 from stapes.errors import StapesError
-from stapes.families import NOT_FOR_SEGMENTS
+from stapes.families import NO_PICTURES, NOT_FOR_SEGMENTS
 from stapes.synthesis.config import (
     NOT_FOR_FRAMES,
     VocodingSettings,
@@ -17,6 +17,12 @@ from stapes.synthesis.config import (
 )
 
 METRIC = "mel_mae"
+
+
+class ValidationSettings(Settings):
+    sigma: Annotated[float, Field(ge=0), Formerly(0.6)] = 0.6
+    """The deviation of the noise from which each epoch's `mel_mae` and `mel_mse` are made. The
+    scores of the trained model are made with `decode.sigma`."""
 
 
 class ModelSettings(VoicedSettings):
@@ -38,6 +44,7 @@ class ModelSettings(VoicedSettings):
     """The flow models audio that is filtered with this coefficient, and synthesis undoes that."""
     recompute: bool = False
     """Save memory: keep only each flow's input, and compute the rest again for the gradient."""
+    validation: ValidationSettings = ValidationSettings()
 
     def channels_of(self, flow: int) -> int:
         return self.group - flow // self.exit_every * self.exit_channels
@@ -59,6 +66,16 @@ DecodeSettings = VocodingSettings
 
 def unused(model: ModelSettings) -> Sequence[str]:
     return *NOT_FOR_SEGMENTS, *NOT_FOR_FRAMES, "features.speeds"
+
+
+def idle(recipe: Any) -> Mapping[str, str]:
+    if not recipe.model.exit_channels:
+        reason = "no channels leave. Remove it, or set model.exit_channels."
+        return {**NO_PICTURES, "model.exit_every": reason}
+    if recipe.model.exit_every >= recipe.model.flows:
+        reason = "the flows end before the first exit. Remove it, or lower model.exit_every."
+        return {**NO_PICTURES, "model.exit_channels": reason}
+    return NO_PICTURES
 
 
 def check(recipe: Any) -> None:

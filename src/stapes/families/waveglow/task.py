@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from stapes.audio.tacotron_mel import TacotronMel
 from stapes.batching.data import SpeechData
 from stapes.batching.segments import AudioData, Segments
-from stapes.families.waveglow.config import DecodeSettings, LossSettings, ModelSettings
+from stapes.families.waveglow.config import LossSettings, ModelSettings
 from stapes.families.waveglow.model import WaveGlow
 from stapes.nn.wavenet import WaveNet, directions_in
 from stapes.scoring.signals import mel_errors
@@ -23,6 +23,7 @@ class WaveGlowTask(Task):
         self, model: WaveGlow, settings: ModelSettings, loss: LossSettings, data: SpeechData
     ) -> None:
         self.model, self.sigma, features = model, loss.sigma, data.store.settings
+        self.validation_sigma = settings.validation.sigma
         self.features = TacotronMel(features)
         audio = AudioData(data.folder, data.batch, findings=data.findings)
         main, self.dev = (
@@ -37,10 +38,9 @@ class WaveGlowTask(Task):
         return Outcome({"nll": Term(self._loss(batch, self._frames(batch)), "segments")})
 
     def validate(self, batch: Segments) -> Validation:
-        frames, usual, count = self._frames(batch), DecodeSettings(), len(batch.clean)
-        made = self.model.generate(
-            frames, self.model.voices.of(batch.utterances), usual.sigma, usual.seed
-        )
+        frames, count = self._frames(batch), len(batch.clean)
+        voices = self.model.voices.of(batch.utterances)
+        made = self.model.generate(frames, voices, self.validation_sigma, seed=0)
         pairs = zip(batch.clean.cpu().numpy(), made.clamp(-1, 1).cpu().numpy(), strict=True)
         absolute, squared = np.sum([mel_errors(*pair, batch.rate) for pair in pairs], 0).tolist()
         totals = self._loss(batch, frames).item(), absolute, squared
