@@ -1,69 +1,114 @@
-"""Reading users' text files."""
+"""Reading users' text files: UTF-8, or UTF-16 with a byte-order mark, and perhaps compressed."""
 
-import codecs
-import gzip
-import io
 import re
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+
+import webencodings
+from xopen import xopen
 
 from stapes.errors import StapesError
 
 LONGEST_LINE = 1 << 22  # characters
+BLOCK = 1 << 16  # bytes that are decoded at once
 UNDECODED = re.compile("[\0\udc80-\udcff]")
+COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst)$", re.IGNORECASE)
 
 
-@contextmanager
-def _opened_as_text(path: Path) -> Iterator[IO[str]]:
-    """UTF-8, or UTF-16 with a byte-order mark, perhaps gzipped, with any line ends."""
+def uncompressed_name(path: Path) -> str:
+    """`train.jsonl` for `train.jsonl.gz`."""
+    return COMPRESSED.sub("", path.name)
+
+
+def _decoded(path: Path) -> Iterator[str]:
+    """The file's text, a block at a time. It is opened once, so it may be a pipe."""
     try:
-        with path.open("rb") as file:
-            raw: Any = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            wide = raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-            yield io.TextIOWrapper(raw, "utf-16" if wide else "utf-8-sig", "surrogateescape")
-    except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError):
+        # xopen gets the file without its name, which it would believe over the content.
+        with (
+            path.open("rb") as file,
+            open(file.fileno(), "rb", closefd=False) as nameless,
+            xopen(nameless, "rb", threads=0) as stream,
+        ):
+            blocks = iter(partial(stream.read1, BLOCK), b"")  # type: ignore[attr-defined]
+            yield from webencodings.iter_decode(blocks, "utf-8", "surrogateescape")[0]
+    except Exception as error:  # each decompressor has errors of its own
+        if isinstance(error, OSError) and error.strerror:
+            raise StapesError(f"{path}: {error.strerror}. Check the path.") from None
         raise StapesError(f"{path}: is damaged or cut short. Copy it again.") from None
-    except OSError as error:
-        raise StapesError(f"{path}: {error.strerror}. Check the path.") from None
+
+
+def _with_line_feeds(blocks: Iterable[str]) -> Iterator[str]:
+    """The text with LF for every line end.
+
+    A lone CR ends a line only in a file whose first lines mostly end so. Elsewhere it is a space:
+    `wc -l` and editors count no line for it, and files whose lines correspond would be shifted.
+    """
+    lone_return, waiting = "", ""
+    for block in blocks:
+        text, waiting = waiting + block, ""
+        if text.endswith("\r"):  # the next block may start with its LF
+            text, waiting = text[:-1], "\r"
+        if "\r" in text:
+            text = text.replace("\r\n", "\n").replace("\r\n", "\n")  # Windows can write CR CR LF
+        if not lone_return and ("\r" in text or "\n" in text):
+            lone_return = "\n" if text.count("\r") > text.count("\n") else " "
+        yield text.replace("\r", lone_return)
+    if waiting:
+        yield "\n"
 
 
 def read_text(path: Path, longest: int = 1 << 30) -> str:
-    with _opened_as_text(path) as stream:
-        text = stream.read(longest + 1)
+    """The whole text, with LF for line ends. More than `longest` characters are refused."""
+    text = first_characters(path, longest + 1)
     if len(text) > longest:
         raise StapesError(
             f"{path}: has over {longest:,} characters. Check that it is the right file."
         )
-    if found := UNDECODED.search(text):
-        raise _not_utf8(path, text.count("\n", 0, found.start()) + 1)
+    _require_decoded(text, path, first_line=1)
     return text
 
 
 def first_characters(path: Path, count: int) -> str:
-    with _opened_as_text(path) as stream:
-        return stream.read(count)
+    """For telling what a file is. Bytes that are not text come as surrogates, not as an error."""
+    blocks, size = [], 0
+    for block in _with_line_feeds(_decoded(path)):
+        blocks.append(block)
+        if (size := size + len(block)) >= count:
+            break
+    return "".join(blocks)[:count]
 
 
 def raw_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Each line's number, and the line without its end. The file is never in memory whole."""
-    with _opened_as_text(path) as stream:
-        for number, line in enumerate(iter(partial(stream.readline, LONGEST_LINE), ""), 1):
-            if len(line) == LONGEST_LINE:
-                raise StapesError(
-                    f"{path}:{number}: the line has over {LONGEST_LINE - 1:,} characters. Give "
-                    "each utterance a line of its own."
-                )
-            if ("\0" in line or not line.isascii()) and UNDECODED.search(line):
-                raise _not_utf8(path, number)
-            yield number, line.rstrip("\n").lstrip("\ufeff")  # joined files have marks inside
+    return enumerate(chain.from_iterable(_lines_by_block(path)), 1)
 
 
-def _not_utf8(path: Path, line: int) -> StapesError:
-    return StapesError(f"{path}:{line}: not UTF-8 text. Save the file as UTF-8.")
+def _lines_by_block(path: Path) -> Iterator[list[str]]:
+    number, unfinished = 1, ""
+    for block in _with_line_feeds(_decoded(path)):
+        text = unfinished + block
+        _require_decoded(block, path, number)
+        lines = text.split("\n")
+        if len(lines[0]) >= LONGEST_LINE:  # the others are shorter than a block
+            raise StapesError(
+                f"{path}:{number}: the line has over {LONGEST_LINE - 1:,} characters. Give each "
+                "utterance a line of its own."
+            )
+        if "\ufeff" in text:  # joined files have byte-order marks inside
+            lines = [line.lstrip("\ufeff") for line in lines]
+        unfinished = lines.pop()
+        number += len(lines)
+        yield lines
+    if unfinished:
+        yield [unfinished]
+
+
+def _require_decoded(text: str, path: Path, first_line: int) -> None:
+    if ("\0" in text or not text.isascii()) and (found := UNDECODED.search(text)):
+        line = first_line + text.count("\n", 0, found.start())
+        raise StapesError(f"{path}:{line}: not UTF-8 text. Save the file as UTF-8.")
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[str, str]]:
