@@ -1,0 +1,193 @@
+"""The one reader of CSV and TSV, as people and spreadsheets save them.
+
+It takes numbered lines, as `text_files.raw_lines` gives them, and knows nothing of what the
+columns mean. Python's `csv` alone would let one stray quote swallow the rows after it.
+"""
+
+import csv
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from stapes.text_files import LONGEST_LINE
+
+SEPARATORS = "\t,;|"
+ABOVE_HEADER = 30  # the most lines of titles
+LONGEST_HEADER = 10_000  # characters
+ID_OR_FILE = r"([A-Za-z][!-~]{0,200}[0-9]|[!-~]{1,200}\.[A-Za-z][A-Za-z0-9]{2,3})"
+
+Line = tuple[int, str]  # its number, and its text
+
+
+@dataclass(frozen=True)
+class Table:
+    header_line: int
+    names: list[str]  # of the columns; one that has none is ""
+    titles: list[Line]  # what stands above the header and has a cell for every column
+    separator: str
+    padded: bool  # the header has a space after each separator
+    body: Iterator[Line]
+
+    def rows(self, needed: str) -> Iterator[tuple[int, dict[str, str] | str]]:
+        """Each row's line number, with its cells by column or else with what is wrong with it.
+
+        Empty rows and repeats of the header are passed over. A row may end early, but not before
+        the column `needed`. The rows can be read once.
+        """
+        names, width, fewest = self.names, len(self.names), self.names.index(needed) + 1
+        for number, cells in _records(self.body, self.separator, width, self.padded, _cells):
+            if not any(cells) or cells[:width] == names:
+                continue
+            if len(cells) != width:
+                if len(cells) < fewest or any(cells[width:]):
+                    problem = (
+                        f"it has {len(cells)} cells, and the header {width}. Fill each column, "
+                        f"and put a cell with {self.separator!r} in double quotes."
+                    )
+                    yield number, problem
+                    continue
+                cells += [""] * (width - len(cells))
+            yield number, dict(zip(names, cells, strict=False))
+
+
+def find_table(lines: Iterable[Line], is_header: Callable[[list[str]], bool]) -> Table | None:
+    """The table under the first line whose cells `is_header` accepts, with any separator."""
+    lines, above = iter(lines), list[Line]()
+    for number, line in islice(lines, ABOVE_HEADER):
+        for separator in SEPARATORS:
+            names = _cells(line[:LONGEST_HEADER], separator) or []
+            if is_header(names):
+                while not names[-1]:
+                    names.pop()
+                titles = [title for title in above if _filled(title[1], separator) >= len(names)]
+                padded = not _bare_separators(line, separator)
+                return Table(number, names, titles, separator, padded, lines)
+        above.append((number, line))
+    return None
+
+
+def rows_without_header(
+    lines: Iterable[Line], separator: str, width: int
+) -> Iterator[tuple[int, list[str]]]:
+    """The line number and the cells of each row that is not empty. Most have `width` cells.
+
+    Programs write such files without quoting, so quotes are text, unless they are plainly a
+    spreadsheet's: around a cell that has doubled quotes or a line break.
+    """
+    records = _records(iter(lines), separator, width, False, _literal_cells)
+    return ((number, cells) for number, cells in records if any(cells))
+
+
+def _records(
+    lines: Iterator[Line],
+    separator: str,
+    width: int,
+    padded: bool,
+    split: Callable[[str, str], list[str] | None],
+) -> Iterator[tuple[int, list[str]]]:
+    """Quotes that do not follow the rules of CSV are taken as text."""
+    ahead: deque[Line] = deque()
+    while first := (ahead.popleft() if ahead else next(lines, None)):
+        number, line = first
+        if '"' not in line:
+            yield number, _plain_cells(line, separator)
+            continue
+        cells = split(line, separator)
+        if cells is None:
+            cells, taken = _over_several_lines(line, ahead, lines, separator, width)
+            if not cells or any(cells[width:]) or _hides_rows(cells, separator, width, padded):
+                cells, taken = _plain_cells(line, separator), 0
+            for _ in range(taken):
+                ahead.popleft()
+        elif separator == "\t" and len(cells) < width == line.count("\t") + 1:
+            cells = _plain_cells(
+                line, separator
+            )  # a quotation that runs from one cell into another
+        yield number, cells
+
+
+def _over_several_lines(
+    first: str, ahead: deque[Line], lines: Iterator[Line], separator: str, width: int
+) -> tuple[list[str], int]:
+    """The cells of a row that goes on past `first`, if any, and how many lines of `ahead` it takes.
+
+    Lines move from `lines` to `ahead` as they are needed.
+    """
+    if _cells(first + '"', separator) is None:  # its quotes are wrong, not merely open
+        return [], 0
+    parts, size = [first], len(first)
+    while size < LONGEST_LINE:
+        if len(ahead) < len(parts):
+            if (following := next(lines, None)) is None:
+                break
+            ahead.append(following)
+        parts.append(line := ahead[len(parts) - 1][1])
+        size += len(line) + 1
+        if '"' in line.replace('""', ""):
+            joined = "\n".join(parts)
+            if cells := _cells(joined, separator):
+                return cells, len(parts) - 1
+            reopened = _cells(joined + '"', separator)
+            if not reopened or len(reopened) > width:
+                break
+    return [], 0
+
+
+def _hides_rows(cells: list[str], separator: str, width: int, padded: bool) -> bool:
+    """Whether a cell of several lines is really rows, between two quotes that are text.
+
+    Rows bring their separators with them. Prose has commas too, but with a space after each, and
+    its lines do not start with an id or a file's name.
+    """
+    for cell in cells:
+        if breaks := len(re.findall("\n+", cell)):
+            spaced = padded or re.search(f"\n{ID_OR_FILE}{re.escape(separator)}", cell)
+            inside = cell.count(separator) if spaced else _bare_separators(cell, separator)
+            if 2 * inside > breaks * (width - 1):
+                return True
+    return False
+
+
+def _bare_separators(text: str, separator: str) -> int:
+    if separator == "\t":
+        return text.count(separator)
+    return len(re.findall(re.escape(separator) + r"(?!\s)", text))
+
+
+def _filled(line: str, separator: str) -> int:
+    return sum(map(bool, _plain_cells(line, separator)))
+
+
+def _plain_cells(line: str, separator: str) -> list[str]:
+    return list(map(str.strip, line.split(separator)))
+
+
+def _cells(text: str, separator: str) -> list[str] | None:
+    """None if its quotes do not follow the rules of CSV."""
+    if '"' not in text:
+        return _plain_cells(text, separator)
+    csv.field_size_limit(2 * LONGEST_LINE)
+    try:
+        [cells] = csv.reader(
+            [text.rstrip(" ")], delimiter=separator, strict=True, skipinitialspace=True
+        )
+    except csv.Error:
+        return None
+    return list(map(str.strip, cells))
+
+
+def _literal_cells(line: str, separator: str) -> list[str] | None:
+    """None if a quote is left open."""
+    if line.count('"') % 2 and _cells(line, separator) is None:
+        return None
+    return list(map(_unquoted, _plain_cells(line, separator)))
+
+
+def _unquoted(cell: str) -> str:
+    """A spreadsheet puts a cell that has quotes in quotes, and doubles those inside."""
+    inner = cell[1:-1]
+    if cell == f'"{inner}"' and '""' in inner and '"' not in inner.replace('""', ""):
+        return inner.replace('""', '"')
+    return cell
