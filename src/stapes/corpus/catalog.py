@@ -1,18 +1,25 @@
 """Corpora that go by a name, and how a `corpus=` value becomes rows."""
 
+import logging
 import os
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
+from stapes.corpus.channels import settle_channels
 from stapes.corpus.config import PrepareSettings
 from stapes.corpus.download import Archive, cache_folder, fetch
 from stapes.corpus.entry import Entry, Row, Sets
-from stapes.corpus.formats import find_sets
-from stapes.corpus.sets import read_path, read_sets
-from stapes.digests import digest, digest_each, file_stamp
+from stapes.corpus.formats.finding import find_sets
+from stapes.corpus.sets import Reading, read_path, read_sets
+from stapes.corpus.unread import unread_files
+from stapes.digests import digest, digest_each, file_digest, file_stamp
 from stapes.errors import StapesError, suggest
 from stapes.resources import shipped
+
+log = logging.getLogger(__name__)
+
+TOLD = 20  # the most things that the log names as not read
 
 
 def _openslr(resource: int, subset: str, md5: str) -> Archive:
@@ -44,9 +51,11 @@ class Source:
     name: str
     path: Path | None  # None for a download, which never changes once it is cached
 
-    def read(self, settings: PrepareSettings | None = None) -> list[Row]:
-        """The source's rows, after downloading whatever the cache lacks."""
-        settings = settings or PrepareSettings()
+    def reading(self, settings: PrepareSettings) -> Reading:
+        """The rows and the files that they come from, after downloading what the cache lacks.
+
+        It is quick: no audio is opened, and no folder is searched for what was not read.
+        """
         if self.path:
             return read_path(self.path, settings)
         found: Sets = {}
@@ -54,13 +63,53 @@ class Source:
             found |= find_sets(fetch(archive), settings)
         return read_sets(found, self.name, settings)
 
-    def fingerprint(self, settings: PrepareSettings) -> str:
-        """Changes when a row or an audio file does. Opens no audio and downloads nothing."""
+    def survey(self, settings: PrepareSettings) -> Reading:
+        """The reading to prepare from: its `unread` is complete, and is told in the log."""
+        reading = self.reading(settings)
+        settle_channels([row for row in reading.rows if isinstance(row, Entry)])
+        if self.path and self.path.is_dir():
+            reading.unread += unread_files(self.path, reading, settings)
+        for unread in reading.unread[:TOLD]:
+            log.warning("%s: was not read: %s", unread.where, unread.reason)
+        if len(reading.unread) > TOLD:
+            log.warning("Nor were %d more, which the check lists.", len(reading.unread) - TOLD)
+        return reading
+
+    def read(self, settings: PrepareSettings | None = None) -> list[Row]:
+        """The rows of its `survey`."""
+        rows = self.survey(settings or PrepareSettings()).rows
+        from stapes.corpus import manifest
+
+        return [
+            row
+            if isinstance(row, Entry)
+            else manifest.Rejection(row.id, row.reason, row.where, row.split)  # type: ignore[misc]
+            for row in rows
+        ]
+
+    def fingerprint(self, settings: PrepareSettings, reading: Reading | None = None) -> str:
+        """Changes when any of the source's files does. Opens no audio and downloads nothing.
+
+        `reading` spares another one.
+        """
         if not self.path:
             return digest(self.name, str(cache_folder()))
-        rows = self.read(settings)
-        files = dict.fromkeys(row.audio for row in rows if isinstance(row, Entry))
-        return digest_each(chain(map(repr, rows), map(file_stamp, files)))
+        reading = reading or self.reading(settings)
+        return digest_each(
+            chain(
+                (f"{row.where} {row.id} {row.split}" for row in reading.rows),
+                map(_content, reading.listings),
+                (f"{file} {file_stamp(file)}" for file in reading.media),
+            )
+        )
+
+
+def _content(listing: str) -> str:
+    """By its bytes, so that a checkout that only renews its time changes nothing."""
+    try:
+        return file_digest(Path(listing))
+    except OSError:  # its row is a rejection
+        return ""
 
 
 def find_source(corpus: str) -> Source:

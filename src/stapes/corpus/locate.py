@@ -3,12 +3,17 @@
 import logging
 import os
 import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+
+from stapes.corpus.entry import Entry, Move
 
 log = logging.getLogger(__name__)
 
 AUDIO_FOLDERS = ("clips", "wavs", "wav", "audio")
 ABSOLUTE = re.compile(r"/|[A-Za-z]:/|file:/")
+DEEPEST = 8  # the most folders of a foreign path that are compared
 
 
 class Locator:
@@ -20,9 +25,10 @@ class Locator:
         self.bases = [beside, *(beside / f for f in AUDIO_FOLDERS), *beside.parents[:4], Path.cwd()]
         self.listing = listing
         self.folders: dict[str, str | None] = {}
-        self.told = False
+        self.moves: list[Move] = []  # for `wrong_moves`, once the whole source has been read
 
     def __call__(self, written: str) -> str:
+        """The file's absolute path, or `written` if its folder is not found."""
         if "\\" in written and not os.path.exists(written):
             written = written.replace("\\", "/")
         folder, slash, name = written.rpartition("/")
@@ -34,22 +40,24 @@ class Locator:
         """The nearest that has such files. A file that it lacks is never taken from another."""
         if "\0" in folder:
             return None
-        folder = os.path.expanduser(folder)
-        foreign = ABSOLUTE.match(folder) and not os.path.isdir(folder)
-        if foreign:  # from another machine: the most of its end that is here
-            parts, beside = folder.strip("/").split("/")[-8:], self.bases[0]
-            places = [base.joinpath(*parts[n:]) for n in range(len(parts)) for base in self.bases]
-            places += [base for base in self.bases if base.is_relative_to(beside)]
-        else:
-            places = [base / folder for base in self.bases]
-        places = [place for place in places if os.path.isdir(place)]
-        found = next((place for place in places if _has_files(place, suffix)), None)
-        if found and foreign and not self.told:
-            log.info("%s: there is no %s here; using %s", self.listing, folder, found)
-            self.told = True
-        if not found and places and not foreign:
-            found = places[0]
-        return os.path.realpath(found) if found else None
+        expanded = os.path.expanduser(folder)
+        if ABSOLUTE.match(expanded) and not os.path.isdir(expanded):
+            return self._find_moved(folder, suffix)
+        places = [base / expanded for base in self.bases if os.path.isdir(base / expanded)]
+        filled = next((place for place in places if _has_files(place, suffix)), None)
+        return os.path.realpath(filled or places[0]) if places else None
+
+    def _find_moved(self, folder: str, suffix: str) -> str | None:
+        """The most of its end that is here; or else the listing's folder, renamed."""
+        parts = folder.strip("/").split("/")[-DEEPEST:]
+        for shared in range(len(parts), -1, -1):
+            for base in self.bases if shared else self.bases[:1]:
+                if _has_files(place := base.joinpath(*parts[len(parts) - shared :]), suffix):
+                    if not self.moves:
+                        log.info("%s: there is no %s here; using %s", self.listing, folder, place)
+                    self.moves.append(Move(folder, os.path.realpath(place), shared))
+                    return self.moves[-1].found
+        return None
 
 
 def _has_files(folder: Path, suffix: str) -> bool:
@@ -58,3 +66,39 @@ def _has_files(folder: Path, suffix: str) -> bool:
             return any(entry.name.endswith(suffix) for entry in entries)
     except OSError:
         return False
+
+
+def wrong_moves(entries: Sequence[Entry], moves: Iterable[Move]) -> Iterator[tuple[Entry, str]]:
+    """The entries whose moved folder may not be the one that was found for it, with the reason.
+
+    Of several folders that lead to one, the best match keeps it. Another may share it only if it
+    has other file names and a like end, or if none matches better, as when folders were merged.
+    """
+    shared = {(move.written, move.found): move.shared for move in moves}
+    if not shared:
+        return
+    claims: dict[str, dict[str, list[Entry]]] = {found: defaultdict(list) for _, found in shared}
+    for entry in entries:
+        if (claim := claims.get(entry.audio.rpartition("/")[0])) is not None:
+            claim["".join(entry.written.replace("\\", "/").rpartition("/")[:2])].append(entry)
+    for found, claim in claims.items():
+        match = {folder: shared.get((folder, found), DEEPEST + 1) for folder in claim}
+        best_first = sorted(claim, key=match.__getitem__, reverse=True)
+        claimants = defaultdict(list)  # of each file
+        for folder in best_first:
+            for file in {entry.audio for entry in claim[folder]}:
+                claimants[file].append(folder)
+        rivals = {
+            folder: best_first[0] for folder in claim if match[folder] == 0 < match[best_first[0]]
+        }
+        for first, *others in claimants.values():
+            rivals |= dict.fromkeys(others, first)
+            if others and match[first] == match[others[0]]:
+                rivals[first] = others[0]
+        for folder, rival in rivals.items():
+            if (folder, found) in shared:
+                reason = (
+                    f"there is no {folder} here, and {found} may as well be what other rows call "
+                    f"{rival or './'}. Copy the folder, or correct the paths."
+                )
+                yield from ((entry, reason) for entry in claim[folder])

@@ -2,25 +2,54 @@
 
 import logging
 import os
-import re
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from stapes.corpus.commands import files_named
 from stapes.corpus.config import SPLITS, PrepareSettings
-from stapes.corpus.entry import Entry, Row, Sets
-from stapes.corpus.formats import find_sets, read_all
+from stapes.corpus.entry import (
+    Entry,
+    Listing,
+    Move,
+    Reader,
+    RejectedFields,
+    Rejection,
+    Row,
+    Sets,
+    Unread,
+)
+from stapes.corpus.folders import follow_hints, refuse_noisy_copies
+from stapes.corpus.formats.finding import find_sets, read_all
 from stapes.corpus.formats.names import split_named
-from stapes.corpus.manifest import Rejection
+from stapes.corpus.ids import give_ids, give_speakers
+from stapes.corpus.locate import wrong_moves
+from stapes.corpus.segments import unplaced
 from stapes.errors import StapesError, suggest
 
 log = logging.getLogger(__name__)
 
-UNFIT_FOR_ID = re.compile(r"[\s\0-\x1f\x7f]+")  # in Kaldi's tables, a space ends it
+
+@dataclass
+class Reading:
+    """What one reading of a source gave."""
+
+    rows: list[Row] = field(default_factory=list)
+    listings: list[str] = field(default_factory=list)  # the text files that the rows come from
+    # What the rows point to: audio, tars, Kaldi archives and the files that commands name. One
+    # that a row names need not exist.
+    media: list[str] = field(default_factory=list)
+    unread: list[Unread] = field(default_factory=list)
+
+    @property
+    def files(self) -> list[str]:
+        """The listings and the media, each once, in the order of the source."""
+        return [*self.listings, *self.media]
 
 
-def read_path(path: Path, settings: PrepareSettings) -> list[Row]:
+def read_path(path: Path, settings: PrepareSettings) -> Reading:
     if not settings.train:
         return read_sets(find_sets(path, settings), path, settings)
     try:
@@ -29,24 +58,76 @@ def read_path(path: Path, settings: PrepareSettings) -> list[Row]:
         found = {}
     folder = path if path.is_dir() else path.parent
     for name in (*settings.train, *settings.dev, *settings.test):
-        if name not in found and (own := folder / os.path.expanduser(name)).exists():
-            found[name] = partial(read_all, partial(find_sets, own, settings))
+        if name not in found and (inner := folder / os.path.expanduser(name)).exists():
+            found[name] = partial(read_all, partial(find_sets, inner, settings))
     return read_sets(found, path, settings)
 
 
-def read_sets(found: Sets, place: object, settings: PrepareSettings) -> list[Row]:
-    splits, rows = _assign(found, place, settings), list[Row]()
-    sizes = Counter(splits.values())
-    if len(splits) > 1:
+def read_sets(found: Sets, place: object, settings: PrepareSettings) -> Reading:
+    splits, reading, moves = _assign(found, place, settings), Reading(), list[Move]()
+    sets = {name: _rows_of(found[name], reading, moves) for name in splits}
+    if empty := [name for name, rows in sets.items() if not rows]:
+        raise StapesError(
+            f"{place}: the set '{empty[0]}' lists no utterances. Add some, or remove it."
+        )
+    if not settings.train and (len(sets) == 1 or not any(map(split_named, sets))):
+        follow_hints([row for rows in sets.values() for row in rows])
+    if len(sets) > 1:
         log.info("Sets: %s", ", ".join(f"{name} ({split})" for name, split in splits.items()))
-    audio_of: dict[str, str] = {}  # by id, in the sets before
+    sizes = Counter(splits.values())
     for name, split in splits.items():
-        own = [_placed(row, split, name if sizes[split] > 1 else "") for row in found[name]()]
-        if not own:
-            raise StapesError(
-                f"{place}: the set '{name}' lists no utterances. Add some, or remove it."
-            )
-        named = [row for row in own if isinstance(row, Entry) and row.id and len(splits) > 1]
+        sets[name] = [_placed(row, split, name if sizes[split] > 1 else "") for row in sets[name]]
+        reading.rows += sets[name]
+    if len(sets) > 1:
+        _keep_ids_apart(sets)
+    entries = [row for row in reading.rows if isinstance(row, Entry)]
+    if settings.untranscribed and not settings.train:
+        refuse_noisy_copies(entries, place)
+    give_ids(entries)
+    give_speakers(entries)
+    if doubts := [*unplaced(entries), *wrong_moves(entries, moves)]:
+        reading.rows = _rejecting(reading.rows, doubts)
+        entries = [row for row in reading.rows if isinstance(row, Entry)]
+    reading.media = _media(entries, settings)
+    listings = set(reading.listings).difference(reading.media)  # a tar file is both
+    reading.listings = [file for file in dict.fromkeys(reading.listings) if file in listings]
+    return reading
+
+
+def _rows_of(read: Reader, reading: Reading, moves: list[Move]) -> list[Row]:
+    """A set's rows. What else its reader yields is added to `reading` and `moves`."""
+    rows: list[Row] = []
+    for item in read():
+        if isinstance(item, Row):
+            rows.append(item)
+        elif isinstance(item, Listing):
+            reading.listings.append(item.path)
+        elif isinstance(item, Unread):
+            reading.unread.append(item)
+        else:
+            moves.append(item)
+    return rows
+
+
+def _placed(row: Row, split: str, subset: str) -> Row:
+    """In its set's split, unless it names its own."""
+    label, row.split = row.split, (row.split and split_named(row.split)) or split
+    row.subset = "" if label else subset
+    if isinstance(row, RejectedFields):
+        return _rejection(row, row.reason)
+    if isinstance(row, Entry) and label and not split_named(label):
+        return _rejection(row, f"its split is '{label}'. Write train, dev or test.")
+    return row
+
+
+def _rejection(row: Row, reason: str) -> Rejection:
+    return Rejection(row.id, reason, row.where, row.split, subset=row.subset)
+
+
+def _keep_ids_apart(sets: Mapping[str, list[Row]]) -> None:
+    audio_of: dict[str, str] = {}  # by id, in the sets before
+    for name, rows in sets.items():
+        named = [row for row in rows if isinstance(row, Entry) and row.id]
         if any(audio_of.get(entry.id, entry.audio) != entry.audio for entry in named):
             log.info(
                 "The set %s uses another's ids for other audio, so its own get a prefix.", name
@@ -54,23 +135,19 @@ def read_sets(found: Sets, place: object, settings: PrepareSettings) -> list[Row
             for entry in named:
                 entry.id = f"{name}-{entry.id}"
         audio_of |= {entry.id: entry.audio for entry in named}
-        rows += own
-    entries = [row for row in rows if isinstance(row, Entry)]
-    _give_ids(entries)
-    _give_speakers(entries)
-    return rows
 
 
-def _placed(row: Row, split: str, subset: str) -> Row:
-    """In its set's split, unless it names its own."""
-    label, row.split = row.split, (row.split and split_named(row.split)) or split
-    if isinstance(row, Rejection):
-        return row
-    if label and not split_named(label):
-        reason = f"its split is '{label}'. Write train, dev or test."
-        return Rejection(row.id, reason, row.where, split)
-    row.subset = "" if label else subset
-    return row
+def _rejecting(rows: list[Row], doubts: Iterable[tuple[Entry, str]]) -> list[Row]:
+    rejections = {id(entry): _rejection(entry, reason) for entry, reason in doubts}
+    return [rejections.get(id(row), row) for row in rows]
+
+
+def _media(entries: list[Entry], settings: PrepareSettings) -> list[str]:
+    files = dict.fromkeys(entry.audio for entry in entries if entry.audio and not entry.piped)
+    if settings.allow_pipes:
+        for command in dict.fromkeys(entry.audio for entry in entries if entry.piped):
+            files |= dict.fromkeys(files_named(command))
+    return list(files)
 
 
 def _assign(found: Sets, place: object, settings: PrepareSettings) -> Mapping[str, str]:
@@ -94,58 +171,3 @@ def _assign(found: Sets, place: object, settings: PrepareSettings) -> Mapping[st
             f"has: {', '.join(found)}."
         )
     return {name: split for name, split in splits.items() if split}
-
-
-def _give_ids(entries: list[Entry]) -> None:
-    """Where the source has none: the file's name, with as many of its folders as tell it apart."""
-    for entry in entries:
-        if not (entry.id or entry.audio):
-            file, line = re.split(":|, item ", os.path.basename(entry.where))[-2:]
-            entry.id = f"{file.partition('.')[0]}-{line:0>7}"
-    unnamed = [entry for entry in entries if not entry.id]
-    uses = Counter(entry.audio for entry in unnamed)
-    names, pending, depth = {}, list(uses), 1
-    while pending:
-        alike = defaultdict(list)
-        for path in pending:
-            alike["-".join(os.path.splitext(path)[0].rsplit("/", depth)[-depth:])].append(path)
-        pending, depth = [], depth + 1
-        for name, paths in alike.items():
-            if len(paths) == 1:
-                names[paths[0]] = name
-            elif len({os.path.dirname(path) for path in paths}) == 1 or depth > 64:
-                names |= {path: name + os.path.splitext(path)[1] for path in paths}
-            else:
-                pending += paths
-    for entry in unnamed:
-        entry.id = names[entry.audio]
-        if entry.matrix is not None:
-            entry.id += f"-{entry.matrix}"
-        elif uses[entry.audio] > 1 and (entry.start or entry.end):
-            entry.id += f"-{round(1000 * entry.start):08}"
-    for entry in entries:
-        if " " in entry.id or not entry.id.isprintable():
-            entry.id = UNFIT_FOR_ID.sub("_", entry.id)
-
-
-def _give_speakers(entries: list[Entry]) -> None:
-    """Held-out sets are chosen by speaker. Written text has its document in that place, and pairs
-    with no document have one speaker for all that share a sentence, however indirectly."""
-    group: dict[str, str] = {}  # each sentence leads to another of its group, and at last to itself
-
-    def root(sentence: str) -> str:
-        while (parent := group.setdefault(sentence, sentence)) != sentence:
-            group[sentence] = sentence = group[parent]
-        return sentence
-
-    pairs = [e for e in entries if e.translation and not (e.audio or e.speaker or e.document)]
-    for entry in pairs:
-        group[root(entry.text or entry.translation)] = root(entry.translation)
-    first_ids: dict[str, str] = {}
-    for entry in pairs:
-        entry.speaker = first_ids.setdefault(root(entry.translation), entry.id)
-    for entry in entries:
-        entry.speaker = entry.speaker or entry.document
-        if " " in entry.speaker or not entry.speaker.isprintable():
-            entry.speaker = UNFIT_FOR_ID.sub("_", entry.speaker)
-        entry.speaker = entry.speaker or entry.id

@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from stapes.corpus.config import PrepareSettings
-from stapes.corpus.entry import Entry, Row, Sets
-from stapes.corpus.manifest import Rejection
+from stapes.corpus.entry import Entry, Item, Listing, Rejection, Sets
+from stapes.corpus.formats.keyed import split_key
 from stapes.errors import StapesError
 from stapes.text_files import numbered_lines
 
@@ -24,15 +24,16 @@ def sets(path: Path, settings: PrepareSettings) -> Sets:
     return {}
 
 
-def _read(transcript: Path, folder: Path, lists_strays: bool) -> Iterator[Row]:
+def _read(transcript: Path, folder: Path, lists_strays: bool) -> Iterator[Item]:
     every = {file.stem: file for file in sorted(folder.parent.resolve().glob("*/*/*.wav"))}
-    own = {key: file for key, file in every.items() if file.parents[1].name == folder.name}
-    untranscribed = dict(own)
+    inside = {key: file for key, file in every.items() if file.parents[1].name == folder.name}
+    untranscribed = dict(inside)
+    yield Listing(str(transcript))
     for place, line in numbered_lines(transcript):
-        key, *words = line.split()
-        if key in own:
+        key, text = split_key(line, every)
+        if key in inside:
             untranscribed.pop(key, None)
-            yield Entry(key, str(own[key]), " ".join(words), own[key].parent.name, place)
+            yield Entry(key, str(inside[key]), text, inside[key].parent.name, place)
         elif lists_strays and key not in every:
             yield Rejection(key, f"there is no {key}.wav. Unpack every archive in wav/.", place)
     for key, file in untranscribed.items():

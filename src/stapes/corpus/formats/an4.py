@@ -6,8 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from stapes.corpus.config import PrepareSettings
-from stapes.corpus.entry import Entry, Row, Sets
-from stapes.corpus.manifest import Rejection
+from stapes.corpus.entry import Entry, Item, Listing, Rejection, Sets
 from stapes.text_files import numbered_lines
 
 LAYOUT = "AN4: a folder with etc/an4_train.transcription and wav/"
@@ -20,12 +19,13 @@ def sets(path: Path, settings: PrepareSettings) -> Sets:
     return {}
 
 
-def _read(root: Path, name: str) -> Iterator[Row]:
+def _read(root: Path, name: str) -> Iterator[Item]:
     listing, recordings = root / "etc" / f"an4_{name}.fileids", (root / "wav").resolve()
     files = {Path(line).name: (place, line) for place, line in numbered_lines(listing)}
-    transcribed = set()
-    for place, line in numbered_lines(listing.with_suffix(".transcription")):
-        parsed = re.fullmatch(r"(.*)\(([^()\s]+)\)", line)
+    transcripts, transcribed = listing.with_suffix(".transcription"), set()
+    yield from (Listing(str(listing)), Listing(str(transcripts)))
+    for place, line in numbered_lines(transcripts):
+        parsed = re.fullmatch(r"(.*)\(([^() \t]+)\)", line)
         if not parsed:
             yield Rejection("", "the line does not end with its id. Add it, in brackets.", place)
             continue

@@ -1,189 +1,214 @@
 """From a row with named fields, in a table or in JSON, to an entry."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
-from stapes.corpus.config import PrepareSettings
-from stapes.corpus.entry import Entry, Row, Unusable
+from stapes.corpus.entry import Entry, Item, Listing, RejectedFields, Row, Unread, Unusable
+from stapes.corpus.formats.columns import EXTRAS, SPLIT_LIKE, Columns, choose_columns, plain
+from stapes.corpus.formats.names import split_named
 from stapes.corpus.locate import Locator
-from stapes.corpus.manifest import Rejection
-from stapes.errors import StapesError, suggest
+from stapes.errors import some_of
 
-# Spellings, without case, spaces or punctuation.
-NAMES = {
-    "id": "id key uttid utt utteranceid segmentid clipid",
-    "audio": "audio audiofilepath audiopath audiofile audiofilename wav wavpath wavfile "
-    "wavfilename path filepath file filename",
-    "features": "featpath",
-    "text": "text txt transcript transcription sentence wrd words",
-    "speaker": "speaker speakerid speakername spk spkid clientid",
-    "start": "start starttime begin offset onset from",
-    "end": "end endtime stop to",
-    "duration": "duration dur",
-    "split": "split",
-    "translation": "translation tgttext targettext",
-    "language": "language targetlanguage tgtlang",
-    "document": "document documentid docid session conversation conversationid",
-    "accent": "accent accents dialect",
-}
-# Beside audio these may mean anything, such as where it was recorded.
-WRITTEN_ROLES = dict.fromkeys(("source", "src", "srctext", "sourcetext"), "text")
-WRITTEN_ROLES |= dict.fromkeys(("target", "tgt"), "translation")
-EXTRAS = ("translation", "language", "document", "accent")  # never a reason to refuse speech
-ROLES = {spelling: role for role, spellings in NAMES.items() for spelling in spellings.split()}
-TIMES = ("start", "end", "duration")
-UNITS = ("s", "sec", "secs", "seconds", "ms", "milliseconds")
-ROLES |= {name + unit: role for name, role in ROLES.items() if role in TIMES for unit in UNITS}
+Fields = Mapping[str, object]  # a row's values by their names
+
+# Text copied from a page or a file dialog brings these along: zero-width spaces and bidi marks.
+INVISIBLE = (
+    "\u061c\u200b\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\u2066\u2067\u2068\u2069\ufeff"
+)
+CHANNELS = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
+ALL_CHANNELS = ("", "mono", "stereo", "both", "all", "mix", "average")
+NUMBER_OR_TIME = re.compile(r"\[?[0-9.,: -]*(m?s)?\]?")
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
+@dataclass(frozen=True)
+class _Layout:
+    """What follows from a row's names alone."""
 
-
-def _roles(names: Iterable[str], settings: PrepareSettings) -> list[tuple[str, str]]:
-    chosen: dict[str, str] = {_plain(name): role for role, name in settings.columns.items()}
-    names = list(names)
-    spoken = any((ROLES | chosen).get(_plain(name)) in ("audio", "features") for name in names)
-    known = ROLES if spoken else ROLES | WRITTEN_ROLES
-    usual = {name: role for name, role in known.items() if role not in settings.columns}
-    return [(role, name) for name in names if (role := (usual | chosen).get(_plain(name)))]
-
-
-def is_header(names: Iterable[str], settings: PrepareSettings) -> bool:
-    roles = {role for role, _ in _roles(names, settings)}
-    return "text" in roles and bool(roles & {"audio", "features", "translation"})
-
-
-def choose_columns(names: Iterable[str], place: str, settings: PrepareSettings) -> dict[str, str]:
-    """The name that each role has here."""
-    names, columns = list(names), dict[str, str]()
-    for role, name in _roles(names, settings):
-        if role in columns and role in EXTRAS:
-            columns[role] = name if _plain(name) == role else columns[role]
-            continue
-        if role in columns:
-            raise StapesError(
-                f"{place}: both '{columns[role]}' and '{name}' could be the {role}. Rename one, "
-                f"or choose with prepare.columns.{role}."
-            )
-        columns[role] = name
-    for role, name in settings.columns.items():
-        if role not in columns:
-            raise Unusable(f"it has no '{name}' for prepare.columns.{role}. {suggest(name, names)}")
-    for role in ("text", "audio"):
-        if role not in columns and (
-            role == "text" or not columns.keys() & {"features", "translation"}
-        ):
-            raise Unusable(
-                f"it has no '{role}'. Add that, or name yours in prepare.columns.{role}."
-            )
-    return columns
+    columns: Columns
+    extras: list[tuple[str, str]]  # roles, with their names
+    split_like: list[str]
+    has_other_numbers: bool  # in a column that is not read, and so may hold times
+    is_ours: bool  # a manifest that `prepare` wrote
 
 
 class RowReader:
-    def __init__(self, listing: Path, settings: PrepareSettings, duration_cuts: bool) -> None:
-        """`duration_cuts`: as in NeMo, a duration with no start takes only that much of a file."""
-        self.locate, self.duration_cuts = Locator(listing), duration_cuts
-        self.columns = lru_cache(64)(lambda names: choose_columns(names, str(listing), settings))
+    """Turns the rows of one listing into entries, and keeps account of what it passes over."""
 
-    def __call__(self, row: Mapping[str, Any], place: str) -> Row:
-        key = split = ""
+    def __init__(
+        self, listing: Path, chosen: Columns, duration_cuts: bool, id_suffices: bool = False
+    ) -> None:
+        """`duration_cuts`: as in NeMo, a duration with no start takes only that much of a file.
+
+        `id_suffices`: the rows are wanted for their texts, and need name no audio.
+        """
+        self.listing, self.chosen, self.locate = str(listing), chosen, Locator(listing)
+        self.duration_cuts, self.id_suffices = duration_cuts, id_suffices
+        self.layouts: dict[tuple[str, ...], _Layout] = {}
+        self.unused: dict[str, bool] = {}  # False for a column that proved to hold splits
+
+    def __call__(self, row: Fields, place: str) -> Row:
+        key = split = written = hint = ""
         try:
-            columns = self.columns(tuple(row))
-            key, split = _word(row, columns, "id"), _word(row, columns, "split")
-            entry = self._entry(key, row, columns, place)
-            entry.split = split
-            return entry
+            layout = self.layouts.get(tuple(row)) or self._add_layout(row)
+            for name in layout.split_like:
+                if not hint and (hint := split_named(str(row[name])) or ""):
+                    self.unused[name] = False
+            key, split = _name(row, layout, "id"), _name(row, layout, "split")
+            written = _name(row, layout, "audio")
+            entry = self._entry(key, written, row, layout, place)
         except Unusable as fault:
-            return Rejection(key, str(fault), place, split)
-
-    def _entry(
-        self, key: str, row: Mapping[str, Any], columns: dict[str, str], place: str
-    ) -> Entry:
-        entry = Entry(key, "", _word(row, columns, "text"), _word(row, columns, "speaker"), place)
-        if row[columns["text"]] is None:
-            raise Unusable('its text is null. Give it one, or "" for no speech.')
-        extras = {
-            role: columns[role]
-            for role in EXTRAS
-            if role in columns and type(row[columns[role]]) in (str, int)
-        }
-        values = (_word(row, extras, role) for role in EXTRAS)
-        entry.translation, language, entry.document, entry.accent = values
-        entry.language = entry.translation and language
-        if not columns.keys() & {"audio", "features"}:
-            if not entry.translation:
-                raise Unusable("it has no translation. Fill that in.")
-            return entry
-        if "audio" not in columns:
-            entry.audio, entry.matrix = matrix_at(_word(row, columns, "features"), self.locate)
-            return entry
-        if not (audio := _word(row, columns, "audio")):
-            if "checksum" in row:  # written text, in one of our own manifests
-                return entry
-            raise Unusable("it names no audio file. Fill that in.")
-        entry.audio = self.locate(audio)
-        start, end, duration = (
-            seconds(row[columns[role]], columns[role]) if role in columns else None
-            for role in TIMES
-        )
-        if end is None and duration is not None and (start is not None or self.duration_cuts):
-            end = (start or 0) + duration
-        elif start is None and end is None:
-            entry.stated = duration
-        entry.start, entry.end = start or 0.0, end
-        if "checksum" in row:  # one of our own manifests
-            _copy_places(row, entry)
-        elif type(row.get("channel")) is int:
-            entry.channel = abs(row["channel"])
+            return RejectedFields(key, str(fault), place, split, written=written, split_hint=hint)
+        entry.split, entry.split_hint = split, hint
         return entry
 
+    def remarks(self) -> Iterator[Item]:
+        """To be called after the last row."""
+        yield Listing(self.listing)
+        yield from self.locate.moves
+        if names := [f"'{name}'" for name, unused in self.unused.items() if unused and name]:
+            yield Unread(
+                self.listing,
+                f"no use is known for the column{'s' if names[1:] else ''} {some_of(names, 20)}. "
+                "If there is one, say which in prepare.columns.",
+            )
 
-def _copy_places(row: Mapping[str, Any], entry: Entry) -> None:
-    try:
-        entry.channel, entry.matrix = (
-            None if row.get(name) is None else abs(int(row[name])) for name in ("channel", "matrix")
+    def _add_layout(self, row: Fields) -> _Layout:
+        columns = choose_columns(row, self.listing, self.chosen, self.id_suffices)
+        if "audio" in columns:
+            columns.pop("features", None)
+        is_ours = "checksum" in row and {"id", "audio", "start", "speaker"} <= row.keys()
+        unused = [] if is_ours else [name for name in row if name not in columns.values()]
+        self.unused = dict.fromkeys(unused, True) | self.unused
+        self.layouts[tuple(row)] = layout = _Layout(
+            columns,
+            [(role, columns[role]) for role in EXTRAS if role in columns],
+            [name for name in unused if SPLIT_LIKE.fullmatch(plain(name))],
+            any(NUMBER_OR_TIME.fullmatch(str(row[name])) for name in unused if name),
+            is_ours,
         )
-        if row.get("member"):
-            offset, size = row["member"]
-            entry.member = abs(int(offset)), abs(int(size))
-    except (TypeError, ValueError):
-        raise Unusable("its channel, member or matrix is not whole numbers. Mend it.") from None
+        return layout
+
+    def _entry(self, key: str, written: str, row: Fields, layout: _Layout, place: str) -> Entry:
+        columns = layout.columns
+        if row[columns["text"]] is None:
+            raise Unusable('its text is null. Give it one, or "" for no speech.')
+        entry = Entry(key, "", _text(row, columns["text"]), _name(row, layout, "speaker"), place)
+        for role, name in layout.extras:
+            if type(row[name]) in (str, int):
+                setattr(entry, role, _text(row, name))
+            elif row[name] is not None:
+                self.unused[name] = True
+        entry.language = entry.translation and entry.language
+        if "features" in columns:
+            entry.written = _name(row, layout, "features")
+            entry.audio, entry.matrix = matrix_at(entry.written, self.locate)
+        elif written:
+            entry.written, entry.audio = written, self.locate(written)
+            self._set_times(entry, row, layout)
+            if "channel" in columns:
+                self._set_channel(entry, row[columns["channel"]], columns["channel"])
+            if layout.is_ours:
+                _copy_places(row, entry)
+        elif not (layout.is_ours or (self.id_suffices and key)):  # those may be of written text
+            if "audio" in columns:
+                raise Unusable("it names no audio file. Fill that in.")
+            if not entry.translation:
+                lacking = "translation" if "translation" in columns else "id"
+                raise Unusable(f"it has no {lacking}. Fill that in.")
+        return entry
+
+    def _set_times(self, entry: Entry, row: Fields, layout: _Layout) -> None:
+        start, end = _time(row, layout, "start"), _time(row, layout, "end")
+        duration = _time(row, layout, "duration")
+        if start is not None:
+            entry.start = start
+            entry.end = start + duration if end is None and duration is not None else end
+            if entry.end is None:
+                entry.lacks = "end"
+        elif end is not None:
+            entry.end, entry.lacks = end, "start"
+        else:
+            if duration is not None and self.duration_cuts:
+                entry.end, entry.rounding = duration, 1.0 if duration.is_integer() else 0.1
+            else:
+                entry.stated = duration
+            if layout.has_other_numbers:
+                entry.lacks = "times"
+
+    def _set_channel(self, entry: Entry, value: object, name: str) -> None:
+        if isinstance(value, list):
+            value = value[0] if len(value) == 1 else None
+        word = "" if value is None else _trimmed(str(value)).lower()
+        if number := re.fullmatch(r"(?:ch|channel)?[ _]?([0-9]{1,3})(?:[.,]0+)?", word):
+            entry.channel = int(number[1])
+        elif word in CHANNELS:
+            entry.channel = CHANNELS[word]
+        elif word not in ALL_CHANNELS:  # a broadcaster, say, or a kind of line
+            self.unused[name] = True
+            if not entry.start:
+                entry.lacks = entry.lacks or "times"
 
 
-def _word(row: Mapping[str, Any], columns: Mapping[str, str], role: str) -> str:
-    value = row[columns[role]] if role in columns else None
+def _copy_places(row: Fields, entry: Entry) -> None:
+    match row.get("matrix"), row.get("member"):
+        case None, None:
+            pass
+        case int(offset), None if offset >= 0:
+            entry.matrix = offset
+        case None, [int(offset), int(size)] if offset >= 0 and size >= 0:
+            entry.member = offset, size
+        case _:
+            raise Unusable("its member or matrix is not whole numbers. Mend it.")
+
+
+def _text(row: Fields, name: str) -> str:
+    value = row[name]
     if isinstance(value, str):
         return value.strip()
     if isinstance(value, dict | list | bool):
-        raise Unusable(f"its {columns[role]} is not text. Put it in quotes.")
+        raise Unusable(f"its {name} is not text. Put it in quotes.")
     return "" if value is None else str(value)
 
 
-def seconds(value: Any, name: str) -> float | None:
-    """From a number, or text such as `1.5`, `1,5` or `0:01:02.5`."""
-    if value is None or value == "":
-        return None
+def _name(row: Fields, layout: _Layout, role: str) -> str:
+    """An id, a speaker or a path; empty if there is no such column."""
+    name = layout.columns.get(role)
+    return "" if name is None else _trimmed(_text(row, name))
+
+
+def _trimmed(text: str) -> str:
+    return text.strip() if text.isascii() else text.strip().strip(INVISIBLE).strip()
+
+
+def _time(row: Fields, layout: _Layout, role: str) -> float | None:
+    name = layout.columns.get(role)
+    return None if name is None else seconds(row[name], name)
+
+
+def seconds(value: object, name: str) -> float | None:
+    """From a number, or text such as `1.5`, `1,5` or `0:01:02.5`. None for an empty cell."""
     in_ms = _is_milliseconds(name)
-    if isinstance(value, str):
-        if in_ms and re.fullmatch(r"\d{1,3}[.,]\d{3}", value.strip()):
+    if isinstance(value, str) and (value := _trimmed(value)):
+        if in_ms and re.fullmatch(r"\d{1,3}[.,]\d{3}", value):
             raise Unusable(f"its {name} is {value}, which may be thousands. Remove the separator.")
         try:
             parts = [float(part) for part in value.replace(",", ".").split(":", 2)]
             value = sum(part * 60**power for power, part in enumerate(reversed(parts)))
         except ValueError:
             pass
-    if type(value) not in (int, float) or not 0 <= value < 1e13:
+    if value is None or value == "":
+        return None
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1e13:
         raise Unusable(f"its {name} is {str(value)[:40]!r}. Give seconds, such as 1.5.")
     return value / 1000 if in_ms else float(value)
 
 
 @lru_cache
 def _is_milliseconds(name: str) -> bool:
-    return _plain(name).endswith(("ms", "milliseconds"))
+    return plain(name).endswith(("ms", "milliseconds"))
 
 
 def matrix_at(written: str, locate: Locator) -> tuple[str, int]:
@@ -191,6 +216,6 @@ def matrix_at(written: str, locate: Locator) -> tuple[str, int]:
     if written.endswith(("|", "]")):
         raise Unusable("it is a command or a range of rows. Write it out with copy-feats.")
     path, colon, offset = written.rpartition(":")
-    if colon and offset.isdecimal() and len(offset) < 19:
+    if colon and re.fullmatch("[0-9]{1,18}", offset):
         return locate(path), int(offset)
     return locate(written), 0

@@ -1,32 +1,39 @@
 """JSON lines or one JSON array: the manifests of NeMo, WeNet, Jasper, Lhotse and Stapes."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import orjson
 
-from stapes.corpus.config import PrepareSettings
-from stapes.corpus.entry import Row
-from stapes.corpus.formats.fields import RowReader
-from stapes.corpus.manifest import Rejection
+from stapes.corpus.entry import Item, Rejection
+from stapes.corpus.formats.columns import Columns
+from stapes.corpus.formats.fields import Fields, RowReader
 from stapes.errors import StapesError
 from stapes.text_files import first_characters, numbered_lines, read_text
 
+JSON_START = re.compile(r'\{\s*"|\[\s*(\{|$)')  # unlike "[noise] yes"
 
-def objects(path: Path) -> Iterator[tuple[str, dict[str, Any]] | Rejection]:
-    """Each object after its place. orjson refuses nesting beyond 1,024 levels."""
+Objects = Iterator[tuple[str, Fields] | Rejection]  # each object after its place
+
+
+def objects(path: Path) -> Objects:
+    """orjson refuses nesting beyond 1,024 levels."""
     if first_characters(path, 4096).lstrip().startswith("["):
-        try:
-            items = orjson.loads(read_text(path))
-        except orjson.JSONDecodeError as error:
-            raise StapesError(
-                f"{path}:{error.lineno}: not valid JSON: {error.msg}. Mend it."
-            ) from None
-        for number, item in enumerate(items, 1):
-            yield _as_object(item, f"{path}, item {number}")
-        return
-    for place, line in numbered_lines(path):
+        return objects_of_array(read_text(path), path)
+    return objects_of_lines(numbered_lines(path))
+
+
+def objects_of_array(text: str, path: Path) -> Objects:
+    try:
+        items = orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        raise StapesError(f"{path}:{error.lineno}: not valid JSON: {error.msg}. Mend it.") from None
+    return (_as_object(item, f"{path}, item {number}") for number, item in enumerate(items, 1))
+
+
+def objects_of_lines(lines: Iterable[tuple[str, str]]) -> Objects:
+    for place, line in lines:
         try:
             yield _as_object(orjson.loads(line), place)
         except orjson.JSONDecodeError as error:
@@ -35,25 +42,23 @@ def objects(path: Path) -> Iterator[tuple[str, dict[str, Any]] | Rejection]:
             )
 
 
-def _as_object(item: Any, place: str) -> tuple[str, dict[str, Any]] | Rejection:
+def _as_object(item: object, place: str) -> tuple[str, Fields] | Rejection:
     if isinstance(item, dict):
         return place, item
     return Rejection("", 'not a JSON object. Write it as {"audio": ..., "text": ...}.', place)
 
 
-def read(path: Path, settings: PrepareSettings) -> Iterator[Row]:
-    to_row = RowReader(path, settings, duration_cuts=True)
+def read(path: Path, chosen: Columns) -> Iterator[Item]:
+    to_row = RowReader(path, chosen, duration_cuts=True)
     for item in objects(path):
-        if isinstance(item, Rejection):
-            yield item
-        else:
-            place, row = item
-            yield to_row(from_jasper(row) if "files" in row else row, place)
+        yield item if isinstance(item, Rejection) else to_row(flattened(item[1]), item[0])
+    yield from to_row.remarks()
 
 
-def from_jasper(row: dict[str, Any]) -> dict[str, Any]:
+def flattened(row: Fields) -> Fields:
     """Jasper lists a file for each speed. The original is enough."""
-    files = row["files"] if isinstance(row["files"], list) else []
+    if not isinstance(files := row.get("files"), list) or "transcript" not in row:
+        return row
     original = next((f for f in files if isinstance(f, dict) and f.get("speed", 1) == 1), {})
     duration = original.get("duration")
-    return {"audio": original.get("fname"), "text": row.get("transcript"), "duration": duration}
+    return {"audio": original.get("fname"), "text": row["transcript"], "duration": duration}

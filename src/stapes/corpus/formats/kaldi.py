@@ -1,14 +1,14 @@
 """Kaldi data folders: text, wav.scp or feats.scp, and perhaps utt2spk, segments, translation."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import partial
 from pathlib import Path
 
 from stapes.corpus.config import PrepareSettings
-from stapes.corpus.entry import Entry, Row, Sets, Unusable
+from stapes.corpus.entry import Entry, Item, Listing, Rejection, Sets, Unread, Unusable
 from stapes.corpus.formats.fields import matrix_at, seconds
+from stapes.corpus.formats.keyed import split_key
 from stapes.corpus.locate import Locator
-from stapes.corpus.manifest import Rejection
 from stapes.text_files import numbered_lines
 
 LAYOUT = "Kaldi: a folder with text, and wav.scp or feats.scp"
@@ -27,15 +27,18 @@ def sets(path: Path, settings: PrepareSettings) -> Sets:
 class _Table:
     """`key value` lines, each value with its place."""
 
-    def __init__(self, path: Path, needed: bool = True) -> None:
-        self.name, self.exists = path.name, needed or path.exists()
+    def __init__(self, path: Path, known: Container[str] | None, needed: bool = True) -> None:
+        """`known`: the keys to expect; None for the table that others take their keys from."""
+        self.path, self.name, self.exists = path, path.name, needed or path.exists()
         self.lines: dict[str, tuple[str, str]] = {}
         self.repeats: list[tuple[str, str, str]] = []
         for place, line in numbered_lines(path) if self.exists else ():
-            key, *rest = line.split(maxsplit=1)
-            if self.lines.setdefault(key, found := ("".join(rest), place)) is not found:
+            key, value = split_key(line, known)
+            if self.lines.setdefault(key, found := (value, place)) is not found:
                 self.repeats.append((key, *found))
-        self.ambiguous = {key: at for key, value, at in self.repeats if value != self.lines[key][0]}
+        self.ambiguous = {
+            key: place for key, value, place in self.repeats if value != self.lines[key][0]
+        }
 
     def find(self, key: str) -> tuple[str, str]:
         if key not in self.lines:
@@ -49,16 +52,17 @@ class _Table:
 class _Folder:
     def __init__(self, folder: Path, features: bool) -> None:
         self.features, self.locate = features, Locator(folder / "text")
-        self.texts = _Table(folder / "text")
-        self.sources = _Table(folder / ("feats.scp" if features else "wav.scp"))
-        self.segments, self.speakers, self.durations = (
-            _Table(folder / name, needed=False) for name in ("segments", "utt2spk", "utt2dur")
-        )
-        self.translations = _Table(folder / "translation", needed=False)
-        self.accents = _Table(folder / "utt2accent", needed=False)
+        self.sources = _Table(folder / ("feats.scp" if features else "wav.scp"), known=None)
+        self.segments = _Table(folder / "segments", known=None, needed=False)
         self.cut = self.segments.exists and not features
+        self.utterances = (self.segments if self.cut else self.sources).lines
+        self.texts = _Table(folder / "text", self.utterances)
+        self.speakers, self.durations, self.translations, self.accents = (
+            _Table(folder / name, self.utterances, needed=False)
+            for name in ("utt2spk", "utt2dur", "translation", "utt2accent")
+        )
 
-    def __iter__(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[Item]:
         lines = ((key, *line) for key, line in self.texts.lines.items())
         for key, text, place in (*lines, *self.texts.repeats):  # the check rejects the repeats
             entry = Entry(key, "", text, "", place)
@@ -67,9 +71,22 @@ class _Folder:
                 yield entry
             except Unusable as fault:
                 yield Rejection(key, str(fault), entry.where)
-        for key, (_, place) in (self.segments if self.cut else self.sources).lines.items():
+        for key, (_, place) in self.utterances.items():
             if key not in self.texts.lines:
                 yield Rejection(key, f"text has no line for '{key}'. Add one.", place)
+        if self.cut:
+            cut = {
+                split_key(line, self.sources.lines)[0]
+                for line, _ in self.utterances.values()
+                if line
+            }
+            for key, (_, place) in self.sources.lines.items():
+                if key not in cut:
+                    yield Unread(place, f"segments has no line for '{key}'. Add some.")
+        tables = [self.texts, self.sources, self.speakers, self.translations, self.accents]
+        tables.append(self.segments if self.cut else self.durations)
+        yield from (Listing(str(table.path)) for table in tables if table.exists)
+        yield from self.locate.moves
 
     def _complete(self, entry: Entry) -> None:
         recording = entry.id
@@ -83,16 +100,18 @@ class _Folder:
             entry.stated = seconds(self.durations.find(entry.id)[0], "duration in utt2dur")
         if self.cut:
             segment, entry.where = self.segments.find(entry.id)
-            if len(parts := segment.split()) not in (3, 4):
+            recording, times = split_key(segment, self.sources.lines) if segment else ("", "")
+            if len(parts := times.split()) not in (2, 3):
                 raise Unusable("write a segment as: id recording start end.")
-            recording, entry.start = parts[0], seconds(parts[1], "start") or 0.0
-            entry.end = None if parts[2] in ("-1", "-1.0") else seconds(parts[2], "end")
-            if len(parts) == 4:
-                entry.channel = int(seconds(parts[3], "channel") or 0)
+            entry.start = seconds(parts[0], "start") or 0.0
+            entry.end = None if parts[1] in ("-1", "-1.0") else seconds(parts[1], "end")
+            if len(parts) == 3:
+                entry.channel = int(seconds(parts[2], "channel") or 0)
         written, _ = self.sources.find(recording)
         if self.features:
+            entry.written = written
             entry.audio, entry.matrix = matrix_at(written, self.locate)
         elif written.endswith("|"):
             entry.audio, entry.piped = written[:-1].strip(), True
         else:
-            entry.audio = self.locate(written)
+            entry.written, entry.audio = written, self.locate(written)

@@ -4,18 +4,17 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from stapes.corpus.entry import Entry, Row, Unusable
+from stapes.corpus.entry import Entry, Item, Listing, Rejection, Row, Unread, Unusable
 from stapes.corpus.formats.fields import seconds
 from stapes.corpus.formats.json_rows import objects
 from stapes.corpus.locate import Locator
-from stapes.corpus.manifest import Rejection
 from stapes.errors import StapesError
 
 TOLERANCE = 0.01  # seconds
 MALFORMED = (KeyError, TypeError, ValueError, AttributeError)
 
 
-def read_cuts(path: Path) -> Iterator[Row]:
+def read_cuts(path: Path) -> Iterator[Item]:
     """An utterance for each supervision."""
     locate = Locator(path)
     for item in objects(path):
@@ -31,24 +30,38 @@ def read_cuts(path: Path) -> Iterator[Row]:
         else:
             for supervision in supervisions:
                 yield _row(supervision, cut.get("recording"), cut, place, locate)
+    yield Listing(str(path))
+    yield from locate.moves
 
 
-def read_supervisions(path: Path) -> Iterator[Row]:
+def read_supervisions(path: Path) -> Iterator[Item]:
     listing = _recordings_beside(path)
     items = [item for item in objects(listing) if not isinstance(item, Rejection)]
     recordings, locate = {str(row.get("id")): row for _, row in items}, Locator(listing)
+    unsupervised = {str(row.get("id")): place for place, row in items}
     for item in objects(path):
         if isinstance(item, Rejection):
             yield item
         else:
             place, supervision = item
-            recording = recordings.get(str(supervision.get("recording_id")))
-            yield _row(supervision, recording, None, place, locate)
+            unsupervised.pop(key := str(supervision.get("recording_id")), None)
+            yield _row(supervision, recordings.get(key), None, place, locate)
+    for key, place in unsupervised.items():
+        yield Unread(place, f"{path.name} has no supervision of '{key}'. Add some.")
+    yield from (Listing(str(path)), Listing(str(listing)))
+    yield from locate.moves
 
 
 def _recordings_beside(path: Path) -> Path:
-    for own, other in (("supervisions", "recordings"), ("supervisions", "audio"), ("sups", "recs")):
-        if own in path.name and (listing := path.with_name(path.name.replace(own, other))).exists():
+    for word, other in (
+        ("supervisions", "recordings"),
+        ("supervisions", "audio"),
+        ("sups", "recs"),
+    ):
+        if (
+            word in path.name
+            and (listing := path.with_name(path.name.replace(word, other))).exists()
+        ):
             return listing
     raise StapesError(
         f"{path}: has supervisions, but their recordings are not beside it. Name the two files "
@@ -90,6 +103,9 @@ def _choose_source(entry: Entry, sources: Any, channel: Any, locate: Locator) ->
     if source["type"] not in ("file", "command"):
         raise Unusable(f"its source is of the type {source['type']}. Save it as a file.")
     entry.piped = source["type"] == "command"
-    entry.audio = source["source"].strip() if entry.piped else locate(source["source"])
+    if entry.piped:
+        entry.audio = source["source"].strip()
+    else:
+        entry.written, entry.audio = source["source"], locate(source["source"])
     if len(wanted) < len(source["channels"]):
         entry.channel = source["channels"].index(*wanted)

@@ -6,8 +6,8 @@ from itertools import groupby
 from pathlib import Path
 
 from stapes.corpus.config import PrepareSettings
-from stapes.corpus.entry import Entry, Row, Sets
-from stapes.corpus.manifest import Rejection
+from stapes.corpus.entry import Entry, Item, Listing, Rejection, Sets
+from stapes.corpus.formats.keyed import split_key
 from stapes.text_files import numbered_lines
 
 LAYOUT = "LibriSpeech: a subset with SPEAKER/CHAPTER/*.trans.txt, or a folder of subsets"
@@ -18,14 +18,16 @@ def sets(path: Path, settings: PrepareSettings) -> Sets:
     return {name: partial(_read, list(transcripts)) for name, transcripts in subsets}
 
 
-def _read(transcripts: list[Path]) -> Iterator[Row]:
+def _read(transcripts: list[Path]) -> Iterator[Item]:
     untranscribed = set(transcripts[0].parents[2].glob("*/*/*.flac"))
+    keys = {audio.stem for audio in untranscribed}
     for path in transcripts:
+        yield Listing(str(path))
         for place, line in numbered_lines(path):
-            key, *words = line.split()
+            key, text = split_key(line, keys)
             audio = path.parent / f"{key}.flac"
             untranscribed.discard(audio)
-            yield Entry(key, str(audio), " ".join(words), path.parents[1].name, place)
+            yield Entry(key, str(audio), text, path.parents[1].name, place)
     for audio in sorted(untranscribed):
         reason = "it has no transcript. Add one to its chapter's .trans.txt."
         yield Rejection(audio.stem, reason, str(audio))

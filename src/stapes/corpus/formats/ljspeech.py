@@ -5,10 +5,12 @@ from functools import partial
 from pathlib import Path
 
 from stapes.corpus.config import PrepareSettings
-from stapes.corpus.entry import Entry, Row, Sets
-from stapes.corpus.formats.fields import is_header
-from stapes.corpus.manifest import Rejection
-from stapes.text_files import numbered_lines
+from stapes.corpus.entry import Entry, Item, Listing, Rejection, Sets
+from stapes.corpus.formats.columns import chosen_columns, is_header
+from stapes.corpus.formats.text_columns import is_repetitive
+from stapes.errors import StapesError
+from stapes.tables import rows_without_header
+from stapes.text_files import numbered_lines, raw_lines
 
 LAYOUT = "LJSpeech: a folder with wavs/ and a metadata.csv of id|text|normalised text"
 
@@ -20,16 +22,25 @@ def sets(path: Path, settings: PrepareSettings) -> Sets:
     ):
         return {}
     cells = next(numbered_lines(listing), ("", ""))[1].split("|")
-    if len(cells) == 1 or is_header(cells, settings):
+    if len(cells) == 1 or is_header(cells, chosen_columns(settings)):
         return {}
     return {listing.parent.name: partial(_read, listing)}
 
 
-def _read(listing: Path) -> Iterator[Row]:
+def _read(listing: Path) -> Iterator[Item]:
     folder = listing.with_name("wavs").resolve()
-    for place, line in numbered_lines(listing):
-        key, *texts = (cell.strip() for cell in line.split("|"))
-        key = key.removesuffix(".wav")
+    rows = list(rows_without_header(raw_lines(listing), "|", width=3))
+    triples = [cells for _, cells in rows if len(cells) == 3 and cells[2]]
+    if is_repetitive([cells[2] for cells in triples]) and not is_repetitive(
+        [cells[1] for cells in triples]
+    ):
+        raise StapesError(
+            f"{listing}: its third column repeats a few values, such as {triples[0][2][:40]!r}, "
+            "so it is no normalised text. Remove it."
+        )
+    yield Listing(str(listing))
+    for number, (key, *texts) in rows:
+        key, place = key.removesuffix(".wav"), f"{listing}:{number}"
         if len(texts) in (1, 2):
             yield Entry(
                 key, f"{folder}/{key}.wav", texts[-1] or texts[0], folder.parent.name, place

@@ -1,16 +1,24 @@
 """What a set's name says of its split."""
 
 import re
+from functools import lru_cache
 
-WORDS = {  # in order of precedence: ESPnet's train_dev is a dev set
-    "test": r"test(s|ing|set|data)?|eval(uation)?",
-    "dev": r"dev(el|elopment|set)?|val(id|idation)?",
-    "train": r"train(ing|set|data)?",
+SPLIT_WORDS = {  # in order of precedence: ESPnet's train_dev is a dev set
+    "test": re.compile(r"test(s|ing|set|data)?|eval(uation)?"),
+    "dev": re.compile(r"dev(el|elopment|set)?|val(id|idation)?"),
+    "train": re.compile(r"train(ing|set|data)?"),
 }
+# Latin letters and their accents, so that "Déval" is one word and 语音test has "test".
+WORD = re.compile("[a-z\xdf-\xf6\xf8-\u024f\u0300-\u036f\u1e00-\u1eff]+")
 
 
+def words_of(name: str) -> list[str]:
+    return WORD.findall(name.lower())
+
+
+@lru_cache(1024)
 def split_named(name: str) -> str | None:
     """For names such as `dev-clean`, `an4_train_manifest` or `eval2000`."""
-    words = re.findall(r"[a-z]+", name.lower())
-    matching = (s for s, form in WORDS.items() if any(re.fullmatch(form, word) for word in words))
+    words = words_of(name)
+    matching = (split for split, form in SPLIT_WORDS.items() if any(map(form.fullmatch, words)))
     return next(matching, None)

@@ -1,48 +1,54 @@
-"""Sentences and their translations, in files without a header."""
+"""Sentences and their translations, in files whose header, if any, does not name both."""
 
-import logging
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
-from stapes.corpus.entry import Entry, Row
-from stapes.corpus.manifest import Rejection
+from stapes.corpus.entry import Entry, Item, Listing, Rejection, Row, Unread
+from stapes.corpus.formats.columns import Columns
+from stapes.corpus.formats.text_columns import is_heading, text_columns
 from stapes.errors import StapesError
-from stapes.text_files import raw_lines
+from stapes.tables import rows_without_header
+from stapes.text_files import raw_lines, uncompressed_name
 
-log = logging.getLogger(__name__)
+SAMPLE = 1000  # rows that decide what the columns are
 
 
-def read_tabbed(file: Path, name: str) -> Iterator[Row]:
-    """Columns of numbers are ids, and further ones, such as Tatoeba's credits, are passed over.
-
-    With only one column left, it is plain text.
-    """
-    rows = ((number, line.split("\t")) for number, line in raw_lines(file) if line.strip())
-    sample = list(islice(rows, 200))
-    columns = zip_longest(*(cells for _, cells in sample), fillvalue="0")
-    chosen = [at for at, own in enumerate(columns) if not "".join(own).isdecimal()][:2] or [0, 1]
+def read_tabbed(file: Path, name: str, chosen: Columns) -> Iterator[Item]:
+    """Pairs from the first two columns of text; or plain text, if there is only one."""
+    lines = raw_lines(file)
+    start = list(islice(lines, SAMPLE))
+    widths = Counter(line.count("\t") + 1 for _, line in start if line.strip())
+    rows = rows_without_header(
+        chain(start, lines), "\t", max(widths, key=widths.__getitem__, default=2)
+    )
+    sample = list(islice(rows, SAMPLE))
+    yield Listing(str(file))
+    header: list[str] = []
+    if is_heading([cells for _, cells in sample], chosen):
+        number, header = sample.pop(0)
+        yield Unread(f"{file}:{number}", f"it was taken for a header: {', '.join(header)}.")
+    columns, others = text_columns([cells for _, cells in sample], header, chosen, file)
+    for column, holds in others.items():
+        yield Unread(f"{file}, column {column + 1}", holds)
     for number, cells in chain(sample, rows):
-        texts = [_unquoted(cells[at]) if at < len(cells) else "" for at in chosen]
-        if number == sample[0][0]:
-            log.info("%s: has no header, and starts with %s", file, [text[:40] for text in texts])
+        if cells == header:
+            continue
+        texts = [cells[column] if column < len(cells) else "" for column in columns]
         if len(texts) == 2:
             yield _pair(name, file, number, *texts)
-        else:
+        elif texts[0]:
             yield Entry(f"{name}-{number:07}", "", texts[0], "", f"{file}:{number}")
+        else:
+            reason = f"it has no text in column {columns[0] + 1}. Fill that in."
+            yield Rejection(f"{name}-{number:07}", reason, f"{file}:{number}")
 
 
-def _unquoted(cell: str) -> str:
-    """A spreadsheet puts a cell that has quotes in quotes, and doubles its own."""
-    inner = cell[1:-1]
-    if cell == f'"{inner}"' and '""' in inner and '"' not in inner.replace('""', ""):
-        return inner.replace('""', '"')
-    return cell
-
-
-def read_aligned(file: Path, name: str, suffixes: tuple[str, str]) -> Iterator[Row]:
-    stem, zipped = file.name.removesuffix(".gz"), ".gz" * (file.suffix == ".gz")
-    other = file.with_name(stem[: -len(suffixes[0])] + suffixes[1] + zipped)
+def read_aligned(file: Path, name: str, suffixes: tuple[str, str]) -> Iterator[Item]:
+    stem = uncompressed_name(file)
+    other = file.with_name(stem[: -len(suffixes[0])] + suffixes[1] + file.name.removeprefix(stem))
+    yield from (Listing(str(file)), Listing(str(other)))
     for first, second in zip_longest(raw_lines(file), raw_lines(other)):
         number, line = first or second
         if not (first and second):

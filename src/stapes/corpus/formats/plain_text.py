@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from stapes.corpus.config import PlainTextSettings
-from stapes.corpus.entry import Entry, Row
+from stapes.corpus.entry import Entry, Item, Listing, Unread
 from stapes.text.sentences import SENTENCE_END
 from stapes.text_files import raw_lines
 
@@ -17,11 +17,14 @@ log = logging.getLogger(__name__)
 
 PART, FEW_HEADINGS = 100, 5  # sentences in each document of a file with fewer headings than that
 GUTENBERG = re.compile(r"\*\*\* ?(START|END) OF TH(E|IS) PROJECT GUTENBERG.*")
+LEADING_ID = re.compile(
+    r"^(?![1-9][0-9]*\s)(?=[!-~]*[0-9]{3})[A-Za-z0-9_-]+\s+"
+)  # as in Kaldi's text
 
 Line = tuple[int, str]  # its number, and its text
 
 
-def read(file: Path, name: str, settings: PlainTextSettings) -> Iterator[Row]:
+def read(file: Path, name: str, settings: PlainTextSettings) -> Iterator[Item]:
     lines, heading = _body(file), re.compile(settings.heading, re.IGNORECASE)
     unit = settings.unit
     if unit == "auto":
@@ -31,11 +34,16 @@ def read(file: Path, name: str, settings: PlainTextSettings) -> Iterator[Row]:
     # A heading ends its paragraph, and stays out of the text.
     lines = [(number, "" if number in headings else text) for number, text in lines]
     texts = _sentences(lines) if unit == "sentence" else (line for line in lines if line[1])
+    yield Listing(str(file))
+    if unit == "line" and _starts_with_ids(sample := [text for _, text in lines[:2000] if text]):
+        reason = f"the first word of each line was taken for an id, such as {sample[0].split()[0]}."
+        yield Unread(f"{file}, column 1", reason)
+        texts = ((number, LEADING_ID.sub("", text)) for number, text in texts)
     starts = sorted(headings)
     # A few headings would leave too few documents to hold any out.
     longest = PART if len(starts) < FEW_HEADINGS else None
     chapters = groupby(enumerate(texts), lambda item: bisect(starts, item[1][0]))
-    parts = (part for _, own in chapters for part in _in_parts(own, longest))
+    parts = (part for _, chapter in chapters for part in _in_parts(chapter, longest))
     for document, part in enumerate(parts):
         for count, (number, text) in part:
             yield Entry(f"{name}-{count:09}", "", text, f"{name}-{document:06}", f"{file}:{number}")
@@ -61,6 +69,11 @@ def _body(file: Path) -> list[Line]:
         if inside:
             body.append((number, text))
     return body
+
+
+def _starts_with_ids(lines: list[str]) -> bool:
+    ids = {found[0] for line in lines if (found := LEADING_ID.match(line))}
+    return len(lines) >= 5 and len(ids) > 0.9 * len(lines)
 
 
 def _is_wrapped(lines: list[Line]) -> bool:

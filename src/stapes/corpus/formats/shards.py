@@ -7,46 +7,51 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stapes.audio.reading import SUFFIXES
-from stapes.corpus.entry import Entry, Row
+from stapes.corpus.entry import Entry, Item, Listing, Rejection, Unread
 from stapes.corpus.locate import Locator
-from stapes.corpus.manifest import Rejection
-from stapes.errors import StapesError
+from stapes.errors import StapesError, some_of
 from stapes.text_files import LONGEST_LINE, numbered_lines
 
 
-def read_list(path: Path) -> Iterator[Row]:
+def read_list(path: Path) -> Iterator[Item]:
     locate = Locator(path)
     for place, line in numbered_lines(path):
         if not os.path.isfile(shard := locate(line)):
             # Not a rejection: one row would stand for a thousand utterances.
             raise StapesError(f"{place}: there is no shard {shard}. Copy it, or remove the line.")
-        yield from read_shard(Path(shard))
+        yield from read_shard(Path(shard), written=line)
+    yield Listing(str(path))
+    yield from locate.moves
 
 
-def read_shard(path: Path) -> Iterator[Row]:
+def read_shard(path: Path, written: str = "") -> Iterator[Item]:
+    """`written`: its path as a list has it."""
+    others = []
     texts: dict[str, list[bytes]] = defaultdict(list)
     audio: dict[str, list[tuple[int, int]]] = defaultdict(list)
     try:
         with tarfile.open(path, "r:") as tar:
             for member in tar:
                 key, suffix = os.path.splitext(member.name.removeprefix("./"))
-                if (
-                    not member.isfile()
-                    or member.issparse()
-                    or os.path.basename(key).startswith("._")
-                ):
+                if member.isdir() or os.path.basename(key).startswith("."):
                     continue
-                if suffix == ".txt" and (stream := tar.extractfile(member)):
+                if not member.isfile() or member.issparse():
+                    others.append(member.name)
+                elif suffix == ".txt" and (stream := tar.extractfile(member)):
                     texts[key].append(stream.read(LONGEST_LINE))
                 elif suffix.lower() in SUFFIXES:
                     audio[key].append((member.offset_data, member.size))
+                else:
+                    others.append(member.name)
             if path.stat().st_size < tar.offset + tarfile.BLOCKSIZE:  # it lacks its closing block
                 raise tarfile.ReadError
     except tarfile.TarError:
         raise StapesError(
             f"{path}: not a whole, uncompressed tar file. Decompress it, or copy it again."
         ) from None
-    file = os.path.realpath(path)
+    yield Listing(file := os.path.realpath(path))
+    if others:
+        yield Unread(str(path), f"only audio and .txt files in it are read, not {some_of(others)}.")
     for key in dict.fromkeys([*texts, *audio]):
         place = f"{path}, member {key}"
         if len(texts[key]) != 1 or len(audio[key]) != 1:
@@ -54,8 +59,7 @@ def read_shard(path: Path) -> Iterator[Row]:
             yield Rejection(key, f"{found}. Pack one of each.", place)
             continue
         try:
-            yield Entry(
-                key, file, texts[key][0].decode("utf-8-sig"), "", place, member=audio[key][0]
-            )
+            text = texts[key][0].decode("utf-8-sig")
+            yield Entry(key, file, text, "", place, member=audio[key][0], written=written)
         except UnicodeDecodeError:
             yield Rejection(key, "its text is not UTF-8. Pack it as UTF-8.", place)

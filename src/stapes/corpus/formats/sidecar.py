@@ -8,9 +8,8 @@ from pathlib import Path
 
 from stapes.audio.reading import SUFFIXES, audio_files
 from stapes.corpus.config import PrepareSettings
-from stapes.corpus.entry import Entry, Row, Sets
+from stapes.corpus.entry import Entry, Item, Listing, Rejection, Sets
 from stapes.corpus.formats.names import split_named
-from stapes.corpus.manifest import Rejection
 from stapes.errors import StapesError
 from stapes.text_files import read_text
 
@@ -30,14 +29,14 @@ def sets(path: Path, settings: PrepareSettings) -> Sets:
     if not any(map(split_named, groups)):
         return {path.name: partial(read, path, files)}
     return {
-        name or ".": partial(read, path / name, own, shallow=not name)
-        for name, own in groups.items()
+        name or ".": partial(read, path / name, group, shallow=not name)
+        for name, group in groups.items()
     }
 
 
 def _read(
     root: Path, files: Sequence[Path], untranscribed: bool, shallow: bool = False
-) -> Iterator[Row]:
+) -> Iterator[Item]:
     stems = {file.with_suffix("") for file in files}
     for file in files:
         # The first folder below the set's own is taken for the speaker's.
@@ -46,6 +45,7 @@ def _read(
             lacking = Rejection(file.stem, f"it has no transcript. Add {file.stem}.txt.", str(file))
             yield Entry("", str(file), "", speaker, str(file)) if untranscribed else lacking
             continue
+        yield Listing(str(transcript))
         try:
             yield Entry("", str(file), read_text(transcript, 1 << 20), speaker, str(transcript))
         except StapesError as error:

@@ -1,0 +1,108 @@
+"""What the names of the audio's folders say, where the source itself does not."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from stapes.corpus.entry import Entry, RejectedFields, Row
+from stapes.corpus.formats.names import split_named, words_of
+from stapes.errors import StapesError
+
+log = logging.getLogger(__name__)
+
+NOISY = {"noisy", "noise", "noises", "mix", "mixed", "mixture", "mixtures", "degraded"}
+CLEAN = {"clean", "target", "targets", "speech"}
+
+
+def follow_hints(rows: Sequence[Row]) -> None:
+    """Split rows that name no split by a column such as `set`, or by their audio's paths.
+
+    A Hugging Face audio folder, say, has one listing for data/train, validation and test.
+    """
+    if any(row.split for row in rows):
+        return
+    hinted = [row for row in rows if isinstance(row, Entry | RejectedFields)]
+    splits, sign = [row.split_hint for row in hinted], "a column"
+    if not _is_divided(splits):
+        splits, sign = _splits_by_path([_path_of(row) for row in hinted]), "the audio's paths"
+    if _is_divided(splits):
+        for row, split in zip(hinted, splits, strict=True):
+            row.split = split
+        counts = Counter(split or "train" for split in splits)
+        log.info("Splits, from %s: %s", sign, ", ".join(f"{n} {s}" for s, n in counts.items()))
+
+
+def _is_divided(splits: Sequence[str]) -> bool:
+    found = {split or "train" for split in set(splits)}
+    return "train" in found and len(found) > 1
+
+
+def _path_of(row: Entry | RejectedFields) -> str:
+    if row.written or isinstance(row, RejectedFields):
+        return row.written.replace("\\", "/")
+    return "" if row.piped else row.audio
+
+
+def _splits_by_path(paths: Sequence[str]) -> list[str]:
+    """Empty for a path that says nothing."""
+    folders = [path.rpartition("/")[0] for path in paths]
+    by_folder = _splits_of_folders(set(folders))
+    if _is_divided(list(by_folder.values())):
+        return [by_folder[folder] for folder in folders]
+    by_name = []  # train_0.wav and test_0.wav: only if every name says
+    for path in paths:
+        if not (split := split_named(os.path.basename(path))):
+            return []
+        by_name.append(split)
+    return by_name
+
+
+def _splits_of_folders(folders: Collection[str]) -> dict[str, str]:
+    """A name counts beside one for training. Elsewhere `dev` may be a speaker, or a user's home."""
+    steps = {folder: _steps(folder) for folder in folders}
+    every = {step for path in steps.values() for step in path}
+    children = Counter(parent for parent, _ in every)
+    parents = {parent for parent, name in every if split_named(name) == "train"}
+    parents |= {parent for parent, name in every if name.lower() == "test"}
+    dividing = {parent for parent in parents if children[parent] > 1}
+    named = {
+        folder: [split_named(name) for parent, name in path if parent in dividing]
+        for folder, path in steps.items()
+    }
+    return {folder: next(filter(None, splits), "") for folder, splits in named.items()}
+
+
+def _steps(folder: str) -> list[tuple[str, str]]:
+    """Each name in the path, after the path that leads to it."""
+    names = os.path.normpath(folder).split("/")
+    return [("/".join(names[:depth]), name) for depth, name in enumerate(names)]
+
+
+def refuse_noisy_copies(entries: Sequence[Entry], place: object) -> None:
+    """A model that needs no text learns to give its audio back, so all of that must be clean."""
+    paths = list({entry.audio for entry in entries if entry.audio[:1] == "/" and not entry.piped})
+    common = len(os.path.commonpath([min(paths), max(paths)])) if paths else 0
+    every_name = "\n".join(path[common:] for path in paths).lower()
+    if not any(word in every_name for word in NOISY):
+        return
+    words = {path: set(words_of(path[common:])) for path in paths}
+    noisy = sorted(path for path in paths if words[path] & NOISY)
+    others = sorted(set(paths).difference(noisy))
+    clean = [path for path in others if words[path] & CLEAN]
+    if not clean:  # unless they are the same files, a topic or a speaker may be called so
+        names = {os.path.basename(path) for path in noisy}
+        clean = [path for path in others if os.path.basename(path) in names]
+    if clean and 10 * len(noisy) >= len(clean):
+        folders = sorted({path[common:].lstrip("/").partition("/")[0] for path in clean})
+        raise StapesError(
+            f"{place}: has noisy audio, such as {noisy[0]}, beside clean audio, such as "
+            f"{clean[0]}. Stapes does not train on such pairs, and would take the noisy files for "
+            "clean speech. Name a folder of clean speech alone, or list the clean folders in "
+            f"prepare.train and prepare.test, as in prepare.train=[{_training_folder(folders)}]. "
+            "A denoiser adds the noise itself, from augment.noise.folder."
+        )
+
+
+def _training_folder(names: Sequence[str]) -> str:
+    return next((name for name in names if split_named(name) == "train"), names[0])

@@ -1,0 +1,123 @@
+"""The usual names of columns, in a table or in JSON, and what each one holds."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from stapes.corpus.entry import Unusable
+from stapes.errors import StapesError, suggest
+
+if TYPE_CHECKING:  # `score` starts without pydantic
+    from stapes.corpus.config import PrepareSettings
+
+Columns = Mapping[str, str]  # a column's name by its role, as in `prepare.columns`
+
+# Spellings, without case, spaces or punctuation.
+NAMES = {
+    "id": "id key uttid utt utteranceid segmentid clipid",
+    "audio": "audio audiofilepath audiopath audiofile audiofilename wav wavpath wavfile "
+    "wavfilename path filepath file filename",
+    "features": "featpath",
+    "text": "text txt transcript transcription sentence wrd words",
+    "speaker": "speaker speakerid speakername spk spkid clientid",
+    "start": "start starttime begin begintime timestart timebegin offset startoffset onset "
+    "onsettime from tmin xmin",
+    "end": "end endtime stop stoptime timeend timestop endoffset to tmax xmax",
+    "duration": "duration dur",
+    "channel": "channel chan channelid channelindex channelnumber channelselector audiochannel",
+    "split": "split",
+    "translation": "translation tgttext targettext",
+    "language": "language targetlanguage tgtlang",
+    "document": "document documentid docid session conversation conversationid",
+    "accent": "accent accents dialect",
+}
+# Beside audio these may mean anything, such as where it was recorded.
+WRITTEN_ROLES = dict.fromkeys(("source", "src", "srctext", "sourcetext"), "text")
+WRITTEN_ROLES |= dict.fromkeys(("target", "tgt"), "translation")
+EXTRAS = ("translation", "language", "document", "accent")  # never a reason to refuse speech
+ROLES = {spelling: role for role, spellings in NAMES.items() for spelling in spellings.split()}
+TIMES = ("start", "end", "duration")
+UNITS = ("s", "sec", "secs", "seconds", "ms", "milliseconds")
+ROLES |= {name + unit: role for name, role in ROLES.items() if role in TIMES for unit in UNITS}
+# These hold a split only if their values are train, dev and test.
+SPLIT_LIKE = re.compile(r".*split.*|(sub|data)?set(name)?|part(ition)?|fold|usage|phase|group")
+TIME_WORDS = {
+    "start": re.compile("start|begin|onset"),
+    "end": re.compile(r"(^|[\W_]|seg|segment|utt|clip)end|stop|until|finish"),
+}
+
+
+def chosen_columns(settings: "PrepareSettings") -> Columns:
+    return {str(role): name for role, name in settings.columns.items()}
+
+
+@lru_cache(1024)
+def plain(name: str) -> str:
+    """Its letters, their marks and its digits, without case."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return "".join(character for character in folded if unicodedata.category(character)[0] in "LMN")
+
+
+def roles(names: Iterable[str], chosen: Columns) -> list[tuple[str, str]]:
+    """Each name that has a role, after the role. What the user has `chosen` comes first."""
+    names = list(names)
+    known = {name: role for name, role in ROLES.items() if role not in chosen}
+    known |= {plain(name): role for role, name in chosen.items()}
+    present = {known.get(plain(name)) for name in names}
+    if not present & {"audio", "features"}:
+        taken = present | chosen.keys()
+        known = {name: role for name, role in WRITTEN_ROLES.items() if role not in taken} | known
+    return [(known[plain(name)], name) for name in names if plain(name) in known]
+
+
+def is_header(names: Iterable[str], chosen: Columns, id_suffices: bool = False) -> bool:
+    """Whether these name a text, and what it is of: audio, features, a translation or an id."""
+    present = {role for role, _ in roles(names, chosen)}
+    if id_suffices and "id" in present:
+        return "text" in present
+    return "text" in present and bool(present & {"audio", "features", "translation"})
+
+
+def choose_columns(
+    names: Iterable[str], place: str, chosen: Columns, id_suffices: bool = False
+) -> dict[str, str]:
+    """The name that each role has here.
+
+    Raises Unusable if a column is lacking, and StapesError if the choice would be a guess.
+    """
+    names, columns = list(names), dict[str, str]()
+    for role, name in roles(names, chosen):
+        if role in columns and role not in (*EXTRAS, "channel"):
+            raise StapesError(
+                f"{place}: both '{columns[role]}' and '{name}' could be the {role}. Rename one, "
+                f"or choose with prepare.columns.{role}."
+            )
+        if role not in columns or plain(name) == role:
+            columns[role] = name
+    for role, name in chosen.items():
+        if role not in columns:
+            raise Unusable(f"it has no '{name}' for prepare.columns.{role}. {suggest(name, names)}")
+    if not is_header(names, chosen, id_suffices):
+        role = "audio" if "text" in columns else "text"
+        raise Unusable(f"it has no '{role}'. Add that, or name yours in prepare.columns.{role}.")
+    if "audio" in columns:
+        _require_both_times(columns, [n for n in names if n not in columns.values()], place)
+    return columns
+
+
+def _require_both_times(columns: Columns, unused: list[str], place: str) -> None:
+    """With only one of them, each transcript would go with more audio than its own."""
+    if "end" in columns and "start" not in columns:
+        given, lacking = "end", "start"
+    elif "start" in columns and not columns.keys() & {"end", "duration"}:
+        given, lacking = "start", "end"
+    else:
+        return
+    for name in unused:
+        if TIME_WORDS[lacking].search(name.lower()):
+            raise StapesError(
+                f"{place}: '{columns[given]}' is the {given}, and '{name}' may be the {lacking}. "
+                f"Say so with prepare.columns.{lacking}, or remove that column."
+            )
