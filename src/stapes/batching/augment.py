@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from stapes.batching.config import AugmentSettings
+from stapes.nn.cmvn import UNMASKED
 from stapes.nn.padding import valid_frames
 
 KNOTS = 4  # of a random curve over the bins
@@ -64,10 +65,11 @@ def distort(
         count = int(settings.time_masks_per_second * length * hop_ms / 1000 + rng.random())
         widest = min(settings.time_width, int(length * settings.time_share))
         _mask(hidden_frames[row, :length], settings.time_masks + count, widest, rng)
-    mean = _mean_spectrum(features, lengths)
+    masked, mean = features, _mean_spectrum(features, lengths)
     for hidden in (hidden_bins, hidden_frames):
-        features = features.lerp(mean, torch.from_numpy(hidden).to(features))
-    return features
+        masked = masked.lerp(mean, torch.from_numpy(hidden).to(features))
+    setattr(masked, UNMASKED, features)
+    return masked
 
 
 def _mean_spectrum(features: Tensor, lengths: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from stapes.batching.config import AugmentSettings, BatchSettings
 from stapes.batching.mixing import Portion, draw_epoch
 from stapes.batching.sources import Collate, Integers, Source
 from stapes.corpus.manifest import Utterance
+from stapes.nn.cmvn import normalise_then_mask
 from stapes.text.vocabulary import Vocabulary
 
 
@@ -83,7 +84,7 @@ class LoadedSpeech:
             features = distort(features, lengths, seeds, self.augment, self.hop_ms)
         if self.speakers is not None:
             mean, deviation = torch.cat([self.speakers] * self.views).to(device).split(1, 1)
-            features = (features - mean) / deviation
+            features = normalise_then_mask(features, lambda values: (values - mean) / deviation)
         utterances, continues = [*self.utterances] * self.views, self.continues.repeat(self.views)
         return SpeechBatch(features, lengths, targets, target_lengths, utterances, continues)
 

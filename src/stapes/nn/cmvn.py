@@ -1,8 +1,14 @@
 """Feature normalisation, inside the model so that every export carries it."""
 
+from collections.abc import Callable
+
 from torch import Tensor, nn
 
 from stapes.nn.padding import valid_frames
+
+# The attribute in which features that SpecAugment has masked keep their values from before. It goes
+# with the tensor, so that each model that reads a batch, a teacher too, normalises in its own way.
+UNMASKED = "unmasked"
 
 
 class Cmvn(nn.Module):
@@ -20,6 +26,12 @@ class Cmvn(nn.Module):
         self.register_buffer("mean", mean.float(), persistent=False)
         self.register_buffer("inverse_deviation", (1 / deviation).float(), persistent=False)
 
+    def __call__(self, features: Tensor, lengths: Tensor) -> Tensor:
+        """Masks must not enter an utterance's own statistics. An export has `forward` alone."""
+        if self.scope == "utterance" and hasattr(features, UNMASKED):
+            return normalise_then_mask(features, lambda unmasked: self.forward(unmasked, lengths))
+        return super().__call__(features, lengths)
+
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
         """(batch, frames, bins), normalised, with zeros for padding."""
         if self.scope == "utterance":
@@ -36,6 +48,12 @@ class Cmvn(nn.Module):
     def undo(self, normalised: Tensor) -> Tensor:
         """For global statistics."""
         return normalised / self.inverse_deviation + self.mean
+
+
+def normalise_then_mask(features: Tensor, normalise: Callable[[Tensor], Tensor]) -> Tensor:
+    """`normalise` applied to (batch, frames, bins) as they were before any masks, which hold 0."""
+    unmasked = getattr(features, UNMASKED, features)
+    return normalise(unmasked) * (features == unmasked)
 
 
 def standardise_each(features: Tensor, lengths: Tensor) -> Tensor:
