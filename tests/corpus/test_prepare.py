@@ -89,13 +89,12 @@ def test_every_faulty_row_is_listed_and_the_rest_go_on(tmp_path):
 
 
 def test_segments_are_cut_clipped_or_rejected(tmp_path):
-    source = corpus(tmp_path / "source", speakers=1, each=1)
     times = {"a": "0.5 1", "b": "1 2.005", "c": "0.25 -1", "d": "1 5.0", "e": "1 x"}
-    (source / "segments").write_text("".join(f"{k} s0-0 {t}\n" for k, t in times.items()))
-    (source / "text").write_text("a one\nb two\nc\nd four\ne five\n")
+    source = write_kaldi(tmp_path / "source", [(key, "s", "words", noise(key)) for key in times])
+    (source / "segments").write_text("".join(f"{k} {k} {t}\n" for k, t in times.items()))
     splits, rejected = prepare(source, tmp_path / "out")
-    kept = {u.id: (u.start, u.duration, u.text) for split in splits.values() for u in split}
-    assert kept == {"a": (0.5, 0.5, "one"), "b": (1, 1, "two"), "c": (0.25, 1.75, "")}
+    kept = {u.id: (u.start, u.duration) for split in splits.values() for u in split}
+    assert kept == {"a": (0.5, 0.5), "b": (1, 1), "c": (0.25, 1.75)}
     assert [row["id"] for row in rejected] == ["d", "e"]
     assert read_summary(tmp_path / "out")["findings"]["shortened"] == {
         "count": 1,
@@ -123,7 +122,9 @@ def test_librispeech_subsets_become_their_splits(tmp_path):
         (chapter / f"{speaker}-7.trans.txt").write_text(f"{speaker}-7-0000 IT'S HERE\n")
         soundfile.write(chapter / f"{speaker}-7-0000.flac", noise(speaker), 16000)
     shutil.copy(chapter / "2-7-0000.flac", chapter / "2-7-0001.flac")
-    splits, rejected = prepare(tmp_path / "LibriSpeech", tmp_path / "out")
+    splits, rejected = prepare(
+        tmp_path / "LibriSpeech", tmp_path / "out", "prepare.max_rejected_share=0.5"
+    )
     assert speakers_of(splits) == [{"0"}, {"1"}, {"2"}]
     assert splits["dev"][0].text == "IT'S HERE"
     assert [row["id"] for row in rejected] == ["2-7-0001"]
@@ -279,3 +280,72 @@ def test_markup_in_a_corpus_stays_text_on_the_page(tmp_path):
     prepare(source, tmp_path / "out")
     page = (tmp_path / "out/check.html").read_text()
     assert "&lt;script&gt;alert" in page and "<script" not in page
+
+
+def test_a_test_set_is_whole_unless_the_user_allows_less(tmp_path, capsys):
+    corpus(source := tmp_path / "source/train")
+    for name in ("test_near", "test_far"):
+        rows = [(f"{name}{n}", name, "café", noise((name, n))) for n in range(5)]
+        write_kaldi(source.parent / name, rows)
+    append(source.parent / "test_near/text", "test_near0 café\n")
+    assert [row["kind"] for row in prepare(source.parent, tmp_path / "out")[1]] == ["repeat"]
+
+    (source.parent / "test_far/wav/test_far0.wav").unlink()
+    assert stapes("prepare", "--source", source.parent, "--out", tmp_path / "out") == 1
+    assert "1 test utterances were rejected, and 9 kept" in capsys.readouterr().err
+    assert not (tmp_path / "out/corpus.json").exists()
+
+    prepare(source.parent, tmp_path / "out", "prepare.max_rejected_share=0.1")
+    test = read_summary(tmp_path / "out")["splits"]["test"]
+    assert (test["utterances"], test["rejected"]) == (9, 1)
+    assert test["subsets"] == {
+        "test_far": {"utterances": 4, "rejected": 1},
+        "test_near": {"utterances": 5, "rejected": 0},
+    }
+
+
+@pytest.fixture
+def partly_labelled(tmp_path):
+    rows = [(f"u{n}", "s", "words", noise(n)) for n in range(8)]
+    rows += [("blank", "s", "", NOISE), ("marks", "s", "???", noise("marks"))]
+    rows += [("silent", "s", "", 0 * NOISE), ("room", "s", "", NOISE / 200)]
+    source = write_kaldi(tmp_path / "source", rows)
+    (source / "utt2dur").write_text("".join(f"{row[0]} 1.99\n" for row in rows))
+    return source
+
+
+@pytest.mark.parametrize(
+    ("setting", "left_out"),
+    [
+        ("", ["blank"]),
+        ("prepare.trust_durations=true", ["blank"]),
+        ("prepare.text.punctuation=remove", ["blank", "marks"]),
+        ("prepare.blank_means_silence=true", []),
+        ("prepare.untranscribed=true", []),
+    ],
+)
+def test_speech_with_a_blank_transcript_is_not_trained_as_silence(
+    partly_labelled, tmp_path, setting, left_out
+):
+    _, rejected = prepare(partly_labelled, tmp_path / "out", setting)
+    assert [row["id"] for row in rejected] == left_out
+    assert all("prepare.blank_means_silence" in row["reason"] for row in rejected)
+
+
+def test_a_recogniser_refuses_rows_that_were_kept_untranscribed(partly_labelled, tmp_path, capsys):
+    options = ("--source", partly_labelled, "--out", tmp_path / "page.html")
+    assert stapes("check", *options, "--set", "prepare.untranscribed=true") == 1
+    assert "Unset prepare.untranscribed" in capsys.readouterr().err
+
+
+def test_speech_that_has_only_translations_is_kept(tmp_path):
+    source = write_kaldi(tmp_path / "source", [(f"u{n}", "s", "", noise(n)) for n in range(3)])
+    (source / "translation").write_text("u0 null\nu1 eins\nu2 zwei\n")
+    assert not prepare(source, tmp_path / "out")[1]
+
+
+def test_a_duration_in_whole_seconds_is_not_trusted(tmp_path):
+    source = write_kaldi(tmp_path / "in", [(f"u{n}", "s", "a", noise(n, 24000)) for n in range(3)])
+    (source / "utt2dur").write_text("u0 1\nu1 1\nu2 2\n")
+    splits, _ = prepare(source, tmp_path / "out", "prepare.trust_durations=true")
+    assert [u.duration for u in by_id(splits).values()] == [1.5] * 3

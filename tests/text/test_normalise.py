@@ -170,7 +170,7 @@ def test_a_normalised_text_is_one_tidy_line(text):
 def test_a_lexicon_turns_transcripts_into_phones(tmp_path):
     (tmp_path / "lexicon").write_text(";;; CMUdict\nTHE  DH AH\nTHE DH IY\nCAT 0.5 K AE T\n")
     rows = [
-        (f"u{n}", "s", text, noise(n)) for n, text in enumerate(["The cat.", "[noise] dog", ""])
+        (f"u{n}", "s", text, noise(n)) for n, text in enumerate(["The cat.", "[noise] dog", "cat"])
     ]
     settings = f"prepare.text.lexicon={tmp_path}/lexicon prepare.text.case=lower"
     splits, _ = prepare(

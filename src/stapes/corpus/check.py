@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 
 from stapes.console import track
@@ -17,13 +18,16 @@ from stapes.text.config import TextSettings
 LONGEST_TEXT, LONGEST_ID = 20_000, 1000  # characters
 CHUNK = 2000  # rows that are under way at once
 
-Result = tuple[Utterance, list[Note]] | str  # or the reason to reject
+CONTENT = attrgetter("audio", "start", "end", "channel", "member", "matrix", "text", "translation")
+
+Result = tuple[Utterance, list[Note]] | Rejection
 
 
 @dataclass
 class Checked:
     text: TextSettings  # as they were applied
     splits: dict[str, list[Utterance]] = field(default_factory=lambda: {s: [] for s in SPLITS})
+    places: dict[str, str] = field(default_factory=dict)  # in the source, by id
     rejected: list[Rejection] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
 
@@ -33,63 +37,65 @@ def check(rows: list[Row], settings: PrepareSettings, captures: Path, jobs: int)
 
     It empties `rows` as it goes, to spare memory.
     """
-    # Held-out sets first: where training repeats one of their utterances, training gives way.
+    # Held-out sets first: where training repeats one of their ids, training gives way.
     rows.sort(key=lambda row: row.split not in SPLITS[1:])
     _screen(rows)
     text, notes = normalise_texts([row for row in rows if isinstance(row, Entry)], settings.text)
     checked = Checked(text, notes=notes)
-    heard: dict[str, Utterance] = {}
-    held_out = set()
-    for row, result in track(
-        _inspect(rows, Inspector(settings, captures), jobs), len(rows), "Checking"
-    ):
-        if isinstance(result, str):
-            checked.rejected.append(Rejection(row.id, result, row.where, row.split))
+    inspector = Inspector(settings, captures, needs_text=_needs_text(rows, settings))
+    for row, result in track(_inspect(rows, inspector, jobs), len(rows), "Checking"):
+        if isinstance(result, Rejection):
+            checked.rejected.append(result)
             continue
         utterance, notes = result
-        if (first := heard.setdefault(utterance.checksum, utterance)) is not utterance:
-            same = "audio" if utterance.audio else "texts"
-            if row.split not in SPLITS[1:] and first.id in held_out:
-                reason = f"it has the same {same} as {first.id}, which is held out. Remove one."
-                checked.rejected.append(Rejection(row.id, reason, row.where, row.split))
-                continue
-            notes.append(Note("repeated", row.id, f"the same {same} as {first.id}"))
-        if row.split in SPLITS[1:]:
-            held_out.add(row.id)
-        if utterance.audio and not (utterance.text or settings.untranscribed):
-            notes.append(Note("empty", row.id, ""))
         checked.splits.setdefault(row.split, []).append(utterance)
+        checked.places[row.id] = row.where
         checked.notes += notes
-    if text.lexicon:
-        kept = {u.id for split in checked.splits.values() for u in split}
-        checked.notes = [note for note in checked.notes if note.id in kept]
     return checked
+
+
+def _needs_text(rows: list[Row], settings: PrepareSettings) -> bool:
+    """Speech that has only translations needs no transcripts either."""
+    entries = [row for row in rows if isinstance(row, Entry) and row.audio]
+    only_translated = any(e.translation for e in entries) and not any(e.text for e in entries)
+    return not (settings.untranscribed or only_translated)
 
 
 def _screen(rows: list[Row]) -> None:
     """What needs no audio."""
-    first_seen: dict[str, str] = {}
+    by_id: dict[str, Entry] = {}
     spoken = any(isinstance(row, Entry) and row.audio for row in rows)
     for index, row in enumerate(rows):
         if isinstance(row, Rejection):
             continue
-        reason = ""
         if max(len(row.text), len(row.translation)) > LONGEST_TEXT or len(row.id) > LONGEST_ID:
             reason = (
                 f"its text is over {LONGEST_TEXT} characters, or its id over {LONGEST_ID}. Cut it."
             )
+            rows[index] = _rejection(row, reason)
         elif not row.audio.isascii() and row.audio != _printable(row.audio):
-            reason = "its file's name is not UTF-8. Rename it."
+            rows[index] = _rejection(row, "its file's name is not UTF-8. Rename it.")
         elif spoken and not row.audio and row.split != MORE_TEXT:
             reason = "it names no audio file. Fill that in, or give it in prepare.more_text."
-        elif row.id in first_seen:
-            reason = f"its id is also at {first_seen[row.id]}. Rename one, or remove it."
-        if reason:
-            rows[index] = Rejection(
-                _printable(row.id[:LONGEST_ID]), reason, _printable(row.where), row.split
-            )
-            continue
-        first_seen[row.id] = row.where
+            rows[index] = _rejection(row, reason)
+        elif (first := by_id.setdefault(row.id, row)) is not row:
+            rows[index] = _repeated_id(row, first)
+
+
+def _repeated_id(entry: Entry, first: Entry) -> Rejection:
+    rejection = _rejection(entry, f"its id is also at {first.where}. Rename one, or remove it.")
+    if first.split in SPLITS[1:] and CONTENT(entry) == CONTENT(first):
+        if entry.split == first.split:
+            rejection.kind = "repeat"
+        elif entry.split not in SPLITS[1:]:
+            rejection.kind = "held_out"
+            rejection.reason = f"it is also at {_printable(first.where)}, and so is held out."
+    return rejection
+
+
+def _rejection(entry: Entry, reason: str) -> Rejection:
+    key, reason, where = map(_printable, (entry.id[:LONGEST_ID], reason, entry.where))
+    return Rejection(key, reason, where, entry.split, subset=entry.subset)
 
 
 def _printable(text: str) -> str:
@@ -98,10 +104,12 @@ def _printable(text: str) -> str:
 
 def _inspect(rows: list[Row], inspector: Inspector, jobs: int) -> Iterator[tuple[Row, Result]]:
     def inspect(row: Row) -> Result:
+        if isinstance(row, Rejection):
+            return row
         try:
-            return inspector(row) if isinstance(row, Entry) else row.reason
+            return inspector(row)
         except (StapesError, OSError) as error:
-            return str(StapesError.of(error))
+            return _rejection(row, str(StapesError.of(error)))
 
     rows.reverse()
     with ThreadPoolExecutor(jobs) as pool:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from stapes.config import Settings
+from stapes.config import Formerly, Settings
 from stapes.text.config import TextSettings
 
 SPLITS = ("train", "dev", "test")
@@ -68,9 +68,13 @@ class PrepareSettings(Settings):
     kaldi_features: bool = False
     """Read a Kaldi folder's `feats.scp` even if it has a `wav.scp`."""
     untranscribed: bool = False
-    """Take a folder's audio files even if they have no text file, for a model that needs none."""
+    """Take audio even if it has no transcript, for a model that needs none."""
+    blank_means_silence: Annotated[bool, Formerly(True)] = False
+    """A blank transcript says that the audio has no speech, as for a clip of noise. Otherwise it
+    says that the row is not labelled yet, and the row is rejected unless its audio is silent."""
     trust_durations: bool = False
-    """Do not decode audio whose duration the source states. It is then only checked to exist."""
+    """Do not decode audio whose duration the source states. A damaged file then shows only when it
+    is first used."""
     text: TextSettings = TextSettings()
     trim_db: float = Field(0, ge=0)
     """Trim an utterance's ends where they are this far below its loudest part; 0 for never."""
@@ -78,8 +82,11 @@ class PrepareSettings(Settings):
     """Reject a longer utterance."""
     max_clipped_share: float = Field(0.05, ge=0, le=1)
     """Reject a training utterance with more of its samples clipped."""
-    max_rejected_share: float = Field(0.5, ge=0, le=1)
-    """The stage fails if it rejects more than this share of any split."""
+    max_rejected_share: Annotated[
+        Annotated[float, Field(ge=0, le=1)] | Literal["auto"], Formerly(0.5)
+    ] = "auto"
+    """The stage fails if it rejects more than this share of any split. `auto` allows half, but
+    none of a test set that the source has."""
     dev_share: float = Field(0.05, gt=0, lt=0.5)
     """Share of the training utterances held out as the dev set, if the source has none."""
     test_share: float = Field(0.1, gt=0, lt=0.5)
@@ -89,6 +96,12 @@ class PrepareSettings(Settings):
     knows every voice."""
     seed: int = Field(0, ge=0)
     """Chooses what is held out."""
+
+    def rejectable_share(self, split: str) -> float:
+        """What `max_rejected_share` comes to."""
+        if self.max_rejected_share == "auto":
+            return 0 if split == "test" else 0.5
+        return self.max_rejected_share
 
     def for_other_corpus(self) -> Self:
         """For those in `also`: the lists of sets are the main corpus's."""

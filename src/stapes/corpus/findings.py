@@ -13,17 +13,21 @@ MEANINGS = {
     "shortened": "end up to 0.1 s past their file, and were shortened to it",
     "clipped": "have clipped samples",
     "repeated": "repeat another's audio, or its text and translation",
-    "empty": "have an empty transcript: they are trained on as no speech, and scored",
+    "empty": "have an empty transcript, which stands for no speech",
+    "untranscribed": "have no transcript",
     "not_in_lexicon": "have words that the lexicon lacks, which became <unk>",
     "unseen_characters": "of dev or test have characters that no training transcript has",
     "seen_speaker": "of dev or test are by speakers who are also in the training set",
-    "overlapping": "of dev or test overlap a training segment of the same recording",
-    "in_more_text": "of dev or test are also in prepare.more_text, which flatters their scores",
+    "held_out_text": "have a sentence of dev or test, so a model of text does not learn from them",
     "upsampled": "are upsampled to features.sample_rate, so their highest bins are empty",
     "unknown_tokens": "have text that the vocabulary cannot spell",
     "unaligned": "are too short for an auxiliary CTC loss, and train only the others",
     "left_out": "are left out of training",
 }
+
+# Only in the summaries that version 0.1 stored.
+MEANINGS["overlapping"] = "of dev or test overlap a training segment of the same recording"
+MEANINGS["in_more_text"] = "of dev or test are also in prepare.more_text"
 
 
 class Findings:

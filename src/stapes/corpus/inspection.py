@@ -12,7 +12,7 @@ import numpy as np
 
 from stapes.audio import levels, pipes
 from stapes.audio.archive import read_foreign
-from stapes.audio.reading import Clip, read_clip
+from stapes.audio.reading import Clip, Samples, read_clip
 from stapes.corpus.config import PrepareSettings
 from stapes.corpus.entry import Entry
 from stapes.corpus.manifest import Note, Utterance
@@ -23,21 +23,36 @@ SHORTEST_SECONDS = 0.05
 OVERSHOOT_SECONDS = 0.1  # a segment that ends this little past its file is clipped to it
 MISSTATED_SECONDS = 1  # a stated duration may have been rounded
 NOTED_CLIPPING = 0.001
+QUIET = 0.003  # -50 dB: a room with nobody speaking stays under it
 KALDI_HOP_SECONDS = 0.01
+
+BLANK = (
+    "its transcript is blank, or only punctuation that is removed. Transcribe it; or, if such rows "
+    "have no speech, set prepare.blank_means_silence=true."
+)
 
 
 class Inspector:
     """Safe to call from several threads. Raises StapesError with the reason to reject."""
 
-    def __init__(self, settings: PrepareSettings, captures: Path) -> None:
+    def __init__(self, settings: PrepareSettings, captures: Path, needs_text: bool) -> None:
+        self.needs_text = needs_text
         self.settings, self.captures = settings, Path(os.path.abspath(captures))
         self.captured: dict[str, str | StapesError] = {}
         self.running: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self.stamp = lru_cache(1024)(_stamp)
 
     def trusts(self, entry: Entry) -> bool:
-        stated = entry.end is not None or entry.stated is not None
-        return not entry.audio or (self.settings.trust_durations and stated and not entry.piped)
+        """Whether its audio goes undecoded. A file's duration in whole seconds was rounded."""
+        if not entry.audio:
+            return True
+        stated = entry.end is not None or (entry.stated is not None and entry.stated % 1 != 0)
+        doubtful = entry.piped or self._lacks_transcript(entry)
+        return self.settings.trust_durations and stated and not doubtful
+
+    def _lacks_transcript(self, entry: Entry) -> bool:
+        """If so, it is kept only if its audio is silent."""
+        return self.needs_text and not (entry.text or self.settings.blank_means_silence)
 
     def __call__(self, entry: Entry) -> tuple[Utterance, list[Note]]:
         if entry.end is not None and not entry.start < entry.end < math.inf:
@@ -66,6 +81,8 @@ class Inspector:
             place = f"{entry.start} {stated} {entry.channel} {entry.member} {entry.matrix}"
             found.checksum = _checksum(f"{self.stamp(audio)} {place}".encode())
         elif entry.matrix is not None:
+            if self._lacks_transcript(entry):
+                raise StapesError(BLANK)
             self._read_matrix(found, entry.matrix)
         else:
             notes = self._listen(found, entry)
@@ -73,6 +90,9 @@ class Inspector:
             raise StapesError(
                 f"it has only {found.duration:g} s of audio in {audio}. Replace or remove it."
             )
+        if not entry.text:
+            is_silence = self.needs_text or self.settings.blank_means_silence
+            notes.append(Note("empty" if is_silence else "untranscribed", entry.id, ""))
         return found, notes
 
     def _capture(self, command: str) -> str:
@@ -112,6 +132,8 @@ class Inspector:
         if len(samples) >= SHORTEST_SECONDS * rate:
             if entry.text and levels.is_silent(samples):
                 raise StapesError(f"{found.audio}: is silent, but has a transcript. Replace it.")
+            if self._lacks_transcript(entry) and not _is_quiet(samples, rate):
+                raise StapesError(BLANK)
             share = levels.clipped_share(samples)
             # Never for a dev or test set, which must stay comparable with others' results.
             if share > self.settings.max_clipped_share and entry.split == "train":
@@ -130,6 +152,12 @@ class Inspector:
         found.duration, found.rate = len(samples) / rate, rate
         found.checksum = _checksum(b"%d " % rate + samples.tobytes())
         return notes
+
+
+def _is_quiet(samples: Samples, rate: int) -> bool:
+    """In each 25 ms."""
+    blocks = samples[: len(samples) - len(samples) % (rate // 40)].reshape(-1, rate // 40)
+    return bool(blocks.std(1).max() < QUIET)
 
 
 def _checksum(content: bytes) -> str:

@@ -4,7 +4,7 @@ import mmap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 import orjson
@@ -13,10 +13,20 @@ from stapes.audio.reading import Clip
 from stapes.corpus.config import MAIN_CORPUS, MORE_TEXT
 from stapes.digests import digest_each, file_digest
 from stapes.errors import StapesError
-from stapes.files import read_json, write_json_lines
+from stapes.files import Needs, read_json, read_json_lines, write_json_lines
 
 VERSION = 1
 SUMMARY, REJECTED, NOTES = "corpus.json", "rejected.jsonl", "notes.jsonl"
+HELD_OUT_TEXT = "held_out_text"  # the kind of note on a transcript that dev or test has too
+RERUN = "Run `stapes prepare` again."
+SUMMARY_NEEDS: Needs = {
+    "read": int,
+    "kept": int,
+    "rejected": int,
+    "faults": list[str],
+    "findings": {"*": {"count": int, "examples": list[str]}},
+    "splits": {"*": {"utterances": int, "speakers": int, "seconds": float, "durations": dict}},
+}
 
 
 @dataclass(slots=True)
@@ -65,6 +75,10 @@ class Rejection:
     reason: str
     where: str  # file and line in the source
     split: str = ""
+    # A `fault` is missing from its split. The other kinds lose nothing: a `held_out` row is left
+    # out of training because dev or test has it, and a `repeat` is in its dev or test set already.
+    kind: Literal["fault", "held_out", "repeat"] = "fault"
+    subset: str = ""  # if its split has several
 
 
 @dataclass(slots=True)
@@ -110,8 +124,7 @@ class Manifest(Sequence[Utterance]):
             return Utterance(**row)
         except (ValueError, TypeError, AttributeError):
             raise StapesError(
-                f"{self.path}:{line + 1}: not a JSON object with {', '.join(REQUIRED)}. Run "
-                "`stapes prepare` again."
+                f"{self.path}:{line + 1}: not a JSON object with {', '.join(REQUIRED)}. {RERUN}"
             ) from None
 
     def __iter__(self) -> Iterator[Utterance]:
@@ -135,7 +148,7 @@ class Translated(Sequence[Utterance]):
 def read_summary(folder: Path) -> dict[str, Any]:
     if not (folder / SUMMARY).is_file():
         raise StapesError(f"{folder}: has no {SUMMARY}. Name the output of `stapes prepare`.")
-    return read_json(folder / SUMMARY, VERSION)
+    return read_json(folder / SUMMARY, VERSION, SUMMARY_NEEDS, RERUN)
 
 
 def read_split(folder: Path, split: str) -> Manifest:
@@ -155,6 +168,30 @@ def require_waveforms(folder: Path) -> None:
     require_audio(folder)
     if read_split(folder, "train")[0].matrix is not None:
         raise StapesError(f"{folder}: has features and no audio. Give a corpus with its audio.")
+
+
+def require_transcripts(folder: Path) -> None:
+    if found := read_summary(folder)["findings"].get("untranscribed"):
+        raise StapesError(
+            f"{folder}: {found['count']} utterances have no transcript, such as "
+            f"{found['examples'][0]}, and this model learns from text. Unset prepare.untranscribed."
+        )
+
+
+def read_training_text(folder: Path) -> Sequence[Utterance]:
+    """The training set for a model of text: without the transcripts that dev or test has too."""
+    training = read_split(folder, "train")
+    if HELD_OUT_TEXT not in read_summary(folder)["findings"]:
+        return training
+    notes = read_json_lines(folder / NOTES, {"kind": str, "id": str}, RERUN)
+    held_out = {note["id"] for note in notes if note["kind"] == HELD_OUT_TEXT}
+    kept = [utterance for utterance in training if utterance.id not in held_out]
+    if not (kept or read_more_text(folder)):
+        raise StapesError(
+            f"{folder}: the dev or test set has every training sentence too. Give a model of text "
+            "others to learn from, in prepare.more_text."
+        )
+    return kept
 
 
 def read_more_text(folder: Path) -> Sequence[Utterance]:

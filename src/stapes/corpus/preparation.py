@@ -1,8 +1,8 @@
 """From a source to the folder of manifests, with an account of every row."""
 
 import logging
-from bisect import bisect
-from collections import Counter, defaultdict
+import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -15,7 +15,19 @@ from stapes.corpus.check import Checked, check
 from stapes.corpus.config import MORE_TEXT, SPLITS, PrepareSettings
 from stapes.corpus.entry import Entry, Row
 from stapes.corpus.findings import Findings
-from stapes.corpus.manifest import NOTES, REJECTED, SUMMARY, VERSION, Note, Utterance, write_split
+from stapes.corpus.leaked_text import leaked_text
+from stapes.corpus.leaks import find_leaks
+from stapes.corpus.manifest import (
+    HELD_OUT_TEXT,
+    NOTES,
+    REJECTED,
+    SUMMARY,
+    VERSION,
+    Note,
+    Rejection,
+    Utterance,
+    write_split,
+)
 from stapes.corpus.split import complete_splits
 from stapes.errors import StapesError
 from stapes.files import write_json, write_json_lines
@@ -32,12 +44,7 @@ def write_corpus(source: str, settings: PrepareSettings, out: Path, jobs: int) -
         spoken = f", {size['speakers']} speakers, {size['seconds'] / 60:.1f} min"
         log.info("%s: %d utterances%s", split, size["utterances"], spoken * bool(size["seconds"]))
     Findings(checked.notes).tell()
-    if checked.rejected:
-        log.warning("Rejected %d of %d utterances:", summary["rejected"], summary["read"])
-        for rejection in checked.rejected[:10]:
-            log.warning(
-                "  %s", ": ".join(filter(None, (rejection.where, rejection.id, rejection.reason)))
-            )
+    _tell_rejected(checked.rejected, summary["read"])
     (out / SUMMARY).unlink(missing_ok=True)  # without it, no stage takes older manifests
     if not summary["faults"]:
         for split, utterances in checked.splits.items():
@@ -46,10 +53,58 @@ def write_corpus(source: str, settings: PrepareSettings, out: Path, jobs: int) -
     return summary
 
 
+def _tell_rejected(rejected: Sequence[Rejection], read: int) -> None:
+    held_out = [rejection for rejection in rejected if rejection.kind == "held_out"]
+    faulty = [rejection for rejection in rejected if rejection.kind != "held_out"]
+    for heading, rejections in (
+        ("Rejected %d of %d utterances:", faulty),
+        ("Left %d of %d utterances out of training, as the dev or test set has them:", held_out),
+    ):
+        if rejections:
+            log.warning(heading, len(rejections), read)
+        for rejection in rejections[:10]:
+            log.warning(
+                "  %s", ": ".join(filter(None, (rejection.where, rejection.id, rejection.reason)))
+            )
+
+
 def _prepare(
     source: str, settings: PrepareSettings, out: Path, jobs: int
 ) -> tuple[Checked, dict[str, Any]]:
     """The checked corpus and its summary. Any `faults` there say why it cannot be used."""
+    rows = _read_sources(source, settings)
+    read = len(rows)
+    checked = check(rows, settings, out / "audio", jobs)
+    for name in settings.also:
+        for utterance in checked.splits.get(name, ()):
+            utterance.corpus = name
+    faults = _too_many_rejected(checked, settings) or _hold_out(checked, settings)
+    splits = checked.splits
+    for name in settings.also:
+        splits["train"] += splits.pop(name, ())
+    kept = {utterance.id for utterances in splits.values() for utterance in utterances}
+    checked.notes = [note for note in checked.notes if note.id in kept]
+    checked.notes += _repeats(splits) + _compare_with_training(splits, settings)
+    checked.notes += _held_out_sentences(splits)
+    write_json_lines(out / REJECTED, map(asdict, checked.rejected))
+    write_json_lines(out / NOTES, map(asdict, checked.notes))
+    return checked, {
+        "version": VERSION,
+        "read": read,
+        "kept": len(kept),
+        "rejected": len(checked.rejected),
+        "faults": faults,
+        "text": checked.text.model_dump(exclude={"lexicon"}),
+        "findings": Findings(checked.notes).by_kind,
+        "splits": {
+            split: _describe(utterances) | _count_rejected(split, checked, settings)
+            for split, utterances in splits.items()
+        },
+    }
+
+
+def _read_sources(source: str, settings: PrepareSettings) -> list[Row]:
+    """The rows of a corpus in `prepare.also` have its name as their split."""
     rows = find_source(source).read(settings)
     for name, other in settings.also.items():
         for row in find_source(other).read(settings.for_other_corpus()):
@@ -62,43 +117,7 @@ def _prepare(
     if settings.reverse:
         _reverse(rows)
     rows += _more_text(settings)
-    read = len(rows)
-    if settings.trust_durations:
-        log.info("Audio of a stated duration is not decoded: faults and copies in it go unseen.")
-    checked = check(rows, settings, out / "audio", jobs)
-    faults = _too_many_rejected(checked, settings)
-    splits = {split: checked.splits[split] for split in SPLITS}
-    if not faults:
-        for split in SPLITS[1:]:
-            if not splits[split]:
-                log.info("The source has no %s set, so one is held out of its training set.", split)
-        splits = complete_splits(splits, settings)
-        faults = [
-            f"nothing is left for the {split} set. A corpus needs training utterances, and at "
-            "least three in all."
-            for split in SPLITS
-            if not splits[split]
-        ][:1]
-    for name in settings.also:
-        for utterance in checked.splits.get(name, ()):
-            utterance.corpus = name
-            splits["train"].append(utterance)
-    if more := checked.splits.get(MORE_TEXT):
-        splits[MORE_TEXT] = more
-    checked.splits = splits
-    checked.notes += _compare_with_training(splits, settings) + _overlaps(splits) + _leaks(splits)
-    write_json_lines(out / REJECTED, map(asdict, checked.rejected))
-    write_json_lines(out / NOTES, map(asdict, checked.notes))
-    return checked, {
-        "version": VERSION,
-        "read": read,
-        "kept": sum(map(len, splits.values())),
-        "rejected": len(checked.rejected),
-        "faults": faults,
-        "text": checked.text.model_dump(exclude={"lexicon"}),
-        "findings": Findings(checked.notes).by_kind,
-        "splits": {split: _describe(utterances) for split, utterances in splits.items()},
-    }
+    return rows
 
 
 def _reverse(rows: list[Row]) -> None:
@@ -127,14 +146,75 @@ def _more_text(settings: PrepareSettings) -> Iterator[Row]:
 def _too_many_rejected(checked: Checked, settings: PrepareSettings) -> list[str]:
     """Split by split, so that a broken test set is never replaced with training utterances."""
     faults = []
-    for split, lost in Counter(rejection.split for rejection in checked.rejected).items():
+    for split, lost in Counter(r.split for r in checked.rejected if r.kind == "fault").items():
         kept = len(checked.splits.get(split, ()))
-        if not kept or lost > settings.max_rejected_share * (lost + kept):
-            remedy = "Mend them, or raise prepare.max_rejected_share." if kept else "Mend them."
-            if any("is also at" in rejection.reason for rejection in checked.rejected):
-                remedy += " If one set repeats another, choose with prepare.train, dev and test."
-            faults.append(f"{lost} {split} utterances were rejected, and {kept} kept. {remedy}")
+        if kept and lost <= settings.rejectable_share(split) * (lost + kept):
+            continue
+        if not kept:
+            remedy = "Mend them."
+        elif split == "test" and settings.max_rejected_share == "auto":
+            enough = max(0.5, math.ceil(100 * lost / (lost + kept)) / 100)
+            remedy = (
+                "A test set is scored whole. Mend them, or score the rest with "
+                f"prepare.max_rejected_share={enough}."
+            )
+        else:
+            remedy = "Mend them, or raise prepare.max_rejected_share."
+        if any("is also at" in r.reason and r.split == split for r in checked.rejected):
+            remedy += " If one set repeats another, choose with prepare.train, dev and test."
+        faults.append(f"{lost} {split} utterances were rejected, and {kept} kept. {remedy}")
     return faults
+
+
+def _hold_out(checked: Checked, settings: PrepareSettings) -> list[str]:
+    """Make the dev and test sets that the source lacks, and leave out of training whatever they
+    have. Returns the faults: the sets of which nothing is left."""
+    lacking = [split for split in SPLITS[1:] if not checked.splits[split]]
+    if len(lacking) < 2:  # first, so that the shares to hold out are of what may be trained on
+        _leave_out_leaks(checked)
+    for split in lacking:
+        log.info("The source has no %s set, so one is held out of its training set.", split)
+    if lacking:
+        checked.splits = complete_splits(checked.splits, settings)
+        _leave_out_leaks(checked)
+    leaked = Counter(r.split for r in checked.rejected if r.kind == "held_out")
+    faults = [
+        f"nothing is left for the {split} set: the dev or test set has the audio or the text of "
+        f"{count} of its utterances. Give it others."
+        for split, count in leaked.items()
+        if not checked.splits[split]
+    ]
+    empty = [split for split in SPLITS if not checked.splits[split]]
+    if empty and not faults:
+        faults.append(
+            f"nothing is left for the {empty[0]} set. A corpus needs training utterances, and at "
+            "least three in all."
+        )
+    return faults
+
+
+def _leave_out_leaks(checked: Checked) -> None:
+    splits = checked.splits
+    trained = [name for name in splits if name not in SPLITS[1:]]
+    training = [u for name in trained if name != MORE_TEXT for u in splits[name]]
+    leaks = find_leaks(splits["dev"] + splits["test"], training, splits.get(MORE_TEXT, ()))
+    for name in trained:
+        checked.rejected += [
+            Rejection(u.id, leaks[u.id], checked.places[u.id], name, "held_out", u.subset)
+            for u in splits[name]
+            if u.id in leaks
+        ]
+        splits[name] = [utterance for utterance in splits[name] if utterance.id not in leaks]
+
+
+def _repeats(splits: Mapping[str, Sequence[Utterance]]) -> list[Note]:
+    by_checksum: dict[str, Utterance] = {}
+    return [
+        Note("repeated", u.id, f"the same {'audio' if u.audio else 'texts'} as {first.id}")
+        for split in SPLITS
+        for u in splits[split]
+        if (first := by_checksum.setdefault(u.checksum, u)) is not u
+    ]
 
 
 def _compare_with_training(
@@ -153,34 +233,26 @@ def _compare_with_training(
     return notes
 
 
-def _leaks(splits: Mapping[str, Sequence[Utterance]]) -> list[Note]:
-    """Short sentences recur by chance, and are not noted."""
-    more = {utterance.text for utterance in splits.get(MORE_TEXT, ())}
-    held_out = (*splits["dev"], *splits["test"]) if more else ()
-    texts = ((u.id, text) for u in held_out for text in (u.text, u.translation))
-    return [
-        Note("in_more_text", key, text) for key, text in texts if len(text) > 30 and text in more
-    ]
+def _held_out_sentences(splits: Mapping[str, Sequence[Utterance]]) -> list[Note]:
+    """Another reading of a held-out prompt is new to a model of speech, but not to one of text."""
+    spoken = [utterance for utterance in splits["train"] if utterance.audio]
+    leaks = leaked_text([*splits["dev"], *splits["test"]], spoken) if spoken else {}
+    return [Note(HELD_OUT_TEXT, key, reason) for key, reason in leaks.items()]
 
 
-def _overlaps(splits: Mapping[str, Sequence[Utterance]]) -> list[Note]:
-    """Held-out segments whose middle lies in a training segment of the same recording."""
-
-    def middle(utterance: Utterance) -> float:
-        return utterance.start + utterance.duration / 2
-
-    held_out = defaultdict(list)
-    for utterance in sorted((*splits["dev"], *splits["test"]), key=middle):
-        if utterance.audio and utterance.member is None and utterance.matrix is None:
-            held_out[utterance.audio, utterance.channel].append(utterance)
-    notes = []
-    for trained in splits["train"]:
-        if waiting := held_out.get((trained.audio, trained.channel)):
-            ends = trained.start, trained.start + trained.duration
-            covered = slice(*(bisect(waiting, end, key=middle) for end in ends))
-            notes += [Note("overlapping", u.id, f"with {trained.id}") for u in waiting[covered]]
-            del waiting[covered]
-    return notes
+def _count_rejected(split: str, checked: Checked, settings: PrepareSettings) -> dict[str, Any]:
+    """Its rows that were `rejected` for a fault, and those left out as `held_out`."""
+    names = {split, *settings.also} if split == "train" else {split}
+    rejections = [rejection for rejection in checked.rejected if rejection.split in names]
+    lost = Counter(rejection.subset for rejection in rejections if rejection.kind == "fault")
+    kept = Counter(utterance.subset for utterance in checked.splits[split])
+    return {
+        "rejected": lost.total(),
+        "held_out": sum(rejection.kind == "held_out" for rejection in rejections),
+        "subsets": {
+            name: {"utterances": kept[name], "rejected": lost[name]} for name in kept + lost if name
+        },
+    }
 
 
 def _describe(utterances: Sequence[Utterance]) -> dict[str, Any]:

@@ -25,16 +25,32 @@ def complete_splits(
 
 
 def _without_twins(utterances: list[Utterance]) -> list[Utterance]:
-    """Audio that occurs twice would be trained on and scored, unless there is nothing else."""
+    """Holding out audio that occurs twice would cost the training set its twin too."""
     counts = Counter(utterance.checksum for utterance in utterances)
     return [u for u in utterances if counts[u.checksum] == 1] or utterances
 
 
 def _choose(utterances: list[Utterance], wanted: int, settings: PrepareSettings) -> set[str]:
     """About `wanted` ids. The order is by hash, so it depends on no library's generator."""
-    by_speaker, seed = defaultdict(list), settings.seed
-    for utterance in utterances if settings.hold_out == "speakers" else ():
+    if settings.hold_out == "speakers":
+        chosen = _whole_speakers(utterances, wanted, settings.seed)
+        if 2 * len(chosen) >= wanted:  # fewer are only the leftovers of speakers that are too large
+            return chosen
+    ids = (utterance.id for utterance in utterances)
+    return set(heapq.nsmallest(wanted, ids, key=lambda key: digest(settings.seed, key)))
+
+
+def _whole_speakers(utterances: list[Utterance], wanted: int, seed: int) -> set[str]:
+    by_speaker = defaultdict(list)
+    for utterance in utterances:
         by_speaker[utterance.speaker].append(utterance.id)
+    # A row whose speaker was left blank has its id in that place. It may be anyone's, so it stays
+    # in training unless most rows are such. Written pairs are grouped by their sentences instead.
+    unknown = [name for name, ids in by_speaker.items() if ids == [name]]
+    names_speakers = any(u.audio or u.document or not u.translation for u in utterances)
+    if names_speakers and 2 * len(unknown) < len(utterances):
+        for name in unknown:
+            del by_speaker[name]
     limit = max(2 * wanted, len(utterances) // 4)  # more would starve the training set
     chosen: set[str] = set()
     for speaker in sorted(by_speaker, key=lambda name: digest(seed, name)):
@@ -43,5 +59,4 @@ def _choose(utterances: list[Utterance], wanted: int, settings: PrepareSettings)
             chosen.update(by_speaker[speaker])
         if len(chosen) >= wanted:
             break
-    ids = (utterance.id for utterance in utterances)
-    return chosen or set(heapq.nsmallest(wanted, ids, key=lambda key: digest(seed, key)))
+    return chosen

@@ -11,7 +11,7 @@ from stapes.assignments import parse_overrides
 from stapes.batching.libraries import check_libraries
 from stapes.batching.screening import Screen, refuse_if_crowded
 from stapes.corpus.findings import Findings
-from stapes.corpus.manifest import read_split, require_audio, require_waveforms
+from stapes.corpus.manifest import read_split, require_audio, require_transcripts, require_waveforms
 from stapes.corpus.preparation import write_corpus
 from stapes.corpus.vocabularies import learn_vocabularies
 from stapes.errors import StapesError
@@ -54,6 +54,8 @@ def run(options: Namespace) -> None:
 
 def _screen(data: Path, recipe: Recipe, findings: Findings) -> None:
     train = read_split(data, "train")
+    if "vocab" not in recipe.unused and recipe.vocab.type != "none":
+        require_transcripts(data)
     vocabulary = (
         Vocabulary.empty() if "vocab" in recipe.unused else learn_vocabularies(train, recipe.vocab)
     )

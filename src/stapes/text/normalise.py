@@ -1,17 +1,21 @@
 """The one cleaning and normalisation of text, for corpora, models and scores alike."""
 
+from __future__ import annotations
+
 import re
 import unicodedata
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from stapes.errors import StapesError
-from stapes.text.config import TextSettings
 from stapes.text.english import seems_english, spell_out
 from stapes.text.languages import lower_case, primary_language, upper_case
 from stapes.text_files import numbered_lines
+
+if TYPE_CHECKING:  # `stapes score` starts sooner without pydantic
+    from stapes.text.config import TextSettings
 
 # Such as [noise], <unk> or {laugh}.
 SYMBOL = re.compile(r"(\[[^\s\[\]]+\]|<[^\s<>]+>|\{[^\s{}]+\})")

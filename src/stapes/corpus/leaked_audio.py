@@ -1,0 +1,202 @@
+"""Finding held-out audio in a training set, under any name and in any cut."""
+
+import os
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from operator import attrgetter
+from pathlib import Path
+
+import numpy as np
+
+from stapes.audio.reading import Clip, Samples, read_clip, resample
+from stapes.corpus.leaked_text import comparable
+from stapes.corpus.manifest import Utterance
+from stapes.digests import file_digest
+from stapes.errors import StapesError
+
+ABUTTING_SECONDS = 0.002  # an overlap this small comes of rounding the times
+# For copies in another codec, at another rate or at another level, which have to be listened to.
+PADDING_SECONDS = 0.2  # that a codec may add
+SHORTEST_SECONDS, LONGEST_SECONDS = 0.3, 5  # of what is compared
+MOST_SUSPECTS = 8  # for one utterance; with more, its name or its words say nothing of it
+RATE = 4000  # Hz: every codec keeps the waveform of the band under 2 kHz
+# A correlation. On AN4, copies as rough as Opus at 12 kbit/s reach 0.94, and other takes 0.62.
+SAME_SOUND = 0.8
+
+
+def leaked_audio(held_out: Sequence[Utterance], training: Sequence[Utterance]) -> dict[str, str]:
+    """The reason for each training utterance that has held-out audio, by its id."""
+    held_out = [utterance for utterance in held_out if utterance.audio]
+    if not (held_out and training):
+        return {}
+    by_checksum = {utterance.checksum: utterance for utterance in reversed(held_out)}
+    originals = _identical_files({u.audio for u in held_out}, {u.audio for u in training})
+    recordings = _Timelines(held_out, lambda u: (originals.get(u.audio, u.audio), *_part(u)))
+    converted = _ConvertedCopies(held_out, training)
+    leaks = {}
+    for utterance in training:
+        if twin := by_checksum.get(utterance.checksum):
+            leaks[utterance.id] = f"it has the same audio as {twin.id}, which is held out."
+        elif overlapped := recordings.overlapping(utterance):
+            first = overlapped[0]
+            leaks[utterance.id] = (
+                f"{_overlap(utterance, first):.3g} s of its audio is also in {first.id}, which is "
+                "held out."
+            )
+        elif original := converted.original_of(utterance):
+            leaks[utterance.id] = f"its audio is a copy of {original.id}'s, which is held out."
+    return leaks
+
+
+def _part(utterance: Utterance) -> tuple[int | None, int | None]:
+    """Which of an archive's recordings it is."""
+    return utterance.member[0] if utterance.member else None, utterance.matrix
+
+
+def _overlap(first: Utterance, second: Utterance) -> float:
+    """In seconds."""
+    end = min(first.start + first.duration, second.start + second.duration)
+    return end - max(first.start, second.start)
+
+
+class _Timelines:
+    """Utterances in the order of their starts, for each recording that `recording_of` names."""
+
+    def __init__(
+        self, utterances: Iterable[Utterance], recording_of: Callable[[Utterance], Hashable]
+    ) -> None:
+        self.recording_of, self.longest = recording_of, 0.0
+        self.timelines: dict[Hashable, list[Utterance]] = defaultdict(list)
+        for utterance in sorted(utterances, key=attrgetter("start")):
+            self.timelines[recording_of(utterance)].append(utterance)
+            self.longest = max(self.longest, utterance.duration)
+
+    def overlapping(self, utterance: Utterance) -> list[Utterance]:
+        """No channel means all of them."""
+        if not (timeline := self.timelines.get(self.recording_of(utterance))):
+            return []
+        limits = utterance.start - self.longest, utterance.start + utterance.duration
+        first, end = (bisect_left(timeline, limit, key=attrgetter("start")) for limit in limits)
+        return [
+            other
+            for other in timeline[first:end]
+            if _overlap(utterance, other) > ABUTTING_SECONDS
+            and (utterance.channel == other.channel or None in (utterance.channel, other.channel))
+        ]
+
+
+def _identical_files(held_out: set[str], training: set[str]) -> dict[str, str]:
+    """One path for all the links to, and copies of, each held-out file that has any.
+
+    A file is read whole only once its size and its middle have matched another's.
+    """
+    groups = [[*held_out | training]]
+    for measure in (os.path.getsize, _middle, lambda path: file_digest(Path(path))):
+        alike = defaultdict(list)
+        for number, group in enumerate(groups):
+            for path in group:
+                with suppress(OSError):  # the audio of an old manifest may be gone
+                    alike[number, measure(path)].append(path)
+        groups = [
+            group
+            for group in alike.values()
+            if len(group) > 1 and not (held_out.isdisjoint(group) or training.isdisjoint(group))
+        ]
+    return {path: group[0] for group in groups for path in group}
+
+
+def _middle(path: str) -> int:
+    with open(path, "rb", buffering=0) as file:
+        file.seek(os.path.getsize(path) // 2)
+        return hash(file.read(512))
+
+
+class _ConvertedCopies:
+    """Listens to the few pairs that might be one sound: those with the same length and the same
+    words or file name, and segments at the same time of recordings with the same name."""
+
+    def __init__(self, held_out: Sequence[Utterance], training: Sequence[Utterance]) -> None:
+        decoded = [utterance for utterance in held_out if utterance.rate]
+        self.alike: dict[tuple[str, str], list[Utterance]] = defaultdict(list)
+        for utterance in sorted(decoded, key=attrgetter("duration")):
+            for clue in _clues(utterance):
+                self.alike[clue].append(utterance)
+        uses = Counter(u.audio for split in (decoded, training) for u in split if not u.member)
+        self.segmented = {path for path, count in uses.items() if count > 1}
+        self.namesakes = _Timelines((u for u in decoded if not u.member), _file_name)
+        self.excerpt = lru_cache(256)(_excerpt)
+
+    def original_of(self, utterance: Utterance) -> Utterance | None:
+        if not utterance.rate:  # it is features, or the user asked that it not be decoded
+            return None
+        for other in self._as_long(utterance):
+            if self._sound_alike(utterance.clip, other.clip):
+                return other
+        for other in self._simultaneous(utterance):
+            start, duration = max(utterance.start, other.start), _overlap(utterance, other)
+            clips = (replace(u.clip, start=start, duration=duration) for u in (utterance, other))
+            if self._sound_alike(*clips):
+                return other
+        return None
+
+    def _as_long(self, utterance: Utterance) -> Iterable[Utterance]:
+        length = attrgetter("duration")
+        for clue in _clues(utterance):
+            alike = self.alike.get(clue, ())
+            first = bisect_left(alike, utterance.duration - PADDING_SECONDS, key=length)
+            end = bisect_right(alike, utterance.duration + PADDING_SECONDS, key=length)
+            if end - first <= MOST_SUSPECTS:
+                yield from alike[first:end]
+
+    def _simultaneous(self, utterance: Utterance) -> list[Utterance]:
+        if not self.segmented or utterance.member:
+            return []
+        suspects = [
+            other
+            for other in self.namesakes.overlapping(utterance)
+            if utterance.audio in self.segmented or other.audio in self.segmented
+        ]
+        return suspects if len({other.audio for other in suspects}) <= MOST_SUSPECTS else []
+
+    def _sound_alike(self, first: Clip, second: Clip) -> bool:
+        try:
+            return _correlation(self.excerpt(first), self.excerpt(second)) > SAME_SOUND
+        except (StapesError, OSError):  # the audio of an old manifest may be gone
+            return False
+
+
+def _file_name(utterance: Utterance) -> str:
+    """Without its folder and its endings."""
+    return utterance.audio.rpartition("/")[2].partition(".")[0]
+
+
+def _clues(utterance: Utterance) -> list[tuple[str, str]]:
+    """What a copy of it would still have."""
+    clues = [("words", comparable(utterance.text))] if utterance.text else []
+    if not (utterance.member or utterance.start):
+        clues.append(("file", _file_name(utterance)))
+    return clues
+
+
+def _excerpt(clip: Clip) -> Samples:
+    """Its start, differenced so that hum and rumble count for little."""
+    duration = min(clip.duration or LONGEST_SECONDS, LONGEST_SECONDS)
+    samples, rate = read_clip(replace(clip, duration=duration))
+    return np.diff(resample(samples, rate, RATE))
+
+
+def _correlation(first: Samples, second: Samples) -> float:
+    """The greatest normalised cross-correlation, over the delays that a codec may cause."""
+    energy = float(np.linalg.norm(first) * np.linalg.norm(second))
+    if min(len(first), len(second)) < SHORTEST_SECONDS * RATE or not energy:
+        return 0
+    delay = round(PADDING_SECONDS * RATE)
+    size = 1 << (max(len(first), len(second)) + delay).bit_length()
+    spectrum = np.fft.rfft(first, size) * np.fft.rfft(second, size).conj()
+    # At four times the rate, since a delay need not be a whole number of samples.
+    products = 4 * np.fft.irfft(spectrum, 4 * size)
+    return float(np.abs(np.roll(products, 4 * delay)[: 8 * delay]).max()) / energy

@@ -1,0 +1,137 @@
+"""Finding held-out sentences in training text, and telling them from phrases that recur by nature.
+
+Texts are compared without their case and punctuation, and lengths are in characters of that form.
+"""
+
+from bisect import bisect
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, compress, count
+
+from stapes.corpus.manifest import Utterance
+from stapes.text.languages import fold_case
+from stapes.text.normalise import IS_CJK, is_punctuation
+
+SHORT = 30  # a sentence of running text that is no longer may recur by chance
+LONG = 50  # a longer one never does, even as a part of another
+FEW_WORDS = 2  # as in a greeting or an answer
+COMMON = 3  # a phrase that the training set has this often recurs by nature
+# A held-out document is a copy if training has this share of its sentences, and they are not
+# common. By chance, at most six in ten are so, even with the few phrases of a small grammar.
+COPIED_SHARE, FEWEST_SENTENCES = 0.8, 10
+OPENING_WORDS = 4  # by which a long sentence is looked for within other text
+WINDOW, MARGIN = 1000, 20  # sentences that are searched at once, and those after them
+
+
+class _Spacing(dict[int, str]):
+    """For `str.translate`: punctuation parts words, and a CJK character is a word of its own."""
+
+    def __missing__(self, code: int) -> str:
+        character = chr(code)
+        spaced = f" {character} " if IS_CJK.match(character) else character
+        return self.setdefault(code, " " if is_punctuation(character) else spaced)
+
+
+_SPACING = _Spacing()
+
+
+def comparable(text: str) -> str:
+    """Its words, without case or punctuation."""
+    folded = text.lower() if text.isascii() else fold_case(text)
+    return " ".join(folded.translate(_SPACING).split())
+
+
+class _Sentences:
+    """The texts of some utterances in their order, and then their translations."""
+
+    def __init__(self, utterances: Sequence[Utterance]) -> None:
+        written = [u for u in utterances if u.text]
+        translated = [u for u in utterances if u.translation]
+        self.utterances = written + translated
+        self.texts = [comparable(u.text) for u in written]
+        self.texts += [comparable(u.translation) for u in translated]
+
+
+def leaked_text(
+    held_out: Sequence[Utterance],
+    training: Sequence[Utterance],
+    more_text: Sequence[Utterance] = (),
+) -> dict[str, str]:
+    """The reason for each utterance of the last two that has held-out text, by its id."""
+    unseen, trained, added = map(_Sentences, (held_out, training, more_text))
+    sources = {text: u.id for text, u in zip(unseen.texts, unseen.utterances, strict=True) if text}
+    in_training, in_more_text = (
+        Counter(filter(sources.__contains__, sentences.texts)) for sentences in (trained, added)
+    )
+    copied = _of_copied_documents(unseen, in_training + in_more_text)
+
+    def is_training_leak(text: str, utterance: Utterance) -> bool:
+        is_common = in_training[text] >= COMMON
+        if utterance.translation and not utterance.audio:  # a pair gives the answer away
+            return not is_common or len(text.split()) > FEW_WORDS
+        # Several ways of saying a short thing may well have one translation.
+        return not is_common and len(text) > SHORT and text == comparable(utterance.text)
+
+    def is_added_leak(text: str, _: Utterance) -> bool:
+        return not in_training[text] and len(text.split()) > FEW_WORDS
+
+    leaks: dict[str, str] = {}
+    for sentences, is_leak in ((trained, is_training_leak), (added, is_added_leak)):
+        for text, utterance in zip(sentences.texts, sentences.utterances, strict=True):
+            if text in sources and (len(text) > LONG or text in copied or is_leak(text, utterance)):
+                leaks.setdefault(utterance.id, f"it has the text of {sources[text]}")
+        for held, position in _occurrences(unseen.texts, sentences.texts):
+            reason = f"it has text of {unseen.utterances[held].id}"
+            leaks.setdefault(sentences.utterances[position].id, reason)
+        for position, held in _occurrences(sentences.texts, unseen.texts):
+            reason = f"its text is within that of {unseen.utterances[held].id}"
+            leaks.setdefault(sentences.utterances[position].id, reason)
+    # However short, the very same pair is both the question and its answer.
+    pairs = {u.checksum: u.id for u in held_out if u.translation and not u.audio}
+    for utterance in training:
+        if utterance.checksum in pairs:
+            leaks[utterance.id] = f"it has the same texts as {pairs[utterance.checksum]}"
+    return {key: f"{reason}, which is held out." for key, reason in leaks.items()}
+
+
+def _of_copied_documents(held_out: _Sentences, times_trained: Counter[str]) -> set[str]:
+    """Their sentences that are not common. Even the short ones are no chance."""
+    documents = defaultdict(list)
+    for text, utterance in zip(held_out.texts, held_out.utterances, strict=True):
+        documents[utterance.speaker].append(text)
+    copied = set()
+    for texts in documents.values():
+        repeated = [text for text in texts if 0 < times_trained[text] < COMMON]
+        if len(repeated) >= max(FEWEST_SENTENCES, COPIED_SHARE * len(texts)):
+            copied.update(repeated)
+    return copied
+
+
+def _occurrences(sought: Sequence[str], searched: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """The position of a long sentence, and of each text that has some of it, wherever `searched`
+    has it whole. It may run over several texts, as in a book that was cut in other places."""
+    lengths: dict[int, tuple[int, ...]] = {}  # in words, by the hash of the opening words
+    positions = defaultdict(list)
+    for position, text in enumerate(sought if searched else ()):
+        if len(text) > LONG:
+            words = text.split()
+            opening = hash(tuple(words[:OPENING_WORDS]))
+            if len(words) not in (known := lengths.get(opening, ())):
+                lengths[opening] = (*known, len(words))
+            positions[text].append(position)
+    told = set()
+    for first in range(0, len(searched) if lengths else 0, WINDOW):
+        window = searched[first : first + WINDOW + MARGIN]
+        words = " ".join(window).split()
+        ends = list(accumulate(text.count(" ") + 1 if text else 0 for text in window))
+        runs = zip(*(words[skipped:] for skipped in range(OPENING_WORDS)), strict=False)
+        openings = list(map(hash, runs))
+        for start in compress(count(), map(lengths.__contains__, openings)):
+            for length in lengths[openings[start]]:
+                if (text := " ".join(words[start : start + length])) not in positions:
+                    continue
+                touched = range(bisect(ends, start), bisect(ends, start + length - 1) + 1)
+                yield from ((positions[text][0], first + index) for index in touched)
+                if text not in told:  # once, or much repeated text would take quadratic time
+                    told.add(text)
+                    yield from ((position, first + touched[0]) for position in positions[text])
