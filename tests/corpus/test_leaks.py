@@ -214,7 +214,11 @@ def test_a_pair_is_left_out_if_either_of_its_sides_is_held_out(tmp_path):
 def test_the_transcripts_of_an4_are_no_leak(real_data):
     entries = find_source(str(real_data / "an4")).read()
     train, test = (
-        [Utterance(e.id, "", 0, 0, e.text.strip(), e.speaker, "") for e in entries if e.split == split]
+        [
+            Utterance(e.id, "", 0, 0, e.text.strip(), e.speaker, "")
+            for e in entries
+            if e.split == split
+        ]
         for split in ("train", "test")
     )
     assert len({u.text for u in train} & {u.text for u in test}) > 10

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from stapes.console import track
 from stapes.corpus.config import MORE_TEXT, SPLITS, PrepareSettings
-from stapes.corpus.entry import Entry, Row
+from stapes.corpus.entry import Entry, Rejection, Row
 from stapes.corpus.inspection import Inspector
-from stapes.corpus.manifest import Note, Rejection, Utterance
+from stapes.corpus.manifest import Note, Utterance
 from stapes.corpus.texts import normalise_texts
 from stapes.errors import StapesError
 from stapes.text.config import TextSettings

@@ -24,6 +24,8 @@ Column = Literal[
     "language",
     "document",
     "accent",
+    "channel",
+    "split",
 ]
 
 

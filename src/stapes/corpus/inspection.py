@@ -46,7 +46,8 @@ class Inspector:
         """Whether its audio goes undecoded. A file's duration in whole seconds was rounded."""
         if not entry.audio:
             return True
-        stated = entry.end is not None or (entry.stated is not None and entry.stated % 1 != 0)
+        whole_file = entry.end if entry.rounding else entry.stated
+        stated = entry.end is not None if whole_file is None else whole_file % 1 != 0
         doubtful = entry.piped or self._lacks_transcript(entry)
         return self.settings.trust_durations and stated and not doubtful
 
@@ -119,8 +120,14 @@ class Inspector:
 
     def _listen(self, found: Utterance, entry: Entry) -> list[Note]:
         wanted = None if entry.end is None else found.duration
-        clip = Clip(found.audio, entry.start, wanted, entry.channel, entry.member)
-        samples, rate = read_clip(clip, longest=self.settings.max_seconds)
+        reach = wanted and wanted + entry.rounding
+        clip = Clip(found.audio, entry.start, reach, entry.channel, entry.member)
+        samples, rate = read_clip(clip, longest=self.settings.max_seconds + entry.rounding)
+        if reach and entry.rounding:
+            if len(samples) < round(reach * rate):  # the file has ended: its duration was rounded
+                wanted = None
+            else:
+                samples = samples[: round(found.duration * rate)]
         missing, notes = found.duration - len(samples) / rate, []
         if missing > (OVERSHOOT_SECONDS if wanted else MISSTATED_SECONDS):
             raise StapesError(

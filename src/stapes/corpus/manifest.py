@@ -4,19 +4,21 @@ import mmap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import Any, overload
 
 import numpy as np
 import orjson
 
 from stapes.audio.reading import Clip
 from stapes.corpus.config import MAIN_CORPUS, MORE_TEXT
+from stapes.corpus.entry import Rejection as Rejection  # until catalog.py imports it from there
 from stapes.digests import digest_each, file_digest
 from stapes.errors import StapesError
 from stapes.files import Needs, read_json, read_json_lines, write_json_lines
 
 VERSION = 1
 SUMMARY, REJECTED, NOTES = "corpus.json", "rejected.jsonl", "notes.jsonl"
+UNREAD = "unread.jsonl"
 HELD_OUT_TEXT = "held_out_text"  # the kind of note on a transcript that dev or test has too
 RERUN = "Run `stapes prepare` again."
 SUMMARY_NEEDS: Needs = {
@@ -67,18 +69,6 @@ OPTIONAL: dict[str, Any] = {"rate": 0, "corpus": MAIN_CORPUS}
 OPTIONAL |= dict.fromkeys(("subset", "translation", "language", "document", "accent"), "")
 OPTIONAL |= dict.fromkeys(("channel", "member", "matrix"))
 FIELDS = {*REQUIRED, *OPTIONAL}
-
-
-@dataclass(slots=True)
-class Rejection:
-    id: str
-    reason: str
-    where: str  # file and line in the source
-    split: str = ""
-    # A `fault` is missing from its split. The other kinds lose nothing: a `held_out` row is left
-    # out of training because dev or test has it, and a `repeat` is in its dev or test set already.
-    kind: Literal["fault", "held_out", "repeat"] = "fault"
-    subset: str = ""  # if its split has several
 
 
 @dataclass(slots=True)

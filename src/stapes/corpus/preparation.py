@@ -4,7 +4,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 from stapes.corpus.catalog import find_source
 from stapes.corpus.check import Checked, check
 from stapes.corpus.config import MORE_TEXT, SPLITS, PrepareSettings
-from stapes.corpus.entry import Entry, Row
+from stapes.corpus.entry import Entry, Rejection, Row, Unread
 from stapes.corpus.findings import Findings
 from stapes.corpus.leaked_text import leaked_text
 from stapes.corpus.leaks import find_leaks
@@ -22,9 +22,9 @@ from stapes.corpus.manifest import (
     NOTES,
     REJECTED,
     SUMMARY,
+    UNREAD,
     VERSION,
     Note,
-    Rejection,
     Utterance,
     write_split,
 )
@@ -72,7 +72,7 @@ def _prepare(
     source: str, settings: PrepareSettings, out: Path, jobs: int
 ) -> tuple[Checked, dict[str, Any]]:
     """The checked corpus and its summary. Any `faults` there say why it cannot be used."""
-    rows = _read_sources(source, settings)
+    rows, unread = _read_sources(source, settings)
     read = len(rows)
     checked = check(rows, settings, out / "audio", jobs)
     for name in settings.also:
@@ -86,13 +86,15 @@ def _prepare(
     checked.notes = [note for note in checked.notes if note.id in kept]
     checked.notes += _repeats(splits) + _compare_with_training(splits, settings)
     checked.notes += _held_out_sentences(splits)
-    write_json_lines(out / REJECTED, map(asdict, checked.rejected))
+    write_json_lines(out / REJECTED, map(_as_row, checked.rejected))
+    write_json_lines(out / UNREAD, map(asdict, unread))
     write_json_lines(out / NOTES, map(asdict, checked.notes))
     return checked, {
         "version": VERSION,
         "read": read,
         "kept": len(kept),
         "rejected": len(checked.rejected),
+        "unread": len(unread),
         "faults": faults,
         "text": checked.text.model_dump(exclude={"lexicon"}),
         "findings": Findings(checked.notes).by_kind,
@@ -103,21 +105,44 @@ def _prepare(
     }
 
 
-def _read_sources(source: str, settings: PrepareSettings) -> list[Row]:
+def _as_row(rejection: Rejection) -> dict[str, str]:
+    return {field.name: getattr(rejection, field.name) for field in fields(Rejection)}
+
+
+def _read_sources(source: str, settings: PrepareSettings) -> tuple[list[Row], list[Unread]]:
     """The rows of a corpus in `prepare.also` have its name as their split."""
-    rows = find_source(source).read(settings)
+    main = find_source(source).survey(settings)
+    rows, unread = main.rows, main.unread
+
+    def training_rows(other: str) -> Iterator[Row]:
+        reading = find_source(other).survey(settings.for_other_corpus())
+        unread.extend(reading.unread)
+        return (row for row in reading.rows if row.split == "train")
+
     for name, other in settings.also.items():
-        for row in find_source(other).read(settings.for_other_corpus()):
-            if row.split == "train":  # prefixed, as two corpora may use the same names
-                row.id, row.split = f"{name}-{row.id}", name
-                if isinstance(row, Entry):
-                    row.speaker = f"{name}-{row.speaker}"
-                    row.document = row.document and f"{name}-{row.document}"
-                rows.append(row)
+        rows += (_of_other_corpus(row, name) for row in training_rows(other))
     if settings.reverse:
         _reverse(rows)
-    rows += _more_text(settings)
-    return rows
+    for number, other in enumerate(settings.more_text, 1):
+        rows += (_as_more_text(row, f"more{number}") for row in training_rows(other))
+    return rows, unread
+
+
+def _of_other_corpus(row: Row, name: str) -> Row:
+    """Prefixed, as two corpora may use the same names."""
+    row.id, row.split = f"{name}-{row.id}", name
+    if isinstance(row, Entry):
+        row.speaker = f"{name}-{row.speaker}"
+        row.document = row.document and f"{name}-{row.document}"
+    return row
+
+
+def _as_more_text(row: Row, prefix: str) -> Row:
+    key = f"{prefix}-{row.id}"
+    if isinstance(row, Rejection):
+        return replace(row, id=key, split=MORE_TEXT)
+    owner = f"{prefix}-{row.document or row.speaker}"
+    return Entry(key, "", row.text, owner, row.where, split=MORE_TEXT)
 
 
 def _reverse(rows: list[Row]) -> None:
@@ -128,19 +153,6 @@ def _reverse(rows: list[Row]) -> None:
                 "Unset it."
             )
         entry.text, entry.translation = entry.translation, entry.text
-
-
-def _more_text(settings: PrepareSettings) -> Iterator[Row]:
-    for number, source in enumerate(settings.more_text, 1):
-        for row in find_source(source).read(settings.for_other_corpus()):
-            if row.split != "train":
-                continue
-            key = f"more{number}-{row.id}"
-            if isinstance(row, Entry):
-                owner = f"more{number}-{row.document or row.speaker}"
-                yield Entry(key, "", row.text, owner, row.where, split=MORE_TEXT)
-            else:
-                yield replace(row, id=key, split=MORE_TEXT)
 
 
 def _too_many_rejected(checked: Checked, settings: PrepareSettings) -> list[str]:
