@@ -1,6 +1,5 @@
 """Large manifests, and the start of a light command. Each figure is a whole `stapes` process."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -39,9 +38,8 @@ def measured(*arguments: object, status: int = 0) -> tuple[float, float]:
 def generate(folder: Path, count: int) -> Path:
     """A NeMo manifest: 2 to 10 s, with 2.5 words a second out of 5,000."""
     rng = np.random.default_rng(0)
-    soundfile.write(folder / "0.wav", rng.uniform(-0.3, 0.3, 25 * 16000), 16000)
-    for number in range(1, FILES):
-        os.link(folder / "0.wav", folder / f"{number}.wav")
+    for number in range(FILES):  # all different, or the held-out one would be in training too
+        soundfile.write(folder / f"{number}.wav", rng.uniform(-0.3, 0.3, 25 * 16000), 16000)
     words = ["".join(rng.choice(list("etaoinshrdlu"), rng.integers(2, 9))) for _ in range(5000)]
     pool = [words[(rank - 1) % len(words)] for rank in rng.zipf(1.2, 100_000)]
     draws = zip(

@@ -184,6 +184,8 @@ def test_a_passage_is_found_however_it_is_cut():
     assert leaked_text(written(sentences[4:5], "h"), written(paragraphs, "t")).keys() == {"t1"}
     leaks = leaked_text(written(paragraphs[1:2], "h"), written(sentences, "t"))
     assert leaks.keys() == {"t3", "t4", "t5"}
+    held_out = written([f"{PROMPT} and a day", PROMPT], "h")
+    assert leaked_text(held_out, written(["Hello.", f"So {PROMPT}"], "t")).keys() == {"t1"}
 
 
 @pytest.mark.parametrize("phrases", [20, 400, 4000])

@@ -128,7 +128,8 @@ def _occurrences(sought: Sequence[str], searched: Sequence[str]) -> Iterator[tup
         openings = list(map(hash, runs))
         for start in compress(count(), map(lengths.__contains__, openings)):
             for length in lengths[openings[start]]:
-                if (text := " ".join(words[start : start + length])) not in positions:
+                text = " ".join(words[start : start + length])
+                if text not in positions or start + length > len(words):
                     continue
                 touched = range(bisect(ends, start), bisect(ends, start + length - 1) + 1)
                 yield from ((positions[text][0], first + index) for index in touched)
