@@ -14,7 +14,13 @@ from stapes.batching.screening import UNTRANSLATED, Integers, encoded
 from stapes.batching.sentences import Sentences, SentenceStream
 from stapes.corpus.documents import documents
 from stapes.corpus.findings import Findings
-from stapes.corpus.manifest import Translated, Utterance, read_more_text, read_split
+from stapes.corpus.manifest import (
+    Translated,
+    Utterance,
+    read_more_text,
+    read_split,
+    read_training_text,
+)
 from stapes.digests import digest
 from stapes.errors import StapesError
 from stapes.text.vocabulary import Vocabulary
@@ -30,7 +36,7 @@ class TextData:
 
     def running_text(self, split: str, backward: bool) -> TextStream:
         training = split == "train"
-        parts = [read_split(self.folder, split), read_more_text(self.folder) if training else ()]
+        parts = [self._split(split), read_more_text(self.folder) if training else ()]
         utterances = chain.from_iterable(map(self._in_order, parts))
         sentences = self._encoded(utterances, self.vocabulary)
         tokens = np.fromiter(chain.from_iterable([*ids, 0] for ids in sentences), np.int32)
@@ -42,7 +48,7 @@ class TextData:
 
     def pairs(self, split: str, in_order: bool = False) -> SentenceStream:
         """Its utterances have their translations as their texts."""
-        originals, training = read_split(self.folder, split), split == "train"
+        originals, training = self._split(split), split == "train"
         source = Sentences.of(self._encoded(originals, self.vocabulary.others["source"]))
         target = Sentences.of(self._encoded(utterances := Translated(originals), self.vocabulary))
         members = self._members(utterances, split, [source, target], target.lengths > 0)
@@ -60,7 +66,7 @@ class TextData:
 
     def neighbours(self, split: str) -> SentenceStream:
         """The targets are the sentences before and after, and are empty at a document's edges."""
-        own = read_split(self.folder, split)
+        own = self._split(split)
         utterances = [*own, *read_more_text(self.folder)] if split == "train" else own
         before, after = np.full((2, len(utterances)), -1)
         for document in documents(utterances):
@@ -69,6 +75,11 @@ class TextData:
         targets = [source.rearranged(before), source.rearranged(after)]
         members = self._members(utterances, split, [source, *targets])
         return SentenceStream(utterances, source, targets, members, self.batch, split == "train")
+
+    def _split(self, split: str) -> Sequence[Utterance]:
+        if split == "train":
+            return read_training_text(self.folder)
+        return read_split(self.folder, split)
 
     def _in_order(self, utterances: Sequence[Utterance]) -> Iterator[Utterance]:
         order = list(chain.from_iterable(documents(utterances)))
