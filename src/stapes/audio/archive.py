@@ -16,7 +16,8 @@ from stapes.errors import StapesError
 from stapes.files import replacing
 
 Matrix = NDArray[np.float32]
-HEADER_BYTES = 15  # "\0BFM ", then the row and column counts, each a size byte and an int32
+HEADER = struct.Struct("<5sbibi")  # "\0BFM ", then the rows and the columns, each after its size
+COMPUTE_AGAIN = "run `stapes features` again (with Snakemake, add --forcerun features)."
 
 
 class Location(NamedTuple):
@@ -38,14 +39,32 @@ def write_archive(path: Path, matrices: Iterable[tuple[str, Matrix]]) -> dict[st
 
 def read_matrix(location: Location, bins: int) -> Matrix:
     """A matrix that `write_archive` wrote, straight from the page cache."""
-    count = location.frames * bins
+    matrix = np.empty((location.frames, bins), "<f4")
+    with _at_values(location, bins) as stream:
+        if stream.readinto(matrix.reshape(-1).data) < matrix.nbytes:
+            raise EOFError
+    return matrix
+
+
+def check_matrix(location: Location, bins: int) -> None:
+    """Raise StapesError unless such a matrix begins there, and the archive is long enough."""
+    with _at_values(location, bins) as stream:
+        if os.fstat(stream.fileno()).st_size < stream.tell() + 4 * location.frames * bins:
+            raise EOFError
+
+
+@contextmanager
+def _at_values(location: Location, bins: int) -> Iterator[io.BufferedReader]:
     try:
-        values = np.fromfile(location.archive, "<f4", count, offset=location.offset + HEADER_BYTES)
-        return values.reshape(location.frames, bins)
-    except (OSError, ValueError):
+        with location.archive.open("rb") as stream:
+            stream.seek(location.offset)
+            if stream.read(HEADER.size) != HEADER.pack(b"\0BFM ", 4, location.frames, 4, bins):
+                raise EOFError
+            yield stream
+    except (FileNotFoundError, EOFError):
         raise StapesError(
-            f"{location.archive}: is missing or cut short. Run `stapes features` again (with "
-            "Snakemake, add --forcerun features)."
+            f"{location.archive}: is missing, cut short or damaged. Delete it if it is there, and "
+            f"{COMPUTE_AGAIN}"
         ) from None
 
 

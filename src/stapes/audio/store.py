@@ -1,13 +1,15 @@
 """The folder that the `features` stage writes."""
 
+import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stapes.audio.archive import Location, Matrix, read_matrix
+from stapes.audio.archive import COMPUTE_AGAIN, Location, Matrix, check_matrix, read_matrix
 from stapes.audio.config import FeatureSettings
 from stapes.errors import StapesError
 from stapes.files import read_json, replacing, write_json, write_lines
@@ -16,6 +18,12 @@ from stapes.text_files import raw_lines
 VERSION = 1
 INDEX = "features.json"
 SHARDS = "shards"
+REMEDY = f"To have it written anew, {COMPUTE_AGAIN}"
+NEEDS = {
+    "settings": {"type": str, "bins": int},
+    "audio": dict.fromkeys(("train", "dev"), str),
+    "shards": dict.fromkeys(("train", "dev"), list[str]),
+}
 
 
 def feature_key(utterance_id: str, speed: float) -> str:
@@ -31,8 +39,10 @@ def write_split(
     index = [
         (numbers.setdefault(at.archive, len(numbers)), at.offset, at.frames) for *_, at in rows
     ]
-    with replacing(folder / f"{split}.index.npy") as scratch, scratch.open("wb") as stream:
-        np.save(stream, np.array(index, np.int64).reshape(-1, speeds, 3))
+    # Through memory, since numpy's own writing loses the reason for a failure.
+    np.save(content := io.BytesIO(), np.array(index, np.int64).reshape(-1, speeds, 3))
+    with replacing(folder / f"{split}.index.npy") as scratch:
+        scratch.write_bytes(content.getvalue())
     # For Kaldi's tools, which need absolute paths. We go by name, so the folder can move.
     paths = {archive: archive.absolute() for archive in numbers}
     write_lines(
@@ -77,16 +87,52 @@ class FeatureStore:
     def __init__(self, folder: Path) -> None:
         if not (folder / INDEX).is_file():
             raise StapesError(f"{folder}: has no {INDEX}. Name the output of `stapes features`.")
-        index = read_json(folder / INDEX, VERSION)
+        index = read_json(folder / INDEX, VERSION, NEEDS, REMEDY)
         self.folder = folder
-        self.settings = FeatureSettings.model_validate(index["settings"])
+        try:
+            self.settings = FeatureSettings.model_validate(index["settings"])
+        except ValueError:
+            raise _damaged(folder / INDEX) from None
         self.audio: dict[str, str] = index["audio"]  # for each split, its digest
         self.shards: dict[str, list[str]] = index["shards"]  # named after their content
 
     def table(self, split: str) -> Table:
+        """An archive that is cut short is refused now, and not when an epoch comes to its end."""
         archives = [self.folder / SHARDS / name for name in self.shards[split]]
-        return Table(archives, np.load(self.folder / f"{split}.index.npy"), self.settings.dimension)
+        index = _read_index(self.folder / f"{split}.index.npy", len(archives))
+        rows = index.reshape(-1, 3)  # an archive's are together, and in order
+        for number, offset, frames in rows[np.diff(rows[:, 0], append=-1) != 0].tolist():
+            check_matrix(Location(archives[number], offset, frames), self.settings.dimension)
+        return Table(archives, index, self.settings.dimension)
 
     def owners(self, split: str) -> Iterator[list[str]]:
         """The key and the speaker of each matrix in the table."""
-        return (line.split(" ") for _, line in raw_lines(self.folder / f"{split}.utt2spk"))
+        file, left = self.folder / f"{split}.utt2spk", self.table(split).frames.size
+        try:
+            for _, line in raw_lines(file):
+                key, speaker = line.split(" ", 1)
+                if (left := left - 1) < 0:
+                    break
+                yield [key, speaker]
+        except (StapesError, ValueError):
+            raise _damaged(file) from None
+        if left:
+            raise _damaged(file)
+
+
+def _read_index(file: Path, archives: int) -> NDArray[np.int64]:
+    try:
+        with file.open("rb") as stream:
+            index: NDArray[np.int64] = np.lib.format.read_array(stream)
+    except (FileNotFoundError, ValueError, EOFError, SyntaxError, TokenError, MemoryError):
+        raise _damaged(file) from None
+    if index.dtype != np.int64 or index.shape[2:] != (3,):
+        raise _damaged(file)
+    numbers, offsets, frames = index.reshape(-1, 3).T
+    if not ((numbers >= 0) & (numbers < archives) & (offsets > 0) & (frames >= 0)).all():
+        raise _damaged(file)
+    return index
+
+
+def _damaged(file: Path) -> StapesError:
+    return StapesError(f"{file}: is missing, cut short or damaged. {REMEDY}")
