@@ -5,9 +5,11 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout, suppress
+from typing import TextIO, cast
 
 from stapes import __version__
-from stapes.console import start_logging
+from stapes.console import STANDARD_OUTPUT, NamedOutput, start_logging
 from stapes.errors import StapesError, suggest
 from stapes.stages import run_command
 
@@ -53,14 +55,24 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     start_logging(None)
     try:
-        run_command(arguments)
+        with redirect_stdout(cast(TextIO, NamedOutput(sys.stdout))):
+            run_command(arguments)
+            sys.stdout.flush()
     except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         return 141
     except (StapesError, OSError) as cause:
         error = StapesError.of(cause)
-        logging.getLogger("stapes").error("stapes: %s: %s", error.heading, error)
+        with suppress(OSError):  # the terminal is told first, and the log's disk may be full
+            logging.getLogger("stapes").error("stapes: %s: %s", error.heading, error)
+        if getattr(cause, "filename", None) == STANDARD_OUTPUT:
+            _discard_output()
         return error.exit_status
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def _discard_output() -> None:
+    """Or Python would try once more to write it at exit, and print that failure."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -7,7 +7,9 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TextIO, TypeVar
+
+from stapes.errors import writing_to
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -16,6 +18,7 @@ T = TypeVar("T")
 
 # Pass as `extra=` with a line that a live bar already shows, to keep it off the terminal.
 ALSO_IN_BAR = {"in_bar": True}
+STANDARD_OUTPUT = "standard output"
 
 
 class _Terminal(logging.Handler):
@@ -23,6 +26,45 @@ class _Terminal(logging.Handler):
         if not (getattr(record, "in_bar", False) and is_live()):
             # Looked up each time, because a live bar swaps stderr in order to stay below it.
             print(record.getMessage(), file=sys.stderr, flush=True)
+
+
+class _LogFile(logging.Handler):
+    """Unlike logging's own, it ends the command with the error if it cannot write."""
+
+    def __init__(self, file: Path) -> None:
+        super().__init__()
+        self.file = file.absolute()
+        self.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+        file.parent.mkdir(parents=True, exist_ok=True)
+        self.stream = file.open("ab", buffering=0)  # nothing is left to fail when it is closed
+
+    def emit(self, record: logging.LogRecord) -> None:
+        line = f"{self.format(record)}\n".encode(errors="backslashreplace")
+        with writing_to(self.file):
+            while line:
+                line = line[self.stream.write(line) :]
+
+    def close(self) -> None:
+        self.stream.close()
+        super().close()
+
+
+class NamedOutput:
+    """Stands for standard output, and gives a name to its errors."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+
+    def write(self, text: str) -> int:
+        with writing_to(STANDARD_OUTPUT):
+            return self.stream.write(text)
+
+    def flush(self) -> None:
+        with writing_to(STANDARD_OUTPUT):
+            self.stream.flush()
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self.stream, name)
 
 
 def harmless(text: str) -> str:
@@ -42,10 +84,7 @@ def start_logging(file: Path | None) -> None:
     logger.setLevel(logging.INFO)
     logger.propagate = False
     if file:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        handler = logging.FileHandler(file, encoding="utf-8")
-        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-        logger.addHandler(handler)
+        logger.addHandler(_LogFile(file))
 
 
 def progress_bar() -> Progress:

@@ -1,7 +1,12 @@
 """The error that users see."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+import errno
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class StapesError(Exception):
@@ -14,9 +19,24 @@ class StapesError(Exception):
     def of(error: Exception) -> "StapesError":
         if isinstance(error, StapesError):
             return error
-        place = f"{name}: " if (name := getattr(error, "filename", None)) else ""
-        problem = getattr(error, "strerror", None) or error
-        return StapesError(f"{place}{problem}. Check the path, its permissions and the free space.")
+        name = getattr(error, "filename", None)
+        remedy = "Check the path, its permissions and the free space."
+        if getattr(error, "errno", None) in NO_ROOM:
+            name = getattr(error, "filename2", None) or name  # a copy names its target second
+            remedy = "Make free space there, and run the same command again."
+        place = f"{name}: " if name else ""
+        return StapesError(f"{place}{getattr(error, 'strerror', None) or error}. {remedy}")
+
+
+@contextmanager
+def writing_to(path: Path | str) -> Iterator[None]:
+    """Name `path` if the block runs out of space, since the error of a write names no file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in NO_ROOM and error.filename is None:
+            error.filename = str(path)
+        raise
 
 
 def some_of(names: Sequence[str], shown: int = 4) -> str:

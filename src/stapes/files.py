@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import ctypes
+import fcntl
 import json
 import os
+import re
 import shutil
+import time
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import orjson
 
-from stapes.errors import StapesError
+from stapes.errors import StapesError, writing_to
 from stapes.text_files import numbered_lines, read_text
 
 if TYPE_CHECKING:
@@ -24,6 +29,11 @@ if TYPE_CHECKING:
 # or the needs of the object under it. A key that ends with `?` may be absent, and `*` is every key.
 Needs = Mapping[str, object]
 RERUN = "Mend it, or rerun the stage that wrote it."
+
+LITTER = (".*.partial", ".*.former")  # what a write has in its folder while it is under way
+HOST = f"{zlib.crc32(os.fsencode(os.uname().nodename)):08x}"
+CLAIM = re.compile(r"(?P<stem>\.(?P<name>.+)\.[0-9a-f]{8})\.(?P<host>[0-9a-f]{8})", re.DOTALL)
+ABANDONED_SECONDS = 3600
 
 
 def read_json(
@@ -111,27 +121,117 @@ def _adapter(kind: Any) -> TypeAdapter[object]:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path; the file or folder made there replaces `path` if the block ends well.
 
-    Outputs are never edited in place, which also makes it safe to hard-link them.
+    Outputs are never edited in place, which also makes it safe to hard-link them. Errors name
+    `path`, and what killed writers left in its folder is cleared away.
     """
     path = Path(os.path.abspath(path))
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise StapesError(f"{path}: is a device or a pipe. Name a file to write.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    former = scratch.with_suffix(".former")
-    try:
+    with writing_to(path), _scratch_for(path) as scratch:
         yield scratch
-        if scratch.is_dir():
+        if not scratch.is_dir():
             if path.is_dir():
-                path.rename(former)
-        elif path.is_dir():
-            raise StapesError(f"{path}: is a folder. Name a file to write.")
-        else:
+                raise StapesError(f"{path}: is a folder. Name a file to write.")
             with scratch.open("rb") as written:
                 os.fsync(written.fileno())
+        elif path.is_dir():
+            if _exchange(scratch, path):
+                return
+            path.rename(scratch.with_suffix(".former"))
         scratch.replace(path)
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two folders in one move. False where that cannot be done, as on NFS."""
+    renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
+    from_cwd, exchange = -100, 2  # Linux's AT_FDCWD and RENAME_EXCHANGE
+    names = from_cwd, os.fsencode(first), from_cwd, os.fsencode(second)
+    return renameat2 is not None and renameat2(*names, exchange) == 0
+
+
+@contextmanager
+def _scratch_for(path: Path) -> Iterator[Path]:
+    """A name beside `path`, under a claim: an empty file that its writer keeps locked.
+
+    The claims are in a folder that exists only while there are any. So finding those of the dead
+    takes a short listing, however many files lie beside `path`.
+    """
+    claims = path.with_name(f".stapes-{os.getuid()}.partial")
+    stem = f".{path.name}.{uuid.uuid4().hex[:8]}"
+    scratch, claim = path.with_name(f"{stem}.partial"), claims / f"{stem}.{HOST}"
+    try:
+        with _claimed(claim):
+            try:
+                for other in set(claims.iterdir()) - {claim}:
+                    with suppress(OSError):  # it is alive, or another writer was quicker
+                        _clear_if_abandoned(other)
+                yield scratch
+            finally:
+                _tidy(scratch, path)
+                claim.unlink(missing_ok=True)
+    except OSError as error:
+        for attribute in ("filename", "filename2"):
+            if name := getattr(error, attribute):
+                name = str(path) if str(name).startswith(str(claims)) else str(name)
+                setattr(error, attribute, name.replace(str(scratch), str(path)))
+        raise
+    except StapesError as error:
+        error.args = (str(error).replace(str(scratch), str(path)),)
+        raise
     finally:
-        remove(scratch)
-        if path.exists():
-            remove(former)
+        with suppress(OSError):  # others are still writing
+            claims.rmdir()
+
+
+@contextmanager
+def _claimed(claim: Path) -> Iterator[None]:
+    while True:
+        with suppress(FileExistsError):
+            claim.parent.mkdir()
+        try:
+            stream = claim.open("wb")
+        except FileNotFoundError:  # the last other writer has just removed the folder
+            if claim.parent.is_symlink():
+                raise
+            continue
+        with stream:
+            with suppress(OSError):  # a file system without locks
+                fcntl.flock(stream, fcntl.LOCK_EX)
+            if claim.exists():  # or it was taken for abandoned before it was locked
+                yield
+                return
+
+
+def _clear_if_abandoned(claim: Path) -> None:
+    """A free lock shows that a writer on this host is dead. Some cluster file systems keep each
+    node's locks to itself, so another host's writer must also have been idle for long."""
+    if not (parts := CLAIM.fullmatch(claim.name)):
+        return
+    folder = claim.parent.parent
+    scratch, proven_dead = folder / f"{parts['stem']}.partial", parts["host"] == HOST
+    with claim.open("r+b") as stream:
+        try:
+            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return
+        except OSError:  # a file system without locks
+            proven_dead = False
+        if not proven_dead:
+            written = [claim, scratch, *scratch.rglob("*")] if scratch.exists() else [claim]
+            if time.time() - max(one.lstat().st_ctime for one in written) < ABANDONED_SECONDS:
+                return
+        _tidy(scratch, folder / parts["name"])
+        claim.unlink()
+
+
+def _tidy(scratch: Path, path: Path) -> None:
+    """After a write, however far it got."""
+    former = scratch.with_suffix(".former")
+    if former.exists() and scratch.exists() and not path.exists():  # between the two renames
+        former.rename(path)
+    remove(former)
+    remove(scratch)
 
 
 @contextmanager
@@ -146,7 +246,7 @@ def replacing_folder(path: Path, owns: Iterable[str]) -> Iterator[Path]:
 def check_replaceable(path: Path, owns: Iterable[str]) -> None:
     if path.is_file():
         raise StapesError(f"{path}: is a file. Name a folder to write.")
-    ours = {found for pattern in (*owns, ".DS_Store") for found in path.glob(pattern)}
+    ours = {found for pattern in (*owns, ".DS_Store", *LITTER) for found in path.glob(pattern)}
     if others := sorted(set(path.glob("*")) - ours):
         raise StapesError(
             f"{path}: holds other files, such as {others[0].name}, which would be lost. "
@@ -183,6 +283,12 @@ def write_json_lines(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
 def write_lines(path: Path, lines: Iterable[str]) -> None:
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as stream:
         stream.writelines(f"{line}\n" for line in lines)
+
+
+def append_line(path: Path, line: str) -> None:
+    """To a log, the one kind of file that grows in place."""
+    with writing_to(path), path.open("a", encoding="utf-8", errors="backslashreplace") as stream:
+        stream.write(f"{line}\n")
 
 
 def link_all(source: Path, target: Path) -> None:

@@ -134,7 +134,7 @@ def test_the_last_whole_checkpoint_outlives_a_failed_write(tmp_path, monkeypatch
 
     def write_half(path, content):
         write(path, content[: len(content) // 2])
-        monkeypatch.setattr("stapes.files.remove", lambda path: None)  # a kill cleans nothing up
+        monkeypatch.setattr("stapes.files._tidy", lambda *_: None)  # a kill cleans nothing up
         raise fault
 
     task = before_step(

@@ -64,7 +64,10 @@ class ControlDesk:
 
     def __init__(self, folder: Path) -> None:
         self.file, self.journal_file = folder / FILE, folder / JOURNAL
-        self.journal = read_json_lines(self.journal_file) if self.journal_file.exists() else []
+        self.journal = []
+        if self.journal_file.exists():
+            remedy = "Mend it, or delete it to go on without the earlier changes."
+            self.journal = read_json_lines(self.journal_file, {"step": int, "values": dict}, remedy)
         self.wanted = Control(**(self.journal[-1]["values"] if self.journal else {}))
         if not self.file.exists():
             write_text(self.file, _form(self.wanted))

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from stapes.files import append_line
 from stapes.spans import split_span
 from stapes.training.config import TrainSettings
 from stapes.training.history import Epoch, reached_target
@@ -18,9 +19,10 @@ class MlLog(Observer):
     def __init__(self, folder: Path, settings: TrainSettings, facts: Mapping[str, Any]) -> None:
         """`facts` are events for the head of the log, beside those that the settings give."""
         self.settings = settings
-        self.lines = (folder / MLLOG).open("a", buffering=1)
-        self.running = self.lines.tell() > 0 and '"run_start"' in (folder / MLLOG).read_text()
-        if not self.lines.tell():
+        self.file = folder / MLLOG
+        written = self.file.read_bytes() if self.file.exists() else b""
+        self.running = b'"run_start"' in written
+        if not written:
             self._event("init_start")
             for key, value in {**_setup(settings), **facts, **settings.log.mllog_fields}.items():
                 if key == "weights_initialization":
@@ -54,9 +56,6 @@ class MlLog(Observer):
         reached = self.settings.stop.target is None or reached_target(history, self.settings)
         self._event("run_stop", status="success" if reached else "aborted")
 
-    def close(self) -> None:
-        self.lines.close()
-
     def _event(self, key: str, value: Any = None, at: float = 0, **metadata: Any) -> None:
         kinds = {"start": "INTERVAL_START", "stop": "INTERVAL_END"}
         event = {
@@ -67,7 +66,7 @@ class MlLog(Observer):
             "value": value,
             "metadata": {"file": "mllog.py", "lineno": sys._getframe(1).f_lineno, **metadata},
         }
-        self.lines.write(f":::MLLOG {json.dumps(event)}\n")
+        append_line(self.file, f":::MLLOG {json.dumps(event)}")
 
 
 def _setup(settings: TrainSettings) -> dict[str, Any]:

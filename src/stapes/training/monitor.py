@@ -11,9 +11,12 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
+from torch.utils.tensorboard import summary
 
 from stapes.console import ALSO_IN_BAR, progress_bar
+from stapes.files import append_line
 from stapes.task import Picture
+from stapes.training.board import Board
 from stapes.training.config import TrainSettings
 from stapes.training.history import Epoch
 from stapes.training.observer import Observer
@@ -28,12 +31,9 @@ ZOOM = 6  # or TensorBoard would blur a picture's cells
 
 class Monitor(Observer):
     def __init__(self, folder: Path, settings: TrainSettings, model: nn.Module, step: int) -> None:
-        from torch.utils.tensorboard import SummaryWriter
-
         self.epochs, self.histogram_epochs = settings.total_epochs, settings.log.histogram_epochs
         self.model = model
-        self.lines = (folder / LOG).open("a", buffering=1)
-        self.board = SummaryWriter(folder / "tensorboard", purge_step=step + 1, flush_secs=10)
+        self.log_file, self.board = folder / LOG, Board(folder / "tensorboard", step + 1)
         self.bar = progress_bar()
         self.task = self.bar.add_task("Training", total=self.epochs, status="")
         self.bar.start()
@@ -60,7 +60,6 @@ class Monitor(Observer):
             named = self.model.named_parameters()
             weights = {name: self._histogram(name, x, epoch.step) for name, x in named}
             self._record(epoch.step, epoch.epoch, "histograms", {"weights": weights})
-        self.board.flush()
         self.bar.update(self.task, status=f"dev: {_listed(epoch.dev)}")
         self._line(
             f"epoch {epoch.epoch}/{self.epochs}  step {epoch.step}  {_listed(epoch.train)}  "
@@ -70,35 +69,34 @@ class Monitor(Observer):
     def pictured(self, step: int, pictures: Mapping[str, Picture]) -> None:
         for name, picture in pictures.items():
             image = np.array(picture["values"]).repeat(ZOOM, 0).repeat(ZOOM, 1)
-            self.board.add_image(f"dev/{name}", image, step, dataformats="HW")
+            self.board.add(summary.image(f"dev/{name}", image, dataformats="HW"), step)
 
     def close(self) -> None:
         if not self.bar.disable:
             self.bar.stop()
-        self.board.close()
-        self.lines.close()
 
     def _scalars(self, step: int, epoch: int, kind: str, values: Mapping[str, float]) -> None:
         finite = {name: value if math.isfinite(value) else None for name, value in values.items()}
         self._record(step, epoch, kind, finite)
         for name, value in values.items():
-            self.board.add_scalar(f"{kind}/{name}", value, step)
+            self.board.add(summary.scalar(f"{kind}/{name}", value), step)
 
     def _text(self, step: int, tag: str, text: str) -> None:
         # Indented, it is a code block to TensorBoard, so a transcript is never taken as markup.
-        self.board.add_text(tag, textwrap.indent(text, "    "), step)
+        self.board.add(summary.text(tag, textwrap.indent(text, "    ")), step)
 
     def _histogram(self, name: str, weight: Tensor, step: int) -> dict[str, Any]:
         values = weight.detach().float().cpu().flatten().nan_to_num(0, 0, 0)
         counts, edges = (part.tolist() for part in values.histogram(BINS))
         sums = values.sum().item(), values.square().sum().item()
-        self.board.add_histogram_raw(
-            f"weights/{name}", edges[0], edges[-1], len(values), *sums, edges[1:], counts, step
-        )
+        histogram = edges[0], edges[-1], len(values), *sums, edges[1:], counts
+        self.board.add(summary.histogram_raw(f"weights/{name}", *histogram), step)
         return {"low": edges[0], "high": edges[-1], "counts": list(map(int, counts))}
 
     def _record(self, step: int, epoch: int, kind: str, values: Mapping[str, Any]) -> None:
-        self.lines.write(json.dumps({"kind": kind, "step": step, "epoch": epoch, **values}) + "\n")
+        append_line(
+            self.log_file, json.dumps({"kind": kind, "step": step, "epoch": epoch, **values})
+        )
 
     def _line(self, text: str) -> None:
         log.info("%s", text, extra=ALSO_IN_BAR)
