@@ -1,11 +1,13 @@
 """Tensors on disk, as safetensors. Nothing is pickled."""
 
 import json
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -14,6 +16,16 @@ from stapes.errors import StapesError
 from stapes.files import parse_json, replacing
 
 STATE_VERSION = 1
+
+
+class DamagedFile(StapesError):
+    """A file of tensors is missing or not whole. Being unable to read one is another matter."""
+
+
+def _damaged(path: Path, sign: object) -> DamagedFile:
+    return DamagedFile(
+        f"{path}: not a whole safetensors file ({sign}). Copy it again from where it was made."
+    )
 
 
 def save_weights(
@@ -30,20 +42,29 @@ def load_weights(path: Path) -> dict[str, Tensor]:
 
 
 def save_state(path: Path, state: Mapping[str, Any]) -> None:
-    """Save nested dicts and lists of tensors and JSON values in one file."""
+    """Save nested dicts and lists of tensors and JSON values in one file, with a checksum."""
     tensors: dict[str, Tensor] = {}
 
     def set_aside(tensor: Tensor) -> dict[str, str]:
-        tensors[name := str(len(tensors))] = tensor
+        tensors[name := str(len(tensors))] = tensor.detach().cpu()
         return {"tensor": name}
 
     text = json.dumps({"version": STATE_VERSION, **state}, default=set_aside)
-    save_weights(path, tensors, {"state": text})
+    save_weights(path, tensors, {"state": text, "checksum": _checksum(text, tensors)})
 
 
 def load_state(path: Path) -> dict[str, Any]:
-    tensors, metadata = _load(path)
-    parse_json(metadata.get("state", ""), str(path), STATE_VERSION)
+    """What `save_state` was given. The first release's files have no checksum to hold them to."""
+    mapped, metadata = _load(path)
+    # Copied, or they would follow the file if it were overwritten while the run goes on.
+    tensors, text = {name: one.clone() for name, one in mapped.items()}, metadata.get("state", "")
+    try:
+        parse_json(text, str(path))
+    except StapesError:
+        raise _damaged(path, "it holds no run's state") from None
+    parse_json(text, str(path), STATE_VERSION)
+    if "checksum" in metadata and metadata["checksum"] != _checksum(text, tensors):
+        raise _damaged(path, "its checksum differs")
 
     def put_back(node: dict[str, Any]) -> Any:
         return (
@@ -52,7 +73,17 @@ def load_state(path: Path) -> dict[str, Any]:
             else node
         )
 
-    return dict(json.loads(metadata["state"], object_hook=put_back))
+    return dict(json.loads(text, object_hook=put_back))
+
+
+def _checksum(text: str, tensors: Mapping[str, Tensor]) -> str:
+    crc = zlib.crc32(text.encode())
+    for name, tensor in sorted(tensors.items()):
+        crc = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), crc)
+        if tensor.numel():
+            values = tensor.contiguous().as_strided([tensor.numel()], [1])
+            crc = zlib.crc32(values.view(torch.uint8).numpy().data, crc)
+    return f"{crc:08x}"
 
 
 def holds_state(path: Path) -> bool:
@@ -69,9 +100,13 @@ def _load(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     try:
+        path.open("rb").close()  # safetensors reports any failure to open as a missing file
         with safe_open(path, "pt") as file:
             yield file
-    except (SafetensorError, OSError) as error:
-        raise StapesError(
-            f"{path}: not a whole safetensors file ({error}). Copy it again from where it was made."
-        ) from None
+    except FileNotFoundError:
+        raise _damaged(path, "it does not exist") from None
+    except SafetensorError as error:
+        raise _damaged(path, error) from None
+    except OSError as error:
+        error.filename = str(path)
+        raise StapesError.of(error) from None

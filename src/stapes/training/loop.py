@@ -16,7 +16,7 @@ from stapes.errors import StapesError, suggest
 from stapes.task import Task
 from stapes.tensor_files import load_state, load_weights, save_weights
 from stapes.training import checkpoints
-from stapes.training.checkpoints import Best
+from stapes.training.checkpoints import Best, copy_to_host
 from stapes.training.config import TrainSettings
 from stapes.training.control import FILE, Control, ControlDesk
 from stapes.training.guard import Guard
@@ -55,6 +55,7 @@ class Trainer:
         self.history: list[Epoch] = []
         self.observers: list[Observer] = []
         self.started = self.saved_at = time.monotonic()
+        self.beginning: dict[str, Any] = {}  # the state before the first step
         self.saved = (-1, -1)  # the `_position` of the latest checkpoint
 
     @property
@@ -75,38 +76,54 @@ class Trainer:
         resumed = self._restore()
         if check_size and not resumed:
             check_size(self.learner.schedule.steps_per_epoch, self.world.size)
-        with self._observed(facts or {}):
-            if not resumed:
-                if self.settings.rehearse:
-                    self.learner.rehearse()
-                self._save(candidate=True)
-            desk = ControlDesk(self.folder) if self.world.leads else None
-            first_step, first_epoch = self._position
-            while True:
-                # However little time a job has, it must get somewhere.
-                may_time_out = self._position != (first_step, first_epoch)
-                pause = self._confer(desk, may_time_out)
-                if reason := self._reason_to_finish():
-                    break
-                if 0 < self.settings.job.epochs <= len(self.history) - first_epoch:
-                    pause = "the job has done its train.job.epochs"
-                if pause:
-                    self._note("pause", {"reason": pause})
-                    self._save()
-                    raise Paused(
-                        f"{pause}, so training is saved at step {self.learner.step}. "
-                        "Run the same command to go on."
-                    )
-                if self._awaits_validation:
-                    self._validate(may_time_out)
-                else:
-                    self._step()
-            self._save(latest=self.saved != self._position)
-            if len(self.history) < self.settings.total_epochs:
-                log.info("Finished after %d epochs: %s", len(self.history), reason)
-            for observer in self.observers:
-                observer.run_ended(self.history)
-        return self.history
+        made_again: set[Path] = set()
+        while True:
+            try:
+                with self._observed(facts or {}):
+                    self._train(resumed)
+                return self.history
+            except checkpoints.Lost as lost:
+                if lost.file in made_again:
+                    raise StapesError(
+                        f"{lost.file}: was written again, and is damaged again. Check the disk, "
+                        "and run the same command."
+                    ) from None
+                made_again.add(lost.file)
+                log.warning("%s is needed, and is missing or damaged", lost.file)
+                resumed = self._restore(before_step=lost.step)
+
+    def _train(self, resumed: bool) -> None:
+        if not resumed:
+            if self.settings.rehearse:
+                self.learner.rehearse()
+            self._save(candidate=True)
+        desk = ControlDesk(self.folder) if self.world.leads else None
+        first_step, first_epoch = self._position
+        while True:
+            # However little time a job has, it must get somewhere.
+            may_time_out = self._position != (first_step, first_epoch)
+            pause = self._confer(desk, may_time_out)
+            if reason := self._reason_to_finish():
+                break
+            if 0 < self.settings.job.epochs <= len(self.history) - first_epoch:
+                pause = "the job has done its train.job.epochs"
+            if pause:
+                self._note("pause", {"reason": pause})
+                self._save()
+                raise Paused(
+                    f"{pause}, so training is saved at step {self.learner.step}. "
+                    "Run the same command to go on."
+                )
+            if self._awaits_validation:
+                self._validate(may_time_out)
+            else:
+                self._step()
+        self._save(latest=self.saved != self._position)
+        self.world.lead(partial(self._prune, finished=True))
+        if len(self.history) < self.settings.total_epochs:
+            log.info("Finished after %d epochs: %s", len(self.history), reason)
+        for observer in self.observers:
+            observer.run_ended(self.history)
 
     @property
     def _position(self) -> tuple[int, int]:
@@ -193,7 +210,8 @@ class Trainer:
             self._metrics
         ):
             [best] = best_epochs(self.history, self.settings, 1)
-            learner.load_weights(load_weights(self.folder / best.weights_file))
+            file = self.folder / best.weights_file
+            learner.load_weights(checkpoints.read_back(load_weights, file, best.step, self.world))
             log.info("No progress: going back to the weights of epoch %d", best.epoch)
             self._note("reload", {"from_epoch": best.epoch})
         self._save(latest=_is_due(number, self.settings.checkpoint.every_epochs), candidate=True)
@@ -202,7 +220,7 @@ class Trainer:
         if self.guard.explosions_in_a_row > 1 and len(self.bests) > 1:
             self.bests.pop()  # it was taken just after the update that did the damage
         best = self.bests[-1]
-        state = load_state(self.folder / best.file)
+        state = checkpoints.read_back(load_state, self.folder / best.file, best.step, self.world)
         self.learner.roll_back(state)
         self.guard.rolling = state["guard"]["rolling"]
         log.warning("Going on from the weights of step %d", best.step)
@@ -221,7 +239,22 @@ class Trainer:
                 names.insert(0, this.file)
         if not names:
             return
-        state = self.learner.state_dict() | {
+        state = self._state()
+
+        def write() -> None:
+            checkpoints.save_checkpoint(self.folder, state, names)
+            if latest:
+                self._prune()
+
+        self.world.lead(write)
+        if latest:
+            self.saved, self.saved_at = self._position, time.monotonic()
+
+    def _prune(self, finished: bool = False) -> None:
+        checkpoints.prune(self.folder, self.history, self.bests, self.settings, finished)
+
+    def _state(self) -> dict[str, Any]:
+        return self.learner.state_dict() | {
             "seconds": time.monotonic() - self.started,
             "setup": self.setup,
             "history": [asdict(epoch) for epoch in self.history],
@@ -229,25 +262,24 @@ class Trainer:
             "bests": [asdict(best) for best in self.bests],
         }
 
-        def write() -> None:
-            checkpoints.save_checkpoint(self.folder, state, names)
-            if latest:
-                checkpoints.prune(self.folder, self.history, self.bests, self.settings)
-
-        self.world.lead(write)
-        if latest:
-            self.saved, self.saved_at = self._position, time.monotonic()
-
-    def _restore(self) -> bool:
-        state = checkpoints.load_checkpoint(self.folder, self.world)
-        self.world.lead(lambda: checkpoints.forget_after(self.folder, state))
-        if not state:
-            return False
+    def _restore(self, before_step: int | None = None) -> bool:
+        """Take the latest whole state, or that before a step. False if that is the beginning."""
+        saved = checkpoints.load_checkpoint(self.folder, self.world, before_step)
+        if before_step is None:
+            # On the host: a run that loses every checkpoint starts again from this.
+            self.beginning = copy_to_host(self._state() | {"average": []})
+            if not saved:
+                return False
+        state = saved or copy_to_host(self.beginning) | {"average": self.learner.average.live}
+        self.control = Control()  # the journal brings its changes back at their steps
+        self.learner.adopt(self.recipe_settings)
         self.learner.load_state_dict(state)
-        self.started -= state["seconds"]
+        self.started = time.monotonic() - state["seconds"]
         self.history = [Epoch(**epoch) for epoch in state["history"]]
         self.guard, self.bests = Guard(**state["guard"]), [Best(**best) for best in state["bests"]]
         self.saved = self._position
+        if not saved:
+            return False
         log.info("Resuming after step %d", self.learner.step)
         if state["setup"] != self.setup:
             log.warning(
