@@ -49,7 +49,8 @@ def _with_line_feeds(blocks: Iterable[str]) -> Iterator[str]:
     for block in blocks:
         text, waiting = waiting + block, ""
         if text.endswith("\r"):  # the next block may start with its LF
-            text, waiting = text[:-1], "\r"
+            waiting = "\r\r" if text.endswith("\r\r") else "\r"
+            text = text.removesuffix(waiting)
         if "\r" in text:
             text = text.replace("\r\n", "\n").replace("\r\n", "\n")  # Windows can write CR CR LF
         if not lone_return and ("\r" in text or "\n" in text):

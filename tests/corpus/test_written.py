@@ -4,8 +4,11 @@ import json
 import pytest
 
 from helpers import by_id, noise, prepare, stapes, write_kaldi
+from stapes.corpus.catalog import find_source
+from stapes.corpus.config import PrepareSettings
 from stapes.corpus.documents import documents
 from stapes.corpus.manifest import Utterance, read_more_text, read_summary
+from stapes.errors import StapesError
 
 PARAGRAPH = """\
 Mr. Smith walked to the harbour in the rain, and he waited there for the
@@ -156,3 +159,73 @@ def test_other_uses_of_these_names_do_not_stop_a_corpus_of_speech(tmp_path):
     splits, rejected = prepare(tmp_path / "rows.jsonl", tmp_path / "out")
     assert {(u.text, u.translation, u.document) for u in in_order(splits)} == {("hi", "", "d")}
     assert not rejected
+
+
+def read_lines(path, lines, **settings):
+    path.write_text("".join(f"{line}\n" for line in lines))
+    return find_source(str(path)).survey(PrepareSettings(**settings))
+
+
+@pytest.mark.parametrize(
+    ("header", "line", "unread"),
+    [
+        ("", "1.{n}500\t{a}\t{b}", ["column 1"]),
+        ("", "-{n}e-3\t{a}\t{b}\tCC-BY 2.0 #{n}", ["column 1", "column 4"]),
+        ("", "doc1-s{n}\t2024-01-02 10:{n:02}\t{a}\t{b}", ["column 1", "column 2"]),
+        ("", "{n}\teng\t{a}\tcmn\t{b}", ["column 1", "column 2", "column 4"]),
+        ("", "European Parliament\t{a}\t{b}", ["column 1"]),
+        ("en\tzh", "{a}\t{b}", ["pairs.tsv:1"]),
+        ("German\tChinese (simplified)", "{a}\t{b}", ["pairs.tsv:1"]),
+        ("score\tleft\tright", "0.{n}\t{a}\t{b}", ["pairs.tsv:1", "column 1"]),
+    ],
+)
+def test_pairs_come_from_the_columns_of_text(tmp_path, header, line, unread):
+    pairs = [(f"Hi, {n}.", f"嗨{n}。") for n in range(20)]
+    lines = [line.format(n=n, a=a, b=b) for n, (a, b) in enumerate(pairs)]
+    reading = read_lines(tmp_path / "pairs.tsv", filter(None, [header, *lines]))
+    assert [(row.text, row.translation) for row in reading.rows] == pairs
+    assert [item.where.split("/")[-1].split(", ")[-1] for item in reading.unread] == unread
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [("sentence {0}", "Satz {0}"), ("{0} 1 2", "{0} one two"), ("a{0}", "b{0}")],
+)
+def test_a_first_pair_that_is_like_the_others_is_no_header(tmp_path, pair):
+    pairs = [tuple(side.format(n) for side in pair) for n in range(3)]
+    reading = read_lines(tmp_path / "pairs.tsv", map("\t".join, pairs))
+    assert [(row.text, row.translation) for row in reading.rows] == pairs
+
+
+@pytest.mark.parametrize(
+    ("header", "line"),
+    [
+        ("", "{n}\teng\t{text}"),
+        ("", "{n}\teng\t{text}\tann\t\\N"),
+        ("id\tlang\tsentence", "{n}\teng\t{text}"),
+        ("", "1272-128104-{n:04} {text}"),
+    ],
+)
+def test_a_language_model_learns_no_ids_or_labels(tmp_path, header, line):
+    texts = [f"It is {n}." for n in range(20)]
+    lines = [line.format(n=n, text=text) for n, text in enumerate(texts)]
+    reading = read_lines(tmp_path / "sentences.txt", [header, *lines])
+    assert [(row.text, row.translation) for row in reading.rows] == [(text, "") for text in texts]
+    assert reading.unread
+
+
+def test_a_column_that_may_be_a_label_is_asked_about(tmp_path):
+    lines = [f"Hard Times\tIt is {n}." for n in range(20)]
+    with pytest.raises(StapesError, match=r"column 1 repeats.*header"):
+        read_lines(tmp_path / "a.tsv", lines)
+    assert read_lines(tmp_path / "a.tsv", ["title\ttext", *lines]).rows[0].text == "It is 0."
+
+
+def test_stray_carriage_returns_shift_no_pair(tmp_path):
+    for suffix, stray in (("src", 3), ("tgt", 17)):
+        lines = (f"{suffix}{chr(13) if n == stray else ' '}{n}\n" for n in range(20))
+        (tmp_path / f"all.{suffix}").write_text("".join(lines))
+    rows = find_source(str(tmp_path)).read()
+    assert [(row.text, row.translation) for row in rows] == [
+        (f"src {n}", f"tgt {n}") for n in range(20)
+    ]

@@ -94,7 +94,7 @@ def refuse_noisy_copies(entries: Sequence[Entry], place: object) -> None:
         names = {os.path.basename(path) for path in noisy}
         clean = [path for path in others if os.path.basename(path) in names]
     if clean and 10 * len(noisy) >= len(clean):
-        folders = sorted({path[common:].lstrip("/").partition("/")[0] for path in clean})
+        folders = sorted({_clean_folder(os.path.relpath(path, str(place))) for path in clean})
         raise StapesError(
             f"{place}: has noisy audio, such as {noisy[0]}, beside clean audio, such as "
             f"{clean[0]}. Stapes does not train on such pairs, and would take the noisy files for "
@@ -102,6 +102,13 @@ def refuse_noisy_copies(entries: Sequence[Entry], place: object) -> None:
             f"prepare.train and prepare.test, as in prepare.train=[{_training_folder(folders)}]. "
             "A denoiser adds the noise itself, from augment.noise.folder."
         )
+
+
+def _clean_folder(path: str) -> str:
+    """The file's folders, as far as the one whose name says that it is clean."""
+    names = os.path.dirname(path).split("/")
+    depth = next((n for n, name in enumerate(names) if CLEAN.intersection(words_of(name))), 0)
+    return "/".join(names[: depth + 1]) or "clean"
 
 
 def _training_folder(names: Sequence[str]) -> str:

@@ -109,6 +109,8 @@ def _cause_of_text(file: Path, settings: PrepareSettings, is_written: bool) -> s
             first = next(json_rows.objects(file), None)
             if isinstance(first, Rejection):
                 return first.reason
+            if first and "sources" in first[1]:
+                return "it has Lhotse's recordings, and no supervisions of them were read."
             keys = some_of([f"'{key}'" for key in first[1]], 8) if first else "none"
             return (
                 f"its keys ({keys}) do not name an audio file and a text. Rename them, or set "

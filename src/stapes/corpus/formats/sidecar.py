@@ -1,5 +1,6 @@
 """Audio files, each with a text file beside it."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -23,9 +24,9 @@ def sets(path: Path, settings: PrepareSettings) -> Sets:
     if not any(settings.untranscribed or _transcript_of(file) for file in files):
         return {}
     read = partial(_read, untranscribed=settings.untranscribed)
-    groups = defaultdict(list)
+    groups, depth = defaultdict(list), len(path.parts)
     for file in files:
-        groups[file.relative_to(path).parts[0] if file.parent != path else ""].append(file)
+        groups[file.parts[depth] if len(file.parts) > depth + 1 else ""].append(file)
     if not any(map(split_named, groups)):
         return {path.name: partial(read, path, files)}
     return {
@@ -37,25 +38,33 @@ def sets(path: Path, settings: PrepareSettings) -> Sets:
 def _read(
     root: Path, files: Sequence[Path], untranscribed: bool, shallow: bool = False
 ) -> Iterator[Item]:
-    stems = {file.with_suffix("") for file in files}
+    depth = len(root.parts)
     for file in files:
         # The first folder below the set's own is taken for the speaker's.
-        speaker = file.relative_to(root).parts[0] if file.parent != root else ""
+        speaker = file.parts[depth] if len(file.parts) > depth + 1 else ""
         if not (transcript := _transcript_of(file)):
             lacking = Rejection(file.stem, f"it has no transcript. Add {file.stem}.txt.", str(file))
             yield Entry("", str(file), "", speaker, str(file)) if untranscribed else lacking
             continue
-        yield Listing(str(transcript))
+        yield Listing(transcript)
         try:
-            yield Entry("", str(file), read_text(transcript, 1 << 20), speaker, str(transcript))
+            yield Entry("", str(file), read_text(Path(transcript), 1 << 20), speaker, transcript)
         except StapesError as error:
-            yield Rejection(file.stem, str(error), str(transcript))
-    walk = root.glob if shallow else root.rglob
-    for text in sorted([*walk("[!.]*.txt"), *walk("[!.]*.lab")]):
-        stem = text.with_suffix("")
-        known = stem in stems or stem.with_suffix("") in stems
-        if not known and not stem.name.upper().startswith(("README", "LICEN", "CREDITS")):
-            yield Rejection(stem.name, "it has no audio file. Add one, or move it.", str(text))
+            yield Rejection(file.stem, str(error), transcript)
+    stems = {_without_suffix(str(file)) for file in files}
+    for text in sorted(map(Path, _texts_without_audio(root, stems, shallow))):
+        if not text.name.upper().startswith(("README", "LICEN", "CREDITS")):
+            yield Rejection(text.stem, "it has no audio file. Add one, or move it.", str(text))
+
+
+def _texts_without_audio(root: Path, stems: set[str], shallow: bool) -> Iterator[str]:
+    for parent, folders, names in os.walk(root):
+        folders[:] = [name for name in folders if not (shallow or name.startswith("."))]
+        for name in names:
+            if name.endswith((".txt", ".lab")) and not name.startswith("."):
+                stem = _without_suffix(text := os.path.join(parent, name))
+                if stem not in stems and _without_suffix(stem) not in stems:
+                    yield text
 
 
 def seems_so(folder: Path) -> bool:
@@ -64,6 +73,10 @@ def seems_so(folder: Path) -> bool:
     return any(file.suffix.lower() in SUFFIXES and _transcript_of(file) for file in files)
 
 
-def _transcript_of(file: Path) -> Path | None:
-    beside = (file.with_name(stem + end) for stem in (file.stem, file.name) for end in ENDINGS)
-    return next(filter(Path.is_file, beside), None)
+def _transcript_of(file: Path) -> str | None:
+    stems = _without_suffix(str(file)), str(file)
+    return next(filter(os.path.isfile, (stem + end for stem in stems for end in ENDINGS)), None)
+
+
+def _without_suffix(path: str) -> str:
+    return os.path.splitext(path)[0]

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stapes.corpus.formats.columns import Columns, plain, roles
-from stapes.errors import StapesError
+from stapes.errors import StapesError, suggest
 
 Rows = Sequence[Sequence[str]]
 
 MOST = 0.9  # of a column's cells
 FEWEST = 5  # cells that can show a label by repeating it
-NUMBER = re.compile(r"[-+\u2212]?[.,]?\d[\d.,:/ T-]*([eE][-+]?\d+|[%Z])?|nan|NaN|N/?A|\\N")
+NUMBER = re.compile(  # or a date, or a time
+    r"[-+\u2212]?[.,]?\d[\d.,:/-]*([ T]\d\d:[\d.:+]+)?([eE][-+]?\d+|[%Z])?|nan|NaN|N/?A|\\N"
+)
 IDENTIFIER = re.compile(r"(?=.*[0-9_])[#\w][\w.:/#@+-]*(?<![.:])|https?://[!-~]+", re.ASCII)
 LABEL = re.compile(r"[\w-]+|<[\w-]+>|>>[\w-]+<<", re.ASCII)
 LANGUAGE_CODE = re.compile(r"[a-z]{2,3}([-_][A-Za-z]{2,4})?")
@@ -28,7 +30,7 @@ LANGUAGES = """
     zh cn zho chi cmn chinese mandarin 中文 英文
 """
 # No first sentence is one of these alone, as "no" or "hi" may be.
-SURE_HEADINGS = re.compile(r"en|eng|english|src|tgt|trg|(text|sentence|sent|lang)[ _-]?\w{1,3}")
+SURE_HEADINGS = re.compile(r"en|eng|english|src|tgt|trg|(text|sentence|lang)(\d|_\w{1,3})")
 HEADINGS = {*LANGUAGES.split(), "source", "target", "input", "output", "original", "translation"}
 REMEDY = "To choose, start the file with a header that has 'text', and for pairs 'translation'."
 
@@ -39,6 +41,8 @@ def is_heading(rows: Rows, chosen: Columns) -> bool:
         return False
     first = [cell.casefold() for cell in rows[0] if cell]
     if any(len(cell) > 30 or NUMBER.fullmatch(cell) for cell in first):
+        return False
+    if [re.sub(r"\d+", "", cell) for cell in rows[0]] == [re.sub(r"\d+", "", c) for c in rows[1]]:
         return False
     named = {role for role, _ in roles(first, chosen)}
     columns = _columns(rows[1:])
@@ -67,11 +71,13 @@ def text_columns(
     columns = _columns(rows)
     kinds = {index: holds(cells) for index, cells in enumerate(columns) if cells}
     texts = [index for index, kind in kinds.items() if not kind]
-    named = {role: header.index(name) for role, name in roles(header, chosen)}
+    if not header or "audio" in chosen:  # those are for the corpus of speech that this goes with
+        chosen = {}
     if lacking := [name for name in chosen.values() if plain(name) not in map(plain, header)]:
         raise StapesError(
-            f"{file}: has no header with '{lacking[0]}', which prepare.columns names."
+            f"{file}: has no '{lacking[0]}' for prepare.columns. {suggest(lacking[0], header)}"
         )
+    named = {role: header.index(name) for role, name in roles(header, chosen)}
     varied = [index for index in texts if not is_repetitive(columns[index])]
     if "text" in named and plain(header[named["text"]]) not in ("source", "src"):
         texts = [named["text"], *(index for index in varied if index != named["text"])]
