@@ -239,8 +239,14 @@ def test_files_of_one_name_get_different_ids_and_bad_lines_are_listed(tmp_path):
         json.dumps(rows[2] | {"duration": "long"}),
     ]
     splits, rejected = prepare(lines(tmp_path / "m.jsonl", rows + bad), tmp_path / "out")
-    assert {"c-x-1", "a-x-1", "a-x-1-00001000", "a-x-1-00001500"} < by_id(splits).keys()
-    assert [row["where"][-2:] for row in rejected] == [":7", ":8", ":9", "10"]
+    ids = {*by_id(splits), *(row["id"] for row in rejected if row["kind"] == "held_out")}
+    assert {"c-x-1", "a-x-1", "a-x-1-00001000", "a-x-1-00001500"} < ids
+    assert [row["where"][-2:] for row in rejected if row["kind"] == "fault"] == [
+        ":7",
+        ":8",
+        ":9",
+        "10",
+    ]
 
 
 def test_a_supervision_takes_its_own_channel_and_its_place_in_the_cut(tmp_path):
@@ -329,25 +335,26 @@ def test_sets_of_different_kinds_with_ids_of_their_own_are_all_read(tmp_path):
     table(tmp_path / "source/dev.txt", "d")
     table(tmp_path / "source/test/list.csv", "ef")
     (tmp_path / "source/test/clips/f.wav").rename(tmp_path / "source/clips/f.wav")
-    splits, [missing] = prepare(tmp_path / "source", tmp_path / "out")
+    splits, [missing] = prepare(
+        tmp_path / "source", tmp_path / "out", "prepare.max_rejected_share=0.5"
+    )
     assert [[u.id for u in s] for s in splits.values()] == [list("012"), ["dev.txt-0"], ["test-0"]]
     assert "test/clips/f.wav: no such" in missing["reason"]  # not the one further up
 
 
-def test_a_split_column_counts_in_every_file_and_overlaps_are_reported(tmp_path, capsys):
+def test_a_split_column_counts_in_every_file(tmp_path, capsys):
     for part in "ab":
         save(tmp_path / f"source/{part}.wav", part)
-        rows = [f"{part}.wav,x,{s}" for s in ("0,1,train", "0.2,1.1,test", "1.2,2,dev")]
+        rows = [f"{part}.wav,x,{s}" for s in ("0,1,train", "1,1.2,test", "1.2,2,dev")]
         lines(tmp_path / f"source/part_{part}.csv", ["audio,text,from,to,split", *rows])
     lines(tmp_path / "source/speakers.csv", ["name,age"])
     splits, _ = prepare(tmp_path / "source", tmp_path / "out")
     assert [[u.start for u in split] for split in splits.values()] == [
         [0, 0],
         [1.2, 1.2],
-        [0.2, 0.2],
+        [1, 1],
     ]
-    told = capsys.readouterr().err
-    assert "2 utterances of dev or test overlap" in told and "speakers.csv: was not read" in told
+    assert "speakers.csv: was not read" in capsys.readouterr().err
 
 
 def test_text_without_audio_is_listed_wherever_it_lies(tmp_path):

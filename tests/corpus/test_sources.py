@@ -341,3 +341,16 @@ def test_a_speaker_in_the_place_of_ljspeechs_normalised_text_is_refused(tmp_path
     write(tmp_path / "metadata.csv", [f"{n}|sentence {n}|ann" for n in range(10)])
     assert stapes("prepare", "--source", tmp_path, "--out", tmp_path / "out") == 1
     assert "third column repeats" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("settings", ["", "prepare.trust_durations=true"])
+def test_a_duration_cut_to_whole_seconds_cuts_no_audio(tmp_path, settings):
+    lengths = {"a": (1.9, 1), "b": (1.2, 2), "c": (0.6, 0), "d": (1, 1), "excerpt": (2.5, 1)}
+    rows = [
+        {"audio": str(save(tmp_path / f"{key}.wav", noise(key, round(16000 * real)))), "text": key}
+        | {"duration": stated}
+        for key, (real, stated) in lengths.items()
+    ]
+    splits, rejected = prepare(write(tmp_path / "a.jsonl", rows), tmp_path / "out", settings)
+    durations = {key: utterance.duration for key, utterance in by_id(splits).items()}
+    assert durations == {"a": 1.9, "b": 1.2, "c": 0.6, "d": 1, "excerpt": 1} and not rejected

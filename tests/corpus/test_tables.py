@@ -63,6 +63,7 @@ def read(tmp_path):
             content if isinstance(content, bytes) else content.encode()
         )
         if works:
+            settings += " prepare.blank_means_silence=true"
             return prepare(tmp_path / "list.csv", tmp_path / "out", settings)
         return stapes("prepare", "--source", tmp_path / "list.csv", "--out", tmp_path / "out")
 

@@ -7,13 +7,13 @@ from helpers import by_id, noise, prepare, stapes, write_kaldi
 from stapes.corpus.catalog import find_source
 from stapes.corpus.config import PrepareSettings
 from stapes.corpus.documents import documents
-from stapes.corpus.manifest import Utterance, read_more_text, read_summary
+from stapes.corpus.manifest import Utterance, read_more_text
 from stapes.errors import StapesError
 
 PARAGRAPH = """\
-Mr. Smith walked to the harbour in the rain, and he waited there for the
-ferry until it was dark. "Is it coming?" asked J. Jones, who had walked
-down with him and was by now quite as wet as he was. It was not coming.
+Mr. Smith walked to harbour {0} in the rain, and he waited there for the
+ferry {0} until it was dark. "Is it coming?" asked J. Jones, who had walked
+{0} miles too and was by now quite as wet as he was. It was not coming.
 """
 PAIRS = [(f"source {n}", f'Ziel, "{n}"') for n in range(30)]
 
@@ -23,13 +23,14 @@ def in_order(splits):
 
 
 def test_a_book_becomes_sentences_and_is_split_by_chapter(tmp_path):
-    chapters = "".join(f"\nChapter {n}\n\n{PARAGRAPH}\n" for n in range(1, 21))
+    chapters = "".join(f"\nChapter {n}\n\n{PARAGRAPH.format(n)}\n" for n in range(1, 21))
     marks = [f"*** {end} OF THIS PROJECT GUTENBERG EBOOK X ***\n" for end in ("START", "END")]
     (tmp_path / "book.txt").write_text(f"A header\n{marks[0]}{chapters}{marks[1]}A licence\n")
     splits, rejected = prepare(tmp_path / "book.txt", tmp_path / "out")
     assert [len(splits[name]) for name in ("train", "dev", "test")] == [51, 3, 6] and not rejected
     assert [u.text[-12:] for u in splits["dev"]] == ["it was dark.", "t as he was.", " not coming."]
-    assert " ".join(u.text for u in splits["dev"]) == " ".join(PARAGRAPH.split())
+    chapter = splits["dev"][0].text.split()[5]
+    assert " ".join(u.text for u in splits["dev"]) == " ".join(PARAGRAPH.format(chapter).split())
 
     settings = "prepare.plain.unit=line 'prepare.plain.heading=chapter .?[135]'"
     splits, _ = prepare(tmp_path / "book.txt", tmp_path / "lines", settings)
@@ -80,16 +81,16 @@ def test_files_of_different_lengths_are_refused(tmp_path, capsys):
 
 
 def test_more_text_is_normalised_and_kept_apart(tmp_path):
-    held_out = "a sentence that is far too long to recur by chance"
+    said = [f"sentence {n} is far too long to recur by chance" for n in range(5)]
     corpus = write_kaldi(
-        tmp_path / "speech", [(f"u{n}", f"s{n}", held_out, noise(n)) for n in range(5)]
+        tmp_path / "speech", [(f"u{n}", f"s{n}", said[n], noise(n)) for n in range(5)]
     )
-    (tmp_path / "more.txt").write_text(f"Hello There\n{held_out}\n")
+    (tmp_path / "more.txt").write_text("\n".join(["Hello There", *said]))
     settings = f"prepare.more_text=[{tmp_path}/more.txt] prepare.text.case=lower"
-    splits, _ = prepare(corpus, tmp_path / "out", settings)
-    assert len(by_id(splits)) == 5
-    assert [u.text for u in read_more_text(tmp_path / "out")] == ["hello there", held_out]
-    assert read_summary(tmp_path / "out")["findings"]["in_more_text"]["count"] == 2
+    splits, rejected = prepare(corpus, tmp_path / "out", settings)
+    assert len(by_id(splits)) == 5 and [row["kind"] for row in rejected] == ["held_out"] * 2
+    trained = [u.text for u in splits["train"]]
+    assert [u.text for u in read_more_text(tmp_path / "out")] == ["hello there", *trained]
 
 
 def test_a_recipe_for_speech_refuses_text(tmp_path, capsys):

@@ -77,15 +77,7 @@ class Source:
 
     def read(self, settings: PrepareSettings | None = None) -> list[Row]:
         """The rows of its `survey`."""
-        rows = self.survey(settings or PrepareSettings()).rows
-        from stapes.corpus import manifest
-
-        return [
-            row
-            if isinstance(row, Entry)
-            else manifest.Rejection(row.id, row.reason, row.where, row.split)  # type: ignore[misc]
-            for row in rows
-        ]
+        return self.survey(settings or PrepareSettings()).rows
 
     def fingerprint(self, settings: PrepareSettings, reading: Reading | None = None) -> str:
         """Changes when any of the source's files does. Opens no audio and downloads nothing.

@@ -25,6 +25,7 @@ class Entry:
     language: str = ""
     document: str = ""
     accent: str = ""
+    no_words: bool = False  # its text is empty in a format where that means that nothing is said
     # Seconds. A file that ends less than this after `end` is taken whole: `end` is then only its
     # duration, rounded down.
     rounding: float = 0.0

@@ -112,6 +112,7 @@ class RowReader:
                 self._set_channel(entry, row[columns["channel"]], columns["channel"])
             if layout.is_ours:
                 _copy_places(row, entry)
+                entry.no_words = not entry.text
         elif not (layout.is_ours or (self.id_suffices and key)):  # those may be of written text
             if "audio" in columns:
                 raise Unusable("it names no audio file. Fill that in.")
@@ -131,7 +132,7 @@ class RowReader:
         elif end is not None:
             entry.end, entry.lacks = end, "start"
         else:
-            if duration is not None and self.duration_cuts:
+            if duration and self.duration_cuts:
                 entry.end, entry.rounding = duration, 1.0 if duration.is_integer() else 0.1
             else:
                 entry.stated = duration

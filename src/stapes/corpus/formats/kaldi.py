@@ -65,7 +65,7 @@ class _Folder:
     def __iter__(self) -> Iterator[Item]:
         lines = ((key, *line) for key, line in self.texts.lines.items())
         for key, text, place in (*lines, *self.texts.repeats):  # the check rejects the repeats
-            entry = Entry(key, "", text, "", place)
+            entry = Entry(key, "", text, "", place, no_words=not text)
             try:
                 self._complete(entry)
                 yield entry
