@@ -1,20 +1,26 @@
 """Small untrained recognisers."""
 
+import io
+from copy import copy
+from functools import cache
+
 import numpy as np
 import torch
+from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from stapes.assignments import parse_overrides
 from stapes.audio.cmvn import CmvnStatistics, Moments
 from stapes.audio.front_end import build_front_end
 from stapes.blueprint import Blueprint
 from stapes.bundle import Bundle, write_bundle
+from stapes.corpus.catalog import find_source
 from stapes.families.transducer.config import LossSettings, ModelSettings
 from stapes.families.transducer.model import Transducer
 from stapes.nn.cmvn import Cmvn
 from stapes.nn.encoders.config import ConformerSettings
 from stapes.pipeline.recipe import load_recipe
 from stapes.search.guide import Guide
-from stapes.text.vocabulary import Vocabulary
+from stapes.text.vocabulary import SPECIALS, Vocabulary
 
 UNGUIDED = Guide.idle(6)
 TOKENS = ("<blank>", "<unk>", "é", "b", "▁", "好", "d")
@@ -28,15 +34,43 @@ def babble(samples):
     return torch.randn(samples, generator=generator) * loudness[:samples] / 4
 
 
+@cache
+def foreign_pieces(**options):
+    """A SentencePiece model as other toolkits make them: with byte fallback, and its own ids."""
+    model = io.BytesIO()
+    SentencePieceTrainer.train(
+        sentence_iterator=(entry.text for entry in find_source("embedded").read()),
+        model_writer=model,
+        vocab_size=310,
+        byte_fallback=True,
+        control_symbols=["<mask>"],
+        user_defined_symbols=["[noise]"],
+        num_threads=1,
+        minloglevel=2,
+        **options,
+    )
+    return model.getvalue()
+
+
+def byte_vocabulary():
+    """Of every piece of `foreign_pieces`, the control pieces too."""
+    model = SentencePieceProcessor(model_proto=foreign_pieces())
+    pieces = model.id_to_piece(list(range(1, len(model))))
+    return Vocabulary("unigram", [*SPECIALS, *pieces], foreign_pieces())
+
+
 def random_bundle(name, settings="", tokens=TOKENS):
-    """A recipe's model, with its heads scaled so that their tokens follow the audio."""
+    """A recipe's model, with its heads scaled so that their tokens follow the audio.
+
+    `tokens` are characters, or a whole `Vocabulary`.
+    """
     torch.manual_seed(0)
     recipe = load_recipe(name, parse_overrides([settings], "test"))
     bins = recipe.features.dimension
     level = 15 if recipe.features.scale > 1 else -6
     moments = Moments.of([np.random.default_rng(0).normal(level, 3, (20, bins))], bins)
     cmvn = CmvnStatistics(moments, recipe.cmvn.scope, recipe.cmvn.utterance_mean)
-    blueprint = Blueprint(recipe, Vocabulary("char", tokens), cmvn)
+    blueprint = Blueprint(recipe, _vocabulary(tokens), cmvn)
     model = blueprint.build_model().eval().requires_grad_(False)
     hidden = model(*build_front_end(recipe.features)([babble(32000)]))[0][0]
     for name, layer in model.named_modules():
@@ -49,14 +83,16 @@ def random_bundle(name, settings="", tokens=TOKENS):
 def text_bundle(name, settings="", tokens=TOKENS, languages=None):
     """A recipe's model of text. A translator reads the same tokens as it writes."""
     torch.manual_seed(0)
-    recipe, vocabulary = (
-        load_recipe(name, parse_overrides([settings], "test")),
-        Vocabulary("char", tokens),
-    )
-    vocabulary.others = {key: Vocabulary("char", tokens) for key in recipe.vocab.others}
+    recipe = load_recipe(name, parse_overrides([settings], "test"))
+    vocabulary = _vocabulary(tokens)
+    vocabulary.others = {key: _vocabulary(tokens) for key in recipe.vocab.others}
     vocabulary.languages = languages or {}
     blueprint = Blueprint(recipe, vocabulary)
     return Bundle(blueprint, blueprint.build_model().eval().requires_grad_(False), {})
+
+
+def _vocabulary(tokens):
+    return copy(tokens) if isinstance(tokens, Vocabulary) else Vocabulary("char", tokens)
 
 
 def speaking_bundle(name, settings="", voices=(), tokens=LETTERS):

@@ -75,3 +75,39 @@ def test_a_table_of_characters_or_words(tmp_path, kind, table, text, ids):
     (tmp_path / "units.txt").write_text(table + "again 1\n")
     with pytest.raises(StapesError, match=r"units\.txt:\d: .* twice"):
         learn_vocabulary([], settings)
+
+
+def test_a_piece_model_that_is_cut_anywhere_is_refused_by_name(tmp_path):
+    """Cut between two of its fields, it would still load in SentencePiece."""
+    learn_vocabulary(TEXTS[:3], VocabSettings(type="bpe")).save(tmp_path)
+    whole = (file := tmp_path / "sentencepiece.model").read_bytes()
+    field_starts = [size for size, byte in enumerate(whole) if byte in b"\x0a\x12\x1a"]
+    for size in [*field_starts, 1, len(whole) // 2, len(whole) - 1]:
+        file.write_bytes(whole[:size])
+        with pytest.raises(StapesError, match=r"sentencepiece\.model: not a SentencePiece model"):
+            Vocabulary.load(tmp_path)
+    with pytest.raises(StapesError, match=r"sentencepiece\.model: .* Name its whole \.model file"):
+        learn_vocabulary([], VocabSettings(pieces=str(file)))
+    file.unlink()
+    with pytest.raises(StapesError, match=r"sentencepiece\.model: there is no such file"):
+        Vocabulary.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        "",
+        "{}",
+        '{"type": "char", "tok',
+        '{"type": "char"}',
+        '{"type": "char", "tokens": []}',
+        '{"type": "char", "tokens": ["a", "b", "c"]}',
+        '{"type": "char", "tokens": ["<blank>", "<unk>", 3]}',
+        '{"type": "letters", "tokens": ["<blank>", "<unk>"]}',
+        '{"type": "char", "tokens": ["<blank>", "<unk>"], "voices": null}',
+    ],
+)
+def test_a_damaged_index_is_refused_by_name(tmp_path, index):
+    (tmp_path / "vocab.json").write_text(index)
+    with pytest.raises(StapesError, match=r"vocab\.json: .* Copy the folder again"):
+        Vocabulary.load(tmp_path)

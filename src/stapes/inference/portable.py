@@ -19,7 +19,7 @@ from stapes.export.config import RECORD, VERSION
 from stapes.export.graphs import SUFFIXES, load_graph
 from stapes.files import read_json
 from stapes.recognition.words import Emission
-from stapes.search.hypotheses import spell
+from stapes.text.spelling import spell
 
 FEWEST_FRAMES = 64  # a traced graph may have assumed more than a few; the lengths hide the padding
 

@@ -11,7 +11,8 @@ from stapes.audio.waveforms import mono
 from stapes.nn.cmvn import standardise_each
 from stapes.nn.speech_model import SpeechModel
 from stapes.search.config import SearchSettings
-from stapes.search.hypotheses import best_texts, spell
+from stapes.search.hypotheses import best_texts
+from stapes.text.spelling import spell
 
 
 class Listener(nn.Module):

@@ -125,6 +125,7 @@ class Stream:
         if last and self._segment.guesses:
             self._settle(len(self._segment.guesses))
         guess = "" if last else self._recogniser.spell([*chain(*self._segment.guesses)])
+        guess = guess.rstrip("\ufffd")  # the first bytes of a character, whose others are to come
         self.text = f"{self.final} {guess}".strip()
 
     def _settle(self, frames: int) -> None:

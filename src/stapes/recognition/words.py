@@ -1,5 +1,6 @@
 """From the frames of tokens to words with times."""
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from stapes.recognition.transcript import Word
 from stapes.text.normalise import IS_CJK
+from stapes.text.spelling import spelled_parts
 
 REACH_SECONDS = 0.4  # of a word, beyond the frames at which the model emitted it
 
@@ -25,10 +27,14 @@ def words_of(
 ) -> list[Word]:
     """From their first token to their last. A token of Chinese or Japanese is a word."""
     words: list[Word] = []
-    is_open = False
-    for token, first, end, chance in emissions:
-        for at, text in enumerate(spellings[token].split(" ")):
-            is_open &= not (at or IS_CJK.match(text))
+    is_open, position = False, 0
+    for part, count in spelled_parts([emission.token for emission in emissions], list(spellings)):
+        emitted = emissions[position : position + count]
+        position += count
+        first, end = emitted[0].first, emitted[-1].end
+        chance = math.prod(emission.chance for emission in emitted)
+        for spaces_before, text in enumerate(part.split(" ")):
+            is_open &= not (spaces_before or IS_CJK.match(text))
             if text and is_open:
                 last = words.pop()
                 words.append(

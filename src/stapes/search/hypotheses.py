@@ -8,6 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from stapes.text.spelling import spell
+
 
 class Hypothesis(NamedTuple):
     tokens: list[int]
@@ -96,14 +98,6 @@ class Prefixes:
         path = torch.stack(backwards, 2).flip(2)
         path = path.gather(2, (path == 0).int().argsort(stable=True, dim=2))
         return path[:, :, : max(1, int((path != 0).sum(2).max()))]
-
-
-def spell(tokens: list[int], spellings: list[str]) -> str:
-    # TorchScript's split() with no argument cuts characters outside ASCII in half.
-    words = "".join([spellings[token] for token in tokens]).split(" ")
-    while "" in words:
-        words.remove("")
-    return " ".join(words)
 
 
 def best_texts(found: list[Hypothesis], spellings: list[str], most: int) -> list[tuple[str, float]]:

@@ -13,6 +13,7 @@ from stapes.errors import StapesError, some_of
 from stapes.search.arpa import END, START, read_arpa
 from stapes.search.trie import Trie, find, hold
 from stapes.text.normalise import IS_CJK, UNKNOWN_WORD
+from stapes.text.spelling import byte_of, utf8_of
 from stapes.text.vocabulary import SPACE, SPECIALS, Vocabulary
 
 ONE_OF_MANY = -10.0  # <unk> stands for all the other words, and each has only a share of it
@@ -83,10 +84,10 @@ class WordNgrams(NgramModel):
         advances, words = {0: 0.0}, {}
         for word in sorted(trie.words, key=lambda word: -unigrams[trie.words[word]]):
             if word not in (START, END, UNKNOWN_WORD):
-                for beginning in (hashes := _hashes(word)):
+                for beginning in (hashes := _hashes(word.encode())):
                     advances.setdefault(beginning, unigrams[trie.words[word]])
                 words[hashes[-1]] = trie.words[word]
-        known, bodies = sorted(advances), [spelling.strip() for spelling in spellings]
+        known, bodies = sorted(advances), [utf8_of(spelling).strip() for spelling in spellings]
         hold(
             self,
             begins=torch.tensor([spelling.startswith(" ") for spelling in spellings]),
@@ -127,11 +128,11 @@ def _wrapped(number: int) -> int:
     return (number + (1 << 63)) % (1 << 64) - (1 << 63)
 
 
-def _hashes(text: str) -> list[int]:
-    """Of each beginning, from the empty one."""
+def _hashes(text: bytes) -> list[int]:
+    """Of each beginning, from the empty one. In bytes, as a token may be part of a character."""
     hashes = [0]
-    for character in text:
-        hashes.append(_wrapped(hashes[-1] * BASE + ord(character)))
+    for byte in text:
+        hashes.append(_wrapped(hashes[-1] * BASE + byte))
     return hashes
 
 
@@ -157,7 +158,8 @@ def load_ngrams(path: Path, vocabulary: Vocabulary) -> NgramModel:
             )
         return TokenNgrams(trie, vocabulary.tokens)
     characters = set("".join(vocabulary.tokens[len(SPECIALS) :]))
-    if 4 * (spelled := sum(map(characters.issuperset, words))) <= len(words):
+    spelled = sum(map(characters.issuperset, words))
+    if 4 * spelled <= len(words) and not any(map(byte_of, vocabulary.spellings)):
         raise StapesError(
             f"{path}: the model's vocabulary can spell only {spelled} of its {len(words)} words. "
             "Write them as in the transcripts, in the same case."

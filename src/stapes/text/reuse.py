@@ -1,40 +1,30 @@
 """A vocabulary from another toolkit's symbol table or SentencePiece model."""
 
-import logging
 from pathlib import Path
 
 from sentencepiece import SentencePieceProcessor
 
 from stapes.errors import StapesError
 from stapes.text.config import TokenSettings
+from stapes.text.pieces import read_piece_model
 from stapes.text.vocabulary import SPACE, SPECIALS, Vocabulary
 from stapes.text_files import numbered_lines
-
-log = logging.getLogger(__name__)
 
 SPELLINGS = {"<blk>": "<blank>", "<eps>": "<blank>", "<UNK>": "<unk>", "<space>": SPACE}
 
 
 def reuse_vocabulary(settings: TokenSettings) -> Vocabulary:
+    """Its tokens in their order, but for `<blank>` and `<unk>`, which come first."""
     model, tokens = None, []
     if settings.pieces:
-        model = Path(settings.pieces).expanduser().read_bytes()
-        try:
-            pieces = SentencePieceProcessor(model_proto=model)
-            tokens = [pieces.id_to_piece(i) for i in range(len(pieces)) if not pieces.is_control(i)]
-        except RuntimeError:
-            tokens = []
-        if not tokens:
-            raise StapesError(
-                f"{settings.pieces}: not a SentencePiece model. Name its .model file."
-            )
+        model = read_piece_model(Path(settings.pieces).expanduser(), "Name its whole .model file.")
+        pieces = SentencePieceProcessor(model_proto=model)
+        tokens = [pieces.id_to_piece(i) for i in range(len(pieces)) if not pieces.is_control(i)]
     if settings.table:
         tokens = _read_table(Path(settings.table).expanduser())
     if settings.type == "word":
         tokens = [t if t in SPECIALS or t.startswith(SPACE) else SPACE + t for t in tokens]
     ordered = [*SPECIALS, *(token for token in tokens if token not in SPECIALS)]
-    if ordered != tokens:
-        log.warning("The tokens keep their order but not their ids: 0 and 1 are <blank> and <unk>.")
     return Vocabulary(settings.type, ordered, model)
 
 

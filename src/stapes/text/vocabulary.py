@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from copy import copy
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from sentencepiece import SentencePieceProcessor
 
@@ -13,6 +14,8 @@ from stapes.files import read_json, replacing, write_json, write_text
 from stapes.machine import usable_cores
 from stapes.text.config import OTHERS
 from stapes.text.normalise import SYMBOL
+from stapes.text.pieces import read_piece_model, without_paths
+from stapes.text.spelling import spell, spelling_of_byte, spelling_of_text
 
 VERSION = 1
 INDEX = "vocab.json"
@@ -22,6 +25,17 @@ FILES = (INDEX, PIECE_MODEL, "tokens.txt", *OTHERS)
 SPECIALS = ("<blank>", "<unk>")  # ids 0 and 1, where WeNet and sherpa-onnx have them
 UNKNOWN = 1
 SPACE = "▁"  # starts a word, in every type of vocabulary
+
+INDEX_NEEDS = {
+    "type": Literal["unigram", "bpe", "char", "word", "none"],
+    "tokens": list[str],
+    "of?": Literal["text", "translation"],
+    "others?": list[str],
+    "languages?": dict[str, list[int]],
+    "voice_kind?": Literal["none", "speaker", "accent"],
+    "voices?": list[str],
+}
+RESTORE = "Copy the folder again, or rerun the stage that wrote it."
 
 
 def known_stretches(text: str) -> list[str]:
@@ -61,10 +75,20 @@ class Vocabulary:
         # A model from elsewhere may not know the symbols that its table has.
         others = set(self.tokens) - {*pieces, *SPECIALS} if model else set()
         self._foreign_symbols = set(filter(SYMBOL.fullmatch, others))
-        # What each token adds to a transcript.
-        self.spellings = ["", " <unk> ", *(token.replace(SPACE, " ") for token in tokens[2:])]
-        for symbol in self._foreign_symbols:
-            self.spellings[self._ids[symbol]] = f" {symbol} "
+        # What each token adds to a transcript, as `spell` takes it.
+        self.spellings = ["", " <unk> ", *map(self._spelling_of, tokens[len(SPECIALS) :])]
+
+    def _spelling_of(self, token: str) -> str:
+        if token in self._foreign_symbols:
+            return f" {token} "
+        if (model := self._pieces) and model.id_to_piece(piece := model[token]) == token:
+            if model.is_byte(piece):
+                return spelling_of_byte(int(token.strip("<>"), 16))
+            if model.is_control(piece):
+                return ""
+            if model.is_unknown(piece):  # under another name, such as [UNK]
+                return " <unk> "
+        return spelling_of_text(token.replace(SPACE, " "))
 
     @classmethod
     def empty(cls) -> Self:
@@ -116,7 +140,14 @@ class Vocabulary:
         return [self._ids.get(unit, UNKNOWN) for unit in units]
 
     def decode(self, ids: Iterable[int]) -> str:
-        return " ".join("".join(self.spellings[index] for index in ids).split())
+        return spell(list(ids), self.spellings)
+
+    def portable(self) -> Self:
+        """A copy to hand on. A SentencePiece model from elsewhere names its trainer's files."""
+        cleaned = copy(self)
+        cleaned.piece_model = self.piece_model and without_paths(self.piece_model)
+        cleaned.others = {name: other.portable() for name, other in self.others.items()}
+        return cleaned
 
     def save(self, folder: Path) -> None:
         if self.piece_model:
@@ -134,10 +165,17 @@ class Vocabulary:
     @classmethod
     def load(cls, folder: Path) -> Self:
         if not (folder / INDEX).is_file():
-            raise StapesError(f"{folder}: has no {INDEX}. Name the output of `stapes vocab`.")
-        index = read_json(folder / INDEX, VERSION)
+            raise StapesError(
+                f"{folder}: has no {INDEX}. Name a whole bundle, or the output of `stapes vocab`."
+            )
+        index = read_json(folder / INDEX, VERSION, INDEX_NEEDS, RESTORE)
+        if tuple(index["tokens"][: len(SPECIALS)]) != SPECIALS:
+            raise StapesError(
+                f"{folder / INDEX}: is damaged: its first tokens are not <blank> and <unk>. "
+                + RESTORE
+            )
         has_pieces = index["type"] in ("unigram", "bpe")
-        piece_model = (folder / PIECE_MODEL).read_bytes() if has_pieces else None
+        piece_model = read_piece_model(folder / PIECE_MODEL, RESTORE) if has_pieces else None
         vocabulary = cls(index["type"], index["tokens"], piece_model)
         vocabulary.others = {
             n: cls.load(folder / n) for n in OTHERS if n in index.get("others", ())

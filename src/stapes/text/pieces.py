@@ -1,0 +1,60 @@
+"""SentencePiece model files: checking that one is whole, and copies of one to hand on."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from sentencepiece import SentencePieceNormalizer, SentencePieceProcessor
+
+from stapes.errors import StapesError
+
+
+def read_piece_model(path: Path, remedy: str) -> bytes:
+    """The file's bytes. One that is missing or damaged is refused, with `remedy`."""
+    if not path.is_file():
+        raise StapesError(f"{path}: there is no such file. {remedy}")
+    model = path.read_bytes()
+    try:
+        # A file that ends between two pieces still loads, but lacks the normaliser that follows.
+        is_whole = bool(
+            model
+            and len(SentencePieceProcessor(model_proto=model))
+            and SentencePieceNormalizer(model_proto=model).serialized_normalizer_spec()
+        )
+    except (RuntimeError, ValueError):
+        is_whole = False
+    if not is_whole:
+        raise StapesError(f"{path}: not a SentencePiece model, or not a whole one. {remedy}")
+    return model
+
+
+def without_paths(model: bytes) -> bytes:
+    """The same model, less the names of the files that its trainer read and wrote."""
+    from sentencepiece import sentencepiece_model_pb2 as schema
+
+    proto = schema.ModelProto.FromString(model)
+    for spec, fields in (
+        (proto.trainer_spec, ("input", "model_prefix", "seed_sentencepieces_file")),
+        (proto.normalizer_spec, ("normalization_rule_tsv",)),
+        (proto.denormalizer_spec, ("normalization_rule_tsv",)),
+    ):
+        for field, _ in spec.ListFields():
+            if field.name in fields:
+                spec.ClearField(field.name)
+    return bytes(proto.SerializeToString())
+
+
+def renumbered(model: bytes, tokens: Sequence[str]) -> bytes:
+    """A model that cuts text alike, and whose ids are the positions in `tokens`.
+
+    A token that is no piece holds its place as a control piece, which no text is cut into. Pieces
+    that are no token come last.
+    """
+    from sentencepiece import sentencepiece_model_pb2 as schema
+
+    proto, piece_type = schema.ModelProto.FromString(model), schema.ModelProto.SentencePiece
+    unplaced = {piece.piece: piece for piece in schema.ModelProto.FromString(model).pieces}
+    del proto.pieces[:]
+    for token in tokens:
+        proto.pieces.append(unplaced.pop(token, piece_type(piece=token, type=piece_type.CONTROL)))
+    proto.pieces.extend(unplaced.values())
+    return bytes(proto.SerializeToString())
