@@ -13,6 +13,7 @@ from stapes.recognition.recogniser import Recogniser
 
 WENET_FBANK = FeatureSettings(scale=32768, snip_edges=True, high_hz=0)
 FREE = {"sample_rate", "bins", "speeds", "max_stored"}  # flags of the runtime, or for training
+NO_CACHE = torch.zeros(0, 0, 0, 0, device="cpu")  # whatever the default device is at import
 
 
 def suits_runtime(recipe: Any) -> bool:
@@ -24,6 +25,7 @@ def suits_runtime(recipe: Any) -> bool:
         and splice.width == splice.every == 1
         and recipe.loss.ctc_weight
         and recipe.cmvn.scope != "speaker"
+        and features.sample_rate % 1000 == 0  # it sizes its frames by the whole kHz
         and features.model_dump(exclude=FREE) == WENET_FBANK.model_dump(exclude=FREE)
     )
 
@@ -60,8 +62,8 @@ class WenetRecogniser(Recogniser):
         xs: Tensor,
         offset: int,
         required_cache_size: int,
-        att_cache: Tensor = torch.zeros(0, 0, 0, 0),  # noqa: B008 (WeNet's signature)
-        cnn_cache: Tensor = torch.zeros(0, 0, 0, 0),  # noqa: B008
+        att_cache: Tensor = NO_CACHE,
+        cnn_cache: Tensor = NO_CACHE,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """`xs` is (1, frames, bins), before CMVN."""
         features = self.model.cmvn(xs, torch.tensor([xs.size(1)]))
