@@ -1,35 +1,35 @@
+import re
 import shutil
+import sys
 from importlib import metadata
 
 import pytest
-import sherpa_onnx
 import torch
+from exports import ALL, export
 from random_models import babble, random_bundle, saved, text_bundle
 
 import stapes as package
-from helpers import blocks, stapes
+from helpers import ROOT, run, spoken_rows, stapes
 from stapes.assignments import parse_overrides
 from stapes.audio.reading import read_clip
+from stapes.bundle import Bundle
 from stapes.corpus.manifest import read_split
 from stapes.errors import StapesError
-from stapes.export import graphs
-from stapes.files import read_json
+from stapes.export import graphs, torchscript
+from stapes.export.graphs import SUFFIXES
+from stapes.files import read_json, write_json
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params
-from stapes.scoring.alignment import Alignment
 
-ALL = "export.formats=[onnx,onnx_int8,torch_export]"
-
-
-def export(model, data, out, settings):
-    return stapes("export", "--model", model, "--data", data, "--out", out, "--set", settings)
-
-
-@pytest.fixture(scope="module")
-def exported(prepared, trained, tmp_path_factory):
-    out = tmp_path_factory.mktemp("graphs") / "export"
-    assert export(trained / "model", prepared.data, out, f"{ALL} export.int8_tolerance=100") == 0
-    return out
+TRANSCRIBE = """
+import json, pathlib, sys, torch, stapes
+texts = {}
+for place in map(pathlib.Path, sys.argv[1:]):
+    transcriber = stapes.load(place)
+    transcriber.max_seconds = 30
+    texts[place.name] = [transcriber.transcribe(one).text for one in torch.load("audio.pt")]
+pathlib.Path("texts.json").write_text(json.dumps(texts))
+"""
 
 
 @pytest.mark.parametrize("place", ["", "onnx/encoder.onnx", "onnx_int8", "torch_export"])
@@ -41,11 +41,10 @@ def test_each_export_transcribes_wherever_it_is_moved(prepared, exported, tmp_pa
         assert 0 <= words[0].start < words[-1].end <= utterance.duration
 
 
-def test_int8_is_smaller_and_no_file_names_this_machine(exported):
+def test_int8_has_integer_products(exported):
     formats = read_json(exported / "export.json")["formats"]
     assert formats["onnx"]["differing"] == formats["torch_export"]["differing"] == 0
     assert (exported / "onnx_int8/encoder.onnx").read_bytes().count(b"MatMulInteger") > 3
-    assert not any(b"site-packages" in file.read_bytes() for file in exported.glob("*/*.onnx"))
 
 
 def test_a_program_runs_with_torch_alone_on_one_utterance(exported):
@@ -56,11 +55,11 @@ def test_a_program_runs_with_torch_alone_on_one_utterance(exported):
 def test_an_export_that_has_gone_wrong_is_not_kept(
     prepared, trained, exported, tmp_path, monkeypatch, capsys
 ):
-    def copied(_, file):
-        shutil.copy(exported / "onnx" / file.name, file)
+    def copied(*arguments):
+        shutil.copy(exported / "onnx" / arguments[-1].name, arguments[-1])
 
     monkeypatch.setattr(graphs, "trace", lambda graph: None)
-    monkeypatch.setattr(graphs, "save_onnx", lambda _, *rest: copied(*rest))
+    monkeypatch.setattr(graphs, "save_onnx", copied)
     monkeypatch.setattr(graphs, "quantise", copied)
     monkeypatch.setattr("stapes.inference.portable.spell", lambda *_: "wrong " * 50)
     for name, message in (
@@ -84,53 +83,71 @@ def test_a_users_own_files_are_not_replaced(prepared, trained, tmp_path, capsys,
     assert "would be lost" in capsys.readouterr().err and (tmp_path / name).exists()
 
 
-def test_a_damaged_graph_is_explained(exported, tmp_path):
-    (shutil.copytree(exported / "onnx", tmp_path / "onnx") / "joiner.onnx").write_text("cut")
-    with pytest.raises(StapesError, match=r"joiner\.onnx: cannot be loaded"):
-        package.load(tmp_path / "onnx")
-
-
-def in_sherpa(folder, utterances, bins=80):
-    files = (
-        str(folder / name) for name in ("encoder.onnx", "decoder.onnx", "joiner.onnx", "tokens.txt")
-    )
-    recogniser = sherpa_onnx.OfflineRecognizer.from_transducer(*files, feature_dim=bins)
-    streams = [recogniser.create_stream() for _ in utterances]
-    for stream, utterance in zip(streams, utterances, strict=True):
-        stream.accept_waveform(*read_clip(utterance.clip)[::-1])
-    recogniser.decode_streams(streams)
-    return [stream.result.text.strip() for stream in streams]
-
-
-def test_sherpa_onnx_runs_the_transducer(prepared, exported):
-    utterances = read_split(prepared.data, "train")[:6]
-    assert in_sherpa(exported / "onnx", utterances, 24) == [u.text for u in utterances]
-
-
-@pytest.mark.slow
-def test_sherpa_onnx_gets_our_greedy_error_rate_on_an4(
-    real_data, tmp_path, monkeypatch, worker_in_process
+def test_every_format_gives_the_same_text_in_a_fresh_process_at_lengths_it_never_saw(
+    prepared, trained, exported, tmp_path
 ):
-    """With the default recipe, but for a tenth of its epochs, and one view of each utterance."""
-    shorter = "train.max_epochs=5 loss.consistency_weight=0 average.count=1"
-    overrides = parse_overrides([shorter, "decode.beam=1 export.formats=[onnx]"], "")
-    experiment = Experiment(
-        Params(corpus=str(real_data / "an4"), out=tmp_path, overrides=overrides), "rnnt"
-    )
-    experiment.write_settings()
-    stages = [stage for stage in experiment.stages if stage != "report"]
-    assert not any(stapes(*experiment.arguments(stage)) for stage in stages)
-    utterances = list(read_split(experiment.outputs("prepare")[0], "test"))
-    texts = in_sherpa(experiment.results / "export/onnx", utterances)
-    errors = sum(
-        Alignment.of(u.text, text).errors for u, text in zip(utterances, texts, strict=True)
-    )
-    ours = read_json(experiment.results / "metrics.json")["test"]
-    assert ours["wer"] < 50 and 100 * errors / ours["words"] == pytest.approx(ours["wer"], abs=0.5)
-    monkeypatch.chdir(experiment.results / "export")
-    shutil.copy(utterances[0].audio, "talk.wav")
-    exec(blocks("export.md", "python")[0], names := {})
-    assert names["stream"].result.text.strip() == texts[0]
+    recogniser = Bundle.load(trained / "model").recogniser(beam=1)
+    torchscript.save_scripted(recogniser, tmp_path / "model.pt")
+    utterances = read_split(prepared.data, "train")[:6]
+    clips = [torch.from_numpy(read_clip(utterance.clip)[0]) for utterance in utterances]
+    waveforms = [*clips[:3], clips[0][:6000], torch.cat(clips)]
+    checked = [round(u.duration * 16000) for u in read_split(prepared.data, "dev")]
+    assert len(waveforms[3]) < min(checked) and len(waveforms[4]) > 2 * max(checked)
+    assert not set(checked) & set(map(len, waveforms))
+    torch.save(waveforms, tmp_path / "audio.pt")
+    places = [tmp_path / "model.pt", *(exported / name for name in SUFFIXES)]
+    run(sys.executable, "-c", TRANSCRIBE, *places, cwd=tmp_path)
+
+    found, expected = read_json(tmp_path / "texts.json"), list(map(recogniser, waveforms))
+    assert expected[:3] == [utterance.text for utterance in utterances[:3]] and expected[4]
+    assert found["model.pt"] == found["onnx"] == found["torch_export"] == expected
+    assert found["onnx_int8"][:3] == expected[:3]  # rounding may change what it never learnt
+
+
+def test_the_first_releases_export_gives_its_bundles_text_and_times():
+    """Version 0.1.0 wrote `released/onnx` from this bundle."""
+    recogniser = Bundle.load(ROOT / "tests/stored/1/bundles/rnnt").recogniser(beam=1)
+    transcriber = package.load(ROOT / "tests/export/released/onnx")
+    [(_, _, _, samples)] = spoken_rows(1)
+    transcript = transcriber.transcribe(samples)
+    assert transcript.text == recogniser(torch.from_numpy(samples)) != ""
+    assert [(word.start, word.end) for word in transcript.words] == [(0.1, 1.02)]  # as it gave
+
+
+def cut_short(content):
+    return content[: len(content) // 2]
+
+
+def zeroed_inside(content):
+    """In the weights, which no parser looks at."""
+    middle = len(content) // 2
+    return content[:middle] + bytes(200) + content[middle + 200 :]
+
+
+@pytest.mark.parametrize("damage", [cut_short, zeroed_inside, lambda _: b"", lambda _: b"{}"])
+@pytest.mark.parametrize(
+    "name", ["export.json", "onnx/export.json", "onnx/encoder.onnx", "torch_export/encoder.pt2"]
+)
+def test_a_damaged_file_is_refused_by_name(exported, tmp_path, name, damage):
+    file = shutil.copytree(exported, tmp_path / "copy") / name
+    file.write_bytes(damage(file.read_bytes()))
+    with pytest.raises(StapesError, match=f"{re.escape(str(file))}: .*export the model again"):
+        package.load(file.parent)
+
+
+@pytest.mark.parametrize("key", ["spellings", "features", "stretch", "graphs", "max_symbols"])
+@pytest.mark.parametrize("value", [None, {}, 0])
+def test_a_record_with_a_damaged_entry_is_refused(exported, tmp_path, key, value):
+    write_json(tmp_path / "export.json", read_json(exported / "onnx/export.json") | {key: value})
+    with pytest.raises(StapesError, match=rf"export\.json: is damaged: .*'{key}"):
+        package.load(tmp_path)
+
+
+def test_a_graph_of_the_first_release_that_is_cut_short_is_refused(tmp_path):
+    file = shutil.copytree(ROOT / "tests/export/released/onnx", tmp_path / "onnx") / "joiner.onnx"
+    file.write_bytes(cut_short(file.read_bytes()))
+    with pytest.raises(StapesError, match=r"joiner\.onnx: cannot be loaded"):
+        package.load(file.parent)
 
 
 @pytest.mark.slow

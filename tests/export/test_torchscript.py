@@ -1,5 +1,6 @@
 import copy
 import shutil
+import zipfile
 
 import pytest
 import soundfile
@@ -7,9 +8,13 @@ import torch
 from random_models import random_bundle
 
 from helpers import stapes
+from stapes.assignments import parse_overrides
 from stapes.audio.reading import resample
 from stapes.corpus.manifest import read_split
+from stapes.errors import StapesError
 from stapes.export import torchscript
+from stapes.families.attention.wenet import suits_runtime
+from stapes.pipeline.recipe import load_recipe
 
 
 @pytest.fixture(scope="module")
@@ -85,3 +90,23 @@ def test_one_bad_file_does_not_stop_the_rest(prepared, exported, capsys):
 def test_what_is_not_a_model_is_explained(trained, model, capsys):
     assert stapes("transcribe", "--model", trained / model, "any.wav") == 1
     assert "model/ folder" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kept", [0, 0.5, 0.999, None])
+def test_a_file_that_is_cut_short_or_has_a_hole_is_refused_by_name(exported, tmp_path, kept):
+    whole = exported.read_bytes()
+    with zipfile.ZipFile(exported) as archive:
+        tensors = [archive.read(name) for name in archive.namelist() if "/data/" in name]
+    weights = max(tensors, key=len)
+    holed = whole.replace(weights, bytes(len(weights)))
+    (tmp_path / "model.pt").write_bytes(holed if kept is None else whole[: int(kept * len(whole))])
+    with pytest.raises(StapesError, match=r"model\.pt: is damaged or cut short"):
+        torchscript.load_scripted(tmp_path / "model.pt")
+
+
+def test_wenets_methods_are_not_offered_at_a_rate_that_its_runtime_would_round():
+
+    assert suits_runtime(load_recipe("conformer"))
+    assert not suits_runtime(
+        load_recipe("conformer", parse_overrides(["features.sample_rate=22050"], ""))
+    )

@@ -18,7 +18,9 @@ PLACES = {
 }
 RECORD = "export.json"
 LABEL = "stapes.json"  # inside a TorchScript file
-VERSION = 1
+VERSION = 1  # of that label, and of the record of all the formats
+GRAPHS_VERSION = 2  # of the record in a folder of graphs
+EXPORT_AGAIN = "Copy it again, or export the model again."
 
 
 def has_torchscript() -> bool:
@@ -53,7 +55,8 @@ class ExportSettings(Settings):
     def chosen(self, obstacle: str) -> list[str]:
         """`obstacle` says why the model has no graphs, if it has none."""
         if self.formats == "auto":
-            formats = ["torchscript"] if has_torchscript() else ["torch_export"] * (not obstacle)
+            without_torchscript = [] if obstacle else ["torch_export"]
+            formats = ["torchscript"] if has_torchscript() else without_torchscript
         else:
             formats = list(dict.fromkeys(self.formats))
         for name in formats:

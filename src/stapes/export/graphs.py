@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from stapes.errors import StapesError
-from stapes.export.config import require_onnx
+from stapes.export.archives import require_whole
+from stapes.export.config import EXPORT_AGAIN, require_onnx
 
 SUFFIXES = {"onnx": ".onnx", "onnx_int8": ".onnx", "torch_export": ".pt2"}
 Run = Callable[..., Sequence[Tensor]]
@@ -20,11 +21,9 @@ Run = Callable[..., Sequence[Tensor]]
 
 class Graph(NamedTuple):
     module: nn.Module  # it returns a tuple
-    inputs: Mapping[
-        str, Tensor
-    ]  # examples; the first axis is the batch, and of three, the second time
+    # Examples. The first axis is the batch, and of three axes, the second is time.
+    inputs: Mapping[str, Tensor]
     outputs: Sequence[str]
-    metadata: Mapping[str, object]
 
 
 @contextmanager
@@ -42,9 +41,14 @@ def trace(graph: Graph) -> Any:
     free = torch.export.Dim.DYNAMIC
     axes = [dict.fromkeys(range(1 + (own.dim() == 3)), free) for own in graph.inputs.values()]
     with _quietly(), whole_lstms():
-        return torch.export.export(
+        program = torch.export.export(
             graph.module.eval(), (*graph.inputs.values(),), dynamic_shapes=axes
         )
+    for module in program.graph_module.modules():
+        if isinstance(module, torch.fx.GraphModule):
+            for node in module.graph.nodes:
+                node.meta.pop("stack_trace", None)  # it has this machine's paths
+    return program
 
 
 def save_program(program: Any, path: Path) -> None:
@@ -55,7 +59,7 @@ def save_program(program: Any, path: Path) -> None:
         torch.export.save(program, stream)
 
 
-def save_onnx(program: Any, graph: Graph, path: Path) -> None:
+def save_onnx(program: Any, graph: Graph, metadata: Mapping[str, object], path: Path) -> None:
     from onnxscript.optimizer import optimize_ir
 
     with _quietly(), whole_lstms():
@@ -64,9 +68,9 @@ def save_onnx(program: Any, graph: Graph, path: Path) -> None:
         # Unless an LSTM's large weights are put in ONNX's order now, they cannot be quantised.
         reordering = {"Slice", "Concat", "Unsqueeze"}
         optimize_ir(converted.model, should_fold=lambda node: node.op_type in reordering or None)
-    for node in converted.model.graph:
-        node.metadata_props.clear()  # stack traces, with this machine's paths
-    converted.model.metadata_props.update({key: str(own) for key, own in graph.metadata.items()})
+    for node in converted.model.graph.all_nodes():
+        node.metadata_props.clear()  # the converter's own stack traces
+    converted.model.metadata_props.update({key: str(value) for key, value in metadata.items()})
     converted.save(path, external_data=False)
 
 
@@ -83,7 +87,9 @@ def quantise(source: Path, path: Path) -> None:
     convolved = sum(
         sizes.get(node.input[1], 0) for node in model.graph.node if node.op_type == "Conv"
     )
-    kinds = ["MatMul", "LSTM", *["Conv"] * (2 * convolved > sum(sizes.values()))]
+    kinds = ["MatMul", "LSTM"]
+    if 2 * convolved > sum(sizes.values()):
+        kinds.append("Conv")
     del model.graph.value_info[:]  # it would contradict the weights that the quantiser transposes
     with _quietly():
         # Seven bits, since without VNNI a processor's sums of products would saturate.
@@ -94,6 +100,8 @@ def load_graph(path: Path) -> Run:
     """A `torch.export` file is a program: trust it."""
     if path.suffix == ".onnx":
         require_onnx("onnxruntime")
+    else:
+        require_whole(path)
     try:
         with _quietly(), path.open("rb") as stream:
             return (
@@ -103,7 +111,7 @@ def load_graph(path: Path) -> Run:
             )
     except Exception as error:  # each runtime has kinds of its own
         raise StapesError(
-            f"{path}: cannot be loaded ({str(error)[:200]}). Export the model again."
+            f"{path}: cannot be loaded ({str(error)[:200]}). {EXPORT_AGAIN}"
         ) from None
 
 

@@ -1,6 +1,7 @@
 """A model as one TorchScript file."""
 
 import copy
+import io
 import json
 import subprocess
 import sys
@@ -14,7 +15,8 @@ from typing import Any
 import torch
 
 from stapes.errors import StapesError
-from stapes.export.config import LABEL, VERSION, require_torchscript
+from stapes.export.archives import copy_without, is_archive, require_whole
+from stapes.export.config import EXPORT_AGAIN, LABEL, VERSION, require_torchscript
 from stapes.export.standalone import takes_audio
 from stapes.files import parse_json
 
@@ -33,11 +35,13 @@ def save_scripted(assembled: Any, path: Path, longest_seconds: float | None = No
         "longest_seconds": longest_seconds,
     }
     label = json.dumps({"version": VERSION, **facts})
-    with _torchscript(), path.open("wb") as stream:
+    with _torchscript(), io.BytesIO() as archive:
         for name in assembled.exported_methods():
             torch.jit.export(getattr(type(assembled), name))
         scripted = torch.jit.script(copy.deepcopy(assembled).requires_grad_(False))
-        torch.jit.save(scripted, stream, _extra_files={LABEL: label})
+        torch.jit.save(scripted, archive, _extra_files={LABEL: label})
+        # Those records quote our source and torch's, with their paths on this machine.
+        copy_without(archive, path, ".debug_pkl")
 
 
 def try_scripting(assembled: Any) -> None:
@@ -60,17 +64,22 @@ def try_scripting(assembled: Any) -> None:
 
 def load_scripted(path: Path) -> Any:
     """It has the exported methods, and a `label`. A TorchScript file is a program: trust it."""
+    require_torchscript()
+    if not is_archive(path) or not any(name.endswith(LABEL) for name in require_whole(path)):
+        raise StapesError(
+            f"{path}: not a Stapes export. Name export/model.pt, or the model/ folder."
+        )
     extras = {LABEL: b""}
     try:
         with _torchscript(), path.open("rb") as stream:
             scripted = torch.jit.load(stream, "cpu", _extra_files=extras)
-    except (RuntimeError, ValueError):
-        extras = {LABEL: b""}
-    if not extras[LABEL]:
+    except (RuntimeError, ValueError) as error:
         raise StapesError(
-            f"{path}: not a Stapes export. Name export/model.pt, or the model/ folder."
-        )
-    scripted.label = parse_json(extras[LABEL].decode(), str(path), VERSION)
+            f"{path}: cannot be loaded by this torch ({str(error).strip()[:200]}). Export the "
+            "model again with it."
+        ) from None
+    needs = {"longest_seconds?": float | None}
+    scripted.label = parse_json(extras[LABEL].decode(), str(path), VERSION, needs, EXPORT_AGAIN)
     return scripted
 
 

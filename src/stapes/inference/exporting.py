@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,14 +11,16 @@ import torch
 
 from stapes.bundle import Bundle
 from stapes.corpus.manifest import Utterance
+from stapes.digests import file_digest
 from stapes.errors import StapesError
-from stapes.export import graphs, torchscript
-from stapes.export.config import PLACES, RECORD, VERSION, ExportSettings
+from stapes.export import graphs, sherpa, torchscript
+from stapes.export.config import GRAPHS_VERSION, PLACES, RECORD, ExportSettings
 from stapes.export.standalone import answer, takes_audio
-from stapes.files import write_json, write_text
-from stapes.inference.graphs import graphs_of, predictor_sizes
+from stapes.files import write_json
+from stapes.inference.graphs import graphs_of, predictor_sizes, sherpa_metadata
 from stapes.inference.inputs import input_of
 from stapes.inference.portable import PortableRecogniser
+from stapes.provenance import portable
 from stapes.scoring.alignment import Alignment
 from stapes.scoring.signals import mel_errors
 from stapes.scoring.wer import Counts
@@ -39,6 +42,7 @@ class Exporter:
         self.assembled, self.vocabulary = bundle.assembled(decode), bundle.blueprint.vocabulary
         self.decode, self.max_symbols = decode, getattr(decode, "max_symbols", 1)
         self.inputs = {utterance.id: self._input_of(utterance) for utterance in checked}
+        self._traced: dict[Fraction, dict[str, tuple[graphs.Graph, Any]]] = {}
 
     def write(self, name: str) -> dict[str, Any]:
         """One format. Returns what is known of it, or fails if it is not accepted."""
@@ -53,19 +57,22 @@ class Exporter:
         )
         found = torchscript.run_alone(path, self.inputs)
         self._check(path.name, found, self._answers(self.assembled))
-        decode = self.decode.model_dump(exclude={"also"})
+        decode = {
+            name: portable(value) if isinstance(value, str) else value
+            for name, value in self.decode.model_dump(exclude={"also"}).items()
+        }
         return {"decode": decode, "methods": self.assembled.exported_methods(), "differing": 0}
 
     def _graphs(self, name: str, folder: Path) -> dict[str, Any]:
         self._write_graphs(name, folder)
-        portable, found, expected = PortableRecogniser(folder), {}, self._greedy_texts
+        exported, found, expected = PortableRecogniser(folder), {}, self._greedy_texts
         for key, given in self.inputs.items():
             features = (
                 (given, torch.tensor([given.size(1)]))
                 if given.dim() == 3
-                else portable.features([given])
+                else exported.features([given])
             )
-            found[key] = portable.spell(portable.emissions_of(*features)[0])
+            found[key] = exported.spell(exported.emissions_of(*features)[0])
         own, theirs = self._error_rate(found), self._error_rate(expected)
         if name != "onnx_int8":
             self._check(folder.name, found, expected)
@@ -83,43 +90,62 @@ class Exporter:
         }
 
     def _write_graphs(self, name: str, folder: Path) -> None:
-        write_text(folder / "tokens.txt", self.vocabulary.table)
-        for part, (graph, program) in self._programs.items():
+        recipe, model = self.bundle.blueprint.recipe, self.bundle.model
+        for_sherpa = name != "torch_export" and not sherpa.why_not_sherpa_onnx(recipe)
+        stretch, metadata, table = Fraction(1), {}, self.vocabulary.table.encode()
+        if for_sherpa:
+            stretch, metadata = sherpa.frame_stretch(recipe), sherpa_metadata(model)
+            table = sherpa.token_table(self.vocabulary.spellings)
+        folder.mkdir()
+        (folder / "tokens.txt").write_bytes(table)
+        digests = {}
+        for part, (graph, program) in self._programs(stretch).items():
             file = folder / f"{part}{graphs.SUFFIXES[name]}"
             if name == "torch_export":
                 graphs.save_program(program, file)
             elif name == "onnx":
-                graphs.save_onnx(program, graph, file)
+                graphs.save_onnx(program, graph, metadata.get(part, {}), file)
             elif (whole := self.out / PLACES["onnx"] / file.name).exists():
                 graphs.quantise(whole, file)
             else:
                 with tempfile.TemporaryDirectory() as scratch:
-                    graphs.save_onnx(program, graph, whole := Path(scratch, file.name))
+                    whole = Path(scratch, file.name)
+                    graphs.save_onnx(program, graph, metadata.get(part, {}), whole)
                     graphs.quantise(whole, file)
+            digests[file.name] = file_digest(file)
         record = {
-            "version": VERSION,
+            "version": GRAPHS_VERSION,
             "format": name,
-            "graphs": [*self._programs],
-            **predictor_sizes(self.bundle.model),
+            "graphs": [*self._programs(stretch)],
+            "digests": digests,
+            "sherpa_onnx": for_sherpa,
+            **predictor_sizes(model),
             "max_symbols": self.max_symbols,
-            "frame_seconds": self.bundle.frame_seconds,
+            "frame_seconds": self.bundle.frame_seconds / stretch,
+            "stretch": float(stretch),
             "longest_seconds": self.bundle.provenance.get("longest_seconds"),
-            "features": self.bundle.blueprint.recipe.features.model_dump(mode="json"),
+            "features": recipe.features.model_dump(mode="json"),
             "spellings": self.vocabulary.spellings,
         }
         write_json(folder / RECORD, record)
 
-    @cached_property
-    def _programs(self) -> dict[str, tuple[graphs.Graph, Any]]:
-        parts = graphs_of(self.bundle.model.requires_grad_(False), len(self.vocabulary))
-        return {part: (graph, graphs.trace(graph)) for part, graph in parts.items()}
+    def _programs(self, stretch: Fraction) -> dict[str, tuple[graphs.Graph, Any]]:
+        if stretch not in self._traced:
+            parts = graphs_of(self.bundle.model.requires_grad_(False), stretch)
+            self._traced[stretch] = {
+                part: (graph, graphs.trace(graph)) for part, graph in parts.items()
+            }
+        return self._traced[stretch]
 
     @cached_property
     def _greedy_texts(self) -> dict[str, Any]:
-        has_methods = hasattr(self.bundle.blueprint.recipe.decode, "method")
-        greedy: dict[str, Any] = {"method": "ctc_greedy"} if has_methods else {"beam": 1}
-        greedy |= {"max_symbols": self.max_symbols} if self.max_symbols > 1 else {}
-        return self._answers(self.bundle.recogniser(**greedy))
+        defaults = type(self.decode)()  # the graphs hold no language model, hotwords or chunks
+        greedy: dict[str, Any] = (
+            {"method": "ctc_greedy"} if hasattr(defaults, "method") else {"beam": 1}
+        )
+        if self.max_symbols > 1:
+            greedy["max_symbols"] = self.max_symbols
+        return self._answers(self.bundle.recogniser(defaults, **greedy))
 
     @torch.no_grad()
     def _answers(self, model: Any) -> dict[str, Any]:

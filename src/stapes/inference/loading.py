@@ -7,7 +7,7 @@ from typing import Any
 from stapes.bundle import Bundle
 from stapes.bundle_files import INDEX
 from stapes.errors import StapesError
-from stapes.export.config import PLACES, RECORD, has_torchscript
+from stapes.export.config import EXPORT_AGAIN, PLACES, RECORD, has_torchscript
 from stapes.export.torchscript import load_scripted
 from stapes.files import read_json
 from stapes.inference.inputs import best_device
@@ -37,7 +37,7 @@ def load(model: str | os.PathLike[str], **decode: Any) -> Transcriber:
         )
     if path.suffix in (".onnx", ".pt2") and (path.parent / RECORD).is_file():
         path = path.parent
-    if path.is_dir() and "formats" in read_json(path / RECORD):
+    if path.is_dir() and "formats" in read_json(path / RECORD, remedy=EXPORT_AGAIN):
         present = [path / place for place in PLACES.values() if (path / place).exists()]
         if not (usable := [own for own in present if own.is_dir() or has_torchscript()] or present):
             raise StapesError(f"{path}: holds no export. Name the model/ folder.")

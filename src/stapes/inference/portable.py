@@ -3,46 +3,64 @@
 Shapes: B utterances, T frames, J joiner width, V vocabulary size.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
 
 from stapes.audio.config import FeatureSettings
 from stapes.audio.front_end import build_front_end
+from stapes.digests import file_digest
 from stapes.errors import StapesError
-from stapes.export.config import RECORD, VERSION
-from stapes.export.graphs import SUFFIXES, load_graph
+from stapes.export.config import EXPORT_AGAIN, GRAPHS_VERSION, RECORD
+from stapes.export.graphs import SUFFIXES, Run, load_graph
 from stapes.files import read_json
+from stapes.inference.graphs import without_fillers
 from stapes.recognition.words import Emission
-from stapes.text.spelling import spell
+from stapes.text.spelling import spell, spelling_of_byte
 
 FEWEST_FRAMES = 64  # a traced graph may have assumed more than a few; the lengths hide the padding
+RECORD_NEEDS = {
+    "format": Literal["onnx", "onnx_int8", "torch_export"],
+    "graphs": tuple[Literal["encoder"]]
+    | tuple[Literal["encoder"], Literal["decoder"], Literal["joiner"]],
+    "context_size": PositiveInt,
+    "state_size": NonNegativeInt,
+    "max_symbols": PositiveInt,
+    "frame_seconds": PositiveFloat,
+    "longest_seconds": float | None,
+    "features": {"type": str, "sample_rate": int, "bins": int},
+    "spellings": list[str],
+}
+SINCE_VERSION_2 = {"stretch": PositiveFloat, "digests": dict[str, str]}
 
 
 class PortableRecogniser:
     def __init__(self, folder: Path) -> None:
-        record = read_json(folder / RECORD, VERSION)
+        record = _read_record(folder / RECORD)
+        self.spellings: list[str] = record["spellings"]
+        self.stretch = record["stretch"]
+        self.frame_seconds = record["frame_seconds"] * self.stretch  # of the model's own frames
+        self.longest_seconds, self.max_symbols = record["longest_seconds"], record["max_symbols"]
+        self.context, self.state_size = record["context_size"], record["state_size"]
         try:
             features = FeatureSettings.model_validate(record["features"])
-            self.spellings: list[str] = record["spellings"]
-            self.frame_seconds, self.longest_seconds = (
-                record["frame_seconds"],
-                record["longest_seconds"],
-            )
-            self.context, self.state_size = record["context_size"], record["state_size"]
-            self.max_symbols = record["max_symbols"]
-            files = {
-                name: folder / f"{name}{SUFFIXES[record['format']]}" for name in record["graphs"]
-            }
-        except (KeyError, ValueError, TypeError):
-            raise StapesError(f"{folder / RECORD}: is not whole. Export the model again.") from None
+        except ValueError:
+            raise StapesError(f"{folder / RECORD}: has damaged features. {EXPORT_AGAIN}") from None
         self.features, self.sample_rate = build_front_end(features), features.sample_rate
-        self.graphs: Mapping[str, Any] = {name: load_graph(file) for name, file in files.items()}
+        self.graphs: dict[str, Run] = {}
+        for name in record["graphs"]:
+            file = folder / f"{name}{SUFFIXES[record['format']]}"
+            if not file.is_file():
+                raise StapesError(f"{file}: there is no such file. {EXPORT_AGAIN}")
+            if record["digests"] and record["digests"].get(file.name) != file_digest(file):
+                raise StapesError(f"{file}: is not the file that was exported. {EXPORT_AGAIN}")
+            self.graphs[name] = load_graph(file)
 
     def spell(self, emissions: Sequence[Emission]) -> str:
         return spell([emission.token for emission in emissions], self.spellings)
@@ -54,6 +72,8 @@ class PortableRecogniser:
     def emissions_of(self, features: Tensor, lengths: Tensor) -> list[list[Emission]]:
         padded = F.pad(features, (0, 0, 0, max(0, FEWEST_FRAMES - features.size(1))))
         hidden, counts = self.graphs["encoder"](padded, lengths.clamp_min(1))
+        if self.stretch > 1:
+            hidden, counts = without_fillers(hidden, counts)
         counts = counts * (lengths > 0)
         if "joiner" in self.graphs:
             return self._transduce(hidden, counts)
@@ -81,6 +101,18 @@ class PortableRecogniser:
                 )
                 predicted, *state = (torch.where(grew, new, old) for new, old in pairs)
         return found
+
+
+def _read_record(path: Path) -> dict[str, Any]:
+    """As the latest version has it."""
+    record = read_json(path, GRAPHS_VERSION, RECORD_NEEDS, EXPORT_AGAIN)
+    if record.get("version", 1) > 1:
+        return read_json(path, GRAPHS_VERSION, SINCE_VERSION_2, EXPORT_AGAIN)
+    # Version 1 has the tokens of SentencePiece's byte fallback under their names.
+    named = {f"<0x{byte:02X}>": spelling_of_byte(byte) for byte in range(256)}
+    if named.keys() <= set(record["spellings"]):
+        record["spellings"] = [named.get(spelling, spelling) for spelling in record["spellings"]]
+    return record | {"stretch": 1, "digests": {}}
 
 
 def _collapse(log_probs: Tensor) -> list[Emission]:

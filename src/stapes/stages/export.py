@@ -9,9 +9,11 @@ import numpy as np
 
 from stapes.corpus.manifest import read_split
 from stapes.export.config import LABEL, PLACES, RECORD, VERSION
+from stapes.export.sherpa import tell_if_unsuited
 from stapes.files import replacing_folder, write_json, write_text
 from stapes.stages.options import add_paths, add_recipe, recipe_for
 from stapes.text import vocabulary
+from stapes.text.pieces import renumbered
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +39,7 @@ def run(options: Namespace) -> None:
     bundle = Bundle.load(options.model)
     blueprint = bundle.blueprint
     formats = sorted(recipe.export.chosen(blueprint.recipe.obstacle_to_graphs))
+    tell_if_unsuited(blueprint.recipe, formats)
     with replacing_folder(options.out, _earlier_exports(options.out)) as scratch:
         exporter = Exporter(bundle, recipe.decode, recipe.export, checked, scratch)
         written = {name: exporter.write(name) for name in formats}
@@ -50,17 +53,28 @@ def run(options: Namespace) -> None:
         if not recipe.speaks:
             write_text(scratch / UNITS, blueprint.vocabulary.table)
         if not takes_audio(exporter.assembled):
-            blueprint.input_vocabulary.save(scratch / TOKENS)
+            _save_input_vocabulary(blueprint.input_vocabulary, scratch / TOKENS)
         write_json(scratch / RECORD, record)
-    for own in written.values():
-        agreeing = f"{len(checked) - own['differing']} of {len(checked)}"
+    for facts in written.values():
+        agreeing = f"{len(checked) - facts['differing']} of {len(checked)}"
         log.info(
             "Exported %s; it agrees with the bundle on %s dev utterances",
-            options.out / own["path"],
+            options.out / facts["path"],
             agreeing,
         )
     if not written:
-        log.warning("Nothing was exported; see export.formats. The bundle works as it is.")
+        reason = "export.formats is empty"
+        if recipe.export.formats == "auto":
+            reason = f"this torch has no TorchScript, and {blueprint.recipe.obstacle_to_graphs}"
+        log.info("Nothing was exported: %s.", reason)
+
+
+def _save_input_vocabulary(tokens: vocabulary.Vocabulary, folder: Path) -> None:
+    """With a SentencePiece model that gives the very ids which the exported model takes."""
+    tokens = tokens.portable()
+    if tokens.piece_model:
+        tokens.piece_model = renumbered(tokens.piece_model, tokens.tokens)
+    tokens.save(folder)
 
 
 def _earlier_exports(folder: Path) -> list[str]:
