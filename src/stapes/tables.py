@@ -9,7 +9,8 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 
 from stapes.text_files import LONGEST_LINE
 
@@ -74,9 +75,15 @@ def rows_without_header(
     """The line number and the cells of each row that is not empty. Most have `width` cells.
 
     Programs write such files without quoting, so quotes are text, unless they are plainly a
-    spreadsheet's: around a cell that has doubled quotes or a line break.
+    spreadsheet's: around every text, or around one that has doubled quotes, a separator or a
+    line break.
     """
-    records = _records(iter(lines), separator, width, False, _literal_cells)
+    lines = iter(lines)
+    start = list(islice(lines, ABOVE_HEADER))
+    texts = [cell for _, line in start for cell in _plain_cells(line, separator)]
+    all_quoted = all(cell[0] == cell[-1] == '"' for cell in texts if any(map(str.isalpha, cell)))
+    split = _cells if all_quoted else partial(_literal_cells, width=width)
+    records = _records(chain(start, lines), separator, width, False, split)
     return ((number, cells) for number, cells in records if any(cells))
 
 
@@ -178,11 +185,12 @@ def _cells(text: str, separator: str) -> list[str] | None:
     return list(map(str.strip, cells))
 
 
-def _literal_cells(line: str, separator: str) -> list[str] | None:
+def _literal_cells(line: str, separator: str, width: int) -> list[str] | None:
     """None if a quote is left open."""
-    if line.count('"') % 2 and _cells(line, separator) is None:
+    plain, quoted = _plain_cells(line, separator), _cells(line, separator)
+    if quoted is None and line.count('"') % 2:
         return None
-    return list(map(_unquoted, _plain_cells(line, separator)))
+    return quoted if quoted and len(quoted) == width < len(plain) else list(map(_unquoted, plain))
 
 
 def _unquoted(cell: str) -> str:

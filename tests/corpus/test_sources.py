@@ -102,6 +102,12 @@ def test_files_folders_and_columns_that_were_not_read_are_named_with_the_cause(t
     assert [name for name, cause in expected.items() if cause not in unread[name]] == []
 
 
+def test_json_lines_under_a_comment_are_read(tmp_path):
+    write(tmp_path / "a.jsonl", ["# exported today", *listed(tmp_path, ["1.wav"])])
+    [_], [comment], unread = survey(tmp_path)
+    assert comment.where.endswith("a.jsonl:1") and not unread
+
+
 def test_a_text_corpus_names_the_files_that_it_does_not_take(tmp_path):
     for name in ("a.txt", "b.md", "c.tgt", "LICENSE"):
         write(tmp_path / name, ["a sentence"])

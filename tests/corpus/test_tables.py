@@ -40,6 +40,7 @@ FORMS = {
         [[str(n or "take"), *row[::-1], "", ""] for n, row in enumerate(ROWS)]
     ),
     "a break in a cell": table().replace("two lines", '"two\nlines"'),
+    "full-width digits": table().replace("1.25", "１．２５"),
     "clock times": table().replace("0.5,1.25", "00:00:00.500,0:01.25"),
     "milliseconds": table()
     .replace("start", "start_ms")

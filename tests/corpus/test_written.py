@@ -176,6 +176,8 @@ def read_lines(path, lines, **settings):
         ("", "{n}\teng\t{a}\tcmn\t{b}", ["column 1", "column 2", "column 4"]),
         ("", "European Parliament\t{a}\t{b}", ["column 1"]),
         ("en\tzh", "{a}\t{b}", ["pairs.tsv:1"]),
+        ("Exported on Monday\nen\tzh", "{a}\t{b}", ["pairs.tsv:1", "pairs.tsv:2"]),
+        ('"en"\t"zh"', '"{a}"\t"{b}"', ["pairs.tsv:1"]),
         ("German\tChinese (simplified)", "{a}\t{b}", ["pairs.tsv:1"]),
         ("score\tleft\tright", "0.{n}\t{a}\t{b}", ["pairs.tsv:1", "column 1"]),
     ],
@@ -213,6 +215,12 @@ def test_a_language_model_learns_no_ids_or_labels(tmp_path, header, line):
     reading = read_lines(tmp_path / "sentences.txt", [header, *lines])
     assert [(row.text, row.translation) for row in reading.rows] == [(text, "") for text in texts]
     assert reading.unread
+
+
+def test_a_tab_inside_a_text_mixes_no_pair(tmp_path):
+    lines = [*(f"one {n}\teins {n}" for n in range(5)), '"a\tb"\tc', "d\te\tf"]
+    *_, quoted, unquoted = read_lines(tmp_path / "a.tsv", lines).rows
+    assert (quoted.text, quoted.translation) == ("a\tb", "c") and "3 cells" in unquoted.reason
 
 
 def test_a_column_that_may_be_a_label_is_asked_about(tmp_path):

@@ -20,6 +20,7 @@ INVISIBLE = (
 )
 CHANNELS = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 ALL_CHANNELS = ("", "mono", "stereo", "both", "all", "mix", "average")
+TIME_MARKS = str.maketrans(",\uff0c\uff0e\u066b\uff1a", "....:")  # also full-width and Arabic
 NUMBER_OR_TIME = re.compile(r"\[?[0-9.,: -]*(m?s)?\]?")
 
 
@@ -196,7 +197,7 @@ def seconds(value: object, name: str) -> float | None:
         if in_ms and re.fullmatch(r"\d{1,3}[.,]\d{3}", value):
             raise Unusable(f"its {name} is {value}, which may be thousands. Remove the separator.")
         try:
-            parts = [float(part) for part in value.replace(",", ".").split(":", 2)]
+            parts = [float(part) for part in value.translate(TIME_MARKS).split(":", 2)]
             value = sum(part * 60**power for power, part in enumerate(reversed(parts)))
         except ValueError:
             pass

@@ -69,7 +69,7 @@ def reader_of(file: Path, settings: PrepareSettings) -> Reader | None:
     start, chosen = first_characters(file, SAMPLE).replace("\0", ""), chosen_columns(settings)
     if start.lstrip().partition("\n")[0].strip().endswith((".tar", ".tar.gz")):
         return partial(shards.read_list, file)
-    if start.lstrip().startswith(("{", "[")):
+    if start.lstrip().startswith(("{", "[")) or '\n{"' in start[:4096]:  # perhaps under a comment
         for keys in _keys_of_objects(file, start):
             if keys & {"supervisions", "tracks"}:
                 return partial(lhotse.read_cuts, file)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice, takewhile, zip_longest
 from pathlib import Path
 
 from stapes.corpus.entry import Entry, Item, Listing, Rejection, Row, Unread
@@ -20,29 +20,38 @@ def read_tabbed(file: Path, name: str, chosen: Columns) -> Iterator[Item]:
     lines = raw_lines(file)
     start = list(islice(lines, SAMPLE))
     widths = Counter(line.count("\t") + 1 for _, line in start if line.strip())
-    rows = rows_without_header(
-        chain(start, lines), "\t", max(widths, key=widths.__getitem__, default=2)
-    )
+    width = max(widths, key=widths.__getitem__, default=2)
+    rows = rows_without_header(chain(start, lines), "\t", width)
     sample = list(islice(rows, SAMPLE))
     yield Listing(str(file))
+    # A column that a tenth of the rows have is optional. In a rarer one, a text had a tab.
+    lengths = sorted((len(cells) for _, cells in sample), reverse=True)
+    width = max([width, *lengths[max(1, len(lengths) // 10) :][:1]])
+    titles = list(takewhile(lambda row: not any(row[1][1:]), sample))
     header: list[str] = []
-    if is_heading([cells for _, cells in sample], chosen):
-        number, header = sample.pop(0)
+    if is_heading([cells for _, cells in sample[len(titles) :]], chosen):
+        (number, header), *sample = sample[len(titles) :]
+        yield from (Unread(f"{file}:{line}", "it is above the header.") for line, _ in titles)
         yield Unread(f"{file}:{number}", f"it was taken for a header: {', '.join(header)}.")
-    columns, others = text_columns([cells for _, cells in sample], header, chosen, file)
+    columns, others = text_columns([cells[:width] for _, cells in sample], header, chosen, file)
     for column, holds in others.items():
         yield Unread(f"{file}, column {column + 1}", holds)
     for number, cells in chain(sample, rows):
         if cells == header:
             continue
         texts = [cells[column] if column < len(cells) else "" for column in columns]
-        if len(texts) == 2:
+        key, place = f"{name}-{number:07}", f"{file}:{number}"
+        if any(cells[width:]):
+            reason = (
+                f"it has {len(cells)} cells, and the others {width}. Remove the tab in its text."
+            )
+            yield Rejection(key, reason, place)
+        elif len(texts) == 2:
             yield _pair(name, file, number, *texts)
         elif texts[0]:
-            yield Entry(f"{name}-{number:07}", "", texts[0], "", f"{file}:{number}")
+            yield Entry(key, "", texts[0], "", place)
         else:
-            reason = f"it has no text in column {columns[0] + 1}. Fill that in."
-            yield Rejection(f"{name}-{number:07}", reason, f"{file}:{number}")
+            yield Rejection(key, f"it has no text in column {columns[0] + 1}. Fill that in.", place)
 
 
 def read_aligned(file: Path, name: str, suffixes: tuple[str, str]) -> Iterator[Item]:

@@ -16,7 +16,8 @@ def read(path: Path, chosen: Columns) -> Iterator[Item]:
     if not (table := find_table(raw_lines(path), partial(is_header, chosen=chosen))):
         raise StapesError(
             f"{path}: has no header that names an audio and a text column. Start it with a line "
-            "such as 'audio,text,speaker', or set prepare.columns.audio and prepare.columns.text."
+            "such as 'audio,text,speaker', or 'text,translation' for written pairs; or name your "
+            "columns in prepare.columns.audio and prepare.columns.text."
         )
     to_row = RowReader(path, chosen, duration_cuts=False)
     for item in named_rows(table, path, chosen):

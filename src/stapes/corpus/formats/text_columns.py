@@ -77,7 +77,7 @@ def text_columns(
         raise StapesError(
             f"{file}: has no '{lacking[0]}' for prepare.columns. {suggest(lacking[0], header)}"
         )
-    named = {role: header.index(name) for role, name in roles(header, chosen)}
+    named = {role: header.index(name) for role, name in roles(header[: len(columns)], chosen)}
     varied = [index for index in texts if not is_repetitive(columns[index])]
     if "text" in named and plain(header[named["text"]]) not in ("source", "src"):
         texts = [named["text"], *(index for index in varied if index != named["text"])]
