@@ -14,7 +14,7 @@ INNER_SEPARATORS = re.compile("[=:,|]")
 def files_named(command: str) -> Iterator[str]:
     """The absolute path of each existing file in its words, apart from those that it writes to."""
     previous = ""
-    for word in WORD.findall(command):
+    for word in WORD.findall(command.replace("\0", " ")):
         if ">" not in (previous, word):
             yield from _files_in(QUOTED.sub(lambda part: "".join(part.groups("")), word), command)
         previous = word

@@ -84,7 +84,7 @@ def unread_files(folder: Path, reading: Reading, settings: PrepareSettings) -> I
 
 def _files_below(root: Path, closed: list[OSError]) -> Iterator[str]:
     """Apart from hidden ones, and what `prepare` wrote. Linked folders are entered once."""
-    seen = set()
+    seen = set(map(str, root.resolve().parents))  # a link may lead upwards
     for parent, folders, names in os.walk(root, onerror=closed.append, followlinks=True):
         if REJECTED in names or (real := os.path.realpath(parent)) in seen:
             folders.clear()
