@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 
 from helpers import run, stapes
 from stapes.scoring.alignment import Alignment
+from stapes.scoring.alternatives import align_lattices, parse
 from stapes.scoring.bootstrap import bootstrap_interval
 from stapes.scoring.comparison import Comparison
-from stapes.scoring.weighted import Costs, align, parse_alternatives
+from stapes.scoring.weighted import Costs
 
 sentences = st.lists(st.sampled_from(["a", "b", "cc", "é"]), min_size=1, max_size=12).map(" ".join)
 
@@ -64,6 +65,13 @@ def test_the_interval_covers_the_truth_95_times_in_100():
         low, high = bootstrap_interval(errors, words)
         covered += low <= 10 <= high
     assert 0.91 <= covered / 400 <= 0.98
+
+
+def test_a_score_of_plain_files_loads_no_settings_audio_or_compiler(tmp_path):
+    (tmp_path / "a.trn").write_text("one { two / too } (s-1)\n")
+    code = "import sys, stapes.cli; stapes.cli.main(['score', '--ref=a.trn', '--hyp=a.trn']); "
+    code += "print({'pydantic', 'soundfile', 'av', 'numba', 'torch'} & sys.modules.keys())"
+    assert run(sys.executable, "-c", code, cwd=tmp_path).stdout.endswith("rules\nset()\n")
 
 
 def test_scoring_and_planning_never_import_torch():
@@ -118,7 +126,7 @@ def test_sclites_costs_can_count_more_errors_than_the_fewest(scored):
 @given(st.lists(st.lists(sentences | st.just("@"), min_size=1, max_size=3), max_size=3), sentences)
 def test_alternatives_give_the_best_of_every_reading(choices, hypothesis):
     written = " ".join(f"{{ {' / '.join(choice)} }}" for choice in choices)
-    pairs = align(parse_alternatives(written.split()), hypothesis.split(), Costs())
+    [pairs] = align_lattices([(parse(written, str.split), parse(hypothesis, str.split))], Costs())
     readings = (" ".join(reading).replace("@", "") for reading in product(*choices))
     assert Alignment(tuple(pairs)).errors == min(
         Alignment.of(r, hypothesis).errors for r in readings
@@ -154,8 +162,8 @@ def test_the_formats_mix_and_subsets_get_scores_of_their_own(scored):
 
 def test_listings_line_up_and_keep_control_codes_off_the_terminal(scored):
     printed = scored(
-        "u 我爱 the cat\n",
-        "u 我 the \x1bcat sat\n",
+        "\x1bu 我爱 the cat\n",
+        "\x1bu 我 the \x1b[32mcut sat\n",
         "--unit=mixed",
         "--show",
         "alignments",

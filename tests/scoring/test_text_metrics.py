@@ -44,7 +44,7 @@ def test_perplexity_for_each_token_and_each_word(tmp_path, capsys):
     [
         ("perplexity", ["-1 2 0"], "u1 is in one alone"),
         ("perplexity", ["-1 2 0", "some words"], "u1 has 'some words'"),
-        ("bleu", ["a", "b", "c"], "lacks: u2"),
+        ("bleu", ["a", "b", "c"], "lacks: 'u2'"),
     ],
 )
 def test_hypotheses_that_do_not_fit_are_refused(tmp_path, capsys, metric, hypotheses, message):

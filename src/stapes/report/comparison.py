@@ -7,7 +7,9 @@ import numpy as np
 
 from stapes.errors import StapesError
 from stapes.report.runs import Run, by_seeds, differences, splits_of
+from stapes.scoring.metrics import remarks
 from stapes.scoring.paired import paired_test
+from stapes.scoring.rules import Rules
 from stapes.scoring.tables import HIGHER_IS_BETTER, Counted, counted
 
 LEVEL = 0.05
@@ -53,12 +55,15 @@ def compare(runs: Sequence[Run]) -> dict[str, Any]:
 
 
 def _score(run: Run, split: str) -> dict[str, Any]:
-    name, own = run.score_name(split), run.metrics[split]
+    name, scores = run.score_name(split), run.metrics[split]
     return {
         "name": name,
-        "value": own[name],
-        "low": own[f"{name}_low"],
-        "high": own[f"{name}_high"],
+        "value": scores[name],
+        "low": scores[f"{name}_low"],
+        "high": scores[f"{name}_high"],
+        "utterances": scores["utterances"],
+        "rejected": scores.get("rejected", 0),
+        "remarks": remarks(scores),
     }
 
 
@@ -72,7 +77,8 @@ def _test(first: Sequence[Run], second: Sequence[Run], split: str) -> dict[str, 
 
 def _counts(run: Run, split: str) -> Counted:
     name = run.score_name(split)
-    found = counted(name, run.data / f"{split}.jsonl", run.folder / f"{split}.hyp")
+    files = run.data / f"{split}.jsonl", run.folder / f"{split}.hyp"
+    found = counted(name, *files, Rules.of(run.metrics[split]))
     if not np.isclose(found.score(found.table.sum(0)), run.metrics[split][name], atol=1e-3):
         raise StapesError(
             f"{run.folder}: its {split} set or hypotheses have changed since they were scored. "

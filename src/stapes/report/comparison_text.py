@@ -22,6 +22,9 @@ def as_lines(comparison: dict[str, Any], most: int) -> Iterator[str]:
         )
         rows.append((short[row["run"]], *scores, f"{row['minutes']:.1f} min"))
     yield from columns(rows)
+    for row in runs:
+        for split, score in row["scores"].items():
+            yield from (f"  {short[row['run']]}, {split}: {said}" for said in score["remarks"])
 
     if len(runs) > 1:
         yield f"\nWhat differs from {short[runs[0]['run']]}:"

@@ -13,7 +13,9 @@ from stapes.errors import StapesError
 from stapes.files import read_json
 from stapes.pipeline.about import About
 from stapes.pipeline.recipe import load_recipe
-from stapes.scoring.metrics import kind_of
+from stapes.scoring.metrics import SUMMARIES, kind_of
+from stapes.scoring.normalisation import normaliser
+from stapes.scoring.rules import Rules
 from stapes.training.config import HOW_TO_RUN
 from stapes.training.runs import Training
 
@@ -30,22 +32,19 @@ class Run:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        metrics, training = read_json(folder / METRICS), Training.load(folder / "train")
+        metrics, training = read_metrics(folder), Training.load(folder / "train")
         if (receipt := folder / "settings" / "report.yaml").exists():
             about = About.load(receipt)
             data, tree = folder / about.data, about.settings
         else:  # its stages were run one by one
-            data, tree = (
-                folder / "data",
-                load_recipe(folder / "model" / RECIPE).model_dump(mode="json"),
-            )
+            data, tree = folder / "data", bundle_settings(folder / "model")
         if not data.is_dir():
             raise StapesError(
                 f"{folder}: is unfinished, or its manifests are not at {data}. Run it again."
             )
         settings = {
             key: value
-            for key, value in _flattened(tree)
+            for key, value in flattened(tree)
             if not key.startswith(("export.", *(f"train.{name}" for name in HOW_TO_RUN)))
         }
         record = training.record
@@ -55,23 +54,42 @@ class Run:
 
     def score_name(self, split: str) -> str:
         """Where words are not set apart, as in Chinese, their error rate says little."""
-        own = self.metrics[split]
-        if (kind := kind_of(own)) == "wer" and own["mixed_units"] > 1.5 * own["words"]:
+        scores = self.metrics[split]
+        if (kind := kind_of(scores)) == "wer" and scores["mixed_units"] > 1.5 * scores["words"]:
             return "mer"
         return "word_perplexity" if kind == "perplexity" else kind
 
     def subject(self, split: str) -> str:
         """Equal for runs whose scores on that split can be paired."""
-        utterances = read_split(self.data, split)
-        content = digest_each(f"{u.id} {u.checksum} {u.text}\t{u.translation}" for u in utterances)
+        utterances, name = read_split(self.data, split), self.score_name(split)
+        rules = Rules.of(self.metrics[split])
+        scored = normaliser(rules.normalisation.references, [u.text for u in utterances])
+        content = digest_each(
+            f"{u.id} {u.checksum} {scored(u.text)}\t{scored(u.translation)}" for u in utterances
+        )
         noise = [self.settings.get(f"decode.{name}") for name in ("noise", "snr_db", "seed")]
-        noise *= self.score_name(split) == "si_sdr"
         return digest(
             content,
-            self.score_name(split),
+            name,
+            rules.style,
             self.metrics[split].get("sample_rate"),
-            noise,
+            noise if name == "si_sdr" else None,
         )
+
+
+def read_metrics(results: Path) -> dict[str, Any]:
+    """The scores of each set, by its name."""
+    metrics = read_json(results / METRICS, needs={"*": {"utterances": int}})
+    for name, scores in metrics.items():
+        kind = next((kind for kind in SUMMARIES if kind in scores), "")
+        if not scores.keys() >= {kind, f"{kind}_low", f"{kind}_high"}:
+            raise StapesError(f"{results / METRICS}: has no score for {name}. Score it again.")
+    return metrics
+
+
+def bundle_settings(bundle: Path) -> Tree:
+    recipe = load_recipe(bundle / RECIPE)
+    return recipe.model_dump(mode="json", exclude=set(recipe.unused))
 
 
 def find_runs(paths: Sequence[Path]) -> list[Run]:
@@ -117,9 +135,10 @@ def differences(run: Run, baseline: Run) -> dict[str, Any]:
     return found | dict.fromkeys(theirs.keys() - run.settings.keys())
 
 
-def _flattened(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flattened(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each setting after its dotted key."""
     for name, value in tree.items():
         if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{name}.")
+            yield from flattened(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value

@@ -6,34 +6,49 @@ from typing import Any
 
 import numpy as np
 
-from stapes.errors import StapesError, some_of
+from stapes.errors import StapesError
 from stapes.scoring.bootstrap import Score, Table, resampled_totals
-from stapes.scoring.transcripts import read_transcripts
+from stapes.scoring.normalisation import normaliser
+from stapes.scoring.pairing import Paired, read_paired
+from stapes.scoring.rules import Rules, prepared_split
 from stapes.scoring.units import UNITS
 
+Pairs = dict[str, tuple[str, str | None]]  # by id, the reference and any hypothesis
 
-def read_pairs(references: Path, hypotheses: Path) -> dict[str, tuple[str, str | None]]:
-    """By id, the reference and any hypothesis. A manifest gives its translations."""
-    found = read_transcripts(references)
-    if (
-        not found.translations
-        and (references.parent / "corpus.json").exists()
-        and references.suffix == ".jsonl"
-    ):
+
+def read_pairs(references: Path, hypotheses: Path, rules: Rules) -> Pairs:
+    """A manifest gives its translations."""
+    return _normalised(_paired(references, hypotheses, rules), rules)
+
+
+def _paired(references: Path, hypotheses: Path, rules: Rules) -> Paired:
+    paired = read_paired(
+        references, hypotheses, rules.pair_by, rules.columns, may_be_sentences=True
+    )
+    found = paired.references
+    if not found.translations and prepared_split(references):
         raise StapesError(f"{references}: has no translations. Add them to the corpus.")
-    wanted, given = found.translations or found.texts, read_transcripts(hypotheses, True).texts
-    if not any(wanted.values()):
-        raise StapesError(f"{references}: has no words. Write its lines as 'id some words'.")
-    if strangers := sorted(given.keys() - found.texts.keys()):
-        raise StapesError(
-            f"{hypotheses}: has ids that {references} lacks: {some_of(strangers)}. Start each line "
-            "of both files with its id."
-        )
-    return {key: (text, given.get(key)) for key, text in wanted.items()}
+    if not any(text.strip() for text in (found.translations or found.texts).values()):
+        raise StapesError(f"{references}: has no words. Write a sentence on each line.")
+    return paired
 
 
-def measure(references: Path, hypotheses: Path) -> dict[str, Any]:
-    wanted, given = columns(pairs := read_pairs(references, hypotheses))
+def _normalised(paired: Paired, rules: Rules) -> Pairs:
+    wanted, given = paired.references.translations or paired.references.texts, paired.hypotheses
+    applied = rules.normalisation
+    if paired.by_line and not applied.source:  # the very lines that sacreBLEU would be given
+        return {key: (text, given[key]) for key, text in wanted.items()}
+    said = normaliser(applied.references, wanted.values())
+    heard = normaliser(applied.hypotheses, wanted.values())
+    return {
+        key: (said(text), heard(given[key]) if key in given else None)
+        for key, text in wanted.items()
+    }
+
+
+def measure(references: Path, hypotheses: Path, rules: Rules) -> dict[str, Any]:
+    paired = _paired(references, hypotheses, rules)
+    wanted, given = columns(pairs := _normalised(paired, rules))
     metrics: dict[str, Any] = {}
     for name, scorer in scorers(wanted).items():
         # Its own interval is symmetric, and seeded by the environment.
@@ -42,11 +57,13 @@ def measure(references: Path, hypotheses: Path) -> dict[str, Any]:
         for suffix, value in (("", score(table.sum(0))), ("_low", low), ("_high", high)):
             metrics[name + suffix] = round(float(value), 4)
         metrics[f"{name}_signature"] = str(scorer.get_signature())
+    if paired.by_line:
+        metrics["paired_by"] = "line"
     missing = sum(hypothesis is None for _, hypothesis in pairs.values())
     return metrics | {"utterances": len(pairs), "missing": missing}
 
 
-def columns(pairs: Mapping[str, tuple[str, str | None]]) -> tuple[list[str], list[str]]:
+def columns(pairs: Pairs) -> tuple[list[str], list[str]]:
     return [pair[0] for pair in pairs.values()], [pair[1] or "" for pair in pairs.values()]
 
 
@@ -71,4 +88,5 @@ def summarise(metrics: Mapping[str, Any]) -> str:
         for name, title in (("bleu", "BLEU"), ("chrf", "chrF"))
     )
     missing = f"; {metrics['missing']} had no hypothesis" if metrics["missing"] else ""
-    return f"{' and '.join(each)} on {metrics['utterances']} sentences{missing}"
+    pairing = ", line by line" if metrics.get("paired_by") == "line" else ""
+    return f"{' and '.join(each)} on {metrics['utterances']} sentences{pairing}{missing}"

@@ -1,76 +1,116 @@
 """A file of hypotheses beside its references, under one scorer's conventions."""
 
 import re
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from pathlib import Path
 
 from stapes.errors import StapesError
-from stapes.scoring import weighted
+from stapes.scoring import alternatives, weighted
 from stapes.scoring.alignment import Alignment
-from stapes.scoring.transcripts import read_transcripts
+from stapes.scoring.alternatives import Lattice
+from stapes.scoring.normalisation import normaliser
+from stapes.scoring.pairing import SCLITE_FORMS, read_paired
+from stapes.scoring.rules import Rules
 from stapes.scoring.units import UNITS, wenet_characters
 from stapes.scoring.weighted import Costs
+from stapes.text.languages import DOTLESS_I, fold_case, upper_case
 
-STYLES = {"plain": Costs(), "sclite": Costs(4, 3, "sid"), "wenet": Costs(1, 1, "dis")}
+STYLES = {"plain": Costs(), "sclite": Costs(4, 3, "sid", 0.001), "wenet": Costs(1, 1, "dis")}
+# Characters in one utterance, spaces aside. The time grows with the square of that.
+LONGEST = {"plain": 1_000_000, "sclite": 200_000, "wenet": 200_000}
+
+Sides = tuple[list[str], list[str]]  # of a reference and its hypothesis
 
 
 class Comparison:
-    """`style` is `auto` (sclite for a trn reference, else plain), or one of STYLES."""
+    """`alignments(unit)` gives each reference's. One with no hypothesis counts as all deleted."""
 
-    def __init__(self, reference_file: Path, hypothesis_file: Path, style: str = "auto") -> None:
-        self.file, self.references = reference_file, read_transcripts(reference_file)
-        hypotheses = read_transcripts(hypothesis_file, hypotheses=True)
-        self.style = ("sclite" if self.references.is_trn else "plain") if style == "auto" else style
-        self.hypotheses = hypotheses.texts
-        if self.references.is_trn or hypotheses.is_trn:  # whose ids have no case
-            spelt = {key.lower(): key for key in self.references.texts}
-            self.hypotheses = {spelt.get(k.lower(), k): text for k, text in self.hypotheses.items()}
-        if strangers := [key for key in self.hypotheses if key not in self.references.texts]:
-            raise StapesError(
-                f"{hypothesis_file}: {len(strangers)} ids, such as '{strangers[0]}', are not in "
-                f"{reference_file}. Use files of the same set, with an id on each line."
-            )
+    def __init__(self, reference_file: Path, hypothesis_file: Path, rules: Rules | None = None):
+        self.files, self.rules = (reference_file, hypothesis_file), rules or Rules()
+        paired = read_paired(*self.files, self.rules.pair_by, self.rules.columns)
+        self.references, self.hypotheses = paired.references, paired.hypotheses
+        self.style = self.rules.style
+        if self.style == "auto":
+            self.style = "sclite" if paired.forms[0] in SCLITE_FORMS else "plain"
+        self._has_notation = self.style == "sclite" or bool({*paired.forms} & {*SCLITE_FORMS})
+
+        applied = self.rules.normalisation
+        self._normalisers = (
+            normaliser(applied.references, self.references.texts.values()),
+            normaliser(applied.hypotheses, self.references.texts.values()),
+        )
+        self.words: dict[str, Sides] = {}  # as they are compared; of alternatives, those chosen
+        self._lattices: dict[str, tuple[Lattice, Lattice]] = {}
+        for key, said in self.references.texts.items():
+            self._read_words(key, said, self.hypotheses.get(key, ""))
+        aligned = alternatives.align_lattices([*self._lattices.values()], STYLES[self.style])
+        self._chosen = dict(zip(self._lattices, map(Alignment, map(tuple, aligned)), strict=True))
+        self.words |= {key: _sides(alignment) for key, alignment in self._chosen.items()}
         self.alignments = cache(self._alignments)
 
+    def _read_words(self, key: str, *texts: str) -> None:
+        for file, text in zip(self.files, texts, strict=True):
+            if len(text) - text.count(" ") > LONGEST[self.style]:
+                raise StapesError(
+                    f"{file}: {key} has over {LONGEST[self.style]:,} characters, the most for the "
+                    f"style {self.style}. Cut it into shorter utterances."
+                )
+        language, both = self.rules.normalisation.language, "".join(texts)
+        if not language and DOTLESS_I in both and "I" not in both:
+            language = "tr"  # only a capital I could stand for the i with a dot or without
+        cutters = [partial(self._words, normalise, language) for normalise in self._normalisers]
+        if not any(map(self._offers_choices, texts)):
+            self.words[key] = cutters[0](texts[0]), cutters[1](texts[1])
+            return
+        said, heard = map(partial(self._lattice, key), self.files, texts, cutters)
+        if len(said) * len(heard) > alternatives.MOST_CELLS:
+            raise StapesError(
+                f"{self.files[0]}: {key} has {len(said):,} words and marks, and its hypothesis "
+                f"{len(heard):,}. With alternatives, their product may be up to "
+                f"{alternatives.MOST_CELLS:,}. Cut it into shorter utterances."
+            )
+        self._lattices[key] = said, heard
+
+    def _offers_choices(self, text: str) -> bool:
+        if self.rules.deletable_words and "(" in text:
+            return True
+        return self._has_notation and ("{" in text or ("@" in text and "@" in text.split()))
+
+    def _lattice(
+        self, key: str, file: Path, text: str, words_of: Callable[[str], list[str]]
+    ) -> Lattice:
+        try:
+            return alternatives.parse(text, words_of, self.rules.deletable_words)
+        except ValueError:
+            raise StapesError(
+                f"{file}: the braces in {key} do not match, or are nested more than "
+                f"{alternatives.DEEPEST} deep. Mend them."
+            ) from None
+
+    def _words(self, normalise: Callable[[str], str], language: str, text: str) -> list[str]:
+        text = normalise(text)
+        if self.style != "plain":
+            text = fold_case(text, language)
+        if self.style == "wenet":  # whose layout has capitals
+            text = upper_case(text, language)
+        return text.split()
+
     def _alignments(self, unit: str) -> dict[str, Alignment]:
-        """A reference with no hypothesis counts as all deleted."""
         return {key: self._align(key, unit) for key in self.references.texts}
 
     def _align(self, key: str, unit: str) -> Alignment:
-        said, heard = self.references.texts[key], self.hypotheses.get(key, "")
-        has_choices = (self.references.is_trn or self.style == "sclite") and "{" in said
-        if has_choices:  # the marks need no spaces around them
-            said = _space_marks(said)
-        if unit != "word" and has_choices:  # those that the words have chosen
-            said, has_choices = (
-                " ".join(word for word, _ in self.alignments("word")[key].pairs),
-                False,
-            )
-        reference, hypothesis = self._units(said, unit), self._units(heard, unit)
-        if unit != "word" and (words := self._same_by_words(key, reference, hypothesis)):
-            return words
-        if reference == hypothesis or (self.style == "plain" and not has_choices):
+        reference, hypothesis = (self._units(words, unit) for words in self.words[key])
+        if (reference, hypothesis) == self.words[key]:
+            if key in self._chosen:
+                return self._chosen[key]
+            if unit != "word":
+                return self.alignments("word")[key]
+        if reference == hypothesis or self.style == "plain":
             return Alignment.of_units(reference, hypothesis)
-        if len(reference) * len(hypothesis) > weighted.MOST_CELLS:
-            raise StapesError(f"{self.file}: {key} is too long for this style. Use --style plain.")
-        try:
-            slots = weighted.parse_alternatives(reference) if has_choices else reference
-        except ValueError:
-            raise StapesError(
-                f"{self.file}: the braces in {key} do not match. Mend them."
-            ) from None
-        return Alignment(tuple(weighted.align(slots, hypothesis, STYLES[self.style])))
+        return Alignment(tuple(weighted.align(reference, hypothesis, STYLES[self.style])))
 
-    def _same_by_words(
-        self, key: str, reference: list[str], hypothesis: list[str]
-    ) -> Alignment | None:
-        words = self.alignments("word")[key]
-        sides = ([unit for unit in side if unit] for side in zip(*words.pairs, strict=True))
-        return words if list(sides) == [reference, hypothesis] else None
-
-    def _units(self, text: str, unit: str) -> list[str]:
-        words = (text if self.style == "plain" else text.upper()).split()
+    def _units(self, words: list[str], unit: str) -> list[str]:
         if self.style != "wenet":
             return UNITS[unit](words)
         units: Iterable[str] = words if unit == "word" else wenet_characters(words)
@@ -78,11 +118,6 @@ class Comparison:
         return UNITS["char"](units) if unit == "char" else list(units)
 
 
-def _space_marks(text: str) -> str:
-    """A slash outside braces belongs to its word."""
-    depth, pieces = 0, []
-    for character in text:
-        depth += (character == "{") - (character == "}")
-        is_mark = character in "{}" or (character == "/" and depth > 0)
-        pieces.append(f" {character} " if is_mark else character)
-    return "".join(pieces)
+def _sides(alignment: Alignment) -> Sides:
+    pairs = alignment.pairs
+    return [said for said, _ in pairs if said], [heard for _, heard in pairs if heard]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stapes.scoring import bleu, perplexity, wer
+from stapes.scoring.normalisation import Normalisation, describe
 
 OF_AUDIO = ("mcd", "mel_mae", "si_sdr")
 AUDIO_TITLES = {
@@ -46,4 +47,20 @@ def kind_of(metrics: Mapping[str, Any]) -> str:
 
 
 def summarise(metrics: Mapping[str, Any]) -> str:
-    return SUMMARIES[kind_of(metrics)](metrics)
+    """The score, and then a line for each thing that its reader must know of it."""
+    return "\n  ".join([SUMMARIES[kind_of(metrics)](metrics), *remarks(metrics)])
+
+
+def remarks(metrics: Mapping[str, Any]) -> list[str]:
+    """Sentences on how much of its set a score is of, and on what was done to the texts."""
+    said = []
+    for whose, scores in [("the set", metrics), *metrics.get("subsets", {}).items()]:
+        if rejected := scores.get("rejected"):
+            scored, whole = scores["utterances"], scores["utterances"] + rejected
+            said.append(
+                f"Only {scored:,} of {whose}'s {whole:,} utterances are scored: prepare rejected "
+                f"{rejected:,}, which rejected.jsonl lists."
+            )
+    if applied := describe(Normalisation(**metrics.get("normalisation", {}))):
+        said.append(applied)
+    return said

@@ -9,7 +9,9 @@ import numpy as np
 
 from stapes.errors import StapesError
 from stapes.scoring.bootstrap import Table, resampled_totals
-from stapes.scoring.transcripts import read_transcripts, require_pairs
+from stapes.scoring.normalisation import normaliser
+from stapes.scoring.rules import Rules
+from stapes.scoring.transcripts import TranscriptFile, read_transcripts, require_pairs
 
 UNITS = {"token": ("perplexity", "tokens"), "word": ("word_perplexity", "words")}
 
@@ -19,9 +21,9 @@ def score_line(log_probability: float, tokens: int, unknown: int) -> str:
     return f"{log_probability:.5f} {tokens} {unknown}"
 
 
-def measure(references: Path, scores: Path) -> dict[str, Any]:
+def measure(references: Path, scores: Path, rules: Rules) -> dict[str, Any]:
     """A sentence's end counts as a token and as a word. The intervals resample sentences."""
-    table = read_table(references, scores)
+    table = read_table(references, scores, rules)
     totals = resampled_totals(table)
 
     metrics: dict[str, Any] = {}
@@ -34,12 +36,16 @@ def measure(references: Path, scores: Path) -> dict[str, Any]:
     return metrics | {"unknown": int(table[:, 3].sum()), "utterances": len(table)}
 
 
-def read_table(references: Path, scores: Path) -> Table:
+def read_table(references: Path, scores: Path, rules: Rules) -> Table:
     """Each sentence's nats, tokens, words and unknown tokens."""
-    texts, lines = read_transcripts(references).texts, read_scores(scores)
+    texts = TranscriptFile(references, columns=rules.columns).transcripts().texts
+    lines, normalise = (
+        read_scores(scores),
+        normaliser(rules.normalisation.references, texts.values()),
+    )
     require_pairs(texts, lines, references, scores)
     rows = np.array([lines[key] for key in texts])
-    words = np.array([len(text.split()) + 1 for text in texts.values()])
+    words = np.array([len(normalise(text).split()) + 1 for text in texts.values()])
     return np.column_stack([-rows[:, 0], rows[:, 1], words, rows[:, 2]])
 
 

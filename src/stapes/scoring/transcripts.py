@@ -1,110 +1,169 @@
-"""Files of transcripts: Kaldi's `id text` lines, sclite's `text (id)`, JSON lines or a table."""
+"""Files of transcripts: lines with an id, plain lines, tables, JSON, and sclite's three formats."""
 
-import csv
 import re
-import unicodedata
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
+from stapes.corpus.formats.columns import Columns, plain, roles
+from stapes.corpus.formats.keyed import split_key
 from stapes.errors import StapesError, some_of
-from stapes.files import parse_json, write_lines
-from stapes.text_files import numbered_lines
+from stapes.files import write_lines
+from stapes.scoring import timed
+from stapes.scoring.rows import HYPOTHESIS_COLUMNS, Row, read_rows
+from stapes.text_files import raw_lines, uncompressed_name
+
+Form = Literal["lines", "table", "trn", "stm", "ctm"]
 
 ID_LAST = re.compile(r"\(([^\s()]+)\)$")
-ID_KEYS, TEXT_KEYS = ("id", "key", "utt_id", "audio_filepath"), ("text", "txt")
-HYPOTHESIS_KEYS = ("pred_text", "hyp", "hypothesis", "prediction")
-
-Rows = list[tuple[str, dict[str, Any]]]  # each after its place
+FILE_BEFORE_TAB = re.compile(r"[^\t]+\.[A-Za-z][A-Za-z0-9]{1,3}\t")
+HEADER_REMEDY = "Start it with a header such as 'id,text', or name yours in prepare.columns."
 
 
 @dataclass
 class Transcripts:
-    is_trn: bool = False
+    """Everything is by id. The texts are as the file has them."""
+
     texts: dict[str, str] = field(default_factory=dict)
     speakers: dict[str, str] = field(default_factory=dict)
     subsets: dict[str, str] = field(default_factory=dict)
     translations: dict[str, str] = field(default_factory=dict)
+    aliases: dict[str, list[str]] = field(default_factory=dict)  # such as its audio's path
+
+    @classmethod
+    def of(cls, found: Iterable[Row]) -> "Transcripts":
+        transcripts = cls()
+        for one in found:
+            if one.id in transcripts.texts:
+                raise StapesError(f"{one.place}: '{one.id}' appears twice. Keep one for each id.")
+            transcripts.texts[one.id] = one.text
+            if one.speaker:
+                transcripts.speakers[one.id] = one.speaker
+            if one.subset:
+                transcripts.subsets[one.id] = one.subset
+            if one.translation:
+                transcripts.translations[one.id] = one.translation
+            if one.aliases:
+                transcripts.aliases[one.id] = list(one.aliases)
+        return transcripts
+
+
+class TranscriptFile:
+    """A file, which is read once and so may be a pipe, and the form that it has."""
+
+    def __init__(
+        self, path: Path, hypotheses: bool = False, columns: Columns | None = None
+    ) -> None:
+        """Of `hypotheses`, a column such as NeMo's `pred_text` is read in place of the text."""
+        self.path, self.holds_hypotheses, self.columns = path, hypotheses, columns or {}
+        self.raw = list(raw_lines(path))
+        self.suffix = Path(uncompressed_name(path)).suffix.lower()
+
+    @cached_property
+    def lines(self) -> list[tuple[str, str]]:
+        """Each after its place, without blank lines and sclite's comments."""
+        stripped = ((number, line.strip()) for number, line in self.raw)
+        return [(f"{self.path}:{n}", line) for n, line in stripped if line and line[:2] != ";;"]
+
+    @cached_property
+    def form(self) -> Form:
+        """By the file's name, or else by its content. A manifest is a table too."""
+        named: dict[str, Form] = {".trn": "trn", ".stm": "stm", ".ctm": "ctm"}
+        if self.suffix in named:
+            return named[self.suffix]
+        if self._rows is not None:
+            return "table"
+        if timed.all_fit(timed.CTM_LINE, self.lines):
+            return "ctm"
+        if timed.all_fit(timed.STM_LINE, self.lines):
+            return "stm"
+        return "trn" if _has_ids_last([line for _, line in self.lines]) else "lines"
+
+    @cached_property
+    def _rows(self) -> list[Row] | None:
+        uncommented = [(number, line) for number, line in self.raw if line[:2] != ";;"]
+        return read_rows(self.path, uncommented, self.holds_hypotheses, self.columns)
+
+    def transcripts(self) -> Transcripts:
+        """A CTM gives each recording's words as one transcript."""
+        found: Iterable[Row]
+        match self.form:
+            case "table":
+                found = self._rows or ()
+            case "trn":
+                found = _from_trn(self.lines)
+            case "ctm":
+                found = _from_ctm(self.path, self.lines)
+            case "stm":
+                raise StapesError(
+                    f"{self.path}: is an STM, which is a reference for error rates. Give it as "
+                    "--ref, with a CTM as --hyp."
+                )
+            case "lines":
+                self._refuse_unread_table()
+                found = (Row(*line) for line in self.ids_and_texts)
+        return Transcripts.of(found)
+
+    @cached_property
+    def ids_and_texts(self) -> list[tuple[str, str, str]]:
+        """Each line's place, id and text. An id that has spaces, such as a path, ends at a tab."""
+        filled = [(n, line.lstrip()) for n, line in self.raw if line.strip() and line[:2] != ";;"]
+        is_tabbed = all("\t" in line for _, line in filled) and any(
+            "\t" in line.rstrip() for _, line in filled
+        )
+        found = []
+        for number, line in filled:
+            if is_tabbed or FILE_BEFORE_TAB.match(line):
+                key, _, text = line.partition("\t")
+            else:
+                key, text = split_key(line.rstrip(), None)
+            found.append((f"{self.path}:{number}", key.strip(), text.strip()))
+        return found
+
+    def _refuse_unread_table(self) -> None:
+        """Its header would be scored as an utterance, or its speakers and times as words."""
+        cells = [line.split("\t") for _, line in self.lines]
+        widths = set(map(len, cells))
+        is_wide = len(widths) == 1 and widths.pop() > 2 and any(" " in x for _, x in self.lines)
+        first = cells[0] if cells and self.suffix == ".tsv" else []
+        names_text = "text" in dict(roles(first, {})) or {*map(plain, first)} & {
+            *HYPOTHESIS_COLUMNS
+        }
+        has_odd_header = names_text and not any(map(str.isdigit, first[0]))
+        if self.suffix == ".csv" or is_wide or has_odd_header:
+            raise StapesError(
+                f"{self.path}: has no header that names an id and a text. {HEADER_REMEDY}"
+            )
 
 
 def read_transcripts(path: Path, hypotheses: bool = False) -> Transcripts:
-    """As `hypotheses`, a file with a field such as NeMo's `pred_text` gives that."""
-    lines = [(place, line) for place, line in numbered_lines(path) if not line.startswith(";;")]
-    found = Transcripts(is_trn=path.suffix == ".trn" or _has_ids_last([line for _, line in lines]))
-    if found.is_trn:
-        entries = _from_trn(lines, found)
-    elif rows := _named_fields(path, lines):
-        entries = _from_fields(rows, hypotheses, found)
-    else:
-        entries = ((at, line.split()[0], " ".join(line.split()[1:])) for at, line in lines)
-    for place, key, text in entries:
-        if key in found.texts:
-            raise StapesError(f"{place}: '{key}' appears twice. Keep one line for each id.")
-        found.texts[key] = unicodedata.normalize("NFC", text)
-    return found
+    return TranscriptFile(path, hypotheses).transcripts()
 
 
 def _has_ids_last(lines: list[str]) -> bool:
     """Kaldi's lines may end with a bracket too, such as (laughs), but not each with another."""
-    ends = {match[1] for line in lines if (match := ID_LAST.search(line))}
+    ends = {match[1] for line in lines if line[-1] == ")" and (match := ID_LAST.search(line))}
     return len(ends) > len(lines) / 2 and (len(lines) > 1 or any(map(str.isdigit, "".join(ends))))
 
 
-def _from_trn(lines: list[tuple[str, str]], found: Transcripts) -> Iterator[tuple[str, str, str]]:
+def _from_trn(lines: timed.Lines) -> Iterator[Row]:
     for place, line in lines:
         if not (match := ID_LAST.search(line)):
             raise StapesError(f"{place}: does not end with its id. Add it, in brackets.")
         key = match[1].lower()
         # sclite's conventions: the speaker stands before a dash, or in the first three places.
-        found.speakers[key] = re.split("[-_]", key)[0] if re.search("[-_]", key) else key[:3]
-        yield place, key, line[: match.start()]
+        speaker = re.split("[-_]", key)[0] if re.search("[-_]", key) else key[:3]
+        yield Row(place, key, line[: match.start()], speaker)
 
 
-def _named_fields(path: Path, lines: list[tuple[str, str]]) -> Rows:
-    """JSON lines, or a table under a header. Empty for any other file."""
-    first = lines[0][1] if lines else ""
-    if path.suffix in (".jsonl", ".json") or re.match(r'\{\s*"', first):
-        return [(place, parse_json(line, place)) for place, line in lines]
-    for separator in "\t,;":
-        names = [name.strip(' "').lower() for name in first.split(separator)]
-        if set(names) & set(ID_KEYS) and set(names) & {*TEXT_KEYS, *HYPOTHESIS_KEYS}:
-            rows = []
-            for place, line in lines[1:]:
-                [cells] = csv.reader([line], delimiter=separator)
-                if len(cells) > len(names):
-                    raise StapesError(f"{place}: has too many cells. Put its text in quotes.")
-                if any(cells):
-                    rows.append((place, dict(zip_longest(names, cells, fillvalue=""))))
-            return rows
-    if path.suffix == ".csv":
-        raise StapesError(f"{path}: has no header. Start it with the line 'id,text'.")
-    return []
-
-
-def _from_fields(
-    rows: Rows, hypotheses: bool, found: Transcripts
-) -> Iterator[tuple[str, str, str]]:
-    present = {name for _, row in rows for name in row}
-    named = next((name for name in HYPOTHESIS_KEYS * hypotheses if name in present), None)
-    for place, row in rows:
-        key = next((str(row[name]) for name in ID_KEYS if name in row), None)
-        if key and row.get("offset") and not row.keys() & set(ID_KEYS[:-1]):
-            key += f"@{row['offset']}"  # one of a file's segments
-        text = row.get(named) if named else next((row[n] for n in TEXT_KEYS if n in row), None)
-        if named and text is None:
-            continue  # it has no hypothesis
-        if key is None or not isinstance(text, str):
-            raise StapesError(f"{place}: give each line an 'id', and a 'text' in quotes.")
-        for name, known in (
-            ("speaker", found.speakers),
-            ("subset", found.subsets),
-            ("translation", found.translations),
-        ):
-            if row.get(name):
-                known[key] = str(row[name])
-        yield place, key, text
+def _from_ctm(path: Path, lines: timed.Lines) -> Iterator[Row]:
+    channels = timed.read_ctm(lines)
+    has_several = len({recording for recording, _ in channels}) < len(channels)
+    for (recording, channel), words in channels.items():
+        key = f"{recording}-{channel}" if has_several else recording
+        yield Row(str(path), key, " ".join(word.text for word in words))
 
 
 def write_transcripts(path: Path, transcripts: Mapping[str, str]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Self
 
 from stapes.errors import StapesError
@@ -11,6 +12,8 @@ from stapes.scoring.comparison import Comparison
 
 # For each unit, the names of its rate and of its count.
 NAMES = {"word": ("wer", "words"), "char": ("cer", "characters"), "mixed": ("mer", "mixed_units")}
+FEW_UTTERANCES = 20  # resampling fewer shows too little of how errors vary; one shows nothing
+STRETCH = 50  # words, of which a long utterance has several
 
 
 @dataclass(frozen=True)
@@ -42,14 +45,16 @@ class Counts:
 def measure(comparison: Comparison, unit: str = "word") -> dict[str, Any]:
     """Every rate, in percent. The counts of errors, and the sentence error rate, are in `unit`."""
     if not any(alignment.words for alignment in comparison.alignments(unit).values()):
-        raise StapesError(f"{comparison.file}: has no words. Write its lines as 'id some words'.")
+        raise StapesError(
+            f"{comparison.files[0]}: has no words. Write its lines as 'id some words'."
+        )
     metrics = _measure(comparison, comparison.references.texts, unit)
     subsets: dict[str, list[str]] = {}
     for key, name in comparison.references.subsets.items():
         subsets.setdefault(name, []).append(key)
     if subsets:
         metrics["subsets"] = {
-            name: _measure(comparison, own, unit) for name, own in subsets.items()
+            name: _measure(comparison, keys, unit) for name, keys in subsets.items()
         }
     return metrics
 
@@ -57,15 +62,17 @@ def measure(comparison: Comparison, unit: str = "word") -> dict[str, Any]:
 def _measure(comparison: Comparison, keys: Collection[str], unit: str) -> dict[str, Any]:
     metrics: dict[str, Any] = {}
 
-    def add(rate: str, errors: Sequence[int], sizes: Sequence[int]) -> None:
-        low, high = bootstrap_interval(errors, sizes)
-        values = 100 * sum(errors) / max(sum(sizes), 1), low, high
+    def add(rate: str, errors: Sequence[int], sizes: Sequence[int], *wider: float) -> None:
+        ends = *bootstrap_interval(errors, sizes), *wider
+        values = 100 * sum(errors) / max(sum(sizes), 1), min(ends), max(ends)
         for name, value in zip((rate, f"{rate}_low", f"{rate}_high"), values, strict=True):
             metrics[name] = round(value, 4)
 
     for each, (rate, count) in NAMES.items():
         alignments = [comparison.alignments(each)[key] for key in keys]
-        add(rate, [a.errors for a in alignments], sizes := [a.words for a in alignments])
+        sizes = [alignment.words for alignment in alignments]
+        within = _interval_by_stretches(comparison, keys, each)
+        add(rate, [alignment.errors for alignment in alignments], sizes, *within)
         metrics[count] = sum(sizes)
     counts = Counts.of(chosen := [comparison.alignments(unit)[key] for key in keys])
     add("ser", [alignment.errors > 0 for alignment in chosen], [1] * len(keys))
@@ -78,6 +85,23 @@ def _measure(comparison: Comparison, keys: Collection[str], unit: str) -> dict[s
         "utterances": len(keys),
         "missing": sum(key not in comparison.hypotheses for key in keys),
     }
+
+
+def _interval_by_stretches(
+    comparison: Comparison, keys: Collection[str], unit: str
+) -> tuple[float, ...]:
+    """The block bootstrap's interval, for a set of a few long utterances. Empty for any other."""
+    if len(keys) >= FEW_UTTERANCES:
+        return ()
+    stretches = []
+    for key in keys:
+        pairs = comparison.alignments(unit)[key].pairs
+        count = max(comparison.alignments("mixed")[key].words // STRETCH, 1)
+        edges = (len(pairs) * number // count for number in range(count + 1))
+        stretches += [Alignment(pairs[start:end]) for start, end in pairwise(edges)]
+    if len(stretches) == len(keys):
+        return ()
+    return bootstrap_interval([s.errors for s in stretches], [s.words for s in stretches])
 
 
 def summarise(metrics: Mapping[str, Any]) -> str:

@@ -2,14 +2,17 @@
 
 import logging
 from argparse import ArgumentParser, Namespace
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from stapes.bundle_files import RECIPE
 from stapes.config import named_models
 from stapes.corpus.manifest import (
-    Manifest,
+    Utterance,
     read_split,
+    read_summary,
     require_audio,
     require_waveforms,
     split_digests,
@@ -18,14 +21,18 @@ from stapes.digests import digest, file_digest
 from stapes.files import write_json, write_json_lines
 from stapes.pipeline.graph import DECODED, audio_folder, hypothesis_file
 from stapes.pipeline.named import content_digest
+from stapes.pipeline.recipe import load_recipe
 from stapes.pipeline.shards import WHOLE, gather, shard_file
+from stapes.scoring.normalisation import choose, write_record
 from stapes.scoring.transcripts import write_transcripts
 from stapes.search.config import DecodingSettings
 from stapes.stages.options import add_paths, add_recipe, add_sharding, recipe_for
+from stapes.text.config import TextSettings
+from stapes.text.normalise import Normaliser
 
 log = logging.getLogger(__name__)
 
-Splits = dict[str, Manifest]
+Splits = Mapping[str, Sequence[Utterance]]
 Found = Mapping[
     str, Mapping[str, Any]
 ]  # by utterance and search: an n-best list, or a row of audio
@@ -55,10 +62,14 @@ def run(options: Namespace) -> None:
         record = {"subject": _subject(options, settings, splits), "found": found}
         write_json(shard_file(options.out, *options.shard), record)
         return
+    model_text = load_recipe(options.model / RECIPE).prepare.text.model_dump(exclude={"lexicon"})
     for split, utterances in splits.items():
         for stale in options.out.glob(hypothesis_file(split, "*")):
             stale.unlink()
         write(options.out, split, {u.id: found[split][u.id] for u in utterances}, settings)
+        if not recipe.speaks:
+            files = [options.out / hypothesis_file(split, name) for name in ("", *settings.also)]
+            write_record(options.out, split, model_text, files)
         log.info("Decoded %d %s utterances", len(utterances), split)
 
 
@@ -102,6 +113,7 @@ def _decode(options: Namespace, settings: DecodingSettings, splits: Splits) -> d
 
     bundle, shard = Bundle.load(options.model), options.shard or WHOLE
     bundle.model.to(best_device())
+    splits = _as_model_reads(splits, bundle.blueprint.recipe.prepare.text, options.data)
     if bundle.blueprint.recipe.speaks:
         require_waveforms(options.data)
         make = AudioDecoder(bundle, settings)
@@ -111,6 +123,18 @@ def _decode(options: Namespace, settings: DecodingSettings, splits: Splits) -> d
     searches = bundle.searches(settings)
     return {
         split: decode_set(bundle, searches, utterances, shard, f"Decoding {split}")
+        for split, utterances in splits.items()
+    }
+
+
+def _as_model_reads(splits: Splits, settings: TextSettings, data: Path) -> Splits:
+    """The texts, normalised as the model's were, if the corpus was prepared otherwise."""
+    corpus = read_summary(data).get("text", {})
+    if not choose(settings.model_dump(), corpus, stated={}).references:
+        return splits
+    normalise = Normaliser(settings)
+    return {
+        split: [replace(utterance, text=normalise(utterance.text)) for utterance in utterances]
         for split, utterances in splits.items()
     }
 

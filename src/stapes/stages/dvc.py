@@ -20,6 +20,7 @@ def run(options: Namespace) -> None:
         dvc.configure(experiment)
     elif options.stage == "publish":
         dvc.take_outputs(experiment, experiment.stages)
+        _restore_clips(experiment)
         print(experiment.summary())
     elif options.stage not in experiment.stages:
         dvc.skip(options.stage)
@@ -28,3 +29,14 @@ def run(options: Namespace) -> None:
         dvc.build_others(experiment, options.stage, run_command)
         dvc.run_stage(experiment, options.stage, run_command)
         dvc.give_outputs(experiment, options.stage)
+
+
+def _restore_clips(experiment: Experiment) -> None:
+    """DVC tracks the page and not the voices that it plays, so a checkout or a pull lacks them."""
+    from stapes.report.players import ClipFolder
+
+    [page], [data] = experiment.outputs("report"), experiment.outputs("prepare")
+    if not ClipFolder(page).serves(page.read_text("utf-8")):
+        from stapes.report.page import write_clips  # which a run with nothing to do need not load
+
+        write_clips(page, experiment.results, data)

@@ -1,0 +1,91 @@
+"""Transcripts from tables and manifests, which the readers of `prepare` read."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from stapes.corpus.entry import Entry, Item, Rejection
+from stapes.corpus.formats.columns import Columns
+from stapes.corpus.formats.fields import Fields
+from stapes.corpus.transcripts import read_named_texts
+from stapes.errors import StapesError
+from stapes.tables import Line
+
+HYPOTHESIS_COLUMNS = ("pred_text", "hyp", "hypothesis", "prediction")
+PLAINEST_COLUMNS = {"id": "id", "text": "text"}
+
+
+class Row(NamedTuple):
+    place: str
+    id: str
+    text: str
+    speaker: str = ""
+    subset: str = ""
+    translation: str = ""
+    aliases: Sequence[str] = ()  # what another file may call it
+
+
+def read_rows(
+    path: Path, lines: Sequence[Line], hypotheses: bool, columns: Columns
+) -> list[Row] | None:
+    """The rows, under the ids that `prepare` gives. None if the file is no table or manifest."""
+    found = _entries(path, lines, HYPOTHESIS_COLUMNS if hypotheses else (), columns)
+    if found is None:
+        return None
+    uses = Counter(entry.audio for entry, _ in found)
+    return [
+        Row(
+            entry.where,
+            entry.id,
+            entry.text,
+            entry.speaker,
+            str(fields.get("subset") or ""),
+            entry.translation,
+            _aliases(entry, is_alone=uses[entry.audio] == 1),
+        )
+        for entry, fields in found
+    ]
+
+
+def _entries(
+    path: Path, lines: Sequence[Line], preferred: Sequence[str], columns: Columns
+) -> list[tuple[Entry, Fields]] | None:
+    first = next((line for _, line in lines if line.strip()), "")
+    if first.startswith("{") and '"supervisions"' in first:
+        from stapes.corpus.formats import lhotse
+
+        return _whole(lhotse.read_cuts(path))
+    try:
+        found = read_named_texts(path, lines, preferred, columns)
+    except StapesError:
+        with suppress(StapesError):  # a table may have `words` beside `text`, or `key` beside `id`
+            if found := read_named_texts(path, lines, preferred, {**PLAINEST_COLUMNS, **columns}):
+                return found
+        raise
+    if found is None and path.name == "metadata.csv":
+        from stapes.corpus.config import PrepareSettings
+        from stapes.corpus.formats import ljspeech
+
+        for read in ljspeech.sets(path, PrepareSettings()).values():
+            return _whole(read())
+    return found
+
+
+def _whole(items: Iterable[Item]) -> list[tuple[Entry, Fields]]:
+    entries: list[tuple[Entry, Fields]] = []
+    for item in items:
+        if isinstance(item, Rejection):
+            raise StapesError(f"{item.where}: {item.reason}")
+        if isinstance(item, Entry):
+            entries.append((item, {}))
+    return entries
+
+
+def _aliases(entry: Entry, is_alone: bool) -> list[str]:
+    """Its audio's path, which `transcribe` prints, or for a segment `path@start`."""
+    if not (path := entry.written or entry.audio):
+        return []
+    segment = f"{path}@{entry.start:.3f}".rstrip("0").rstrip(".")
+    return [path, segment] if is_alone and not entry.start else [segment]
