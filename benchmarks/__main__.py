@@ -10,7 +10,7 @@ from pathlib import Path
 
 from stapes.training.launch import TUNING
 
-BENCHMARKS = ("losses", "fbank", "search", "training", "feeding", "scale")
+BENCHMARKS = ("losses", "fbank", "search", "training", "feeding", "scale", "scoring")
 
 
 def main() -> None:
