@@ -112,20 +112,19 @@ def _occurrences(sought: Sequence[str], searched: Sequence[str]) -> Iterator[tup
     has it whole. It may run over several texts, as in a book that was cut in other places."""
     lengths: dict[int, tuple[int, ...]] = {}  # in words, by the hash of the opening words
     positions = defaultdict(list)
-    for position, text in enumerate(sought if searched else ()):
+    # A million sentences are not all indexed for the sake of a few.
+    present = set(_openings(" ".join(searched).split())) if len(searched) < len(sought) else None
+    for position, text in enumerate(sought):
         if len(text) > LONG:
-            words = text.split()
-            opening = hash(tuple(words[:OPENING_WORDS]))
-            if len(words) not in (known := lengths.get(opening, ())):
-                lengths[opening] = (*known, len(words))
-            positions[text].append(position)
+            opening = hash(tuple(text.split(" ", OPENING_WORDS)[:OPENING_WORDS]))
+            if present is None or opening in present:
+                lengths[opening] = tuple({*lengths.get(opening, ()), _count_words(text)})
+                positions[text].append(position)
     told = set()
     for first in range(0, len(searched) if lengths else 0, WINDOW):
         window = searched[first : first + WINDOW + MARGIN]
-        words = " ".join(window).split()
-        ends = list(accumulate(text.count(" ") + 1 if text else 0 for text in window))
-        runs = zip(*(words[skipped:] for skipped in range(OPENING_WORDS)), strict=False)
-        openings = list(map(hash, runs))
+        words, ends = " ".join(window).split(), list(accumulate(map(_count_words, window)))
+        openings = list(_openings(words))
         for start in compress(count(), map(lengths.__contains__, openings)):
             for length in lengths[openings[start]]:
                 text = " ".join(words[start : start + length])
@@ -136,3 +135,12 @@ def _occurrences(sought: Sequence[str], searched: Sequence[str]) -> Iterator[tup
                 if text not in told:  # once, or much repeated text would take quadratic time
                     told.add(text)
                     yield from ((position, first + touched[0]) for position in positions[text])
+
+
+def _openings(words: list[str]) -> Iterator[int]:
+    """The hash of the few words from each word on."""
+    return map(hash, zip(*(words[skipped:] for skipped in range(OPENING_WORDS)), strict=False))
+
+
+def _count_words(text: str) -> int:
+    return text.count(" ") + 1 if text else 0
