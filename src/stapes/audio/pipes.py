@@ -13,6 +13,7 @@ from stapes.files import replacing
 
 LIMIT_SECONDS = 600
 LIMIT_BYTES = 1 << 32  # a wav file holds no more
+PLACEHOLDER = 0x7FFF0000  # bytes; a program that cannot seek states at least this many, or none
 
 
 def capture(command: str, folder: Path) -> Path:
@@ -49,13 +50,21 @@ def capture(command: str, folder: Path) -> Path:
 
 
 def _mend_lengths(content: bytearray) -> None:
-    """A wav header comes before its length is known, and a pipe cannot go back to it."""
-    at = 12
-    while content[:4] == b"RIFF" and at + 8 <= len(content):
-        name, size = struct.unpack_from("<4sI", content, at)
-        if name == b"data":
-            if not 0 < size <= len(content) - at - 8:
-                struct.pack_into("<I", content, at + 4, len(content) - at - 8)
+    """A wav header comes before its length is known, and a pipe cannot go back to it.
+
+    So it has a placeholder, or an estimate that is within a tenth and 0.2 s, as of an mp3's length.
+    Any other length stays, and shows a truncated file.
+    """
+    position, bytes_per_second = 12, 0
+    while content[:4] == b"RIFF" and position + 8 <= len(content):
+        name, size = struct.unpack_from("<4sI", content, position)
+        if name == b"fmt ":
+            bytes_per_second = int.from_bytes(content[position + 16 : position + 20], "little")
+        elif name == b"data":
+            present = len(content) - position - 8
+            is_estimate = 0 < size - present <= min(bytes_per_second / 5, size / 10)
+            if is_estimate or not 0 < size < PLACEHOLDER:
+                struct.pack_into("<I", content, position + 4, present)
                 struct.pack_into("<I", content, 4, len(content) - 8)
             return
-        at += 8 + size + size % 2
+        position += 8 + size + size % 2
