@@ -332,6 +332,18 @@ def test_speech_with_a_blank_transcript_is_not_trained_as_silence(
     assert all("prepare.blank_means_silence" in row["reason"] for row in rejected)
 
 
+def test_a_blank_test_row_is_scored_only_where_its_format_means_no_words(tmp_path, capsys):
+    corpus(tmp_path / "kaldi/train")
+    write_kaldi(tmp_path / "kaldi/test", [("said", "s", "café", NOISE), ("no", "s", "", noise(0))])
+    splits, rejected = prepare(tmp_path / "kaldi", tmp_path / "out")
+    assert [u.text for u in splits["test"]] == ["café", ""] and not rejected
+
+    rows = (f"{u.audio},{u.text},{split}\n" for split in splits for u in splits[split])
+    (table := tmp_path / "list.csv").write_text("audio,text,split\n" + "".join(rows), "utf-8")
+    assert stapes("prepare", "--source", table, "--out", tmp_path / "out") == 1
+    assert "no: its transcript is blank" in capsys.readouterr().err
+
+
 def test_a_recogniser_refuses_rows_that_were_kept_untranscribed(partly_labelled, tmp_path, capsys):
     options = ("--source", partly_labelled, "--out", tmp_path / "page.html")
     assert stapes("check", *options, "--set", "prepare.untranscribed=true") == 1

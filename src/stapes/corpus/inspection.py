@@ -13,7 +13,7 @@ import numpy as np
 from stapes.audio import levels, pipes
 from stapes.audio.archive import read_foreign
 from stapes.audio.reading import Clip, Samples, read_clip
-from stapes.corpus.config import PrepareSettings
+from stapes.corpus.config import SPLITS, PrepareSettings
 from stapes.corpus.entry import Entry
 from stapes.corpus.manifest import Note, Utterance
 from stapes.digests import file_stamp
@@ -53,7 +53,10 @@ class Inspector:
 
     def _lacks_transcript(self, entry: Entry) -> bool:
         """If so, it is kept only if its audio is silent."""
-        return self.needs_text and not (entry.text or self.settings.blank_means_silence)
+        # Kaldi's way to say that nothing is said. A score takes it at its word, as sclite does.
+        scored_as_silence = entry.no_words and entry.split in SPLITS[1:]
+        is_silence = scored_as_silence or self.settings.blank_means_silence
+        return self.needs_text and not (entry.text or is_silence)
 
     def __call__(self, entry: Entry) -> tuple[Utterance, list[Note]]:
         if entry.end is not None and not entry.start < entry.end < math.inf:

@@ -11,7 +11,6 @@ import orjson
 
 from stapes.audio.reading import Clip
 from stapes.corpus.config import MAIN_CORPUS, MORE_TEXT
-from stapes.corpus.entry import Rejection as Rejection  # until catalog.py imports it from there
 from stapes.digests import digest_each, file_digest
 from stapes.errors import StapesError
 from stapes.files import Needs, read_json, read_json_lines, write_json_lines
