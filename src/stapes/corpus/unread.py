@@ -23,7 +23,7 @@ MOST_EXAMINED = 500  # text files of a kind that are opened for their cause
 ABOUT = re.compile(
     r"readme|licen[cs]e|copying|credits|changelog|_about|(speakers|chapters|books)\.txt"
 )
-NOT_CHOSEN = "it is in none of the sets that were read. List it in prepare.train, dev or test."
+NOT_CHOSEN = "it is in none of the sets that were read. To use it, see prepare.train, dev and test."
 CAUSES = {
     **dict.fromkeys(AUDIO, "no row that could be read names it. Add one, or move it."),
     **dict.fromkeys(listings.WORKBOOKS, "it is a workbook. Save its sheet as CSV UTF-8."),
@@ -69,7 +69,7 @@ def unread_files(folder: Path, reading: Reading, settings: PrepareSettings) -> I
         for count, file in enumerate(files):
             if kind in TEXTS and count < MOST_EXAMINED:
                 cause = _cause_of_text(Path(file), settings, is_written)
-            elif kind in TEXTS:
+            elif kind in TEXTS or (kind in AUDIO and settings.train):
                 cause = NOT_CHOSEN
             else:
                 cause = CAUSES.get(kind) or (
