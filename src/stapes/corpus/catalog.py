@@ -6,13 +6,11 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from stapes.corpus.channels import settle_channels
 from stapes.corpus.config import PrepareSettings
 from stapes.corpus.download import Archive, cache_folder, fetch
 from stapes.corpus.entry import Entry, Row, Sets
 from stapes.corpus.formats.finding import find_sets
 from stapes.corpus.sets import Reading, read_path, read_sets
-from stapes.corpus.unread import unread_files
 from stapes.digests import digest, digest_each, file_digest, file_stamp
 from stapes.errors import StapesError, suggest
 from stapes.resources import shipped
@@ -65,6 +63,10 @@ class Source:
 
     def survey(self, settings: PrepareSettings) -> Reading:
         """The reading to prepare from: its `unread` is complete, and is told in the log."""
+        # Planning a run needs neither of these.
+        from stapes.corpus.channels import settle_channels
+        from stapes.corpus.unread import unread_files
+
         reading = self.reading(settings)
         settle_channels([row for row in reading.rows if isinstance(row, Entry)])
         if self.path and self.path.is_dir():
