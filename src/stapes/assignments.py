@@ -8,7 +8,7 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,19 @@ class Assignment:
     key: Key
     value: Any
     place: str
+    # The YAML that it was read from, and the way to it there.
+    written: tuple[str, Key] | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def as_typed(self) -> Any:
+        """For a name or a path: the value, with `007` and `2024_01` left as texts."""
+        if self.written is None or not _has_number(self.value):
+            return self.value
+        text, steps = self.written
+        node = _parse_as_text(text)
+        for step in steps:
+            node = node.get(step) if isinstance(node, dict) else None
+        return self.value if node is None else node
 
     @property
     def source(self) -> str:
@@ -59,7 +72,7 @@ def read_assignments(path: Path) -> list[Assignment]:
     if not _is_small(tree):
         raise StapesError(f"{path}: its aliases repeat without measure. Write the settings out.")
 
-    def leaves(node: Tree, lines: Any, prefix: Key) -> Iterator[Assignment]:
+    def leaves(node: Tree, lines: Any, prefix: Key, way: Key) -> Iterator[Assignment]:
         for name, value in node.items():
             key = (*prefix, *str(name).split("."))
             line = lines and (lines.lc.data or {}).get(name)  # an alias's keys have no line
@@ -67,17 +80,29 @@ def read_assignments(path: Path) -> list[Assignment]:
             if len(key) > 16:
                 raise StapesError(f"{place}: nested too deeply. Settings have a few levels.")
             if isinstance(value, dict):
-                yield from leaves(value, lines and lines.get(name), key)
+                yield from leaves(value, lines and lines.get(name), key, (*way, str(name)))
             elif value is not None:
-                yield Assignment(key, deepcopy(value), place)
+                yield Assignment(key, deepcopy(value), place, (text, (*way, str(name))))
 
-    return list(leaves(tree, located, ()))
+    return list(leaves(tree, located, (), ()))
 
 
 @lru_cache(maxsize=64)  # a plan reads each recipe's ancestors many times over
 def _parse(text: str) -> tuple[Any, Any]:
     """With its lines, and as plain values."""
     return YAML().load(text), YAML(typ="safe", pure=True).load(text)
+
+
+@lru_cache(maxsize=8)
+def _parse_as_text(text: str) -> Any:
+    return YAML(typ="base", pure=True).load(text)
+
+
+def _has_number(value: object) -> bool:
+    """Or a date."""
+    if isinstance(value, list):
+        return any(map(_has_number, value))
+    return not isinstance(value, str | bool | dict | None)
 
 
 def _is_small(tree: Any) -> bool:
@@ -118,7 +143,7 @@ def parse_setting(word: str, place: str) -> Assignment:
     if not key or value is None or isinstance(value, dict):
         raise StapesError(f"{place}: cannot read {word!r}. Write it like train.max_epochs=3.")
     # `dvc exp run -S` wants a + before a key that params.yaml lacks; take the same spelling.
-    return Assignment(tuple(key.lstrip("+").split(".")), value, place)
+    return Assignment(tuple(key.lstrip("+").split(".")), value, place, (text, ()))
 
 
 def to_yaml(tree: Mapping[str, Any]) -> str:

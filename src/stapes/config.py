@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, TypeVar, get_args, get_origin
+from operator import getitem
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+from pydantic.fields import FieldInfo
 from pydantic_core import CoreSchema, ErrorDetails, core_schema
 
 from stapes.assignments import Assignment, Key, Tree
@@ -73,6 +76,32 @@ class Formerly:
     value: object
 
 
+def former_mark(field: FieldInfo) -> Formerly | None:
+    return next((mark for mark in field.metadata if isinstance(mark, Formerly)), None)
+
+
+def former_value(field: FieldInfo) -> object:
+    """What a setting is in whatever was stored without it."""
+    return mark.value if (mark := former_mark(field)) else field.default
+
+
+class Leaf(NamedTuple):
+    """One setting of a recipe, with the types of its sections settled."""
+
+    key: Key
+    field: FieldInfo
+    value: object
+    is_given: bool  # by a file or an override, even if that gave it its default
+
+
+def leaves(settings: Settings, prefix: Key = ()) -> Iterator[Leaf]:
+    for name, field in type(settings).model_fields.items():
+        if isinstance(value := getattr(settings, name), Settings):
+            yield from leaves(value, (*prefix, name))
+        else:
+            yield Leaf((*prefix, name), field, value, name in settings.model_fields_set)
+
+
 def named_models(settings: Settings, prefix: Key = ()) -> Iterator[tuple[Key, str, NamesModel]]:
     """Each such setting that is set: its key, its value and its mark."""
     for name, field in type(settings).model_fields.items():
@@ -121,7 +150,9 @@ def build(model: type[S], assignments: Sequence[Assignment]) -> S:
             if not isinstance(node.get(name), dict):
                 node[name] = {}
             node = node[name]
-        node[key[-1]] = assignment.value
+        field = fields.get(key) or fields.get(key[:-1])  # the second, of a table
+        is_text = field is not None and _holds_text(field.annotation)
+        node[key[-1]] = assignment.as_typed if is_text else assignment.value
     try:
         return model.model_validate(tree)
     except ValidationError as error:
@@ -130,6 +161,44 @@ def build(model: type[S], assignments: Sequence[Assignment]) -> S:
             key, message = _explain(fields, fault, assignments)
             faults.setdefault(key, message)
         raise StapesError("\n".join(faults.values())) from None
+
+
+def _holds_text(annotation: object) -> bool:
+    """Whether it is a text, or a list or a table of texts."""
+    kinds = [kind for kind in get_args(annotation) if kind is not Ellipsis]
+    if get_origin(annotation) is dict:
+        return kinds[1] is str
+    return annotation is str or (get_origin(annotation) is tuple and set(kinds) == {str})
+
+
+def build_stored(model: type[S], assignments: Sequence[Assignment]) -> S:
+    """Like `build`, for settings that a run or a bundle stored, perhaps before some existed."""
+    _, fields = _settle_types(model, assignments)
+    given = {assignment.key[:length] for assignment in assignments for length in range(1, 17)}
+    former = [
+        Assignment(key, mark.value, "an earlier release")
+        for key, field in fields.items()
+        if key not in given and (mark := former_mark(field))
+    ]
+    return build(model, [*assignments, *former])
+
+
+def stored_section(model: type[S], values: Mapping[str, object], file: Path) -> S:
+    """Likewise, for one section that a stage wrote into a JSON file."""
+    return build_stored(model, [Assignment((key,), v, str(file)) for key, v in values.items()])
+
+
+def settings_file_tree(settings: Settings, sections: Sequence[str]) -> Tree:
+    """Those sections with every value, but for the marked settings that nobody gave.
+
+    So the file stays as it is when a setting is added, and whoever reads it can still tell a
+    default that has moved from a value that was asked for.
+    """
+    tree = settings.model_dump(mode="json", include=set(sections))
+    for leaf in leaves(settings):
+        if leaf.key[0] in sections and former_mark(leaf.field) and not leaf.is_given:
+            del reduce(getitem, leaf.key[:-1], tree)[leaf.key[-1]]
+    return {name: tree[name] for name in sections}
 
 
 def _settle_types(

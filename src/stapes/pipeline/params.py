@@ -30,22 +30,22 @@ class Params:
 def load_params(extra: Sequence[Assignment] = ()) -> Params:
     chosen, overrides, cluster = {}, [], []
     for assignment in [*(read_assignments(FILE) if FILE.exists() else []), *extra]:
-        key, value, place = assignment.key, assignment.value, assignment.place
+        key, value, place = assignment.key, assignment.as_typed, assignment.place
         if key[0] == "slurm":
             cluster.append(assignment)
         elif key[0] not in CHOICES:
             if len(key) == 1 and (advice := suggest(key[0], CHOICES)).startswith("Did"):
                 raise StapesError(f"{place}: unknown setting '{key[0]}'. {advice}")
             overrides.append(assignment)
-        elif len(key) > 1 or isinstance(value, list | bool | float) or value == "":
-            raise StapesError(f"{place}: give {key[0]} a name or a path, and no decimal number.")
-        elif key[0] == "name" and not _is_plain_name(str(value)):
+        elif len(key) > 1 or not isinstance(value, str) or not value:
+            raise StapesError(f"{place}: give {key[0]} a name or a path, in quotes if need be.")
+        elif key[0] == "name" and not _is_plain_name(value):
             raise StapesError(
                 f"{place}: name cannot be '{value}'. Use letters, digits and . _ + = -, and "
                 f"neither {' nor '.join(RESERVED_NAMES)}."
             )
         else:
-            chosen[key[0]] = str(value)
+            chosen[key[0]] = value
     return Params(
         recipe=chosen.get("recipe", Params.recipe),
         corpus=chosen.get("corpus", Params.corpus),

@@ -53,7 +53,7 @@ class Pipeline:
                     f"{self.root}: Snakemake would let a job's shell expand this path. Rename it, "
                     "or link to it, without $ or `."
                 )
-        self.asked_recipe = config.get("recipe")
+        self.asked_recipe = self.params.recipe if "recipe" in config else None
         self.requested: dict[str, list[Experiment]] = {}  # by recipe, one for each variant
         self.involved: dict[Path, Experiment] = {}  # those too that they name, by their results
 
@@ -230,10 +230,20 @@ def _assignments(config: Mapping[str, Any]) -> list[Assignment]:
         if key == "set":
             assignments += parse_overrides([str(value or "")], SET)
         elif key in CHOICES:
-            assignments.append(Assignment((key,), value, "--config"))
+            assignments.append(Assignment((key,), _as_typed(key, value), "--config"))
         elif key != "sweep":
             raise StapesError(
                 f"--config: unknown key '{key}'. {suggest(key, [*CHOICES, 'set', 'sweep'])} "
                 'A recipe\'s settings go in set="train.max_epochs=3".'
             )
     return assignments
+
+
+def _as_typed(key: str, value: object) -> object:
+    """Snakemake hands over `name=007` as the number 7, so its command line is read again."""
+    if isinstance(value, int | float):
+        words = (word.removeprefix("--config=") for word in reversed(sys.argv))
+        for word in words:
+            if word.startswith(f"{key}="):
+                return word.removeprefix(f"{key}=").strip("'\"")
+    return value

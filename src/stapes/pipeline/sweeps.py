@@ -35,7 +35,10 @@ def parse_sweep(text: str) -> list[list[Assignment]]:
             raise StapesError(
                 f"{PLACE}: {key} is no setting of a recipe. Run each value by itself."
             )
-        axes[listed.key] = [replace(listed, value=value) for value in listed.value]
+        axes[listed.key] = [
+            replace(listed, value=value, written=(json.dumps(typed, default=str), ()))
+            for value, typed in zip(listed.value, listed.as_typed, strict=True)
+        ]
     return [list(combination) for combination in product(*axes.values())]
 
 
