@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from stapes.assignments import Assignment
@@ -9,6 +10,7 @@ from stapes.blueprint import Blueprint
 from stapes.config import build
 from stapes.errors import StapesError
 from stapes.families import family_config, load_family
+from stapes.pipeline.stored import changed_search
 from stapes.recognition.stream import Pacing, Stream
 from stapes.search.config import BeamSettings, SearchSettings
 from stapes.search.guide import Guide
@@ -21,9 +23,14 @@ STREAM_CHUNK = 16
 
 
 def checked(blueprint: Blueprint, decode: Any, changes: Mapping[str, Any]) -> Any:
-    """A `decode` section, or else the family's defaults, with the changes."""
+    """A `decode` section, or else the search that the bundle carries, with the changes."""
     recipe = blueprint.recipe
-    decode = decode or recipe.decode
+    if decode is None:
+        given = [
+            Assignment(("decode", key), str(value) if isinstance(value, Path) else value, "decode")
+            for key, value in changes.items()
+        ]
+        return changed_search(recipe, given)
     decode = decode.changed(changes, "decode") if changes else decode
     family_config(recipe.family).check(recipe.model_copy(update={"decode": decode}))
     return decode
@@ -59,7 +66,8 @@ def stream_settings(blueprint: Blueprint, model: Any, changes: Mapping[str, Any]
         obstacle = "its CMVN needs whole utterances. Set cmvn.scope=global and no utterance_mean"
     if obstacle:
         raise StapesError(f"this model cannot stream: {obstacle}, and train it again; see u2pp.")
-    decode = checked(blueprint, None, {"chunk": STREAM_CHUNK * encoder.attends, **changes})
+    chunk = blueprint.recipe.decode.chunk or (STREAM_CHUNK if encoder.attends else 0)
+    decode = checked(blueprint, None, {"chunk": chunk, **changes})
     if encoder.attends and not decode.chunk:
         raise StapesError(f"a stream attends in chunks. Give it a chunk such as {STREAM_CHUNK}.")
     if decode.nbest > 1 or decode.also:

@@ -7,22 +7,23 @@ from typing import Any, Self
 
 import torch
 
-from stapes.assignments import read_assignments, to_yaml
+from stapes.assignments import Tree, read_assignments, to_yaml
 from stapes.audio.cmvn import CmvnStatistics
 from stapes.bundle_files import RECIPE
-from stapes.config import build
-from stapes.errors import StapesError
+from stapes.config import build_stored
 from stapes.families import Materials, load_family
 from stapes.files import write_text
 from stapes.nn.cmvn import Cmvn
 from stapes.nn.language.config import LanguageModelSettings
-from stapes.pipeline.recipe import Recipe, load_recipe
+from stapes.pipeline.recipe import Recipe
+from stapes.pipeline.stored import carry_search, load_stored
+from stapes.provenance import portable
 from stapes.text import vocabulary as vocabulary_files
 from stapes.text.vocabulary import Vocabulary
 
 CMVN, FUSED_LM = "cmvn.json", "fused_lm.yaml"
 FILES = (RECIPE, CMVN, FUSED_LM, *vocabulary_files.FILES)
-# What a model was made with. How to search is left to whoever decodes.
+# What a model was made with.
 SECTIONS = ("family", "features", "cmvn", "vocab", "model", "loss", "batch", "augment", "train")
 
 
@@ -35,20 +36,21 @@ class Blueprint:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        if not (folder / RECIPE).is_file():
-            raise StapesError(f"{folder}: has no {RECIPE}. Copy the whole folder again.")
-        recipe, fused = load_recipe(folder / RECIPE), None
+        recipe, fused = load_stored(folder), None
         if getattr(recipe.model, "fused_lm", ""):
-            fused = build(LanguageModelSettings, read_assignments(folder / FUSED_LM))
+            fused = build_stored(LanguageModelSettings, read_assignments(folder / FUSED_LM))
         cmvn = CmvnStatistics.load(folder / CMVN) if recipe.hears else None
         return cls(recipe, Vocabulary.load(folder), cmvn, fused)
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, as_bundle: bool = False) -> None:
+        """A bundle also carries the search, and tells nothing of this machine's paths."""
         recipe = self.recipe
-        sections = [s for s in SECTIONS if s not in recipe.unused]
-        text = {"prepare": {"text": recipe.prepare.text.model_dump(exclude={"lexicon"})}}
-        write_text(folder / RECIPE, to_yaml(recipe.sections(*sections) | text))
-        self.vocabulary.save(folder)
+        tree = recipe.sections(*(name for name in SECTIONS if name not in recipe.unused))
+        tree["prepare"] = {"text": recipe.prepare.text.model_dump(exclude={"lexicon"})}
+        if as_bundle:
+            tree = _without_paths(tree) | {"decode": carry_search(recipe, folder)}
+        write_text(folder / RECIPE, to_yaml(tree))
+        (self.vocabulary.portable() if as_bundle else self.vocabulary).save(folder)
         if self.cmvn:
             replace(self.cmvn, speakers={}).save(folder / CMVN)
         if self.fused_lm:
@@ -81,3 +83,9 @@ class Blueprint:
                 b.build_model().state_dict() for b in (self, replace(self, vocabulary=larger))
             )
         return {name for name in own if own[name].shape != other[name].shape}
+
+
+def _without_paths(tree: Tree) -> Tree:
+    sections = {name: _without_paths(tree[name]) for name in tree if isinstance(tree[name], dict)}
+    texts = {key: portable(value) for key, value in tree.items() if isinstance(value, str)}
+    return tree | sections | texts

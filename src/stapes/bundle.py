@@ -13,7 +13,7 @@ from stapes.assembling import assemble, checked, open_stream, stream_settings
 from stapes.audio.reading import Samples
 from stapes.audio.waveforms import checked_waveform
 from stapes.blueprint import FILES, Blueprint
-from stapes.bundle_files import INDEX, RECIPE, WEIGHTS, require_bundle
+from stapes.bundle_files import INDEX, RECIPE, SEARCH_FILES, WEIGHTS, require_bundle
 from stapes.config import named_models
 from stapes.errors import StapesError, suggest
 from stapes.families import load_family
@@ -21,6 +21,7 @@ from stapes.files import read_json, replacing_folder, write_json
 from stapes.pipeline.named import check_bundle, locate
 from stapes.recognition.recogniser import Recogniser
 from stapes.recognition.stream import Pacing, Stream
+from stapes.search.config import BeamSettings
 from stapes.search.ngram import load_ngrams
 from stapes.synthesis.recordings import converted, rendered
 from stapes.synthesis.script import script_of
@@ -28,7 +29,7 @@ from stapes.synthesis.voices import checked_voice
 from stapes.tensor_files import load_weights, save_weights
 from stapes.text.normalise import Normaliser
 
-VERSION = 1
+VERSION = 2
 VOCODED_FRAMES = 1000  # at once
 
 
@@ -42,7 +43,9 @@ class Bundle:
     def load(cls, folder: str | Path) -> Self:
         folder = Path(folder)
         require_bundle(folder)
-        provenance = read_json(folder / INDEX, VERSION)["provenance"]
+        provenance = read_json(
+            folder / INDEX, VERSION, {"provenance": dict}, "Copy the bundle again."
+        )["provenance"]
         blueprint = Blueprint.load(folder)
         model = blueprint.build_model().eval()
         try:
@@ -57,10 +60,25 @@ class Bundle:
     def recogniser(self, decode: Any = None, **changes: Any) -> Recogniser:
         """Waveform to text. `changes` are `decode` settings, such as `beam=4`.
 
-        They apply to the given section, or else to the family's defaults.
+        They apply to the given section, or else to the search that the bundle carries.
         """
         self._require(self.blueprint.recipe.metric == "wer", "a recogniser")
-        return self.assembled(decode, **changes)
+        self.require_audio(decode := checked(self.blueprint, decode, changes))
+        return self.assembled(decode)
+
+    def why_no_audio(self, decode: BeamSettings) -> str:
+        """Why the model cannot be given audio under those settings. Empty if it can."""
+        if not self.provenance.get("corpus_features") or getattr(decode, "features_agree", False):
+            return ""
+        return (
+            "this model learnt from its corpus's own features, which may differ from those that "
+            "its `features` settings compute from audio. Train it on the corpus's audio, or if you "
+            "know that they agree, set decode.features_agree=true."
+        )
+
+    def require_audio(self, decode: BeamSettings) -> None:
+        if reason := self.why_no_audio(decode):
+            raise StapesError(reason)
 
     @torch.inference_mode()
     def translate(self, sentences: Sequence[Any], language: str = "", **changes: Any) -> list[str]:
@@ -68,7 +86,8 @@ class Bundle:
         self._require(self.blueprint.recipe.metric == "bleu", "a translator")
         self.check_language(language)
         inputs = list(sentences) if self.blueprint.recipe.hears else self.encode(sentences)
-        return self.assembled(**changes).translate(inputs, language)
+        self.require_audio(decode := checked(self.blueprint, None, changes))
+        return self.assembled(decode).translate(inputs, language)
 
     @torch.inference_mode()
     def score(self, sentences: Sequence[str], **changes: Any) -> list[float]:
@@ -170,6 +189,7 @@ class Bundle:
         follows = hasattr(load_family(self.blueprint.recipe.family), "build_follower")
         self._require(follows, "a recogniser")
         decode = stream_settings(self.blueprint, self.model, changes)
+        self.require_audio(decode)
         rate = self.sample_rate if sample_rate is None else sample_rate
         given = {
             "sample_rate": rate,
@@ -204,7 +224,7 @@ class Bundle:
 def write_bundle(
     folder: Path, blueprint: Blueprint, weights: Mapping[str, Tensor], provenance: Mapping[str, Any]
 ) -> None:
-    with replacing_folder(folder, (INDEX, WEIGHTS, *FILES)) as scratch:
-        blueprint.save(scratch)
+    with replacing_folder(folder, (INDEX, WEIGHTS, SEARCH_FILES, *FILES)) as scratch:
+        blueprint.save(scratch, as_bundle=True)
         save_weights(scratch / WEIGHTS, weights)
         write_json(scratch / INDEX, {"version": VERSION, "provenance": provenance})

@@ -5,6 +5,7 @@ from pathlib import Path
 from stapes.errors import StapesError
 
 INDEX, WEIGHTS, RECIPE = "bundle.json", "model.safetensors", "recipe.yaml"
+SEARCH_FILES = "decode"  # the folder of its language model, vocoder or hotwords
 
 
 def require_bundle(folder: Path, setting: str = "") -> None:

@@ -77,7 +77,7 @@ def test_a_clone_pulls_the_model_and_does_not_retrain(project, tmp_path):
 def test_overrides_take_effect_or_stop_and_edits_are_noticed(project):
     weights = project.weights
     ran = project.dvc("exp", "run", "-S", "decode.beam=2")
-    assert {"export", "decode"} <= ran and not ran & {"features", "train", "average"}
+    assert {"average", "export", "decode"} <= ran and not ran & {"features", "train"}
     assert project.exported_beam == 2
 
     ran = project.dvc("exp", "run", "average", "-S", "train.lr=1e-3", "-S", "name=auto")
@@ -111,7 +111,7 @@ def test_several_searches_are_scored_and_a_hotword_file_is_watched(tmp_path):
     assert "test-joint" in (project.results / "report.html").read_text()
     assert project.snakemake() == set()
     (project.folder / "hot.txt").write_text("door\nlight\n")
-    assert project.snakemake("--dry-run") == {"export", "decode", "score", "report"}
+    assert project.snakemake("--dry-run") == {"average", "export", "decode", "score", "report"}
 
 
 @pytest.mark.slow

@@ -26,7 +26,7 @@ def test_every_stage_runs_and_then_exactly_what_changed(tmp_path):
     assert project.snakemake("-n", "--config", "set=name=other") == STAGES - upstream
     assert project.snakemake() == set()  # and those dry runs changed nothing
     beam = ("--config", "set=decode.beam=2")
-    assert project.snakemake(*beam) == {"export", "decode", "score", "report"}
+    assert project.snakemake(*beam) == {"average", "export", "decode", "score", "report"}
     assert project.exported_beam == 2
     assert "decode" in project.snakemake("-n")  # going back is a change too
 
@@ -93,3 +93,10 @@ def test_two_runs_cannot_write_one_results_folder(tmp_path, monkeypatch):
     first.lock()
     assert project.snakemake("--config", "set=train.seed=1", check=False) == set()
     assert "another run is writing here" in project.output
+
+
+def test_names_that_look_like_numbers_stay_as_typed(tmp_path):
+    project = Project.create(tmp_path)
+    project.corpus.rename(project.folder / "2024_01")
+    project.snakemake("-n", "--config", "corpus=2024_01", "name=007", "out=1e3")
+    assert "1e3/2024_01/007/report.html" in project.output

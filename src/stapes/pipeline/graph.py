@@ -1,7 +1,9 @@
 """The graph of stages: what each sees of a recipe, needs and makes."""
 
+from pathlib import Path
 from typing import NamedTuple
 
+TRACKED = Path("dvc_outs")  # where DVC tracks the outputs
 DECODED = (
     "decoded"  # the folder of audio, n-best lists, and what the searches in `decode.also` find
 )
@@ -44,7 +46,10 @@ STAGES = {
         ("train/training.json",),
     ),
     "average": Stage(
-        ("average",), ("train",), ("model",), ("model/bundle.json", "model/model.safetensors")
+        ("family", "average", "decode"),  # the bundle carries the search
+        ("train",),
+        ("model",),
+        ("model/bundle.json", "model/model.safetensors"),
     ),
     "export": Stage(
         ("family", "decode", "export"),

@@ -1,12 +1,16 @@
 """Models that a recipe names: its language model, its teacher, the weights that it starts from."""
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
 
-from stapes.bundle_files import RECIPE, WEIGHTS, require_bundle
-from stapes.config import ANY_RECOGNISER, NamesModel
-from stapes.digests import digest, file_digest
+from stapes.bundle_files import WEIGHTS, require_bundle
+from stapes.config import ANY_RECOGNISER, NamesModel, named_models
+from stapes.digests import file_digest
 from stapes.errors import StapesError, some_of, suggest
-from stapes.pipeline.recipe import Recipe, load_recipe, recipe_names
+from stapes.families import family_config
+from stapes.pipeline.recipe import Recipe, recipe_names
+from stapes.pipeline.stored import load_stored
 from stapes.text.vocabulary import Vocabulary
 from stapes.text_files import first_characters
 from stapes.training.runs import weights_in
@@ -36,8 +40,14 @@ def content_digest(setting: str, name: str, mark: NamesModel) -> str:
     if path.is_file():
         return file_digest(path)
     require_bundle(path, setting)
-    files = [path / WEIGHTS, *sorted(path.glob("*.yaml"))]
-    return digest(list(map(file_digest, files)))
+    return file_digest(path / WEIGHTS)
+
+
+def refuse_own_output(setting: str, named: Path, outputs: Iterable[Path], remedy: str) -> None:
+    """A result that is its own input would replace it, and differ each time that it is made."""
+    place = Path(os.path.realpath(named))
+    if any(place.is_relative_to(os.path.realpath(output)) for output in outputs):
+        raise StapesError(f"{setting}: {named} would be replaced by this very run. {remedy}")
 
 
 def check_recipe(setting: str, name: str, mark: NamesModel, theirs: Recipe, ours: Recipe) -> None:
@@ -98,14 +108,14 @@ def check_path(setting: str, name: str, mark: NamesModel, ours: Recipe) -> None:
             )
     elif mark.families:
         require_bundle(path, setting)
-        check_early(setting, name, mark, load_recipe(path / RECIPE), ours)
+        check_early(setting, name, mark, load_stored(path), ours)
 
 
 def check_bundle(
     setting: str, path: Path, mark: NamesModel, ours: Recipe, vocabulary: Vocabulary
 ) -> None:
     require_bundle(path, setting)
-    check_recipe(setting, str(path), mark, load_recipe(path / RECIPE), ours)
+    check_recipe(setting, str(path), mark, load_stored(path), ours)
     if mark.same_tokens and (other := Vocabulary.load(path)).tokens != vocabulary.tokens:
         apart = sorted(set(other.tokens) ^ set(vocabulary.tokens))
         how = f"only one has {some_of(apart)}" if apart else "in another order"
@@ -114,6 +124,20 @@ def check_bundle(
             f"{vocabulary.describe()}; {how}. Train both on one corpus with the same vocab "
             "settings, or give one the other's files as vocab.pieces or vocab.table."
         )
+
+
+def check_search(recipe: Recipe, vocabulary: Vocabulary) -> dict[str, Path]:
+    """Check the files and models that a bundle is to carry, and return them by their settings."""
+    family_config(recipe.family).check(recipe)
+    recipe.decode.file_digests()
+    found: dict[str, Path] = {}
+    for key, name, mark in named_models(recipe.decode, ("decode",)):
+        setting = ".".join(key)
+        if (path := found.setdefault(setting, locate(setting, name))).is_dir():
+            check_bundle(setting, path, mark, recipe, vocabulary)
+        else:
+            check_path(setting, name, mark, recipe)
+    return found
 
 
 def _heard(recipe: Recipe) -> dict[str, object]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from stapes.assignments import Assignment, parse_overrides
-from stapes.config import NamesModel, Settings, build
+from stapes.config import Formerly, NamesModel, Settings, build
 from stapes.digests import file_digest
 from stapes.errors import StapesError
 from stapes.nn.config import SpeechModelSettings
@@ -71,6 +71,9 @@ class BeamSettings(DecodingSettings):
     """Its log-probability is added to a hypothesis's score with this weight."""
     lm_use: Literal["fusion", "rescoring"] = "fusion"
     """Whether it steers the search token by token, or only ranks the final beam."""
+    features_agree: Annotated[bool, Formerly(False)] = False
+    """For a model that learnt from a corpus's own features: you know that the `features` settings
+    compute the same ones. Until then, it refuses audio and is not exported."""
 
     @property
     def is_greedy(self) -> bool:

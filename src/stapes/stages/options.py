@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from stapes.assignments import Assignment, parse_overrides
-from stapes.bundle_files import RECIPE, require_bundle
+from stapes.bundle_files import require_bundle
 from stapes.corpus.catalog import DOWNLOADS, EMBEDDED
-from stapes.errors import StapesError
+from stapes.errors import StapesError, suggest
 from stapes.machine import usable_cores
 from stapes.pipeline.graph import STAGES
 from stapes.pipeline.recipe import Recipe, load_recipe
 from stapes.pipeline.shards import Shard
+from stapes.pipeline.stored import load_stored
 
 PATHS = {
     "data": ("DIR", "the output of `stapes prepare`"),
@@ -28,9 +29,11 @@ def add_paths(parser: ArgumentParser, *inputs: str, out: tuple[str, str]) -> Non
         parser.add_argument(f"--{name}", type=Path, required=True, metavar=kind, help=meaning)
 
 
-def add_recipe(parser: ArgumentParser, default: str | None = "rnnt") -> None:
-    """Without a default, the settings are those of the family of `--model`."""
-    shown = default or "those of the bundle's family"
+def add_recipe(
+    parser: ArgumentParser, default: str | None = "rnnt", otherwise: str = "the bundle's own"
+) -> None:
+    """`otherwise` says what the settings are where there is no default recipe."""
+    shown = default or otherwise
     parser.add_argument(
         "--recipe", default=default, metavar="NAME_OR_FILE", help=f"the settings (default: {shown})"
     )
@@ -80,12 +83,22 @@ def recipe_for(stage: str, options: Namespace) -> Recipe:
         if "model" in options
         else load_recipe(options.recipe, overrides)
     )
+    refuse_unseen(stage, overrides)
+    if stage != "train":  # which first learns what the earlier stages did
+        recipe.refuse_idle(STAGES[stage].sections)
+    return recipe
+
+
+def refuse_unseen(stage: str, overrides: list[Assignment]) -> None:
     for override in overrides:
-        if override.key[0] not in STAGES[stage].sections:
-            owner = next(name for name, s in STAGES.items() if override.key[0] in s.sections)
+        if (section := override.key[0]) not in Recipe.model_fields:
+            advice = suggest(section, Recipe.model_fields)
+            raise StapesError(f"--set: there is no section '{section}'. {advice}")
+        if section not in STAGES[stage].sections:
+            owner = next(name for name in STAGES if section in STAGES[name].sections)
+            owner = section if section in STAGES else owner
             key = ".".join(override.key)
             raise StapesError(f"--set: {stage} does not use {key}. Give it to `stapes {owner}`.")
-    return recipe
 
 
 def decode_changes(given: list[str]) -> dict[str, Any]:
@@ -101,8 +114,9 @@ def decode_changes(given: list[str]) -> dict[str, Any]:
 
 def _beside_bundle(options: Namespace, overrides: list[Assignment]) -> Recipe:
     require_bundle(options.model)
-    own = options.model / RECIPE
-    recipe, family = load_recipe(options.recipe or own, overrides), load_recipe(own).family
+    if not options.recipe:
+        return load_stored(options.model, overrides)
+    recipe, family = load_recipe(options.recipe, overrides), load_stored(options.model).family
     if recipe.family != family:
         raise StapesError(
             f"{options.model}: is of the family {family}, and the recipe {options.recipe} is of "
