@@ -15,13 +15,12 @@ from stapes.corpus.manifest import read_split, read_summary, split_digests
 from stapes.errors import StapesError
 from stapes.families import family_names
 from stapes.files import read_json, read_json_lines
-from stapes.job.definition import RunDefinition
 from stapes.pipeline.recipe import load_recipe
 from stapes.tensor_files import load_weights
 from stapes.text.vocabulary import Vocabulary
 from stapes.training.runs import Training
 
-RELEASES = sorted(ROOT.glob("tests/stored/*"))
+RELEASES = sorted(data.parent for data in ROOT.glob("tests/stored/*/data"))
 BUNDLES = sorted(ROOT.glob("tests/stored/*/bundles/*"))
 each_release = pytest.mark.parametrize("stored", RELEASES, ids=lambda path: path.name)
 
@@ -47,11 +46,8 @@ def test_manifests_features_and_vocabularies_open_whole(stored):
 def test_a_checkpoint_resumes_and_a_finished_run_averages(
     stored, tmp_path, capsys, worker_in_process
 ):
-    inputs = (stored / name for name in ("data", "features", "cmvn.json", "vocab"))
-    definition = RunDefinition(
-        load_recipe(stored / "recipe.yaml").keeping_enough(), *inputs, tmp_path / "runs", tmp_path
-    )
-    shutil.copytree(stored / "paused", definition.folder())
+    name = Training.load(stored / "train").record["key"]  # as that release named its folder
+    shutil.copytree(stored / "paused", tmp_path / "runs" / name)
     assert (
         train(stored, tmp_path / "runs") == 0 and "Resuming after step 2" in capsys.readouterr().err
     )
@@ -89,4 +85,12 @@ def test_a_later_version_is_refused(tmp_path):
     index = shutil.copytree(BUNDLES[0], tmp_path / "model") / "bundle.json"
     index.write_text(json.dumps(read_json(index) | {"version": 99}))
     with pytest.raises(StapesError, match="Upgrade Stapes"):
+        Bundle.load(tmp_path / "model")
+
+
+@pytest.mark.parametrize("content", ["{}", '{"version": 1}', '{"provenance": 3}', "", "[1]"])
+def test_a_damaged_index_is_refused_by_name(tmp_path, content):
+    index = shutil.copytree(BUNDLES[0], tmp_path / "model") / "bundle.json"
+    index.write_text(content)
+    with pytest.raises(StapesError, match=r"bundle\.json: .* Copy the bundle again"):
         Bundle.load(tmp_path / "model")

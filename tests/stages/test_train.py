@@ -1,6 +1,5 @@
 """The train stage as users run it: under torchrun, in processes that can be killed."""
 
-import json
 import os
 import pty
 import re
@@ -14,7 +13,6 @@ import pytest
 from helpers import ENVIRONMENT, is_alive, run, wait_for
 from stapes.provenance import TRAINING_SOURCE, source_digest
 from stapes.resources import PACKAGE
-from stapes.training import runs
 from stapes.training.runs import Training
 
 
@@ -67,17 +65,6 @@ def test_a_mistake_found_by_a_worker_shows_no_traceback(prepared, tmp_path):
     result = run(*prepared.train, f"--out={tmp_path}/out", "--set=train.metric=ver", check=False)
     assert result.returncode == 1
     assert "Did you mean 'wer'?" in result.stdout and "Traceback" not in result.stdout
-
-
-def test_new_code_repeats_a_finished_run_and_continues_an_unfinished_one(tmp_path):
-    first = runs.find_run(tmp_path, "key", "old")
-    runs.note_code(first, "old")
-    assert runs.find_run(tmp_path, "key", "new") == first
-    versions = runs.note_code(first, "new")
-    assert versions == ["old", "new"]
-    (first / runs.RECORD).write_text(json.dumps({"code": versions}))
-    assert runs.find_run(tmp_path, "key", "new") == first
-    assert runs.find_run(tmp_path, "key", "newer") == tmp_path / "key-2"
 
 
 @pytest.mark.parametrize(

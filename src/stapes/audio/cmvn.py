@@ -1,9 +1,11 @@
 """Mean and variance statistics, in a superset of WeNet's JSON format, and in Kaldi's."""
 
+import hashlib
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -87,7 +89,8 @@ class CmvnStatistics:
         try:
             loaded = cls._from_json(read_json(path, VERSION)) if is_json else cls._from_kaldi(path)
             matrix = loaded.overall.matrix
-            if matrix.ndim == len(matrix) == 2 and np.isfinite(matrix).all() and matrix[0, -1] > 0:
+            is_sound = matrix.ndim == len(matrix) == 2 and np.isfinite(matrix).all()
+            if is_sound and matrix[0, -1] > 0 and loaded.scope in get_args(Scope):
                 return loaded
         except (KeyError, ValueError, TypeError, AttributeError):
             pass
@@ -113,7 +116,16 @@ class CmvnStatistics:
             return cls(overall)
         return cls(overall, "speaker", speakers={"train": named, "dev": named})
 
-    def save(self, path: Path) -> None:
+    @property
+    def digest(self) -> str:
+        """That of the file which `save` writes when it is given no origin."""
+        text = json.dumps(self._to_json(), indent=2, ensure_ascii=False) + "\n"
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def save(self, path: Path, origin: Mapping[str, object] | None = None) -> None:
+        write_json(path, self._to_json() | ({"origin": origin} if origin else {}))
+
+    def _to_json(self) -> dict[str, object]:
         content = {
             "version": VERSION,
             "scope": self.scope,
@@ -125,4 +137,4 @@ class CmvnStatistics:
                 split: {name: own.to_json() for name, own in named.items()}
                 for split, named in self.speakers.items()
             }
-        write_json(path, content)
+        return content

@@ -50,11 +50,6 @@ class Archive:
     def listing(self) -> Path:
         return self.file.with_suffix(".json")
 
-    def is_written(self) -> bool:
-        if not (self.file.is_file() and self.listing.is_file()):
-            return False
-        return bool(read_json(self.listing)["bytes"] == self.file.stat().st_size)
-
     def write(self) -> None:
         locations = write_archive(self.file, self._matrices())
         matrices = {key: [at.offset, at.frames] for key, at in locations.items()}
@@ -94,6 +89,15 @@ class Archive:
         return matrix.astype("float32")
 
 
+def is_whole(archive: Path) -> bool:
+    """Whether it was written to its end, and its listing beside it."""
+    try:
+        listing = read_json(archive.with_suffix(".json"), needs={"bytes": int, "matrices": dict})
+        return bool(listing["bytes"] == archive.stat().st_size)
+    except (StapesError, FileNotFoundError):
+        return False
+
+
 def plan_archives(
     splits: Mapping[str, Sequence[Item]], settings: FeatureSettings, folder: Path
 ) -> dict[str, list[Archive]]:
@@ -108,7 +112,7 @@ def plan_archives(
 
 
 def write_missing(archives: Sequence[Archive], jobs: int) -> None:
-    missing = [archive for archive in archives if not archive.is_written()]
+    missing = [archive for archive in archives if not is_whole(archive.file)]
     log.info(
         "Features: computing %d archives, reusing %d", len(missing), len(archives) - len(missing)
     )

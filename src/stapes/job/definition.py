@@ -1,134 +1,111 @@
-"""What defines a run. Imports no torch, so that a finished run is found at once."""
+"""What is asked of the `train` stage. Imports no torch, so that a finished run is found at once."""
 
-import logging
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from stapes.audio.cmvn import CmvnStatistics
-from stapes.audio.config import CmvnSettings
-from stapes.audio.store import FeatureStore
 from stapes.batching.libraries import libraries_digest
-from stapes.config import named_models, with_value
-from stapes.corpus.config import MORE_TEXT, PrepareSettings
-from stapes.corpus.manifest import read_summary, split_digests
-from stapes.digests import digest, file_digest
+from stapes.bundle_files import INDEX
+from stapes.config import Settings, named_models
+from stapes.corpus.manifest import read_split
+from stapes.digests import digest
 from stapes.errors import StapesError
+from stapes.files import read_json
+from stapes.job.inputs import InputPaths, Inputs
+from stapes.job.record import Parts, Request
+from stapes.pipeline import origin as origins
 from stapes.pipeline.graph import STAGES
-from stapes.pipeline.named import check_bundle, content_digest, locate
+from stapes.pipeline.named import check_bundle, content_digest, locate, refuse_own_output
+from stapes.pipeline.origin import Origin, read_origin
 from stapes.pipeline.recipe import Recipe
+from stapes.pipeline.revisions import revisions_of
 from stapes.provenance import source_digest
-from stapes.text.config import VocabSettings
-from stapes.text.vocabulary import Vocabulary
 from stapes.training import runs
-from stapes.training.config import HOW_TO_RUN, ExtraSettings
+from stapes.training.config import HOW_TO_RUN
 
-log = logging.getLogger(__name__)
+SOUND_FOLDERS = ("augment.noise.folder", "augment.reverb.folder")
 
 
 class RunDefinition:
-    """The stage's inputs, checked against each other, and the key of the run that they define."""
+    """The stage's inputs, checked against each other, and the request that they amount to."""
 
-    def __init__(
-        self,
-        recipe: Recipe,
-        data: Path,
-        features: Path | None,
-        cmvn: Path | None,
-        vocab: Path | None,
-        runs_folder: Path,
-        out: Path,
-    ) -> None:
-        self.data, self.runs, self.out = data, runs_folder, out
-        for name, given in (("features", features), ("cmvn", cmvn), ("vocab", vocab)):
-            if bool(given) == (name in recipe.unused):
+    def __init__(self, recipe: Recipe, paths: InputPaths, runs_folder: Path, out: Path) -> None:
+        self.runs, self.out = runs_folder, out
+        for name in ("features", "cmvn", "vocab"):
+            if bool(given := getattr(paths, name)) == (name in recipe.unused):
                 remedy = "has no use for it. Leave it out" if given else "needs it. Give it"
                 raise StapesError(f"--{name}: this model of the family {recipe.family} {remedy}.")
-        self.vocabulary = Vocabulary.load(vocab) if vocab else Vocabulary.empty()
-        self.inputs = {"vocab": self.vocabulary.digest}
-        summary = read_summary(data)
-        more = MORE_TEXT in summary["splits"] and recipe.metric in ("bleu", "perplexity")
-        for split in ["train", "dev", *[MORE_TEXT] * more]:
-            digests = split_digests(data, split)
-            self.inputs[split] = digest(digests["audio"], digests["labels"])
-
-        # The earlier stages' sections come from what they wrote, not from the recipe.
-        earlier: dict[str, Any] = {"prepare": PrepareSettings(text=summary.get("text", {}))}
-        if vocab:
-            earlier["vocab"] = _settings_of(self.vocabulary)
-        self.store: FeatureStore | None = None
-        self.cmvn: CmvnStatistics | None = None
-        if features and cmvn:
-            earlier |= self._read_features(features, cmvn)
-        self.recipe = recipe.model_copy(update=earlier)
+        named = {
+            ".".join(key): (name, mark)
+            for key, name, mark in named_models(recipe)
+            if key[0] in STAGES["train"].sections
+        }
+        places = {setting: locate(setting, name) for setting, (name, _) in named.items()}
+        for setting, place in places.items():
+            refuse_own_output(setting, place, [out], "Give --out another folder.")
+        bundles = {setting: places[setting] for setting in named if named[setting][1].families}
+        self.inputs = Inputs(recipe, replace(paths, bundles=bundles))
+        self.recipe = self.inputs.recipe
         self.recipe.check_for_training()
-        if recipe.augment.noise.folder or recipe.augment.reverb.folder:
-            self.inputs["sounds"] = libraries_digest(recipe.augment)
 
-        self.start: Path | None = None
-        self.named: dict[str, Path] = {}  # bundles, by the last word of their settings' keys
-        for key, name, mark in named_models(self.recipe):
-            if key[0] in STAGES["train"].sections:
-                path = locate(setting := ".".join(key), name)
-                self.inputs[setting] = content_digest(setting, name, mark)
-                if mark.families:
-                    check_bundle(setting, path, mark, self.recipe, self.vocabulary)
-                    self.named[key[-1]] = path
-                else:
-                    self.start = runs.weights_in(path)
-        self.key = self._key(recipe.train.extra)
+        parts = _earlier_origins(self.inputs)
+        parts["train"] = training_origin(self.recipe, Origin.asked).adding(
+            revisions=revisions_of("train", self.recipe)
+        )
+        if self.recipe.augment.noise.folder or self.recipe.augment.reverb.folder:
+            sounds = {"augment": libraries_digest(self.recipe.augment)}
+            parts["train"] = parts["train"].adding(sources=sounds)
+        for setting, (name, mark) in named.items():
+            if mark.families:
+                check_bundle(setting, places[setting], mark, self.recipe, self.inputs.vocabulary)
+            parts[setting] = _origin_of_model(
+                setting, places[setting], content_digest(setting, name, mark)
+            )
+        start = places.get("train.warm_start.path")
+        self.start = start and runs.weights_in(start)
+        self.request = Request(self.recipe, parts)
         self.code = source_digest()
 
-    def _read_features(self, features: Path, cmvn: Path) -> dict[str, Any]:
-        self.store, self.cmvn = FeatureStore(features), CmvnStatistics.load(cmvn)
-        if self.cmvn.overall.bins != self.store.settings.dimension:
-            raise StapesError(f"{cmvn}: is for other features. Run `stapes cmvn` on these.")
-        for split in ("train", "dev"):
-            if split_digests(self.data, split)["audio"] != self.store.audio[split]:
-                raise StapesError(
-                    f"{features}: is for other audio. Run `stapes features` on {self.data}."
-                )
-        self.inputs["cmvn"] = file_digest(cmvn)
-        scope = CmvnSettings(scope=self.cmvn.scope, utterance_mean=self.cmvn.utterance_mean)
-        return {"features": self.store.settings, "cmvn": scope}
-
-    def folder(self) -> Path:
-        return runs.find_run(self.runs, self.key, self.code)
-
-    def reuse(self) -> None:
-        log.info("Reusing the finished run in %s", folder := self.folder())
-        runs.Training.load(folder).publish(self.out)
-
-    def parent(self) -> Path | None:
-        """The longest finished run whose steps are the first steps of this one."""
-        train = self.recipe.train
-        shorter = [] if train.schedule.has_end else range(train.extra.epochs - 1, 0, -1)
-        extras = [train.extra.model_copy(update={"epochs": epochs}) for epochs in shorter]
-        for extra in [*extras, ExtraSettings()] if train.extra.epochs else []:
-            folder = runs.find_run(self.runs, self._key(extra), self.code)
-            if runs.is_finished(folder) and (folder / runs.CHECKPOINT).exists():
-                if len(runs.Training.load(folder).history) < train.max_epochs + extra.epochs:
-                    raise StapesError(
-                        f"{folder}: ended early, so train.extra.epochs cannot continue it. Start "
-                        "from its weights with train.warm_start.path."
-                    )
-                return folder
-        return None
-
-    def _key(self, extra: ExtraSettings) -> str:
-        recipe = self.recipe  # the inputs have the content of its paths
-        for key, _, _ in named_models(self.recipe):
-            recipe = with_value(recipe, key, "")
-        settings = recipe.sections(
-            *STAGES["train"].sections, "features" if recipe.hears else "prepare"
-        )
-        train = {key: value for key, value in settings["train"].items() if key not in HOW_TO_RUN}
-        train["extra"] = extra.model_dump(mode="json")
-        del settings["augment"]["noise"]["folder"], settings["augment"]["reverb"]["folder"]
-        return digest(settings | {"train": train}, self.inputs)
+    @property
+    def has_corpus_features(self) -> bool:
+        """Whether the corpus gave features, and no audio from which we computed them."""
+        train = read_split(self.inputs.paths.data, "train")
+        return self.recipe.hears and train[0].matrix is not None
 
 
-def _settings_of(vocabulary: Vocabulary) -> VocabSettings:
-    others = {name: {"type": own.kind, "size": len(own)} for name, own in vocabulary.others.items()}
-    size = "auto" if vocabulary.kind == "none" else len(vocabulary)
-    own = {"type": vocabulary.kind, "size": size, "of": vocabulary.of}
-    return VocabSettings.model_validate({**own, "voices": vocabulary.voice_kind, **others})
+def training_origin(recipe: Recipe, of: Callable[[Mapping[str, Settings]], Origin]) -> Origin:
+    """The settings that shape the weights. Paths are left out: what counts is their content."""
+    sections = [name for name in STAGES["train"].sections if name != "family"]
+    whole = of({name: getattr(recipe, name) for name in sections})
+    paths = {".".join(key) for key, _, _ in named_models(recipe)} | set(SOUND_FOLDERS)
+    settings = {
+        key: "" if key in paths else value
+        for key, value in whole.settings.items()
+        if not (key.startswith("train.") and key.split(".")[1] in HOW_TO_RUN)
+    }
+    chosen = [key for key in whole.chosen if key in settings and key not in paths]
+    return Origin(settings={"family": recipe.family, **settings}, chosen=["family", *chosen])
+
+
+def _earlier_origins(inputs: Inputs) -> Parts:
+    paths = inputs.paths
+    data = read_origin(paths.data, origins.manifests_digest(paths.data))
+    used = digest([inputs.digests[split] for split in inputs.splits])
+    parts = {"prepare": Origin.unknown(used) if data.is_unknown else data.adding(made=used)}
+    if inputs.store and inputs.cmvn and paths.cmvn:
+        features = read_origin(inputs.store.folder)
+        stored = Origin.stored({"features": inputs.store.settings})
+        parts["features"] = features if features.settings == stored.settings else stored
+        made_from = origins.features_digest(inputs.store)
+        parts["cmvn"] = read_origin(paths.cmvn, inputs.cmvn.digest, made_from)
+    if paths.vocab:
+        made_from = origins.transcripts_digest(paths.data)
+        parts["vocab"] = read_origin(paths.vocab, inputs.vocabulary.digest, made_from)
+    return parts
+
+
+def _origin_of_model(setting: str, place: Path, content: str) -> Origin:
+    """A bundle says what it was trained for, so it is known again after it was trained anew."""
+    index = read_json(place / INDEX) if (place / INDEX).is_file() else {}
+    request = index.get("provenance", {}).get("request", content)
+    return Origin(sources={setting: request}, made=content)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,11 @@ from stapes.export.config import has_torchscript
 from stapes.export.torchscript import try_scripting
 from stapes.families import load_family
 from stapes.files import write_json
+from stapes.job import finding
 from stapes.job.definition import RunDefinition
+from stapes.job.finding import Choice
+from stapes.job.inputs import InputPaths, Inputs, paths_to_go_on_with
+from stapes.job.record import Record, recipe_with
 from stapes.pipeline.recipe import Recipe
 from stapes.provenance import describe_environment
 from stapes.text import vocabulary
@@ -32,19 +37,27 @@ from stapes.training.config import JobSettings
 from stapes.training.interrupts import Interrupts, Paused
 from stapes.training.loop import Trainer
 from stapes.training.warm_start import warm_start
-from stapes.training.world import World
+from stapes.training.world import World, has_native_bfloat16
 
 log = logging.getLogger(__name__)
+
+PRECISION = "train.precision"
 
 
 def work(run: RunDefinition, world: World, interrupts: Interrupts) -> None:
     interrupts.deadline = time.monotonic() + world.lead(lambda: _seconds_for(run.recipe.train.job))
-    with _locked(run, world, interrupts):
-        folder = world.lead(run.folder)
-        if world.lead(lambda: runs.is_finished(folder)):
-            world.lead(run.reuse)
-        else:
-            _train(run, folder, world, interrupts)
+    choice = world.lead(lambda: finding.choose(run))
+    while True:
+        with _locked(locked := choice.folder, world, interrupts):
+            # Another job may have begun or finished a run since.
+            choice = world.lead(lambda: finding.choose(run))
+            if choice.folder != locked:
+                continue
+            if world.lead(partial(runs.is_finished, locked)):
+                world.lead(partial(finding.reuse, locked, run))
+            else:
+                _train(run, choice, world, interrupts)
+            return
 
 
 def _seconds_for(job: JobSettings) -> float:
@@ -52,12 +65,12 @@ def _seconds_for(job: JobSettings) -> float:
 
 
 @contextmanager
-def _locked(run: RunDefinition, world: World, interrupts: Interrupts) -> Iterator[None]:
+def _locked(folder: Path, world: World, interrupts: Interrupts) -> Iterator[None]:
     """All processes wait in short turns: a long one would outlast their connection."""
-    lock, told = runs.run_lock(run.runs, run.key), False
+    lock, told = runs.run_lock(folder), False
     while not world.lead(lambda: runs.acquire_now(lock)):
         if not told:
-            log.info("Another process is training %s; waiting for it to end", run.runs / run.key)
+            log.info("Another process is training %s; waiting for it to end", folder)
             told = True
         if any(world.each(interrupts.signalled)):
             raise Paused("the job was interrupted while it waited for the other to end.")
@@ -68,60 +81,75 @@ def _locked(run: RunDefinition, world: World, interrupts: Interrupts) -> Iterato
         lock.release()
 
 
-def _train(run: RunDefinition, folder: Path, world: World, interrupts: Interrupts) -> None:
-    recipe = run.recipe
+def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interrupts) -> None:
+    folder = choice.folder
+    record, paths = world.lead(lambda: _take_up(run, choice, world.device))
+    inputs = Inputs(recipe_with(run.recipe, run.request.defaults_of_its_time(record)), paths)
+    recipe = inputs.recipe
     torch.set_flush_denormal(True)  # they are many times slower, and too small to matter
-    named = {name: Bundle.load(path) for name, path in run.named.items()}
+    named = {key.rpartition(".")[2]: Bundle.load(path) for key, path in paths.bundles.items()}
     fused = named["fused_lm"].blueprint.recipe.model if "fused_lm" in named else None
-    blueprint = Blueprint(recipe, run.vocabulary, run.cmvn, fused)
+    blueprint = Blueprint(recipe, inputs.vocabulary, inputs.cmvn, fused)
     torch.manual_seed(recipe.train.seed)
-    model, data = blueprint.build_model(), _data(run)
+    model, data = blueprint.build_model(), _data(inputs)
     models = {name: bundle.model for name, bundle in named.items()}
     task = load_family(recipe.family).build_task(model, recipe.model, recipe.loss, data, **models)
     # DistributedDataParallel would pass on only the weights that are trained.
     fates = world.each(lambda: _warm_start(run, blueprint, model))[0] if run.start else None
     code = world.lead(lambda: _set_up(run, folder, blueprint, model, fates))
-    trainer = Trainer(task, recipe.train, world, folder, interrupts)
+    precision = record.resolved.get(PRECISION, recipe.train.precision)
+    settings = recipe.train.model_copy(update={"precision": precision})
+    trainer = Trainer(task, settings, world, folder, interrupts)
 
     parameters = sum(parameter.numel() for parameter in model.parameters())
     log.info("Training %s parameters on %s", f"{parameters:,}", trainer.setup)
     log.info("Checkpoints, TensorBoard logs and control.yaml: %s", folder)
-    if isinstance(data, SpeechData) and run.vocabulary.of == "text":
-        data.screen.held_out(read_split(run.data, "test"))
+    if isinstance(data, SpeechData) and inputs.vocabulary.of == "text":
+        data.screen.held_out(read_split(paths.data, "test"))
     data.findings.tell()
 
-    history = trainer.run(_data_facts(recipe) if recipe.hears else {})
+    history = trainer.run(_data_facts(recipe) if recipe.hears else {}, recipe.refuse_idle_in_run)
 
     def conclude() -> None:
-        record = {
+        named_models = {part: origin.made for part, origin in record.first.items() if "." in part}
+        results = {
             "version": runs.VERSION,
-            "key": run.key,
+            "key": folder.name,
             "code": code,
-            "inputs": run.inputs,
+            "inputs": inputs.digests | record.first["train"].sources | named_models,
             "environment": describe_environment() | {"hardware": trainer.setup},
             "parameters": parameters,
             "longest_seconds": max(
-                u.duration for u in read_split(run.data, "train") if u.id not in task.excluded
+                u.duration for u in read_split(paths.data, "train") if u.id not in task.excluded
             ),
             "excluded": task.excluded,
             "findings": data.findings.by_kind,
             "pictures": trainer.learner.pictures(),
             "epochs": [asdict(epoch) for epoch in history],
+            "steering": runs.Training(folder, {}).steering,
         }
-        training = runs.Training(folder, record)
-        training.save()
-        training.publish(run.out)
+        runs.Training(folder, results).save()
+        finding.publish(folder, run)
 
     world.lead(conclude)
 
 
-def _data(run: RunDefinition) -> SpeechData | AudioData | TextData:
-    batch, augment = run.recipe.batch, run.recipe.augment
-    if run.store and run.cmvn:
-        return SpeechData(run.data, run.store, run.vocabulary, batch, augment, run.cmvn.speakers)
-    if run.recipe.speaks:
-        return AudioData(run.data, batch, augment)
-    return TextData(run.data, run.vocabulary, batch)
+def _take_up(run: RunDefinition, choice: Choice, device: torch.device) -> tuple[Record, InputPaths]:
+    record = finding.take_up(choice, run)
+    if run.recipe.train.precision == "auto" and PRECISION not in record.resolved:
+        record.resolved[PRECISION] = "bf16" if has_native_bfloat16(device) else "fp32"
+        record.save(choice.folder)
+    return record, paths_to_go_on_with(choice.folder, run.inputs)
+
+
+def _data(inputs: Inputs) -> SpeechData | AudioData | TextData:
+    folder, batch, augment = inputs.paths.data, inputs.recipe.batch, inputs.recipe.augment
+    if inputs.store and inputs.cmvn:
+        speakers = inputs.cmvn.speakers
+        return SpeechData(folder, inputs.store, inputs.vocabulary, batch, augment, speakers)
+    if inputs.recipe.speaks:
+        return AudioData(folder, batch, augment)
+    return TextData(folder, inputs.vocabulary, batch)
 
 
 def _set_up(
@@ -131,10 +159,7 @@ def _set_up(
     model: nn.Module,
     fates: dict[str, str] | None,
 ) -> list[str]:
-    """Make the run's folder, and return the versions of the code that have worked in it."""
-    if not folder.exists() and (parent := run.parent()):
-        log.info("Continuing the finished run in %s", parent)
-        runs.branch(parent, folder)
+    """Describe the model in the run's folder, and return each code that has worked in it."""
     if run.recipe.train.rehearse and not (folder / runs.CHECKPOINT).exists():
         check_libraries(run.recipe.augment)
         if has_torchscript():

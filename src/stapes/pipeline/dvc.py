@@ -12,10 +12,9 @@ from pathlib import Path
 
 from stapes.files import link_all, replacing, write_text
 from stapes.pipeline.experiment import Experiment
-from stapes.pipeline.graph import STAGES
-from stapes.training.runs import Training, is_finished
+from stapes.pipeline.graph import STAGES, TRACKED
+from stapes.training.runs import BEGAN_WITH, Training, is_finished
 
-TRACKED = Path("dvc_outs")
 UNUSED = '{"unused": "by this recipe"}\n'
 
 
@@ -78,6 +77,9 @@ def adopt_pulled_run(experiment: Experiment) -> None:
         folder = experiment.runs / pulled.record["key"]
         if not folder.exists():
             pulled.publish(folder)
+            if not (folder / BEGAN_WITH).exists() and (TRACKED / "data").is_dir():
+                (folder / BEGAN_WITH).mkdir()  # a run of the first release is known by these
+                link_all(TRACKED / "data", folder / BEGAN_WITH / "data")
 
 
 def _mirror(source: Path, target: Path) -> None:

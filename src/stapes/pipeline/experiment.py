@@ -1,7 +1,7 @@
 """The graph, for one recipe on one corpus."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from functools import cached_property
 from itertools import product
@@ -9,18 +9,27 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
 
+from stapes import __version__
 from stapes.assignments import Assignment, Key, to_yaml
 from stapes.batching.libraries import libraries_digest
-from stapes.config import NamesModel, changed_values, named_models, with_value
+from stapes.config import NamesModel, changed_values, named_models, settings_file_tree, with_value
 from stapes.corpus.catalog import find_source
 from stapes.digests import digest, file_digest
 from stapes.errors import StapesError
 from stapes.files import read_json, write_if_changed
 from stapes.pipeline.about import describe
-from stapes.pipeline.graph import STAGES, hypothesis_file
-from stapes.pipeline.named import check_early, check_path, content_digest, is_recipe
+from stapes.pipeline.graph import STAGES, TRACKED, hypothesis_file
+from stapes.pipeline.named import (
+    check_early,
+    check_path,
+    content_digest,
+    is_recipe,
+    refuse_own_output,
+)
+from stapes.pipeline.origin import files_named
 from stapes.pipeline.params import AUTO, Params
 from stapes.pipeline.recipe import load_recipe
+from stapes.pipeline.revisions import revisions_of
 from stapes.pipeline.sweeps import name_for
 from stapes.provenance import source_digest
 from stapes.scoring.metrics import summarise
@@ -50,6 +59,7 @@ class Experiment:
             for name, stage in STAGES.items()
             if name not in skipped
         }
+        self._refuse_own_outputs()
         self.others: dict[Key, Experiment] = {}  # the recipes that its settings name
         for key, name, mark in list(named_models(self.recipe)):
             if is_recipe(name):
@@ -62,11 +72,27 @@ class Experiment:
             raise StapesError(
                 "prepare.more_text is for a language model. Name one, such as decode.lm=lm_lstm."
             )
-        self._settings = {name: self.recipe.sections(*s.sections) for name, s in STAGES.items()}
+        self._settings = {
+            name: settings_file_tree(self.recipe, stage.sections) for name, stage in STAGES.items()
+        }
+        self._settings["train"] |= self.recipe.note_for_training()
         whole = self.recipe.model_dump(mode="json", exclude=set(skipped))
         self._settings["report"] = asdict(
             describe(params, recipe, self.results, self.outputs("prepare")[0], whole)
         )
+
+    def _refuse_own_outputs(self) -> None:
+        named: dict[str, Path] = {}
+        for stage in STAGES:
+            named |= files_named(self.recipe, stage)
+        for key, name, _ in named_models(self.recipe):
+            if not is_recipe(name):
+                named[".".join(key)] = Path(name).expanduser()
+        made = [name for stage in STAGES.values() if not stage.shared for name in stage.outputs]
+        for setting, path in named.items():
+            remedy = "Give the new run a name of its own, such as name=tuned."
+            refuse_own_output(setting, path, (self.results / name for name in made), remedy)
+            refuse_own_output(setting, path, [TRACKED], f"Name its copy under {self.root}.")
 
     def _other(self, params: Params, key: Key, name: str, mark: NamesModel) -> "Experiment":
         """As `train_NAME` builds it, and with the same data, features and tokens."""
@@ -115,7 +141,7 @@ class Experiment:
 
     def key(self, stage: str) -> str:
         earlier = [self.key(need) for need in self.stages[stage].needs]
-        return digest(self._settings[stage], earlier)[:8]
+        return digest(self._settings[stage], earlier, revisions_of(stage, self.recipe))[:8]
 
     def outputs(self, stage: str) -> list[Path]:
         return [self.folder(stage) / name for name in STAGES[stage].outputs]
@@ -183,21 +209,12 @@ class Experiment:
         """A stage's settings, under a digest of what it depends on and no engine can see."""
         unseen = [self.key(need) for need in self.stages[stage].needs if STAGES[need].shared]
         recipe = self.recipe
-        files: dict[str, Sequence[str]] = {
-            "prepare": (recipe.prepare.text.lexicon,),
-            "cmvn": (recipe.cmvn.file,),
-            "vocab": [
-                f
-                for v in (recipe.vocab, *recipe.vocab.others.values())
-                for f in (v.table, v.pieces)
-            ],
-        }
-        unseen += [file_digest(Path(file).expanduser()) for file in files.get(stage, ()) if file]
+        unseen += map(file_digest, files_named(recipe, stage).values())
         if stage == "prepare":
             unseen.append(self._fingerprint)
         elif stage == "train":
             unseen.append(self._training_inputs)
-        elif stage in ("export", "decode"):
+        elif "decode" in STAGES[stage].sections:
             unseen += recipe.decode.file_digests()
         for key, name, mark in named_models(recipe):
             if key[0] in STAGES[stage].sections:
@@ -216,7 +233,7 @@ class Experiment:
 
     @cached_property
     def _training_inputs(self) -> str:
-        return digest(source_digest(), libraries_digest(self.recipe.augment))
+        return digest(__version__, source_digest(), libraries_digest(self.recipe.augment))
 
     def lock(self) -> BaseFileLock:
         lock = FileLock(self.results / "settings" / "lock")
@@ -227,7 +244,7 @@ class Experiment:
         return lock
 
     def summary(self) -> str:
-        scores = read_json(self.results / "metrics.json")
+        scores = read_json(self.results / "metrics.json", needs={"dev": dict, "test": dict})
         others = {name: scores[f"test-{name}"] for name in self.recipe.decode.also}
         return "\n".join(
             [

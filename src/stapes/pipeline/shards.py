@@ -30,7 +30,8 @@ def gather(out: Path, shards: int, subject: str) -> list[dict[str, Any]]:
     records = []
     for number in range(1, shards + 1):
         file = shard_file(out, number, shards)
-        if not file.exists() or (record := read_json(file))["subject"] != subject:
+        record = read_json(file, needs={"subject": str}) if file.exists() else {}
+        if record.get("subject") != subject:
             state = "is for other inputs or settings" if file.exists() else "does not exist"
             raise StapesError(f"{file}: {state}. Run the stage with --shard {number}/{shards}.")
         records.append(record)

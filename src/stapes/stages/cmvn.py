@@ -10,6 +10,7 @@ from stapes.audio.cmvn import CmvnStatistics, Moments, moments_by_owner
 from stapes.audio.config import CmvnSettings
 from stapes.audio.store import FeatureStore
 from stapes.errors import StapesError, some_of
+from stapes.pipeline.origin import features_digest, origin_of
 from stapes.stages.options import add_paths, add_recipe, recipe_for
 
 log = logging.getLogger(__name__)
@@ -29,13 +30,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    settings, store = recipe_for("cmvn", options).cmvn, FeatureStore(options.features)
+    recipe = recipe_for("cmvn", options)
+    settings, store = recipe.cmvn, FeatureStore(options.features)
     if settings.scope == "speaker" and store.settings.max_stored:
         raise StapesError("cmvn.scope=speaker needs every speaker. Unset features.max_stored.")
     statistics = _read(settings, store) if settings.file else _gather(settings, store)
     if not statistics.overall.frames:
         raise StapesError(f"{options.features}: has no training frames. Lower features.frame_ms.")
-    statistics.save(options.out)
+    origin = origin_of(recipe, "cmvn", statistics.digest, features_digest(store))
+    statistics.save(options.out, origin.model_dump())
     if options.kaldi:
         named = {"": statistics.overall}
         if settings.scope != "global":

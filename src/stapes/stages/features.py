@@ -1,6 +1,5 @@
 """Compute features, in parallel, as Kaldi's ark and scp files."""
 
-import logging
 from argparse import ArgumentParser, Namespace
 from itertools import chain
 
@@ -14,10 +13,9 @@ from stapes.corpus.manifest import read_split, require_audio, split_digests
 from stapes.digests import digest
 from stapes.errors import StapesError
 from stapes.files import write_json
+from stapes.pipeline.origin import origin_of, write_origin
 from stapes.pipeline.shards import gather, shard_file
 from stapes.stages.options import add_jobs, add_paths, add_recipe, add_sharding, recipe_for
-
-log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -28,7 +26,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    settings = recipe_for("features", options).features
+    recipe = recipe_for("features", options)
+    settings = recipe.features
     require_audio(options.data)
     items = {split: _items(options, split, settings.max_stored) for split in SPLITS}
     if given := next((item for item in chain(*items.values()) if item.matrix is not None), None):
@@ -44,6 +43,7 @@ def run(options: Namespace) -> None:
         gather(options.out, options.gather, subject)
     audio = {split: split_digests(options.data, split)["audio"] for split in SPLITS}
     extract(plan, settings, audio, options.out, options.jobs)
+    write_origin(options.out, origin_of(recipe, "features"))
 
 
 def _items(options: Namespace, split: str, most: int) -> list[Item]:
@@ -61,7 +61,3 @@ def _check_given(item: Item, settings: FeatureSettings) -> None:
             f"{item.clip.path}: the corpus gives features of {width} dimensions, and no audio. Set "
             f"features.speeds=[1] and features.{setting}={width}."
         )
-    log.warning(
-        "The corpus gives its own features. The model will transcribe audio only if the "
-        "`features` settings are those that made them."
-    )

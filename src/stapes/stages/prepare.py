@@ -8,6 +8,13 @@ from stapes.corpus.manifest import REJECTED
 from stapes.corpus.preparation import write_corpus
 from stapes.errors import StapesError
 from stapes.files import write_text
+from stapes.pipeline.origin import (
+    corpus_digest,
+    manifests_digest,
+    origin_of,
+    set_aside_first_manifests,
+    write_origin,
+)
 from stapes.report.data import render_check
 from stapes.stages.options import add_jobs, add_paths, add_recipe, add_source, recipe_for
 
@@ -24,13 +31,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    settings, out = recipe_for("prepare", options).prepare, options.out
+    recipe, out = recipe_for("prepare", options), options.out
     if not (out / REJECTED).exists() and any((out / f"{s}.jsonl").exists() for s in SPLITS):
         raise StapesError(f"{out}: has manifests that are not ours. Name another folder.")
-    summary = write_corpus(options.source, settings, out, options.jobs)
+    set_aside_first_manifests(out)
+    # Taken first: a file that is edited meanwhile must not pass for the one that was read.
+    sources = {"the corpus": corpus_digest(options.source, recipe.prepare, options.jobs)}
+    summary = write_corpus(options.source, recipe.prepare, out, options.jobs)
     write_text(out / PAGE, render_check(options.source, summary, out))
     if summary["faults"]:
         faults = "\n".join(f"{options.source}: {fault}" for fault in summary["faults"])
         raise StapesError(f"{faults}\n{out / PAGE} and {REJECTED} beside it list them.")
+    origin = origin_of(recipe, "prepare", manifests_digest(out))
+    write_origin(out, origin.adding(sources=sources | origin.sources))
     if summary["rejected"]:
         log.warning("%s and %s beside it list all.", out / PAGE, REJECTED)

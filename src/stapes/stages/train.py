@@ -6,7 +6,9 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from stapes.files import check_replaceable
+from stapes.job import finding
 from stapes.job.definition import RunDefinition
+from stapes.job.inputs import InputPaths
 from stapes.stages.options import PATHS, add_paths, add_recipe, recipe_for
 from stapes.training import runs
 from stapes.training.interrupts import Interrupts, on_signals
@@ -36,9 +38,10 @@ def run(options: Namespace) -> None:
         _work(options)
         return
     definition, nodes = _define(options), nodes_of_step()
-    if not nodes and runs.is_finished(definition.folder()):
-        with runs.run_lock(definition.runs, definition.key):
-            definition.reuse()
+    folder = finding.choose(definition).folder
+    if not nodes and runs.is_finished(folder):
+        with runs.run_lock(folder):
+            finding.reuse(folder, definition)
     else:
         launch(options.arguments, definition.recipe.train, nodes)
 
@@ -60,10 +63,7 @@ def _define(options: Namespace) -> RunDefinition:
     check_replaceable(options.out, runs.RESULT_FILES)
     return RunDefinition(
         recipe_for("train", options).keeping_enough(),
-        options.data,
-        options.features,
-        options.cmvn,
-        options.vocab,
+        InputPaths(options.data, options.features, options.cmvn, options.vocab),
         runs_folder=options.runs or Path(os.path.abspath(options.out)).parent / "runs",
         out=options.out,
     )

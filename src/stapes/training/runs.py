@@ -1,13 +1,13 @@
 """Run folders: where live checkpoints stay, out of reach of Snakemake and DVC.
 
 Both engines delete a stage's outputs before they run it. So a run lives in a folder of its own,
-named by a key over its settings and the content of its inputs, and only a finished run is linked
-into the stage's output. No run folder is ever deleted.
+with a record of what was asked for, and only a finished run is linked into the stage's output. No
+run folder is ever deleted.
 """
 
 import csv
 import io
-import itertools
+import json
 import logging
 import shutil
 from dataclasses import dataclass
@@ -18,7 +18,14 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from stapes.bundle_files import WEIGHTS
 from stapes.errors import StapesError
-from stapes.files import link_all, read_json, replacing, replacing_folder, write_json, write_text
+from stapes.files import (
+    link_all,
+    read_json,
+    read_json_lines,
+    replacing_folder,
+    write_json,
+    write_text,
+)
 from stapes.training.history import Epoch
 
 log = logging.getLogger(__name__)
@@ -27,7 +34,11 @@ VERSION = 1
 RECORD = "training.json"  # written last: a run that has it is finished
 CHECKPOINT, JOURNAL = "checkpoint.safetensors", "changes.jsonl"
 LOGS = LOG, MLLOG = "log.jsonl", "mllog.txt"
-RESULT_FILES = (RECORD, "curves.csv", *LOGS, JOURNAL, "epoch-*.safetensors", "inputs")
+REQUEST, BEGAN_WITH = "run.json", "began_with"
+RESULT_FILES = (
+    *(RECORD, REQUEST, "curves.csv", *LOGS, JOURNAL),
+    *("epoch-*.safetensors", "inputs", BEGAN_WITH),
+)
 
 
 @dataclass(frozen=True)
@@ -41,11 +52,30 @@ class Training:
     def load(cls, folder: Path) -> "Training":
         if not (folder / RECORD).is_file():
             raise StapesError(f"{folder}: has no {RECORD}. Name the output of `stapes train`.")
-        return cls(folder, read_json(folder / RECORD, VERSION))
+        needs = {"key": str, "code": list[str], "inputs": dict[str, str], "epochs": list[Epoch]}
+        needs |= {"findings": dict, "environment": dict}
+        remedy = "Delete it, and run the same command to have it written again."
+        return cls(folder, read_json(folder / RECORD, VERSION, needs, remedy))
 
     @property
     def history(self) -> list[Epoch]:
         return [Epoch(**epoch) for epoch in self.record["epochs"]]
+
+    @property
+    def steering(self) -> list[dict[str, object]]:
+        """Each `step` after which control.yaml changed the run, with the `values` from then on."""
+        journal = self.folder / JOURNAL
+        return read_json_lines(journal, {"step": int, "values": dict}) if journal.exists() else []
+
+    def steering_in_words(self) -> str:
+        """Empty for a run that followed its recipe throughout."""
+        changes = []
+        for entry in self.steering:
+            values = json.dumps(entry["values"]).strip("{}").replace('"', "")
+            changes.append(f"after step {entry['step']}, {values or 'as in the recipe'}")
+        if any("finish: true" in change for change in changes[-1:]):
+            changes.append(f"so it ended with epoch {len(self.history)}")
+        return "; ".join(changes)
 
     def save(self) -> None:
         rows = [
@@ -72,22 +102,13 @@ class Training:
             write_json(scratch / RECORD, self.record)
 
 
-def find_run(runs: Path, key: str, code: str) -> Path:
-    """The key's first folder that is unfinished, or was finished by this very code."""
-    for attempt in itertools.count(1):
-        folder = runs / (key if attempt == 1 else f"{key}-{attempt}")
-        if not is_finished(folder) or Training.load(folder).record["code"][-1] == code:
-            break
-    return folder
-
-
 def note_code(folder: Path, code: str) -> list[str]:
     """Record that this code works on the run, and return every version that has."""
     path = folder / "code.txt"
     versions = path.read_text().split() if path.exists() else []
     if versions[-1:] != [code]:
         if versions:
-            log.warning("The code has changed since this run began; it continues with the new code")
+            log.info("The code has changed since this run began; it continues with the new code")
         versions.append(code)
         write_text(path, "\n".join(versions) + "\n")
     return versions
@@ -97,10 +118,10 @@ def is_finished(folder: Path) -> bool:
     return (folder / RECORD).is_file()
 
 
-def run_lock(runs: Path, key: str) -> BaseFileLock:
-    """The system releases it when its holder dies, however that happens."""
-    runs.mkdir(parents=True, exist_ok=True)
-    return FileLock(runs / f".{key}.lock")
+def run_lock(folder: Path) -> BaseFileLock:
+    """One for all attempts at a request. The system releases it however its holder dies."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(folder.with_name(f".{folder.name.partition('-')[0]}.lock"))
 
 
 def acquire_now(lock: BaseFileLock) -> bool:
@@ -112,14 +133,13 @@ def acquire_now(lock: BaseFileLock) -> bool:
 
 
 def branch(parent: Path, folder: Path) -> None:
-    """Begin a run where a finished one ended, which stays as it is."""
-    with replacing(folder) as scratch:
-        scratch.mkdir()
-        for path in parent.iterdir():
-            if path.name in LOGS:  # these grow in place
-                shutil.copyfile(path, scratch / path.name)
-            elif path.suffix == ".safetensors" or path.name in (JOURNAL, "inputs", "tensorboard"):
-                link_all(path, scratch / path.name)
+    """Begin a run in that empty folder where a finished one ended, which stays as it is."""
+    linked = (JOURNAL, "inputs", BEGAN_WITH, "tensorboard")
+    for path in parent.iterdir():
+        if path.name in LOGS:  # these grow in place
+            shutil.copyfile(path, folder / path.name)
+        elif path.suffix == ".safetensors" or path.name in linked:
+            link_all(path, folder / path.name)
 
 
 def weights_in(path: Path) -> Path:
