@@ -144,6 +144,15 @@ def test_a_moved_path_is_followed_only_where_it_can_mean_one_file(tmp_path, here
     assert len(entries) + len(rejected) == len(folders)
 
 
+def test_a_listing_whose_audio_was_not_copied_does_not_get_anothers(tmp_path):
+    write(tmp_path / "train.jsonl", listed(tmp_path, ["wav/1.wav"]))
+    save(tmp_path / "wav/2.wav")
+    write(tmp_path / "test/a.csv", ["audio,text", "wav/1.wav,other words", "wav/2.wav,its own"])
+    entries, [rejection], _ = survey(tmp_path)
+    assert [entry.text for entry in entries] == ["café wav/1.wav", "its own"]
+    assert rejection.split == "test" and "train.jsonl:1" in rejection.reason
+
+
 def test_folders_that_were_merged_are_followed(tmp_path):
     listed(tmp_path, ["1.wav", "2.wav"])
     entries, *_ = survey(

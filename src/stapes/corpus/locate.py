@@ -5,6 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 
 from stapes.corpus.entry import Entry, Move
@@ -102,3 +103,33 @@ def wrong_moves(entries: Sequence[Entry], moves: Iterable[Move]) -> Iterator[tup
                     f"{rival or './'}. Copy the folder, or correct the paths."
                 )
                 yield from ((entry, reason) for entry in claim[folder])
+
+
+def borrowed(entries: Sequence[Entry]) -> Iterator[tuple[Entry, str]]:
+    """Entries whose relative path led out of their listing's folder, to another listing's clip.
+
+    `test/list.csv` may name `wav/1.wav`, which was never copied, and find the training set's.
+    """
+    if len({entry.audio for entry in entries}) == len(entries):
+        return
+    clips = defaultdict(list)
+    for entry in entries:
+        if entry.written:
+            clips[entry.audio, entry.start, entry.channel, entry.member, entry.matrix].append(entry)
+    for rows in clips.values():
+        if len(rows) == 1 or len({row.text for row in rows}) == 1:
+            continue
+        is_near = [row.audio.startswith(_folder_of_listing(row)) for row in rows]
+        owner = next(compress(rows, is_near), None)
+        for row, near in zip(rows, is_near, strict=True):
+            is_plain = not (ABSOLUTE.match(row.written) or row.written.startswith(("..", "~")))
+            if owner and not near and is_plain and row.text != owner.text:
+                reason = (
+                    f"there is no {row.written} beside its listing, and {row.audio} has another "
+                    f"transcript at {owner.where}. Copy the file, or correct the path."
+                )
+                yield row, reason
+
+
+def _folder_of_listing(entry: Entry) -> str:
+    return os.path.realpath(os.path.dirname(entry.where)) + "/"

@@ -25,7 +25,7 @@ from stapes.corpus.folders import follow_hints, refuse_noisy_copies
 from stapes.corpus.formats.finding import find_sets, read_all
 from stapes.corpus.formats.names import split_named
 from stapes.corpus.ids import give_ids, give_speakers
-from stapes.corpus.locate import wrong_moves
+from stapes.corpus.locate import borrowed, wrong_moves
 from stapes.corpus.segments import unplaced
 from stapes.errors import StapesError, suggest
 
@@ -85,7 +85,10 @@ def read_sets(found: Sets, place: object, settings: PrepareSettings) -> Reading:
         refuse_noisy_copies(entries, place)
     give_ids(entries)
     give_speakers(entries)
-    if doubts := [*unplaced(entries), *wrong_moves(entries, moves)]:
+    doubts = [*unplaced(entries), *wrong_moves(entries, moves)]
+    if len(sets) > 1:
+        doubts += borrowed(entries)
+    if doubts:
         reading.rows = _rejecting(reading.rows, doubts)
         entries = [row for row in reading.rows if isinstance(row, Entry)]
     reading.media = _media(entries, settings)
