@@ -1,12 +1,12 @@
 """Nothing that dev or test has is trained on, and nothing else is left out."""
 
-import csv
 import shutil
 
 import numpy as np
 import pytest
 import soundfile
 import soxr
+from layouts import write_table
 
 from helpers import by_id, noise, prepare, spoken_rows, stapes, write_kaldi
 from stapes.corpus.catalog import find_source
@@ -14,12 +14,6 @@ from stapes.corpus.leaked_text import leaked_text
 from stapes.corpus.manifest import Utterance, read_more_text, read_summary, read_training_text
 
 PROMPT = "she had put the dark suit away in the attic for the rest of the year"
-
-
-def write_table(path, header, rows):
-    with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([header.split(), *rows])
-    return path
 
 
 def held_out_ids(rejected):
@@ -104,6 +98,14 @@ def test_another_corpus_loses_its_copies_of_held_out_audio(tmp_path, ending, rat
     splits, rejected = prepare(main, tmp_path / "out", f"prepare.also.extra={other}")
     held_out = {u.id for u in splits["dev"] + splits["test"]}
     assert held_out_ids(rejected) == {f"extra-{n}" for n, r in enumerate(rows) if r[0] in held_out}
+
+
+def test_the_held_out_sets_of_another_corpus_are_named_as_unread(tmp_path):
+    for folder in ("main", "other/train", "other/test"):
+        rows = [(f"{folder[-4:]}{n}", "s", "a", noise((folder, n), 900)) for n in range(3)]
+        write_kaldi(tmp_path / folder, rows)
+    prepare(tmp_path / "main", tmp_path / "out", f"prepare.also.extra={tmp_path}/other")
+    assert "its test set, of 3 rows" in (tmp_path / "out/check.html").read_text()
 
 
 def test_segments_of_a_converted_recording_are_left_out(tmp_path):

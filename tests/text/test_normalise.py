@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from helpers import by_id, noise, prepare, stapes, write_kaldi
 from stapes.corpus.catalog import find_source
 from stapes.corpus.manifest import read_summary
+from stapes.search.arpa import read_arpa
 from stapes.text.config import TextSettings
 from stapes.text.english import seems_english
 from stapes.text.languages import fold_case
@@ -180,6 +181,14 @@ def test_a_lexicon_turns_transcripts_into_phones(tmp_path):
     )
     assert [by_id(splits)[key].text for key in ("u0", "u1")] == ["DH AH K AE T", "[noise] <unk>"]
     assert read_summary(tmp_path)["findings"]["not_in_lexicon"]["examples"] == ["u1: dog"]
+
+
+def test_a_unicode_space_within_an_entry_does_not_part_its_fields(tmp_path):
+    (lexicon := tmp_path / "lexicon").write_text("new\xa0york\tN Y\nnew\xa0N UW\n", "utf-8")
+    assert Normaliser(TextSettings(lexicon=str(lexicon)))("new") == "N UW"
+    lines = ["\\data\\", "ngram 1=2", "\\1-grams:", "-1\t</s>", "-1\t\u3000", "\\end\\"]
+    (tmp_path / "lm.arpa").write_text("\n".join(lines), "utf-8")
+    assert ("\u3000",) in read_arpa(tmp_path / "lm.arpa")
 
 
 def test_wenets_valid_symbols_stay_whole_and_its_invalid_ones_do_not(real_data):

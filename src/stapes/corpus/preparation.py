@@ -117,6 +117,11 @@ def _read_sources(source: str, settings: PrepareSettings) -> tuple[list[Row], li
     def training_rows(other: str) -> Iterator[Row]:
         reading = find_source(other).survey(settings.for_other_corpus())
         unread.extend(reading.unread)
+        for split, count in Counter(row.split for row in reading.rows).items():
+            if split != "train":
+                reason = f"its {split} set, of {count} rows: only its training sets are used."
+                log.info("%s: passing over %s", other, reason)
+                unread.append(Unread(other, reason))
         return (row for row in reading.rows if row.split == "train")
 
     for name, other in settings.also.items():

@@ -23,7 +23,8 @@ Ngrams = dict[tuple[str, ...], tuple[float, float]]  # to natural logs: probabil
 def read_arpa(path: Path) -> Ngrams:
     ngrams: Ngrams = {}
     stated, order, names = Counter[int](), 0, dict(ALIASES)
-    lines = ((number, line.strip()) for number, line in raw_lines(path))
+    # As to KenLM and SRILM, any other space is a word, or a part of one.
+    lines = ((number, line.strip(" \t\r\n")) for number, line in raw_lines(path))
     if not any(line == "\\data\\" for _, line in lines):
         raise StapesError(f"{path}: has no \\data\\ line. Name an ARPA file, which may be gzipped.")
     for number, line in lines:

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from stapes.errors import StapesError
 from stapes.search.config import SearchSettings
+from stapes.text.normalise import clean
 from stapes.text.vocabulary import UNKNOWN, Vocabulary
 from stapes.text_files import numbered_lines
 
@@ -91,7 +92,7 @@ def load_hotwords(settings: SearchSettings, vocabulary: Vocabulary) -> Hotwords:
         lines += numbered_lines(Path(settings.hotword_file).expanduser())
     phrases = []
     for place, text in lines:
-        tokens = vocabulary.encode(" ".join(text.split()))
+        tokens = vocabulary.encode(clean(text))
         if not tokens or UNKNOWN in tokens:
             raise StapesError(
                 f"{place}: the model cannot spell the hotword {text[:80]!r}. Write it as in the "

@@ -168,7 +168,11 @@ def read_lexicon(path: Path, normaliser: Normaliser) -> dict[str, str]:
     for place, line in numbered_lines(path.expanduser()):
         if line.startswith(";;;"):
             continue
-        word, *phones = line.partition(" #")[0].split()
+        entry = line.partition(" #")[0]
+        word, tab, rest = entry.partition("\t")  # before a tab, a no-break space is within the word
+        if not tab or " " in word:
+            word, _, rest = clean(entry).partition(" ")
+        phones = clean(rest).split()
         if phones and re.fullmatch(r"[01]\.\d+|1", phones[0]):  # a probability
             del phones[0]
         if not phones:
