@@ -145,7 +145,7 @@ class Exporter:
         )
         if self.max_symbols > 1:
             greedy["max_symbols"] = self.max_symbols
-        return self._answers(self.bundle.recogniser(defaults, **greedy))
+        return self._answers(self.bundle.assembled(defaults, **greedy))
 
     @torch.no_grad()
     def _answers(self, model: Any) -> dict[str, Any]:

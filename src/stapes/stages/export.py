@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from stapes.corpus.manifest import read_split
+from stapes.errors import StapesError
 from stapes.export.config import LABEL, PLACES, RECORD, VERSION
 from stapes.export.sherpa import tell_if_unsuited
 from stapes.files import replacing_folder, write_json, write_text
@@ -39,6 +40,11 @@ def run(options: Namespace) -> None:
     bundle = Bundle.load(options.model)
     blueprint = bundle.blueprint
     formats = sorted(recipe.export.chosen(blueprint.recipe.obstacle_to_graphs))
+    if why_no_audio := bundle.why_no_audio(recipe.decode):
+        # Every export is run on audio. Only a pipeline's default goes on without one.
+        if formats and (recipe.export.formats != "auto" or not options.recipe):
+            raise StapesError(f"{options.model}: cannot be exported: {why_no_audio}")
+        formats = []
     tell_if_unsuited(blueprint.recipe, formats)
     with replacing_folder(options.out, _earlier_exports(options.out)) as scratch:
         exporter = Exporter(bundle, recipe.decode, recipe.export, checked, scratch)
@@ -62,11 +68,9 @@ def run(options: Namespace) -> None:
             options.out / facts["path"],
             agreeing,
         )
-    if not written:
-        reason = "export.formats is empty"
-        if recipe.export.formats == "auto":
-            reason = f"this torch has no TorchScript, and {blueprint.recipe.obstacle_to_graphs}"
-        log.info("Nothing was exported: %s.", reason)
+    if not written and recipe.export.formats == "auto":
+        obstacle = f"this torch has no TorchScript, and {blueprint.recipe.obstacle_to_graphs}."
+        log.warning("Nothing was exported: %s", why_no_audio or obstacle)
 
 
 def _save_input_vocabulary(tokens: vocabulary.Vocabulary, folder: Path) -> None:
