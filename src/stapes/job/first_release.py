@@ -279,7 +279,7 @@ def _are_from_same_sources(manifests: Manifests, today: RunDefinition) -> bool:
     )
     tested = {u.id for folder in (former, data) for u in read_split(folder, "test")}
     return now.keys() <= before.keys() | rejected_before | tested and all(
-        _is_same_row(u, now[key]) if key in now else key in rejected and _has_same_audio(u, u)
+        _is_same_row(u, now[key]) if key in now else key in rejected
         for key, u in before.items()
         if key not in tested
     )
