@@ -1,0 +1,4 @@
+# cf1cbb66a638b486
+average:
+  choose: best
+  count: 1

@@ -1,0 +1,3 @@
+extends: teacher
+train.seed: 1
+train.job.epochs: 1
