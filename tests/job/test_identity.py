@@ -5,7 +5,7 @@ import shutil
 import pytest
 import soundfile
 
-from helpers import TINY_RECIPE, spoken_rows, stapes, write_kaldi
+from helpers import TINY_RECIPE, noise, spoken_rows, stapes, write_kaldi
 from stapes.audio import extraction
 from stapes.corpus import inspection, preparation
 from stapes.corpus.manifest import read_split
@@ -208,6 +208,16 @@ def test_what_leaves_the_training_data_as_it_is_keeps_the_run(work):
     assert "Resuming after step" in work.train()
     assert stapes("average", f"--train={work.folder}/train", f"--out={work.folder}/model") == 0
     assert "language: en" in (work.folder / "model/recipe.yaml").read_text()
+
+
+def test_noises_are_known_by_their_content(work):
+    (noises := work.folder / "noises").mkdir()
+    soundfile.write(noises / "hum.wav", noise("first"), 16000)
+    work.train(f"augment.noise.folder={noises}")
+    noises = noises.rename(work.folder / "moved")
+    assert "Reusing the finished run" in work.train(f"augment.noise.folder={noises}")
+    soundfile.write(noises / "hum.wav", noise("as long, and another"), 16000)
+    assert "differs in the files of augment" in work.train(f"augment.noise.folder={noises}")
 
 
 def test_a_setting_with_no_effect_sets_no_run_apart(work):

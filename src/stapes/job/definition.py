@@ -4,18 +4,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from stapes.batching.libraries import libraries_digest
+from stapes.batching.config import AugmentSettings
+from stapes.batching.libraries import libraries
 from stapes.bundle_files import INDEX
 from stapes.config import Settings, named_models
 from stapes.corpus.manifest import read_split
-from stapes.digests import digest
+from stapes.digests import digest, sampled_digest
 from stapes.errors import StapesError
 from stapes.files import read_json
 from stapes.job.inputs import InputPaths, Inputs
 from stapes.job.record import Parts, Request
 from stapes.pipeline import origin as origins
 from stapes.pipeline.graph import STAGES
-from stapes.pipeline.named import check_bundle, content_digest, locate, refuse_own_output
+from stapes.pipeline.named import content_digest, locate, refuse_own_output
 from stapes.pipeline.origin import Origin, read_origin
 from stapes.pipeline.recipe import Recipe
 from stapes.pipeline.revisions import revisions_of
@@ -53,11 +54,9 @@ class RunDefinition:
             revisions=revisions_of("train", self.recipe)
         )
         if self.recipe.augment.noise.folder or self.recipe.augment.reverb.folder:
-            sounds = {"augment": libraries_digest(self.recipe.augment)}
+            sounds = {"augment": _sounds_digest(self.recipe.augment)}
             parts["train"] = parts["train"].adding(sources=sounds)
         for setting, (name, mark) in named.items():
-            if mark.families:
-                check_bundle(setting, places[setting], mark, self.recipe, self.inputs.vocabulary)
             parts[setting] = _origin_of_model(
                 setting, places[setting], content_digest(setting, name, mark)
             )
@@ -85,6 +84,11 @@ def training_origin(recipe: Recipe, of: Callable[[Mapping[str, Settings]], Origi
     }
     chosen = [key for key in whole.chosen if key in settings and key not in paths]
     return Origin(settings={"family": recipe.family, **settings}, chosen=["family", *chosen])
+
+
+def _sounds_digest(augment: AugmentSettings) -> str:
+    """Of the noises and impulse responses, which can be many gigabytes."""
+    return digest([list(map(sampled_digest, files)) for files in libraries(augment)])
 
 
 def _earlier_origins(inputs: Inputs) -> Parts:

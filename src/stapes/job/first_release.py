@@ -26,6 +26,7 @@ from stapes.assignments import read_assignments
 from stapes.audio.cmvn import CmvnStatistics
 from stapes.audio.store import INDEX as FEATURES_INDEX
 from stapes.audio.store import FeatureStore
+from stapes.batching.libraries import libraries
 from stapes.bundle_files import INDEX, RECIPE, WEIGHTS
 from stapes.config import build_stored, named_models
 from stapes.corpus.config import SPLITS
@@ -165,8 +166,10 @@ def _manifests_of(
     others: dict[str, Collection[str]] = {"vocab": [Vocabulary.load(run / "inputs").digest]}
     if recipe.hears:
         others["cmvn"] = {*map(file_digest, _statistics(run, today)), today.inputs.digests["cmvn"]}
-    if sounds := today.request.parts["train"].sources.get("augment"):
-        others["sounds"] = [sounds]
+    if today.request.parts["train"].sources:
+        folders = libraries(today.recipe.augment)
+        sizes = [[(file.name, file.stat().st_size) for file in files] for files in folders]
+        others["sounds"] = [digest(list(map(digest, sizes)))]
     for setting, origin in today.request.parts.items():
         if bundle := today.inputs.paths.bundles.get(setting):
             others[setting] = _bundle_digests(bundle, today.runs)

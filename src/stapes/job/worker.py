@@ -19,6 +19,7 @@ from stapes.batching.segments import AudioData
 from stapes.batching.text_data import TextData
 from stapes.blueprint import Blueprint
 from stapes.bundle import Bundle
+from stapes.config import named_models
 from stapes.corpus.manifest import read_split
 from stapes.export.config import has_torchscript
 from stapes.export.torchscript import try_scripting
@@ -29,6 +30,7 @@ from stapes.job.definition import RunDefinition
 from stapes.job.finding import Choice
 from stapes.job.inputs import InputPaths, Inputs, paths_to_go_on_with
 from stapes.job.record import Record, recipe_with
+from stapes.pipeline.named import check_bundle
 from stapes.pipeline.recipe import Recipe
 from stapes.provenance import describe_environment
 from stapes.text import vocabulary
@@ -87,6 +89,9 @@ def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interru
     inputs = Inputs(recipe_with(run.recipe, run.request.defaults_of_its_time(record)), paths)
     recipe = inputs.recipe
     torch.set_flush_denormal(True)  # they are many times slower, and too small to matter
+    for key, _, mark in named_models(recipe):
+        if bundle := paths.bundles.get(setting := ".".join(key)):
+            check_bundle(setting, bundle, mark, recipe, inputs.vocabulary)
     named = {key.rpartition(".")[2]: Bundle.load(path) for key, path in paths.bundles.items()}
     fused = named["fused_lm"].blueprint.recipe.model if "fused_lm" in named else None
     blueprint = Blueprint(recipe, inputs.vocabulary, inputs.cmvn, fused)
@@ -111,12 +116,12 @@ def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interru
     history = trainer.run(_data_facts(recipe) if recipe.hears else {}, recipe.refuse_idle_in_run)
 
     def conclude() -> None:
-        named_models = {part: origin.made for part, origin in record.first.items() if "." in part}
+        other_models = {part: origin.made for part, origin in record.first.items() if "." in part}
         results = {
             "version": runs.VERSION,
             "key": folder.name,
             "code": code,
-            "inputs": inputs.digests | record.first["train"].sources | named_models,
+            "inputs": inputs.digests | record.first["train"].sources | other_models,
             "environment": describe_environment() | {"hardware": trainer.setup},
             "parameters": parameters,
             "longest_seconds": max(
