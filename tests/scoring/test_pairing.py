@@ -150,6 +150,14 @@ def test_bleu_of_plain_lines_is_sacrebleus(score, hypotheses):
         assert found["bleu"] == pytest.approx(expected, abs=1e-4) and 20 < expected < 80
 
 
+def test_plain_lines_get_the_same_cleaning_as_any_text(score):
+    said, heard = (
+        "We met at the cafe\u0301 today.\n",
+        "\x1b[32mWe met at the caf\xe9 today.\x1b[0m\n",
+    )
+    assert score(said, heard, "--metric=bleu")["chrf"] == 100
+
+
 def with_ids(ids):
     return [f"{key} {text}\n" for key, text in zip(ids, SENTENCES, strict=True)]
 

@@ -79,6 +79,7 @@ def test_the_order_of_lines_and_the_names_of_channels_do_not_matter(score):
     ctm = re.sub(r".*\*.*\n|.*lift.*\n", "", CTM)
     shuffled = ["\n".join(text.splitlines()[::-1]) for text in (STM, ctm)]
     assert score(*shuffled) == score(STM, CTM)
+    assert score(STM.replace("call B", "\x1b[32mcall B"), CTM) == score(STM, CTM)
     assert score(STM, ctm.replace("call A", "CALL 1").replace("call B", "CALL 2")) == score(
         STM, CTM
     )

@@ -36,8 +36,6 @@ def _paired(references: Path, hypotheses: Path, rules: Rules) -> Paired:
 def _normalised(paired: Paired, rules: Rules) -> Pairs:
     wanted, given = paired.references.translations or paired.references.texts, paired.hypotheses
     applied = rules.normalisation
-    if paired.by_line and not applied.source:  # the very lines that sacreBLEU would be given
-        return {key: (text, given[key]) for key, text in wanted.items()}
     said = normaliser(applied.references, wanted.values())
     heard = normaliser(applied.hypotheses, wanted.values())
     return {

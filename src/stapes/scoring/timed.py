@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stapes.errors import StapesError
+from stapes.text.normalise import clean
 
 Lines = Sequence[tuple[str, str]]  # each after its place
 Channel = tuple[str, str]  # a recording's name, and one of its channels
@@ -54,7 +55,7 @@ def read_stm(lines: Lines) -> dict[Channel, list[Segment]]:
     """Each channel's segments, in the order of their starts."""
     channels = defaultdict(list)
     for place, line in lines:
-        fields = line.split(maxsplit=5)
+        fields = clean(line).split(maxsplit=5)
         if len(fields) < 5:
             raise StapesError(
                 f"{place}: is not a line of STM. Write a recording, a channel, a speaker, a start, "
@@ -76,7 +77,7 @@ def read_ctm(lines: Lines) -> dict[Channel, list[Word]]:
     pieces: list[str] = []  # of the present word, or set of alternatives
     start, middle, depth, place = math.inf, 0.0, 0, ""
     for place, line in lines:
-        fields = line.split()
+        fields = clean(line).split()
         if len(fields) < 5 or not re.fullmatch("(NA|[-+.0-9eE]+)?", "".join(fields[5:6])):
             raise StapesError(
                 f"{place}: is not a line of CTM. Write a recording, a channel, a start, a "
