@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import shutil
 from types import SimpleNamespace
@@ -22,6 +23,7 @@ LINES = [
     for c in ("here", "open", "shut")
 ]
 SMALL = "model.network.width=16 model.network.layers=1 train.rehearse=false vocab.type=word"
+PAUSE = "train.job.epochs=1"
 
 
 @pytest.fixture(scope="module")
@@ -102,6 +104,38 @@ def test_runs_on_other_data_are_not_paired_and_stale_scores_are_refused(runs, tm
     assert stapes("compare", tmp_path / "book") == stapes("compare", tmp_path) == 1
     printed = capsys.readouterr().err
     assert "have changed since they were scored" in printed and "has no metrics.json" in printed
+
+
+def test_a_run_that_was_finished_early_says_so_and_is_not_pooled(
+    runs, tmp_path, capsys, worker_in_process
+):
+    settings = f"{SMALL} train.max_epochs=200 batch.tokens=96 export.formats=[]"
+    overrides = parse_overrides([settings], "")
+    params = Params(corpus=str(runs.with_name("book.txt")), out=tmp_path, overrides=overrides)
+    (experiment := Experiment(params, "lm_lstm")).write_settings()
+    for stage in experiment.stages:
+        if stage == "train":
+            assert stapes(*experiment.arguments(stage), f"--set={PAUSE}") == 75
+            [run] = experiment.runs.glob("[!.]*/")
+            (run / "control.yaml").write_text("finish: true\n")
+        assert stapes(*experiment.arguments(stage)) == 0
+        experiment.write_receipt(stage)
+    page = (experiment.results / "report.html").read_text()
+    assert re.search(r"steered it: after step \d+, finish: true; so it ended with epoch 1", page)
+    assert "does not repeat the steering" in page and "recipe, before the steering" in page
+    first = sorted(runs.glob("lm*"))[0]
+    assert "steer" not in (first / "report.html").read_text()
+    differs = compared(capsys, first, experiment.results, "--json")["runs"][1]["differs"]
+    assert "finish: true" in differs["(steering)"]
+
+
+def test_a_setting_that_an_earlier_release_lacked_is_no_difference(runs, tmp_path, capsys):
+    first = sorted(runs.glob("lm*"))[0]
+    earlier = shutil.copytree(runs, tmp_path / "book") / first.name
+    receipt = earlier / "settings/report.yaml"
+    text, removed = re.subn(r" +inner_marks: .*\n", "", receipt.read_text())
+    receipt.write_text(text)
+    assert removed and compared(capsys, first, earlier, "--json")["runs"][1]["differs"] == {}
 
 
 def test_a_sweep_has_every_combination_under_its_own_name():

@@ -1,7 +1,9 @@
+import shutil
+
 import pytest
 
 from helpers import stapes
-from stapes.files import read_json_lines
+from stapes.files import read_json, read_json_lines, write_json
 from stapes.scoring.transcripts import read_transcripts
 
 
@@ -37,6 +39,15 @@ def test_another_search_gives_what_it_would_alone_until_it_is_off(decode, tmp_pa
     assert not (tmp_path / "decoded/test-greedy.hyp").exists()
     [first, *_] = read_json_lines(tmp_path / "decoded/test.nbest.jsonl")
     assert first["hypotheses"][0]["score"] is None
+
+
+def test_a_model_of_a_corpuss_own_features_is_not_given_audio(prepared, trained, tmp_path, capsys):
+    model = shutil.copytree(trained / "model", tmp_path / "model")
+    index = read_json(model / "bundle.json")
+    index["provenance"]["corpus_features"] = True
+    write_json(model / "bundle.json", index)
+    assert stapes("decode", "--model", model, "--data", prepared.data, "--out", tmp_path) == 1
+    assert "decode.features_agree" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

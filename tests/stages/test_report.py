@@ -10,7 +10,7 @@ import soundfile
 
 from helpers import stapes
 from stapes.assignments import parse_overrides, to_yaml
-from stapes.files import read_json, read_json_lines, write_json_lines
+from stapes.files import read_json, read_json_lines, write_json, write_json_lines
 from stapes.pipeline.about import describe
 from stapes.pipeline.params import Params
 from stapes.pipeline.sweeps import name_for
@@ -116,6 +116,13 @@ def test_every_place_says_how_much_of_the_set_was_scored(results, capsys):
     assert stapes("compare", results) == 0 and sentence.search(capsys.readouterr().out)
 
 
+def test_the_page_owns_up_to_training_on_what_is_now_held_out(results):
+    record = results / "train/training.json"
+    write_json(record, read_json(record) | {"held_out_since": ["a", "b"]})
+    score(results)
+    assert "trained it on 2 utterances that are now held out" in report(results)
+
+
 def test_the_page_plays_clips_from_beside_it_and_removes_only_its_own(results):
     score(results)
     page, folder = report(results), results / "report_clips"
@@ -143,7 +150,9 @@ def test_the_page_holds_no_path_outside_the_project(results, tmp_path, monkeypat
     home.mkdir()
     overrides = parse_overrides([f"'decode.hotword_file={home}/hot words.txt'"], "")
     results = results.rename(results.with_name(name_for("rnnt", overrides)))
-    params = Params(str(home / "calls.csv"), out=results.parent, name="auto", overrides=overrides)
+    params = Params(
+        corpus=str(home / "calls.csv"), out=results.parent, name="auto", overrides=overrides
+    )
     settings = {"decode": {"hotword_file": overrides[0].value}}
     about = describe(params, "rnnt", results, results / "data", settings)
     (tmp_path / "about.yaml").write_text(to_yaml(asdict(about)))
@@ -153,7 +162,10 @@ def test_the_page_holds_no_path_outside_the_project(results, tmp_path, monkeypat
     score(results)
     page = report(results, "--about", tmp_path / "about.yaml")
     assert not re.findall(rf"Alice|Smith|{tmp_path.name}|{tmp_path.parent.name}", page)
-    assert all(text in page for text in (".../calls.csv:3", "a.wav: is gone", "hot words.txt"))
+    assert all(
+        text in page
+        for text in ("=.../calls.csv", ".../calls.csv:3", "a.wav: is gone", "hot words.txt")
+    )
 
 
 def test_the_page_replaces_no_input_and_nothing_of_the_users(results, capsys):

@@ -18,7 +18,7 @@ from stapes.report.curves import draw_curves, draw_pictures
 from stapes.report.data import data_section
 from stapes.report.players import ClipFolder
 from stapes.report.privacy import portable_command, portable_name, portable_value
-from stapes.report.runs import METRICS, bundle_settings, flattened, read_metrics
+from stapes.report.runs import METRICS, flattened, read_metrics, run_settings
 from stapes.scoring import audio
 from stapes.scoring.bleu import read_pairs
 from stapes.scoring.comparison import Comparison
@@ -38,7 +38,7 @@ EXPORT_NEEDS = {"checked_utterances?": int, "formats": {"*": {"path": str, "byte
 def write_page(page: Path, results: Path, data: Path, about_file: Path | None) -> None:
     """Write the report of the experiment in `results`, and beside it the clips that it plays."""
     about = About.load(about_file) if about_file else None
-    settings = about.settings if about else bundle_settings(results / "model")
+    settings = run_settings(results, about)
     by_key = dict(flattened(settings))
     training, metrics, clips = Training.load(results / "train"), _metrics(results), ClipFolder(page)
     kind = kind_of(metrics["test"])
@@ -57,6 +57,7 @@ def write_page(page: Path, results: Path, data: Path, about_file: Path | None) -
         metrics=metrics,
         remarks={name: remarks(metrics[name]) for name in ("test", "dev") if name in metrics},
         training=training.record,
+        steering=training.steering_in_words(),
         curves=Markup(draw_curves(training.history)),
         averaged=bundle["provenance"]["epochs"],
         command=about and portable_command(about.command, by_key),

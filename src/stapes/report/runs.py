@@ -1,18 +1,23 @@
 """Finished experiments, as a comparison sees them."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any, Self
 
-from stapes.assignments import Tree
+from stapes.assignments import Tree, read_assignments
 from stapes.bundle_files import RECIPE
+from stapes.config import former_mark, leaves
 from stapes.corpus.manifest import read_split
 from stapes.digests import digest, digest_each
 from stapes.errors import StapesError
 from stapes.files import read_json
 from stapes.pipeline.about import About
-from stapes.pipeline.recipe import load_recipe
+from stapes.pipeline.graph import STAGES
+from stapes.pipeline.stored import load_stored
 from stapes.scoring.metrics import SUMMARIES, kind_of
 from stapes.scoring.normalisation import normaliser
 from stapes.scoring.rules import Rules
@@ -20,6 +25,7 @@ from stapes.training.config import HOW_TO_RUN
 from stapes.training.runs import Training
 
 METRICS, SEED = "metrics.json", "train.seed"
+TRAINED = ("features", *STAGES["train"].sections)  # the sections that a run stores
 
 
 @dataclass(frozen=True)
@@ -33,23 +39,29 @@ class Run:
     @classmethod
     def load(cls, folder: Path) -> Self:
         metrics, training = read_metrics(folder), Training.load(folder / "train")
-        if (receipt := folder / "settings" / "report.yaml").exists():
-            about = About.load(receipt)
-            data, tree = folder / about.data, about.settings
-        else:  # its stages were run one by one
-            data, tree = folder / "data", bundle_settings(folder / "model")
+        receipt = folder / "settings" / "report.yaml"  # unless its stages were run one by one
+        about = About.load(receipt) if receipt.exists() else None
+        data, tree = folder / (about.data if about else "data"), run_settings(folder, about)
+        # A setting that is newer than the run's description is no difference.
+        unstated = {
+            ".".join(leaf.key): leaf.field.default
+            for leaf in leaves(load_stored(folder / "model"))
+            if former_mark(leaf.field) and leaf.key[0] in tree
+        }
         if not data.is_dir():
             raise StapesError(
                 f"{folder}: is unfinished, or its manifests are not at {data}. Run it again."
             )
         settings = {
             key: value
-            for key, value in flattened(tree)
+            for key, value in (unstated | dict(flattened(tree))).items()
             if not key.startswith(("export.", *(f"train.{name}" for name in HOW_TO_RUN)))
         }
         record = training.record
         settings["(training data)"] = record["inputs"]["train"][:8]
         settings["(code)"] = record["code"][-1][:8]
+        if steering := training.steering_in_words():
+            settings["(steering)"] = steering
         return cls(folder, data, metrics, training.history[-1].seconds / 60, settings)
 
     def score_name(self, split: str) -> str:
@@ -87,9 +99,24 @@ def read_metrics(results: Path) -> dict[str, Any]:
     return metrics
 
 
-def bundle_settings(bundle: Path) -> Tree:
-    recipe = load_recipe(bundle / RECIPE)
-    return recipe.model_dump(mode="json", exclude=set(recipe.unused))
+def run_settings(results: Path, about: About | None) -> Tree:
+    """The settings that made these results. A kept run has the defaults of its own time."""
+    inputs = results / "train" / "inputs"
+    if about is None:  # what the bundle and the run stored is all that is known
+        return _stored_sections(inputs) | _stored_sections(results / "model")
+    tree, trained = deepcopy(about.settings), load_stored(inputs)
+    values = trained.model_dump(mode="json")
+    for leaf in leaves(trained):
+        if former_mark(leaf.field) and leaf.key[0] in TRAINED and leaf.key[0] in tree:
+            section = reduce(lambda inner, name: inner.setdefault(name, {}), leaf.key[:-1], tree)
+            section[leaf.key[-1]] = reduce(getitem, leaf.key, values)
+    return tree
+
+
+def _stored_sections(folder: Path) -> Tree:
+    recipe = load_stored(folder)
+    stored = {assignment.key[0] for assignment in read_assignments(folder / RECIPE)}
+    return recipe.model_dump(mode="json", include=stored)
 
 
 def find_runs(paths: Sequence[Path]) -> list[Run]:

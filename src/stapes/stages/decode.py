@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from stapes.bundle_files import RECIPE
 from stapes.config import named_models
 from stapes.corpus.manifest import (
     Utterance,
@@ -21,11 +20,11 @@ from stapes.digests import digest, file_digest
 from stapes.files import write_json, write_json_lines
 from stapes.pipeline.graph import DECODED, audio_folder, hypothesis_file
 from stapes.pipeline.named import content_digest
-from stapes.pipeline.recipe import load_recipe
 from stapes.pipeline.shards import WHOLE, gather, shard_file
+from stapes.pipeline.stored import load_stored
 from stapes.scoring.normalisation import choose, write_record
 from stapes.scoring.transcripts import write_transcripts
-from stapes.search.config import DecodingSettings
+from stapes.search.config import BeamSettings, DecodingSettings
 from stapes.stages.options import add_paths, add_recipe, add_sharding, recipe_for
 from stapes.text.config import TextSettings
 from stapes.text.normalise import Normaliser
@@ -62,7 +61,7 @@ def run(options: Namespace) -> None:
         record = {"subject": _subject(options, settings, splits), "found": found}
         write_json(shard_file(options.out, *options.shard), record)
         return
-    model_text = load_recipe(options.model / RECIPE).prepare.text.model_dump(exclude={"lexicon"})
+    model_text = load_stored(options.model).prepare.text.model_dump(exclude={"lexicon"})
     for split, utterances in splits.items():
         for stale in options.out.glob(hypothesis_file(split, "*")):
             stale.unlink()
@@ -120,6 +119,9 @@ def _decode(options: Namespace, settings: DecodingSettings, splits: Splits) -> d
         return {split: make(own, split, options.out, shard) for split, own in splits.items()}
     if bundle.blueprint.recipe.hears:
         require_audio(options.data)
+    has_audio = any(utterances and utterances[0].matrix is None for utterances in splits.values())
+    if has_audio and isinstance(settings, BeamSettings):
+        bundle.require_audio(settings)
     searches = bundle.searches(settings)
     return {
         split: decode_set(bundle, searches, utterances, shard, f"Decoding {split}")

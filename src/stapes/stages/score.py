@@ -182,11 +182,11 @@ def _stated_settings(given: list[str]) -> tuple[Settings, Settings]:
 
 
 def _model_settings(bundle: Path) -> Settings:
-    from stapes.bundle_files import RECIPE, require_bundle
-    from stapes.pipeline.recipe import load_recipe
+    from stapes.bundle_files import require_bundle
+    from stapes.pipeline.stored import load_stored
 
     require_bundle(bundle)
-    return load_recipe(bundle / RECIPE).prepare.text.model_dump(exclude={"lexicon"})
+    return load_stored(bundle).prepare.text.model_dump(exclude={"lexicon"})
 
 
 def _mention_unlike_writing(comparison: Comparison) -> None:
