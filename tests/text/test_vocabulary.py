@@ -65,6 +65,7 @@ def test_wenets_table_and_pieces_keep_their_ids(real_data, tmp_path):
     [
         ("char", "<blank> 0\n<unk> 1\n好 3\n你 2\n", "你 好吗", [2, 3, 1]),
         ("char", "a 0\n<space> 1\n[noise] 2\n<blk> 3\n", "a [noise]", [2, 3, 4]),
+        ("char", "<blank> 0\n<unk> 1\n\u3000 2\n\n\xa0\t3\r\n好 4\n", "好", [4]),
         ("word", "<eps> 0\nno 1\nyes 2\n", "yes no maybe", [3, 2, 1]),
     ],
 )

@@ -1,5 +1,6 @@
 """A vocabulary from another toolkit's symbol table or SentencePiece model."""
 
+import re
 from pathlib import Path
 
 from sentencepiece import SentencePieceProcessor
@@ -8,7 +9,7 @@ from stapes.errors import StapesError
 from stapes.text.config import TokenSettings
 from stapes.text.pieces import read_piece_model
 from stapes.text.vocabulary import SPACE, SPECIALS, Vocabulary
-from stapes.text_files import numbered_lines
+from stapes.text_files import raw_lines
 
 SPELLINGS = {"<blk>": "<blank>", "<eps>": "<blank>", "<UNK>": "<unk>", "<space>": SPACE}
 
@@ -31,8 +32,12 @@ def reuse_vocabulary(settings: TokenSettings) -> Vocabulary:
 def _read_table(path: Path) -> list[str]:
     by_id: dict[int, str] = {}
     seen = set()
-    for place, line in numbered_lines(path):
-        *token, number = line.split()
+    for line_number, line in raw_lines(path):
+        if not line.strip():
+            continue
+        place, (*token, number) = f"{path}:{line_number}", line.split()
+        if not token:  # it may be a space from outside ASCII, as Chinese tables have
+            token = re.findall(r"[^ \t\r\n]+", line)[:-1]
         if len(token) != 1 or not number.isdecimal() or len(number) > 9:
             raise StapesError(f"{place}: write each line as a token and its number.")
         name = SPELLINGS.get(token[0], token[0])
