@@ -29,9 +29,9 @@ def read_piece_model(path: Path, remedy: str) -> bytes:
 
 def without_paths(model: bytes) -> bytes:
     """The same model, less the names of the files that its trainer read and wrote."""
-    from sentencepiece import sentencepiece_model_pb2 as schema
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
-    proto = schema.ModelProto.FromString(model)
+    proto = ModelProto.FromString(model)
     for spec, fields in (
         (proto.trainer_spec, ("input", "model_prefix", "seed_sentencepieces_file")),
         (proto.normalizer_spec, ("normalization_rule_tsv",)),
@@ -49,10 +49,10 @@ def renumbered(model: bytes, tokens: Sequence[str]) -> bytes:
     A token that is no piece holds its place as a control piece, which no text is cut into. Pieces
     that are no token come last.
     """
-    from sentencepiece import sentencepiece_model_pb2 as schema
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
-    proto, piece_type = schema.ModelProto.FromString(model), schema.ModelProto.SentencePiece
-    unplaced = {piece.piece: piece for piece in schema.ModelProto.FromString(model).pieces}
+    proto, piece_type = ModelProto.FromString(model), ModelProto.SentencePiece
+    unplaced = {piece.piece: piece for piece in ModelProto.FromString(model).pieces}
     del proto.pieces[:]
     for token in tokens:
         proto.pieces.append(unplaced.pop(token, piece_type(piece=token, type=piece_type.CONTROL)))
