@@ -6,13 +6,14 @@ from helpers import noise, spoken_rows
 from stapes.audio.blocks import read_blocks, write_blocks
 from stapes.audio.pauses import is_steady, split_at_pauses
 from stapes.audio.reading import read_audio, resample
+from stapes.audio.recording import Recording
 from stapes.errors import StapesError
 
 
 @pytest.mark.parametrize(("name", "rate"), [("a.wav", 16000), ("a.flac", 44100), ("a.mp3", 8000)])
 def test_the_blocks_join_up_to_the_whole_file(tmp_path, name, rate):
     soundfile.write(tmp_path / name, noise(name, 300_000).reshape(-1, 2), rate)
-    blocks = list(read_blocks(tmp_path / name, 16000))
+    blocks = list(read_blocks(Recording(tmp_path / name), 16000))
     whole = resample(*read_audio(tmp_path / name), 16000)
     assert len(blocks) > 2 and np.abs(np.concatenate(blocks) - whole).max() < 1e-5
 

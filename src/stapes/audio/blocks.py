@@ -1,65 +1,35 @@
-"""Audio of any length, a block at a time."""
+"""Reading and writing audio of any length, a block at a time."""
 
-import logging
+import io
 import os
+import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import soundfile
-import soxr
 
-from stapes.audio import media
-from stapes.audio.reading import (
-    Clip,
-    Samples,
-    checked_rate,
-    finite,
-    is_cut_short,
-    is_for_ffmpeg,
-    opening,
-)
+from stapes.audio.channels import mixed_blocks
+from stapes.audio.recording import Recording
+from stapes.audio.samples import BLOCK, WIDTHS, Samples, resampled
 from stapes.errors import StapesError
 from stapes.files import replacing
 
-log = logging.getLogger(__name__)
-
-BLOCK = 1 << 16  # samples of each channel
+# Each container, and the sample formats that it keeps. Any other becomes the first.
 WRITTEN = {
-    ".wav": ("WAV", "PCM_16"),
-    ".flac": ("FLAC", "PCM_16"),
+    ".wav": ("WAV", "PCM_16", "PCM_U8", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ULAW", "ALAW"),
+    ".flac": ("FLAC", "PCM_16", "PCM_S8", "PCM_24"),
     ".ogg": ("OGG", "VORBIS"),
     ".mp3": ("MP3", "MPEG_LAYER_III"),
 }
+FLOATS = ("FLOAT", "DOUBLE")
+LARGEST_WAV = 0xFFFF0000  # bytes; a larger one is written as RF64
 
 
-def read_blocks(path: Path, rate: int) -> Iterator[Samples]:
-    """The mean of its channels, at that rate."""
-    resampler = None
-    for channels, own_rate in _decoded(path):
-        samples = finite(channels.mean(1), path)
-        if checked_rate(own_rate, path) != rate:
-            resampler = resampler or soxr.ResampleStream(own_rate, rate, 1)
-            samples = resampler.resample_chunk(samples)
-        yield samples
-    if resampler:
-        yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
-
-
-def _decoded(path: Path) -> Iterator[tuple[Samples, int]]:
-    with opening(path):
-        try:
-            sound = soundfile.SoundFile(os.fsencode(path))
-        except soundfile.LibsndfileError:
-            if not is_for_ffmpeg(path):
-                raise
-            yield from media.frames(os.fsencode(path), str(path))
-            return
-        with sound:
-            if is_cut_short(sound, Clip(path)):
-                log.warning("%s: ends before its header says. What it has is used.", path)
-            while len(channels := sound.read(BLOCK, "float32", always_2d=True)):
-                yield channels, sound.samplerate
+def read_blocks(recording: Recording, rate: int, channel: int | None = None) -> Iterator[Samples]:
+    """One channel, or the mix of all, at that rate: what `read_clip` and `resample` give."""
+    return resampled(mixed_blocks(recording.blocks(channel)), recording.rate, rate)
 
 
 def check_writable(path: Path) -> None:
@@ -68,26 +38,77 @@ def check_writable(path: Path) -> None:
 
 
 def write_blocks(path: Path, blocks: Iterable[Samples], rate: int) -> float:
-    """In the format that its name says, clipped to [-1, 1]. Returns the seconds."""
+    """One channel, in the format that its name says, clipped to [-1, 1]. Returns the seconds."""
+    container, coding = _format(path, "PCM_16")
+    clipped = (block.clip(-1, 1) for block in _checked(blocks, path))
+    return _write(path, clipped, rate, 1, container, coding)
+
+
+def write_unclipped(
+    path: Path, blocks: Iterable[Samples], rate: int, channels: int = 1, coding: str = "PCM_16"
+) -> tuple[float, float]:
+    """Blocks of (samples, channels), in the sample format `coding` if the name's format has it.
+
+    Returns the seconds, and the gain: under 1 if the peaks had to be brought down to full scale.
+    """
+    container, coding = _format(path, coding)
+    with _explained(path, rate, channels):  # before the blocks are computed
+        soundfile.SoundFile(io.BytesIO(), "w", rate, channels, coding, format=container).close()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=path.parent) as held:
+        peak = 1.0
+        for block in _checked(blocks, path):
+            peak = max(peak, float(np.abs(block).max(initial=0)))
+            held.write(block.astype(np.float32).tobytes())
+        if container == "WAV" and held.tell() // 4 * WIDTHS[coding] > LARGEST_WAV:
+            container = "RF64"
+        held.seek(0)
+        divisor = 1 if coding in FLOATS else peak
+        contents = iter(lambda: held.read(4 * channels * BLOCK), b"")
+        scaled = (np.frombuffer(c, np.float32).reshape(-1, channels) / divisor for c in contents)
+        return _write(path, scaled, rate, channels, container, coding), 1 / divisor
+
+
+def _format(path: Path, coding: str) -> tuple[str, str]:
     check_writable(path)
-    container, coding = WRITTEN[path.suffix.lower()]
-    with replacing(path) as scratch:
-        try:
-            with soundfile.SoundFile(
-                os.fsencode(scratch), "w", rate, 1, coding, format=container
-            ) as sound:
-                for block in blocks:
-                    if not np.isfinite(block).all():
-                        raise StapesError(
-                            f"{path}: the model made NaN. Check that its training converged."
-                        )
-                    for start in range(0, len(block), BLOCK):  # Vorbis fails on much at once
-                        sound.write(block[start : start + BLOCK].clip(-1, 1))
-                if not sound.frames:
-                    raise StapesError(f"{path}: would be empty. Check that its source has audio.")
-                return float(sound.frames / rate)
-        except soundfile.LibsndfileError as error:
-            raise StapesError(
-                f"{path}: cannot be written ({error.error_string.rstrip('.')}). Check the folder's "
-                f"permissions and free space, and that the format can hold {rate} Hz."
-            ) from None
+    container, *codings = WRITTEN[path.suffix.lower()]
+    if container == "FLAC" and WIDTHS.get(coding, 1) > 3:
+        coding = "PCM_24"  # its finest
+    return container, coding if coding in codings else codings[0]
+
+
+def _checked(blocks: Iterable[Samples], path: Path) -> Iterator[Samples]:
+    for block in blocks:
+        if not np.isfinite(block).all():
+            raise StapesError(f"{path}: the model made NaN. Check that its training converged.")
+        yield block
+
+
+def _write(
+    path: Path, blocks: Iterable[Samples], rate: int, channels: int, container: str, coding: str
+) -> float:
+    with (
+        replacing(path) as scratch,
+        _explained(path, rate, channels),
+        soundfile.SoundFile(
+            os.fsencode(scratch), "w", rate, channels, coding, format=container
+        ) as sound,
+    ):
+        for block in blocks:
+            for start in range(0, len(block), BLOCK):  # Vorbis fails on much at once
+                sound.write(block[start : start + BLOCK])
+        if not sound.frames:
+            raise StapesError(f"{path}: would be empty. Check that its source has audio.")
+        return float(sound.frames / rate)
+
+
+@contextmanager
+def _explained(path: Path, rate: int, channels: int) -> Iterator[None]:
+    try:
+        yield
+    except soundfile.LibsndfileError as error:
+        raise StapesError(
+            f"{path}: cannot be written ({error.error_string.rstrip('.')}). Check the folder's "
+            f"permissions and free space, and that the format can hold {channels} channel(s) at "
+            f"{rate} Hz, as wav can."
+        ) from None

@@ -1,57 +1,189 @@
-"""Formats that only FFmpeg reads, through PyAV: the `media` extra."""
+"""Decoding by FFmpeg, through PyAV: from the start, in one format, on the container's clock."""
 
-import io
-import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stapes.errors import StapesError
+from stapes.audio.channels import mixed_blocks
+from stapes.audio.containers import Part
+from stapes.audio.samples import BLOCK, Block, Samples, resampled
 
-SUFFIXES = (".m4a", ".mp4", ".aac", ".webm", ".mka", ".wma", ".sph")
-# No playlists, which would have FFmpeg open other files or addresses.
-CONTAINERS = "mov,mp4,m4a,aac,matroska,webm,asf,nistsphere"
+if TYPE_CHECKING:
+    import av
+
+# FFmpeg's demuxers. None of them is a playlist, which would open other files or addresses.
+TIMESTAMPED = ("mov", "matroska", "asf", "avi", "flv", "ogg", "mpegts", "mpeg")
+BARE = "mp3 aac loas ac3 eac3 amr flac wv ape tta wav w64 aiff au caf nistsphere"
+OPTIONS = {
+    "format_whitelist": ",".join([*TIMESTAMPED, *BARE.split()]),
+    "protocol_whitelist": "none",
+}
+JITTER_SECONDS = 0.1  # a timestamp may be this late with no gap before it, as in FFmpeg's aresample
+RESTART_SECONDS = 1  # one that goes back further starts a new clock
+LONGEST_GAP_SECONDS = 3600  # and so does one that leaps further
+LONGEST_BROADCAST_GAP_SECONDS = 10  # in an MPEG stream, beyond what its video covers
 
 
-def decode(
-    source: io.BytesIO | bytes, name: str, start: float, duration: float | None, most: float | None
-) -> tuple[NDArray[np.float32], int]:
-    """(samples, channels) and the rate. It stops just past `most` seconds."""
-    end = start + min(math.inf if duration is None else duration, most + 1 if most else math.inf)
-    pieces, position, rate = [], 0, 0
-    for channels, rate in frames(source, name):
-        first = max(0, round(start * rate) - position)
-        last = len(channels) if end == math.inf else round(end * rate) - position
-        if last <= 0:
-            break
-        pieces.append(channels[first:last].copy())
-        position += len(channels)
+class Format(NamedTuple):
+    rate: int
+    channels: int
+
+
+class UnreadableError(Exception):
+    """The message, if any, says why."""
+
+
+def decode(parts: Iterable[Part]) -> Iterator[Block]:
+    """The parts' audio, end to end, at the rate and with the channels that it starts with."""
+    blocks = (block for part in parts for block in _gathered(_frames(part)))
+    first = None
+    for found, run in groupby(blocks, _format):
+        first = first or found
+        yield from _converted(run, found, first)
+    if first is None:
+        raise UnreadableError
+
+
+def _frames(part: Part) -> Iterator[Block]:
+    import av
+
     try:
-        return np.concatenate(pieces), rate
-    except ValueError:
-        raise _unreadable(name) from None
+        with av.open(part, "r", container_options=OPTIONS, metadata_errors="ignore") as container:
+            yield from _Track(container).frames()
+    except (av.FFmpegError, ValueError):
+        raise UnreadableError from None
 
 
-def frames(source: io.BytesIO | bytes, name: str) -> Iterator[tuple[NDArray[np.float32], int]]:
-    """Likewise, a little at a time."""
-    try:
+class _Track:
+    """A container's main audio stream. Its clock starts with the video, if that comes first."""
+
+    def __init__(self, container: "av.container.InputContainer") -> None:
+        from av.stream import Disposition
+
+        if not (tracks := container.streams.audio):
+            raise UnreadableError("it has no audio track")
+        self.container, self.format = container, container.format.name.split(",")[0]
+        self.audio = next((s for s in tracks if s.disposition & Disposition.default), tracks[0])
+        self.videos = [
+            s for s in container.streams.video if not s.disposition & Disposition.attached_pic
+        ]
+        starts = (s.start_time * s.time_base for s in self.videos if s.start_time is not None)
+        self.origin = min(map(float, starts), default=None)  # the timestamp of our first sample
+        self.tick = float(self.audio.time_base)  # seconds
+        self.previous: float | None = None  # the last frame's timestamp
+        self.seconds = 0.0  # given so far
+        self.video_seconds = 0.0  # that its packets have lasted so far
+
+    def frames(self) -> Iterator[Block]:
         import av
-    except ImportError:
-        raise StapesError(
-            f"{name}: cannot be read as audio without FFmpeg. Run: pip install 'stapes[media]'"
-        ) from None
-    try:
-        with (
-            open(source, "rb") if isinstance(source, bytes) else source as stream,
-            av.open(stream, "r", options={"format_whitelist": CONTAINERS}) as container,
+
+        coding, last, lost = "", None, False
+        converters: dict[tuple[str, str, int], av.AudioResampler] = {}
+        for frame in self._decoded():
+            if frame is None:
+                # Streams are often cut in mid-frame before they start, and MP3s have tags between.
+                lost = last is not None and self.format != "mp3"
+                continue
+            rate, coding = frame.sample_rate, coding or self._coding(frame)
+            gap = self._gap_before(frame, lost) if self.format in TIMESTAMPED else 0
+            if (sample_format := frame.format.name) == "fltp":
+                planes = [np.frombuffer(plane, np.float32, frame.samples) for plane in frame.planes]
+                samples = np.array(planes).T
+            else:
+                if (key := (sample_format, frame.layout.name, rate)) not in converters:
+                    converters[key] = av.AudioResampler("flt")
+                [frame] = converters[key].resample(frame)
+                samples = frame.to_ndarray().reshape(frame.samples, -1)
+            for done in range(0, gap, BLOCK):
+                silence = np.zeros((min(BLOCK, gap - done), samples.shape[1]), np.float32)
+                yield Block(silence, rate, coding, lost, is_gap=True)
+            yield (last := Block(samples, rate, coding, lost))
+            self.seconds, lost = self.seconds + (gap + len(samples)) / rate, False
+        if last is not None and lost:
+            yield last._replace(samples=last.samples[:0], after_loss=True)
+
+    def _decoded(self) -> Iterator["av.AudioFrame | None"]:
+        """None stands for a packet that could not be decoded."""
+        import av
+
+        watched = self.videos[:1] if self.format.startswith("mpeg") else []
+        packets = self.container.demux(self.audio, *watched)
+        try:
+            for packet in packets:
+                if packet.stream is not self.audio:
+                    self.video_seconds += float((packet.duration or 0) * packet.time_base)
+                    continue
+                try:
+                    yield from packet.decode()
+                except av.FFmpegError:
+                    yield None
+        except av.FFmpegError:  # the container itself is damaged from here on
+            yield None
+        except IndexError:  # PyAV's, as it flushes a stream that appeared in mid-file
+            return
+
+    def _gap_before(self, frame: "av.AudioFrame", lost: bool) -> int:
+        """The samples of silence that put a frame at its timestamp. No audio is ever dropped."""
+        if frame.pts is None:
+            return 0
+        stamp = frame.pts * self.tick
+        if self.origin is None or (self.previous is None and stamp < self.origin):
+            self.origin = stamp
+        gap, longest = stamp - self.origin - self.seconds, float(LONGEST_GAP_SECONDS)
+        if self.format.startswith("mpeg") and self.previous is not None:
+            longest = LONGEST_BROADCAST_GAP_SECONDS + max(0, self.video_seconds - self.seconds)
+        if gap > longest or (self.previous is not None and stamp < self.previous - RESTART_SECONDS):
+            self.origin, gap = stamp - self.seconds, 0
+        self.previous = stamp
+        return round(gap * frame.sample_rate) if gap > (0 if lost else JITTER_SECONDS) else 0
+
+    def _coding(self, frame: "av.AudioFrame") -> str:
+        codec = self.audio.codec_context.name
+        if codec.startswith("pcm_f"):
+            return "FLOAT"
+        return "PCM_24" if frame.format.name.startswith("s32") else "PCM_16"
+
+
+def _format(block: Block) -> Format:
+    return Format(block.rate, block.samples.shape[1])
+
+
+def _gathered(frames: Iterable[Block]) -> Iterator[Block]:
+    """Frames are too small to be handled one by one."""
+    held, count = list[Block](), 0
+    for frame in frames:
+        if held and (
+            count >= BLOCK // 4
+            or frame.after_loss
+            or frame.is_gap != held[0].is_gap
+            or _format(frame) != _format(held[0])
         ):
-            planar = av.AudioResampler("fltp")
-            for frame in (f for raw in container.decode(audio=0) for f in planar.resample(raw)):
-                yield frame.to_ndarray().T, frame.sample_rate
-    except (av.FFmpegError, IndexError, ValueError, OSError):
-        raise _unreadable(name) from None
+            yield held[0]._replace(samples=np.concatenate([block.samples for block in held]))
+            held, count = [], 0
+        held.append(frame)
+        count += len(frame.samples)
+    if held:
+        yield held[0]._replace(samples=np.concatenate([block.samples for block in held]))
 
 
-def _unreadable(name: str) -> StapesError:
-    return StapesError(f"{name}: cannot be read as audio. Replace it with a whole file.")
+def _converted(run: Iterable[Block], found: Format, wanted: Format) -> Iterator[Block]:
+    """Another number of channels is mixed to one, which each wanted channel then gets."""
+    if found == wanted:
+        yield from run
+        return
+    lost = False
+
+    def decoded() -> Iterator[Samples]:
+        nonlocal lost
+        for block in run:
+            lost |= block.after_loss
+            yield block.samples
+
+    blocks = decoded()
+    if found.channels != wanted.channels:
+        blocks = (np.tile(mono[:, None], wanted.channels) for mono in mixed_blocks(blocks))
+    for samples in resampled(blocks, found.rate, wanted.rate):
+        yield Block(samples, wanted.rate, after_loss=lost)
+        lost = False

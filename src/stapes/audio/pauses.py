@@ -1,6 +1,6 @@
 """Cutting a long recording where it is quiet, in bounded memory."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from stapes.audio.reading import Samples
 
 PAUSE_FRAMES = 40  # the loudness is judged over this many, so that a stop consonant is no pause
+SHORTEST_GAP_SECONDS = 1  # a shorter gap in a file's audio is heard as a pause
+GAP_MARGIN_FRAMES = 10  # of a gap stay with the audio before it, so that its last word can end
 STEADY_DB = 4  # speech varies by more, even in noise as loud as itself
 
 
@@ -33,6 +35,31 @@ def split_at_pauses(blocks: Iterable[Samples], rate: int, longest: float) -> Ite
             start, held = start + cut, held[cut:]
     if len(held):
         yield Piece(start, held)
+
+
+def without_gaps(
+    pieces: Iterable[Piece], gaps: Sequence[tuple[float, float]], rate: int
+) -> Iterator[Piece]:
+    """The pieces, less the spans in seconds for which their file has no audio.
+
+    A model that has never heard digital silence loses the words beside it. `gaps` may grow as the
+    pieces are read.
+    """
+    frame = frame_samples(rate)
+    margin = GAP_MARGIN_FRAMES * frame
+    for start, samples in pieces:
+        edges = [0]  # of the parts to keep, within the piece
+        for gap_start, gap_end in gaps:
+            first, last = (
+                int(time * rate) // frame * frame - start for time in (gap_start, gap_end)
+            )
+            is_pause = gap_start > 0 and gap_end - gap_start < SHORTEST_GAP_SECONDS
+            if last > 0 and first < len(samples) and not is_pause:
+                edges += [max(0, first + margin) if gap_start > 0 else 0, last]
+        edges.append(len(samples))
+        for first, last in zip(edges[::2], edges[1::2], strict=True):
+            if len(part := samples[first:last]) > margin + frame or len(edges) == 2:
+                yield Piece(start + first, part)
 
 
 def is_steady(samples: Samples, rate: int) -> bool:

@@ -5,16 +5,22 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from stapes.audio.channels import CANCELLED, FAINTEST, SHORTEST, WINDOW
 from stapes.errors import StapesError
 
 LOUDEST = 16  # far past clipping: such samples are on the scale of 16-bit integers
 
 
-def checked_waveform(samples: ArrayLike | Tensor) -> Tensor:
-    """One channel in float32, on the host."""
+def checked_waveform(samples: ArrayLike | Tensor, channel: int | None = None) -> Tensor:
+    """That channel, from 0, or else the mix of all: in float32, on the host."""
     try:
         given = samples if isinstance(samples, Tensor) else torch.from_numpy(np.array(samples))
-        waveform = mono(given.detach()).to("cpu", torch.float32)
+        waveform = mono(given.detach())
+        if channel is not None:
+            if not 0 <= channel < len(channels := torch.atleast_2d(given.detach())):
+                raise ValueError(f"It has no channel {channel}, counting from 0.")
+            waveform = channels[channel]
+        waveform = waveform.to("cpu", torch.float32)
     except (ValueError, TypeError) as error:
         raise StapesError(f"this cannot be taken as audio. {error}") from None
     if not (waveform.abs() <= LOUDEST).all():
@@ -25,8 +31,11 @@ def checked_waveform(samples: ArrayLike | Tensor) -> Tensor:
     return waveform
 
 
-def mono(waveform: Tensor) -> Tensor:
-    """In the subset of Python that TorchScript compiles."""
+def mono(waveform: Tensor, window: int = WINDOW) -> Tensor:
+    """(samples,) or (channels, samples) to (samples,), by the rule of `audio.channels`.
+
+    It is in the subset of Python that TorchScript compiles, where constants must be defaults.
+    """
     if not isinstance(waveform, Tensor):
         waveform = torch.tensor(waveform)  # from NumPy
     if not waveform.is_floating_point():
@@ -35,4 +44,24 @@ def mono(waveform: Tensor) -> Tensor:
         return waveform
     if waveform.dim() != 2 or waveform.size(0) > 32:
         raise ValueError("Pass a waveform as (samples,) or (channels, samples).")
-    return waveform.mean(0)
+    last = max(0, waveform.size(1) // window - 1) * window
+    windows = [waveform[:, start : start + window] for start in range(0, last, window)]
+    windows.append(waveform[:, last:])
+    return torch.cat([_in_phase(channels) for channels in windows], 1).mean(0)
+
+
+def _in_phase(
+    channels: Tensor,
+    shortest: int = SHORTEST,
+    cancelled: float = CANCELLED,
+    faintest: float = FAINTEST,
+) -> Tensor:
+    if channels.size(1) < shortest:
+        return channels
+    centred = channels.float() - channels.float().mean(1, keepdim=True)
+    covariance = centred @ centred.t() / channels.size(1)
+    powers = covariance.diagonal()
+    if powers.mean() < faintest or covariance.mean() >= cancelled * powers.mean() / len(powers):
+        return channels
+    reference = int((powers > powers.max() / 4).long().argmax())
+    return torch.where(covariance[reference, :, None] < 0, -channels, channels)
