@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import soundfile
@@ -5,7 +7,8 @@ from random_models import babble, random_bundle, saved, speaking_bundle
 
 from helpers import noise, prepare, stapes
 from stapes.assignments import parse_overrides
-from stapes.audio.reading import read_audio
+from stapes.audio.reading import Clip, read_audio, read_clip, resample
+from stapes.bundle import Bundle
 from stapes.errors import StapesError
 from stapes.files import read_json_lines
 from stapes.pipeline.experiment import Experiment
@@ -28,8 +31,10 @@ def test_text_is_spoken_through_griffin_lim_or_a_vocoder(synthesiser, tmp_path, 
     vocoder = saved(speaking_bundle("waveglow", NARROW), tmp_path / "vocoder")
     (tmp_path / "text").write_text("Hi!\n\nNo. 2\n")
     command = "synthesize", "--model", synthesiser, "--speaker=ben", BRIEF
-    assert stapes(*command, "Hi! No. 2", "--out", tmp_path / "a.wav") == 0
-    assert capsys.readouterr().err.count("did not end by itself") == 2
+    # This model never ends by itself, which gives a known length, and the status of a cut.
+    assert stapes(*command, "Hi! No. 2", "--out", tmp_path / "a.wav", "--json") == 1
+    printed = capsys.readouterr()
+    assert "did not end by itself" in printed.err and json.loads(printed.out)["cut_off"]
     assert (
         stapes(
             *command,
@@ -40,7 +45,7 @@ def test_text_is_spoken_through_griffin_lim_or_a_vocoder(synthesiser, tmp_path, 
             "--vocoder",
             vocoder,
         )
-        == 0
+        == 1
     )
     (plain, rate), (vocoded, _) = (read_audio(tmp_path / name) for name in ("a.wav", "b.flac"))
     assert rate == 16000 and len(plain) == len(vocoded) == (4 + 12) * 256  # "hi", "number two"
@@ -124,7 +129,7 @@ def test_denoising_takes_folders_and_goes_on_past_a_bad_file(tmp_path, capsys):
     assert stapes("denoise", "--model", model, tmp_path / "in", "--out", tmp_path / "out") == 1
     assert "a.wav: cannot be read as audio" in capsys.readouterr().err
     assert np.abs(read_audio(tmp_path / "out/deep/b.wav")[0] - bundle.denoise(audio)).max() < 1e-3
-    assert len(read_audio(tmp_path / "out/c.wav")[0]) == 18000
+    assert len(read_audio(tmp_path / "out/c.wav")[0]) == 9000
     for _ in range(2):  # the first run's results are not the second's input
         assert (
             stapes(
@@ -145,13 +150,96 @@ def test_denoising_takes_folders_and_goes_on_past_a_bad_file(tmp_path, capsys):
         assert message in capsys.readouterr().err
 
 
+def test_speech_that_ends_by_itself_succeeds_and_other_speech_is_flagged(tmp_path, capsys):
+    bundle = speaking_bundle("tacotron2")
+    bundle.model.decoder.gate.bias.fill_(9)
+    command = "synthesize", "--model", saved(bundle, tmp_path / "model"), "hi", "--json"
+    for _ in range(2):  # its own result is replaced
+        assert stapes(*command, "--out", tmp_path / "a.wav") == 0
+        assert json.loads(capsys.readouterr().out)["cut_off"] is False
+    assert not any(part.cut_off for part in bundle.speech("hi", "", bundle.assembled()))
+    bundle.model.decoder.gate.bias.fill_(-9)
+    assert all(part.cut_off for part in bundle.speech("hi", "", bundle.assembled(max_ratio=1)))
+
+
+@pytest.fixture(scope="module")
+def denoiser(tmp_path_factory):
+    return saved(speaking_bundle("denoiser", "model.width=8"), tmp_path_factory.mktemp("denoiser"))
+
+
+@pytest.mark.parametrize(
+    ("rate", "coding", "peak"), [(48000, "PCM_24", 0.5), (44100, "FLOAT", 3), (8000, "ULAW", 0.5)]
+)
+def test_denoising_keeps_the_rate_channels_length_and_format(
+    denoiser, tmp_path, capsys, rate, coding, peak
+):
+    speech = resample(np.stack([babble(9001).numpy(), noise("right", 9001)], 1), 16000, rate)
+    soundfile.write(noisy := tmp_path / "a.wav", speech * peak / np.abs(speech).max(), rate, coding)
+    assert stapes("denoise", "--model", denoiser, noisy, "--out", f"{tmp_path}/v1.0/") == 0
+    assert ("nothing above 8000 Hz" in capsys.readouterr().err) == (rate > 16000)
+    clean = tmp_path / "v1.0/a.wav"
+    before, after = soundfile.info(noisy), soundfile.info(clean)
+    for field in ("samplerate", "channels", "frames", "subtype"):
+        assert getattr(after, field) == getattr(before, field)
+    for channel in range(2):
+        given, made = (read_clip(Clip(file, channel=channel))[0] for file in (noisy, clean))
+        alone = resample(Bundle.load(denoiser).denoise(resample(given, rate, 16000)), 16000, rate)
+        count = min(len(made), len(alone))
+        assert np.abs(made[:count] - alone[:count]).max() < (0.02 if coding == "ULAW" else 1e-4)
+    assert (np.abs(soundfile.read(clean)[0]).max() > 1) == (peak > 1)
+
+
+def test_peaks_that_the_format_cannot_hold_are_turned_down_not_clipped(denoiser, tmp_path, capsys):
+    soundfile.write(noisy := tmp_path / "a.wav", 9 * noise("loud"), 16000, "FLOAT")
+    assert (
+        stapes("denoise", "--model", denoiser, noisy, "--out", tmp_path / "a.flac", "--json") == 0
+    )
+    gain = json.loads(capsys.readouterr().out)["gain"]
+    expected = Bundle.load(denoiser).denoise(9 * noise("loud"))
+    assert gain == pytest.approx(1 / np.abs(expected).max()) and gain < 1
+    np.testing.assert_allclose(read_audio(tmp_path / "a.flac")[0], gain * expected, atol=1e-5)
+
+
+def test_a_truncated_recording_is_denoised_and_flagged(denoiser, tmp_path, capsys):
+    soundfile.write(noisy := tmp_path / "a.wav", noise("a"), 16000)
+    noisy.write_bytes(noisy.read_bytes()[: 44 + 2 * 8000])
+    assert stapes("denoise", "--model", denoiser, noisy, "--out", tmp_path / "b.wav", "--json") == 1
+    written = json.loads(capsys.readouterr().out)
+    assert written["truncated"] and written["duration"] == 0.5
+
+
+def test_no_recording_is_replaced_unasked(denoiser, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name in ("noisy/new.wav", "noisy/talk.wav", "clean/talk.wav", "talk.mp3", "talk.wav"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        soundfile.write(name, noise(name, 2000), 16000)
+    before = {file: file.read_bytes() for file in tmp_path.rglob("*.*")}
+    for command, message in (
+        (["denoise", "noisy", "--out=clean"], "give --overwrite"),
+        (["denoise", "talk.mp3", "--out=."], "give --overwrite"),
+        (["convert", "talk.mp3", "--out=talk.wav"], "give --overwrite"),
+        (["synthesize", "hi", "--out=talk.wav"], "give --overwrite"),
+        (["synthesize", "hi", "--out=new.wav/"], "is a folder"),
+        (["denoise", "talk.wav", "--out=clean/../talk.wav", "--overwrite"], "is an input"),
+    ):
+        assert stapes(*command, "--model", denoiser) == 1
+        assert message in capsys.readouterr().err
+    assert {file: file.read_bytes() for file in tmp_path.rglob("*.*")} == before
+    assert stapes("denoise", "noisy", "--out=clean", "--overwrite", "--model", denoiser) == 0
+    assert (tmp_path / "clean/talk.wav").read_bytes() != before[tmp_path / "clean/talk.wav"]
+
+
 def test_convert_says_a_long_recording_in_parts(synthesiser, tmp_path, capsys):
     bundle = speaking_bundle("autoencoder_adversarial", "", ["anna", "ben"])
     bundle.model.decoder.gate.bias.fill_(-9)
     soundfile.write(tmp_path / "a.wav", babble(40000), 16000)
     rest = tmp_path / "a.wav", "--out", tmp_path / "b.wav", "--voice=anna", BRIEF
-    assert stapes("convert", "--model", saved(bundle, tmp_path / "model"), *rest) == 0
-    assert "Part 4" in capsys.readouterr().err
+    assert stapes("convert", "--model", saved(bundle, tmp_path / "model"), *rest) == 1
+    assert "was cut off" in capsys.readouterr().err
+    assert (
+        len(list(bundle.conversion([babble(40000).numpy()], "anna", bundle.assembled(max_ratio=1))))
+        >= 4
+    )
     assert len(read_audio(tmp_path / "b.wav")[0]) == pytest.approx(40000, rel=0.2)
     assert stapes("convert", "--model", synthesiser, *rest) == 1
     assert "Name one of the family autoencoder or waveglow" in capsys.readouterr().err

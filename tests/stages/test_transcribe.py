@@ -6,12 +6,13 @@ import av
 import numpy as np
 import pytest
 import soundfile
+from muxing import mux
 from random_models import random_bundle, saved
 
 import stapes as package
 from helpers import noise, stapes
 from stapes.audio.blocks import write_blocks
-from stapes.audio.reading import read_audio
+from stapes.audio.reading import fitted, read_audio
 from stapes.corpus.manifest import read_split
 from stapes.errors import StapesError
 from stapes.export.torchscript import save_scripted
@@ -47,7 +48,10 @@ def test_a_long_recording_gets_words_with_times_in_every_format(trained, long_re
     whole = json.loads((tmp_path / "a talk.json").read_text())
     words = [word for segment in whole["segments"] for word in segment["words"]]
     in_place, error_rate = share_in_place(words, long_recording)
-    assert in_place > 0.85 and error_rate < 0.5  # it knows its utterances, not other cuts
+    # The model has learnt its clips by heart, to the frame. Of this recording's 50 words it gets
+    # none wrong when cut at the clips' own ends, and 30% when cut in the pauses, up to 0.11 s from
+    # those ends (30 to 40% for any --max-seconds from 2 to 3.5).
+    assert in_place > 0.85 and error_rate < 0.5
     assert whole["duration"] == pytest.approx(long_recording.ends[-1], abs=0.01)
     times = [word[edge] for word in words for edge in ("start", "end")]
     assert times == sorted(times) and all(0 <= word["confidence"] <= 1 for word in words)
@@ -89,7 +93,7 @@ def test_a_known_text_is_aligned_and_a_wrong_word_gets_little_confidence(
         (["align"], "a talk.txt"),
         (["transcribe", "--format=srt,vtt"], "Name a folder with --out"),
         (["transcribe", "--set=train.lr=1"], "decode settings only"),
-        (["transcribe", "--set=decode.bean=1"], "Did you mean 'beam'"),
+        (["transcribe", "--set=decode.bean=1"], "Did you mean 'decode.beam'"),
     ],
 )
 def test_mistakes_are_explained(trained, long_recording, capsys, arguments, message):
@@ -151,6 +155,7 @@ def test_no_transcript_is_lost_or_mixed_with_another(trained, long_recording, tm
     command, both = ("transcribe", "--model", trained / "model", own), (long_recording.file.parent,)
     for arguments, message in (
         (["--out", own], "give --overwrite"),
+        (["--out", own / "a talk.txt"], "give --overwrite"),
         ([*both, "--format=ctm"], "would both be called"),
         ([*both, "--out", tmp_path / "all.json"], "End its name with .jsonl"),
     ):
@@ -163,6 +168,78 @@ def test_no_transcript_is_lost_or_mixed_with_another(trained, long_recording, tm
     )
     rows = list(map(json.loads, (tmp_path / "all.jsonl").read_text().splitlines()))
     assert [row["text"] for row in rows] == [(own / "a talk.txt").read_text().strip()] * 2
+
+
+def test_a_command_can_be_run_again_and_align_never_replaces_its_transcript(
+    prepared, trained, tmp_path, capsys
+):
+    utterance, model = read_split(prepared.data, "train")[0], f"--model={trained / 'model'}"
+    for out in (tmp_path / "a.txt", f"{tmp_path}/v1.txt/") * 2:
+        assert stapes("transcribe", model, utterance.audio, "--out", out) == 0
+    assert [file.read_text() for file in tmp_path.glob("v1.txt/*")] == [f"{utterance.text}\n"]
+    rest = "--transcript", tmp_path / "a.txt", "--out", tmp_path / "a.txt", "--format=ctm"
+    assert stapes("align", model, utterance.audio, *rest, "--overwrite") == 1
+    assert "is an input" in capsys.readouterr().err
+
+
+def test_a_calls_channels_are_taken_apart(prepared, trained, tmp_path, capsys):
+    utterances = read_split(prepared.data, "train")[:2]
+    clips = [read_audio(utterance.audio)[0] for utterance in utterances]
+    both = np.stack([fitted(clip, max(map(len, clips))) for clip in clips])
+    soundfile.write(call := tmp_path / "call.wav", both.T, 16000, "FLOAT")
+    left, right = (package.load(trained / "model").transcribe(row).text for row in both)
+    assert left != right
+    command = "transcribe", "--model", trained / "model", call
+    assert stapes(*command, "--channel=each") == stapes(*command, "--channel=1") == 0
+    assert capsys.readouterr().out == f"{call}-ch0\t{left}\n{call}-ch1\t{right}\n{call}\t{right}\n"
+    assert stapes(*command, "--channel=each", "--format=json,ctm", "--out", tmp_path / "out") == 0
+    second = json.loads((tmp_path / "out/call-ch1.json").read_text())
+    assert (second["channel"], second["text"]) == (1, right)
+    assert (tmp_path / "out/call-ch1.ctm").read_text().startswith("call 2 ")
+    assert stapes(*command, "--channel=2") == 1
+    assert "has no channel 2" in capsys.readouterr().err
+
+
+def test_words_are_timed_on_the_videos_clock_and_heard_as_without_it(prepared, trained, tmp_path):
+    utterances, model = read_split(prepared.data, "train")[:2], package.load(trained / "model")
+    clips = [read_audio(utterance.audio)[0] for utterance in utterances]
+    file = mux(
+        tmp_path / "a.mkv",
+        [*zip((4, 20), clips, strict=True)],
+        "matroska",
+        "pcm_f32le",
+        video=(0, 23),
+    )
+    first = utterances[0].text
+    alone = model.align(clips[1], utterances[1].text).words
+    assert model.transcribe(file).text.endswith(model.transcribe(clips[1]).text)
+    for transcript in (model.transcribe(file), model.align(file, f"{first} {utterances[1].text}")):
+        earlier, later = transcript.words[: -len(alone)], transcript.words[-len(alone) :]
+        assert earlier[0].start >= 4 and earlier[-1].end <= 4.1 + utterances[0].duration
+        assert [w.start - 20 for w in later] == pytest.approx([w.start for w in alone], abs=0.1)
+
+
+def test_a_truncated_recording_is_transcribed_flagged_and_not_aligned(
+    trained, long_recording, tmp_path, capsys
+):
+    content, model = long_recording.file.read_bytes(), trained / "model"
+    (file := tmp_path / "a.flac").write_bytes(content[: len(content) // 2])
+    assert stapes("transcribe", "--model", model, file, "--format=json") == 1
+    printed = capsys.readouterr()
+    result = json.loads(printed.out)
+    assert result["truncated"] and result["text"] and "is truncated" in printed.err
+    assert not package.load(model).transcribe(long_recording.file, times=False).truncated
+    assert stapes("align", "--model", model, file, "--text", long_recording.texts[0]) == 1
+    assert "is truncated" in capsys.readouterr().err
+
+
+def test_a_transcript_past_the_limit_is_refused_unread(trained, long_recording, tmp_path, capsys):
+    (tmp_path / "a.txt").write_text(text := "the door " * 1_800_000)
+    rest = long_recording.file, "--transcript", tmp_path / "a.txt"
+    assert stapes("align", "--model", trained / "model", *rest) == 1
+    assert "a.txt: has over 1,000,000 characters" in capsys.readouterr().err
+    with pytest.raises(StapesError, match="over 1,000,000 characters"):
+        package.load(trained / "model").align(long_recording.file, text)
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,9 @@ def test_speech_is_translated_and_a_bad_file_stops_no_other(prepared, tmp_path, 
     [text] = Bundle.load(model).translate([read_waveform(audio, 16000)], **SETTINGS)
     assert capsys.readouterr().out == f"{audio}\t{text}\n" and text
     assert stapes("transcribe", "--model", model, audio) == 1
+    audio.write_bytes(audio.read_bytes()[:6000])
+    assert stapes("translate", "--model", model, audio, *SET) == 1
+    assert "a.wav: is truncated" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Recordings of any length to text with times, by a bundle or by any of its exports."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stapes.audio.blocks import BLOCK, read_blocks
-from stapes.audio.pauses import Piece, frame_samples, is_steady, loud_frames, split_at_pauses
-from stapes.audio.reading import Samples, checked_rate, resample
+from stapes.audio.blocks import read_blocks
+from stapes.audio.pauses import (
+    Piece,
+    frame_samples,
+    is_steady,
+    loud_frames,
+    split_at_pauses,
+    without_gaps,
+)
+from stapes.audio.reading import resample
+from stapes.audio.recording import Recording, checked_rate, truncation
+from stapes.audio.samples import BLOCK, Samples
 from stapes.audio.waveforms import checked_waveform
 from stapes.bundle import Bundle
 from stapes.errors import StapesError
@@ -20,7 +29,7 @@ from stapes.inference.portable import PortableRecogniser
 from stapes.recognition.alignment import align_tokens, spread_evenly
 from stapes.recognition.recogniser import audible
 from stapes.recognition.stream import Stream
-from stapes.recognition.transcript import Segment, Transcript, Word, joined, phrases
+from stapes.recognition.transcript import LONGEST_TEXT, Segment, Transcript, Word, joined, phrases
 from stapes.recognition.words import Emission, widened, words_of
 from stapes.text.fitting import fitted_tokens
 
@@ -46,42 +55,67 @@ class Transcriber:
 
     @torch.no_grad()
     def transcribe(
-        self, audio: Audio, sample_rate: int | None = None, times: bool = True
+        self,
+        audio: Audio,
+        sample_rate: int | None = None,
+        times: bool = True,
+        channel: int | None = None,
     ) -> Transcript:
-        """`times` adds each word's, and its confidence, where the model can tell them."""
+        """`times` adds each word's, and its confidence, where the model can tell them.
+
+        `channel`, from 0, takes that one alone. Of a file that is cut short it transcribes what
+        there is, and the result's `truncated` is true.
+        """
         segments, end = list[Segment](), 0
-        for batch in self._batches(self._pieces(audio, sample_rate)):
+        pieces, recording = self._open(audio, sample_rate, channel)
+        for batch in self._batches(pieces):
             end = batch[-1].start + len(batch[-1].samples)
             spoken = [piece for piece in batch if not is_steady(piece.samples, self.sample_rate)]
             if spoken:
                 segments += self._segments(spoken, times and not self.obstacle_to_times)
-        return Transcript([segment for segment in segments if segment.text], end / self.sample_rate)
+        return Transcript(
+            [segment for segment in segments if segment.text],
+            end / self.sample_rate,
+            truncated=recording is not None and recording.truncated,
+            channel=channel,
+        )
 
     @torch.no_grad()
-    def align(self, audio: Audio, text: str, sample_rate: int | None = None) -> Transcript:
+    def align(
+        self, audio: Audio, text: str, sample_rate: int | None = None, channel: int | None = None
+    ) -> Transcript:
         """The times of a known text's words, after the normalisation that the corpus had."""
         bundle = self._require_bundle("aligning")
         if obstacle := self.obstacle_to_times:
             raise StapesError(obstacle)
+        if len(text) > LONGEST_TEXT:
+            raise StapesError(
+                f"the transcript has over {LONGEST_TEXT:,} characters. Align it in parts."
+            )
         blueprint, rate = bundle.blueprint, self.sample_rate
         tokens = fitted_tokens(text, blueprint.recipe.prepare.text, blueprint.vocabulary)
-        hidden, times, loud, seconds = [], list[float](), [], 0.0
-        for batch in self._batches(self._pieces(audio, sample_rate)):
+        hidden, times, loud, seconds = [], list[float](), list[bool](), 0.0
+        pieces, recording = self._open(audio, sample_rate, channel)
+        for batch in self._batches(pieces):
             for piece, own in zip(batch, self._encode(batch), strict=True):
                 hidden.append(own)
                 seconds = (piece.start + len(piece.samples)) / rate
                 times += (piece.start / rate + bundle.frame_seconds * np.arange(len(own))).tolist()
-                loud.append(loud_frames(piece.samples, rate))
+                loud += [False] * (piece.start // frame_samples(rate) - len(loud))  # in a gap
+                loud += loud_frames(piece.samples, rate).tolist()
+        if recording and recording.truncated:  # the lost words would be forced upon the rest
+            raise truncation(recording.path)
         if not (hidden and (emissions := align_tokens(bundle.model, torch.cat(hidden), tokens))):
             raise StapesError(
                 f"the transcript's {len(tokens)} tokens do not fit the {seconds:.1f} s of audio. "
                 "Check that the two belong together."
             )
         cores = words_of(emissions, blueprint.vocabulary.spellings, [*times, seconds].__getitem__)
-        words = self._placed(cores, np.concatenate(loud), 0, seconds)
+        words = self._placed(cores, np.array(loud), 0, seconds)
         return Transcript(
             [Segment(joined(own), own[0].start, own[-1].end, own) for own in phrases(words)],
             seconds,
+            channel=channel,
         )
 
     def stream(self, sample_rate: int | None = None, **settings: Any) -> Stream:
@@ -120,14 +154,16 @@ class Transcriber:
             start, end = (
                 at / self.sample_rate for at in (piece.start, piece.start + len(piece.samples))
             )
+            cores = []
             if timed and text:
                 step = (self._bundle or recogniser).frame_seconds
                 cores = words_of(emissions, recogniser.spellings, step.__mul__)
+            if cores:
                 words = self._placed(
                     cores, loud_frames(piece.samples, self.sample_rate), start, end
                 )
                 yield Segment(text, words[0].start, words[-1].end, words)
-            else:
+            elif not timed:  # with times, a text that has no tokens, such as stray bytes, is none
                 yield Segment(text, round(start, 3), round(end, 3))
 
     def _emissions(self, hidden: Tensor, text: str) -> list[Emission]:
@@ -154,21 +190,21 @@ class Transcriber:
             for w in widened(cores, loud, step)
         ]
 
-    def _pieces(self, audio: Audio, sample_rate: int | None) -> Iterator[Piece]:
-        blocks: Iterable[Samples]
+    def _open(
+        self, audio: Audio, sample_rate: int | None, channel: int | None
+    ) -> tuple[Iterator[Piece], Recording | None]:
+        """Pieces of one channel at the model's rate, and the file that they come from, if any."""
+        rate = self.sample_rate
         if isinstance(audio, str | os.PathLike):
             if sample_rate:
                 raise StapesError("a file knows its own rate. Leave out sample_rate.")
-            blocks = read_blocks(Path(audio), self.sample_rate)
-        else:
-            samples = checked_waveform(audio).numpy()
-            samples = resample(
-                samples,
-                checked_rate(sample_rate or self.sample_rate, "the audio"),
-                self.sample_rate,
-            )
-            blocks = np.array_split(samples, len(samples) // BLOCK + 1)
-        return split_at_pauses(blocks, self.sample_rate, self.max_seconds)
+            recording = Recording(Path(audio))
+            pieces = split_at_pauses(read_blocks(recording, rate, channel), rate, self.max_seconds)
+            return without_gaps(pieces, recording.gaps, rate), recording
+        given_rate = checked_rate(sample_rate or rate, "the audio")
+        samples = resample(checked_waveform(audio, channel).numpy(), given_rate, rate)
+        blocks = np.array_split(samples, len(samples) // BLOCK + 1)
+        return split_at_pauses(blocks, rate, self.max_seconds), None
 
     def _batches(self, pieces: Iterator[Piece]) -> Iterator[list[Piece]]:
         while batch := list(islice(pieces, max(2, int(BATCH_SECONDS / self.max_seconds)))):

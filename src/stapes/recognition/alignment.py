@@ -24,6 +24,8 @@ def align_tokens(model: Any, hidden: Tensor, tokens: Sequence[int]) -> list[Emis
     """By the CTC head if there is one, or the transducer. None if `hidden` (T, D) is too short."""
     if not tokens:
         return []
+    if len(tokens) > len(hidden):
+        return None
     found = _by_ctc(model.ctc, hidden, tokens) if model.ctc is not None else None
     return found or (_by_transducer(model, hidden, tokens) if hasattr(model, "predictor") else None)
 

@@ -12,6 +12,7 @@ from stapes.errors import StapesError
 from stapes.text.normalise import IS_CJK, WITHIN_CJK
 
 LINE, CUE_SECONDS, PAUSE_SECONDS = 42, 6, 0.7  # a subtitle has up to two such lines
+LONGEST_TEXT = 1_000_000  # characters to align: some 18 hours of speech
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Segment:
 class Transcript:
     segments: Sequence[Segment]
     duration: float  # of the recording
+    truncated: bool = False  # the file lacks some of its audio, and so this lacks words
+    channel: int | None = None  # from 0, if one was taken alone
 
     @property
     def text(self) -> str:
@@ -48,9 +51,9 @@ class Transcript:
         return json.dumps(whole, ensure_ascii=False) + "\n"
 
     def as_ctm(self, name: str) -> str:
-        key = re.sub(r"\s+|^;", "_", name)
+        key, channel = re.sub(r"\s+|^;", "_", name), (self.channel or 0) + 1
         return "".join(
-            f"{key} 1 {w.start:.3f} {w.end - w.start:.3f} {w.text} {w.confidence:.3f}\n"
+            f"{key} {channel} {w.start:.3f} {w.end - w.start:.3f} {w.text} {w.confidence:.3f}\n"
             for w in chain(*self._timed())
         )
 

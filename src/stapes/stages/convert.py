@@ -2,7 +2,17 @@
 
 from argparse import ArgumentParser, Namespace
 
-from stapes.stages.speaking import add_recordings, add_voice, load_speaker, plan_outputs, write_each
+from stapes.audio.blocks import read_blocks
+from stapes.audio.recording import Recording
+from stapes.stages.files_given import each_file
+from stapes.stages.speaking import (
+    add_recordings,
+    add_voice,
+    load_speaker,
+    plan_outputs,
+    report,
+    write_speech,
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -17,6 +27,10 @@ def run(options: Namespace) -> None:
 
     bundle, converter = load_speaker(options, "autoencoder", "waveglow")
     voice = checked_voice(options.voice, converter)
-    write_each(
-        outputs, bundle.sample_rate, lambda blocks: bundle.conversion(blocks, voice, converter)
-    )
+
+    def convert(file: str) -> None:
+        recording, rate = Recording(file), bundle.sample_rate
+        parts = bundle.conversion(read_blocks(recording, rate), voice, converter)
+        report(write_speech(outputs[file], parts, rate), options.json, recording)
+
+    each_file(outputs, convert)

@@ -1,6 +1,7 @@
 """The audio files and folders that a command is given."""
 
 import logging
+import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -19,13 +20,19 @@ def find_audio(paths: Sequence[str], out: Path | None = None) -> dict[str, Path]
     for typed in paths:
         if not (path := Path(typed)).is_dir():
             found[typed] = Path(path.name)
-        elif files := audio_files(path):
+        elif files := audio_files(path, by_content=True):
             inner = out.resolve() if out and path.resolve() in out.resolve().parents else None
-            own = (file for file in files if inner not in file.resolve().parents)
-            found |= {str(file): file.relative_to(path) for file in own}
+            if not (files := [file for file in files if inner not in file.resolve().parents]):
+                raise StapesError(f"{path}: has no audio outside {out}. Name another --out.")
+            found |= {str(file): file.relative_to(path) for file in files}
         else:
             raise StapesError(f"{path}: holds no audio files. Check the path.")
     return found
+
+
+def names_folder(out: str) -> bool:
+    """Whether `--out`, as it was typed, can only be a folder."""
+    return out.endswith((os.sep, f"{os.sep}.")) or os.path.isdir(out)
 
 
 def outputs_for(given: Mapping[str, Path], folder: Path, suffix: str) -> dict[str, Path]:
@@ -40,6 +47,11 @@ def outputs_for(given: Mapping[str, Path], folder: Path, suffix: str) -> dict[st
                 "Rename one, or give a folder that holds both."
             )
     return outputs
+
+
+def printable(path: str | Path) -> str:
+    """A file's name may hold any bytes."""
+    return str(path).encode(errors="surrogateescape").decode(errors="replace")
 
 
 def each_file(files: Collection[str], work: Callable[[str], object]) -> None:

@@ -8,8 +8,12 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from stapes.audio.blocks import read_blocks
+from stapes.audio.recording import Recording, truncation
 from stapes.errors import StapesError
-from stapes.stages.files_given import each_file, find_audio
+from stapes.stages.files_given import each_file, find_audio, printable
 from stapes.stages.options import add_model, add_overrides, decode_changes
 from stapes.text.vocabulary import UNKNOWN
 from stapes.text_files import raw_lines
@@ -36,6 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> None:
     import torch
 
+    from stapes.assembling import checked
     from stapes.bundle import Bundle
     from stapes.inference.inputs import best_device
 
@@ -48,7 +53,10 @@ def run(options: Namespace) -> None:
         raise StapesError(f"give this model {wanted}.")
     bundle.check_language(options.to)
     bundle.model.to(best_device())
-    translator = bundle.assembled(**decode_changes(options.set))
+    decode = checked(bundle.blueprint, None, decode_changes(options.set))
+    if recipe.hears:
+        bundle.require_audio(decode)
+    translator = bundle.assembled(decode)
     with torch.inference_mode():
         if recipe.hears:
             _from_speech(translator, options)
@@ -57,11 +65,15 @@ def run(options: Namespace) -> None:
 
 
 def _from_speech(translator: Any, options: Namespace) -> None:
-    from stapes.inference.inputs import read_waveform
+    import torch
 
     def translate(file: str) -> None:
-        waveform = read_waveform(Path(file), translator.sample_rate)
-        print(f"{file}\t{translator(waveform, options.to)}", flush=True)
+        recording = Recording(Path(file))
+        samples = np.concatenate(list(read_blocks(recording, translator.sample_rate)))
+        text = translator(torch.from_numpy(samples), options.to)
+        print(f"{printable(file)}\t{text}", flush=True)
+        if recording.truncated:
+            raise truncation(recording.path)
 
     each_file(find_audio(list(map(str, options.files))), translate)
 

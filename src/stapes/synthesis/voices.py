@@ -45,7 +45,7 @@ def checked_voice(name: str, speaker: nn.Module) -> str:
     parts = [part for part in speaker.modules() if isinstance(part, Voices) and part.width]
     known, kind = (list(filter(None, parts[0].numbers)), parts[0].kind) if parts else ([], "")
     if name in known and any(name not in part.numbers for part in parts):
-        log.warning("The vocoder has no voice '%s', and takes the mean of its own.", name)
+        log.info("The vocoder has no voice '%s', and takes the mean of its own.", name)
     if name in known or (not name and len(known) < 2):
         return name
     if not known:
