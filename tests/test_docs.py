@@ -55,7 +55,10 @@ def test_the_language_model_example_runs(tmp_path, monkeypatch):
 @pytest.mark.parametrize("recipe", sorted(ROOT.glob("recipes/*.yaml")), ids=lambda path: path.stem)
 def test_each_recipe_is_valid_and_in_the_manual(recipe):
     load_recipe(recipe).check_across_stages()
-    assert any(recipe.stem in page.read_text() for page in PAGES)
+    # By its whole name, as code or as a link: `rnnt_lstm` does not name `rnnt`, nor "class" `las`.
+    named = rf"`(train_)?{recipe.stem}`|\[{recipe.stem}\]\("
+    pages = (page for page in PAGES if page.name != "settings.md")  # it has families' names
+    assert any(re.search(named, page.read_text()) for page in pages)
 
 
 def test_the_streaming_example_runs(tmp_path, monkeypatch, capsys):

@@ -17,7 +17,7 @@ from stapes.bundle import Bundle
 from stapes.corpus.manifest import read_split
 from stapes.export.torchscript import load_scripted
 from stapes.families import family_names
-from stapes.files import read_json, read_json_lines
+from stapes.files import read_json, read_json_lines, write_json_lines
 from stapes.inference.audio_sets import AudioDecoder
 from stapes.inference.inputs import input_of
 from stapes.inference.sets import decode_set
@@ -50,8 +50,15 @@ BY_HEART = (
 EPOCHS = {"rnnt_lstm": 80, "lm_lstm": 80, "skip_thought": 60}  # LSTMs need more than the usual 40
 EPOCHS |= {"tacotron2": 80, "autoencoder": 60, "autoencoder_adversarial": 60}
 EPOCHS |= {"waveglow": 10, "denoiser": 16}  # theirs have many steps
-# The dev metric that must fall, and by what factor, where that is not the loss by 4.
-FALLS = {"waveglow": ("mel_mae", 1.3), "denoiser": ("noise_left", 2)}
+# The dev metric that must fall, and by what factor, where that is not the loss by 20. The others'
+# losses were measured to fall 41 times or more.
+FALLS = {
+    # A squared error of frames, with the prenet's dropout on, does not near zero in these epochs as
+    # a cross-entropy does. Measured: 7.6, 6.0 and 6.5.
+    **dict.fromkeys(("tacotron2", "autoencoder", "autoencoder_adversarial"), ("loss", 5)),
+    "waveglow": ("mel_mae", 1.3),  # its audio starts from fresh noise; measured: 1.5
+    "denoiser": ("noise_left", 2),  # the dev set's noise is new to it; measured: 2.6
+}
 NARROW = {
     "waveglow": "model.width=24 model.layers=1 model.flows=3 batch.seconds=0.2 "
     "batch.segment_seconds=0.1",
@@ -96,15 +103,23 @@ def test_every_family_has_such_a_recipe():
 
 @pytest.fixture(scope="module")
 def corpus(tmp_path_factory):
-    """The same four utterances in each split. Each is cut off at its last loud sample."""
-    rows = sorted(spoken_rows(24), key=lambda row: len(row[3]))[:4]
+    """Four utterances in each split. Each is cut off at its last loud sample."""
+    rows = sorted(spoken_rows(24), key=lambda row: len(row[3]))[:12]
     rows = [(*row[:3], row[3][: np.flatnonzero(abs(row[3]) > 0.02)[-1]]) for row in rows]
     folder = tmp_path_factory.mktemp("four")
-    for split, gain in (("train", 1), ("dev", 0.999), ("test", 0.998)):  # copies would be rejected
-        own = [(f"{split}-{key}", "one", text, gain * samples) for key, _, text, samples in rows]
-        lines = (f"{key} {translated(text)}\n" for key, _, text, _ in own)
-        (write_kaldi(folder / split, own) / "translation").write_text("".join(lines))
+    for split, part in (("train", rows[:4]), ("dev", rows[4:8]), ("test", rows[8:])):
+        named = [(f"{split}-{key}", "one", text, samples) for key, _, text, samples in part]
+        lines = (f"{key} {translated(text)}\n" for key, _, text, _ in named)
+        (write_kaldi(folder / split, named) / "translation").write_text("".join(lines))
     return folder
+
+
+def score_on_the_training_set(data):
+    """No corpus can ask for that, so the manifests are edited."""
+    rows = read_json_lines(data / "train.jsonl")
+    for split in ("dev", "test"):
+        renamed = (row | {"id": row["id"].replace("train-", f"{split}-")} for row in rows)
+        write_json_lines(data / f"{split}.jsonl", renamed)
 
 
 def translated(text):
@@ -128,6 +143,8 @@ def experiment_for(recipe, corpus, out, settings):
     experiment.write_settings()
     for stage in (name for name, stage in experiment.stages.items() if stage.shared):
         assert stapes(*experiment.arguments(stage)) == 0
+        if stage == "prepare":
+            score_on_the_training_set(experiment.outputs(stage)[0])
     return experiment
 
 
@@ -157,7 +174,7 @@ def test_it_learns_a_few_utterances_by_heart_and_exports_that(
     for stage in (name for name, stage in STAGES.items() if not stage.shared):
         assert stapes(*experiment.arguments(stage)) == 0
     first, *_, last = Training.load(experiment.results / "train").history
-    measure, factor = FALLS.get(recipe, ("loss", 4))
+    measure, factor = FALLS.get(recipe, ("loss", 20))
     assert last.dev[measure] < first.dev[measure] / factor
 
     metrics = read_json(experiment.results / "metrics.json")
@@ -167,7 +184,8 @@ def test_it_learns_a_few_utterances_by_heart_and_exports_that(
     check = {"wer": check_recogniser, "bleu": check_translator, "perplexity": check_scorer}
     check |= dict.fromkeys(OF_AUDIO, check_speaker)
     check[experiment.recipe.metric](experiment, metrics, exported, utterances)
-    assert "test" in (experiment.results / "report.html").read_text()
+    headline = metrics["test"]["si_sdr_gain" if recipe == "denoiser" else experiment.recipe.metric]
+    assert f">{headline:.2f}" in (experiment.results / "report.html").read_text()
 
 
 def inputs_for(experiment, utterances):
@@ -193,14 +211,17 @@ def check_speaker(experiment, metrics, exported, utterances):
     test, bundle = metrics["test"], Bundle.load(experiment.results / "model")
     if experiment.recipe.metric == "mcd":
         assert test["stopped"] == 100 and 80 < test["length"] < 120 and test["mcd"] < 8
-    assert test.get("si_sdr_gain", 1) > 0.5 and test.get("mel_mae", 0) < 2.5
+    elif experiment.recipe.metric == "mel_mae":
+        assert test["mel_mae"] < 2.5
+    else:
+        assert test["si_sdr_gain"] > 0.5
     assert (experiment.results / "report.html").read_text().count("<audio") >= 8
     if experiment.recipe.family != "denoiser":  # which is given noise too
         [first, *_], [written, *_] = utterances, read_json_lines(experiment.results / "test.hyp")
         reads = experiment.recipe.family == "tacotron"
         made = exported(bundle.encode([first.text])[0] if reads else input_of(first, 16000))
         written = read_audio(experiment.results / written["audio"])[0]
-        assert made.clamp(-1, 1).numpy() == pytest.approx(written, abs=0.01)
+        assert made.clamp(-1, 1).numpy() == pytest.approx(written, abs=1e-3)
 
 
 def check_recogniser(experiment, metrics, exported, utterances):

@@ -111,6 +111,8 @@ def test_mlperfs_model_stops_at_its_target_and_logs_what_the_rules_ask(prepared,
 
 def test_consistency_compares_two_distortions_of_each_utterance(prepared):
     task, _ = task_for(prepared, "loss.consistency_weight=0.3 model.encoder.dropout=0")
+    # Untrained, the model barely hears its input, and the divergence would be near its rounding.
+    task.model.cmvn.inverse_deviation *= 20
     batch = first_batch(task)
     half = len(batch.lengths) // 2
     assert batch.texts[:half] == batch.texts[half:]
@@ -122,7 +124,7 @@ def test_consistency_compares_two_distortions_of_each_utterance(prepared):
         expected += kl_divergence(Categorical(logits=other), Categorical(logits=own)).sum()
 
     term = terms_of(task)["consistency"]
-    assert term.weight == 0.3 and term.total > 0.001
+    assert term.weight == 0.3 and term.total > 0.01
     gradients = (torch.autograd.grad(x, task.model.ctc.weight) for x in (term.total, expected))
-    torch.testing.assert_close(term.total, expected, atol=0, rtol=1e-2)
+    torch.testing.assert_close(term.total, expected, atol=0, rtol=1e-4)
     torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)

@@ -193,7 +193,7 @@ def test_bayes_by_backprop(two_languages):
     parts = "encoder.stack.layers", "decoder.core.layers"
     assert reached_by(terms["divergence"], model, parts) == set(parts)
     terms["translation"].total.backward()
-    assert all(layer.rho.grad.any() for layer in layers)
+    assert layers and all(layer.rho.grad.any() for layer in layers)
     assert terms_for(task, batch)["translation"].total != terms["translation"].total
     assert task.validate(batch) == task.validate(batch)  # with the means
 
