@@ -5,10 +5,12 @@ import torch
 from real_tasks import task_for
 from toy_tasks import Killed, Regression, killed_at, trainer_for, weights_of
 
-from helpers import ROOT
+from helpers import ROOT, stapes
 from stapes.assignments import parse_overrides, to_yaml
 from stapes.errors import StapesError
+from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.graph import STAGES
+from stapes.pipeline.params import Params
 from stapes.pipeline.recipe import Recipe, load_recipe, recipe_names
 from stapes.training.learner import Learner
 from stapes.training.loop import Trainer
@@ -198,3 +200,23 @@ def test_a_job_whose_other_nodes_would_stand_idle_is_refused(monkeypatch):
         nodes_of_step()
     monkeypatch.setenv("SLURM_STEP_ID", "0")
     assert nodes_of_step() is None
+
+
+def test_the_engines_and_the_train_stage_refuse_before_any_step(
+    prepared, tmp_path, capsys, worker_in_process
+):
+    def experiment(settings):
+        overrides = parse_overrides([settings], "set")
+        params = Params(corpus=str(prepared.corpus), out=tmp_path, overrides=overrides)
+        return Experiment(params, str(prepared.recipe))
+
+    with pytest.raises(StapesError, match=r"train\.best_from_epoch does nothing"):
+        experiment("train.best_from_epoch=3")
+    train = [*prepared.train[1:], "--out", tmp_path / "train"]
+    assert stapes(*train, "--set=train.best_from_epoch=3") == 1
+    assert "--set: train.best_from_epoch does nothing" in capsys.readouterr().err
+
+    (late := experiment("train.log.profile_from_step=9000")).write_settings()
+    assert stapes(*train, "--recipe", late.settings_file("train")) == 1
+    assert "train.log.profile_from_step does nothing" in capsys.readouterr().err
+    assert not list(tmp_path.rglob("checkpoint.safetensors"))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from stapes.audio.archive import COMPUTE_AGAIN, Location, Matrix, check_matrix, read_matrix
 from stapes.audio.config import FeatureSettings
+from stapes.config import stored_section
 from stapes.errors import StapesError
 from stapes.files import read_json, replacing, write_json, write_lines
 from stapes.text_files import raw_lines
@@ -90,8 +91,8 @@ class FeatureStore:
         index = read_json(folder / INDEX, VERSION, NEEDS, REMEDY)
         self.folder = folder
         try:
-            self.settings = FeatureSettings.model_validate(index["settings"])
-        except ValueError:
+            self.settings = stored_section(FeatureSettings, index["settings"], folder / INDEX)
+        except StapesError:
             raise _damaged(folder / INDEX) from None
         self.audio: dict[str, str] = index["audio"]  # for each split, its digest
         self.shards: dict[str, list[str]] = index["shards"]  # named after their content

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from stapes.audio.reading import Samples, audio_files, read_audio
 from stapes.batching.config import AugmentSettings
-from stapes.digests import digest
+from stapes.digests import digest, file_stamp
 from stapes.errors import StapesError
 
 USED_SECONDS = 60  # of each file
@@ -23,8 +23,8 @@ def libraries(settings: AugmentSettings) -> list[list[Path]]:
 
 
 def folder_digest(folder: str, setting: str) -> str:
-    """By the files' names and sizes, since a library can be many gigabytes."""
-    return digest([(file.name, file.stat().st_size) for file in library(folder, setting)])
+    """By the files' names, sizes and times, since a library can be many gigabytes."""
+    return digest([(file.name, file_stamp(str(file))) for file in library(folder, setting)])
 
 
 def libraries_digest(settings: AugmentSettings) -> str:

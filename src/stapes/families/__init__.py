@@ -49,7 +49,8 @@ class FamilyConfig(Protocol):
 
     It may have `idle(recipe)`, which gives the dotted keys that the recipe's other values leave
     without effect, each with its reason; and `MILESTONES`, which gives the settings of `loss` that
-    say when a part of it begins, each with the settings that only that part reads.
+    say when a part of it begins, each with the settings that only that part reads. Its
+    `REVISION`, 1 if it has none, is raised when a wrong result of its training is mended.
     """
 
     ModelSettings: type[Settings]

@@ -15,6 +15,7 @@ from stapes.config import Settings, build, changed_values, walk_fields, with_val
 from stapes.corpus.config import PrepareSettings
 from stapes.errors import StapesError, suggest
 from stapes.export.config import ExportSettings
+from stapes.export.sherpa import tell_if_unsuited
 from stapes.families import FOR_SPEAKING, family_config, family_names
 from stapes.pipeline.choices import Choices, value_and_default
 from stapes.pipeline.graph import STAGES
@@ -82,7 +83,7 @@ class Recipe(Settings):
     def check_across_stages(self) -> None:
         """For a whole recipe. One stage's settings file lacks the sections to compare with."""
         self._check_sections()
-        self.export.chosen(self.obstacle_to_graphs)
+        tell_if_unsuited(self, self.export.chosen(self.obstacle_to_graphs))
         if unknown := self.batch.mix.keys() - self.prepare.also.keys():
             raise StapesError(
                 f"batch.mix names the corpus '{min(unknown)}'. Give its path as "
