@@ -92,6 +92,11 @@ def test_what_transcribe_prints_is_paired_by_its_paths(score, references):
     assert counts(found) == [4, 3, 1, 0] and found["missing"] == 0
 
 
+def test_channels_that_were_transcribed_apart_find_their_rows(score):
+    table = "id,audio,channel,text\nann,call.wav,0,hello there\nbob,call.wav,1,yes\n"
+    assert counts(score(table, "call.wav-ch1\tyes\ncall.wav-ch0\thello\n")) == [3, 0, 1, 0]
+
+
 @pytest.mark.parametrize(
     ("name", "references", "hypotheses", "message"),
     [

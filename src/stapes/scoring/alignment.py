@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import zip_longest
+from itertools import starmap, zip_longest
+from operator import countOf, itemgetter, ne
 from typing import Self
 
 from rapidfuzz.distance import Levenshtein
@@ -34,7 +35,7 @@ class Alignment:
 
     @cached_property
     def errors(self) -> int:
-        return sum(said != heard for said, heard in self.pairs)
+        return sum(starmap(ne, self.pairs))
 
     @property
     def substitutions(self) -> int:
@@ -42,8 +43,8 @@ class Alignment:
 
     @cached_property
     def deletions(self) -> int:
-        return sum(not heard for _, heard in self.pairs)
+        return countOf(map(itemgetter(1), self.pairs), "")
 
     @cached_property
     def insertions(self) -> int:
-        return sum(not said for said, _ in self.pairs)
+        return countOf(map(itemgetter(0), self.pairs), "")

@@ -1,5 +1,6 @@
 """Resampling utterances, for intervals and tests. Every draw is seeded."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,10 +17,12 @@ def bootstrap_interval(errors: Sequence[int], words: Sequence[int]) -> tuple[flo
     """The 95% interval of the rate, resampling utterances (Bisani and Ney, 2004). Seeded."""
     # Utterances with equal counts are interchangeable, so only how many of each kind are drawn
     # matters. That keeps the cost flat however large the set is.
-    kinds, sizes = np.unique(np.column_stack([errors, words]), axis=0, return_counts=True)
-    draws = np.random.default_rng(0).multinomial(len(errors), sizes / len(errors), RESAMPLES)
-    totals = draws @ kinds
-    low, high = np.percentile(100 * totals[:, 0] / np.maximum(totals[:, 1], 1), [2.5, 97.5])
+    kinds, sizes = zip(*sorted(Counter(zip(errors, words, strict=True)).items()), strict=True)
+    shares = np.array(sizes) / len(errors)
+    totals = np.random.default_rng(0).multinomial(len(errors), shares, RESAMPLES) @ np.array(kinds)
+    rates = np.sort(100 * totals[:, 0] / np.maximum(totals[:, 1], 1))
+    # As np.percentile, which would load numpy.ma: that takes longer than scoring a short set.
+    low, high = np.interp([0.025, 0.975], np.linspace(0, 1, RESAMPLES), rates)
     return float(low), float(high)
 
 

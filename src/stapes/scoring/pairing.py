@@ -1,7 +1,6 @@
 """Which hypothesis goes with which reference: by id, by recording, by time or by line."""
 
 import logging
-import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -23,6 +22,7 @@ PairBy = Literal["auto", "id", "line"]
 SCLITE_FORMS = ("trn", "stm", "ctm")
 CHANNEL_NUMBERS = {"a": "1", "b": "2"}
 LIKE_AN_ID = re.compile(r"\d|\w[-_/.]\w")
+SUFFIX = re.compile(r"\.[A-Za-z]\w*(?=(@[0-9.]+|-ch[0-9]+)?$)")  # before any start or channel
 MANY_LINES = 20  # so many sentences seldom all start with different words
 CHOOSE = "Say how to pair them, with --pair-by id or --pair-by line."
 
@@ -106,13 +106,12 @@ def _match(
 def _path_parts(name: str, has_no_case: bool) -> list[str]:
     """Its folders and its last name, with no audio suffix, and with spaces as an id has them."""
     name = fit_id(clean(name).lower() if has_no_case else clean(name))
-    path, mark, segment = name.rpartition("@") if "@" in name else (name, "", "")
-    stem, suffix = os.path.splitext(path)
-    if suffix:
+    if suffix := SUFFIX.search(name):
         from stapes.audio.reading import SUFFIXES  # which plain ids need not wait for
 
-        path = stem if suffix.lower() in SUFFIXES else path
-    parts = re.split(r"[/\\]", path + mark + segment)
+        if suffix[0].lower() in SUFFIXES:
+            name = name[: suffix.start()] + name[suffix.end() :]
+    parts = re.split(r"[/\\]", name)
     return [part for part in parts if part not in ("", ".", "..")] or [name]
 
 

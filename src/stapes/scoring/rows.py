@@ -34,7 +34,7 @@ def read_rows(
     found = _entries(path, lines, HYPOTHESIS_COLUMNS if hypotheses else (), columns)
     if found is None:
         return None
-    uses = Counter(entry.audio for entry, _ in found)
+    uses = Counter((entry.audio, entry.channel) for entry, _ in found)
     return [
         Row(
             entry.where,
@@ -43,7 +43,7 @@ def read_rows(
             entry.speaker,
             str(fields.get("subset") or ""),
             entry.translation,
-            _aliases(entry, is_alone=uses[entry.audio] == 1),
+            _aliases(entry, is_alone=uses[entry.audio, entry.channel] == 1),
         )
         for entry, fields in found
     ]
@@ -84,8 +84,10 @@ def _whole(items: Iterable[Item]) -> list[tuple[Entry, Fields]]:
 
 
 def _aliases(entry: Entry, is_alone: bool) -> list[str]:
-    """Its audio's path, which `transcribe` prints, or for a segment `path@start`."""
+    """Its audio's path, which `transcribe` prints, or for a part `path@start` or `path-ch0`."""
     if not (path := entry.written or entry.audio):
         return []
     segment = f"{path}@{entry.start:.3f}".rstrip("0").rstrip(".")
-    return [path, segment] if is_alone and not entry.start else [segment]
+    if entry.start or not is_alone:
+        return [segment]
+    return [path, segment] if entry.channel is None else [path, f"{path}-ch{entry.channel}"]

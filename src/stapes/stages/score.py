@@ -192,8 +192,7 @@ def _model_settings(bundle: Path) -> Settings:
 def _mention_unlike_writing(comparison: Comparison) -> None:
     """With no model at hand, only the user knows whether case and punctuation should count."""
     said, heard = (
-        {character for sides in comparison.words.values() for character in "".join(sides[side])}
-        for side in (0, 1)
+        set("".join("".join(sides[side]) for sides in comparison.words.values())) for side in (0, 1)
     )
 
     def habits(characters: set[str]) -> set[str]:
