@@ -44,6 +44,8 @@ class Findings:
 
     def tell(self) -> None:
         for kind, found in self.by_kind.items():
+            if kind == "untranscribed":  # the recipe asked for them
+                continue
             log.warning(
                 "%d utterances %s. One is %s", found["count"], MEANINGS[kind], found["examples"][0]
             )
