@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from helpers import TINY_RECIPE, run, spoken_rows, stapes, write_kaldi
+from stapes.audio import extraction
+from stapes.corpus import inspection
 
 AWKWARD = "my données (v2)"
 STAGES = {"prepare", "features", "cmvn", "vocab", "train"}
@@ -77,3 +79,14 @@ class Project:
     def dvc(self, *arguments, check=True):
         self.run("dvc", *arguments, check=check)
         return set(re.findall(r"Running stage '(\w+)'", self.output)) & STAGES
+
+
+def read_otherwise(monkeypatch, change):
+    """Stands for another audio reader."""
+    for module in (inspection, extraction):
+
+        def read_clip(*given, read=module.read_clip, **more):
+            samples, rate = read(*given, **more)
+            return change(samples), rate
+
+        monkeypatch.setattr(module, "read_clip", read_clip)

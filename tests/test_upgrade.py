@@ -7,6 +7,7 @@ import json
 import shutil
 
 import pytest
+from projects import read_otherwise
 from stored_project import every_setting, plain
 
 from helpers import ROOT, run, stapes
@@ -133,8 +134,9 @@ def test_a_bundle_has_the_former_value_of_a_setting_that_it_lacks():
 @pytest.mark.parametrize(
     ("corpus", "recipe"), [("calls", "text"), ("calls", "student"), ("rough", "paused")]
 )
-def test_other_paused_runs_resume(project, capsys, worker_in_process, corpus, recipe):
-    """Of text; with a teacher and speakers' statistics; on a corpus that is now read otherwise."""
+def test_other_paused_runs_resume(project, capsys, monkeypatch, worker_in_process, corpus, recipe):
+    """Of text; with a teacher and speakers' statistics; on a corpus that now loses a row."""
+    read_otherwise(monkeypatch, lambda samples: samples * 0.999)
     build(recipe, corpus=f"{corpus}.csv")
     printed = capsys.readouterr().err
     assert "Resuming after step" in printed and "epoch 1/" not in printed
@@ -142,10 +144,19 @@ def test_other_paused_runs_resume(project, capsys, worker_in_process, corpus, re
     assert_ended_as_it_would_have(project, f"{corpus}/{recipe}")
 
 
-def test_runs_are_found_though_their_manifests_are_gone(project, capsys, worker_in_process):
-    shutil.rmtree(project / "exp/calls/shared")
+@pytest.mark.parametrize("manifests", ["kept", "gone"])
+def test_runs_are_found_though_their_audio_now_decodes_otherwise(
+    project, capsys, monkeypatch, worker_in_process, manifests
+):
+    if manifests == "gone":
+        shutil.rmtree(project / "exp/calls/shared")
+    read_otherwise(monkeypatch, lambda samples: samples[:-160] * 0.999)
     build("paused")
-    assert "Resuming after step 2" in capsys.readouterr().err
+    build("finished")
+    printed = capsys.readouterr().err
+    assert "Resuming after step 2" in printed and "Reusing the finished run" in printed
+    if manifests == "kept":
+        assert_ended_as_it_would_have(project, "calls/paused")
 
 
 def test_a_run_is_found_after_single_stages_have_written_over_its_inputs(

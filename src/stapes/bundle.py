@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,7 +22,7 @@ from stapes.recognition.recogniser import Recogniser
 from stapes.recognition.stream import Pacing, Stream
 from stapes.search.config import BeamSettings
 from stapes.search.ngram import load_ngrams
-from stapes.synthesis.recordings import converted, rendered
+from stapes.synthesis.recordings import Speech, converted, rendered
 from stapes.synthesis.script import script_of
 from stapes.synthesis.voices import checked_voice
 from stapes.tensor_files import load_weights, save_weights
@@ -101,16 +100,16 @@ class Bundle:
         self._require(hasattr(embedder := self.assembled(), "embed"), "a sentence encoder")
         return embedder.embed(self.encode(sentences))
 
-    def synthesize(self, text: str, voice: str = "", **changes: Any) -> Samples:
+    def synthesize(self, text: str, voice: str = "", **changes: Any) -> Speech:
         """Speech at `sample_rate`, from text of any length."""
-        return np.concatenate(list(self.speech(text, voice, self.assembled(**changes))))
+        return Speech.joined(self.speech(text, voice, self.assembled(**changes)))
 
-    def convert(self, waveform: Any, voice: str = "", **changes: Any) -> Samples:
+    def convert(self, waveform: Any, voice: str = "", **changes: Any) -> Speech:
         """Speech at `sample_rate`, said again by an autoencoder or a vocoder."""
         blocks = self.conversion(
             [checked_waveform(waveform).numpy()], voice, self.assembled(**changes)
         )
-        return np.concatenate([np.zeros(0, np.float32), *blocks])
+        return Speech.joined(blocks)
 
     @torch.inference_mode()
     def denoise(self, waveform: Any) -> Samples:
@@ -120,16 +119,14 @@ class Bundle:
 
     def speech(
         self, text: str, voice: str, synthesiser: Any, place: str = "the text"
-    ) -> Iterator[Samples]:
+    ) -> Iterator[Speech]:
         """A sentence at a time. All of the text is checked first."""
         self.require_family("tacotron")
         settings, vocabulary = self.blueprint.recipe.prepare.text, self.blueprint.vocabulary
         script = script_of(text, settings, vocabulary, int(self.model.longest), place)
         return rendered(synthesiser, script, checked_voice(voice, synthesiser))
 
-    def conversion(
-        self, blocks: Iterable[Samples], voice: str, converter: Any
-    ) -> Iterator[Samples]:
+    def conversion(self, blocks: Iterable[Samples], voice: str, converter: Any) -> Iterator[Speech]:
         self.require_family("autoencoder", "waveglow")
         frames = int(getattr(self.model, "longest", VOCODED_FRAMES))
         longest = frames * self.blueprint.recipe.features.hop_ms / 1000

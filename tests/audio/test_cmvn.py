@@ -13,6 +13,7 @@ from stapes.audio.store import FeatureStore
 from stapes.batching.config import AugmentSettings, BatchSettings
 from stapes.batching.data import SpeechData
 from stapes.errors import StapesError
+from stapes.files import read_json
 from stapes.nn.cmvn import Cmvn
 from stapes.text.vocabulary import Vocabulary
 
@@ -54,7 +55,8 @@ def test_what_is_written_for_kaldi_is_read_back(prepared, tmp_path, capsys):
     np.testing.assert_allclose(squares, [*np.square(frames.astype(float)).sum(0), 0])
     for source in ("global", "a.json"):
         assert gather(prepared, tmp_path / "b.json", f"cmvn.file={tmp_path / source}") == 0
-        assert (tmp_path / "b.json").read_text() == (tmp_path / "a.json").read_text()
+        first, again = (read_json(tmp_path / name) for name in ("a.json", "b.json"))
+        assert again | {"origin": first["origin"]} == first
 
     for scope, column in (("utterance", 0), ("speaker", 1)):
         assert (

@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 import soundfile
+from projects import read_otherwise
 
 from helpers import TINY_RECIPE, noise, spoken_rows, stapes, write_kaldi
-from stapes.audio import extraction
-from stapes.corpus import inspection, preparation
+from stapes.corpus import preparation
 from stapes.corpus.manifest import read_split
 from stapes.families.transducer import config as transducer
 from stapes.files import read_json, write_json
@@ -73,17 +73,6 @@ def release(monkeypatch):
         monkeypatch.setattr(definition, "source_digest", lambda: code)
 
     return release
-
-
-def read_otherwise(monkeypatch, change):
-    """Stands for another audio reader."""
-    for module in (inspection, extraction):
-
-        def read_clip(*given, read=module.read_clip, **more):
-            samples, rate = read(*given, **more)
-            return change(samples), rate
-
-        monkeypatch.setattr(module, "read_clip", read_clip)
 
 
 def test_a_finished_run_outlives_an_upgrade_and_not_an_edit(work, release):
