@@ -201,6 +201,16 @@ def test_lhotse_reads_our_kaldi_folder_and_odd_names_stay_names(tmp_path):
         np.testing.assert_array_equal(samples[0], noise(one.id[-1])[8000:])
 
 
+def test_a_wav_that_was_never_closed_is_written_anew_for_other_toolkits(tmp_path):
+    source = write_kaldi(tmp_path / "source", [(n, n, "a", noise(n)) for n in "abcd"])
+    for file in source.glob("wav/*"):
+        file.write_bytes((content := file.read_bytes())[:40] + bytes(4) + content[44:])
+    prepare(source, tmp_path / "data")
+    assert stapes("write", f"--data={tmp_path}/data", "--format=kaldi", f"--out={tmp_path}/k") == 0
+    key, path = (tmp_path / "k/train/wav.scp").read_text().splitlines()[0].split(maxsplit=1)
+    np.testing.assert_array_equal(soundfile.read(path)[0], noise(key))
+
+
 def test_sets_of_any_name_and_number(tmp_path, capsys):
     for name in ("read", "phone", "tune", "near", "far", "unused"):
         write_kaldi(tmp_path / "source" / name, [(name, name, "a", noise(name))])

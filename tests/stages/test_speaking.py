@@ -160,6 +160,7 @@ def test_speech_that_ends_by_itself_succeeds_and_other_speech_is_flagged(tmp_pat
     assert not any(part.cut_off for part in bundle.speech("hi", "", bundle.assembled()))
     bundle.model.decoder.gate.bias.fill_(-9)
     assert all(part.cut_off for part in bundle.speech("hi", "", bundle.assembled(max_ratio=1)))
+    assert bundle.synthesize("hi", max_ratio=1).cut_off
 
 
 @pytest.fixture(scope="module")

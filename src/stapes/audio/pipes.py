@@ -8,12 +8,12 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from stapes.audio.containers import PLACEHOLDER
 from stapes.errors import StapesError
 from stapes.files import replacing
 
 LIMIT_SECONDS = 600
 LIMIT_BYTES = 1 << 32  # a wav file holds no more
-PLACEHOLDER = 0x7FFF0000  # bytes; a program that cannot seek states at least this many, or none
 
 
 def capture(command: str, folder: Path) -> Path:

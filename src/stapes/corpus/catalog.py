@@ -2,6 +2,7 @@
 
 import logging
 import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -34,6 +35,7 @@ TRAIN_500 = _openslr(12, "train-other-500", "d1a0fd59409feb2c614ce4d30c387708")
 DEV = _openslr(12, "dev-clean", "42e2234ba48799c1f50f24a7926300a1")
 TEST = _openslr(12, "test-clean", "32fa31d27d2e1cad72775fee3f4849a9")
 
+FILES_AT_ONCE = 2000  # that wait to be digested
 EMBEDDED = ("embedded", "embedded-voice")
 DOWNLOADS = {
     "an4": (AN4,),
@@ -81,14 +83,11 @@ class Source:
         """The rows of its `survey`."""
         return self.survey(settings or PrepareSettings()).rows
 
-    def fingerprint(self, settings: PrepareSettings, reading: Reading | None = None) -> str:
-        """Changes when any of the source's files does. Opens no audio and downloads nothing.
-
-        `reading` spares another one.
-        """
+    def fingerprint(self, settings: PrepareSettings) -> str:
+        """Changes when any of the source's files does. Opens no audio and downloads nothing."""
         if not self.path:
             return digest(self.name, str(cache_folder()))
-        reading = reading or self.reading(settings)
+        reading = self.reading(settings)
         return digest_each(
             chain(
                 (f"{row.where} {row.id} {row.split}" for row in reading.rows),
@@ -97,11 +96,26 @@ class Source:
             )
         )
 
+    def content_digest(self, reading: Reading, settings: PrepareSettings, jobs: int) -> str:
+        """Of the bytes of every file that the rows come from, wherever the corpus lies."""
+        if not self.path:
+            return self.name
+        contents = list(map(_content, reading.listings))
+        # Audio whose duration is trusted is not read.
+        describe = file_stamp if settings.trust_durations else _content
+        with ThreadPoolExecutor(jobs) as pool:
+            for start in range(0, len(reading.media), FILES_AT_ONCE):
+                contents += pool.map(describe, reading.media[start : start + FILES_AT_ONCE])
+        # Names make ids and splits. Those of files that lie elsewhere are in the listings.
+        base = os.path.realpath(self.path)
+        names = (file.removeprefix(base) if file.startswith(base) else "" for file in reading.files)
+        return digest_each(map(" ".join, zip(names, contents, strict=True)))
 
-def _content(listing: str) -> str:
+
+def _content(file: str) -> str:
     """By its bytes, so that a checkout that only renews its time changes nothing."""
     try:
-        return file_digest(Path(listing))
+        return file_digest(Path(file)) if os.path.isfile(file) else ""
     except OSError:  # its row is a rejection
         return ""
 

@@ -28,7 +28,9 @@ from stapes.corpus.manifest import (
     Utterance,
     write_split,
 )
+from stapes.corpus.sets import Reading
 from stapes.corpus.split import complete_splits
+from stapes.digests import digest
 from stapes.errors import StapesError
 from stapes.files import write_json, write_json_lines
 
@@ -72,7 +74,7 @@ def _prepare(
     source: str, settings: PrepareSettings, out: Path, jobs: int
 ) -> tuple[Checked, dict[str, Any]]:
     """The checked corpus and its summary. Any `faults` there say why it cannot be used."""
-    rows, unread = _read_sources(source, settings)
+    rows, unread, sources = _read_sources(source, settings, jobs)
     read = len(rows)
     checked = check(rows, settings, out / "audio", jobs)
     for name in settings.also:
@@ -91,6 +93,7 @@ def _prepare(
     write_json_lines(out / NOTES, map(asdict, checked.notes))
     return checked, {
         "version": VERSION,
+        "sources": sources,
         "read": read,
         "kept": len(kept),
         "rejected": len(checked.rejected),
@@ -109,13 +112,25 @@ def _as_row(rejection: Rejection) -> dict[str, str]:
     return {field.name: getattr(rejection, field.name) for field in fields(Rejection)}
 
 
-def _read_sources(source: str, settings: PrepareSettings) -> tuple[list[Row], list[Unread]]:
-    """The rows of a corpus in `prepare.also` have its name as their split."""
-    main = find_source(source).survey(settings)
+def _read_sources(
+    source: str, settings: PrepareSettings, jobs: int
+) -> tuple[list[Row], list[Unread], str]:
+    """The rows, what was not read, and a digest of all the files' bytes.
+
+    The rows of a corpus in `prepare.also` have its name as their split.
+    """
+    digests = []
+
+    def survey(name: str, settings: PrepareSettings) -> Reading:
+        reading = (found := find_source(name)).survey(settings)
+        digests.append(found.content_digest(reading, settings, jobs))
+        return reading
+
+    main = survey(source, settings)
     rows, unread = main.rows, main.unread
 
     def training_rows(other: str) -> Iterator[Row]:
-        reading = find_source(other).survey(settings.for_other_corpus())
+        reading = survey(other, settings.for_other_corpus())
         unread.extend(reading.unread)
         for split, count in Counter(row.split for row in reading.rows).items():
             if split != "train":
@@ -130,7 +145,7 @@ def _read_sources(source: str, settings: PrepareSettings) -> tuple[list[Row], li
         _reverse(rows)
     for number, other in enumerate(settings.more_text, 1):
         rows += (_as_more_text(row, f"more{number}") for row in training_rows(other))
-    return rows, unread
+    return rows, unread, digest(digests)
 
 
 def _of_other_corpus(row: Row, name: str) -> Row:

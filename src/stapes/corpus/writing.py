@@ -11,6 +11,7 @@ from pathlib import Path
 import soundfile
 
 from stapes.audio.reading import read_clip
+from stapes.corpus.inspection import OVERSHOOT_SECONDS
 from stapes.corpus.manifest import Utterance
 from stapes.errors import StapesError
 from stapes.files import write_json_lines, write_lines
@@ -119,6 +120,8 @@ def _is_plain(utterance: Utterance, wav_only: bool) -> bool:
         info = soundfile.info(path)
     except soundfile.LibsndfileError:
         return False
+    if info.duration < utterance.start + utterance.duration - OVERSHOOT_SECONDS:
+        return False  # its header was never closed, or another file is joined to it
     return info.channels == 1 and (not wav_only or (info.format, info.subtype) == ("WAV", "PCM_16"))
 
 

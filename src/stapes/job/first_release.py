@@ -300,9 +300,8 @@ def _is_same_row(former: Utterance, now: Utterance) -> bool:
 
 
 def _has_same_text(former: str, now: str) -> bool:
-    """Only marks beyond ASCII are cleaned otherwise now."""
-    has_same_letters = [*filter(str.isalnum, former)] == [*filter(str.isalnum, now)]
-    return former == now or (has_same_letters and not (former + now).isascii())
+    """Marks, and the spaces that they became, are cleaned otherwise now."""
+    return [*filter(str.isalnum, former)] == [*filter(str.isalnum, now)]
 
 
 def _has_same_audio(former: Utterance, now: Utterance) -> bool:

@@ -1,8 +1,6 @@
 """What a stage was asked for, which it leaves with its output so that a run can be found by it."""
 
-import os
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
@@ -11,10 +9,8 @@ from pydantic_core import to_jsonable_python
 
 from stapes.audio.store import FeatureStore
 from stapes.config import Leaf, Settings, former_mark, former_value, leaves
-from stapes.corpus.catalog import find_source
-from stapes.corpus.config import PrepareSettings
 from stapes.corpus.manifest import SUMMARY, read_summary, split_digests
-from stapes.digests import digest, digest_each, file_digest, file_stamp
+from stapes.digests import digest, file_digest
 from stapes.errors import StapesError
 from stapes.files import link_all, read_json, replacing, write_json
 from stapes.pipeline.recipe import Recipe
@@ -121,35 +117,6 @@ def origin_of(recipe: Recipe, stage: str, made: str = "", made_from: str = "") -
     return asked.adding(
         sources=sources, revisions=revisions_of(stage, recipe), made=made, made_from=made_from
     )
-
-
-def corpus_digest(corpus: str, settings: PrepareSettings, jobs: int) -> str:
-    """Of the bytes of every file that the corpora's rows come from, wherever the corpora lie."""
-    others = [(name, settings.for_other_corpus()) for name in settings.also.values()]
-    others += [(name, settings.for_other_corpus()) for name in settings.more_text]
-    digests = []
-    for name, own_settings in [(corpus, settings), *others]:
-        if not (source := find_source(name)).path:
-            digests.append(source.name)  # a download never changes
-            continue
-        reading, base = source.reading(own_settings), os.path.realpath(source.path)
-        with ThreadPoolExecutor(jobs) as pool:
-            contents = list(pool.map(_digest_if_readable, reading.listings))
-            if settings.trust_durations:  # its audio is never read
-                contents += map(file_stamp, reading.media)
-            else:
-                contents += pool.map(_digest_if_readable, reading.media)
-        # Names make ids and splits. Those of files that lie elsewhere are in the listings.
-        names = (file.removeprefix(base) if file.startswith(base) else "" for file in reading.files)
-        digests.append(digest_each(map(" ".join, zip(names, contents, strict=True))))
-    return digest(digests)
-
-
-def _digest_if_readable(file: str) -> str:
-    try:
-        return file_digest(Path(file)) if os.path.isfile(file) else ""
-    except OSError:  # its row will be rejected
-        return ""
 
 
 def split_digest(data: Path, split: str) -> str:

@@ -9,7 +9,6 @@ from stapes.corpus.preparation import write_corpus
 from stapes.errors import StapesError
 from stapes.files import write_text
 from stapes.pipeline.origin import (
-    corpus_digest,
     manifests_digest,
     origin_of,
     set_aside_first_manifests,
@@ -35,14 +34,12 @@ def run(options: Namespace) -> None:
     if not (out / REJECTED).exists() and any((out / f"{s}.jsonl").exists() for s in SPLITS):
         raise StapesError(f"{out}: has manifests that are not ours. Name another folder.")
     set_aside_first_manifests(out)
-    # Taken first: a file that is edited meanwhile must not pass for the one that was read.
-    sources = {"the corpus": corpus_digest(options.source, recipe.prepare, options.jobs)}
     summary = write_corpus(options.source, recipe.prepare, out, options.jobs)
     write_text(out / PAGE, render_check(options.source, summary, out))
     if summary["faults"]:
         faults = "\n".join(f"{options.source}: {fault}" for fault in summary["faults"])
         raise StapesError(f"{faults}\n{out / PAGE} and {REJECTED} beside it list them.")
     origin = origin_of(recipe, "prepare", manifests_digest(out))
-    write_origin(out, origin.adding(sources=sources | origin.sources))
+    write_origin(out, origin.adding(sources={"the corpus": summary["sources"], **origin.sources}))
     if summary["rejected"]:
         log.warning("%s and %s beside it list all.", out / PAGE, REJECTED)
