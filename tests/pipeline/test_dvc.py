@@ -72,6 +72,9 @@ def test_a_clone_pulls_the_model_and_does_not_retrain(project, tmp_path):
     clone.dvc("repro")
     assert "epoch 1" not in clone.output
     assert clone.weights == project.weights
+    clips = list(clone.results.glob("report_clips/*.mp3"))
+    page = (clone.results / "report.html").read_text()
+    assert clips and all(clip.name in page for clip in clips)
 
 
 def test_overrides_take_effect_or_stop_and_edits_are_noticed(project):

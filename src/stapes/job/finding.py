@@ -203,15 +203,18 @@ def publish(folder: Path, definition: RunDefinition) -> None:
     let_go(folder)
     if leaks := _leaks(Run(folder, record), definition):
         log.warning("It has trained on %d utterances that are now held out.", len(leaks))
-    facts = {
+    facts: dict[str, object] = {
         "key": folder.name,
         "request": name_for(record.first),
-        # The run may have been found by its data's content, under other settings for its text.
-        "text": definition.recipe.prepare.text.model_dump(exclude={"lexicon"}),
         "corpus_features": definition.has_corpus_features,
         "steering": training.steering,
         "held_out_since": leaks,
     }
+    # It may have been found by its data's content, under other settings for the text. A model of
+    # text that began with other data must go on cleaning its input as it learnt it.
+    is_same_data = record.first["prepare"].made == definition.request.parts["prepare"].made
+    if is_same_data or not definition.inputs.is_text:
+        facts["text"] = definition.recipe.prepare.text.model_dump(exclude={"lexicon"})
     runs.Training(folder, training.record | facts).publish(definition.out)
 
 
