@@ -1,5 +1,6 @@
 """Networks as graphs of tensors: `torch.export` programs, and ONNX in fp32 and int8."""
 
+import io
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -55,8 +56,9 @@ def save_program(program: Any, path: Path) -> None:
     # With its examples it would refuse lengths that it handles well, such as a batch of one.
     program = copy(program)
     program.example_inputs = None
-    with _quietly(), path.open("wb") as stream:
-        torch.export.save(program, stream)
+    with _quietly(), io.BytesIO() as archive:  # torch aborts the process if a write fails
+        torch.export.save(program, archive)
+        path.write_bytes(archive.getvalue())
 
 
 def save_onnx(program: Any, graph: Graph, metadata: Mapping[str, object], path: Path) -> None:

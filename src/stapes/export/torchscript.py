@@ -53,7 +53,7 @@ def try_scripting(assembled: Any) -> None:
         try:
             save_scripted(assembled, file := Path(folder) / "model.pt")
             load_scripted(file)(given)
-        except StapesError:
+        except (StapesError, OSError):
             raise
         except Exception as error:  # the compiler raises several kinds
             raise StapesError(
