@@ -27,7 +27,7 @@ def checked(blueprint: Blueprint, decode: Any, changes: Mapping[str, Any]) -> An
     recipe = blueprint.recipe
     if decode is None:
         given = [
-            Assignment(("decode", key), str(value) if isinstance(value, Path) else value, "decode")
+            Assignment((key,), str(value) if isinstance(value, Path) else value, "decode")
             for key, value in changes.items()
         ]
         return changed_search(recipe, given)

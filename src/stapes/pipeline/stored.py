@@ -35,8 +35,12 @@ def load_stored(folder: Path, overrides: Sequence[Assignment] = ()) -> Recipe:
         raise StapesError(
             f"{file}: names no family that this Stapes has. Copy the folder again, or upgrade."
         )
-    searching = [one for one in overrides if one.key[0] == "decode"]
-    others = [one for one in overrides if one.key[0] != "decode"]
+    searching, others = [], []
+    for override in overrides:
+        if override.key[0] == "decode" and override.key[1:]:
+            searching.append(replace(override, key=override.key[1:]))
+        else:
+            others.append(override)
     recipe = build_stored(recipe_class(family), [*stored, *others])
     if searching:
         return recipe.model_copy(update={"decode": changed_search(recipe, searching)})
@@ -51,29 +55,31 @@ def _with_path(assignment: Assignment, folder: Path) -> Assignment:
 
 
 def changed_search(recipe: Recipe, changes: Sequence[Assignment]) -> DecodingSettings:
-    """The recipe's search with the changes, whose keys start with `decode`.
+    """The recipe's search with the changes, whose keys are such as `beam`.
 
     Its other settings yield to them: with `decode.beam=1`, its language model is left out.
     """
-    changed = {change.key[:2] for change in changes}
+    changed = {change.key[0] for change in changes}
+    if changes:
+        changed.add("also")  # those are variants of the search as it was
     inherited = [
         Assignment(leaf.key, leaf.value, "the model's search")
-        for leaf in leaves(recipe.decode, ("decode",))
-        if leaf.value != leaf.field.default and leaf.key[:2] not in changed
+        for leaf in leaves(recipe.decode)
+        if leaf.value != leaf.field.default and leaf.key[0] not in changed
     ]
     ranks = {name: rank for rank, name in enumerate(CHOOSING)}
-    inherited.sort(key=lambda one: ranks.get(one.key[1], len(ranks)))
+    inherited.sort(key=lambda one: ranks.get(one.key[0], len(ranks)))
     faults = []
     for keeps in product((True, False), repeat=len(inherited)):
         kept = list(compress(inherited, keeps))
         try:
-            decode: DecodingSettings = build(type(recipe), [*kept, *changes]).decode
+            decode: DecodingSettings = build(type(recipe.decode), [*kept, *changes])
             family_config(recipe.family).check(recipe.model_copy(update={"decode": decode}))
         except StapesError as fault:
             faults.append(fault)
             continue
-        if changes and (left := [".".join(one.key) for one in inherited if one not in kept]):
-            log.info("This search has no use for the model's %s.", ", ".join(left))
+        if changes and (left := [one.key[0] for one in inherited if one not in kept]):
+            log.info("This search has no use for the model's decode.%s.", ", ".join(left))
         return decode
     raise faults[0]
 
