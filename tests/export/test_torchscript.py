@@ -39,6 +39,7 @@ def test_an_export_gets_the_same_text_at_any_length(recipe, settings, tmp_path):
     shapes = [(0,), (50,), (161,), (3333,), (2, 8000), (90001,)]
     waveforms = {str(shape): torch.randn(shape) * torch.rand(shape) ** 9 for shape in shapes}
     expected = {key: recogniser(waveform) for key, waveform in waveforms.items()}
+    # The untrained conformer gives three different texts for the six, and the others four or five.
     assert len(set(expected.values())) > 2
     scripted = torchscript.load_scripted(tmp_path / "model.pt")
     assert scripted.transcribe(list(waveforms.values())) == list(expected.values())

@@ -82,7 +82,7 @@ def test_skipping_unvisited_cells_saves_work_and_keeps_the_gradient(monkeypatch)
     problem.assert_same(skipping, fused(problem, skip_below=0), 1e-7)
     monkeypatch.setattr(joiner_module, "product", counting)
     (skipping.sum() * 1e-12).backward()  # the threshold is on occupancy, whatever the loss's scale
-    assert 120 + 40 <= sum(rows) < 0.85 * 120 * 41
+    assert 120 + 40 <= sum(rows) < 0.8 * 120 * 41
 
 
 def test_a_nan_reaches_the_gradient():

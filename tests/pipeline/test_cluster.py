@@ -69,6 +69,7 @@ def test_decoding_shards_add_up_to_the_whole(prepared, trained, tmp_path, monkey
     for option in ("--shard=1/2", "--shard=2/2", "--gather=2"):
         assert stapes(*decode, "--out", tmp_path, option) == 0
     assert (tmp_path / "train.hyp").read_text() == (tmp_path / "whole/train.hyp").read_text()
-    assert all(read_json(part)["found"]["train"] for part in tmp_path.glob("parts/*"))
+    found = [read_json(part)["found"]["train"] for part in tmp_path.glob("parts/*")]
+    assert len(found) == 2 and all(found)
     assert stapes(*decode, "--out", tmp_path, "--gather=2", "--set=decode.beam=2") == 1
     assert "is for other inputs or settings" in capsys.readouterr().err

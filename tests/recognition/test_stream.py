@@ -100,7 +100,7 @@ def test_memory_is_bounded_by_the_segment(segment_seconds, bounded):
         assert stream.accept(piece).startswith(stream.final)
         sizes.append(held_bytes(stream))
         finals.append(stream.final)
-    assert (max(sizes[12:]) < 1.3 * max(sizes[:12])) == bounded == (len(set(finals)) > 8)
+    assert (max(sizes[12:]) < 1.2 * max(sizes[:12])) == bounded == (len(set(finals)) > 8)
     assert not bounded or all(stream.close().startswith(final) for final in finals)
 
 
