@@ -186,6 +186,42 @@ def test_a_wavs_stated_sizes_are_not_believed(files, tmp_path, riff, data):
     np.testing.assert_array_equal(whole(tmp_path / "a.wav")[0], read_audio(files["wav"])[0])
 
 
+@pytest.mark.parametrize(
+    ("name", "kind", "origin"), [("flac", "flac", 0), ("opus", "ogg", 0), ("ogg", "ogg", 1.5)]
+)
+def test_packets_copied_out_of_a_longer_file_keep_their_places(files, tmp_path, name, kind, origin):
+    with av.open(str(files[name])) as source, av.open(str(tmp_path / "a"), "w", kind) as copy:
+        stream = copy.add_stream_from_template(source.streams.audio[0])
+        for packet in source.demux():
+            if packet.size and packet.pts * packet.time_base >= 1:
+                packet.pts = packet.dts = packet.pts - round(origin / packet.time_base)
+                packet.stream = stream
+                copy.mux(packet)
+    samples, rate = whole(tmp_path / "a")
+    np.testing.assert_allclose(samples[-rate:], read_audio(files[name])[0][-rate:], atol=2e-3)
+    for start in (5, 11):
+        segment = read_clip(Clip(tmp_path / "a", start, 1), longest=99)[0]
+        np.testing.assert_allclose(segment, samples[start * rate :][:rate], atol=2e-3)
+
+
+@pytest.mark.parametrize("name", ["ogg", "opus"])
+def test_an_ogg_that_stops_between_two_pages_is_whole(files, tmp_path, name):
+    content = files[name].read_bytes()
+    (tmp_path / "a").write_bytes(content[: content.rindex(b"OggS")])
+    samples, rate = whole(tmp_path / "a")
+    assert len(samples) > 12 * rate
+    np.testing.assert_array_equal(samples, by_ffmpeg(tmp_path / "a"))
+
+
+def test_the_silence_that_amr_does_not_encode_keeps_its_length(tmp_path):
+    sound, comfort_noise, nothing = b"\x3c" + bytes(31), b"\x44" + bytes(5), b"\x7c"  # 20 ms each
+    (tmp_path / "a").write_bytes(
+        b"#!AMR\n" + sound * 25 + comfort_noise + nothing * 49 + sound * 25
+    )
+    samples, rate = whole(tmp_path / "a")
+    assert len(samples) == 2 * rate
+
+
 @pytest.mark.parametrize("stated", [0, 50000])
 def test_a_flacs_stated_length_is_not_believed(files, tmp_path, stated):
     content, expected = bytearray(files["flac"].read_bytes()), read_audio(files["flac"])[0]

@@ -122,7 +122,17 @@ def _flac(file: BinaryIO, start: int, size: int) -> Layout:
     for position in range(start + 4, size, CHUNK):
         chunk = _read(file, position, CHUNK + 7)
         starts += [position + found.start() for found in FLAC_START.finditer(chunk)]
-    return Layout(tuple(starts), for_ffmpeg=len(starts) > 1)
+    return Layout(tuple(starts), for_ffmpeg=len(starts) > 1 or _flac_is_excerpt(file, start))
+
+
+def _flac_is_excerpt(file: BinaryIO, start: int) -> bool:
+    """Frames that were copied out of a longer file keep their numbers, and that file's length."""
+    position = start + 4
+    while len(head := _read(file, position, 4)) == 4:  # of a block of metadata
+        position += 4 + int.from_bytes(head[1:])
+        if head[0] & 0x80:  # the last, after which the fifth byte begins the first frame's number
+            return _read(file, position + 4, 1) != b"\0"
+    return False
 
 
 def _riff(file: BinaryIO, start: int, size: int) -> Layout:
@@ -158,26 +168,26 @@ def _ogg_pages(file: BinaryIO, position: int) -> Iterator[_Page]:
 
 
 def _ogg(file: BinaryIO, start: int, size: int) -> Layout:
-    """libsndfile is right for one stream, with all its pages and no gap in its timestamps."""
+    """libsndfile is right for one closed stream, with all its pages and no gap in its timestamps."""
     if not (pages := list(_ogg_pages(file, start))):
         return Layout((start,), for_ffmpeg=True)
     joins = [b.start for a, b in pairwise(pages) if b.flags & ~a.flags & FIRST_PAGE]
-    truncated = pages[-1].end > size or not pages[-1].flags & LAST_PAGE
-    if joins or len({page.serial for page in pages}) > 1:
+    # Recorders and splitters often mark no page as the last. A cut falls within a page.
+    is_closed = bool(pages[-1].flags & LAST_PAGE)
+    truncated = pages[-1].end > size or (pages[-1].end < size and not is_closed)
+    if joins or truncated or not is_closed or len({page.serial for page in pages}) > 1:
         return Layout((start, *joins), True, truncated)
     # A recording of a live stream has its headers, and then pages from the middle.
     if any(a.granule > 0 and b.number > a.number + 1 for a, b in pairwise(pages)):
         return Layout((start,), True, truncated=True)
     timed = [page for page in pages if page.granule > 0 and page.packets]
     lengths = [(b.granule - a.granule, b.packets) for a, b in pairwise(timed)]  # samples, packets
-    if pages[-1].end > size or (truncated and pages[-1].end < size):
-        return Layout((start,), True, truncated=True)
     if b"OpusHead" not in _read(file, start, 64):
         return Layout((start,), last_page=max(0, lengths[-1][0]) if lengths else PLACEHOLDER)
     # Opus's packets are as a rule of one length, so a page that lasts 0.1 s longer has a gap.
     packet = min((samples / packets for samples, packets in lengths[:-1]), default=math.inf)
     has_gaps = any(samples > packets * packet + 4800 for samples, packets in lengths)
-    return Layout((start,), has_gaps, truncated)
+    return Layout((start,), for_ffmpeg=has_gaps)
 
 
 def _mp4_is_truncated(file: BinaryIO, position: int, size: int) -> bool:

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     import av
 
 # FFmpeg's demuxers. None of them is a playlist, which would open other files or addresses.
-TIMESTAMPED = ("mov", "matroska", "asf", "avi", "flv", "ogg", "mpegts", "mpeg")
-BARE = "mp3 aac loas ac3 eac3 amr flac wv ape tta wav w64 aiff au caf nistsphere"
+TIMESTAMPED = ("mov", "matroska", "asf", "avi", "flv", "ogg", "mpegts", "mpeg", "amr")
+BARE = "mp3 aac loas ac3 eac3 flac wv ape tta wav w64 aiff au caf nistsphere"
 OPTIONS = {
     "format_whitelist": ",".join([*TIMESTAMPED, *BARE.split()]),
     "protocol_whitelist": "none",
@@ -84,7 +84,8 @@ class _Track:
         for frame in self._decoded():
             if frame is None:
                 # Streams are often cut in mid-frame before they start, and MP3s have tags between.
-                lost = last is not None and self.format != "mp3"
+                # FFmpeg cannot decode AMR's frames of silence, which thus become gaps.
+                lost = last is not None and self.format not in ("mp3", "amr")
                 continue
             rate, coding = frame.sample_rate, coding or self._coding(frame)
             gap = self._gap_before(frame, lost) if self.format in TIMESTAMPED else 0

@@ -17,6 +17,8 @@ BYTE_ORDERS = dict.fromkeys(("WAV", "WAVEX", "RF64"), "LITTLE")
 BYTE_ORDERS |= dict.fromkeys(("AIFF", "AU", "CAF"), "BIG")
 HEADERLESS = (".gsm", ".vox", ".au", ".snd")  # which it knows by their names alone
 LOGGED_SIZES = re.compile(r"(?:data|SSND|Data Size|riff|Riff size) +: (\d+) \(should be (\d+)")
+LOGGED_LATE_START = re.compile(r"Granule pos offset +: [1-9]")
+LOGGED_EARLY_START = "Granule position is nonsensical"
 TAG_OR_CHUNK = re.compile(rb"\0?(TAG|ID3|APETAGEX|[A-Za-z_][\w ]{3}(...\0|\0...))", re.DOTALL)
 
 
@@ -44,7 +46,9 @@ class Sound(soundfile.SoundFile):  # type: ignore[misc]
             return None
         # In the last page of Vorbis it misses its mark.
         last = self.frames - (1 if layout.last_page is None else layout.last_page + BLOCK // 4)
-        if position := max(0, min(sample, last)):
+        position = max(0, min(sample, last))
+        # Where Opus's clock starts after zero, only a seek makes it drop the encoder's delay.
+        if position or (self.subtype == "OPUS" and LOGGED_LATE_START.search(self.extra_info)):
             self.seek(position)
         return position
 
@@ -61,7 +65,9 @@ def open_sound(file: BinaryIO, size: int, in_memory: bool, layout: Layout) -> So
         return None
     unchecked_mp3 = sound.subtype.startswith("MPEG") and not layout.frames
     unclosed = not sound.frames and sound.subtype not in WIDTHS
-    if unchecked_mp3 or unclosed or sound.frames >= UNKNOWN_LENGTH:
+    # It drops the end of Vorbis whose clock starts before zero, as that of an excerpt may.
+    starts_early = sound.format == "OGG" and LOGGED_EARLY_START in sound.extra_info
+    if unchecked_mp3 or unclosed or starts_early or sound.frames >= UNKNOWN_LENGTH:
         sound.close()
         return None
     if sound.format in BYTE_ORDERS and sound.subtype in WIDTHS and _goes_on(sound, file, size):
@@ -84,10 +90,8 @@ def is_cut_short(sound: Sound, file: BinaryIO) -> bool:
     if sound.format == "NIST":
         stated = re.search(rb"sample_count -i (\d{1,18})", _peek(file, 0, 1024))
         return bool(stated and int(stated[1]) > sound.frames * sound.channels)
-    log = sound.extra_info
-    if sizes := LOGGED_SIZES.search(log):
-        return int(sizes[2]) + 64 < int(sizes[1]) < PLACEHOLDER
-    return "lacks an end-of-stream" in log
+    sizes = LOGGED_SIZES.search(sound.extra_info)
+    return bool(sizes and int(sizes[2]) + 64 < int(sizes[1]) < PLACEHOLDER)
 
 
 def _goes_on(sound: Sound, file: BinaryIO, size: int) -> bool:
