@@ -92,15 +92,38 @@ def test_what_transcribe_prints_is_paired_by_its_paths(score, references):
     assert counts(found) == [4, 3, 1, 0] and found["missing"] == 0
 
 
-def test_channels_that_were_transcribed_apart_find_their_rows(score):
-    table = "id,audio,channel,text\nann,call.wav,0,hello there\nbob,call.wav,1,yes\n"
-    assert counts(score(table, "call.wav-ch1\tyes\ncall.wav-ch0\thello\n")) == [3, 0, 1, 0]
+@pytest.mark.parametrize(
+    "hypotheses",
+    [
+        "call.wav-ch1\tyes\ncall.wav-ch0\thello\n",
+        json_lines(
+            {"path": "call.wav", "channel": 1, "duration": 2, "text": "yes"},
+            {"path": "call.wav", "channel": 0, "duration": 2, "text": "hello"},
+        ),
+        "call 1 0.1 0.5 hello 0.9\ncall 2 0.1 0.5 yes 0.9\n",
+    ],
+)
+def test_channels_that_were_transcribed_apart_find_their_rows(score, hypotheses):
+    table = "id,audio,channel,text\ncall-0,call.wav,0,hello there\ncall-1,call.wav,1,yes\n"
+    assert counts(score(table, hypotheses)) == [3, 0, 1, 0]
+
+
+def test_a_ctms_channels_find_ids_that_name_them(score):
+    hypotheses = "call A 0.1 0.5 hello\ncall B 0.1 0.5 yes\n"
+    assert counts(score("call-B yes\ncall-A hello there\n", hypotheses)) == [3, 0, 1, 0]
+
+
+@pytest.mark.parametrize("column", ["pred_text", "pred", "Predicted"])
+def test_one_table_may_hold_both_sides(score, column):
+    table = f"id,text,{column}\nu1,open the door,open a door\n"
+    assert counts(score(table, table, names=("a.csv", "a.csv"))) == [3, 1, 0, 0]
 
 
 @pytest.mark.parametrize(
     ("name", "references", "hypotheses", "message"),
     [
         ("r", "a/x.wav\tone\nb/x.wav\ttwo\n", "x.wav\tone\n", "lacks: 'x.wav'"),
+        ("r.tsv", "u1\tanna\tyes\nu2\tbob\tno\n", "u1 yes\nu2 no\n", "has no header"),
         ("r", "a/x.wav\tone\n", "b/x.wav\tone\n", "lacks: 'b/x.wav'"),
         ("r", "x one\n", "a/x.wav\tone\nb/x.wav\tone\n", "could be 'x'"),
         ("r", "audio,start,end,text\nx.wav,0,1,a\nx.wav,1,2,b\n", "x.wav\ta b\n", "lacks"),
@@ -153,6 +176,10 @@ def test_bleu_of_plain_lines_is_sacrebleus(score, hypotheses):
     for file in (references, manifest):
         found = score(file, "\n".join(hypotheses) + "\n", "--metric=bleu")
         assert found["bleu"] == pytest.approx(expected, abs=1e-4) and 20 < expected < 80
+
+
+def test_a_model_that_wrote_only_blank_lines_has_a_bleu_of_zero(score):
+    assert score("The cat sat.\nThe dog ran.\n", "\n\n", "--metric=bleu")["bleu"] == 0
 
 
 def test_plain_lines_get_the_same_cleaning_as_any_text(score):

@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 PairBy = Literal["auto", "id", "line"]
 
 SCLITE_FORMS = ("trn", "stm", "ctm")
-CHANNEL_NUMBERS = {"a": "1", "b": "2"}
 LIKE_AN_ID = re.compile(r"\d|\w[-_/.]\w")
 SUFFIX = re.compile(r"\.[A-Za-z]\w*(?=(@[0-9.]+|-ch[0-9]+)?$)")  # before any start or channel
 MANY_LINES = 20  # so many sentences seldom all start with different words
@@ -68,7 +67,10 @@ def read_paired(
 def _match(
     given: Transcripts, known: Transcripts, has_no_case: bool, references: Path, hypotheses: Path
 ) -> dict[str, str]:
-    """For each given id the known one that it means: itself, or the only one whose path fits."""
+    """For each given id the known one that it means: itself, or the only one whose path fits.
+
+    The id is tried first, and then its aliases in their order.
+    """
 
     def paths(side: Transcripts, key: str) -> list[list[str]]:
         return [_path_parts(name, has_no_case) for name in (key, *side.aliases.get(key, ()))]
@@ -80,14 +82,15 @@ def _match(
             for parts in paths(known, key):
                 by_last_name[parts[-1]].append((parts, key))
         for key in others:
-            fits = defaultdict(set)  # by the number of names that they share
             for parts in paths(given, key):
+                fits = defaultdict(set)  # by the number of names that they share
                 for theirs, candidate in by_last_name.get(parts[-1], ()):
                     shared = min(len(parts), len(theirs))
                     if parts[-shared:] == theirs[-shared:]:
                         fits[shared].add(candidate)
-            if fits and len(best := fits[max(fits)]) == 1:
-                matched[key] = best.pop()
+                if fits and len(best := fits[max(fits)]) == 1:
+                    matched[key] = best.pop()
+                    break
     if strangers := [key for key in others if key not in matched]:
         raise StapesError(
             f"{hypotheses}: has ids that {references} lacks: "
@@ -152,14 +155,11 @@ def _by_channel(
     given = Transcripts({recording: "" for recording, _ in words})
     wanted = Transcripts(dict.fromkeys(channels, ""))
     recordings = _match(given, wanted, True, references, hypotheses)
-
-    def number(channel: str) -> str:
-        return CHANNEL_NUMBERS.get(channel.lower(), channel.lower())
-
     found = {}
     for (written, channel), in_order in words.items():
         names = channels[recording := recordings[written]]
-        fits = [channel] if channel in names else [n for n in names if number(n) == number(channel)]
+        alike = [n for n in names if timed.channel_number(n) == timed.channel_number(channel)]
+        fits = [channel] if channel in names else alike
         if len(fits) != 1 or (recording, fits[0]) in found:
             raise StapesError(
                 f"{hypotheses}: has the channel {channel} of {written}, where {references} has "
@@ -193,7 +193,7 @@ def _by_line(said: TranscriptFile, heard: TranscriptFile) -> Paired:
 
 def _are_plain(said: TranscriptFile, heard: TranscriptFile) -> bool:
     """Whether the hypotheses are sentences with no ids. Raises StapesError if in doubt."""
-    if heard.form != "lines" or not heard.lines:
+    if heard.form != "lines" or not heard.raw:
         return False
     given = [key for _, key, _ in heard.ids_and_texts]
     if said.form != "lines":  # its ids are certain, and so show whether the hypotheses have any

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stapes.corpus.entry import Entry, Item, Rejection
-from stapes.corpus.formats.columns import Columns
+from stapes.corpus.formats.columns import Columns, plain, roles
 from stapes.corpus.formats.fields import Fields
 from stapes.corpus.transcripts import read_named_texts
 from stapes.errors import StapesError
 from stapes.tables import Line
 
-HYPOTHESIS_COLUMNS = ("pred_text", "hyp", "hypothesis", "prediction")
+HYPOTHESIS_COLUMNS = ("pred_text", "hyp", "hypothesis", "prediction", "pred", "predicted")
 PLAINEST_COLUMNS = {"id": "id", "text": "text"}
 
 
@@ -47,6 +47,14 @@ def read_rows(
         )
         for entry, fields in found
     ]
+
+
+def names_a_text(cells: Sequence[str]) -> bool:
+    """Whether they are a header's, even one that names no id."""
+    if any(map(str.isdigit, cells[0])):  # an id, before a transcript such as "text"
+        return False
+    preferred = set(map(plain, HYPOTHESIS_COLUMNS))
+    return "text" in dict(roles(cells, {})) or not preferred.isdisjoint(map(plain, cells))
 
 
 def _entries(
@@ -90,4 +98,4 @@ def _aliases(entry: Entry, is_alone: bool) -> list[str]:
     segment = f"{path}@{entry.start:.3f}".rstrip("0").rstrip(".")
     if entry.start or not is_alone:
         return [segment]
-    return [path, segment] if entry.channel is None else [path, f"{path}-ch{entry.channel}"]
+    return [path, segment] if entry.channel is None else [f"{path}-ch{entry.channel}", path]

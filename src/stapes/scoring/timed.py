@@ -41,6 +41,11 @@ class Word(NamedTuple):
     text: str
 
 
+def channel_number(name: str) -> str:
+    """NIST counts channels from 1, or calls them A and B."""
+    return {"a": "1", "b": "2"}.get(name.lower(), name.lower())
+
+
 def all_fit(pattern: re.Pattern[str], lines: Lines) -> bool:
     """Whether the lines are an STM's or a CTM's. Spoken digits would fit too, but have no point."""
     has_fractions = False

@@ -7,12 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from stapes.corpus.formats.columns import Columns, plain, roles
+from stapes.corpus.formats.columns import Columns
 from stapes.corpus.formats.keyed import split_key
 from stapes.errors import StapesError, some_of
 from stapes.files import write_lines
 from stapes.scoring import timed
-from stapes.scoring.rows import HYPOTHESIS_COLUMNS, Row, read_rows
+from stapes.scoring.rows import Row, names_a_text, read_rows
 from stapes.text_files import raw_lines, uncompressed_name
 
 Form = Literal["lines", "table", "trn", "stm", "ctm"]
@@ -126,12 +126,10 @@ class TranscriptFile:
         """Its header would be scored as an utterance, or its speakers and times as words."""
         cells = [line.split("\t") for _, line in self.lines]
         widths = set(map(len, cells))
-        is_wide = len(widths) == 1 and widths.pop() > 2 and any(" " in x for _, x in self.lines)
-        first = cells[0] if cells and self.suffix == ".tsv" else []
-        names_text = "text" in dict(roles(first, {})) or {*map(plain, first)} & {
-            *HYPOTHESIS_COLUMNS
-        }
-        has_odd_header = names_text and not any(map(str.isdigit, first[0]))
+        # With no space anywhere, the tabs may only set the words apart.
+        has_columns = self.suffix == ".tsv" or any(" " in line for _, line in self.lines)
+        is_wide = has_columns and len(widths) == 1 and widths.pop() > 2
+        has_odd_header = self.suffix == ".tsv" and cells and names_a_text(cells[0])
         if self.suffix == ".csv" or is_wide or has_odd_header:
             raise StapesError(
                 f"{self.path}: has no header that names an id and a text. {HEADER_REMEDY}"
@@ -162,8 +160,14 @@ def _from_ctm(path: Path, lines: timed.Lines) -> Iterator[Row]:
     channels = timed.read_ctm(lines)
     has_several = len({recording for recording, _ in channels}) < len(channels)
     for (recording, channel), words in channels.items():
-        key = f"{recording}-{channel}" if has_several else recording
-        yield Row(str(path), key, " ".join(word.text for word in words))
+        text = " ".join(word.text for word in words)
+        if not has_several:
+            yield Row(str(path), recording, text)
+            continue
+        # A table counts channels from 0, so its id `call-1` may well be this file's channel 2.
+        number = timed.channel_number(channel)
+        key = f"{recording}-ch{int(number) - 1}" if number.isdecimal() else f"{recording}-{channel}"
+        yield Row(str(path), key, text, aliases=[f"{recording}-{channel}"])
 
 
 def write_transcripts(path: Path, transcripts: Mapping[str, str]) -> None:

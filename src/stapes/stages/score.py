@@ -150,7 +150,7 @@ def _measure(
         return measure(references, hypotheses, rules) | rules.as_metrics(), ()
     comparison = Comparison(references, hypotheses, rules)
     metrics = wer.measure(comparison, options.unit) | rules.as_metrics()
-    if not (options.set or options.model or rules.normalisation.source):
+    if not options.set:
         _mention_unlike_writing(comparison)
     return metrics, _details(comparison, options)
 
@@ -182,15 +182,18 @@ def _stated_settings(given: list[str]) -> tuple[Settings, Settings]:
 
 
 def _model_settings(bundle: Path) -> Settings:
-    from stapes.bundle_files import require_bundle
+    from stapes.bundle_files import INDEX, require_bundle
     from stapes.pipeline.stored import load_stored
 
+    if (bundle / "model" / INDEX).is_file():  # an experiment's folder, as `transcribe` takes
+        bundle = bundle / "model"
     require_bundle(bundle)
     return load_stored(bundle).prepare.text.model_dump(exclude={"lexicon"})
 
 
 def _mention_unlike_writing(comparison: Comparison) -> None:
-    """With no model at hand, only the user knows whether case and punctuation should count."""
+    """Only the user knows whether they should count: a model's settings may say to keep case and
+    punctuation, though its corpus had none."""
     said, heard = (
         set("".join("".join(sides[side]) for sides in comparison.words.values())) for side in (0, 1)
     )
@@ -204,7 +207,7 @@ def _mention_unlike_writing(comparison: Comparison) -> None:
     if heard and (lacking := sorted(habits(said) - habits(heard))):
         log.info(
             "The references have %s, and the hypotheses none. To count the words alone, give "
-            '--model DIR, or --set "prepare.text.case=lower prepare.text.punctuation=remove".',
+            '--set "prepare.text.case=lower prepare.text.punctuation=remove".',
             " and ".join(lacking),
         )
 
