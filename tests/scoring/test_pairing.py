@@ -101,6 +101,7 @@ def test_what_transcribe_prints_is_paired_by_its_paths(score, references):
             {"path": "call.wav", "channel": 0, "duration": 2, "text": "hello"},
         ),
         "call 1 0.1 0.5 hello 0.9\ncall 2 0.1 0.5 yes 0.9\n",
+        "call 0 0.1 0.5 hello 0.9\ncall 1 0.1 0.5 yes 0.9\n",
     ],
 )
 def test_channels_that_were_transcribed_apart_find_their_rows(score, hypotheses):

@@ -168,7 +168,7 @@ def _ogg_pages(file: BinaryIO, position: int) -> Iterator[_Page]:
 
 
 def _ogg(file: BinaryIO, start: int, size: int) -> Layout:
-    """libsndfile is right for one closed stream, with all its pages and no gap in its timestamps."""
+    """libsndfile is right for one closed stream, with all its pages and no gap in its times."""
     if not (pages := list(_ogg_pages(file, start))):
         return Layout((start,), for_ffmpeg=True)
     joins = [b.start for a, b in pairwise(pages) if b.flags & ~a.flags & FIRST_PAGE]

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from stapes.corpus.formats.columns import Columns
-from stapes.corpus.ids import fit_id
 from stapes.errors import StapesError, some_of
 from stapes.scoring import timed
 from stapes.scoring.transcripts import TranscriptFile, Transcripts
@@ -38,7 +36,7 @@ def read_paired(
     references: Path,
     hypotheses: Path,
     pair_by: PairBy = "auto",
-    columns: Columns | None = None,
+    columns: Mapping[str, str] | None = None,
     may_be_sentences: bool = False,
 ) -> Paired:
     """Lines start with an id, unless `pair_by` is `line`, or they `may_be_sentences` and are."""
@@ -108,9 +106,11 @@ def _match(
 
 def _path_parts(name: str, has_no_case: bool) -> list[str]:
     """Its folders and its last name, with no audio suffix, and with spaces as an id has them."""
+    from stapes.corpus.ids import fit_id  # which ids that are equal need not wait for
+
     name = fit_id(clean(name).lower() if has_no_case else clean(name))
     if suffix := SUFFIX.search(name):
-        from stapes.audio.reading import SUFFIXES  # which plain ids need not wait for
+        from stapes.audio.reading import SUFFIXES
 
         if suffix[0].lower() in SUFFIXES:
             name = name[: suffix.start()] + name[suffix.end() :]

@@ -4,27 +4,17 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from stapes.corpus.entry import Entry, Item, Rejection
 from stapes.corpus.formats.columns import Columns, plain, roles
 from stapes.corpus.formats.fields import Fields
 from stapes.corpus.transcripts import read_named_texts
 from stapes.errors import StapesError
+from stapes.scoring.transcripts import Row
 from stapes.tables import Line
 
 HYPOTHESIS_COLUMNS = ("pred_text", "hyp", "hypothesis", "prediction", "pred", "predicted")
 PLAINEST_COLUMNS = {"id": "id", "text": "text"}
-
-
-class Row(NamedTuple):
-    place: str
-    id: str
-    text: str
-    speaker: str = ""
-    subset: str = ""
-    translation: str = ""
-    aliases: Sequence[str] = ()  # what another file may call it
 
 
 def read_rows(

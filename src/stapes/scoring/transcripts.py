@@ -1,25 +1,34 @@
 """Files of transcripts: lines with an id, plain lines, tables, JSON, and sclite's three formats."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from stapes.corpus.formats.columns import Columns
 from stapes.corpus.formats.keyed import split_key
 from stapes.errors import StapesError, some_of
 from stapes.files import write_lines
 from stapes.scoring import timed
-from stapes.scoring.rows import Row, names_a_text, read_rows
 from stapes.text_files import raw_lines, uncompressed_name
 
 Form = Literal["lines", "table", "trn", "stm", "ctm"]
 
 ID_LAST = re.compile(r"\(([^\s()]+)\)$")
 FILE_BEFORE_TAB = re.compile(r"[^\t]+\.[A-Za-z][A-Za-z0-9]{1,3}\t")
+SEPARATOR_OR_JSON = re.compile(r"[\t,;|]|^\s*[{\[]")
 HEADER_REMEDY = "Start it with a header such as 'id,text', or name yours in prepare.columns."
+
+
+class Row(NamedTuple):
+    place: str
+    id: str
+    text: str
+    speaker: str = ""
+    subset: str = ""
+    translation: str = ""
+    aliases: Sequence[str] = ()  # what another file may call it
 
 
 @dataclass
@@ -54,7 +63,7 @@ class TranscriptFile:
     """A file, which is read once and so may be a pipe, and the form that it has."""
 
     def __init__(
-        self, path: Path, hypotheses: bool = False, columns: Columns | None = None
+        self, path: Path, hypotheses: bool = False, columns: Mapping[str, str] | None = None
     ) -> None:
         """Of `hypotheses`, a column such as NeMo's `pred_text` is read in place of the text."""
         self.path, self.holds_hypotheses, self.columns = path, hypotheses, columns or {}
@@ -83,6 +92,10 @@ class TranscriptFile:
 
     @cached_property
     def _rows(self) -> list[Row] | None:
+        if not any(SEPARATOR_OR_JSON.search(line) for _, line in self.raw):
+            return None
+        from stapes.scoring.rows import read_rows  # which plain lines need not wait for
+
         uncommented = [(number, line) for number, line in self.raw if line[:2] != ";;"]
         return read_rows(self.path, uncommented, self.holds_hypotheses, self.columns)
 
@@ -129,7 +142,11 @@ class TranscriptFile:
         # With no space anywhere, the tabs may only set the words apart.
         has_columns = self.suffix == ".tsv" or any(" " in line for _, line in self.lines)
         is_wide = has_columns and len(widths) == 1 and widths.pop() > 2
-        has_odd_header = self.suffix == ".tsv" and cells and names_a_text(cells[0])
+        has_odd_header = False
+        if self.suffix == ".tsv" and cells:
+            from stapes.scoring.rows import names_a_text
+
+            has_odd_header = names_a_text(cells[0])
         if self.suffix == ".csv" or is_wide or has_odd_header:
             raise StapesError(
                 f"{self.path}: has no header that names an id and a text. {HEADER_REMEDY}"
@@ -159,6 +176,7 @@ def _from_trn(lines: timed.Lines) -> Iterator[Row]:
 def _from_ctm(path: Path, lines: timed.Lines) -> Iterator[Row]:
     channels = timed.read_ctm(lines)
     has_several = len({recording for recording, _ in channels}) < len(channels)
+    first = 0 if any(channel == "0" for _, channel in channels) else 1
     for (recording, channel), words in channels.items():
         text = " ".join(word.text for word in words)
         if not has_several:
@@ -166,8 +184,8 @@ def _from_ctm(path: Path, lines: timed.Lines) -> Iterator[Row]:
             continue
         # A table counts channels from 0, so its id `call-1` may well be this file's channel 2.
         number = timed.channel_number(channel)
-        key = f"{recording}-ch{int(number) - 1}" if number.isdecimal() else f"{recording}-{channel}"
-        yield Row(str(path), key, text, aliases=[f"{recording}-{channel}"])
+        name = f"ch{int(number) - first}" if number.isdecimal() else channel
+        yield Row(str(path), f"{recording}-{name}", text, aliases=[f"{recording}-{channel}"])
 
 
 def write_transcripts(path: Path, transcripts: Mapping[str, str]) -> None:
