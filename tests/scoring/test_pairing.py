@@ -239,3 +239,8 @@ def test_scores_replace_earlier_scores_but_no_input_and_nothing_of_the_users(sco
     score(*pair, "--out", out, "--overwrite")
     score(pair[0], pair[0], "--out", out)
     assert json.loads(out.read_text())["hyp"]["wer"] == 0
+
+
+def test_messages_are_not_appended_to_an_input(score, tmp_path):
+    assert "another --log" in score("u1 a\n", "u1 a\n", "--log", tmp_path / "ref.txt", status=1)
+    assert (tmp_path / "ref.txt").read_text() == "u1 a\n"
