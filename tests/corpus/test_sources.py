@@ -253,13 +253,49 @@ def test_rows_that_share_a_recording_must_say_which_part_is_theirs(tmp_path, nam
     assert [cause in rejection.reason for rejection in rejected] == [True, True]
 
 
-@pytest.mark.parametrize(("names", "role"), [("seg_begin,end", "start"), ("start,SegEnd", "end")])
+@pytest.mark.parametrize(
+    ("names", "role"),
+    [("seg_begin,end", "start"), ("start,SegEnd", "end"), ("start,length", "duration")],
+)
 def test_one_known_time_beside_an_unknown_one_is_refused(tmp_path, names, role):
     table = write(tmp_path / "a.csv", [f"audio,text,{names}", "1.wav,a,0.5,1.5"])
     with pytest.raises(StapesError, match=f"prepare.columns.{role}"):
         survey(table)
-    [entry], *_ = survey(table, columns=dict(zip(("start", "end"), names.split(","), strict=True)))
-    assert (entry.start, entry.end) == (0.5, 1.5)
+    roles = "start", "duration" if role == "duration" else "end"
+    [entry], *_ = survey(table, columns=dict(zip(roles, names.split(","), strict=True)))
+    assert (entry.start, entry.end) == (0.5, 2 if role == "duration" else 1.5)
+
+
+@pytest.mark.parametrize(
+    ("names", "unit"),
+    [("seg_begin,seg_end", 1), ("StartSample,EndSample", 16000), ("start_page,end_page", 0)],
+)
+def test_unknown_columns_of_times_are_passed_over_only_for_clips_that_are_cut(
+    tmp_path, names, unit
+):
+    rows = [f"{save(tmp_path / f'{n}.wav')},a,{50 * unit},{50.1 * unit}" for n in range(3)]
+    rows.append(
+        f"{save(tmp_path / 'uncut.wav', noise('uncut', 48000))},a,{unit or 1},{2 * unit or 2}"
+    )
+    table = write(tmp_path / "a.csv", [f"audio,text,{names}", *rows])
+    _, rejected = prepare(table, tmp_path / "out")
+    assert [row["id"] for row in rejected] == (["uncut"] if unit else [])
+
+
+def test_times_in_a_nested_object_are_not_passed_over(tmp_path):
+    rows = [{"audio": "a.wav", "text": f"words {n}", "span": {"from": n}} for n in range(2)]
+    entries, rejected, _ = survey(write(tmp_path / "a.jsonl", list(map(json.dumps, rows))))
+    assert not entries and "which part" in rejected[0].reason
+
+
+@pytest.mark.parametrize("name", ["b.jsonl.1", "b.yaml", "part2"])
+def test_a_listing_with_an_unusual_ending_is_named(tmp_path, name):
+    write(tmp_path / "a.jsonl", listed(tmp_path, ["1.wav"]))
+    write(tmp_path / name, [f"- {{audio: /data/{n}.wav, text: words}}" for n in range(3)])
+    write(tmp_path / "run.sh", ["sox 1.wav 1.flac"])
+    assert [
+        unread.where for unread in find_source(str(tmp_path)).survey(PrepareSettings()).unread
+    ] == [str(tmp_path / name)]
 
 
 @pytest.mark.parametrize(
@@ -268,6 +304,9 @@ def test_one_known_time_beside_an_unknown_one_is_refused(tmp_path, names, role):
         [f"{kind}_{split}set_wav" for kind in ("clean", "noisy") for split in ("train", "test")],
         ["train/clean", "train/noisy"],
         ["studio", "noisy"],
+        ["CleanSpeech", "NoisySpeech"],
+        ["target", "input"],
+        ["dry", "reverberant"],
     ],
 )
 def test_noisy_copies_are_not_taken_for_clean_speech(tmp_path, paths):

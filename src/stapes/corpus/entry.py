@@ -31,6 +31,8 @@ class Entry:
     rounding: float = 0.0
     written: str = ""  # the path of `audio` as its listing has it
     lacks: Literal["", "start", "end", "times"] = ""  # what it would need to share its recording
+    # In an unknown unit, from unknown columns that are named like a start and an end.
+    possible_length: float | None = None
     split_hint: str = ""  # counts only if nothing else in the source names a split
 
 

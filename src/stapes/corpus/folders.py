@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
@@ -11,8 +12,11 @@ from stapes.errors import StapesError
 
 log = logging.getLogger(__name__)
 
-NOISY = {"noisy", "noise", "noises", "mix", "mixed", "mixture", "mixtures", "degraded"}
-CLEAN = {"clean", "target", "targets", "speech"}
+# Words of a path, which may be run together with others, as in NoisySpeech or cleantrain.
+NOISY = re.compile(
+    r"noisy.*|.*noisy|noises?|mix(ed|tures?)?|degraded|corrupted|distorted|dirty|reverb.*|inputs?"
+)
+CLEAN = re.compile(r"clean.*|targets?|speech")
 
 
 def follow_hints(rows: Sequence[Row]) -> None:
@@ -83,13 +87,11 @@ def refuse_noisy_copies(entries: Sequence[Entry], place: object) -> None:
     """A model that needs no text learns to give its audio back, so all of that must be clean."""
     paths = list({entry.audio for entry in entries if entry.audio[:1] == "/" and not entry.piped})
     common = len(os.path.commonpath([min(paths), max(paths)])) if paths else 0
-    every_name = "\n".join(path[common:] for path in paths).lower()
-    if not any(word in every_name for word in NOISY):
+    if not _has_word("\n".join(path[common:] for path in paths), NOISY):
         return
-    words = {path: set(words_of(path[common:])) for path in paths}
-    noisy = sorted(path for path in paths if words[path] & NOISY)
+    noisy = sorted(path for path in paths if _has_word(path[common:], NOISY))
     others = sorted(set(paths).difference(noisy))
-    clean = [path for path in others if words[path] & CLEAN]
+    clean = [path for path in others if _has_word(path[common:], CLEAN)]
     if not clean:  # unless they are the same files, a topic or a speaker may be called so
         names = {os.path.basename(path) for path in noisy}
         clean = [path for path in others if os.path.basename(path) in names]
@@ -104,10 +106,14 @@ def refuse_noisy_copies(entries: Sequence[Entry], place: object) -> None:
         )
 
 
+def _has_word(path: str, word: re.Pattern[str]) -> bool:
+    return any(map(word.fullmatch, set(words_of(path))))
+
+
 def _clean_folder(path: str) -> str:
     """The file's folders, as far as the one whose name says that it is clean."""
     names = os.path.dirname(path).split("/")
-    depth = next((n for n, name in enumerate(names) if CLEAN.intersection(words_of(name))), 0)
+    depth = next((n for n, name in enumerate(names) if _has_word(name, CLEAN)), 0)
     return "/".join(names[: depth + 1]) or "clean"
 
 

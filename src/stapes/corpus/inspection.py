@@ -48,7 +48,7 @@ class Inspector:
             return True
         whole_file = entry.end if entry.rounding else entry.stated
         stated = entry.end is not None if whole_file is None else whole_file % 1 != 0
-        doubtful = entry.piped or self._lacks_transcript(entry)
+        doubtful = entry.piped or entry.possible_length or self._lacks_transcript(entry)
         return self.settings.trust_durations and stated and not doubtful
 
     def _lacks_transcript(self, entry: Entry) -> bool:
@@ -137,6 +137,11 @@ class Inspector:
                 f"it ends at {entry.start + found.duration:g} s, past the end of {found.audio}. "
                 "Correct the times."
             )
+        if entry.possible_length and not _is_as_long(samples, rate, entry.possible_length):
+            raise StapesError(
+                f"two unknown columns seem to give a part of {found.audio}. Name them in "
+                "prepare.columns.start and end, with times in seconds; or remove them."
+            )
         if wanted and missing > 1 / rate:
             notes.append(Note("shortened", entry.id, f"by {missing:.3g} s"))
         if len(samples) >= SHORTEST_SECONDS * rate:
@@ -162,6 +167,12 @@ class Inspector:
         found.duration, found.rate = len(samples) / rate, rate
         found.checksum = _checksum(b"%d " % rate + samples.tobytes())
         return notes
+
+
+def _is_as_long(samples: Samples, rate: int, length: float) -> bool:
+    """As a clip is that has been cut out already: in seconds, frames, milliseconds or samples."""
+    per_second = (1, 1 / KALDI_HOP_SECONDS, 1000, rate)
+    return any(abs(length / unit - len(samples) / rate) < MISSTATED_SECONDS for unit in per_second)
 
 
 def _is_quiet(samples: Samples, rate: int) -> bool:

@@ -24,6 +24,10 @@ ABOUT = re.compile(
     r"readme|licen[cs]e|copying|credits|changelog|_about|(speakers|chapters|books)\.txt"
 )
 NOT_CHOSEN = "it is in none of the sets that were read. To use it, see prepare.train, dev and test."
+ODD_ENDING = (
+    "it names audio files, but in a folder only tables and JSON are read, by endings such as .csv "
+    "and .jsonl. Rename or convert it."
+)
 CAUSES = {
     **dict.fromkeys(AUDIO, "no row that could be read names it. Add one, or move it."),
     **dict.fromkeys(listings.WORKBOOKS, "it is a workbook. Save its sheet as CSV UTF-8."),
@@ -60,7 +64,7 @@ def unread_files(folder: Path, reading: Reading, settings: PrepareSettings) -> I
         if identity(file) not in accounted:
             name = uncompressed_name(Path(file)).lower()
             kind = name if name in CAUSES else os.path.splitext(name)[1]
-            if (kind in CAUSES or kind in TEXTS or is_written) and not ABOUT.match(name):
+            if not ABOUT.match(name):
                 kinds[kind].append(file)
     for error in closed:
         yield Unread(error.filename, f"{error.strerror}. Check its permissions.")
@@ -71,11 +75,15 @@ def unread_files(folder: Path, reading: Reading, settings: PrepareSettings) -> I
                 cause = _cause_of_text(Path(file), settings, is_written)
             elif kind in TEXTS or (kind in AUDIO and settings.train):
                 cause = NOT_CHOSEN
-            else:
-                cause = CAUSES.get(kind) or (
+            elif kind in CAUSES:
+                cause = CAUSES[kind]
+            elif is_written:
+                cause = (
                     "text is read from .txt and .tsv files, and from pairs whose endings "
                     "prepare.suffixes names. Rename it."
                 )
+            else:
+                cause = ODD_ENDING if count < FEW and _lists_audio(Path(file)) else ""
             if cause:
                 causes[cause].append(file)
     for cause, files in causes.items():
@@ -92,6 +100,17 @@ def _files_below(root: Path, closed: list[OSError]) -> Iterator[str]:
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__")))
         yield from (f"{parent}/{name}" for name in sorted(names) if not name.startswith((".", "~")))
+
+
+def _lists_audio(file: Path) -> bool:
+    """Apart from Kaldi's own tables, whose ids may be files' names."""
+    if not file.is_file() or file.with_name("wav.scp").exists():
+        return False
+    try:
+        start = first_characters(file, 4096)
+    except StapesError:
+        return False
+    return "\0" not in start and len(AUDIO_NAME.findall(start)) >= 3
 
 
 def _cause_of_text(file: Path, settings: PrepareSettings, is_written: bool) -> str:

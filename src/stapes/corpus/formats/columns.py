@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from itertools import product
 from typing import TYPE_CHECKING
 
 from stapes.corpus.entry import Unusable
@@ -46,7 +47,13 @@ SPLIT_LIKE = re.compile(r".*split.*|(sub|data)?set(name)?|part(ition)?|fold|usag
 TIME_WORDS = {
     "start": re.compile("start|begin|onset"),
     "end": re.compile(r"(^|[\W_]|seg|segment|utt|clip)end|stop|until|finish"),
+    "duration": re.compile(r"^(seg|segment|utt|clip|audio)?[\W_]?(len|dur)"),
 }
+# The other words of a name that says start or end, if it is a time: `seg_begin`, not `start_page`.
+ABOUT_TIME = re.compile(
+    r"(start|begin|onset|end|stop|finish|seg(ment)?|utt(erance)?|clip|audio|time(stamp)?"
+    r"|sample|frame|m?sec(ond)?|millisecond|ms|in|at|s|t)+"
+)
 
 
 def chosen_columns(settings: "PrepareSettings") -> Columns:
@@ -110,14 +117,22 @@ def choose_columns(
 def _require_both_times(columns: Columns, unused: list[str], place: str) -> None:
     """With only one of them, each transcript would go with more audio than its own."""
     if "end" in columns and "start" not in columns:
-        given, lacking = "end", "start"
+        given, lacking = "end", ["start"]
     elif "start" in columns and not columns.keys() & {"end", "duration"}:
-        given, lacking = "start", "end"
+        given, lacking = "start", ["end", "duration"]
     else:
         return
-    for name in unused:
-        if TIME_WORDS[lacking].search(name.lower()):
+    for role, name in product(lacking, unused):
+        if TIME_WORDS[role].search(name.lower()):
             raise StapesError(
-                f"{place}: '{columns[given]}' is the {given}, and '{name}' may be the {lacking}. "
-                f"Say so with prepare.columns.{lacking}, or remove that column."
+                f"{place}: '{columns[given]}' is the {given}, and '{name}' may be the {role}. "
+                f"Say so with prepare.columns.{role}, or remove that column."
             )
+
+
+def possible_times(unused: Iterable[str]) -> list[str]:
+    """Of the columns that have no role, one named like a start and one like an end; or none."""
+    times = [name for name in unused if ABOUT_TIME.fullmatch(plain(name))]
+    starts = [name for name in times if TIME_WORDS["start"].search(name.lower())]
+    ends = [name for name in times if re.search("end|stop|finish", name.lower())]
+    return [starts[0], ends[0]] if starts and ends else []

@@ -2,12 +2,20 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from stapes.corpus.entry import Entry, Item, Listing, RejectedFields, Row, Unread, Unusable
-from stapes.corpus.formats.columns import EXTRAS, SPLIT_LIKE, Columns, choose_columns, plain
+from stapes.corpus.formats.columns import (
+    EXTRAS,
+    SPLIT_LIKE,
+    Columns,
+    choose_columns,
+    plain,
+    possible_times,
+)
 from stapes.corpus.formats.names import split_named
 from stapes.corpus.locate import Locator
 from stapes.errors import some_of
@@ -21,7 +29,7 @@ INVISIBLE = (
 CHANNELS = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 ALL_CHANNELS = ("", "mono", "stereo", "both", "all", "mix", "average")
 TIME_MARKS = str.maketrans(",\uff0c\uff0e\u066b\uff1a", "....:")  # also full-width and Arabic
-NUMBER_OR_TIME = re.compile(r"\[?[0-9.,: -]*(m?s)?\]?")
+NUMBER_OR_TIME = re.compile(r"\[?[0-9.,: >-]*(m?s)?\]?")
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,7 @@ class _Layout:
     extras: list[tuple[str, str]]  # roles, with their names
     split_like: list[str]
     has_other_numbers: bool  # in a column that is not read, and so may hold times
+    possible_times: list[str]  # two such columns that are named like a start and an end
     is_ours: bool  # a manifest that `prepare` wrote
 
 
@@ -87,7 +96,8 @@ class RowReader:
             columns,
             [(role, columns[role]) for role in EXTRAS if role in columns],
             [name for name in unused if SPLIT_LIKE.fullmatch(plain(name))],
-            any(NUMBER_OR_TIME.fullmatch(str(row[name])) for name in unused if name),
+            any(_may_be_times(row[name]) for name in unused if name),
+            possible_times(unused),
             is_ours,
         )
         return layout
@@ -139,6 +149,10 @@ class RowReader:
                 entry.stated = duration
             if layout.has_other_numbers:
                 entry.lacks = "times"
+            if layout.possible_times:
+                with suppress(Unusable):
+                    start, end = (seconds(row[name], "") for name in layout.possible_times)
+                    entry.possible_length = end and end - (start or 0)
 
     def _set_channel(self, entry: Entry, value: object, name: str) -> None:
         if isinstance(value, list):
@@ -152,6 +166,12 @@ class RowReader:
             self.unused[name] = True
             if not entry.start:
                 entry.lacks = entry.lacks or "times"
+
+
+def _may_be_times(value: object) -> bool:
+    if isinstance(value, dict):
+        return any(isinstance(inner, int | float) for inner in value.values())
+    return bool(NUMBER_OR_TIME.fullmatch(str(value)))
 
 
 def _copy_places(row: Fields, entry: Entry) -> None:

@@ -37,9 +37,8 @@ def objects_of_lines(lines: Iterable[tuple[str, str]]) -> Objects:
         try:
             yield _as_object(orjson.loads(line), place)
         except orjson.JSONDecodeError as error:
-            yield Rejection(
-                "", f"not valid JSON: {error.msg}. Write one object on each line.", place
-            )
+            fault = "the object has several lines" if line == "{" else error.msg
+            yield Rejection("", f"not valid JSON: {fault}. Write one object on each line.", place)
 
 
 def _as_object(item: object, place: str) -> tuple[str, Fields] | Rejection:
