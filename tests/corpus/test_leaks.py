@@ -180,6 +180,30 @@ def test_a_book_that_is_there_twice_is_not_trained_on_where_it_is_held_out(tmp_p
     assert len(splits["test"]) >= 200 and held_out_ids(rejected)
 
 
+def test_a_book_that_is_there_many_times_loses_its_short_sentences_too():
+    book = prose(0, 100)
+    assert len(leaked_text(written(book, "h"), written(book * 4, "t"))) == 400
+
+
+def test_other_sources_of_text_lose_short_held_out_sentences_even_if_none_is_left(tmp_path):
+    for split in ("train", "dev", "test"):
+        (tmp_path / f"{split}.txt").write_text(f"This is the {split} set.\nIt is for {split}.")
+    test = tmp_path / "test.txt"
+    settings = f"prepare.also.copy={test} prepare.more_text=[{test}]"
+    splits, rejected = prepare(tmp_path, tmp_path / ".out", settings)
+    assert len(splits["train"]) == 2 and len(held_out_ids(rejected)) == 4
+    assert not read_more_text(tmp_path / ".out")
+
+
+def test_perturbed_copies_of_a_held_out_take_are_left_out(tmp_path):
+    copies = ["sp0.9-u1", "rev1-sp1.1-u1", "u1_sp1.1"]
+    for split, keys in (("train", [*copies, "sp0.9-u2", "u2"]), ("dev", ["u0"]), ("test", ["u1"])):
+        write_kaldi(tmp_path / "main" / split, [(k, k, "yes", noise(k, 900)) for k in keys])
+    other = write_kaldi(tmp_path / "other", [("u1", "s", "yes", noise("namesake", 900))])
+    _, rejected = prepare(tmp_path / "main", tmp_path / "out", f"prepare.also.other={other}")
+    assert held_out_ids(rejected) == set(copies)
+
+
 def test_a_passage_is_found_however_it_is_cut():
     sentences = [text for text in prose(1, 40) if len(text) > 60][:9]
     paragraphs = [" ".join(sentences[first : first + 3]) for first in (0, 3, 6)]

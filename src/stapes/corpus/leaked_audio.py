@@ -1,9 +1,10 @@
 """Finding held-out audio in a training set, under any name and in any cut."""
 
 import os
+import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -26,6 +27,8 @@ MOST_SUSPECTS = 8  # for one utterance; with more, its name or its words say not
 RATE = 4000  # Hz: every codec keeps the waveform of the band under 2 kHz
 # A correlation. On AN4, copies as rough as Opus at 12 kbit/s reach 0.94, and other takes 0.62.
 SAME_SOUND = 0.8
+# What Kaldi and Lhotse add to the id of a copy at another speed, tempo or volume, or with echoes.
+PERTURBED = re.compile(r"^(?:sp[0-9.]+-|rev[0-9]+[-_])+|(?:_[stv]p[0-9]+\.[0-9]+|_rvb)+$")
 
 
 def leaked_audio(held_out: Sequence[Utterance], training: Sequence[Utterance]) -> dict[str, str]:
@@ -37,6 +40,8 @@ def leaked_audio(held_out: Sequence[Utterance], training: Sequence[Utterance]) -
     originals = _identical_files({u.audio for u in held_out}, {u.audio for u in training})
     recordings = _Timelines(held_out, lambda u: (originals.get(u.audio, u.audio), *_part(u)))
     converted = _ConvertedCopies(held_out, training)
+    by_take = {_take(utterance): utterance for utterance in held_out}
+    texts = {utterance.text for utterance in held_out}
     leaks = {}
     for utterance in training:
         if twin := by_checksum.get(utterance.checksum):
@@ -47,9 +52,28 @@ def leaked_audio(held_out: Sequence[Utterance], training: Sequence[Utterance]) -
                 f"{_overlap(utterance, first):.3g} s of its audio is also in {first.id}, which is "
                 "held out."
             )
+        elif utterance.text in texts and (original := _perturbed_twin(utterance, by_take)):
+            leaks[utterance.id] = f"it is another version of {original.id}, which is held out."
         elif original := converted.original_of(utterance):
             leaks[utterance.id] = f"its audio is a copy of {original.id}'s, which is held out."
     return leaks
+
+
+def _take(utterance: Utterance) -> tuple[str, str]:
+    """What its perturbed copies have in common with it: most of the id, and the text."""
+    return PERTURBED.sub("", _id_in_source(utterance)), utterance.text
+
+
+def _perturbed_twin(
+    utterance: Utterance, by_take: Mapping[tuple[str, str], Utterance]
+) -> Utterance | None:
+    """Two corpora may well use one id for the same words, so the ids must differ."""
+    twin = by_take.get(_take(utterance))
+    return twin if twin and twin.id != _id_in_source(utterance) else None
+
+
+def _id_in_source(utterance: Utterance) -> str:
+    return utterance.id.removeprefix(f"{utterance.corpus}-")
 
 
 def _part(utterance: Utterance) -> tuple[int | None, int | None]:

@@ -7,7 +7,9 @@ from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, compress, count
+from statistics import median_low
 
+from stapes.corpus.config import MAIN_CORPUS
 from stapes.corpus.manifest import Utterance
 from stapes.text.languages import fold_case
 from stapes.text.normalise import IS_CJK, is_punctuation
@@ -64,16 +66,23 @@ def leaked_text(
         Counter(filter(sources.__contains__, sentences.texts)) for sentences in (trained, added)
     )
     copied = _of_copied_documents(unseen, in_training + in_more_text)
+    in_main_corpus = {
+        text
+        for text, utterance in zip(trained.texts, trained.utterances, strict=True)
+        if text in sources and utterance.corpus == MAIN_CORPUS
+    }
+
+    def is_added_leak(text: str, _: Utterance) -> bool:
+        return text not in in_main_corpus and len(text.split()) > FEW_WORDS
 
     def is_training_leak(text: str, utterance: Utterance) -> bool:
         is_common = in_training[text] >= COMMON
         if utterance.translation and not utterance.audio:  # a pair gives the answer away
             return not is_common or len(text.split()) > FEW_WORDS
+        if not utterance.audio and is_added_leak(text, utterance):  # it is of prepare.also
+            return True
         # Several ways of saying a short thing may well have one translation.
         return not is_common and len(text) > SHORT and text == comparable(utterance.text)
-
-    def is_added_leak(text: str, _: Utterance) -> bool:
-        return not in_training[text] and len(text.split()) > FEW_WORDS
 
     leaks: dict[str, str] = {}
     for sentences, is_leak in ((trained, is_training_leak), (added, is_added_leak)):
@@ -101,7 +110,9 @@ def _of_copied_documents(held_out: _Sentences, times_trained: Counter[str]) -> s
         documents[utterance.speaker].append(text)
     copied = set()
     for texts in documents.values():
-        repeated = [text for text in texts if 0 < times_trained[text] < COMMON]
+        # Long sentences never recur by chance, so they tell how many copies there are.
+        copies = median_low([times_trained[text] for text in texts if len(text) > LONG] or [1])
+        repeated = [text for text in texts if 0 < times_trained[text] < COMMON * max(copies, 1)]
         if len(repeated) >= max(FEWEST_SENTENCES, COPIED_SHARE * len(texts)):
             copied.update(repeated)
     return copied

@@ -44,7 +44,9 @@ def write_corpus(source: str, settings: PrepareSettings, out: Path, jobs: int) -
     checked, summary = _prepare(source, settings, out, jobs)
     for split, size in summary["splits"].items():
         spoken = f", {size['speakers']} speakers, {size['seconds'] / 60:.1f} min"
-        log.info("%s: %d utterances%s", split, size["utterances"], spoken * bool(size["seconds"]))
+        log.info(
+            "%s: %d utterances%s", split, size["utterances"], spoken if size["seconds"] else ""
+        )
     Findings(checked.notes).tell()
     _tell_rejected(checked.rejected, summary["read"])
     (out / SUMMARY).unlink(missing_ok=True)  # without it, no stage takes older manifests
@@ -214,7 +216,7 @@ def _hold_out(checked: Checked, settings: PrepareSettings) -> list[str]:
         f"nothing is left for the {split} set: the dev or test set has the audio or the text of "
         f"{count} of its utterances. Give it others."
         for split, count in leaked.items()
-        if not checked.splits[split]
+        if split in SPLITS and not checked.splits[split]
     ]
     empty = [split for split in SPLITS if not checked.splits[split]]
     if empty and not faults:
