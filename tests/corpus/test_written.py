@@ -179,6 +179,7 @@ def read_lines(path, lines, **settings):
         ("Exported on Monday\nen\tzh", "{a}\t{b}", ["pairs.tsv:1", "pairs.tsv:2"]),
         ('"en"\t"zh"', '"{a}"\t"{b}"', ["pairs.tsv:1"]),
         ("German\tChinese (simplified)", "{a}\t{b}", ["pairs.tsv:1"]),
+        ("English sentence\tChinese sentence", "{a}\t{b}", ["pairs.tsv:1"]),
         ("score\tleft\tright", "0.{n}\t{a}\t{b}", ["pairs.tsv:1", "column 1"]),
     ],
 )
@@ -215,6 +216,20 @@ def test_a_language_model_learns_no_ids_or_labels(tmp_path, header, line):
     reading = read_lines(tmp_path / "sentences.txt", [header, *lines])
     assert [(row.text, row.translation) for row in reading.rows] == [(text, "") for text in texts]
     assert reading.unread
+
+
+def test_numbered_labels_before_a_pair_are_no_text(tmp_path):
+    pairs = [(f"I see a {letter}.", f"Ich sehe ein {letter}.") for letter in "BCDFGHJKLMNP"]
+    lines = [f"Line {n}\t{a}\t{b}" for n, (a, b) in enumerate(pairs)]
+    assert [(r.text, r.translation) for r in read_lines(tmp_path / "a.tsv", lines).rows] == pairs
+
+
+def test_an_empty_lexicon_is_refused(tmp_path, capsys):
+    (lexicon := tmp_path / "lexicon").touch()
+    (text := tmp_path / "a.txt").write_text("one\ntwo\nthree\n")
+    setting = f"prepare.text.lexicon={lexicon}"
+    assert stapes("prepare", "--source", text, "--out", tmp_path / "out", "--set", setting) == 1
+    assert "has no words" in capsys.readouterr().err
 
 
 def test_a_tab_inside_a_text_mixes_no_pair(tmp_path):

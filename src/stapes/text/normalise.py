@@ -178,4 +178,6 @@ def read_lexicon(path: Path, normaliser: Normaliser) -> dict[str, str]:
         if not phones:
             raise StapesError(f"{place}: has no phones. Write lines such as 'cat K AE T'.")
         lexicon.setdefault(normaliser.words(word), " ".join(phones))
+    if not lexicon:
+        raise StapesError(f"{path}: has no words. Write lines such as 'cat K AE T'.")
     return lexicon

@@ -32,6 +32,7 @@ LANGUAGES = """
 # No first sentence is one of these alone, as "no" or "hi" may be.
 SURE_HEADINGS = re.compile(r"en|eng|english|src|tgt|trg|(text|sentence|lang)(\d|_\w{1,3})")
 HEADINGS = {*LANGUAGES.split(), "source", "target", "input", "output", "original", "translation"}
+AFTER_HEADING = re.compile(r"[-_(]| (?:sentence|text|language|translation)s?$")
 REMEDY = "To choose, start the file with a header that has 'text', and for pairs 'translation'."
 
 
@@ -42,7 +43,7 @@ def is_heading(rows: Rows, chosen: Columns) -> bool:
     first = [cell.casefold() for cell in rows[0] if cell]
     if any(len(cell) > 30 or NUMBER.fullmatch(cell) for cell in first):
         return False
-    if [re.sub(r"\d+", "", cell) for cell in rows[0]] == [re.sub(r"\d+", "", c) for c in rows[1]]:
+    if list(map(_without_digits, rows[0])) == list(map(_without_digits, rows[1])):
         return False
     named = {role for role, _ in roles(first, chosen)}
     columns = _columns(rows[1:])
@@ -50,7 +51,7 @@ def is_heading(rows: Rows, chosen: Columns) -> bool:
     above_text = [
         cell.casefold() for cell, cells in zip(rows[0], columns, strict=False) if not holds(cells)
     ]
-    languages = sum(re.split("[-_(]", cell)[0].strip() in HEADINGS for cell in above_text)
+    languages = sum(AFTER_HEADING.split(cell)[0].strip() in HEADINGS for cell in above_text)
     above_numbers = any(
         LABEL.fullmatch(cell) and len(cells) >= FEWEST and all(map(NUMBER.fullmatch, cells))
         for cell, cells in zip(rows[0], columns, strict=False)
@@ -84,7 +85,9 @@ def text_columns(
         if chosen or len(texts) > 2:
             texts = texts[:1]
     elif len(varied) >= 2:
-        texts = varied
+        # "Line 1", "Line 2" and so on are ids, if there is a pair without them.
+        worded = [n for n in varied if not is_repetitive(list(map(_without_digits, columns[n])))]
+        texts = worded if len(worded) >= 2 else varied
     elif varied and len(texts) > 1:
         label = next(index for index in texts if index not in varied)
         raise StapesError(
@@ -122,6 +125,10 @@ def holds(cells: Sequence[str]) -> str:
 def is_repetitive(cells: Sequence[str]) -> bool:
     """Whether each value comes ten times, on average: titles and speakers do, sentences do not."""
     return 10 * len(set(cells)) <= len(cells)
+
+
+def _without_digits(cell: str) -> str:
+    return re.sub(r"\d+", "", cell)
 
 
 def _columns(rows: Rows) -> list[list[str]]:
