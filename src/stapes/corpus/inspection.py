@@ -75,7 +75,8 @@ class Inspector:
         found.member, found.matrix = entry.member, entry.matrix
         found.translation, found.language = entry.translation, entry.language
         found.accent = entry.accent
-        found.document, notes = entry.document, list[Note]()
+        found.document = entry.document
+        notes: list[Note] = []
         if not audio:
             # Running text may well repeat a sentence. A pair that is repeated would be a leak.
             content = f"{entry.text}\t{entry.translation}" if entry.translation else entry.id

@@ -6,13 +6,13 @@ Texts are compared without their case and punctuation, and lengths are in charac
 from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, compress, count
+from itertools import accumulate, compress, count, islice
 from statistics import median_low
 
 from stapes.corpus.config import MAIN_CORPUS
 from stapes.corpus.manifest import Utterance
 from stapes.text.languages import fold_case
-from stapes.text.normalise import IS_CJK, is_punctuation
+from stapes.text.normalise import IS_CJK, is_punctuation, single_spaced
 
 SHORT = 30  # a sentence of running text that is no longer may recur by chance
 LONG = 50  # a longer one never does, even as a part of another
@@ -35,12 +35,16 @@ class _Spacing(dict[int, str]):
 
 
 _SPACING = _Spacing()
+# The same in lower case, for bytes, which are translated several times as fast.
+_ASCII_SPACING = bytes(range(128)).decode().lower().translate(_SPACING).encode().ljust(256)
 
 
 def comparable(text: str) -> str:
     """Its words, without case or punctuation."""
-    folded = text.lower() if text.isascii() else fold_case(text)
-    return " ".join(folded.translate(_SPACING).split())
+    if not text.isascii():
+        return single_spaced(fold_case(text).translate(_SPACING))
+    plain = single_spaced(text.encode().translate(_ASCII_SPACING).decode())
+    return text if plain == text else plain  # a million texts are not kept twice
 
 
 class _Sentences:
@@ -135,9 +139,8 @@ def _occurrences(sought: Sequence[str], searched: Sequence[str]) -> Iterator[tup
     for first in range(0, len(searched) if lengths else 0, WINDOW):
         window = searched[first : first + WINDOW + MARGIN]
         words, ends = " ".join(window).split(), list(accumulate(map(_count_words, window)))
-        openings = list(_openings(words))
-        for start in compress(count(), map(lengths.__contains__, openings)):
-            for length in lengths[openings[start]]:
+        for start in compress(count(), map(lengths.__contains__, _openings(words))):
+            for length in lengths[hash(tuple(words[start : start + OPENING_WORDS]))]:
                 text = " ".join(words[start : start + length])
                 if text not in positions or start + length > len(words):
                     continue
@@ -150,7 +153,8 @@ def _occurrences(sought: Sequence[str], searched: Sequence[str]) -> Iterator[tup
 
 def _openings(words: list[str]) -> Iterator[int]:
     """The hash of the few words from each word on."""
-    return map(hash, zip(*(words[skipped:] for skipped in range(OPENING_WORDS)), strict=False))
+    shifted = (islice(words, skipped, None) for skipped in range(OPENING_WORDS))
+    return map(hash, zip(*shifted, strict=False))
 
 
 def _count_words(text: str) -> int:

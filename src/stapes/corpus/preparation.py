@@ -254,13 +254,15 @@ def _repeats(splits: Mapping[str, Sequence[Utterance]]) -> list[Note]:
 def _compare_with_training(
     splits: Mapping[str, Sequence[Utterance]], settings: PrepareSettings
 ) -> list[Note]:
-    characters, speakers = {" "}, set()
+    held_out = [*splits["dev"], *splits["test"]]
+    lacking = set().union(*(utterance.text for utterance in held_out)) - {" "}
     for utterance in splits["train"]:
-        characters.update(utterance.text)
-        speakers.add(utterance.speaker)
-    notes = []
-    for utterance in (*splits["dev"], *splits["test"]) if speakers else ():
-        if unseen := set(utterance.text) - characters:
+        lacking.difference_update(utterance.text)
+        if not lacking:
+            break
+    speakers, notes = {utterance.speaker for utterance in splits["train"]}, []
+    for utterance in held_out if speakers else ():
+        if unseen := lacking.intersection(utterance.text):
             notes.append(Note("unseen_characters", utterance.id, " ".join(sorted(unseen))))
         if utterance.speaker in speakers and settings.hold_out == "speakers":
             notes.append(Note("seen_speaker", utterance.id, utterance.speaker))

@@ -56,7 +56,13 @@ BURMESE_WORDS = "\u104c\u104d\u104e\u104f"  # which Unicode counts as punctuatio
 def clean(text: str) -> str:
     """What every text gets: no terminal escapes or invisible controls, Unicode NFC, and single
     spaces. Letters, case and punctuation stay."""
-    return " ".join(_visible(text, "NFC").split())
+    return single_spaced(_visible(text, "NFC"))
+
+
+def single_spaced(text: str) -> str:
+    """Its words, with one space between each two."""
+    is_tidy = text.isprintable() and "  " not in text  # no other white space is printable
+    return text.strip() if is_tidy else " ".join(text.split())
 
 
 def _visible(text: str, form: Literal["NFC", "NFKC"]) -> str:
@@ -105,7 +111,7 @@ class Normaliser:
             parts = SYMBOL.split(text)  # the symbols are at the odd positions
             parts[::2] = map(self._plain, parts[::2])
             text = unicodedata.normalize("NFC", "".join(parts))
-        text = " ".join(text.split())
+        text = single_spaced(text)
         return WITHIN_CJK.sub("", text) if settings.cjk_spaces == "remove" else text
 
     def _plain(self, text: str) -> str:

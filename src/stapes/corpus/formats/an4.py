@@ -1,5 +1,6 @@
 """CMU's AN4, in SphinxTrain's layout."""
 
+import os
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -21,7 +22,7 @@ def sets(path: Path, settings: PrepareSettings) -> Sets:
 
 def _read(root: Path, name: str) -> Iterator[Item]:
     listing, recordings = root / "etc" / f"an4_{name}.fileids", (root / "wav").resolve()
-    files = {Path(line).name: (place, line) for place, line in numbered_lines(listing)}
+    files = {line.rpartition("/")[2]: (place, line) for place, line in numbered_lines(listing)}
     transcripts, transcribed = listing.with_suffix(".transcription"), set()
     yield from (Listing(str(listing)), Listing(str(transcripts)))
     for place, line in numbered_lines(transcripts):
@@ -34,9 +35,9 @@ def _read(root: Path, name: str) -> Iterator[Item]:
         if key not in files:
             yield Rejection(key, f"{listing.name} does not list it. Add its path there.", place)
             continue
-        stem = recordings / files[key][1]
-        audio = f"{stem}.sph" if Path(f"{stem}.sph").exists() else f"{stem}.wav"
-        yield Entry(key, audio, re.sub("</?s>", " ", text), stem.parent.name, place)
+        stem = os.path.normpath(os.path.join(recordings, files[key][1]))
+        audio = f"{stem}.sph" if os.path.exists(f"{stem}.sph") else f"{stem}.wav"
+        yield Entry(key, audio, re.sub("</?s>", " ", text), stem.split("/")[-2], place)
     for key, (place, _) in files.items():
         if key not in transcribed:
             yield Rejection(key, "it has no transcript. Add one, or remove this line.", place)

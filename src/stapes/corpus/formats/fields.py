@@ -28,6 +28,7 @@ INVISIBLE = (
 )
 CHANNELS = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 ALL_CHANNELS = ("", "mono", "stereo", "both", "all", "mix", "average")
+LATEST = 1e13  # of any time
 TIME_MARKS = str.maketrans(",\uff0c\uff0e\u066b\uff1a", "....:")  # also full-width and Arabic
 NUMBER_OR_TIME = re.compile(r"\[?[0-9.,: >-]*(m?s)?\]?")
 
@@ -105,7 +106,7 @@ class RowReader:
     def _entry(self, key: str, written: str, row: Fields, layout: _Layout, place: str) -> Entry:
         columns = layout.columns
         if row[columns["text"]] is None:
-            raise Unusable('its text is null. Give it one, or "" for no speech.')
+            raise Unusable("its text is null. Transcribe it, or remove the row.")
         entry = Entry(key, "", _text(row, columns["text"]), _name(row, layout, "speaker"), place)
         for role, name in layout.extras:
             if type(row[name]) in (str, int):
@@ -213,6 +214,8 @@ def _time(row: Fields, layout: _Layout, role: str) -> float | None:
 def seconds(value: object, name: str) -> float | None:
     """From a number, or text such as `1.5`, `1,5` or `0:01:02.5`. None for an empty cell."""
     in_ms = _is_milliseconds(name)
+    if type(value) is float and 0 <= value < LATEST and not in_ms:  # most are
+        return value
     if isinstance(value, str) and (value := _trimmed(value)):
         if in_ms and re.fullmatch(r"\d{1,3}[.,]\d{3}", value):
             raise Unusable(f"its {name} is {value}, which may be thousands. Remove the separator.")
@@ -223,7 +226,7 @@ def seconds(value: object, name: str) -> float | None:
             pass
     if value is None or value == "":
         return None
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1e13:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < LATEST:
         raise Unusable(f"its {name} is {str(value)[:40]!r}. Give seconds, such as 1.5.")
     return value / 1000 if in_ms else float(value)
 
