@@ -103,8 +103,9 @@ def _files_below(root: Path, closed: list[OSError]) -> Iterator[str]:
 
 
 def _lists_audio(file: Path) -> bool:
-    """Apart from Kaldi's own tables, whose ids may be files' names."""
-    if not file.is_file() or file.with_name("wav.scp").exists():
+    """Apart from Kaldi's own tables and logs, which are full of files' names."""
+    is_kaldis = file.suffix in (".scp", ".log") or file.with_name("wav.scp").exists()
+    if is_kaldis or not file.is_file():
         return False
     try:
         start = first_characters(file, 4096)
