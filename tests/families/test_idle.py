@@ -183,9 +183,8 @@ def test_what_depends_on_the_size_of_the_run_is_judged_at_its_start(name, chosen
         seen.refuse_idle_in_run(steps_per_epoch=10, processes=1)
 
 
-def test_compression_suits_any_hardware_and_a_run_that_has_begun(tmp_path):
-    recipe_with("rnnt", "train.gradient_compression=fp16").refuse_idle_in_run(10, processes=1)
-    check = recipe_with("rnnt", "train.gradient_compression=fp16 train.processes=1")
+def test_compression_is_refused_for_one_process_unless_the_run_has_begun(tmp_path):
+    check = recipe_with("rnnt", "train.gradient_compression=fp16")
     with pytest.raises(StapesError, match="one process exchanges no gradients"):
         trainer_for(Regression(), tmp_path).run({}, check.refuse_idle_in_run)
     with pytest.raises(Killed):

@@ -191,8 +191,7 @@ def _in_updates(train: TrainSettings, size: RunSize) -> Iterator[Idle]:
             ("train.faults.max_rollbacks",),
             "no loss counts as exploded. Remove it, or set train.faults.explosion_factor.",
         )
-    # With `auto`, the recipe is for whatever hardware there is.
-    if size.processes == 1 and train.processes != "auto":
+    if size.processes == 1:
         yield Idle(
             ("train.gradient_compression",),
             "one process exchanges no gradients. Remove it, or raise train.processes.",
