@@ -14,6 +14,7 @@ from stapes.audio.waveforms import checked_waveform
 from stapes.blueprint import FILES, Blueprint
 from stapes.bundle_files import INDEX, RECIPE, SEARCH_FILES, WEIGHTS, require_bundle
 from stapes.config import named_models
+from stapes.digests import file_digest
 from stapes.errors import StapesError, suggest
 from stapes.families import load_family
 from stapes.files import read_json, replacing_folder, write_json
@@ -224,4 +225,5 @@ def write_bundle(
     with replacing_folder(folder, (INDEX, WEIGHTS, SEARCH_FILES, *FILES)) as scratch:
         blueprint.save(scratch, as_bundle=True)
         save_weights(scratch / WEIGHTS, weights)
-        write_json(scratch / INDEX, {"version": VERSION, "provenance": provenance})
+        index = {"version": VERSION, "weights": file_digest(scratch / WEIGHTS)}
+        write_json(scratch / INDEX, index | {"provenance": provenance})

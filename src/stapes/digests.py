@@ -28,17 +28,6 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
 
 
-def sampled_digest(path: Path, pieces: int = 4, piece_bytes: int = 1 << 16) -> str:
-    """Of a small file's bytes, and of a larger one's size and evenly spaced pieces."""
-    size = path.stat().st_size
-    hashed, stride = hashlib.sha256(b"%d " % size), max(piece_bytes, size // pieces)
-    with path.open("rb") as stream:
-        for start in range(0, size, stride):
-            stream.seek(start)
-            hashed.update(stream.read(piece_bytes))
-    return hashed.hexdigest()[:16]
-
-
 def file_stamp(path: str) -> str:
     """Its size and time, which show a change without reading it. Empty if there is no such file."""
     try:

@@ -1,18 +1,23 @@
 """Which run answers a request, with every stage run alone and in this process."""
 
 import shutil
+from itertools import permutations
 
 import pytest
 import soundfile
 from projects import read_otherwise
 
 from helpers import TINY_RECIPE, noise, spoken_rows, stapes, write_kaldi
+from stapes.assignments import parse_overrides
 from stapes.corpus import preparation
 from stapes.corpus.manifest import read_split
 from stapes.families.transducer import config as transducer
 from stapes.files import read_json, write_json
 from stapes.job import definition, finding, worker
+from stapes.job.record import Record, Request
 from stapes.pipeline import revisions
+from stapes.pipeline.origin import Origin
+from stapes.pipeline.recipe import load_recipe
 from stapes.training.runs import Training
 
 PAUSE = "train.job.epochs=1"
@@ -132,6 +137,15 @@ def test_a_paused_run_keeps_its_inputs_when_the_audio_is_read_otherwise(work, mo
     assert not list(work.folder.glob("runs/**/*.ark"))  # they would pin the disk
 
 
+def test_a_run_that_keeps_its_manifests_follows_the_audio(work, monkeypatch):
+    noisy = "augment.steady.chance=1"  # so training reads the audio
+    work.train(f"{noisy} {PAUSE}", status=75)
+    work.corpus = work.corpus.rename(work.folder / "moved")
+    read_otherwise(monkeypatch, lambda samples: samples * 0.999)
+    work.prepare()
+    assert "Resuming after step" in work.train(noisy)
+
+
 def test_a_mended_reader_repeats_the_finished_runs_whose_data_it_changes(
     work, monkeypatch, release
 ):
@@ -201,11 +215,12 @@ def test_what_leaves_the_training_data_as_it_is_keeps_the_run(work):
 
 def test_noises_are_known_by_their_content(work):
     (noises := work.folder / "noises").mkdir()
-    soundfile.write(noises / "hum.wav", noise("first"), 16000)
+    soundfile.write(noises / "hum.wav", hum := noise("hum", 320_000), 16000)
     work.train(f"augment.noise.folder={noises}")
     noises = noises.rename(work.folder / "moved")
     assert "Reusing the finished run" in work.train(f"augment.noise.folder={noises}")
-    soundfile.write(noises / "hum.wav", noise("as long, and another"), 16000)
+    hum[50_000:60_000] = 0
+    soundfile.write(noises / "hum.wav", hum, 16000)
     assert "differs in the files of augment" in work.train(f"augment.noise.folder={noises}")
 
 
@@ -215,6 +230,40 @@ def test_a_setting_with_no_effect_sets_no_run_apart(work):
     work.train(f"augment.frequency_masks=0 {PAUSE}", status=75)
     assert "Resuming after" in work.train("augment.frequency_masks=0 augment.frequency_width=15")
     assert "afresh" in work.train()
+
+
+@pytest.mark.parametrize(
+    ("recipe", "both", "idle"),
+    [
+        ("tacotron2", "loss.drop_frames.value=0.5", "loss.drop_frames.after=99epochs"),
+        ("rnnt", "train.stop.patience=1", "train.best_from_epoch=99"),
+    ],
+)
+def test_a_setting_that_leaves_another_without_effect_sets_a_run_apart(recipe, both, idle):
+    recipes = [load_recipe(recipe, parse_overrides([both, more], "")) for more in ("", idle)]
+    for trained, asked in permutations(recipes):
+        record = Record(origins={"train": [definition.training_origin(trained, Origin.asked)]})
+        request = Request(asked, {"train": definition.training_origin(asked, Origin.asked)})
+        assert [*request.differences(record)] == [idle.partition("=")[0]]
+
+
+def test_a_paused_run_is_not_taken_for_one_from_other_weights(work):
+    def bundle(name):
+        assert stapes("average", f"--train={work.folder}/train", f"--out={work.folder / name}") == 0
+        return f"train.warm_start.path={work.folder / name} {PAUSE}"
+
+    work.train(PAUSE, status=75)
+    (work.runs[0] / "control.yaml").write_text("finish: true\n")
+    work.train()
+    steered = bundle("steered")
+    shutil.rmtree(work.folder / "runs")
+    work.train()
+    whole = bundle("whole")
+    work.train(whole, status=75)
+    shutil.copy(work.folder / "steered/model.safetensors", work.folder / "whole")
+    assert "differs in the files of train.warm_start.path" in work.train(whole, status=75)
+    shutil.rmtree(max(work.runs, key=lambda run: Record.load(run).began))
+    assert "differs in the files of train.warm_start.path" in work.train(steered, status=75)
 
 
 def test_auto_is_matched_as_auto_and_stays_what_it_came_to(work, monkeypatch):
@@ -246,3 +295,12 @@ def test_no_stage_replaces_the_weights_that_a_run_starts_from(work, capsys):
     assert "would be replaced by this very run" in printed
     work.train(f"train.warm_start.path={work.folder}/model")
     assert stapes(*average) == 1 and "is what this run started from" in capsys.readouterr().err
+
+
+def test_a_damaged_run_is_named(work):
+    (work.folder / "runs/old/inputs").mkdir(parents=True)
+    for name in ("inputs/recipe.yaml", "run.json"):
+        for content in ("", "{}", "family: [transducer"):
+            (work.folder / "runs/old" / name).write_text(content)
+            printed = work.train(status=1)
+            assert f"runs/old/{name}: " in printed and "move the run out of" in printed

@@ -1,6 +1,7 @@
 """What is asked of the `train` stage. Imports no torch, so that a finished run is found at once."""
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from stapes.batching.libraries import libraries
 from stapes.bundle_files import INDEX
 from stapes.config import Settings, named_models
 from stapes.corpus.manifest import read_split
-from stapes.digests import digest, sampled_digest
+from stapes.digests import digest, file_digest
 from stapes.errors import StapesError
 from stapes.files import read_json
 from stapes.job.inputs import InputPaths, Inputs
@@ -69,7 +70,7 @@ class RunDefinition:
     def has_corpus_features(self) -> bool:
         """Whether the corpus gave features, and no audio from which we computed them."""
         train = read_split(self.inputs.paths.data, "train")
-        return self.recipe.hears and train[0].matrix is not None
+        return self.recipe.hears and any(utterance.matrix is not None for utterance in train)
 
 
 def training_origin(recipe: Recipe, of: Callable[[Mapping[str, Settings]], Origin]) -> Origin:
@@ -88,7 +89,8 @@ def training_origin(recipe: Recipe, of: Callable[[Mapping[str, Settings]], Origi
 
 def _sounds_digest(augment: AugmentSettings) -> str:
     """Of the noises and impulse responses, which can be many gigabytes."""
-    return digest([list(map(sampled_digest, files)) for files in libraries(augment)])
+    with ThreadPoolExecutor() as pool:
+        return digest([list(pool.map(file_digest, files)) for files in libraries(augment)])
 
 
 def _earlier_origins(inputs: Inputs) -> Parts:
@@ -111,5 +113,6 @@ def _earlier_origins(inputs: Inputs) -> Parts:
 def _origin_of_model(setting: str, place: Path, content: str) -> Origin:
     """A bundle says what it was trained for, so it is known again after it was trained anew."""
     index = read_json(place / INDEX) if (place / INDEX).is_file() else {}
-    request = index.get("provenance", {}).get("request", content)
+    is_as_trained = index.get("weights") == content
+    request = index.get("provenance", {}).get("request", content) if is_as_trained else content
     return Origin(sources={setting: request}, made=content)

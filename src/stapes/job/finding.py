@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from stapes import __version__
+from stapes.digests import digest
 from stapes.errors import StapesError, some_of
 from stapes.files import replacing
 from stapes.job import first_release
@@ -205,7 +206,7 @@ def publish(folder: Path, definition: RunDefinition) -> None:
         log.warning("It has trained on %d utterances that are now held out.", len(leaks))
     facts: dict[str, object] = {
         "key": folder.name,
-        "request": name_for(record.first),
+        "request": digest(name_for(record.first), training.steering),
         "corpus_features": definition.has_corpus_features,
         "steering": training.steering,
         "held_out_since": leaks,

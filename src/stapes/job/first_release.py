@@ -11,6 +11,7 @@ import json
 import logging
 import os
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
@@ -20,6 +21,7 @@ import numpy as np
 import soundfile
 from pydantic import JsonValue
 from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 from safetensors import SafetensorError, safe_open
 
 from stapes.assignments import read_assignments
@@ -33,6 +35,7 @@ from stapes.corpus.config import SPLITS
 from stapes.corpus.manifest import REJECTED, SUMMARY, Utterance, read_split, read_summary
 from stapes.corpus.manifest import split_digests as digests_of
 from stapes.digests import digest, digest_each, file_digest
+from stapes.errors import StapesError
 from stapes.files import read_json, read_json_lines
 from stapes.job.definition import RunDefinition, training_origin
 from stapes.job.drift import SAME_SECONDS
@@ -99,9 +102,9 @@ def migrate(
     run it is no more than a guess, and the run stays as it is until it is asked for.
     """
     request = definition.request
-    stored = YAML(typ="safe", pure=True).load(read_text(run / "inputs" / RECIPE))
-    if stored.get("family") != definition.recipe.family:
-        other = Origin(settings={"family": stored.get("family")}, chosen=["family"])
+    stored = _stored_settings(run)
+    if stored["family"] != definition.recipe.family:
+        other = Origin(settings={"family": stored["family"]}, chosen=["family"])
         record = _record_of(request.parts | {"train": other})
         return record, request.differences(record)
 
@@ -132,11 +135,20 @@ def migrate(
         record = _record_of(parts)
         record.resolved = _resolved(run, recipe)
         keep(paths, run)
+        log.info("Migrated the run in %s, which Stapes 0.1 wrote", run)
     # Whether today's manifests and revisions outdate the run is left for whoever chooses one.
     record.note({part: origin.adding(made="", revisions={}) for part, origin in as_today.items()})
     record.save(run)
-    log.info("Migrated the run in %s, which Stapes 0.1 wrote", run)
     return record, apart
+
+
+def _stored_settings(run: Path) -> Json:
+    file = run / "inputs" / RECIPE
+    with suppress(YAMLError):
+        stored = YAML(typ="safe", pure=True).load(read_text(file))
+        if isinstance(stored, dict) and stored.keys() >= {"family", "train"}:
+            return stored
+    raise StapesError(f"{file}: is damaged. Restore it, or move the run out of {run.parent}.")
 
 
 def _record_of(parts: Parts) -> Record:

@@ -5,6 +5,8 @@ import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
+from os.path import dirname
 from pathlib import Path
 
 from stapes.audio.cmvn import CmvnStatistics
@@ -12,8 +14,15 @@ from stapes.audio.config import CmvnSettings
 from stapes.audio.extraction import is_whole
 from stapes.audio.store import FeatureStore
 from stapes.config import Settings, stored_section
-from stapes.corpus.config import MORE_TEXT, PrepareSettings
-from stapes.corpus.manifest import SUMMARY, read_summary, split_digests
+from stapes.corpus.config import MORE_TEXT, SPLITS, PrepareSettings
+from stapes.corpus.manifest import (
+    SUMMARY,
+    Utterance,
+    read_split,
+    read_summary,
+    split_digests,
+    write_split,
+)
 from stapes.errors import StapesError
 from stapes.files import link_all, remove, replacing
 from stapes.pipeline.origin import split_digest
@@ -143,11 +152,31 @@ def paths_to_go_on_with(run: Path, today: Inputs) -> InputPaths:
         paths = replace(paths, data=given.data)  # which knows where the audio is now
     elif paths.features and not are_features_of(FeatureStore(paths.features), paths.data):
         paths = replace(paths, data=given.data, features=given.features)
+    elif not today.is_text:
+        _follow_audio(paths.data, given.data)
     if paths.cmvn and today.cmvn and paths.data == given.data:
         known = CmvnStatistics.load(paths.cmvn).speakers
         if any(named.keys() - known.get(s, {}).keys() for s, named in today.cmvn.speakers.items()):
             paths = replace(paths, cmvn=given.cmvn)
     return paths
+
+
+def _follow_audio(kept: Path, today: Path) -> None:
+    """Point a run's own manifests at where the audio is now, should the corpus have moved."""
+    files = {u.id: u.audio for split in SPLITS for u in read_split(today, split)}
+    began_with = {split: read_split(kept, split) for split in ("train", "dev")}
+    # A row that is now rejected has moved with the others of its folder.
+    folders = {
+        dirname(u.audio): dirname(files[u.id]) for u in chain(*began_with.values()) if u.id in files
+    }
+
+    def present_path(utterance: Utterance) -> str:
+        folder, name = os.path.split(utterance.audio)
+        return files.get(utterance.id) or os.path.join(folders.get(folder, folder), name)
+
+    for split, utterances in began_with.items():
+        if any(u.audio != present_path(u) for u in utterances):
+            write_split(kept, split, [replace(u, audio=present_path(u)) for u in utterances])
 
 
 def _whole_features(kept: Path, given: Path) -> Path:

@@ -3,7 +3,8 @@
 Nothing that the code derives is compared, so a better audio reader or a new setting orphans no run.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -42,12 +43,11 @@ class Record(BaseModel):
 
     @classmethod
     def load(cls, run: Path) -> Self:
+        remedy = f"Restore it, or move the run out of {run.parent}."
         try:
-            return cls.model_validate(read_json(run / REQUEST, VERSION))
+            return cls.model_validate(read_json(run / REQUEST, VERSION, remedy=remedy))
         except ValidationError:
-            raise StapesError(
-                f"{run / REQUEST}: is damaged. Restore it, or move the run out of {run.parent}."
-            ) from None
+            raise StapesError(f"{run / REQUEST}: is damaged. {remedy}") from None
 
     def save(self, run: Path) -> None:
         write_json(run / REQUEST, self.model_dump())
@@ -120,12 +120,18 @@ class Request:
         """Those that would train another model. Mask widths do not, where there are no masks."""
         if "family" in values:
             return [*values]
-        try:
-            theirs = _dotted(recipe_with(self.recipe, values).without_idle())
-        except StapesError:  # they are of another type
-            return [*values]
-        ours = _dotted(self.recipe.without_idle())
-        return [key for key in values if theirs.get(key) != ours.get(key)]
+
+        def in_effect(keys: Iterable[str]) -> dict[str, object]:
+            changed = recipe_with(self.recipe, {key: values[key] for key in keys})
+            return _dotted(changed.without_idle())
+
+        with suppress(StapesError):  # they are of another type
+            ours, theirs = in_effect([]), in_effect(values)
+            effective = [key for key in values if theirs.get(key) != ours.get(key)]
+            # An idle setting can leave others idle, as a start past the end does a ramp's value.
+            if in_effect(effective) == theirs:
+                return effective
+        return [*values]
 
     def defaults_of_its_time(self, record: Record) -> dict[str, JsonValue]:
         """The training settings that nobody chose, and whose defaults have moved since the run."""
