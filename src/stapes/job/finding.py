@@ -156,7 +156,7 @@ def take_up(choice: Choice, definition: RunDefinition) -> Record:
         began_with = kept_data(folder)
         if began_with and not run.record.has_seen("prepare", parts["prepare"]):
             _tell_of_drift(folder, share_changed(began_with, definition.inputs.paths.data))
-        run.record.note(parts)
+        definition.request.note_in(run.record)
         run.record.save(folder)
         return run.record
 
@@ -182,7 +182,7 @@ def _continued(parent: Record, began: str, request: Request) -> Record:
     train = asked.adding(settings=asked.settings | request.defaults_of_its_time(parent))
     origins = parent.origins | {"train": [train]}
     record = Record(began=began, origins=origins, resolved=parent.resolved)
-    record.note(request.parts)
+    request.note_in(record)
     return record
 
 
@@ -198,7 +198,7 @@ def _tell_of_drift(folder: Path, share: float) -> None:
 def publish(folder: Path, definition: RunDefinition) -> None:
     """Link a finished run into the stage's output, as the answer to this request."""
     record, training = Record.load(folder), runs.Training.load(folder)
-    record.note(definition.request.parts)
+    definition.request.note_in(record)
     record.code[__version__] = definition.code
     record.save(folder)
     let_go(folder)

@@ -132,12 +132,17 @@ def migrate(
     else:
         used = digest([manifests.digests[split] for split in definition.inputs.splits])
         parts["prepare"] = Origin.unknown(used)
+        if paths.vocab:
+            parts["vocab"] = Origin.unknown(Vocabulary.load(paths.vocab).digest)
+        if paths.cmvn:
+            parts["cmvn"] = Origin.unknown(CmvnStatistics.load(paths.cmvn).digest)
         record = _record_of(parts)
         record.resolved = _resolved(run, recipe)
         keep(paths, run)
         log.info("Migrated the run in %s, which Stapes 0.1 wrote", run)
     # Whether today's manifests and revisions outdate the run is left for whoever chooses one.
-    record.note({part: origin.adding(made="", revisions={}) for part, origin in as_today.items()})
+    linked = {part: origin.adding(made="", revisions={}) for part, origin in as_today.items()}
+    request.note_in(record, linked)
     record.save(run)
     return record, apart
 

@@ -60,12 +60,6 @@ class Record(BaseModel):
         """Whether the run has stood for that very content."""
         return any(known.made == origin.made for known in self.origins.get(part, ()))
 
-    def note(self, parts: Parts) -> None:
-        """That the run answers this request too, which later ones may then be compared with."""
-        for part, origin in parts.items():
-            if origin not in (origins := self.origins.setdefault(part, [])):
-                origins.append(origin)
-
 
 def name_for(parts: Parts) -> str:
     return digest({part: origin.request_digest for part, origin in parts.items()})
@@ -99,6 +93,13 @@ class Request:
 
     def _apart(self, part: str, recorded: Origin) -> dict[str, str]:
         asked = self.parts[part]
+        # The run stood for a new default. Whoever asks for that value by name is to get it.
+        if by_name := {
+            key: self._in_words(key, then, asked)
+            for key, then in recorded.in_run.items()
+            if key in asked.chosen and asked.settings[key] == recorded.settings[key]
+        }:
+            return by_name
         if asked.made and asked.made == recorded.made:  # as from a corpus that was saved anew
             return {}
         if asked.is_unknown or recorded.is_unknown:
@@ -109,12 +110,15 @@ class Request:
             if key in asked.chosen or key in recorded.chosen
         }
         found = {
-            key: f"{key} ({spelt(unequal[key])} there, {spelt(self._value(asked, key))} here)"
+            key: self._in_words(key, unequal[key], asked)
             for key in (self._with_effect(unequal) if part == "train" and unequal else unequal)
         }
         names = {**asked.sources, **recorded.sources}
         changed = (name for name in names if asked.sources.get(name) != recorded.sources.get(name))
         return {name: f"the files of {name}" for name in changed} | found
+
+    def _in_words(self, key: str, then: JsonValue, asked: Origin) -> str:
+        return f"{key} ({spelt(then)} there, {spelt(self._value(asked, key))} here)"
 
     def _with_effect(self, values: Mapping[str, JsonValue]) -> list[str]:
         """Those that would train another model. Mask widths do not, where there are no masks."""
@@ -133,11 +137,21 @@ class Request:
                 return effective
         return [*values]
 
-    def defaults_of_its_time(self, record: Record) -> dict[str, JsonValue]:
-        """The training settings that nobody chose, and whose defaults have moved since the run."""
-        recorded, asked = record.first["train"], self.parts["train"]
+    def note_in(self, record: Record, parts: Parts | None = None) -> None:
+        """That the run answers this request too, which later ones may then be compared with."""
+        for part, origin in (parts or self.parts).items():
+            in_run = self.defaults_of_its_time(record, part)
+            if (noted := origin.adding(in_run=in_run)) not in record.origins[part]:
+                record.origins[part].append(noted)
+
+    def defaults_of_its_time(self, record: Record, part: str = "train") -> dict[str, JsonValue]:
+        """The run's values of the settings that nobody chose, where their defaults have moved."""
+        recorded, asked = record.first[part], self.parts[part]
+        if asked.made and asked.made == recorded.made:  # so they made no difference
+            return {}
+        chosen = {*asked.chosen, *recorded.chosen}
         unequal = self._unequal(recorded, asked).items()
-        return {k: then for k, then in unequal if k not in {*asked.chosen, *recorded.chosen}}
+        return {key: then for key, then in unequal if key in asked.settings and key not in chosen}
 
     def _unequal(self, recorded: Origin, asked: Origin) -> dict[str, JsonValue]:
         """The recorded values that today's differ from. A setting that is gone is passed over."""

@@ -36,6 +36,8 @@ class Origin(BaseModel):
     """A digest of the output's content."""
     made_from: str = ""
     """Likewise of the earlier stage's output that it read."""
+    in_run: dict[str, JsonValue] = {}
+    """In the record of an earlier run: its own values, of the defaults that had moved since."""
 
     @classmethod
     def asked(cls, sections: Mapping[str, Settings]) -> Self:
