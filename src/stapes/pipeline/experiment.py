@@ -72,6 +72,7 @@ class Experiment:
             raise StapesError(
                 "prepare.more_text is for a language model. Name one, such as decode.lm=lm_lstm."
             )
+        self._texts: dict[str, str] = {}
         self._settings = {
             name: settings_file_tree(self.recipe, stage.sections) for name, stage in STAGES.items()
         }
@@ -206,6 +207,11 @@ class Experiment:
             write_if_changed(self.settings_file(stage), self._text(stage))
 
     def _text(self, stage: str) -> str:
+        if stage not in self._texts:  # a plan asks for each several times, and YAML is slow
+            self._texts[stage] = self._compose_text(stage)
+        return self._texts[stage]
+
+    def _compose_text(self, stage: str) -> str:
         """A stage's settings, under a digest of what it depends on and no engine can see."""
         unseen = [self.key(need) for need in self.stages[stage].needs if STAGES[need].shared]
         recipe = self.recipe
