@@ -95,7 +95,7 @@ def rows() -> Iterator[Row]:
         )
 
     with tempfile.NamedTemporaryFile("w") as file:
-        print("utterance some words", file=file, flush=True)
+        print("utterance1 some words", file=file, flush=True)
         commands = {
             "torch": [sys.executable, "-c", "import torch"],
             "score": [

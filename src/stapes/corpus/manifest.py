@@ -3,6 +3,7 @@
 import mmap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, overload
 
@@ -196,8 +197,16 @@ def write_split(folder: Path, split: str, utterances: Sequence[Utterance]) -> di
 def split_digests(folder: Path, split: str) -> dict[str, str]:
     """Names for a split's `audio`, and for its `labels`. Neither depends on where the files are."""
     stored = read_summary(folder)["splits"].get(split, {}).get("digests", {})
-    unedited = stored.get("file") == file_digest(folder / f"{split}.jsonl")
+    status = (file := folder / f"{split}.jsonl").stat()
+    state = status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
+    unedited = stored.get("file") == _file_digest_in(state, file)
     return stored if unedited else _digests(read_split(folder, split))
+
+
+@lru_cache(maxsize=16)
+def _file_digest_in(state: tuple[int, ...], file: Path) -> str:
+    """Read once for each state: a run's start asks many times, of hundreds of megabytes."""
+    return file_digest(file)
 
 
 def _digests(utterances: Iterable[Utterance]) -> dict[str, str]:
