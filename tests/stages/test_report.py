@@ -83,7 +83,9 @@ def test_other_hypotheses_are_normalised_only_on_request(results, capsys):
     expected = score(results)["wer"]
     hypotheses = results / "test.hyp"
     hypotheses.write_text(hypotheses.read_text() + "\n")  # no longer what the model wrote
-    assert score(results)["wer"] > expected and "give --model" in capsys.readouterr().err
+    assert score(results)["wer"] > expected
+    [advised] = re.findall(r'give --set "(.*)"', capsys.readouterr().err)
+    assert score(results, "--set", advised)["wer"] == expected
     assert score(results, "--model", results / "model")["wer"] == expected
     plain = "prepare.text.case=upper prepare.text.punctuation=remove"
     assert score(results, "--set", plain)["wer"] == expected
