@@ -93,7 +93,7 @@ def test_a_known_text_is_aligned_and_a_wrong_word_gets_little_confidence(
         (["align"], "a talk.txt"),
         (["transcribe", "--format=srt,vtt"], "Name a folder with --out"),
         (["transcribe", "--set=train.lr=1"], "decode settings only"),
-        (["transcribe", "--set=decode.bean=1"], "Did you mean 'decode.beam'"),
+        (["transcribe", "--set=decode.bean=1"], "unknown setting 'bean'. Did you mean 'beam'?"),
     ],
 )
 def test_mistakes_are_explained(trained, long_recording, capsys, arguments, message):
