@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from stapes.bundle import Bundle
-from stapes.bundle_files import INDEX
+from stapes.bundle_files import INDEX, model_in
 from stapes.errors import StapesError
 from stapes.export.config import EXPORT_AGAIN, PLACES, RECORD, has_torchscript
 from stapes.export.torchscript import load_scripted
@@ -20,9 +20,7 @@ def load(model: str | os.PathLike[str], **decode: Any) -> Transcriber:
 
     For a bundle, `decode` has settings of the search, such as `beam=4`.
     """
-    path = Path(model)
-    if (path / "model" / INDEX).is_file():  # an experiment's folder
-        path = path / "model"
+    path = model_in(Path(model))
     if (path / INDEX).is_file():
         bundle = Bundle.load(path)
         bundle.model.to(best_device())

@@ -181,12 +181,11 @@ def _stated_settings(given: list[str]) -> tuple[Settings, Settings]:
     return prepare.text.model_dump(exclude_unset=True), prepare.model_dump()["columns"]
 
 
-def _model_settings(bundle: Path) -> Settings:
-    from stapes.bundle_files import INDEX, require_bundle
+def _model_settings(model: Path) -> Settings:
+    from stapes.bundle_files import model_in, require_bundle
     from stapes.pipeline.stored import load_stored
 
-    if (bundle / "model" / INDEX).is_file():  # an experiment's folder, as `transcribe` takes
-        bundle = bundle / "model"
+    bundle = model_in(model)
     require_bundle(bundle)
     return load_stored(bundle).prepare.text.model_dump(exclude={"lexicon"})
 
