@@ -78,8 +78,8 @@ def changed_search(recipe: Recipe, changes: Sequence[Assignment]) -> DecodingSet
         except StapesError as fault:
             faults.append(fault)
             continue
-        if changes and (left := [one.key[0] for one in inherited if one not in kept]):
-            log.info("This search has no use for the model's decode.%s.", ", ".join(left))
+        if changes and (left := [f"decode.{one.key[0]}" for one in inherited if one not in kept]):
+            log.info("This search has no use for the model's %s.", ", ".join(left))
         return decode
     raise faults[0]
 
