@@ -212,7 +212,7 @@ def _from_time(blocks: Iterator[Block], start: float) -> Iterator[Block]:
 
 
 def _from_sample(blocks: Iterable[Block], first: int) -> Iterator[Block]:
-    """Those before it become empty, and are no longer blamed for a loss."""
+    """The blocks before sample `first` become empty, so that no loss is blamed on them."""
     for block in blocks:
         if first > 0 and len(block.samples):
             yield Block(block.samples[first:], block.rate, block.coding)

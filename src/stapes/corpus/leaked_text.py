@@ -14,7 +14,7 @@ from stapes.corpus.manifest import Utterance
 from stapes.text.languages import fold_case
 from stapes.text.normalise import IS_CJK, is_punctuation, single_spaced
 
-SHORT = 30  # a sentence of running text that is no longer may recur by chance
+SHORT = 30  # a sentence of running text, up to this length, may recur by chance
 LONG = 50  # a longer one never does, even as a part of another
 FEW_WORDS = 2  # as in a greeting or an answer
 COMMON = 3  # a phrase that the training set has this often recurs by nature
