@@ -8,9 +8,9 @@ import re
 import sys
 from pathlib import Path
 
-from stapes.training.launch import TUNING
+from stapes.training.distributed.launch import TUNING
 
-BENCHMARKS = ("losses", "fbank", "search", "training", "feeding", "scale", "scoring")
+BENCHMARKS = ("losses", "fbank", "audio", "search", "training", "feeding", "scale", "scoring")
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""80-bin fbank on one thread, an utterance at a time."""
+"""80-bin fbank on one thread, one utterance at a time, against three other implementations."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ from benchmarks.measuring import Row, race, time_row
 from stapes.audio.config import FeatureSettings
 from stapes.audio.fbank import Fbank
 from stapes.corpus.catalog import find_source
-from stapes.inference.inputs import read_waveform
+from stapes.recognition.inputs import read_waveform
 
 
 def rows() -> Iterator[Row]:
@@ -21,29 +21,32 @@ def rows() -> Iterator[Row]:
     waveforms = [piece.clone() for piece in speech.split(12 * 16000)[:15]]  # LibriSpeech's mean
     lists = [waveform.tolist() for waveform in waveforms]  # kaldi-native-fbank's fastest input
 
-    ours, lhotses = Fbank(FeatureSettings()), lhotse.Fbank(lhotse.FbankConfig(num_mel_bins=80))
+    stapes_fbank, lhotse_fbank = (
+        Fbank(FeatureSettings()),
+        lhotse.Fbank(lhotse.FbankConfig(num_mel_bins=80)),
+    )
     options = kaldi_native_fbank.FbankOptions()
     options.frame_opts.dither, options.frame_opts.snip_edges = 0, False
     options.mel_opts.num_bins, options.mel_opts.high_freq = 80, -400
 
-    def native(samples: list[float]) -> np.ndarray:
+    def native_fbank(samples: list[float]) -> np.ndarray:
         fbank = kaldi_native_fbank.OnlineFbank(options)
         fbank.accept_waveform(16000, samples)
         fbank.input_finished()
         return np.stack([fbank.get_frame(i) for i in range(fbank.num_frames_ready)])
 
-    def torchaudios(waveform: torch.Tensor) -> torch.Tensor:
+    def torchaudio_fbank(waveform: torch.Tensor) -> torch.Tensor:
         return kaldi.fbank(waveform[None], num_mel_bins=80, high_freq=-400, snip_edges=False)
 
-    assert (ours(waveforms[:1])[0][0] - torchaudios(waveforms[0])).abs().max() < 1e-2
+    assert (stapes_fbank(waveforms[:1])[0][0] - torchaudio_fbank(waveforms[0])).abs().max() < 1e-2
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     seconds = race(
         {
-            "Stapes": lambda: [ours([waveform]) for waveform in waveforms],
-            "torchaudio": lambda: list(map(torchaudios, waveforms)),
-            "Lhotse": lambda: [lhotses.extract(waveform, 16000) for waveform in waveforms],
-            "kaldi-native-fbank": lambda: list(map(native, lists)),
+            "Stapes": lambda: [stapes_fbank([waveform]) for waveform in waveforms],
+            "torchaudio": lambda: list(map(torchaudio_fbank, waveforms)),
+            "Lhotse": lambda: [lhotse_fbank.extract(waveform, 16000) for waveform in waveforms],
+            "kaldi-native-fbank": lambda: list(map(native_fbank, lists)),
         },
         rounds=15,
     )

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from benchmarks.measuring import Row
 from benchmarks.trained import build
-from stapes.files import read_json_lines, remove
-from stapes.training.runs import Training
+from stapes.io.files import read_json_lines, remove
+from stapes.training.run_folder import Training
 
 
 def rows() -> Iterator[Row]:

@@ -8,8 +8,8 @@ import sys
 from itertools import product
 from pathlib import Path
 
-from stapes.assignments import parse_overrides
 from stapes.bundle import Bundle
+from stapes.config.assignments import parse_overrides
 from stapes.corpus.manifest import read_split
 from stapes.inference.sets import decode_set
 from stapes.scoring.alignment import Alignment

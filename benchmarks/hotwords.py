@@ -9,8 +9,8 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from stapes.assignments import parse_overrides
 from stapes.bundle import Bundle
+from stapes.config.assignments import parse_overrides
 from stapes.corpus.manifest import read_split
 from stapes.inference.sets import decode_set
 from stapes.scoring.alignment import Alignment

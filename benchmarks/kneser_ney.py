@@ -13,7 +13,7 @@ from pathlib import Path
 from stapes.bundle import Bundle
 from stapes.corpus.documents import documents
 from stapes.corpus.manifest import read_split
-from stapes.files import write_lines
+from stapes.io.files import write_lines
 
 Ngram = tuple[str, ...]
 
@@ -78,7 +78,7 @@ def _discounts(counts: Counter[Ngram]) -> list[float]:
 if __name__ == "__main__":
     model, data, split, *arpa = sys.argv[1:]
     bundle = Bundle.load(model)
-    tokens = bundle.blueprint.vocabulary.tokens
+    tokens = bundle.blueprint.tokenizer.tokens
     train, held_out = (read_split(Path(data), name) for name in ("train", split))
     known, unknown = (
         [[tokens[token] for token in row] for row in bundle.encode([u.text for u in own])]

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from stapes.bundle import Bundle
 from stapes.corpus.manifest import read_split
-from stapes.inference.inputs import input_of
+from stapes.recognition.inputs import input_of
 from stapes.scoring.bootstrap import bootstrap_interval
 
 FOLDS, STEPS = 5, 600
@@ -44,7 +44,7 @@ def main(data: str, split: str, *bundles: str) -> None:
     names, speakers = np.unique([u.speaker for u in utterances], return_inverse=True)
     print(f"{len(utterances)} utterances of {len(names)} speakers")
     for folder in bundles:
-        converter = Bundle.load(folder).assembled().requires_grad_(False)
+        converter = Bundle.load(folder).for_inference().requires_grad_(False)
         latents = [converter.latent(input_of(u, converter.sample_rate)) for u in utterances]
         labels = [torch.full([len(own)], speakers[at]) for at, own in enumerate(latents)]
         by_frame, whole = [], []

@@ -38,7 +38,7 @@ def join(data: Path, file: Path) -> list[tuple[str, float, float]]:
 
 def measure(model: str, file: Path, said: list[tuple[str, float, float]], times: bool) -> str:
     transcriber, found = stapes.load(model), []
-    if times and transcriber.obstacle_to_times:
+    if times and transcriber.why_no_word_times:
         return ""
     started = time.perf_counter()
     megabytes = extra_megabytes(lambda: found.append(transcriber.transcribe(file, times=times)))

@@ -1,7 +1,7 @@
 """python -m benchmarks.noise [SETTING ...]: AN4 in noise, trained without and with augmentation.
 
-The noises and rooms under STAPES_TEST_DATA are divided in two. Training hears one part, and the
-noisy test set is made of the other, by code that shares nothing with the augmentation.
+The noises and room impulse responses (RIRs) under STAPES_TEST_DATA are split in two. Training uses
+one half. The noisy test set is made from the other, by code that shares nothing with augmentation.
 """
 
 import os
@@ -14,10 +14,10 @@ import numpy as np
 import soundfile
 from scipy.signal import fftconvolve
 
-from stapes.assignments import parse_overrides
 from stapes.audio.reading import audio_files, read_audio, read_clip, resample
+from stapes.config.assignments import parse_overrides
 from stapes.corpus.manifest import read_split
-from stapes.files import write_json_lines
+from stapes.io.files import write_json_lines
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params
 
@@ -25,12 +25,12 @@ OUT = Path("exp/noise").absolute()
 SNR_DB = (5, 15)
 
 
-def divide(data: Path) -> tuple[list[Path], list[Path]]:
-    """Link the training part into OUT, and return the test's noises and rooms."""
+def split_noises_and_rirs(data: Path) -> tuple[list[Path], list[Path]]:
+    """Link the training half into OUT, and return the noises and RIRs of the test half."""
     kinds = sorted(path for path in (data / "noise").iterdir() if path.is_dir())
     noises = [[file for kind in kinds[part::2] for file in audio_files(kind)] for part in (0, 1)]
-    every = audio_files(data / "rooms")  # in order, so two takes of one room stay together
-    rooms = every[: len(every) // 2], every[len(every) // 2 :]
+    all_rirs = audio_files(data / "rooms")  # in order, so two takes of one room stay together
+    rooms = all_rirs[: len(all_rirs) // 2], all_rirs[len(all_rirs) // 2 :]
     for name, files in (("noises", noises[0]), ("rooms", rooms[0])):
         (OUT / name).mkdir(parents=True, exist_ok=True)
         for file in files:
@@ -39,8 +39,8 @@ def divide(data: Path) -> tuple[list[Path], list[Path]]:
     return noises[1], rooms[1]
 
 
-def spoil(data: Path, noises: list[Path], rooms: list[Path]) -> None:
-    """Write the test set of `data` again, with each utterance in a room and in noise."""
+def write_noisy_test_set(data: Path, noises: list[Path], rooms: list[Path]) -> None:
+    """Write the test set of `data` again, with reverberation and noise in each utterance."""
     rng, rows = np.random.default_rng(0), []
     (OUT / "noisy").mkdir(exist_ok=True)
     for utterance in read_split(data, "test"):
@@ -63,24 +63,28 @@ def stapes(*arguments: object) -> str:
 
 def main() -> None:
     data = Path(os.environ["STAPES_TEST_DATA"]).resolve()
-    held_out = divide(data)
+    held_out = split_noises_and_rirs(data)
     augmented = f"augment.noise.folder={OUT}/noises augment.reverb.folder={OUT}/rooms"
     experiments = [
         Experiment(
             Params(
-                "rnnt", str(data / "an4"), OUT, name, parse_overrides([own, *sys.argv[1:]], name)
+                "rnnt",
+                str(data / "an4"),
+                OUT,
+                name,
+                parse_overrides([overrides, *sys.argv[1:]], name),
             ),
             "rnnt",
         )
-        for name, own in (("plain", ""), ("augmented", augmented))
+        for name, overrides in (("plain", ""), ("augmented", augmented))
     ]
     for experiment in experiments:
         experiment.write_settings()
     for stage in ("prepare", "features", "cmvn", "vocab"):
         stapes(*experiments[0].arguments(stage))
-    spoil(manifests := experiments[0].outputs("prepare")[0], *held_out)
+    write_noisy_test_set(manifests := experiments[0].outputs("prepare")[0], *held_out)
 
-    def finish(experiment: Experiment) -> str:
+    def train_and_score(experiment: Experiment) -> str:
         for stage, *options in (["train"], ["average"], ["decode", "--splits", "test", "noisy"]):
             stapes(*experiment.arguments(stage), *options)
         pairs = (
@@ -90,7 +94,7 @@ def main() -> None:
         return f"{experiment.results.name}\n{stapes('score', *(o for pair in pairs for o in pair))}"
 
     with ThreadPoolExecutor() as pool:
-        print(*pool.map(finish, experiments))
+        print(*pool.map(train_and_score, experiments))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import psutil
 import soundfile
 
 from benchmarks.measuring import Row, race, time_row
-from stapes.files import write_json_lines
+from stapes.io.files import write_json_lines
 
 SIZES = (100_000, 1_000_000)
 FILES = 1000  # each row is another stretch of one of them

@@ -7,19 +7,18 @@ from torch import Tensor
 
 from benchmarks.measuring import Row, race, time_row
 from benchmarks.trained import encoded_speech, loss_shape
-from stapes.families.transducer.beam import BeamSearch
 from stapes.families.transducer.config import SymbolCaps
-from stapes.families.transducer.greedy import GreedySearch
 from stapes.families.transducer.model import Transducer
-from stapes.search.guide import Guide
+from stapes.families.transducer.search import BeamSearch, GreedySearch
+from stapes.search.fusion import FusionScorer
 
 
 def frame_loop(model: Transducer, hidden: Tensor) -> list[int]:
     """The usual greedy search, which runs the predictor only after a label."""
-    tokens = [0] * model.predictor.context
+    tokens = [model.blank_id] * model.predictor.context
     predicted = model.predictor(torch.tensor(tokens))
     for frame in model.to_joiner(hidden):
-        if token := int(model.join(frame, predicted).argmax()):
+        if (token := int(model.join(frame, predicted).argmax())) != model.blank_id:
             tokens.append(token)
             predicted = model.predictor(torch.tensor(tokens[-model.predictor.context :]))
     return tokens[model.predictor.context :]
@@ -28,7 +27,7 @@ def frame_loop(model: Transducer, hidden: Tensor) -> list[int]:
 def rows() -> Iterator[Row]:
     frames, counts = loss_shape(32)
     model, hidden, _ = encoded_speech(frames, counts)
-    beam = BeamSearch(model, 4, Guide.idle(model.output.out_features))
+    beam = BeamSearch(model, 4, FusionScorer.neutral(model.output.out_features))
     greedy = GreedySearch(model, SymbolCaps())
     alone = [(hidden[row, None, :length], length[None]) for row, length in enumerate(frames)]
     entrants = {

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import torch
 
-from stapes.assignments import parse_overrides
 from stapes.bundle import Bundle
+from stapes.config.assignments import parse_overrides
 from stapes.corpus.manifest import Utterance, read_split
-from stapes.inference.inputs import input_of
+from stapes.recognition.inputs import input_of
 from stapes.scoring.alignment import Alignment
 
 

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from stapes.assignments import parse_overrides
 from stapes.audio.fbank import Fbank
 from stapes.batching.augment import stretch
 from stapes.bundle import Bundle
+from stapes.config.assignments import parse_overrides
 from stapes.corpus.manifest import read_split
 from stapes.families.transducer.model import Transducer
-from stapes.inference.inputs import input_of
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params
+from stapes.recognition.inputs import input_of
 
 JOINER, VOCABULARY = 512, 500
 
@@ -61,7 +61,7 @@ def encoded_speech(frames: Tensor, counts: Tensor) -> tuple[Transducer, Tensor, 
     experiment, bundle = _trained()
     recipe, fbank = bundle.blueprint.recipe, Fbank(bundle.blueprint.recipe.features)
     pool = [
-        (fbank([input_of(u, 16000)])[0][0], bundle.blueprint.vocabulary.encode(u.text))
+        (fbank([input_of(u, 16000)])[0][0], bundle.blueprint.tokenizer.encode(u.text))
         for u in read_split(experiment.outputs("prepare")[0], "test")
     ]
     shortest = min(len(tokens) for _, tokens in pool)

@@ -3,7 +3,7 @@
 import csv
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,23 +13,23 @@ from torchaudio.functional import rnnt_loss
 from torchaudio.models import Conformer
 
 from benchmarks.measuring import Row, Work, take_turns
-from stapes.batching.config import AugmentSettings, BatchSettings
+from stapes.batching.config import AugmentSettings, UtteranceBatchSettings
 from stapes.batching.mixing import Portion
 from stapes.batching.sources import StoredFeatures
 from stapes.batching.speech import SpeechStream
 from stapes.corpus.manifest import Utterance
 from stapes.families.transducer.config import LossSettings, ModelSettings
-from stapes.families.transducer.model import Transducer
-from stapes.families.transducer.predictors import StatelessPredictor
+from stapes.families.transducer.model import StatelessPredictor, Transducer
 from stapes.families.transducer.task import TransducerTask
 from stapes.nn.cmvn import Cmvn
 from stapes.nn.encoders.config import ConformerSettings
 from stapes.nn.encoders.subsampling import Subsampling
+from stapes.recipe import load_recipe
 from stapes.text.config import VocabSettings
 from stapes.text.learning import learn_vocabulary
 from stapes.training.config import TrainSettings
+from stapes.training.distributed.world import World, has_native_bfloat16
 from stapes.training.learner import Learner
-from stapes.training.world import World, has_native_bfloat16
 
 ENCODER = ConformerSettings(channels=64, width=256, layers=6, heads=4, feed_forward=1024, kernel=31)
 MODEL = ModelSettings(encoder=ENCODER, joiner=512)
@@ -55,14 +55,14 @@ class Data:
             Utterance(r["id"], "", 0, float(r["seconds"]), r["text"], "", "") for r in lines
         ]
         settings = VocabSettings(type="bpe", size=500)
-        self.vocabulary = learn_vocabulary([u.text for u in utterances], settings)
+        self.tokenizer = learn_vocabulary([u.text for u in utterances], settings)
         frames = np.array([[round(100 * u.duration)] for u in utterances])
-        batch = BatchSettings(seconds=BATCH_SECONDS, pad_multiple=16)
+        batch = UtteranceBatchSettings(seconds=BATCH_SECONDS, pad_multiple=16)
         every = np.arange(len(frames))
         self.stream = SpeechStream(
             utterances,
             RandomFeatures(frames),
-            self.vocabulary,
+            self.tokenizer,
             [Portion(every, len(every))],
             0 * every,
             0 * every,
@@ -70,10 +70,10 @@ class Data:
             AugmentSettings(),
             10,
         )
-        self.batches = self.stream.plan(0, 1)[: 1 + STEPS]
+        self.batches = self.stream.epoch_batches(0, 1)[: 1 + STEPS]
         self.load = self.stream.load
 
-    def plan(self, seed: int, epoch: int) -> Sequence[np.ndarray]:
+    def epoch_batches(self, seed: int, epoch: int) -> Sequence[np.ndarray]:
         return self.batches
 
     def training_stream(self, fewest_frames: Callable, *how: object) -> tuple["Data", dict]:
@@ -85,7 +85,10 @@ class Data:
 
 def plain_loop(data: Data) -> tuple[Work, int]:
     """torchaudio's Conformer and loss, between the same front end, predictor and joiner."""
-    front, predictor = Subsampling(80, ENCODER), StatelessPredictor(500, MODEL.predictor, 512)
+    front, predictor = (
+        Subsampling(80, ENCODER),
+        StatelessPredictor(500, MODEL.predictor, 512, blank_id=0),
+    )
     conformer = Conformer(256, 4, 1024, 6, 31, dropout=0.1)
     for layer in conformer.conformer_layers:  # ours has no dropout inside its modules either
         layer.self_attn.dropout = layer.ffn1.sequential[3].p = layer.ffn2.sequential[3].p = 0.0
@@ -112,9 +115,10 @@ def plain_loop(data: Data) -> tuple[Work, int]:
 
 def trainer_loop(data: Data, loss_type: str, **settings: object) -> tuple[Work, int]:
     loss = LossSettings(type=loss_type, ctc_weight=0)
-    model = Transducer(MODEL, loss, Cmvn(torch.zeros(80), torch.ones(80), False), 500)
+    model = Transducer(MODEL, loss, Cmvn(torch.zeros(80), torch.ones(80), False), 500, blank_id=0)
+    family = replace(load_recipe("rnnt").spec, model=MODEL, loss=loss)
     train = TrainSettings(lr=1e-5, max_epochs=1000, **settings)
-    learner = Learner(TransducerTask(model, MODEL, loss, data), train, World())
+    learner = Learner(TransducerTask(model, family, data), train, World())
     size = sum(weight.numel() for weight in model.parameters())
     return learner.take_step, size
 
@@ -147,7 +151,7 @@ def rows() -> Iterator[Row]:
 
     yield "First step with `train.compile`", "", "", f"{list(times.values())[-1][0]:.0f} s", ""
 
-    plan = [batch[:, 2] for batch in data.stream.plan(0, 1)]
+    plan = [batch[:, 2] for batch in data.stream.epoch_batches(0, 1)]
     padded = sum(len(frames) * (frames.max() + -frames.max() % 16) for frames in plan)
     yield (
         "Padding, LibriSpeech's lengths",

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from filelock import FileLock
 from hypothesis import settings
 
 from helpers import TINY_RECIPE, run, spoken_rows, stapes, write_kaldi
@@ -13,7 +14,10 @@ from stapes.audio.reading import read_clip, resample
 from stapes.corpus.manifest import read_split
 from stapes.text.vocabulary import Vocabulary
 
-torch.set_num_threads(1)  # the tests run in parallel
+# The tests run in parallel, so each gets one core. A stage then starts no pool of processes unless
+# a test gives it `--jobs`. pytest-xdist's workers inherit this, so it limits NumPy's threads too.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 # Autograd counts its devices once. After a torch.export it would count a fake GPU and start a
 # thread for it, and then refuse to work in the ranks that some tests fork.
 torch.ones((), requires_grad=True).backward()
@@ -79,11 +83,15 @@ def prepared_mels(prepared, tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained(prepared, tmp_path_factory):
     """A results folder whose model has learnt the tiny training set by heart."""
-    results = tmp_path_factory.mktemp("trained")
     augmentations = ("tempo", "warp", "hiss", "frequency_masks", "time_masks_per_second")
     plain = " ".join(f"augment.{name}=0" for name in augmentations)
     settings = f"train.max_epochs=120 train.lr=1e-2 model.encoder.dropout=0 {plain}"
-    run(*prepared.train, "--out", results / "train", "--set", settings)
+    # pytest-xdist's workers share the run, so the first trains it and the others reuse it.
+    shared = tmp_path_factory.getbasetemp()
+    runs = (shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared) / "trained-runs"
+    results = tmp_path_factory.mktemp("trained")
+    with FileLock(runs.with_suffix(".lock")):
+        run(*prepared.train, "--runs", runs, "--out", results / "train", "--set", settings)
     assert stapes("average", "--train", results / "train", "--out", results / "model") == 0
     return results
 
@@ -109,4 +117,5 @@ def worker_in_process(monkeypatch):
     """`stapes train` then works in this process, as it would under torchrun."""
     for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr("torch.set_flush_denormal", lambda _: None)
+    yield
+    torch.set_flush_denormal(False)  # the worker turns it on, and no later test should inherit that

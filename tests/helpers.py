@@ -16,7 +16,7 @@ from stapes.cli import main
 from stapes.corpus.catalog import find_source
 from stapes.corpus.config import SPLITS
 from stapes.corpus.manifest import read_more_text, read_split, read_summary
-from stapes.files import read_json_lines
+from stapes.io.files import read_json_lines
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent

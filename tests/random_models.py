@@ -1,6 +1,8 @@
 """Small untrained recognisers."""
 
 import io
+import itertools
+import random
 from copy import copy
 from functools import cache
 
@@ -8,21 +10,21 @@ import numpy as np
 import torch
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
-from stapes.assignments import parse_overrides
 from stapes.audio.cmvn import CmvnStatistics, Moments
 from stapes.audio.front_end import build_front_end
-from stapes.blueprint import Blueprint
 from stapes.bundle import Bundle, write_bundle
+from stapes.bundle.blueprint import Blueprint
+from stapes.config.assignments import parse_overrides
 from stapes.corpus.catalog import find_source
 from stapes.families.transducer.config import LossSettings, ModelSettings
 from stapes.families.transducer.model import Transducer
 from stapes.nn.cmvn import Cmvn
 from stapes.nn.encoders.config import ConformerSettings
-from stapes.pipeline.recipe import load_recipe
-from stapes.search.guide import Guide
+from stapes.recipe import load_recipe
+from stapes.search.fusion import FusionScorer
 from stapes.text.vocabulary import SPECIALS, Vocabulary
 
-UNGUIDED = Guide.idle(6)
+NO_FUSION = FusionScorer.neutral(6)
 TOKENS = ("<blank>", "<unk>", "é", "b", "▁", "好", "d")
 LETTERS = ("<blank>", "<unk>", *"▁',abcdefghijklmnopqrstuvwxyz")
 
@@ -59,6 +61,29 @@ def byte_vocabulary():
     return Vocabulary("unigram", [*SPECIALS, *pieces], foreign_pieces())
 
 
+def random_arpa(path, words, order=3):
+    """Pruned at random, so some n-grams lack their history or their suffix."""
+    rng, lines = random.Random(0), []
+    sections = [[(word,) for word in ("<s>", "</s>", "<unk>", *words)]]
+    for size in range(2, order + 1):
+        every = itertools.product(("<s>", *words), *[words] * (size - 2), ("</s>", *words))
+        sections.append([ngram for ngram in every if rng.random() < 0.5])
+    for size, ngrams in enumerate(sections, 1):
+        lines.append(f"\n\\{size}-grams:")
+        for ngram in ngrams:
+            backoff = f"\t{rng.uniform(-1, 0.2):.4f}" * (size < order and rng.random() < 0.8)
+            lines.append(f"{-rng.uniform(0.1, 2):.4f}\t{' '.join(ngram)}{backoff}")
+    counts = [f"ngram {size}={len(ngrams)}" for size, ngrams in enumerate(sections, 1)]
+    path.write_text("\n".join(["\\data\\", *counts, *lines, "\n\\end\\\n"]), "utf-8")
+    return path
+
+
+def untrained(blueprint):
+    builder = blueprint.build()
+    builder.model.eval().requires_grad_(False)
+    return Bundle(blueprint, builder, {})
+
+
 def random_bundle(name, settings="", tokens=TOKENS):
     """A recipe's model, with its heads scaled so that their tokens follow the audio.
 
@@ -71,13 +96,14 @@ def random_bundle(name, settings="", tokens=TOKENS):
     moments = Moments.of([np.random.default_rng(0).normal(level, 3, (20, bins))], bins)
     cmvn = CmvnStatistics(moments, recipe.cmvn.scope, recipe.cmvn.utterance_mean)
     blueprint = Blueprint(recipe, _vocabulary(tokens), cmvn)
-    model = blueprint.build_model().eval().requires_grad_(False)
+    bundle = untrained(blueprint)
+    model = bundle.model
     hidden = model(*build_front_end(recipe.features)([babble(32000)]))[0][0]
     for name, layer in model.named_modules():
         if name in ("ctc", "ctc.known", "to_joiner") and isinstance(layer, torch.nn.Linear):
             layer.weight /= layer(hidden).std(0).mean()
             layer.bias -= layer(hidden).mean(0)
-    return Bundle(blueprint, model, {})
+    return bundle
 
 
 def text_bundle(name, settings="", tokens=TOKENS, languages=None):
@@ -88,7 +114,7 @@ def text_bundle(name, settings="", tokens=TOKENS, languages=None):
     vocabulary.others = {key: _vocabulary(tokens) for key in recipe.vocab.others}
     vocabulary.languages = languages or {}
     blueprint = Blueprint(recipe, vocabulary)
-    return Bundle(blueprint, blueprint.build_model().eval().requires_grad_(False), {})
+    return untrained(blueprint)
 
 
 def _vocabulary(tokens):
@@ -103,13 +129,14 @@ def speaking_bundle(name, settings="", voices=(), tokens=LETTERS):
     vocabulary.voices, vocabulary.voice_kind = list(voices), recipe.vocab.voices
     bins = recipe.features.dimension
     cmvn = CmvnStatistics(Moments.of([np.random.default_rng(0).normal(-5, 2, (20, bins))], bins))
-    blueprint = Blueprint(recipe, vocabulary, cmvn if recipe.hears else None)
-    model = blueprint.build_model().eval().requires_grad_(False)
+    blueprint = Blueprint(recipe, vocabulary, cmvn if recipe.spec.uses_features else None)
+    bundle = untrained(blueprint)
+    model = bundle.model
     for weight in model.parameters():
         weight += 0 if weight.any() else 0.02 * torch.randn_like(weight)
     if hasattr(model, "longest"):
         model.longest.fill_(40)
-    return Bundle(blueprint, model, {})
+    return bundle
 
 
 def saved(bundle, folder):
@@ -123,7 +150,7 @@ def random_transducer(vocabulary=6, bins=12, **settings):
     encoder = ConformerSettings(channels=4, width=16, layers=1, heads=2, feed_forward=16, kernel=3)
     model_settings = ModelSettings(encoder=encoder, joiner=16, **settings)
     cmvn = Cmvn(torch.zeros(bins), torch.ones(bins), utterance_mean=True)
-    model = Transducer(model_settings, LossSettings(), cmvn, vocabulary).eval()
+    model = Transducer(model_settings, LossSettings(), cmvn, vocabulary, blank_id=0).eval()
     with torch.no_grad():
         model.output.weight *= 4
         logits = model.join(*torch.randn(2, 1000, 16) * 0.45)

@@ -2,18 +2,15 @@
 
 import torch
 
-from stapes.assignments import parse_overrides
 from stapes.audio.cmvn import CmvnStatistics
 from stapes.audio.store import FeatureStore
-from stapes.batching.data import SpeechData
-from stapes.batching.segments import AudioData
-from stapes.batching.text_data import TextData
-from stapes.blueprint import Blueprint
+from stapes.batching.corpus import TrainingCorpus
+from stapes.bundle.blueprint import Blueprint
+from stapes.config.assignments import parse_overrides
+from stapes.config.spans import RunLength
 from stapes.corpus.manifest import read_split
 from stapes.corpus.vocabularies import learn_vocabularies
-from stapes.families import load_family
-from stapes.pipeline.recipe import load_recipe
-from stapes.spans import RunLength
+from stapes.recipe import load_recipe
 from stapes.task import MAIN, Context
 from stapes.text.vocabulary import Vocabulary
 
@@ -22,26 +19,23 @@ def task_for(prepared, settings="", recipe=None, fused=None, **named):
     """It has the prepared vocabulary, unless the recipe wants several."""
     torch.manual_seed(0)
     recipe = load_recipe(recipe or prepared.recipe, parse_overrides([settings], "test"))
-    if "vocab" in recipe.unused:
+    if "vocab" in recipe.spec.skipped_sections:
         vocabulary = Vocabulary.empty()
-    elif recipe.vocab.others or recipe.speaks:
+    elif recipe.vocab.others or recipe.spec.outputs_audio:
         vocabulary = learn_vocabularies(read_split(prepared.data, "train"), recipe.vocab)
     else:
         vocabulary = Vocabulary.load(prepared.vocab)
-    data, cmvn = TextData(prepared.data, vocabulary, recipe.batch), None
-    if recipe.hears:
+    store = cmvn = None
+    if recipe.spec.uses_features:
         store, cmvn = FeatureStore(prepared.features), CmvnStatistics.load(prepared.cmvn)
-        data = SpeechData(prepared.data, store, vocabulary, recipe.batch, recipe.augment)
-    elif recipe.speaks:
-        data = AudioData(prepared.data, recipe.batch, recipe.augment)
-    model = Blueprint(recipe, vocabulary, cmvn, fused).build_model()
-    family = load_family(recipe.family)
-    return family.build_task(model, recipe.model, recipe.loss, data, **named), recipe
+    blueprint = Blueprint(recipe, vocabulary, cmvn, fused)
+    corpus = TrainingCorpus(prepared.data, vocabulary, blueprint.tokenizer, recipe.augment, store)
+    return blueprint.build().task(corpus, named), recipe
 
 
 def first_batch(task, device="cpu", stream=MAIN):
     stream = task.streams[stream]
-    return stream.load(stream.plan(0, 1)[0]).to(torch.device(device))
+    return stream.load(stream.epoch_batches(0, 1)[0]).to(torch.device(device))
 
 
 def terms_of(task, step=0):

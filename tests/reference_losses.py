@@ -9,7 +9,7 @@ from stapes.losses.joiner import Joiner
 from stapes.losses.transducer import Lattices
 
 
-def enumerate_loss(scores, labels, monotonic, allowed=None):
+def enumerate_loss(scores, labels, monotonic, allowed=None, blank_id=0):
     """`scores` is (T, U + 1, V), and `allowed` is a mask over (row, u)."""
     frames, count = len(scores), len(labels)
     steps = frames if monotonic else frames + count
@@ -20,7 +20,7 @@ def enumerate_loss(scores, labels, monotonic, allowed=None):
         for step in range(steps):
             inside &= allowed is None or bool(allowed[t - u * monotonic, u])
             emits = step in emitting
-            total = total + scores[t, u, labels[u] if emits else 0]
+            total = total + scores[t, u, labels[u] if emits else blank_id]
             t, u = t + (monotonic or not emits), u + emits
         if inside:
             paths.append(total)
@@ -36,6 +36,7 @@ class Problem:
     width: int = 5
     vocabulary: int = 4
     device: str = "cpu"
+    blank_id: int = 0
 
     def __post_init__(self):
         generator = torch.Generator().manual_seed(sum(map(sum, self.sizes)))
@@ -56,6 +57,7 @@ class Problem:
             setattr(self, name, values.to(self.device, self.dtype).requires_grad_())
         self.inputs = [getattr(self, name) for name in shapes]
         targets = torch.randint(1, self.vocabulary, (batch, columns - 1), generator=generator)
+        targets -= (targets <= self.blank_id).long()  # any id but the blank's
         targets[torch.arange(columns - 1) >= counts[:, None]] = -1  # padding may be anything
         self.lattices = Lattices(targets.to(self.device), frames, counts, self.monotonic)
 
@@ -74,6 +76,7 @@ class Problem:
                 self.lattices.targets[b, :count],
                 self.monotonic,
                 None if allowed is None else allowed[b],
+                self.blank_id,
             )
             for b, (frames, count) in enumerate(self.sizes)
         ]

@@ -15,8 +15,8 @@ import soundfile
 from pydantic_core import to_jsonable_python
 
 from stapes.config import types_of, walk_fields
-from stapes.families import family_names
-from stapes.pipeline.recipe import recipe_class
+from stapes.families import FAMILIES
+from stapes.recipe import recipe_class
 
 PROJECT = Path("/project")
 EMBEDDED = Path(__file__).parents[1] / "data/embedded/test"
@@ -78,8 +78,8 @@ def every_setting():
                 yield from under(section, f"{name}({kind})")
             yield name, field
 
-    for family in family_names():
-        for name, field in under(recipe_class(family), family):
+    for family in FAMILIES:
+        for name, field in under(recipe_class(FAMILIES[family]), family):
             is_of_family = name.split(".")[1] in ("model", "loss", "decode")
             yield name if is_of_family else name.partition(".")[2], field
 

@@ -15,8 +15,7 @@ from random_models import babble, random_bundle, saved, speaking_bundle, text_bu
 
 from helpers import spoken_rows, stapes, write_kaldi
 from stapes.bundle import Bundle
-from stapes.export.standalone import takes_audio
-from stapes.files import write_json
+from stapes.io.files import write_json
 
 RECIPE = """\
 features: {bins: 8}
@@ -81,11 +80,11 @@ def bundles():
 def fingerprint(folder):
     """Numbers that follow from the weights, and from what the code takes them to mean."""
     bundle = Bundle.load(folder)
-    model = bundle.assembled()
-    given = babble(6000) if takes_audio(model) else [2, 3, 5]
+    model = bundle.for_inference()
+    given = [2, 3, 5] if bundle.spec.input == "text" else babble(6000)
     if hasattr(model, "nbest"):
         return [model.nbest([given])[0][0][1]]
-    if bundle.blueprint.recipe.metric == "bleu":
+    if bundle.spec.metric == "bleu":
         return [
             model.nbest_in_turn(torch.tensor([given]), torch.tensor([3]), torch.zeros(1, 0), [""])[
                 0

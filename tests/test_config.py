@@ -1,8 +1,8 @@
 import pytest
 
-from stapes.assignments import parse_overrides
+from stapes.config.assignments import parse_overrides
 from stapes.errors import StapesError
-from stapes.pipeline.recipe import load_recipe, recipe_names
+from stapes.recipe import load_recipe, recipe_names
 
 
 def recipe_from(tmp_path, text, *overrides):

@@ -1,20 +1,21 @@
+import pkgutil
 import re
 import shlex
 import shutil
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
 import soundfile
 from random_models import random_bundle, saved, speaking_bundle, text_bundle
 
 from helpers import ROOT, blocks, noise, run, stapes
-from stapes import families
-from stapes.assignments import parse_overrides
 from stapes.bundle import write_bundle
+from stapes.config.assignments import parse_overrides
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params, load_params
-from stapes.pipeline.recipe import load_recipe
-from stapes.training.runs import Training
+from stapes.recipe import load_recipe
 
 PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -24,10 +25,86 @@ def test_the_settings_page_is_what_the_code_says():
     assert (ROOT / "docs/settings.md").read_text() == generated
 
 
+def test_every_row_of_the_settings_tables_is_whole():
+    """A line break in a description would end its row, and a bar would add a cell."""
+    paragraphs = (ROOT / "docs/settings.md").read_text().split("\n\n")
+    tables = [paragraph.splitlines() for paragraph in paragraphs if paragraph.startswith("|")]
+    assert tables
+    for header, *rows in tables:
+        for row in rows:
+            assert row.startswith("|") and row.endswith("|"), row
+            assert row.count("|") - row.count(r"\|") == header.count("|"), row
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.slow
+def test_the_site_builds_and_documents_every_public_name(tmp_path):
+    """The build is strict, so a broken link or anchor, or a page outside the menu, fails it."""
+    run(sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path, cwd=ROOT)
+    assert "Stapes trains speech models" in (tmp_path / "index.html").read_text()
+    documented = set(re.findall(r'id="(stapes\.[\w.]+)"', (tmp_path / "api.html").read_text()))
+    section = (ROOT / "docs/architecture.md").read_text().split("## Public names")[1]
+    rows = re.findall(r"^\| `stapes[\w.]*` \|(.*)\|$", section.split("\n## ")[0], re.MULTILINE)
+    public = {name for row in rows for name in re.findall(r"`([\w.]+)`", row)}
+    assert {"load", "Bundle.load", "transducer_loss", "StapesError"} <= public
+    public = {"forward" if name == "__call__" else name for name in public}  # as in any nn.Module
+    missing = [name for name in public if not any(id_.endswith(f".{name}") for id_ in documented)]
+    assert missing == []
+
+
+@pytest.mark.parametrize(
+    "term", ["ASR", "TTS", "CSV", "rerun", "CTC weight", "add an encoder", "VTLP", "DDP"]
+)
+def test_the_readme_links_to_what_a_newcomer_searches_for(term):
+    link_texts = re.findall(r"\[([^\]]+)\]\(docs/", (ROOT / "README.md").read_text())
+    assert any(term in text for text in link_texts)
+
+
+def test_the_table_of_usual_names_has_only_real_settings():
+    settings = set(re.findall(r"^\| `([\w.]+)` \|", (ROOT / "docs/settings.md").read_text(), re.M))
+    section = (ROOT / "docs/switching.md").read_text().split("other settings called?")[1]
+    cells = re.findall(r"^\|[^|]+\|([^|]+)\|[^|]+\|$", section, re.MULTILINE)
+    named = {name for cell in cells for name in re.findall(r"`([\w.]+)", cell)}
+    assert "loss.band" in named and named - settings == set()
+
+
+def test_the_tutorial_works_without_its_trainings(tmp_path, monkeypatch, capsys):
+    """Each Snakemake command is only planned, and an untrained model stands in for its result."""
+    install, *steps = blocks("tutorial.md", "sh")
+    init, enter = map(shlex.split, install.splitlines()[-2:])
+    (checkout := tmp_path / "stapes").mkdir()
+    monkeypatch.chdir(checkout)
+    assert stapes(*init[1:]) == 0
+    monkeypatch.chdir(enter[1])
+    exec(blocks("tutorial.md", "python")[0], {})
+    shown_csv, shown_check = blocks("tutorial.md", "text")[:2]
+    assert Path("calls.csv").read_text().startswith(shown_csv)
+
+    check, *commands = map(shlex.split, "".join(steps).splitlines())
+    capsys.readouterr()
+    assert stapes(*check[1:]) == 0
+    assert capsys.readouterr().err.replace(str(Path.cwd()), "...") == shown_check
+
+    results = set()
+    for program, *arguments in commands:
+        if program == "snakemake":
+            target, _, *config = arguments[arguments.index("--config") - 1 :]
+            choices = dict(word.split("=", 1) for word in config)
+            params = Params(overrides=parse_overrides([choices.pop("set")], ""), **choices)
+            experiment = Experiment(params, target.removeprefix("train_"))
+            if experiment.results not in results:
+                results.add(experiment.results)
+                saved(random_bundle("rnnt"), experiment.results / "model")
+        elif arguments[0] == "compare":
+            assert set(map(Path, arguments[1:])) == results
+        else:
+            assert stapes(*arguments) == 0
+    assert Path("talk.srt").exists()
 
 
 def test_the_recipes_and_the_cluster_settings_are_valid(tmp_path, monkeypatch):
@@ -38,6 +115,29 @@ def test_the_recipes_and_the_cluster_settings_are_valid(tmp_path, monkeypatch):
         load_recipe("shown.yaml").check_across_stages()
     (tmp_path / "params.yaml").write_text(blocks("slurm.md", "yaml")[0])
     assert load_params().slurm.resources("train")["gres"] == "gpu:a100:4"
+
+
+def test_the_architecture_page_has_the_enforced_layers_and_paths_that_lead_down():
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
+    enforced = {
+        package: number
+        for number, layer in enumerate(reversed(contracts["contracts"][0]["layers"]))
+        for package in re.findall(r"\w+", layer)
+    }
+    rows = re.findall(
+        r"^\| (\d) \|(.*?)\|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE
+    )
+    assert {name: int(n) for n, cell in rows for name in re.findall(r"`(\w+)", cell)} == enforced
+
+    paths = blocks("architecture.md", "text")
+    assert len(paths) == 3
+    for path in paths:
+        layer_at_depth = {0: max(enforced.values())}
+        for layer, indent, name in re.findall(r"^(\d)( +)(\S+)", path, re.MULTILINE):
+            assert callable(pkgutil.resolve_name(f"stapes.{name}"))
+            depth = (len(indent) + 1) // 2
+            assert int(layer) == enforced[name.partition(".")[0]] <= layer_at_depth[depth - 1], name
+            layer_at_depth[depth] = int(layer)
 
 
 def test_the_loss_example_runs():
@@ -93,31 +193,14 @@ def test_the_speaking_command_and_example_run(tmp_path, monkeypatch):
     assert len(names["samples"]) > 0 < soundfile.info("said.wav").frames
 
 
-def test_the_new_family_needs_only_its_folder_and_its_recipe(
-    prepared, tmp_path, monkeypatch, worker_in_process
-):
-    (folder := tmp_path / "families/interctc").mkdir(parents=True)
-    (folder / "__init__.py").touch()
-    for code in blocks("new_family.md", "python"):
-        (folder / code.split()[1]).write_text(code)
-    (tmp_path / "interctc.yaml").write_text(blocks("new_family.md", "yaml")[0])
-    monkeypatch.setattr(families, "__path__", [*families.__path__, str(folder.parent)])
-    overrides = parse_overrides(["train.max_epochs=3 decode.beam=1"], "")
-    params = Params(corpus=str(prepared.corpus), out=tmp_path, overrides=overrides)
-    experiment = Experiment(params, str(tmp_path / "interctc.yaml"))
-    experiment.write_settings()
-    assert [stapes(*experiment.arguments(stage)) for stage in experiment.stages] == [0] * 10
-    first, _, last = Training.load(experiment.results / "train").history
-    assert last.train["middle"] < first.train["middle"]
-    audio = next(prepared.corpus.glob("wav/*"))
-    assert stapes("transcribe", "--model", experiment.results, audio, "--format=ctm") == 0
-
-
 @pytest.mark.slow
-def test_the_stages_run_one_at_a_time_and_the_export_loads_as_shown(tmp_path, monkeypatch):
+def test_the_stages_run_one_at_a_time_and_the_export_loads_as_shown(
+    tmp_path, monkeypatch, worker_in_process
+):
+    monkeypatch.chdir(tmp_path)
     [commands] = (block for block in blocks("running.md", "sh") if block.startswith("stapes"))
     for command in commands.splitlines():
-        run(*shlex.split(command), cwd=tmp_path)
+        assert stapes(*shlex.split(command)[1:]) == 0
     assert "test word error rate" in (tmp_path / "work/report.html").read_text()
     monkeypatch.chdir(tmp_path / "work/export")
     exec(blocks("export.md", "python")[1], names := {})

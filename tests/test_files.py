@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from stapes import files
 from stapes.errors import StapesError
-from stapes.files import read_json, replacing, replacing_folder, write_text
+from stapes.io import files
+from stapes.io.files import read_json, replacing, replacing_folder, write_text
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path):

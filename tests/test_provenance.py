@@ -1,6 +1,6 @@
 import pytest
 
-from stapes.provenance import portable
+from stapes.io.provenance import portable
 
 
 @pytest.mark.parametrize(

@@ -13,12 +13,12 @@ from stapes.audio.store import FeatureStore
 from stapes.bundle import Bundle
 from stapes.corpus.manifest import read_split, read_summary, split_digests
 from stapes.errors import StapesError
-from stapes.families import family_names
-from stapes.files import read_json, read_json_lines
-from stapes.pipeline.recipe import load_recipe
-from stapes.tensor_files import load_weights
+from stapes.families import FAMILIES
+from stapes.io.files import read_json, read_json_lines
+from stapes.io.tensor_files import load_weights
+from stapes.recipe import load_recipe
 from stapes.text.vocabulary import Vocabulary
-from stapes.training.runs import Training
+from stapes.training.run_folder import Training
 
 RELEASES = sorted(data.parent for data in ROOT.glob("tests/stored/*/data"))
 BUNDLES = sorted(ROOT.glob("tests/stored/*/bundles/*"))
@@ -78,7 +78,7 @@ def test_a_bundle_computes_what_it_did(folder):
 
 
 def test_every_family_has_a_stored_bundle():
-    assert {load_recipe(folder / "recipe.yaml").family for folder in BUNDLES} == set(family_names())
+    assert {load_recipe(folder / "recipe.yaml").family for folder in BUNDLES} == set(FAMILIES)
 
 
 def test_a_later_version_is_refused(tmp_path):

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from stapes.errors import StapesError
-from stapes.tables import find_table, rows_without_header
-from stapes.text_files import BLOCK, raw_lines, read_text
+from stapes.io.tables import find_table, rows_without_header
+from stapes.io.text_files import BLOCK, raw_lines, read_text
 
 LINES = ["café\u2028你好\x85\x0c😀", "", " two\u00a0", *(f"ligne n° {n}" for n in range(9000))]
 TEXT = "".join(f"{line}\n" for line in LINES)

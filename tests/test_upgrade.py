@@ -11,13 +11,13 @@ from projects import read_otherwise
 from stored_project import every_setting, plain
 
 from helpers import ROOT, run, stapes
-from stapes.assignments import parse_overrides
 from stapes.bundle import Bundle
 from stapes.config import former_mark, former_value
+from stapes.config.assignments import parse_overrides
+from stapes.io.resources import PACKAGE
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params
-from stapes.resources import PACKAGE
-from stapes.training.runs import Training
+from stapes.training.run_folder import Training
 
 STORED = ROOT / "tests/stored/project-0.1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
@@ -87,7 +87,7 @@ def with_made_up_setting(folder, default):
             f"    pace: Annotated[float, Formerly(1.0)] = {default}\n    max_epochs: Count",
         ),
         (
-            "job/worker.py",
+            "stages/worker.py",
             '{"precision": precision}',
             '{"precision": precision, "lr": recipe.train.lr * recipe.train.pace}',
         ),

@@ -23,7 +23,7 @@ def test_the_readme_works_from_an_installed_wheel(tmp_path):
     )
     installed = {"PYTHONPATH": str(target)}
     where = run(
-        sys.executable, "-c", "import stapes.resources as r; print(r.TEMPLATE)", env=installed
+        sys.executable, "-c", "import stapes.io.resources as r; print(r.TEMPLATE)", env=installed
     )
     assert where.stdout.startswith(str(target))
 

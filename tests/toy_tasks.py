@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from stapes.nn.dropout import Dropout
+from stapes.nn.layers import Dropout
 from stapes.task import MAIN, Outcome, Task, Term, Update, Validation
 from stapes.training.config import TrainSettings
+from stapes.training.distributed.world import World
 from stapes.training.loop import Trainer
-from stapes.training.world import World
 
 
 @dataclass
@@ -41,7 +41,7 @@ class PointStream:
     size: int = 20
     batch: int = 4
 
-    def plan(self, seed, epoch):
+    def epoch_batches(self, seed, epoch):
         order = np.random.default_rng([seed, epoch]).permutation(self.size)[:, None]
         return [order[start : start + self.batch] for start in range(0, self.size, self.batch)]
 

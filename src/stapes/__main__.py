@@ -1,4 +1,4 @@
-"""`stapes` as a process of its own."""
+"""The entry point of the `stapes` program, and of `python -m stapes`."""
 
 import gc
 import sys
@@ -7,8 +7,10 @@ from stapes.cli import main
 
 
 def run() -> int:
-    # Importing torch makes so many lasting objects that walking them all, in full collections and
-    # once more at the end, takes a fifth of a short command's time. Young garbage goes as usual.
+    """Run the command that this process was started with, and return its exit status."""
+    # Importing torch creates so many lasting objects that the garbage collector's full passes over
+    # them take a fifth of a short command's time. So make those passes rare, and skip the one at
+    # exit. Young objects are collected as usual.
     gc.set_threshold(*gc.get_threshold()[:2], 200)
     try:
         return main()
@@ -17,4 +19,8 @@ def run() -> int:
 
 
 if __name__ == "__main__":
+    # `python -m` lets the working directory's files be imported, and the `stapes` program does not.
+    # The engines and torchrun use both, so a plugin must find the same modules under each.
+    if not sys.flags.safe_path:
+        del sys.path[0]
     sys.exit(run())

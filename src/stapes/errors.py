@@ -1,4 +1,4 @@
-"""The error that users see."""
+"""The error that users see, and helpers for writing its messages."""
 
 import difflib
 import errno
@@ -10,13 +10,14 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class StapesError(Exception):
-    """A mistake that the user can mend. The message names the place and the remedy."""
+    """A mistake that the user can fix. The message names the place and the remedy."""
 
     exit_status = 1
     heading = "error"
 
     @staticmethod
     def of(error: Exception) -> "StapesError":
+        """Turn an error of the operating system into one that names the file and a remedy."""
         if isinstance(error, StapesError):
             return error
         name = getattr(error, "filename", None)
@@ -30,7 +31,7 @@ class StapesError(Exception):
 
 @contextmanager
 def writing_to(path: Path | str) -> Iterator[None]:
-    """Name `path` if the block runs out of space, since the error of a write names no file."""
+    """Add `path` to an out-of-space error of the block, since a failed write names no file."""
     try:
         yield
     except OSError as error:
@@ -40,12 +41,13 @@ def writing_to(path: Path | str) -> Iterator[None]:
 
 
 def some_of(names: Sequence[str], shown: int = 4) -> str:
+    """List the first `shown` names for a message, and count the rest: `a, b and 3 more`."""
     rest = f" and {len(names) - shown} more" if len(names) > shown else ""
     return ", ".join(names[:shown]) + rest
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or else all of them."""
+    """A sentence that suggests the known word nearest to a mistyped one, or else lists them all."""
     choices = sorted(known)
     if nearest := difflib.get_close_matches(word, choices, n=1):
         return f"Did you mean '{nearest[0]}'?"

@@ -1,33 +1,42 @@
 """The contract between a model family and the trainer.
 
 A task owns a model and declares each step's updates. Only the trainer calls backward, steps an
-optimizer, validates and saves. So a GAN is two updates, truncated backpropagation is carried
-state, and a teacher is an attribute of the task that is no part of the model.
+optimizer, validates and saves checkpoints. For example, a GAN declares two updates for each step;
+truncated backpropagation through time (BPTT) returns its state in `Outcome.carried`; and knowledge
+distillation keeps its teacher as an attribute of the task, outside the model.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypedDict
+from typing import Generic, Protocol, TypedDict
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import JsonValue
 from torch import Tensor, nn
+from typing_extensions import TypeVar
 
-from stapes.spans import RunLength
+from stapes.config.spans import RunLength
 
-MAIN = "main"
+MAIN = "main"  # the default name of an optimizer, a stream or an update
 
-# A batch before it is loaded: one row of integers per example. The trainer shares the rows out
-# among processes, so a row must say everything about its example, random choices included.
+# A batch before it is loaded: one row of integers per example. The trainer divides the rows
+# among DDP ranks, so a row must say everything about its example, random choices included.
 Rows = NDArray[np.int64]
 
+# What a task's objectives receive, such as a `SpeechBatch`. A bare `Task` stands for any task.
+Inputs = TypeVar("Inputs", covariant=True, default=object)
+UpdateInputs = TypeVar("UpdateInputs", default=object)
 
-class Batch(Protocol):
+
+class Batch(Protocol[Inputs]):
+    """A batch as a data loader worker returns it, still on the CPU."""
+
     @property
     def ids(self) -> Sequence[str]:
-        """The names of its examples, for messages."""
+        """The ids of its examples, for messages."""
 
     @property
     def counts(self) -> Mapping[str, float]:
@@ -36,27 +45,34 @@ class Batch(Protocol):
         With `seconds`, or `frames` and `padding`, the trainer also reports speed and padding.
         """
 
-    def to(self, device: torch.device) -> Any:
-        """What objectives receive: the batch on the device, with any work best done there."""
+    def to(self, device: torch.device) -> Inputs:
+        """Move it to the device, do any work that is faster there, and return objectives' input."""
 
 
-class Stream(Protocol):
-    def plan(self, seed: int, epoch: int) -> Sequence[Rows]:
-        """An epoch's batches, for all processes together. A pure function."""
+class Stream(Protocol[Inputs]):
+    """A data set and its sampler: it plans an epoch's batches, and loads any of them."""
+
+    def epoch_batches(self, seed: int, epoch: int) -> Sequence[Rows]:
+        """Plan an epoch's batches, for all ranks together. It must be a pure function."""
 
     def measure(self, rows: Rows) -> Mapping[str, float]:
-        """A batch's sizes, without loading it: `tokens` if it has any, and what decides memory."""
+        """A batch's sizes, without loading it: any `tokens`, and those that decide its memory."""
 
-    def load(self, rows: Rows) -> Batch:
-        """A pure function too, so the number of loader workers cannot change a result."""
+    def load(self, rows: Rows) -> Batch[Inputs]:
+        """Load a batch. It must be a pure function, so that the number of workers has no effect."""
 
 
 @dataclass(frozen=True)
 class Term:
-    """A loss, summed over a batch.
+    """One term of the loss, summed over a batch.
 
-    The trainer divides it by the count of `unit` over all processes and accumulated batches, so
-    how a batch is split does not change its gradient.
+    The trainer divides it by the count of `unit` over all ranks and accumulated batches, so how a
+    batch is split does not change its gradient.
+
+    Attributes:
+        total: The sum, a scalar.
+        unit: What it is averaged over: a key of the batch's `counts`, such as `tokens`.
+        weight: Its weight in the loss.
     """
 
     total: Tensor
@@ -66,16 +82,31 @@ class Term:
 
 @dataclass(frozen=True)
 class Context:
-    step: int  # steps finished so far
-    epoch: int  # from 1
-    carried: Mapping[str, Tensor]  # what this update's previous batch left, detached
-    counts: Mapping[str, float] = field(default_factory=dict)  # of the whole step, by unit
+    """Where training stands when an objective is called.
+
+    Attributes:
+        step: The number of optimizer steps finished so far.
+        epoch: The current epoch, from 1.
+        carried: The `Outcome.carried` of this update's previous batch, detached.
+        counts: The size of the whole step in each unit, over all ranks and accumulated batches.
+        run: The length of the run, for converting a duration such as a warm-up to steps.
+    """
+
+    step: int
+    epoch: int
+    carried: Mapping[str, Tensor]
+    counts: Mapping[str, float] = field(default_factory=dict)
     run: RunLength = field(default_factory=RunLength)
 
     def resumed(self, name: str, continues: Tensor, start: Tensor, views: int = 1) -> Tensor:
-        """The carried state for the rows that continue, and that of `start` for the others.
+        """The recurrent state that each row of this batch starts from, (rows, width).
 
-        The batch before may have had more rows, in each of its `views`.
+        Args:
+            name: The state's key in `carried`.
+            continues: Whether each row continues the same row of the previous batch, (rows,).
+            start: The initial state, for the rows that do not, (rows, width).
+            views: How many copies of the batch are stacked along the rows, such as two differently
+                augmented ones. The previous batch may have had more rows in each.
         """
         state = self.carried.get(name)
         if state is None or len(state) < len(start):
@@ -86,49 +117,84 @@ class Context:
 
 @dataclass(frozen=True)
 class Outcome:
+    """What an objective returns.
+
+    Attributes:
+        terms: The terms of the loss, by the names under which they are logged.
+        carried: State for the same update's next batch, which finds it in `Context.carried`.
+    """
+
     terms: Mapping[str, Term]
     carried: Mapping[str, Tensor] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Update:
-    objective: Callable[[Any, Context], Outcome]
+class Update(Generic[UpdateInputs]):
+    """One optimizer step: an objective, on the next batch of a stream.
+
+    Attributes:
+        objective: Computes the loss terms of a batch.
+        optimizer: A key of `Task.optimized()`.
+        stream: A key of `Task.streams`.
+        name: Keeps its carried state apart from that of the other updates.
+    """
+
+    objective: Callable[[UpdateInputs, Context], Outcome]
     optimizer: str = MAIN
     stream: str = MAIN
-    name: str = MAIN  # identifies its carried state
+    name: str = MAIN
 
 
 @dataclass(frozen=True)
 class Validation:
-    """A batch's part in the dev metrics. Each is a sum and its count, and lower is better."""
+    """One batch's contribution to the dev metrics.
+
+    Attributes:
+        metrics: For each metric, a sum and its count, such as errors and words. Lower is better.
+        samples: Example predictions, for the log.
+    """
 
     metrics: Mapping[str, tuple[float, float]]
-    samples: Sequence[str] = ()  # predictions worth a look
+    samples: Sequence[str] = ()
 
 
 class Picture(TypedDict):
-    values: list[list[float]]  # from 0 to 1
-    rows: list[str]  # a label for each
-    columns: str  # what they count
+    """A heat map, such as of attention weights."""
+
+    values: list[list[float]]  # (rows, columns), from 0 to 1
+    rows: list[str]  # each row's label
+    columns: str  # the label of the horizontal axis
 
 
-class Task(ABC):
+class Task(ABC, Generic[Inputs]):
+    """What the trainer needs to train one model. The type argument is the class of its batches.
+
+    Attributes:
+        model: The network that is trained and saved.
+        streams: The training data. An epoch is one pass over `MAIN`; any others repeat as needed.
+        dev: The validation data. Its first batch should be its largest.
+        metrics: The names of the metrics that `validate` returns, `loss` among them.
+        excluded: The examples that the task cannot learn from: the reason for each, by its id.
+    """
+
     model: nn.Module
-    streams: Mapping[str, Stream]  # an epoch is one pass over MAIN; the others repeat as needed
-    dev: Stream  # its first batch should be its largest
-    metrics: Sequence[str]  # the names that `validate` returns, "loss" among them
-    excluded: Mapping[str, str] = {}  # examples that the task cannot learn from: id to reason
+    streams: Mapping[str, Stream[Inputs]]
+    dev: Stream[Inputs]
+    metrics: Sequence[str]
+    excluded: Mapping[str, str] = {}
 
     @abstractmethod
-    def updates(self, at: Context) -> Sequence[Update]:
+    def updates(self, at: Context) -> Sequence[Update[Inputs]]:
         """The updates of one step, in order. Those on the same stream see the same batch."""
 
+    # `Inputs` is covariant, so that every task is a `Task`. That is safe here, because the trainer
+    # gives a task only the batches of its own streams.
     @abstractmethod
-    def validate(self, batch: Any) -> Validation:
-        """Called in evaluation mode, without gradients."""
+    def validate(self, batch: Inputs) -> Validation:  # type: ignore[misc]
+        """Compute the dev metrics of a batch. It is called in eval mode, without gradients."""
 
-    def pictures(self, batch: Any) -> Mapping[str, Picture]:
-        """Worth a look, such as attention weights. Called like `validate`, on a few examples."""
+    def pictures(self, batch: Inputs) -> Mapping[str, Picture]:  # type: ignore[misc]
+        """Plots, such as of attention weights. It is called like `validate`, on a few examples."""
         return {}
 
     def to(self, device: torch.device) -> None:
@@ -138,15 +204,15 @@ class Task(ABC):
                 attribute.to(device)
 
     def optimized(self) -> Mapping[str, Sequence[nn.Parameter]]:
-        """The parameters of each optimizer."""
+        """The parameters that each optimizer updates, by the optimizer's name."""
         return {MAIN: list(self.model.parameters())}
 
     def hidden_matrices(self) -> Sequence[nn.Parameter]:
-        """The weights that Muon suits: matrices that are neither embeddings nor output layers."""
+        """The weights for the Muon optimizer: matrices other than embeddings and output layers."""
         return ()
 
-    def facts(self) -> Mapping[str, Any]:
-        """About the model, for MLPerf's log and under its names."""
+    def facts(self) -> Mapping[str, JsonValue]:
+        """The model's hyperparameters for the MLPerf log, under MLPerf's names."""
         return {}
 
     def compilable(self) -> Sequence[nn.Module]:

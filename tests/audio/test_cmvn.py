@@ -10,10 +10,10 @@ from helpers import stapes
 from stapes.audio.archive import read_foreign
 from stapes.audio.cmvn import CmvnStatistics
 from stapes.audio.store import FeatureStore
-from stapes.batching.config import AugmentSettings, BatchSettings
+from stapes.batching.config import AugmentSettings, UtteranceBatchSettings
 from stapes.batching.data import SpeechData
 from stapes.errors import StapesError
-from stapes.files import read_json
+from stapes.io.files import read_json
 from stapes.nn.cmvn import Cmvn
 from stapes.text.vocabulary import Vocabulary
 
@@ -74,10 +74,14 @@ def test_what_is_written_for_kaldi_is_read_back(prepared, tmp_path, capsys):
 
 def test_each_speakers_batches_come_out_standardised(prepared, tmp_path):
     assert gather(prepared, tmp_path / "cmvn.json", "cmvn.scope=speaker") == 0
-    parts = FeatureStore(prepared.features), Vocabulary.load(prepared.vocab), BatchSettings()
+    parts = (
+        FeatureStore(prepared.features),
+        Vocabulary.load(prepared.vocab),
+        UtteranceBatchSettings(),
+    )
     speakers = CmvnStatistics.load(tmp_path / "cmvn.json").speakers
     stream = SpeechData(prepared.data, *parts, AugmentSettings(), speakers).dev_stream()
-    rows = np.concatenate(stream.plan(0, 0))
+    rows = np.concatenate(stream.epoch_batches(0, 0))
     rows = rows[[stream.utterances[i].speaker == stream.utterances[0].speaker for i in rows[:, 0]]]
     batch = stream.load(rows).to(torch.device("cpu"))
     seen = Cmvn(torch.ones(24), torch.ones(24), False, "speaker")(batch.features, batch.lengths)

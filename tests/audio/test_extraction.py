@@ -15,7 +15,7 @@ from stapes.audio.extraction import Archive
 from stapes.audio.fbank import Fbank
 from stapes.audio.reading import resample
 from stapes.audio.store import FeatureStore
-from stapes.inference.inputs import read_waveform
+from stapes.recognition.inputs import read_waveform
 
 
 def test_a_moved_store_reads_what_kaldiio_reads(prepared, tmp_path):

@@ -8,9 +8,9 @@ from torchaudio.transforms import MelSpectrogram
 from helpers import spoken_rows
 from stapes.audio.config import FeatureSettings
 from stapes.audio.front_end import build_front_end
-from stapes.inference.inputs import read_waveform
 from stapes.nn.config import SpliceSettings
 from stapes.nn.splice import Splice
+from stapes.recognition.inputs import read_waveform
 from stapes.synthesis.griffin_lim import GriffinLim
 
 KALDI = {"type": "mfcc", "bins": 23, "scale": 32768, "snip_edges": True, "high_hz": 0}

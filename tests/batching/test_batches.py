@@ -11,9 +11,9 @@ from torch.nn import functional as F
 
 from helpers import noise, stapes, write_kaldi
 from stapes.audio.store import FeatureStore
-from stapes.batching.augment import distort, stretch
+from stapes.batching.augment import augment_features, stretch
 from stapes.batching.buckets import shuffled_batches
-from stapes.batching.config import AugmentSettings, BatchSettings
+from stapes.batching.config import AugmentSettings, UtteranceBatchSettings
 from stapes.batching.data import SpeechData
 from stapes.corpus.manifest import read_split
 from stapes.errors import StapesError
@@ -24,7 +24,7 @@ CPU = torch.device("cpu")
 
 def data_of(prepared, pad_multiple=1, **augment):
     store, vocabulary = FeatureStore(prepared.features), Vocabulary.load(prepared.vocab)
-    batch = BatchSettings(seconds=8, pad_multiple=pad_multiple)
+    batch = UtteranceBatchSettings(seconds=8, pad_multiple=pad_multiple)
     return SpeechData(prepared.data, store, vocabulary, batch, AugmentSettings(**augment))
 
 
@@ -47,7 +47,10 @@ def test_real_lengths_need_little_padding(real_data):
 
 def test_a_plan_depends_on_its_seed_and_epoch_alone(prepared):
     stream, _ = data_of(prepared, tempo=0.2).training_stream(len)
-    plans = [np.concatenate(stream.plan(*at)).tolist() for at in ((0, 1), (0, 2), (1, 1), (0, 1))]
+    plans = [
+        np.concatenate(stream.epoch_batches(*at)).tolist()
+        for at in ((0, 1), (0, 2), (1, 1), (0, 1))
+    ]
     assert plans[0] == plans[3] and plans[1] != plans[0] != plans[2]
     utterance, speed, frames, *_ = np.array(plans[0]).T
     assert set(speed) == {0, 1, 2}
@@ -60,7 +63,7 @@ def test_augmentation_does_not_depend_on_how_a_batch_is_shared(prepared, speed):
     stream, _ = data_of(prepared, 16, speed=speed, tempo=0.1, warp=0.05, **masks).training_stream(
         len
     )
-    rows = max(stream.plan(0, 1), key=len)
+    rows = max(stream.epoch_batches(0, 1), key=len)
     whole = stream.load(rows).to(CPU)
     assert whole.features.size(1) % 16 == 0
     for row, length in enumerate(whole.lengths):
@@ -83,15 +86,15 @@ def test_features_computed_live_equal_the_stored_ones_at_the_same_speed(prepared
 def test_the_dev_set_is_never_augmented(prepared):
     data = data_of(prepared, tempo=0.3, warp=0.1, frequency_masks=5, time_masks_per_second=5)
     stream = data.dev_stream()
-    loaded = stream.load(rows := stream.plan(0, 0)[0])
-    expected = data.store.table("dev").read(rows[0, 0])
+    loaded = stream.load(rows := stream.epoch_batches(0, 0)[0])
+    expected = data.inputs.table("dev").read(rows[0, 0])
     np.testing.assert_array_equal(loaded.to(CPU).features[0], expected)
 
 
 def test_utterances_too_short_for_their_tokens_are_listed_and_never_made_so(prepared):
     data = data_of(prepared, tempo=0.5)
     stream, excluded = data.training_stream(lambda tokens: 140)
-    rows = np.concatenate(stream.plan(0, 1))
+    rows = np.concatenate(stream.epoch_batches(0, 1))
     assert excluded and len(rows) + len(excluded) == len(stream.utterances)
     assert rows[:, 2].min() == 140
     with pytest.raises(StapesError, match="subsampling"):
@@ -110,7 +113,9 @@ def test_stretching_is_linear_interpolation():
 
 def distorted(features, **settings):
     lengths = torch.full([len(features)], features.size(1))
-    return distort(features, lengths, range(len(features)), AugmentSettings(**settings), hop_ms=10)
+    return augment_features(
+        features, lengths, range(len(features)), AugmentSettings(**settings), hop_ms=10
+    )
 
 
 def test_masks_have_the_stated_number_and_width_and_hold_the_mean():
@@ -150,14 +155,14 @@ def test_colour_changes_the_gain_and_bends_the_spectrum_alike_in_every_frame():
 
 def stream_with(prepared, augment=None, **batch):
     data = replace(
-        data_of(prepared, **augment or {}), batch=BatchSettings(**{"seconds": 8} | batch)
+        data_of(prepared, **augment or {}), batch=UtteranceBatchSettings(**{"seconds": 8} | batch)
     )
     return data.training_stream(len)
 
 
 def test_buckets_mix_within_their_group_only():
     lengths = np.random.default_rng(0).permutation(600) + 1
-    batches = shuffled_batches(lengths, 10**6, np.random.default_rng(0), most=10, buckets=6)
+    batches = shuffled_batches(lengths, 10**6, np.random.default_rng(0), max_examples=10, buckets=6)
     assert sorted(np.concatenate(batches)) == list(range(600))
     assert all(len(b) == 10 and len(set((lengths[b] - 1) // 100)) == 1 for b in batches)
     assert np.mean([np.ptp(lengths[b]) for b in batches]) > 60
@@ -165,9 +170,9 @@ def test_buckets_mix_within_their_group_only():
 
 def test_the_first_epochs_go_from_short_to_long(prepared):
     stream, _ = stream_with(prepared, sorted_epochs=2, utterances=2)
-    longest = [[rows[:, 2].max() for rows in stream.plan(0, epoch)] for epoch in (1, 2, 3)]
+    longest = [[rows[:, 2].max() for rows in stream.epoch_batches(0, epoch)] for epoch in (1, 2, 3)]
     assert [frames == sorted(frames) for frames in longest] == [True, True, False]
-    assert max(map(len, stream.plan(0, 1))) == 2
+    assert max(map(len, stream.epoch_batches(0, 1))) == 2
 
 
 @pytest.mark.parametrize("limit", ["min_seconds", "max_seconds", "min_tokens", "max_tokens"])
@@ -184,20 +189,20 @@ def test_a_length_filter_lists_what_it_leaves_out(prepared, limit):
     }
     assert past and excluded.keys() == past
     assert all(f"batch.{limit}" in reason for reason in excluded.values())
-    planned = {key for rows in stream.plan(0, 1) for key in stream.load(rows).ids}
+    planned = {key for rows in stream.epoch_batches(0, 1) for key in stream.load(rows).ids}
     assert planned == sizes.keys() - past
 
 
 def test_every_batch_can_have_one_length(prepared):
     stream, excluded = stream_with(prepared, {"tempo": 0.4}, pad_seconds=1.7)
-    batches = [stream.load(rows) for rows in stream.plan(0, 1)]
+    batches = [stream.load(rows) for rows in stream.epoch_batches(0, 1)]
     assert excluded and {batch.to(CPU).features.size(1) for batch in batches} == {170}
     assert max(len(batch.ids) for batch in batches) == 4
 
 
 def test_a_batch_is_measured_without_loading_it(prepared):
     stream, _ = data_of(prepared, 8, tempo=0.2).training_stream(len, views=2)
-    for rows in stream.plan(0, 1):
+    for rows in stream.epoch_batches(0, 1):
         sizes, counts = stream.measure(rows), stream.load(rows).counts
         assert sizes["tokens"] == counts["tokens"]
         assert sizes["padded frames"] == counts["frames"] + counts["padding"]
@@ -217,7 +222,7 @@ def test_corpora_are_mixed_by_ratio_and_each_is_used_up_in_turn(prepared, tmp_pa
 
     def drawn(epochs, **mix):
         stream, _ = stream_with(at, mix=mix)
-        rows = np.concatenate([rows for epoch in epochs for rows in stream.plan(0, epoch)])
+        rows = np.concatenate([rows for epoch in epochs for rows in stream.epoch_batches(0, epoch)])
         ids = [stream.utterances[index].id for index in rows[:, 0]]
         extra = Counter(key for key in ids if key.startswith("extra-"))
         assert len(ids) - extra.total() == main * len(epochs)

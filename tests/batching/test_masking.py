@@ -29,7 +29,7 @@ def normalised_by(model, scope):
 def check_masked_after(seen, task, statistics):
     """`statistics` gives the mean and deviation for an utterance and its frames."""
     stream = replace(task.streams[MAIN], speakers=None)
-    loaded = replace(stream.load(stream.plan(0, 1)[0]), augment=None)
+    loaded = replace(stream.load(stream.epoch_batches(0, 1)[0]), augment=None)
     clean = loaded.to(torch.device("cpu"))
     for found, frames, length, utterance in zip(
         seen, clean.features, clean.lengths, clean.utterances, strict=True

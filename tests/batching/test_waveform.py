@@ -8,8 +8,8 @@ from torchaudio.functional import mu_law_decoding, mu_law_encoding
 from helpers import noise, spoken_rows
 from stapes.audio import effects
 from stapes.audio.store import FeatureStore
-from stapes.batching.augment import distort
-from stapes.batching.config import AugmentSettings, BatchSettings
+from stapes.batching.augment import augment_features
+from stapes.batching.config import AugmentSettings, UtteranceBatchSettings
 from stapes.batching.data import SpeechData
 from stapes.batching.waveform import WaveformAugmenter
 from stapes.corpus.manifest import Utterance
@@ -103,10 +103,12 @@ def test_it_is_seeded_keeps_the_plans_lengths_and_spares_the_dev_set(prepared, s
         babble={"chance": 0.5}, pitch=3, volume_db=6, mu_law=0.5, codec=0.5,
     )  # fmt: skip
     parts = prepared.data, FeatureStore(prepared.features), Vocabulary.load(prepared.vocab)
-    plain, rough = (SpeechData(*parts, BatchSettings(), a) for a in (AugmentSettings(), everything))
+    plain, rough = (
+        SpeechData(*parts, UtteranceBatchSettings(), a) for a in (AugmentSettings(), everything)
+    )
 
     def first(stream):
-        return stream.load(stream.plan(0, 1)[0]).to(torch.device("cpu"))
+        return stream.load(stream.epoch_batches(0, 1)[0]).to(torch.device("cpu"))
 
     clean, once, again = (first(data.training_stream(len)[0]) for data in (plain, rough, rough))
     assert once.features.equal(again.features)
@@ -118,7 +120,9 @@ def test_it_is_seeded_keeps_the_plans_lengths_and_spares_the_dev_set(prepared, s
 def test_adaptive_time_masks_grow_with_the_utterance():
     settings = AugmentSettings(time_masks=10, time_width=1000, time_share=0.03)
     features, lengths = torch.randn(200, 1000, 2), torch.tensor([1000, 200] * 100)
-    masked = (distort(features, lengths, range(200), settings, 10) != features).any(2).sum(1)
+    masked = (
+        (augment_features(features, lengths, range(200), settings, 10) != features).any(2).sum(1)
+    )
     assert (masked <= 0.3 * lengths).all()
     for start in (0, 1):  # ten masks, of 1.5% each on average, less their overlaps
         assert 0.125 < (masked / lengths)[start::2].mean() < 0.15

@@ -10,8 +10,8 @@ import pytest
 from projects import Project
 
 from helpers import ENVIRONMENT, run, wait_for
-from stapes.files import read_json_lines
-from stapes.training.runs import Training
+from stapes.io.files import read_json_lines
+from stapes.training.run_folder import Training
 
 pytestmark = [
     pytest.mark.slurm,

@@ -16,7 +16,7 @@ from stapes.corpus.config import PrepareSettings
 from stapes.corpus.entry import Entry
 from stapes.corpus.transcripts import read_named_texts
 from stapes.errors import StapesError
-from stapes.text_files import raw_lines
+from stapes.io.text_files import raw_lines
 
 
 def save(path, samples=None):

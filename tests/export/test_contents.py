@@ -16,7 +16,7 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 import stapes as package
 from stapes.corpus.catalog import find_source
-from stapes.files import read_json
+from stapes.io.files import read_json
 from stapes.text.config import VocabSettings
 from stapes.text.learning import learn_vocabulary
 

@@ -8,11 +8,11 @@ import torch
 
 import stapes as package
 from helpers import TINY_RECIPE, spoken_rows, stapes
-from stapes.assignments import parse_overrides
 from stapes.audio.config import FeatureSettings
 from stapes.audio.front_end import build_front_end
+from stapes.config.assignments import parse_overrides
 from stapes.errors import StapesError
-from stapes.files import read_json
+from stapes.io.files import read_json
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params
 

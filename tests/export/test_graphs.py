@@ -10,14 +10,14 @@ from random_models import babble, random_bundle, saved, text_bundle
 
 import stapes as package
 from helpers import ROOT, run, spoken_rows, stapes
-from stapes.assignments import parse_overrides
 from stapes.audio.reading import read_clip
 from stapes.bundle import Bundle
+from stapes.config.assignments import parse_overrides
 from stapes.corpus.manifest import read_split
 from stapes.errors import StapesError
 from stapes.export import graphs, torchscript
 from stapes.export.graphs import SUFFIXES
-from stapes.files import read_json, write_json
+from stapes.io.files import read_json, write_json
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params
 
@@ -61,7 +61,7 @@ def test_an_export_that_has_gone_wrong_is_not_kept(
     monkeypatch.setattr(graphs, "trace", lambda graph: None)
     monkeypatch.setattr(graphs, "save_onnx", copied)
     monkeypatch.setattr(graphs, "quantise", copied)
-    monkeypatch.setattr("stapes.inference.portable.spell", lambda *_: "wrong " * 50)
+    monkeypatch.setattr("stapes.export.portable.spell", lambda *_: "wrong " * 50)
     for name, message in (
         ("onnx", "differs from the bundle"),
         ("onnx_int8", "export.int8_tolerance"),

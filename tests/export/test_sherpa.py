@@ -12,16 +12,16 @@ from random_models import babble, byte_vocabulary, random_bundle, saved
 
 import stapes as package
 from helpers import blocks, run, stapes
-from stapes.assignments import parse_overrides
 from stapes.audio.reading import read_clip
 from stapes.bundle import Bundle
+from stapes.config.assignments import parse_overrides
 from stapes.corpus.manifest import read_split
 from stapes.export.sherpa import token_table, why_not_sherpa_onnx
-from stapes.families.transducer.greedy import GreedyFollower
-from stapes.files import read_json
+from stapes.families.transducer.search import StreamingGreedySearch
+from stapes.io.files import read_json
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params
-from stapes.pipeline.recipe import load_recipe
+from stapes.recipe import load_recipe
 from stapes.scoring.alignment import Alignment
 from stapes.text.vocabulary import SPECIALS, UNKNOWN, Vocabulary
 
@@ -53,7 +53,9 @@ def greedy_path(bundle, waveform):
     """The bundle's tokens, each with the second at which its frame starts."""
     recogniser = bundle.recogniser(beam=1)
     hidden, _ = bundle.model(*recogniser.features_of([torch.as_tensor(waveform)]))
-    frames = GreedyFollower(bundle.model, bundle.blueprint.recipe.model.validation)(hidden[0])
+    frames = StreamingGreedySearch(bundle.model, bundle.blueprint.recipe.model.validation)(
+        hidden[0]
+    )
     path = [(token, frame) for frame, tokens in enumerate(frames) for token in tokens]
     return [token for token, _ in path], [frame * bundle.frame_seconds for _, frame in path]
 
@@ -181,7 +183,7 @@ def test_a_vocabulary_with_byte_fallback_gives_whole_characters(reciting):
     ],
 )
 def test_the_setting_that_it_cannot_follow_is_named(settings, reason):
-    assert reason in why_not_sherpa_onnx(load_recipe("rnnt", parse_overrides([settings], "")))
+    assert reason in why_not_sherpa_onnx(load_recipe("rnnt", parse_overrides([settings], "")).spec)
 
 
 @pytest.mark.slow

@@ -8,13 +8,14 @@ import torch
 from random_models import random_bundle
 
 from helpers import stapes
-from stapes.assignments import parse_overrides
 from stapes.audio.reading import resample
+from stapes.config.assignments import parse_overrides
 from stapes.corpus.manifest import read_split
 from stapes.errors import StapesError
 from stapes.export import torchscript
 from stapes.families.attention.wenet import suits_runtime
-from stapes.pipeline.recipe import load_recipe
+from stapes.recipe import load_recipe
+from stapes.text.vocabulary import Vocabulary
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +108,8 @@ def test_a_file_that_is_cut_short_or_has_a_hole_is_refused_by_name(exported, tmp
 
 def test_wenets_methods_are_not_offered_at_a_rate_that_its_runtime_would_round():
 
-    assert suits_runtime(load_recipe("conformer"))
+    assert suits_runtime(load_recipe("conformer"), Vocabulary.empty())
     assert not suits_runtime(
-        load_recipe("conformer", parse_overrides(["features.sample_rate=22050"], ""))
+        load_recipe("conformer", parse_overrides(["features.sample_rate=22050"], "")),
+        Vocabulary.empty(),
     )

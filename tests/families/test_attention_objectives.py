@@ -9,12 +9,12 @@ from torch.nn import functional as F
 from stapes.corpus.manifest import read_split
 from stapes.errors import StapesError
 from stapes.export import torchscript
-from stapes.inference.inputs import input_of
 from stapes.inference.sets import decode_set
 from stapes.nn.recording import recorded
+from stapes.recognition.inputs import input_of
 from stapes.task import MAIN, Context
+from stapes.training.distributed.world import World
 from stapes.training.learner import Learner
-from stapes.training.world import World
 
 START = Context(0, 1, {})
 PLAIN = "loss.smoothing=0 loss.sampling=0 batch.utterances=3"
@@ -45,13 +45,13 @@ def test_each_objective_is_what_its_formula_says(everything):
     for row, text in enumerate(batch.texts):
         with recorded(model.encoder.layers) as levels:
             model(batch.features[row, None, : batch.lengths[row]], batch.lengths[row, None])
-        top, tokens = levels[2][0][0], task.vocabulary.encode(text)
+        top, tokens = levels[2][0][0], task.tokenizer.encode(text)
         expected["attention"] -= decoder_score(model.decoder, top, tokens)
         expected["reverse"] -= decoder_score(model.reverse_decoder, top, tokens[::-1])
         expected["ctc"] += ctc_nll(model.ctc(top), tokens)
         expected["lm"] -= decoder_score(model.decoder, 0 * top, tokens)
         for name, (hidden, lengths) in (("sub1", levels[1]), ("sub2", levels[0])):
-            heads, tokens = model.subtasks[name], task.vocabulary.others[name].encode(text)
+            heads, tokens = model.subtasks[name], task.subtask_tokenizers[name].encode(text)
             hidden = (
                 heads.norm(hidden) if name == "sub1" else heads.private(heads.norm(hidden), lengths)
             )
@@ -106,7 +106,7 @@ def test_scheduled_sampling_feeds_back_the_best_guess(prepared, recipe):
     hidden, lengths = model(batch.features, batch.lengths)
     for row, text in enumerate(batch.texts):
         guesses = torch.zeros(1, 0, dtype=torch.long)
-        for token in [*task.vocabulary.encode(text), 0]:
+        for token in [*task.tokenizer.encode(text), 0]:
             last = model.decoder(guesses, hidden[row, None], lengths[row, None])[0, -1]
             guesses, expected = (
                 F.pad(guesses, (0, 1), value=last[1:].argmax() + 1),
@@ -179,7 +179,7 @@ def test_a_decoder_starts_as_its_language_model(prepared):
 def test_each_row_carries_its_state_through_a_conversation(prepared, views):
     task, _ = task_for(prepared, f"{PLAIN} model.decoder.discourse=true {views}", "las")
     stream, model, carried, states, seen = task.streams[MAIN], task.model.eval(), {}, {}, []
-    for rows in stream.plan(0, 1):
+    for rows in stream.epoch_batches(0, 1):
         batch, expected = stream.load(rows).to("cpu"), 0
         hidden, lengths = model(batch.features, batch.lengths)
         for row, utterance in enumerate(batch.utterances):
@@ -190,7 +190,7 @@ def test_each_row_carries_its_state_through_a_conversation(prepared, views):
                 lengths[row, None],
                 state if speaker == utterance.speaker else None,
             )
-            tokens = torch.tensor([[0, *task.vocabulary.encode(utterance.text), 0]])
+            tokens = torch.tensor([[0, *task.tokenizer.encode(utterance.text), 0]])
             log_probs, past = model.decoder.extend(tokens[:, :-1], source, [])
             expected += F.nll_loss(log_probs[0], tokens[0, 1:], reduction="sum")
             states[lane] = utterance.speaker, model.decoder.state_after(past)

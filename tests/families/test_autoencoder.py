@@ -8,8 +8,8 @@ from real_tasks import first_batch, reached_by, task_for, terms_of
 from helpers import noise, prepare, stapes, write_kaldi
 from stapes.task import Context
 from stapes.text.vocabulary import Vocabulary
+from stapes.training.distributed.world import World
 from stapes.training.learner import Learner
-from stapes.training.world import World
 
 ADVERSARIAL, ENCODER = "autoencoder_adversarial", ("listener", "bottleneck")
 
@@ -62,7 +62,7 @@ def test_conversion_keeps_the_latent_and_changes_the_voice():
 
 @pytest.mark.parametrize(("latent", "width"), [(0, 96), (5, 5)])
 def test_the_latent_is_as_wide_as_asked(latent, width):
-    converter = speaking_bundle(ADVERSARIAL, f"model.latent={latent}", "ab").assembled()
+    converter = speaking_bundle(ADVERSARIAL, f"model.latent={latent}", "ab").for_inference()
     assert converter.latent(babble(6000)).shape == (6, width)
 
 

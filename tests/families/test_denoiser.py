@@ -5,12 +5,12 @@ from random_models import babble, speaking_bundle
 from real_tasks import first_batch, reached_by, task_for, terms_of
 from torch.nn import functional as F
 
-from stapes.families.denoiser.discriminator import log_spectra
-from stapes.spans import RunLength
+from stapes.config.spans import RunLength
+from stapes.families.denoiser.model import log_spectra
 from stapes.synthesis.recordings import denoised
 from stapes.task import Context
+from stapes.training.distributed.world import World
 from stapes.training.learner import Learner
-from stapes.training.world import World
 
 SMALL = "model.width=8 batch.seconds=1.5"
 PARTS = [f"generator.{name}" for name in ("wavenet", "postnet_head")]
@@ -82,7 +82,7 @@ def test_the_spectra_hold_each_resolution_without_its_last_bin():
 )
 @pytest.mark.parametrize("block", [200, 1500])
 def test_blocks_give_what_one_pass_does(settings, block):
-    denoiser = speaking_bundle("denoiser", f"model.width=8 {settings}").assembled()
+    denoiser = speaking_bundle("denoiser", f"model.width=8 {settings}").for_inference()
     audio = babble(100_001)
     whole = denoiser.generator(audio[None])[0]
     assert not whole.allclose(audio, atol=1e-3)
@@ -101,7 +101,7 @@ def test_with_its_own_level_it_treats_loud_and_quiet_alike():
 def test_the_noise_is_fresh_in_each_epoch_and_the_target_is_the_recording(prepared):
     settings = "augment.steady.chance=1 augment.steady.level_db=[-30,-30] augment.steady.tilt_db=0"
     stream = task_for(prepared, settings, "denoiser")[0].streams["main"]
-    plans = [stream.plan(0, epoch) for epoch in (1, 1, 2)]
+    plans = [stream.epoch_batches(0, epoch) for epoch in (1, 1, 2)]
     first, same, other = (stream.load(plan[0]) for plan in plans)
     assert first.noisy.equal(same.noisy) and not first.noisy.equal(other.noisy)
     assert (first.noisy - first.clean).std().item() == pytest.approx(10 ** (-30 / 20), rel=0.02)

@@ -11,26 +11,26 @@ from real_tasks import task_for
 from torch.nn.utils import parameters_to_vector
 
 from helpers import ROOT, spoken_rows, stapes, write_kaldi
-from stapes.assignments import parse_overrides
 from stapes.audio.reading import read_audio
 from stapes.bundle import Bundle
+from stapes.config.assignments import parse_overrides
 from stapes.corpus.manifest import read_split
 from stapes.export.torchscript import load_scripted
-from stapes.families import family_names
-from stapes.files import read_json, read_json_lines, write_json_lines
+from stapes.families import FAMILIES
 from stapes.inference.audio_sets import AudioDecoder
-from stapes.inference.inputs import input_of
 from stapes.inference.sets import decode_set
+from stapes.io.files import read_json, read_json_lines, write_json_lines
+from stapes.io.shards import WHOLE
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.graph import STAGES
 from stapes.pipeline.params import Params
-from stapes.pipeline.recipe import load_recipe
-from stapes.pipeline.shards import WHOLE
+from stapes.recipe import load_recipe
+from stapes.recognition.inputs import input_of
 from stapes.scoring.metrics import OF_AUDIO
+from stapes.training.distributed.world import World
 from stapes.training.learner import Learner
 from stapes.training.loop import Trainer
-from stapes.training.runs import Training
-from stapes.training.world import World
+from stapes.training.run_folder import Training
 
 RECIPES = [
     path.stem
@@ -98,7 +98,7 @@ CASES += [
 
 
 def test_every_family_has_such_a_recipe():
-    assert {load_recipe(name).family for name in RECIPES} == set(family_names())
+    assert {load_recipe(name).family for name in RECIPES} == set(FAMILIES)
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +128,10 @@ def translated(text):
 
 def common_to(recipe):
     own = load_recipe(recipe)
-    words, speeds = "vocab.type=word" * (not own.speaks), "features.speeds=[1]" * own.hears
+    words, speeds = (
+        "vocab.type=word" * (not own.spec.outputs_audio),
+        "features.speeds=[1]" * own.spec.uses_features,
+    )
     return f"{COMMON} {words} {speeds} {NARROW.get(recipe, '')}"
 
 
@@ -137,7 +140,7 @@ def experiment_for(recipe, corpus, out, settings):
     if settings.startswith(BY_HEART):
         settings += f" train.max_epochs={EPOCHS.get(recipe, 40)}"
         settings += " loss.consistency_weight=0" * hasattr(own.loss, "consistency_weight")
-        settings += " export.check_utterances=1 decode.iterations=5" * (own.metric == "mcd")
+        settings += " export.check_utterances=1 decode.iterations=5" * (own.spec.metric == "mcd")
     overrides = parse_overrides([common_to(recipe), settings], "test")
     experiment = Experiment(Params(corpus=str(corpus), out=out, overrides=overrides), recipe)
     experiment.write_settings()
@@ -183,13 +186,15 @@ def test_it_learns_a_few_utterances_by_heart_and_exports_that(
     exported = load_scripted(experiment.results / "export/model.pt")
     check = {"wer": check_recogniser, "bleu": check_translator, "perplexity": check_scorer}
     check |= dict.fromkeys(OF_AUDIO, check_speaker)
-    check[experiment.recipe.metric](experiment, metrics, exported, utterances)
-    headline = metrics["test"]["si_sdr_gain" if recipe == "denoiser" else experiment.recipe.metric]
+    check[experiment.recipe.spec.metric](experiment, metrics, exported, utterances)
+    headline = metrics["test"][
+        "si_sdr_gain" if recipe == "denoiser" else experiment.recipe.spec.metric
+    ]
     assert f">{headline:.2f}" in (experiment.results / "report.html").read_text()
 
 
 def inputs_for(experiment, utterances):
-    if experiment.recipe.hears:
+    if experiment.recipe.spec.uses_features:
         return [input_of(utterance, 16000) for utterance in utterances]
     return Bundle.load(experiment.results / "model").encode([u.text for u in utterances])
 
@@ -209,9 +214,9 @@ def check_scorer(experiment, metrics, exported, utterances):
 
 def check_speaker(experiment, metrics, exported, utterances):
     test, bundle = metrics["test"], Bundle.load(experiment.results / "model")
-    if experiment.recipe.metric == "mcd":
+    if experiment.recipe.spec.metric == "mcd":
         assert test["stopped"] == 100 and 80 < test["length"] < 120 and test["mcd"] < 8
-    elif experiment.recipe.metric == "mel_mae":
+    elif experiment.recipe.spec.metric == "mel_mae":
         assert test["mel_mae"] < 2.5
     else:
         assert test["si_sdr_gain"] > 0.5
@@ -228,7 +233,7 @@ def check_recogniser(experiment, metrics, exported, utterances):
     assert {name: scores["wer"] for name, scores in metrics.items()} == dict.fromkeys(metrics, 0)
     waveforms, texts = inputs_for(experiment, utterances), [u.text for u in utterances]
     assert exported.transcribe(waveforms) == texts
-    if not experiment.recipe.model.encoder.obstacle_to_streaming():
+    if not experiment.recipe.model.encoder.why_not_streamable():
         check_that_closing_gives_the_last_word(experiment, waveforms, texts)
 
 
@@ -304,7 +309,9 @@ def test_a_gpu_trains_in_bfloat16_and_then_agrees_with_the_cpu(
     for device in ("cuda", "cpu"):
         bundle = Bundle.load(experiment.results / "model")
         bundle.model.to(device)
-        if experiment.recipe.speaks:  # a decoder's rounding grows, so this is only that it runs
+        if (
+            experiment.recipe.spec.outputs_audio
+        ):  # a decoder's rounding grows, so this is only that it runs
             AudioDecoder(bundle, experiment.recipe.decode)(utterances, "test", tmp_path, WHOLE)
             found.append([])
             continue
@@ -312,4 +319,4 @@ def test_a_gpu_trains_in_bfloat16_and_then_agrees_with_the_cpu(
         found.append([own[0] for searches in lists.values() for own in searches.values()])
     for (text, score), (expected_text, expected) in zip(*found, strict=True):
         assert score == pytest.approx(expected, abs=0.05, nan_ok=True)
-        assert text == expected_text or experiment.recipe.metric == "perplexity"
+        assert text == expected_text or experiment.recipe.spec.metric == "perplexity"

@@ -6,16 +6,16 @@ from real_tasks import task_for
 from toy_tasks import Killed, Regression, killed_at, trainer_for, weights_of
 
 from helpers import ROOT, stapes
-from stapes.assignments import parse_overrides, to_yaml
+from stapes.config.assignments import parse_overrides, to_yaml
 from stapes.errors import StapesError
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.graph import STAGES
 from stapes.pipeline.params import Params
-from stapes.pipeline.recipe import Recipe, load_recipe, recipe_names
+from stapes.recipe import Recipe, load_recipe, recipe_names
+from stapes.training.distributed.slurm import nodes_of_step
+from stapes.training.distributed.world import World
 from stapes.training.learner import Learner
 from stapes.training.loop import Trainer
-from stapes.training.slurm import nodes_of_step
-from stapes.training.world import World
 
 # What switches a feature off, and a setting of that feature.
 OF_TRAINER = [

@@ -69,7 +69,7 @@ def test_sentences_are_scored_by_the_chain_rule(backward):
 def test_an_epoch_predicts_each_token_once_and_carries_its_state(prepared):
     task, _ = task_for(prepared, "batch.window=7 batch.tokens=21", "lm_lstm")
     stream, model, carried, total = task.streams[MAIN], task.model.eval(), {}, 0
-    plan = stream.plan(0, 1)
+    plan = stream.epoch_batches(0, 1)
     predicted = [
         at for rows in plan for start, count, _ in rows for at in range(start, start + count)
     ]
@@ -81,7 +81,7 @@ def test_an_epoch_predicts_each_token_once_and_carries_its_state(prepared):
     unbroken = np.column_stack([plan[0][:, 0], sum(rows[:, 1] for rows in plan), plan[0][:, 2]])
     whole = task.objective(stream.load(unbroken), Context(0, 1, carried))  # a new epoch forgets
     assert len(plan) > 3 and total == pytest.approx(whole.terms["cross_entropy"].total.item())
-    assert not model.training and stream.plan(0, 2)[0][0, 0] != plan[0][0, 0]
+    assert not model.training and stream.epoch_batches(0, 2)[0][0, 0] != plan[0][0, 0]
 
 
 @pytest.mark.parametrize("settings", ["", "model.backward=true", "batch.order=shuffled"])

@@ -5,15 +5,15 @@ import torch
 from real_tasks import task_for, terms_of
 
 from helpers import stapes
-from stapes.assignments import parse_overrides
-from stapes.families import Materials, load_family
+from stapes.config.assignments import parse_overrides
+from stapes.families.building import Materials
 from stapes.nn.cmvn import Cmvn
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params
-from stapes.pipeline.recipe import load_recipe
+from stapes.recipe import load_recipe
 from stapes.text.vocabulary import Vocabulary
+from stapes.training.distributed.world import World
 from stapes.training.learner import Learner
-from stapes.training.world import World
 
 
 def size(module):
@@ -41,11 +41,9 @@ def test_the_number_of_parameters(name, settings, vocabulary, part, parameters):
     recipe = load_recipe(name, parse_overrides([settings], "test"))
     with torch.device("meta"):
         cmvn = Cmvn(*torch.ones(2, recipe.features.dimension), utterance_mean=False)
-        model = load_family(recipe.family).build_model(
-            recipe.model,
-            recipe.loss,
-            Materials(Vocabulary("word", ["x"] * vocabulary), cmvn, None, recipe.features),
-        )
+        tokens = Vocabulary("word", ["x"] * vocabulary)
+        materials = Materials(tokens, tokens, recipe.features, cmvn)
+        model = recipe.spec.build(materials).model
     assert size(model.get_submodule(part)) == parameters
 
 
@@ -69,7 +67,10 @@ def test_the_number_of_parameters(name, settings, vocabulary, part, parameters):
 def test_it_takes_steps_on_librispeech(real_data, tmp_path, name, settings, millions):
     """With its own optimizer, on one short utterance at a time, and with next to no warm-up."""
     settings += " batch.utterances=1 batch.max_seconds=3.5 train.accumulate=1 train.workers=0"
-    settings += " train.schedule.warmup=1step" + " features.max_stored=8" * load_recipe(name).hears
+    settings += (
+        " train.schedule.warmup=1step"
+        + " features.max_stored=8" * load_recipe(name).spec.uses_features
+    )
     overrides = parse_overrides([settings], "test")
     params = Params(corpus=str(real_data / "LibriSpeech"), out=tmp_path, overrides=overrides)
     experiment, prepared = Experiment(params, name), SimpleNamespace()

@@ -2,14 +2,13 @@ import itertools
 
 import pytest
 import torch
-from random_models import UNGUIDED, best_tokens, encoded, random_transducer
+from random_models import NO_FUSION, best_tokens, encoded, random_transducer
 from reference_losses import enumerate_loss
 from torch.nn import functional as F
 
-from stapes.families.transducer.beam import BeamSearch
 from stapes.families.transducer.config import SymbolCaps
-from stapes.families.transducer.greedy import GreedyFollower, GreedySearch
-from stapes.search.guide import Guide
+from stapes.families.transducer.search import BeamSearch, GreedySearch, StreamingGreedySearch
+from stapes.search.fusion import FusionScorer
 from stapes.search.hotwords import Hotwords
 
 PREDICTORS = [
@@ -47,7 +46,7 @@ def test_greedy_search_equals_a_frame_loop(predictor, max_symbols):
     expected = [frame_loop(model, hidden[row, :n], max_symbols) for row, n in enumerate(lengths)]
     assert best_tokens(greedy(model, max_symbols=max_symbols), hidden, lengths) == expected
     assert 0 < sum(map(len, expected)) < lengths.sum() * max_symbols  # both blanks and tokens
-    follower = GreedyFollower(model, SymbolCaps(max_symbols=max_symbols))
+    follower = StreamingGreedySearch(model, SymbolCaps(max_symbols=max_symbols))
     followed = [tokens for piece in hidden[0].split(7) for tokens in follower(piece)]
     assert list(itertools.chain(*followed)) == expected[0]
 
@@ -58,7 +57,7 @@ def test_greedy_search_equals_a_frame_loop(predictor, max_symbols):
         (greedy, [10, 2, 6]),
         (lambda model: greedy(model, max_symbols=5), [50, 10, 30]),
         (lambda model: greedy(model, max_symbols=5, max_tokens=13), [13, 10, 13]),
-        (lambda model: BeamSearch(model, 4, UNGUIDED, 0.5), [10, 2, 6]),
+        (lambda model: BeamSearch(model, 4, NO_FUSION, 0.5), [10, 2, 6]),
     ],
 )
 def test_a_joiner_that_never_prefers_blank_gives_bounded_output(make, counts):
@@ -91,7 +90,7 @@ def every_hypothesis(model, hidden):
 def test_a_wide_beam_gives_every_transcript_its_total_probability(predictor):
     model = random_transducer(vocabulary=3, predictor=predictor)
     hidden, lengths = encoded(model, [20, 9])
-    for row, found in enumerate(BeamSearch(model, 64, UNGUIDED)(hidden, lengths)):
+    for row, found in enumerate(BeamSearch(model, 64, NO_FUSION)(hidden, lengths)):
         every = every_hypothesis(model, hidden[row, : lengths[row]])
         assert len(found) == len(every)
         assert {tuple(tokens): score for tokens, score in found} == pytest.approx(
@@ -110,7 +109,7 @@ def test_the_ctc_weight_picks_the_best_joint_score():
             k: (1 - weight) * own + weight * max(ctc, -1e4) for k, (own, ctc) in scores.items()
         }
         winners.add(best := max(joint, key=joint.get))
-        search = BeamSearch(model, 64, UNGUIDED, weight)
+        search = BeamSearch(model, 64, NO_FUSION, weight)
         assert best_tokens(search, hidden, lengths) == [list(best)]
     assert len(winners) > 1
 
@@ -118,9 +117,11 @@ def test_the_ctc_weight_picks_the_best_joint_score():
 def test_a_hotword_survives_a_narrow_beam():
     model, phrase = random_transducer(), [5, 2, 4, 3]
     hidden, lengths = encoded(model, [20])
-    plain = BeamSearch(model, 8, UNGUIDED)(hidden, lengths)[0]
+    plain = BeamSearch(model, 8, NO_FUSION)(hidden, lengths)[0]
     assert not any(bytes(phrase) in bytes(tokens) for tokens, _ in plain)
-    [found] = best_tokens(BeamSearch(model, 2, Guide(Hotwords([phrase], 6, 10))), hidden, lengths)
+    [found] = best_tokens(
+        BeamSearch(model, 2, FusionScorer(Hotwords([phrase], 6, 10))), hidden, lengths
+    )
     assert bytes(phrase) in bytes(found)
 
 
@@ -128,7 +129,7 @@ def test_a_hotword_survives_a_narrow_beam():
 def test_beam_search_does_not_depend_on_the_batch_and_a_beam_of_one_is_greedy(predictor):
     model = random_transducer(predictor=predictor)
     batch = encoded(model, [160, 3, 77, 120])
-    search = BeamSearch(model, 4, Guide(Hotwords([[2, 3]], 6, 1)), 0.3)
+    search = BeamSearch(model, 4, FusionScorer(Hotwords([[2, 3]], 6, 1)), 0.3)
     assert best_tokens(search, *batch) == each_alone(search, *batch)
-    narrow = BeamSearch(model, 1, UNGUIDED)
+    narrow = BeamSearch(model, 1, NO_FUSION)
     assert best_tokens(narrow, *batch) == best_tokens(greedy(model), *batch)

@@ -7,10 +7,9 @@ from real_tasks import first_batch, task_for, terms_of
 from torch.distributions import Categorical, kl_divergence
 from toy_tasks import weights_of
 
-from stapes.families.transducer.config import fewest_frames
 from stapes.task import Context
+from stapes.training.distributed.world import World
 from stapes.training.loop import Trainer
-from stapes.training.world import World
 
 
 @pytest.mark.parametrize(
@@ -41,8 +40,8 @@ def test_a_setting_reaches_its_loss(prepared, setting, term):
 
 
 def test_the_fewest_frames_are_exactly_enough_for_ctc_with_a_repeat(prepared):
-    task, _ = task_for(prepared)
-    fewest = fewest_frames(task.settings, task.loss, [5, 5, 6])
+    task, recipe = task_for(prepared)
+    fewest = recipe.spec.fewest_frames([5, 5, 6])
     for frames, can_align in ((fewest, True), (fewest - 1, False)):
         batch = replace(
             first_batch(task),

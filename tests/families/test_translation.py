@@ -13,11 +13,11 @@ from helpers import prepare
 from stapes.errors import StapesError
 from stapes.export import torchscript
 from stapes.families.translation.bayes import UncertainLinear, drawn_weights
-from stapes.losses.contrastive import NoiseContrast
+from stapes.losses.cross_entropy import NoiseContrast
 from stapes.nn.recording import recorded
 from stapes.task import MAIN, Context
+from stapes.training.distributed.world import World
 from stapes.training.learner import Learner
-from stapes.training.world import World
 
 SMALL = " ".join(
     f"model.{part}.{setting}"
@@ -161,7 +161,10 @@ def test_noise_contrastive_estimation_follows_its_formula():
 def test_training_by_noise_lowers_the_full_softmaxs_loss(two_languages):
     settings = f"{WORDS} loss.noise_samples=8 loss.noise_offset=2 train.lr=2e-2 train.ema=0"
     task, recipe = task_for(two_languages, settings, "translate")
-    dev, learner = task.dev.load(task.dev.plan(0, 0)[0]), Learner(task, recipe.train, World())
+    dev, learner = (
+        task.dev.load(task.dev.epoch_batches(0, 0)[0]),
+        Learner(task, recipe.train, World()),
+    )
     before = task.validate(dev).metrics["loss"][0]
     assert all(learner.take_step()[0].applied for _ in range(20))
     assert task.validate(dev).metrics["loss"][0] < 0.6 * before
@@ -235,7 +238,7 @@ def test_training_carries_the_memory_within_a_document_only(two_languages):
     settings = f"{WORDS} model.encoder.memory=6 model.decoder.memory=5 batch.utterances=1"
     task, _ = task_for(two_languages, settings, "translate")
     stream, carried, previous = task.streams[MAIN], {}, None
-    for rows in stream.plan(0, 1)[:12]:
+    for rows in stream.epoch_batches(0, 1)[:12]:
         batch = stream.load(rows)
         outcome, [utterance] = task.objective(batch, Context(0, 1, carried)), batch.utterances
         forgets = outcome.terms["translation"].total == terms_for(task, batch)["translation"].total
@@ -246,7 +249,7 @@ def test_training_carries_the_memory_within_a_document_only(two_languages):
 def test_a_wide_beam_scores_every_translation():
     bundle = text_bundle("translate", SMALL, TOKENS[:3])
     turn, source = (
-        bundle.assembled(beam=200, nbest=5, length_bonus=0.3).nbest_in_turn,
+        bundle.for_inference(beam=200, nbest=5, length_bonus=0.3).turn,
         torch.tensor([[2, 1, 2]]),
     )
     reading = bundle.model(source, torch.tensor([3]), torch.zeros(1).long(), torch.zeros(1, 0))
@@ -268,7 +271,7 @@ def test_languages_masks_and_limits_hold_in_the_bundle_and_its_export(tmp_path):
     assert bundle.translate(sentences, "xx", **changes) == ["é" * 12, "é" * 10, "é" * 11]
     found = bundle.translate(sentences, "yy", **changes)
     assert set("".join(found)) <= set("bd") and all(found)
-    torchscript.save_scripted(bundle.assembled(**changes), tmp_path / "model.pt")
+    torchscript.save_scripted(bundle.for_inference(**changes), tmp_path / "model.pt")
     assert (
         torchscript.load_scripted(tmp_path / "model.pt").translate(bundle.encode(sentences), "yy")
         == found
@@ -301,4 +304,4 @@ def test_a_corpus_that_does_not_suit_is_refused_before_training(
 @pytest.mark.parametrize(("fewest", "batches"), [(0, [1]), (10, range(10, 14))])
 def test_a_small_corpus_gets_smaller_batches(two_languages, fewest, batches):
     task, _ = task_for(two_languages, f"{WORDS} batch.fewest={fewest}", "translate")
-    assert len(task.streams[MAIN].plan(0, 1)) in batches
+    assert len(task.streams[MAIN].epoch_batches(0, 1)) in batches

@@ -96,6 +96,6 @@ def test_validation_makes_its_audio_with_its_own_sigma(prepared_mels):
         settings = f"model.validation.sigma={sigma} model.flows=1 model.layers=1"
         task, _ = task_for(prepared_mels, settings, "waveglow")
         with torch.no_grad():
-            errors.append(task.validate(task.dev.load(task.dev.plan(0, 0)[0])).metrics)
+            errors.append(task.validate(task.dev.load(task.dev.epoch_batches(0, 0)[0])).metrics)
     assert errors[0]["loss"] == errors[1]["loss"]
     assert errors[0]["mel_mae"] > errors[1]["mel_mae"]  # untrained, it is far too loud

@@ -13,12 +13,14 @@ sizes = st.lists(st.tuples(st.integers(1, 5), st.integers(0, 5)), min_size=1, ma
 def pruned(problem, band, language=0.25, acoustic=0.0):
     inputs = problem.encoded, problem.predicted, problem.acoustic, problem.language
     joiner = problem.joiner(skip_below=0)
-    return pruned_transducer_loss(joiner, *inputs, problem.lattices, band, language, acoustic)
+    return pruned_transducer_loss(
+        joiner, *inputs, problem.lattices, band, language, acoustic, blank_id=problem.blank_id
+    )
 
 
 def band_of(problem, band, language=0.25, acoustic=0.0):
     simple = simple_alignments(
-        problem.acoustic, problem.language, problem.lattices, language, acoustic
+        problem.acoustic, problem.language, problem.lattices, language, acoustic, problem.blank_id
     )
     return choose_band(simple, problem.lattices, band)
 
@@ -53,6 +55,17 @@ def test_both_parts_equal_sums_over_listed_alignments(sizes, monotonic, band, sm
     problem.assert_same(
         found.pruned, problem.brute_force(allowed=band_of(problem, band, *smoothing)), 1e-10
     )
+
+
+@pytest.mark.parametrize("blank_id", [1, 3])
+@pytest.mark.parametrize("monotonic", [False, True])
+def test_any_token_may_be_the_blank(blank_id, monotonic):
+    problem = Problem([(5, 4), (4, 2), (2, 0)], monotonic, blank_id=blank_id)
+    problem.lattices.targets[:2, 1] = 0  # a label like any other
+    found, allowed = pruned(problem, 2, 0.2, 0.1), band_of(problem, 2, 0.2, 0.1)
+    simple = problem.brute_force(smoothed_scores(problem, 0.2, 0.1))
+    problem.assert_same(found.simple, simple, 1e-10)
+    problem.assert_same(found.pruned, problem.brute_force(allowed=allowed), 1e-10)
 
 
 @pytest.mark.parametrize("monotonic", [False, True])

@@ -18,7 +18,9 @@ sizes = st.lists(st.tuples(st.integers(1, 5), st.integers(0, 4)), min_size=1, ma
 
 def fused(problem, **options):
     joiner = problem.joiner(**options)
-    return transducer_loss(joiner, problem.encoded, problem.predicted, problem.lattices)
+    return transducer_loss(
+        joiner, problem.encoded, problem.predicted, problem.lattices, blank_id=problem.blank_id
+    )
 
 
 class Watcher(TorchDispatchMode):
@@ -49,12 +51,41 @@ def test_it_equals_the_sum_over_listed_alignments(sizes, monotonic, activation, 
     )
 
 
-def test_it_equals_torchaudio_at_a_realistic_size():
-    problem = Problem([(70, 17), (55, 20), (31, 1)], dtype=torch.float32, width=128, vocabulary=200)
+@pytest.mark.parametrize("blank_id", [1, 3])
+@pytest.mark.parametrize("monotonic", [False, True])
+def test_any_token_may_be_the_blank(blank_id, monotonic):
+    problem = Problem([(5, 4), (4, 2), (2, 0)], monotonic, blank_id=blank_id)
+    problem.lattices.targets[:2, 1] = 0  # a label like any other
+    problem.assert_same(fused(problem, skip_below=0), problem.brute_force(), 1e-10)
+
+
+@pytest.mark.parametrize("blank_id", [-1, 4])
+def test_a_blank_outside_the_vocabulary_is_refused(blank_id):
+    problem = Problem([(3, 1)])
+    inputs = problem.joiner(), problem.encoded, problem.predicted
+    with pytest.raises(ValueError, match="blank_id must be from 0 to 3"):
+        transducer_loss(*inputs, problem.lattices, blank_id=blank_id)
+    with pytest.raises(ValueError, match="blank_id must be from 0 to 3"):
+        pruned_transducer_loss(
+            *inputs, problem.acoustic, problem.language, problem.lattices, blank_id=blank_id
+        )
+
+
+@pytest.mark.parametrize("blank_id", [0, 199])
+def test_it_equals_torchaudio_at_a_realistic_size(blank_id):
+    problem = Problem(
+        [(70, 17), (55, 20), (31, 1)],
+        dtype=torch.float32,
+        width=128,
+        vocabulary=200,
+        blank_id=blank_id,
+    )
     lattices = problem.lattices
     counts = lattices.frame_counts.int(), lattices.target_counts.int()
     targets = lattices.targets.clamp_min(0).int()
-    expected = rnnt_loss(problem.logits().float(), targets, *counts, blank=0, reduction="none")
+    expected = rnnt_loss(
+        problem.logits().float(), targets, *counts, blank=blank_id, reduction="none"
+    )
     problem.assert_same(fused(problem), expected, 2e-4)
 
 
@@ -164,7 +195,7 @@ def test_dropout_in_the_joiner_drops_its_share_and_differs_between_cells():
     cells = joiner_module.Cells(*torch.zeros(2, 4000, dtype=torch.long), torch.ones(4000).long())
     joiner = Joiner(torch.tensor([[0.0], [1]]), torch.zeros(2), dropout=0.25)
     torch.manual_seed(0)
-    log_probs = joiner_module.cell_log_probs(joiner, torch.ones(1, 1), torch.zeros(1, 1), cells)
+    log_probs = joiner_module.cell_log_probs(joiner, torch.ones(1, 1), torch.zeros(1, 1), cells, 0)
     hidden = log_probs.diff()
     assert (hidden == 0).float().mean() == pytest.approx(0.25, abs=0.04)
     assert hidden.max() == pytest.approx(1 / 0.75)

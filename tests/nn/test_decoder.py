@@ -3,7 +3,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from stapes.losses.smoothing import smoothed_loss
+from stapes.losses.cross_entropy import smoothed_loss
 from stapes.nn.attention import sinusoids
 from stapes.nn.decoders.config import LstmDecoderSettings, TransformerDecoderSettings
 from stapes.nn.decoders.decoder import Decoder
@@ -24,9 +24,9 @@ def decoder(lstm=False, fused="", **changes):
         if lstm
         else TransformerDecoderSettings(width=12, heads=3, feed_forward=5, **changes)
     )
-    made = Decoder(7, 12, settings)
+    made = Decoder(7, 12, settings, boundary_id=0)
     if fused:
-        lm = LanguageModel(LanguageModelSettings(network={"type": "lstm", "width": 4}), 7)
+        lm = LanguageModel(LanguageModelSettings(network={"type": "lstm", "width": 4}), 7, 0)
         made.fuse(Fusion(lm, made.core.width, made.output.in_features, fused == "logits"))
     return made.eval()
 
@@ -37,11 +37,11 @@ def inputs():
 
 def as_torchs(layer):
     theirs = nn.TransformerDecoderLayer(12, 3, 5, batch_first=True, norm_first=True).eval()
-    own, source, inner = theirs.self_attn, theirs.multihead_attn, layer.feed_forward
-    own.in_proj_weight, own.in_proj_bias = layer.own.project.parameters()
+    attention, source, inner = theirs.self_attn, theirs.multihead_attn, layer.feed_forward
+    attention.in_proj_weight, attention.in_proj_bias = layer.own.project.parameters()
     pairs = zip(layer.source.query.parameters(), layer.source.project.parameters(), strict=True)
     source.in_proj_weight, source.in_proj_bias = (nn.Parameter(torch.cat(two)) for two in pairs)
-    own.out_proj, source.out_proj = layer.own.merge, layer.source.merge
+    attention.out_proj, source.out_proj = layer.own.merge, layer.source.merge
     theirs.linear1, theirs.linear2 = inner.expand, inner.contract
     return theirs
 
@@ -65,9 +65,9 @@ def test_it_equals_torchs_layers(source_positions):
 def test_the_lstm_decoder_follows_its_equations():
     ours, (tokens, encoded, lengths) = decoder(lstm=True), inputs()
     attention, cells = ours.core.attention, [nn.LSTMCell(17, 6), nn.LSTMCell(6, 6)]
-    for theirs, own in zip(cells, ours.core.cells, strict=True):
-        theirs.weight_ih.data, theirs.weight_hh.data = own.gates.weight.tensor_split([-6], 1)
-        theirs.bias_ih.data, theirs.bias_hh.data = own.gates.bias, 0 * own.gates.bias
+    for theirs, cell in zip(cells, ours.core.cells, strict=True):
+        theirs.weight_ih.data, theirs.weight_hh.data = cell.gates.weight.tensor_split([-6], 1)
+        theirs.bias_ih.data, theirs.bias_hh.data = cell.gates.bias, 0 * cell.gates.bias
     found, looks = (
         ours(tokens, encoded, lengths),
         ours.alignment(tokens, ours.read(encoded, lengths)),
@@ -95,14 +95,14 @@ def test_cold_fusion_follows_its_equations(part):
     ours.eval()
     source, lm = ours.read(encoded, lengths), fusion.lm
     start = ours.core.begin(source.state, 9)
-    own, _ = ours.core(ours.embedding(given), given >= 0, source.attended, source.valid, start)
+    decoded, _ = ours.core(ours.embedding(given), given >= 0, source.attended, source.valid, start)
     advice, _ = lm.network.layers[0].layers(lm.embedding(given))
-    own, advice = (
-        fusion.from_decoder(own),
+    decoded, advice = (
+        fusion.from_decoder(decoded),
         fusion.from_lm(lm.output(advice) if part == "logits" else advice),
     )
-    gate = fusion.gate(torch.cat([own, advice], 2)).sigmoid()
-    expected = ours.output(fusion.bottleneck(torch.cat([own, gate * advice], 2)).tanh())
+    gate = fusion.gate(torch.cat([decoded, advice], 2)).sigmoid()
+    expected = ours.output(fusion.bottleneck(torch.cat([decoded, gate * advice], 2)).tanh())
     torch.testing.assert_close(ours(tokens, encoded, lengths), expected.log_softmax(2))
 
 
@@ -155,7 +155,7 @@ def test_the_plotted_attention_is_torchs():
 
 def test_sentences_are_reversed_within_their_lengths():
     tokens = torch.tensor([[1, 2, 3], [4, 5, 0], [0, 0, 0]])
-    assert reversed_sentences(tokens).tolist() == [[3, 2, 1], [5, 4, 0], [0, 0, 0]]
+    assert reversed_sentences(tokens, 0).tolist() == [[3, 2, 1], [5, 4, 0], [0, 0, 0]]
 
 
 @pytest.mark.parametrize("smoothing", [0, 0.1])

@@ -191,8 +191,8 @@ def test_jasper_follows_its_formulas():
 
 def test_a_blstm_is_torchs_with_its_directions_summed():
     ours, theirs = Blstm(5, 4, 0), torch.nn.LSTM(5, 4, bidirectional=True, batch_first=True)
-    for own, other in zip(ours.parameters(), theirs.parameters(), strict=True):
-        other.data = own.data
+    for weight, reference in zip(ours.parameters(), theirs.parameters(), strict=True):
+        reference.data = weight.data
     inputs = torch.randn(2, 9, 5)
     expected = sum(theirs(inputs[1, :6])[0].chunk(2, 1))
     torch.testing.assert_close(ours(inputs, torch.tensor([9, 6]))[1, :6], expected)

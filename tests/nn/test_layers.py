@@ -2,9 +2,8 @@ import pytest
 import torch
 from torch import nn
 
-from stapes.nn.batch_norm import MaskedBatchNorm
 from stapes.nn.cmvn import Cmvn
-from stapes.nn.dropout import Dropout
+from stapes.nn.layers import Dropout, MaskedBatchNorm
 from stapes.nn.lstm import Lstm
 from stapes.nn.padding import valid_frames
 

@@ -5,11 +5,11 @@ import math
 import pytest
 
 from helpers import stapes
-from stapes.assignments import parse_overrides
+from stapes.config.assignments import parse_overrides
 from stapes.errors import StapesError
-from stapes.files import read_json
+from stapes.io.files import read_json
 from stapes.pipeline.params import load_params
-from stapes.training.slurm import nodes_of_step, parse_duration
+from stapes.training.distributed.slurm import nodes_of_step, parse_duration
 
 
 def test_the_requests_of_a_stage(tmp_path, monkeypatch):

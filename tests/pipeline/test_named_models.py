@@ -5,10 +5,10 @@ import pytest
 import torch
 from projects import STAGES, Project
 
-from stapes.assignments import parse_overrides
 from stapes.bundle import Bundle
+from stapes.config.assignments import parse_overrides
 from stapes.errors import StapesError
-from stapes.files import read_json
+from stapes.io.files import read_json
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params
 

@@ -1,7 +1,7 @@
-from stapes.assignments import parse_overrides
+from stapes.config.assignments import parse_overrides
 from stapes.pipeline.params import load_params
-from stapes.pipeline.recipe import load_recipe
 from stapes.pipeline.sweeps import parse_sweep
+from stapes.recipe import load_recipe
 
 
 def test_names_and_paths_stay_as_typed_and_numbers_stay_numbers(tmp_path, monkeypatch):

@@ -1,5 +1,4 @@
 from itertools import combinations
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,21 +7,25 @@ from random_models import random_transducer
 from torchaudio.functional import forced_align, merge_tokens
 
 from stapes.recognition.alignment import align_tokens
+from stapes.recognition.heads import Heads, TransducerHead
 from stapes.recognition.transcript import Word
 from stapes.recognition.words import Emission, widened, words_of
 
-BARE_CTC = SimpleNamespace(ctc=lambda logits: logits)
+BARE_CTC = Heads(torch.nn.Identity())
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_ctc_alignment_is_torchaudios(seed):
+@pytest.mark.parametrize("blank_id", [0, 3])
+def test_ctc_alignment_is_torchaudios(seed, blank_id):
     torch.manual_seed(seed)
     logits, tokens = 2 * torch.randn(30, 4), torch.randint(1, 4, (9,))
-    path, scores = forced_align(logits.log_softmax(1)[None], tokens[None])
-    theirs = [(span.token, span.start, span.end) for span in merge_tokens(path[0], scores[0])]
-    ours = align_tokens(BARE_CTC, logits, tokens.tolist())
+    tokens -= (tokens <= blank_id).long()  # any id but the blank's
+    path, scores = forced_align(logits.log_softmax(1)[None], tokens[None], blank=blank_id)
+    spans = merge_tokens(path[0], scores[0], blank_id)
+    theirs = [(span.token, span.start, span.end) for span in spans]
+    ours = align_tokens(BARE_CTC, logits, tokens.tolist(), blank_id)
     assert [emission[:3] for emission in ours] == theirs
-    assert [own.chance for own in ours] == pytest.approx(
+    assert [emission.probability for emission in ours] == pytest.approx(
         [scores[0, a:b].max().exp().item() for _, a, b in theirs]
     )
 
@@ -32,27 +35,30 @@ def test_a_text_far_longer_than_the_band_is_followed_across_a_silence():
     frames = [3 * at + 900 * (at > 700) for at in range(len(tokens))]
     logits = torch.zeros(frames[-1] + 50, 20)
     logits[:, 0], logits[frames, tokens] = 5, 10
-    assert [own.first for own in align_tokens(BARE_CTC, logits, tokens)] == frames
+    assert [emission.first for emission in align_tokens(BARE_CTC, logits, tokens, 0)] == frames
 
 
 def test_too_few_frames_have_no_alignment():
-    assert align_tokens(BARE_CTC, torch.zeros(2, 3), [1, 1]) is None
-    assert len(align_tokens(BARE_CTC, torch.zeros(3, 3), [1, 1])) == 2
+    assert align_tokens(BARE_CTC, torch.zeros(2, 3), [1, 1], 0) is None
+    assert len(align_tokens(BARE_CTC, torch.zeros(3, 3), [1, 1], 0)) == 2
 
 
 def test_a_transducers_alignment_is_the_best_of_all():
     model, tokens, hidden = random_transducer(), [3, 1, 3], torch.randn(7, 16)
-    model.ctc = None
+    head = TransducerHead(model.to_joiner, model.predictor, model.activation, model.output)
     predicted = model.predictor.along(torch.tensor([tokens]))
     log_probs = model.join(model.to_joiner(hidden)[:, None], predicted).log_softmax(2)
 
     def score(frames):
-        done = [sum(own < frame for own in frames) for frame in range(7)]
+        done = [sum(emitted < frame for emitted in frames) for frame in range(7)]
         return sum(log_probs[t, u, tokens[u] if t in frames else 0] for t, u in enumerate(done))
 
-    best, found = max(combinations(range(7), 3), key=score), align_tokens(model, hidden, tokens)
-    assert tuple(own.first for own in found) == best
-    assert found[1].chance == pytest.approx(log_probs[best[1], 1, 1].exp().item(), rel=1e-4)
+    best, found = (
+        max(combinations(range(7), 3), key=score),
+        align_tokens(Heads(transducer=head), hidden, tokens, 0),
+    )
+    assert tuple(emission.first for emission in found) == best
+    assert found[1].probability == pytest.approx(log_probs[best[1], 1, 1].exp().item(), rel=1e-4)
 
 
 def test_tokens_join_into_words():

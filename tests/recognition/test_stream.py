@@ -10,7 +10,7 @@ from stapes.audio.feature_stream import FeatureStream
 from stapes.audio.front_end import build_front_end
 from stapes.audio.reading import resample
 from stapes.errors import StapesError
-from stapes.search.ctc import CtcFollower
+from stapes.search.ctc import StreamingCtcSearch
 
 CAUSAL_RNNT = "model.encoder.causal=true cmvn.utterance_mean=false"
 IN_CHUNKS = "model.encoder.heads=4 model.encoder.largest_chunk=8"
@@ -107,7 +107,9 @@ def test_memory_is_bounded_by_the_segment(segment_seconds, bounded):
 @pytest.mark.parametrize(("pause_seconds", "settles"), [(0.5, True), (4, False), (0, False)])
 def test_a_pause_makes_the_text_final(pause_seconds, settles, monkeypatch):
     guesses = chain([[3]] * 20, repeat([]))  # for each frame of 40 ms
-    monkeypatch.setattr(CtcFollower, "__call__", lambda _, frames: [next(guesses) for _ in frames])
+    monkeypatch.setattr(
+        StreamingCtcSearch, "__call__", lambda _, frames: [next(guesses) for _ in frames]
+    )
     stream = random_bundle("u2pp").stream(pause_seconds=pause_seconds)
     assert stream.accept(babble(48000)) and bool(stream.final) == settles
 

@@ -75,7 +75,7 @@ def test_a_score_of_plain_files_loads_no_settings_audio_or_compiler(tmp_path):
 
 
 def test_scoring_and_planning_never_import_torch():
-    modules = "stapes.stages.score, stapes.stages.check, stapes.stages.dvc, stapes.stages.train"
+    modules = "stapes.cli.score, stapes.cli.check, stapes.cli.dvc, stapes.cli.train"
     code = f"import sys, stapes.pipeline.snakemake, {modules}; print('torch' in sys.modules)"
     assert run(sys.executable, "-c", code).stdout.strip() == "False"
 

@@ -6,12 +6,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from random_models import UNGUIDED, best_tokens
+from random_models import NO_FUSION, best_tokens
 from torch import nn
 
-from stapes.search.ctc import CtcFollower, CtcGreedy, CtcPrefixBeam
+from stapes.search.ctc import CtcGreedy, CtcPrefixBeam, StreamingCtcSearch
 from stapes.search.ctc_prefix import CtcPrefixScorer
-from stapes.search.guide import Guide
+from stapes.search.fusion import FusionScorer
 from stapes.search.hotwords import Hotwords
 
 sizes = st.lists(st.integers(1, 5), min_size=1, max_size=3)
@@ -58,7 +58,7 @@ def textbook_search(log_probs, beam):
 @given(sizes, phrases, st.integers(0, 9))
 def test_a_wide_beam_equals_the_enumeration(lengths, phrases, seed):
     log_probs, lengths = frames_of(lengths, 4, seed)
-    search = CtcPrefixBeam(nn.Identity(), 256, Guide(Hotwords(phrases, 4, 0.7)))
+    search = CtcPrefixBeam(nn.Identity(), 256, FusionScorer(Hotwords(phrases, 4, 0.7)))
     for row, found in enumerate(search(log_probs, lengths)):
         expected = {
             tokens: math.log(p) + 0.7 * tokens_in_phrases(tokens, phrases)
@@ -72,7 +72,7 @@ def test_a_wide_beam_equals_the_enumeration(lengths, phrases, seed):
 @pytest.mark.parametrize("beam", [1, 3, 10])
 def test_a_narrow_beam_keeps_what_the_textbook_search_does(beam):
     log_probs, lengths = frames_of([30, 1, 17], vocabulary=5)
-    for row, found in enumerate(CtcPrefixBeam(nn.Identity(), beam, UNGUIDED)(log_probs, lengths)):
+    for row, found in enumerate(CtcPrefixBeam(nn.Identity(), beam, NO_FUSION)(log_probs, lengths)):
         expected = textbook_search(log_probs[row, : lengths[row]], beam)
         assert {tuple(t): score for t, score in found} == pytest.approx(expected, abs=1e-3)
 
@@ -83,7 +83,7 @@ def test_greedy_search_collapses_the_best_path_whole_or_in_pieces():
         list(collapse(x[:n].argmax(1).tolist())) for x, n in zip(log_probs, lengths, strict=True)
     ]
     assert best_tokens(CtcGreedy(nn.Identity()), log_probs, lengths) == expected
-    follower = CtcFollower(nn.Identity())
+    follower = StreamingCtcSearch(nn.Identity())
     followed = [tokens for piece in log_probs[0].split(2) for tokens in follower(piece)]
     assert list(itertools.chain(*followed)) == expected[0]
 
@@ -91,7 +91,7 @@ def test_greedy_search_collapses_the_best_path_whole_or_in_pieces():
 @given(sizes, st.lists(st.integers(1, 2), max_size=4))
 def test_prefix_scores_equal_the_enumeration(lengths, prefix):
     log_probs, lengths = frames_of(lengths)
-    scorer, first = CtcPrefixScorer(log_probs, lengths, 1), torch.zeros_like(lengths)[:, None]
+    scorer, first = CtcPrefixScorer(log_probs, lengths, 1, 0, 0), torch.zeros_like(lengths)[:, None]
     for token in prefix:
         scorer.advance(first, first + token)
     for row, found in enumerate(scorer.scores()[:, 0].exp().tolist()):
@@ -107,7 +107,7 @@ def test_prefix_scores_stay_accurate_over_a_long_and_confident_utterance():
     log_probs, lengths = frames_of([2000], vocabulary=30)
     log_probs = (log_probs * 10).log_softmax(2)
     tokens = torch.tensor([collapse(log_probs[0].argmax(1).tolist())[::3]])  # so, very unlikely
-    scorer = CtcPrefixScorer(log_probs, lengths, 1)
+    scorer = CtcPrefixScorer(log_probs, lengths, 1, 0, 0)
     for token in tokens.split(1, 1):
         scorer.advance(0 * token, token)
     loss = nn.functional.ctc_loss(
@@ -120,15 +120,17 @@ def test_prefix_scores_stay_accurate_over_a_long_and_confident_utterance():
 def test_what_hotwords_lend_on_the_way_is_given_back(phrases, steps):
     hotwords, state, total = Hotwords(phrases, 4, 2), torch.tensor(0), 0
     for token in torch.tensor(steps, dtype=torch.long):
-        total, state = total + hotwords(state)[token], hotwords.advance(state, token)
-    assert total - hotwords.owed(state) == 2 * tokens_in_phrases(list(filter(None, steps)), phrases)
+        total, state = total + hotwords(state, 0)[token], hotwords.advance(state, token, 0)
+    assert total - hotwords.partial_bonus(state) == 2 * tokens_in_phrases(
+        list(filter(None, steps)), phrases
+    )
 
 
 def test_a_hotword_survives_a_narrow_beam_and_half_of_one_gains_nothing():
     likely = torch.tensor([[0, 6, 0, 4, 0], [0, 0, 6, 0, 4], [0, 6, 0, 4, 0.0]])[None]
 
     def best(*phrases):
-        search = CtcPrefixBeam(nn.Identity(), 4, Guide(Hotwords(phrases, 5, 3)))
+        search = CtcPrefixBeam(nn.Identity(), 4, FusionScorer(Hotwords(phrases, 5, 3)))
         return best_tokens(search, likely, torch.tensor([3]))[0]
 
     assert best() == [1, 2, 1]

@@ -1,19 +1,19 @@
 import gzip
 import itertools
 import math
-import random
 
 import arpa
 import pytest
 import torch
-from random_models import TOKENS, babble, random_bundle, saved, text_bundle
+from other_tokenizers import BlankLast
+from random_models import TOKENS, babble, random_arpa, random_bundle, saved, text_bundle
 from torch.nn import functional as F
 
 from stapes.bundle import Bundle
 from stapes.errors import StapesError
 from stapes.export import torchscript
 from stapes.nn.sentences import padded, sentence_scores
-from stapes.search.ngram import ONE_OF_MANY, load_ngrams
+from stapes.search.ngram import OOV_PENALTY, load_ngrams
 from stapes.text.vocabulary import Vocabulary
 
 PIECES = ("<blank>", "<unk>", "▁", "▁a", "▁ab", "b", "好")
@@ -24,23 +24,6 @@ SEARCHES = [
     ("las", {"method": "joint"}),
     ("u2pp", {"method": "rescoring"}),
 ]
-
-
-def random_arpa(path, words, order=3):
-    """Pruned at random, so some n-grams lack their history or their suffix."""
-    rng, lines = random.Random(0), []
-    sections = [[(word,) for word in ("<s>", "</s>", "<unk>", *words)]]
-    for size in range(2, order + 1):
-        every = itertools.product(("<s>", *words), *[words] * (size - 2), ("</s>", *words))
-        sections.append([ngram for ngram in every if rng.random() < 0.5])
-    for size, ngrams in enumerate(sections, 1):
-        lines.append(f"\n\\{size}-grams:")
-        for ngram in ngrams:
-            backoff = f"\t{rng.uniform(-1, 0.2):.4f}" * (size < order and rng.random() < 0.8)
-            lines.append(f"{-rng.uniform(0.1, 2):.4f}\t{' '.join(ngram)}{backoff}")
-    counts = [f"ngram {size}={len(ngrams)}" for size, ngrams in enumerate(sections, 1)]
-    path.write_text("\n".join(["\\data\\", *counts, *lines, "\n\\end\\\n"]), "utf-8")
-    return path
 
 
 def peers_score(peer, words):
@@ -63,14 +46,14 @@ def test_ngrams_score_sentences_as_the_arpa_package_does(tmp_path, words, order)
     sentences = [
         list(s) for count in range(6) for s in itertools.product(range(2, 7), repeat=count)
     ]
-    tokens, expected = padded(sentences), []
+    tokens, expected = padded(sentences, 0), []
     for sentence in sentences:
         if "▁" in words:
             expected.append(peers_score(peer, [PIECES[token] for token in sentence]))
         else:
             own = vocabulary.decode(sentence).split()
-            expected.append(peers_score(peer, own) + ONE_OF_MANY * sum(w not in words for w in own))
-    found = sentence_scores(model(F.pad(tokens, (1, 0)), model.start(len(tokens)))[0], tokens)
+            expected.append(peers_score(peer, own) + OOV_PENALTY * sum(w not in words for w in own))
+    found = sentence_scores(model(F.pad(tokens, (1, 0)), model.start(len(tokens)))[0], tokens, 0, 0)
     assert found.tolist() == pytest.approx(expected, abs=1e-4)
 
 
@@ -140,13 +123,13 @@ def test_in_a_wide_beam_each_hypothesis_gains_its_weighted_score(models, recipe,
     if name == "words":
         [peer] = arpa.loadf(models[name].removesuffix(".gz"), encoding="utf-8")
     else:
-        scorer = Bundle.load(models[name]).assembled()
+        scorer = Bundle.load(models[name]).for_inference()
     for before, after in zip(plain, found, strict=True):
         expected = {}
         for tokens, score in (own for own in before if 1 not in own.tokens):
             if name == "words":
                 words = bundle.blueprint.vocabulary.decode(tokens).split()
-                own = peers_score(peer, words) + ONE_OF_MANY * sum(w not in peer for w in words)
+                own = peers_score(peer, words) + OOV_PENALTY * sum(w not in peer for w in words)
             else:
                 own = scorer(tokens)
             expected[tuple(tokens)] = score + 0.7 * own + 0.2 * len(tokens)
@@ -178,6 +161,18 @@ def test_a_model_that_does_not_fit_is_refused_by_name(models, tmp_path):
             random_bundle("jasper").recogniser(lm=lm)
 
 
+@pytest.mark.parametrize("words", [("a", "ab"), ("|", "a", "b")])
+def test_another_word_marker_than_sentencepieces_serves_words_and_tokens(tmp_path, words):
+    tokenizer = BlankLast(Vocabulary("char", ("<blank>", "<unk>", "▁", "a", "b")))
+    tokenizer.tokens[tokenizer.tokens.index("▁")] = "|"  # as in wav2vec 2.0
+    file = random_arpa(tmp_path / "lm.arpa", words)
+    model, [peer] = load_ngrams(file, tokenizer), arpa.loadf(file, encoding="utf-8")
+    tokens = torch.tensor([tokenizer.encode("ab a")])
+    log_probs, _ = model(F.pad(tokens, (1, 0), value=tokenizer.bos_id), model.start(1))
+    found = sentence_scores(log_probs, tokens, tokenizer.pad_id, tokenizer.eos_id)
+    assert found.item() == pytest.approx(peers_score(peer, "ab|a" if "|" in words else ["ab", "a"]))
+
+
 def test_a_file_of_chinese_characters_scores_each_of_them(tmp_path):
     file = random_arpa(tmp_path / "lm.arpa", ("好", "你"))
     model, [peer] = (
@@ -185,7 +180,7 @@ def test_a_file_of_chinese_characters_scores_each_of_them(tmp_path):
         arpa.loadf(file, encoding="utf-8"),
     )
     found = sentence_scores(
-        model(torch.tensor([[0, 5, 5]]), model.start(1))[0], torch.tensor([[5, 5]])
+        model(torch.tensor([[0, 5, 5]]), model.start(1))[0], torch.tensor([[5, 5]]), 0, 0
     )
     assert found.item() == pytest.approx(peers_score(peer, "好好"))
     with pytest.raises(StapesError, match="is over single characters"):

@@ -7,14 +7,14 @@ from types import SimpleNamespace
 import pytest
 
 from helpers import stapes
-from stapes.assignments import parse_overrides
+from stapes.config.assignments import parse_overrides
 from stapes.errors import StapesError
-from stapes.files import read_json
-from stapes.pipeline.about import About
+from stapes.io.files import read_json
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params
 from stapes.pipeline.snakemake import Pipeline
 from stapes.pipeline.sweeps import name_for, parse_sweep
+from stapes.report.about import About
 
 LINES = [
     f"the {a} {b} is {c}"
@@ -60,8 +60,8 @@ def compared(capsys, *arguments):
 
 def test_seeds_are_pooled_and_a_real_gain_is_called_one(runs, capsys):
     assert len([*runs.glob("shared/*")]) == 2  # the manifests and the vocabulary
-    found = compared(capsys, runs, "--json")
-    assert [row["differs"] for row in found["runs"]] == [
+    comparison = compared(capsys, runs, "--json")
+    assert [row["differs"] for row in comparison["runs"]] == [
         {},
         {"train.seed": 1},
         {"train.lr": 0.03},
@@ -69,10 +69,10 @@ def test_seeds_are_pooled_and_a_real_gain_is_called_one(runs, capsys):
     ]
     scores = [
         read_json(runs / row["run"] / "metrics.json")["test"]["word_perplexity"]
-        for row in found["runs"]
+        for row in comparison["runs"]
     ]
-    assert [row["scores"]["test"]["value"] for row in found["runs"]] == scores
-    [dev, test] = found["tests"]
+    assert [row["scores"]["test"]["value"] for row in comparison["runs"]] == scores
+    [dev, test] = comparison["tests"]
     assert (dev["split"], len(test["runs"]), len(test["against"]), test["verdict"]) == (
         "dev",
         2,
@@ -80,16 +80,16 @@ def test_seeds_are_pooled_and_a_real_gain_is_called_one(runs, capsys):
         "better",
     )
     assert test["difference"] == pytest.approx((sum(scores[2:]) - sum(scores[:2])) / 2, abs=1e-3)
-    assert "lr=0.03" in found["best_on_dev"]
+    assert "lr=0.03" in comparison["best_on_dev"]
     text = compared(capsys, *sorted(runs.glob("*seed=0"), reverse=True))
     assert "lm_lstm+lr=0.0001+seed=0: train.lr=0.0001 (not 0.03)" in text and "worse" in text
 
 
 def test_a_copy_may_be_chance_and_several_tests_are_corrected(runs, tmp_path, capsys):
-    shutil.copytree(runs, own := tmp_path / "book")
-    first, *_, last = sorted(own.glob("lm*"))
-    found = compared(capsys, first, shutil.copytree(first, own / "copy"), last, "--json")
-    same, better = (test for test in found["tests"] if test["split"] == "test")
+    shutil.copytree(runs, folder := tmp_path / "book")
+    first, *_, last = sorted(folder.glob("lm*"))
+    comparison = compared(capsys, first, shutil.copytree(first, folder / "copy"), last, "--json")
+    same, better = (test for test in comparison["tests"] if test["split"] == "test")
     assert (same["p"], same["verdict"]) == (1, "may be chance")
     assert better["corrected_p"] == pytest.approx(2 * better["p"])
 
@@ -142,7 +142,8 @@ def test_a_sweep_has_every_combination_under_its_own_name():
     sweep = parse_sweep(
         "features.speeds=[1],[0.9, 1] model.encoder.layers=2 model.predictor.layers=3"
     )
-    assert [[own.value for own in variant] for variant in sweep] == [[[1], 2, 3], [[0.9, 1], 2, 3]]
+    values = [[setting.value for setting in variant] for variant in sweep]
+    assert values == [[[1], 2, 3], [[0.9, 1], 2, 3]]
     first, second = (name_for("rnnt", variant) for variant in sweep)
     assert first != second and first.startswith(
         "rnnt+features.speeds=_1_+model.encoder.layers=2+model.predictor"

@@ -14,8 +14,8 @@ from toy_tasks import Regression, trainer_for
 from helpers import stapes
 from stapes.audio.store import FeatureStore
 from stapes.errors import StapesError
-from stapes.files import replacing_folder
-from stapes.tensor_files import save_weights
+from stapes.io.files import replacing_folder
+from stapes.io.tensor_files import save_weights
 
 
 @contextmanager

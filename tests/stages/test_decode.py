@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from helpers import stapes
-from stapes.files import read_json, read_json_lines, write_json
+from stapes.io.files import read_json, read_json_lines, write_json
 from stapes.scoring.transcripts import read_transcripts
 
 

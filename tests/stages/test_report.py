@@ -9,8 +9,8 @@ import pytest
 import soundfile
 
 from helpers import stapes
-from stapes.assignments import parse_overrides, to_yaml
-from stapes.files import read_json, read_json_lines, write_json, write_json_lines
+from stapes.config.assignments import parse_overrides, to_yaml
+from stapes.io.files import read_json, read_json_lines, write_json, write_json_lines
 from stapes.pipeline.about import describe
 from stapes.pipeline.params import Params
 from stapes.pipeline.sweeps import name_for
@@ -65,9 +65,9 @@ def test_the_models_normalisation_reaches_the_score_the_report_and_compare(
     capsys.readouterr()
 
     as_written = score(results, "--set", AS_IT_IS)
-    found = score(results)
-    assert (found["wer"], found["cer"]) == (expected["wer"], expected["cer"])
-    assert found["wer"] < as_written["wer"]
+    normalised = score(results)
+    assert (normalised["wer"], normalised["cer"]) == (expected["wer"], expected["cer"])
+    assert normalised["wer"] < as_written["wer"]
     line = "normalisation (case=lower punctuation=remove) was applied to the references"
     assert line in capsys.readouterr().out
 

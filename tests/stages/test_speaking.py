@@ -6,11 +6,11 @@ import soundfile
 from random_models import babble, random_bundle, saved, speaking_bundle
 
 from helpers import noise, prepare, stapes
-from stapes.assignments import parse_overrides
 from stapes.audio.reading import Clip, read_audio, read_clip, resample
 from stapes.bundle import Bundle
+from stapes.config.assignments import parse_overrides
 from stapes.errors import StapesError
-from stapes.files import read_json_lines
+from stapes.io.files import read_json_lines
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params
 from stapes.synthesis.script import script_of
@@ -157,9 +157,9 @@ def test_speech_that_ends_by_itself_succeeds_and_other_speech_is_flagged(tmp_pat
     for _ in range(2):  # its own result is replaced
         assert stapes(*command, "--out", tmp_path / "a.wav") == 0
         assert json.loads(capsys.readouterr().out)["cut_off"] is False
-    assert not any(part.cut_off for part in bundle.speech("hi", "", bundle.assembled()))
+    assert not any(part.cut_off for part in bundle.speech("hi", "", bundle.for_inference()))
     bundle.model.decoder.gate.bias.fill_(-9)
-    assert all(part.cut_off for part in bundle.speech("hi", "", bundle.assembled(max_ratio=1)))
+    assert all(part.cut_off for part in bundle.speech("hi", "", bundle.for_inference(max_ratio=1)))
     assert bundle.synthesize("hi", max_ratio=1).cut_off
 
 
@@ -238,12 +238,18 @@ def test_convert_says_a_long_recording_in_parts(synthesiser, tmp_path, capsys):
     assert stapes("convert", "--model", saved(bundle, tmp_path / "model"), *rest) == 1
     assert "was cut off" in capsys.readouterr().err
     assert (
-        len(list(bundle.conversion([babble(40000).numpy()], "anna", bundle.assembled(max_ratio=1))))
+        len(
+            list(
+                bundle.conversion(
+                    [babble(40000).numpy()], "anna", bundle.for_inference(max_ratio=1)
+                )
+            )
+        )
         >= 4
     )
     assert len(read_audio(tmp_path / "b.wav")[0]) == pytest.approx(40000, rel=0.2)
     assert stapes("convert", "--model", synthesiser, *rest) == 1
-    assert "Name one of the family autoencoder or waveglow" in capsys.readouterr().err
+    assert "Name an autoencoder or a vocoder" in capsys.readouterr().err
 
 
 def test_decoding_in_shards_with_recorded_noise_and_a_judge(prepared, tmp_path):

@@ -10,10 +10,10 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from helpers import ENVIRONMENT, is_alive, run, wait_for
-from stapes.provenance import TRAINING_SOURCE, source_digest
-from stapes.resources import PACKAGE
-from stapes.training.runs import Training
+from helpers import ENVIRONMENT, is_alive, run, stapes, wait_for
+from stapes.io.provenance import TRAINING_SOURCE, source_digest
+from stapes.io.resources import PACKAGE
+from stapes.training.run_folder import Training
 
 
 def final_weights(folder):
@@ -21,7 +21,9 @@ def final_weights(folder):
 
 
 @pytest.mark.slow
-def test_a_killed_run_resumes_and_other_settings_or_data_start_afresh(prepared, tmp_path):
+def test_a_killed_run_resumes_and_other_settings_or_data_start_afresh(
+    prepared, tmp_path, request, capsys
+):
     train = [*prepared.train, "--set=train.max_epochs=25", f"--out={tmp_path}/out"]
     with subprocess.Popen(train, env=ENVIRONMENT, stderr=subprocess.DEVNULL) as launcher:
         wait_for(lambda: list(tmp_path.glob("runs/*/epoch-2.safetensors")))
@@ -36,10 +38,13 @@ def test_a_killed_run_resumes_and_other_settings_or_data_start_afresh(prepared, 
     data = shutil.copytree(prepared.data, tmp_path / "data")
     manifest = (data / "train.jsonl").read_text()
     (data / "train.jsonl").write_text(manifest.replace('"checksum":"', '"checksum":"0', 1))
-    assert "is for other audio" in run(*train, f"--data={data}", check=False).stdout
+    request.getfixturevalue("worker_in_process")  # what follows is no matter of processes
+    assert stapes(*train[1:], f"--data={data}") == 1
+    assert "is for other audio" in capsys.readouterr().err
     (data / "train.jsonl").write_text(manifest.replace('"text":"', '"text":"spell ', 1))
     for change in ("--set=train.lr=1e-3", f"--data={data}"):
-        assert "epoch 1/25" in run(*train, change).stdout
+        assert stapes(*train[1:], change) == 0
+        assert "epoch 1/25" in capsys.readouterr().err
         assert final_weights(tmp_path / "out") != resumed
     assert len(list(tmp_path.glob("runs/*/training.json"))) == 3
 
@@ -131,7 +136,7 @@ def test_a_second_job_waits_and_a_signal_to_every_process_saves(prepared, tmp_pa
 def test_the_first_ctrl_c_asks_for_a_save_and_the_second_does_not_wait(tmp_path):
     program = f"""
 import functools, os, pathlib, signal
-from stapes.training import launch
+from stapes.training.distributed import launch
 file = pathlib.Path({str(tmp_path)!r}) / "signal"
 with launch.on_signals(functools.partial(launch._pass_on, file)):
     for _ in range(2):

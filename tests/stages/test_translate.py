@@ -2,16 +2,16 @@ from dataclasses import replace
 
 import pytest
 import soundfile
-from random_models import babble, saved, text_bundle
+from random_models import babble, saved, text_bundle, untrained
 from real_tasks import task_for
 
 from helpers import run, stapes
 from stapes.audio.cmvn import CmvnStatistics
-from stapes.blueprint import Blueprint
 from stapes.bundle import Bundle
+from stapes.bundle.blueprint import Blueprint
 from stapes.config import with_value
 from stapes.families.translation.translator import TextTranslator
-from stapes.inference.inputs import read_waveform
+from stapes.recognition.inputs import read_waveform
 
 SETTINGS = {"length_bonus": 1, "beam": 2}
 SET = "--set", "decode.length_bonus=1 decode.beam=2"
@@ -43,7 +43,7 @@ def test_each_line_gets_a_line_and_a_blank_one_ends_a_document(tmp_path, capsys,
 def test_speech_is_translated_and_a_bad_file_stops_no_other(prepared, tmp_path, capsys):
     task, recipe = task_for(prepared, "features.bins=24", "translate_speech")
     blueprint = Blueprint(recipe, task.vocabulary, CmvnStatistics.load(prepared.cmvn))
-    model = saved(Bundle(blueprint, task.model, {}), tmp_path / "model")
+    model = saved(untrained(blueprint), tmp_path / "model")
     soundfile.write(audio := tmp_path / "a.wav", babble(4000), 8000)
     assert stapes("translate", "--model", model, tmp_path / "missing.wav", audio, *SET) == 1
     [text] = Bundle.load(model).translate([read_waveform(audio, 16000)], **SETTINGS)

@@ -4,13 +4,13 @@ import kaldiio
 import pytest
 
 from helpers import TINY_RECIPE, stapes
-from stapes.assignments import parse_overrides
+from stapes.config.assignments import parse_overrides
 from stapes.corpus.manifest import read_split
-from stapes.files import read_json
+from stapes.io.files import read_json
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.graph import STAGES
 from stapes.pipeline.params import Params
-from stapes.training.runs import Training
+from stapes.training.run_folder import Training
 
 
 @pytest.fixture

@@ -13,12 +13,12 @@ from torch.nn import functional as F
 
 from stapes.nn.sentences import padded, sentence_scores
 from stapes.recognition.words import Emission, words_of
-from stapes.search.ctc import CtcFollower
+from stapes.search.ctc import StreamingCtcSearch
 from stapes.search.hypotheses import Hypothesis
 from stapes.search.ngram import load_ngrams
 from stapes.text.config import VocabSettings
 from stapes.text.learning import learn_vocabulary
-from stapes.text.spelling import spell
+from stapes.text.spelling import spell, spelling_of_bytes, utf8_of
 from stapes.text.vocabulary import Vocabulary
 
 # The bytes at which UTF-8's rules change.
@@ -90,6 +90,20 @@ def test_a_word_lasts_until_its_last_byte(vocabulary):
     assert (good.text, good.start, good.end, good.confidence) == ("好", count + 1, count + 4, 1 / 8)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_tokens_of_byte_level_bpe_may_split_a_text_at_any_bytes():
+    text, rng, scripted = "où est 你好 😀\tgde é", random.Random(0), torch.jit.script(spell)
+    encoded = text.encode()
+    for _ in range(100):
+        cuts = [0, *sorted(rng.sample(range(1, len(encoded)), rng.randrange(12))), len(encoded)]
+        pieces = [encoded[start:end] for start, end in itertools.pairwise(cuts)]
+        spellings, tokens = list(map(spelling_of_bytes, pieces)), list(range(len(pieces)))
+        assert b"".join(map(utf8_of, spellings)) == encoded.replace(b"\t", b" ")
+        assert spell(tokens, spellings) == scripted(tokens, spellings) == " ".join(text.split())
+    spellings = list(map(spelling_of_bytes, [b" a\xe4", b"\xbd\xa0 b", b"c"]))
+    assert spell([0, 2, 1], spellings) == "a\ufffdc\ufffd\ufffd b"
+
+
 class FixedSearch(torch.nn.Module):
     def __init__(self, *sentences):
         super().__init__()
@@ -108,16 +122,18 @@ def test_an_nbest_list_has_each_text_once_however_it_is_spelled(vocabulary):
 
 def test_a_stream_shows_a_character_once_its_last_byte_has_come(vocabulary, monkeypatch):
     guesses = itertools.chain(([token] for token in vocabulary.encode("é好")), itertools.repeat([]))
-    monkeypatch.setattr(CtcFollower, "__call__", lambda _, frames: [next(guesses) for _ in frames])
+    monkeypatch.setattr(
+        StreamingCtcSearch, "__call__", lambda _, frames: [next(guesses) for _ in frames]
+    )
     bundle = random_bundle("u2pp", "model.encoder.layers=1", vocabulary)
     stream = bundle.stream(pause_seconds=0, chunk=1)
     assert {stream.accept(piece) for piece in babble(8000).split(640)} == {"", "é", "é好"}
 
 
 def test_a_translation_has_whole_characters(vocabulary):
-    translator = text_bundle("translate", "", vocabulary).assembled()
+    translator = text_bundle("translate", "", vocabulary).for_inference()
     found = [[Hypothesis(vocabulary.encode("café 好"), 0)]]
-    translator.nbest_in_turn.beam.search = lambda *_: found
+    translator.turn.beam.search = lambda *_: found
     assert translator.translate([vocabulary.encode("call")], "") == ["café 好"]
 
 
@@ -127,6 +143,6 @@ def test_ngrams_know_a_word_that_is_spelled_in_bytes(vocabulary, tmp_path):
     arpa = f"\\data\\\nngram 1=5\n\n\\1-grams:\n{lines}\n\\end\\\n"
     (tmp_path / "lm.arpa").write_text(arpa, "utf-8")
     model = load_ngrams(tmp_path / "lm.arpa", vocabulary)
-    tokens = padded([vocabulary.encode("café где")])
-    score = sentence_scores(model(F.pad(tokens, (1, 0)), model.start(1))[0], tokens)
+    tokens = padded([vocabulary.encode("café где")], 0)
+    score = sentence_scores(model(F.pad(tokens, (1, 0)), model.start(1))[0], tokens, 0, 0)
     assert score.item() == pytest.approx(-6 * math.log(10))

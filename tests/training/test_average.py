@@ -5,10 +5,10 @@ import torch
 from torch import nn
 
 from helpers import stapes
-from stapes.files import read_json
-from stapes.tensor_files import load_weights, save_weights
+from stapes.io.files import read_json
+from stapes.io.tensor_files import load_weights, save_weights
 from stapes.training.average import average_weights
-from stapes.training.runs import Training
+from stapes.training.run_folder import Training
 
 
 def test_counters_stay_integers_and_tied_weights_stay_equal(tmp_path):
@@ -42,8 +42,8 @@ def test_epochs_are_chosen_by_the_record_not_by_file_times(trained, tmp_path):
         chosen = read_json(tmp_path / "m/bundle.json")["provenance"]["epochs"]
         assert chosen == sorted(epoch.epoch for epoch in epochs)
         biases = [load_weights(copy / epoch.weights_file)["output.bias"] for epoch in epochs]
-        found = load_weights(tmp_path / "m/model.safetensors")["output.bias"]
-        torch.testing.assert_close(found, sum(biases) / 3)
+        averaged = load_weights(tmp_path / "m/model.safetensors")["output.bias"]
+        torch.testing.assert_close(averaged, sum(biases) / 3)
 
 
 def test_epochs_that_were_not_kept_are_reported(trained, tmp_path, capsys):

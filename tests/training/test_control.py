@@ -10,9 +10,9 @@ from toy_tasks import (
     weights_of,
 )
 
-from stapes.console import start_logging
-from stapes.files import read_json_lines, write_text
-from stapes.tensor_files import load_state
+from stapes.io.console import start_logging
+from stapes.io.files import read_json_lines, write_text
+from stapes.io.tensor_files import load_state
 from stapes.training.interrupts import Paused
 
 SETTINGS = {"schedule": CONSTANT, "log": {"every_steps": 1}}

@@ -23,9 +23,9 @@ from toy_tasks import (
     weights_of,
 )
 
-from stapes.tensor_files import load_weights
+from stapes.io.tensor_files import load_weights
+from stapes.training.distributed.world import join_world
 from stapes.training.interrupts import Paused
-from stapes.training.world import join_world
 
 SGD = {"optimizer": {"name": "sgd"}, "schedule": CONSTANT, "clip_norm": 0}  # it shows any scale
 
@@ -80,7 +80,7 @@ def test_gradients_are_exchanged_once_in_a_step(tmp_path):
             calls.append(bucket.index())
             return allreduce_hook(None, bucket)
 
-        learner.updater.reducers["main"].parallel.register_comm_hook(None, count)
+        learner.updater.reducers["main"].ddp.register_comm_hook(None, count)
         learner.take_step()
         return calls
 
@@ -136,7 +136,7 @@ def test_a_bad_loss_on_one_rank_is_handled_by_both(tmp_path, factor, event):
 def test_both_ranks_retry_when_one_runs_out_of_memory(tmp_path, monkeypatch, phase, accumulate):
     # A bucket for each weight, so that some are on their way when backward fails.
     small = partial(DistributedDataParallel, bucket_cap_mb=1e-6)
-    monkeypatch.setattr("stapes.training.reducer.DistributedDataParallel", small)
+    monkeypatch.setattr("stapes.training.distributed.reducer.DistributedDataParallel", small)
     trainer_for(roomy := Regression(batch=10), tmp_path / "one", accumulate=accumulate, **SGD).run()
     ranks = train_on_two(
         lambda rank: short_of_memory(Regression(batch=10), 2 if rank else 99, phase),
@@ -153,7 +153,7 @@ def test_both_ranks_name_an_example_that_fits_on_none(tmp_path, phase):
     errors = train_on_two(
         lambda rank: short_of_memory(Regression(), 0 if rank else 9, phase), tmp_path
     )
-    culprit = Regression().streams["main"].plan(0, 1)[0][1, 0]
+    culprit = Regression().streams["main"].epoch_batches(0, 1)[0][1, 0]
     assert all(f"memory ran out on {culprit} alone" in str(error) for error in errors)
 
 

@@ -16,7 +16,7 @@ from toy_tasks import (
 )
 
 from stapes.errors import StapesError
-from stapes.tensor_files import load_state
+from stapes.io.tensor_files import load_state
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -121,7 +121,7 @@ def test_a_batch_too_large_for_memory_is_taken_in_pieces(tmp_path, phase):
 
 def test_a_real_failure_to_allocate_names_the_example(tmp_path):
     (task := Regression()).model.register_forward_hook(lambda *_: torch.empty(1 << 55))
-    first = task.streams["main"].plan(0, 1)[0][0, 0]
+    first = task.streams["main"].epoch_batches(0, 1)[0][0, 0]
     with pytest.raises(StapesError, match=f"memory ran out on {first} alone"):
         trainer_for(task, tmp_path).run()
 

@@ -13,7 +13,7 @@ from toy_tasks import (
 )
 
 from stapes.errors import StapesError
-from stapes.tensor_files import load_state, load_weights
+from stapes.io.tensor_files import load_state, load_weights
 
 
 def test_it_learns(tmp_path):
@@ -154,8 +154,8 @@ def test_the_rate_grows_with_the_root_of_the_batch(tmp_path):
 
 def test_after_the_switch_a_step_is_plain_sgd(tmp_path):
     switched = {"optimizer": {"weight_decay": 0}, "sgd": {"from_epoch": 1, "lr_factor": 0.25}}
-    found, plain = (first_change(tmp_path, Regression(), **s) for s in (switched, {}))
-    torch.testing.assert_close(found["0.weight"], 0.25 * plain["0.weight"])
+    after_switch, plain = (first_change(tmp_path, Regression(), **s) for s in (switched, {}))
+    torch.testing.assert_close(after_switch["0.weight"], 0.25 * plain["0.weight"])
 
 
 def test_loss_scaling_saves_gradients_that_float16_would_lose(tmp_path):
@@ -208,7 +208,7 @@ def test_steps_equal_a_plain_adamw_loop_with_clipping(tmp_path):
         for weight in plain.model.parameters()
     ]
     optimizer, stream = torch.optim.AdamW(groups, 0.02, (0.5, 0.7)), plain.streams["main"]
-    for batch in map(stream.load, stream.plan(0, 1)):
+    for batch in map(stream.load, stream.epoch_batches(0, 1)):
         errors = (plain.model(batch.inputs) - batch.targets)[:, 0]
         squared = (errors.square() * batch.weights).sum() / batch.weights.sum()
         (squared + 0.3 * errors.abs().mean()).backward()

@@ -79,17 +79,17 @@ def test_an_optimizer_follows_its_formula(name, options, formula, decay_vectors)
 
 
 def test_the_loss_scale_follows_torchs():
-    ours, theirs = LossScale(), torch.amp.GradScaler("cpu")
+    ours, reference = LossScale(), torch.amp.GradScaler("cpu")
     optimizer = torch.optim.SGD([weight := torch.zeros(1, requires_grad=True)], 0)
-    theirs.scale(weight)
+    reference.scale(weight)
     seen = set()
     for step in range(2020):
         finite = step not in (0, 1, 9, 2015)
         weight.grad = torch.tensor([1.0 if finite else torch.inf])
-        theirs.step(optimizer)
-        theirs.update()
+        reference.step(optimizer)
+        reference.update()
         ours.update(finite)
-        assert ours.value == theirs.get_scale()
+        assert ours.value == reference.get_scale()
         seen.add((step > 2000, ours.value))
     assert (True, 2.0**14) in seen  # it grew again
 
@@ -98,18 +98,18 @@ def test_muon_follows_torchs():
     torch.manual_seed(0)
     shapes = [(16, 8), (16, 8), (8, 24)]
     start = [torch.randn(shape) for shape in shapes]
-    ours, theirs = ([weight.clone().requires_grad_() for weight in start] for _ in range(2))
+    ours, reference = ([weight.clone().requires_grad_() for weight in start] for _ in range(2))
     optimizers = [
         Muon(ours, lr=0.1, weight_decay=0.2),
-        torch.optim.Muon(theirs, lr=0.1, weight_decay=0.2, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.Muon(reference, lr=0.1, weight_decay=0.2, adjust_lr_fn="match_rms_adamw"),
     ]
     for _ in range(5):
-        for mine, peer in zip(ours, theirs, strict=True):
+        for mine, peer in zip(ours, reference, strict=True):
             mine.grad = torch.randn_like(mine)
             peer.grad = mine.grad.clone()
         for optimizer in optimizers:
             optimizer.step()
-    for mine, peer, first in zip(ours, theirs, start, strict=True):
+    for mine, peer, first in zip(ours, reference, start, strict=True):
         assert (mine - peer).norm() < 0.02 * (peer - first).norm()  # torch's rounds to bfloat16
 
 

@@ -17,9 +17,9 @@ from toy_tasks import (
 )
 
 from stapes.errors import StapesError
-from stapes.tensor_files import load_state, save_state
+from stapes.io.tensor_files import load_state, save_state
 from stapes.training import checkpoints
-from stapes.training.world import join_world
+from stapes.training.distributed.world import join_world
 
 SETTINGS = {
     "max_epochs": 6,
@@ -71,27 +71,27 @@ def cut(tmp_path):
 
 
 @pytest.fixture
-def told(monkeypatch):
+def warnings(monkeypatch):
     lines = []
     monkeypatch.setattr(checkpoints.log, "warning", lambda text, *parts: lines.append(text % parts))
     return lines
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_it_goes_on_from_the_latest_whole_checkpoint_and_says_so(damage, cut, whole, told):
+def test_it_goes_on_from_the_latest_whole_checkpoint_and_says_so(damage, cut, whole, warnings):
     DAMAGE[damage](cut / "checkpoint.safetensors")
     trainer_for(task := Regression(dropout=0.3), cut, **SETTINGS).run()
     step = 20 if damage == "missing" else 15
     assert task.seen[0][0] == step
-    assert "checkpoint.safetensors is" in told[0] and f"best-train-{step}" in told[-1]
+    assert "checkpoint.safetensors is" in warnings[0] and f"best-train-{step}" in warnings[-1]
     assert weights_of(task).equal(whole[0]) and outcome(cut) == whole[1]
 
 
-def test_with_nothing_whole_it_starts_again(cut, whole, told):
+def test_with_nothing_whole_it_starts_again(cut, whole, warnings):
     for file in cut.glob("*.safetensors"):
         DAMAGE["empty"](file)
     trainer_for(task := Regression(dropout=0.3), cut, **SETTINGS).run()
-    assert task.seen[0][0] == 0 and "starts again" in told[-1]
+    assert task.seen[0][0] == 0 and "starts again" in warnings[-1]
     assert weights_of(task).equal(whole[0]) and outcome(cut) == whole[1]
 
 
@@ -153,13 +153,13 @@ def test_two_ranks_recover_together(tmp_path):
             trainer_for(sound := make(), tmp_path / "whole", world, **SETTINGS).run()
             with pytest.raises(Killed):
                 trainer_for(killed_at(make(), 12), cut, world, **SETTINGS).run()
-            world.lead(lambda: DAMAGE["truncated"](cut / "checkpoint.safetensors"))
-            task = damaged_once(make(), 16, lambda: cut.glob("best-*") if world.leads else [])
+            world.run_on_rank0(lambda: DAMAGE["truncated"](cut / "checkpoint.safetensors"))
+            task = damaged_once(make(), 16, lambda: cut.glob("best-*") if world.is_rank0 else [])
             steps = []
             before_step(task, {step: partial(steps.append, step) for step in range(30)})
             trainer_for(task, cut, world, **SETTINGS).run()
         return weights_of(task).equal(weights_of(sound)), steps
 
-    leader, follower = as_two_ranks(work)
-    assert leader == follower == (True, [*range(5, 18), *range(30)])
+    rank0, rank1 = as_two_ranks(work)
+    assert rank0 == rank1 == (True, [*range(5, 18), *range(30)])
     assert outcome(tmp_path / "cut") == outcome(tmp_path / "whole")

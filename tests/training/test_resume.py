@@ -19,15 +19,15 @@ from toy_tasks import (
     weights_of,
 )
 
-from stapes.batching.config import AugmentSettings, BatchSettings
+from stapes.batching.config import AugmentSettings, UtteranceBatchSettings
 from stapes.batching.mixing import Portion
 from stapes.batching.speech import SpeechStream
 from stapes.errors import StapesError
-from stapes.tensor_files import load_state
+from stapes.io.tensor_files import load_state
 from stapes.training.config import TrainSettings
-from stapes.training.feed import Feed
+from stapes.training.distributed.world import World
 from stapes.training.interrupts import Paused
-from stapes.training.world import World
+from stapes.training.loader import ResumableLoader
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -134,7 +134,7 @@ def test_the_last_whole_checkpoint_outlives_a_failed_write(tmp_path, monkeypatch
 
     def write_half(path, content):
         write(path, content[: len(content) // 2])
-        monkeypatch.setattr("stapes.files._tidy", lambda *_: None)  # a kill cleans nothing up
+        monkeypatch.setattr("stapes.io.files._tidy", lambda *_: None)  # a kill cleans nothing up
         raise fault
 
     task = before_step(
@@ -155,13 +155,13 @@ def test_resuming_late_in_a_million_rows_loads_only_the_next_batch(monkeypatch):
     source = SimpleNamespace(frames=np.random.default_rng(0).integers(100, 1600, (len(every), 1)))
     stream = SpeechStream(
         [], source, None, [Portion(every, len(every))], 0 * every, 0 * every,
-        BatchSettings(seconds=200), AugmentSettings(tempo=0.1), 10,
+        UtteranceBatchSettings(seconds=200), AugmentSettings(tempo=0.1), 10,
     )  # fmt: skip
     loaded = []
     monkeypatch.setattr(
         SpeechStream, "load", lambda _, rows: loaded.append(rows) or SimpleNamespace(counts={})
     )
-    feed = Feed(stream, TrainSettings(), World())
-    feed.seek(3, taken := int(0.95 * len(feed.plan)))
-    feed.take()
-    assert [rows.tolist() for rows in loaded] == [stream.plan(0, 3)[taken].tolist()]
+    loader = ResumableLoader(stream, TrainSettings(), World())
+    loader.seek(3, taken := int(0.95 * len(loader.batches)))
+    loader.next_step()
+    assert [rows.tolist() for rows in loaded] == [stream.epoch_batches(0, 3)[taken].tolist()]

@@ -16,18 +16,18 @@ EPOCHS = (STEPS - 1) // 100 + 1
 
 def rates(schedule, metrics=(), steps=STEPS, **train):
     settings = TrainSettings(**{"lr": 2, "max_epochs": 10, "schedule": schedule} | train)
-    at = [Position(s, (s - 1) // 100 + 1, (s - 0.5) / 100) for s in steps.tolist()]
-    return np.array([Schedule(settings, 100, 8).rate(p, metrics[: p.epoch - 1]) for p in at])
+    positions = [Position(s, (s - 1) // 100 + 1, (s - 0.5) / 100) for s in steps.tolist()]
+    return np.array([Schedule(settings, 100, 8).rate(p, metrics[: p.epoch - 1]) for p in positions])
 
 
-def torchs(make, count, metrics=None):
+def torch_rates(make, count, metrics=None):
     scheduler = make(optimizer := torch.optim.SGD([torch.zeros(1, requires_grad=True)], 2))
-    found = []
+    lrs = []
     for index in range(count):
-        found.append(optimizer.param_groups[0]["lr"])
+        lrs.append(optimizer.param_groups[0]["lr"])
         optimizer.step()
         scheduler.step(*([metrics[index]] if metrics else []))
-    return found
+    return lrs
 
 
 @pytest.mark.parametrize(
@@ -40,21 +40,21 @@ def torchs(make, count, metrics=None):
 def test_warm_up_hold_and_decay_are_jaspers_to_within_a_step(decay, shape):
     factor = np.select([STEPS < 200, STEPS <= 500], [(STEPS + 1) / 201, 1], shape)
     expected = np.where(STEPS < 200, 2 * factor, np.maximum(2 * factor, 0.05))
-    found = rates({"warmup": "2epochs", "hold": "3 epochs", "min_lr": 0.05} | decay)
-    np.testing.assert_allclose(found[:200], expected[:200], atol=2 * 1.5 / 200)
-    np.testing.assert_allclose(found[200:], expected[200:], atol=2 / 500)
+    actual = rates({"warmup": "2epochs", "hold": "3 epochs", "min_lr": 0.05} | decay)
+    np.testing.assert_allclose(actual[:200], expected[:200], atol=2 * 1.5 / 200)
+    np.testing.assert_allclose(actual[200:], expected[200:], atol=2 / 500)
 
 
 def test_warmup_lr_and_noam():
     shape = np.minimum(STEPS**-0.5, STEPS * 250**-1.5)
-    found = rates({"name": "inverse_sqrt", "warmup": "250steps"})
-    np.testing.assert_allclose(found, 2 * 250**0.5 * shape)
-    found = rates({"name": "noam", "warmup": "250steps", "width": 512})
-    np.testing.assert_allclose(found, 2 * 512**-0.5 * shape)
+    actual = rates({"name": "inverse_sqrt", "warmup": "250steps"})
+    np.testing.assert_allclose(actual, 2 * 250**0.5 * shape)
+    actual = rates({"name": "noam", "warmup": "250steps", "width": 512})
+    np.testing.assert_allclose(actual, 2 * 512**-0.5 * shape)
 
 
 def test_cosine_is_torchs_at_each_steps_midpoint():
-    halves = torchs(lambda o: lr_scheduler.CosineAnnealingLR(o, 2000, 0.1), 2000)
+    halves = torch_rates(lambda o: lr_scheduler.CosineAnnealingLR(o, 2000, 0.1), 2000)
     np.testing.assert_allclose(rates({"name": "cosine", "warmup": 0, "min_lr": 0.1}), halves[1::2])
 
 
@@ -63,13 +63,13 @@ def test_settling_is_a_exp_plus_c():
     decay = a * np.exp(-(STEPS - 300) / b) + c
     expected = np.select([STEPS < 50, STEPS < 300], [0.1 + 1.9 * STEPS / 50, a + c], decay)
     spans = {"warmup": "50steps", "hold": "250steps", "time_constant": f"{b}steps"}
-    found = rates({"name": "settling", "start_lr": 0.1, "min_lr": c} | spans)
-    np.testing.assert_allclose(found, expected)
+    actual = rates({"name": "settling", "start_lr": 0.1, "min_lr": c} | spans)
+    np.testing.assert_allclose(actual, expected)
 
 
 def test_a_decay_for_each_epoch_from_a_given_one():
-    found = rates({"name": "exponential", "factor": 0.85, "warmup": 0, "hold": "4epochs"})
-    np.testing.assert_allclose(found, 2 * 0.85 ** np.maximum(EPOCHS - 4, 0))
+    actual = rates({"name": "exponential", "factor": 0.85, "warmup": 0, "hold": "4epochs"})
+    np.testing.assert_allclose(actual, 2 * 0.85 ** np.maximum(EPOCHS - 4, 0))
 
 
 @pytest.mark.parametrize(("patience", "cooldown"), [(0, 0), (2, 0), (1, 2)])
@@ -77,24 +77,24 @@ def test_plateau_is_torchs(patience, cooldown):
     metrics = (np.random.default_rng(0).normal(size=40) - np.arange(40) / 15).tolist()
     metrics[7] = math.nan
     options = {"factor": 0.7, "patience": patience, "cooldown": cooldown, "min_lr": 0.01}
-    expected = torchs(
+    expected = torch_rates(
         lambda o: lr_scheduler.ReduceLROnPlateau(o, threshold=0, **options), 40, metrics
     )
     schedule = {"name": "plateau", "warmup": 0} | options
-    found = rates(schedule, metrics, np.arange(1, 4000, 100), max_epochs=40)
-    np.testing.assert_allclose(found, expected)
+    actual = rates(schedule, metrics, np.arange(1, 4000, 100), max_epochs=40)
+    np.testing.assert_allclose(actual, expected)
     assert expected[-1] < 1
 
 
 def test_the_switch_to_sgd_halves_the_base_rate_each_epoch():
-    found = rates({}, sgd={"from_epoch": 8})
-    np.testing.assert_allclose(found, np.where(EPOCHS < 8, rates({}), 2 * 0.5 ** (EPOCHS - 8.0)))
+    actual = rates({}, sgd={"from_epoch": 8})
+    np.testing.assert_allclose(actual, np.where(EPOCHS < 8, rates({}), 2 * 0.5 ** (EPOCHS - 8.0)))
 
 
 def test_extra_epochs_repeat_a_decay_that_has_ended_and_continue_any_other():
     extra = {"max_epochs": 6, "extra": {"epochs": 4, "lr_factor": 0.25}}
-    found = rates({}, **extra)
-    np.testing.assert_array_equal(found[:600], rates({}, steps=STEPS[:600], max_epochs=6))
-    np.testing.assert_allclose(found[600:], 0.5 * (1 - (STEPS[:400] - 0.5) / 400))
+    actual = rates({}, **extra)
+    np.testing.assert_array_equal(actual[:600], rates({}, steps=STEPS[:600], max_epochs=6))
+    np.testing.assert_allclose(actual[600:], 0.5 * (1 - (STEPS[:400] - 0.5) / 400))
     endless = {"name": "inverse_sqrt", "warmup": "50steps"}
     np.testing.assert_allclose(rates(endless, **extra)[600:], 0.25 * rates(endless)[600:])

@@ -15,8 +15,8 @@ def source(tmp_path_factory):
 
 
 def start(model, file, **options):
-    fates = warm_start(model, file, WarmStartSettings(path=str(file), **options))
-    return {name for name, fate in fates.items() if fate == "loaded"}, fates
+    statuses = warm_start(model, file, WarmStartSettings(path=str(file), **options))
+    return {name for name, status in statuses.items() if status == "loaded"}, statuses
 
 
 @pytest.mark.parametrize("file", ["checkpoint.safetensors", "epoch-3.safetensors"])
@@ -29,8 +29,10 @@ def test_everything_is_loaded_from_a_checkpoint_or_an_epoch(source, file):
     "options", [{"only": ["0"]}, {"skip": ["3"]}, {"only": ["*"], "skip": ["3.*"]}]
 )
 def test_only_the_named_modules_are_loaded(source, options):
-    loaded, fates = start(model := Regression().model, source[1] / "epoch-3.safetensors", **options)
-    assert loaded == {"0.weight", "0.bias"} and fates["3.bias"] == "not asked for"
+    loaded, statuses = start(
+        model := Regression().model, source[1] / "epoch-3.safetensors", **options
+    )
+    assert loaded == {"0.weight", "0.bias"} and statuses["3.bias"] == "not asked for"
     assert model[0].weight.equal(source[0].model[0].weight)
     assert model[3].weight.equal(Regression().model[3].weight)
 
@@ -41,9 +43,9 @@ def test_a_misfit_stops_unless_whatever_fits_is_asked_for(source):
     model.append(nn.PReLU())
     with pytest.raises(StapesError, match=r"3\.weight, 4\.weight: the first is of shape \(1, 8\)"):
         start(model, file)
-    loaded, fates = start(model, file, whatever_fits=True)
+    loaded, statuses = start(model, file, whatever_fits=True)
     assert loaded == {"0.weight", "0.bias"} and model[0].bias.equal(source[0].model[0].bias)
-    assert (fates["4.weight"], fates["3.bias"]) == ("not in the source", "not in this model")
+    assert (statuses["4.weight"], statuses["3.bias"]) == ("not in the source", "not in this model")
 
 
 def test_frozen_modules_keep_their_weights_and_statistics(tmp_path):

@@ -1,4 +1,4 @@
-"""Kaldi archives. The only module that imports kaldiio, whose licence is restrictive."""
+"""Kaldi archives (ark files). Only this module imports kaldiio, whose licence is restrictive."""
 
 import io
 import os
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stapes.errors import StapesError
-from stapes.files import replacing
+from stapes.io.files import replacing
 
 Matrix = NDArray[np.float32]
 HEADER = struct.Struct("<5sbibi")  # "\0BFM ", then the rows and the columns, each after its size
@@ -21,12 +21,15 @@ COMPUTE_AGAIN = "run `stapes features` again (with Snakemake, add --forcerun fea
 
 
 class Location(NamedTuple):
+    """Where a feature matrix is stored."""
+
     archive: Path
     offset: int  # as in an scp file: just past the key
     frames: int
 
 
 def write_archive(path: Path, matrices: Iterable[tuple[str, Matrix]]) -> dict[str, Location]:
+    """Write keyed matrices (frames, bins) as a binary archive, and return each key's location."""
     import kaldiio
 
     locations = {}
@@ -38,7 +41,7 @@ def write_archive(path: Path, matrices: Iterable[tuple[str, Matrix]]) -> dict[st
 
 
 def read_matrix(location: Location, bins: int) -> Matrix:
-    """A matrix that `write_archive` wrote, straight from the page cache."""
+    """Read a matrix (frames, bins) that `write_archive` wrote, directly and without kaldiio."""
     matrix = np.empty((location.frames, bins), "<f4")
     with _at_values(location, bins) as stream:
         if stream.readinto(matrix.reshape(-1).data) < matrix.nbytes:
@@ -47,7 +50,7 @@ def read_matrix(location: Location, bins: int) -> Matrix:
 
 
 def check_matrix(location: Location, bins: int) -> None:
-    """Raise StapesError unless such a matrix begins there, and the archive is long enough."""
+    """Raise StapesError unless a whole matrix of that shape is there. Only its header is read."""
     with _at_values(location, bins) as stream:
         if os.fstat(stream.fileno()).st_size < stream.tell() + 4 * location.frames * bins:
             raise EOFError
@@ -55,6 +58,7 @@ def check_matrix(location: Location, bins: int) -> None:
 
 @contextmanager
 def _at_values(location: Location, bins: int) -> Iterator[io.BufferedReader]:
+    """Open the archive, check the matrix's header, and yield the stream at its first value."""
     try:
         with location.archive.open("rb") as stream:
             stream.seek(location.offset)
@@ -69,13 +73,13 @@ def _at_values(location: Location, bins: int) -> Iterator[io.BufferedReader]:
 
 
 def read_foreign(path: Path | str, offset: int = 0) -> NDArray[np.floating]:
-    """A matrix that Kaldi wrote: binary, compressed or as text."""
+    """Read the matrix at a byte offset of any Kaldi file: binary, compressed or text."""
     with _opened(path, offset) as stream:
         return _next_matrix(stream)
 
 
 def read_foreign_archive(path: Path) -> dict[str, NDArray[np.floating]]:
-    """Its matrices by key. A file of one matrix and no key gives the key ''."""
+    """Read all matrices of any Kaldi archive, by key. A lone matrix without one gets the key ''."""
     matrices = {}
     with _opened(path, 0) as stream:
         while head := stream.peek(4096)[:4096]:
@@ -88,6 +92,7 @@ def read_foreign_archive(path: Path) -> dict[str, NDArray[np.floating]]:
 
 
 def write_foreign_archive(path: Path, matrices: Mapping[str, NDArray[np.float64]]) -> None:
+    """Write matrices for Kaldi's tools. The key '' writes a lone matrix, as for global CMVN."""
     import kaldiio
 
     with replacing(path) as scratch, scratch.open("wb") as stream:
@@ -113,7 +118,7 @@ def _opened(path: Path | str, offset: int) -> Iterator[io.BufferedReader]:
 
 
 def _next_matrix(stream: io.BufferedReader) -> NDArray[np.floating]:
-    # Not kaldiio's loaders: they run a name that ends with a bar, and unpickle some contents.
+    # kaldiio's loaders are unsafe: they run a name that ends with `|`, and unpickle some contents.
     from kaldiio.matio import read_ascii_mat, read_matrix_or_vector
 
     start = stream.tell()

@@ -1,7 +1,8 @@
-"""The one rule by which several channels become one.
+"""Downmixing several channels to mono.
 
-They are averaged. Where that would cancel the sound, as when one microphone is wired the other way
-round, the opposed channels are inverted first. `waveforms.mono` is the same rule for tensors.
+The channels are averaged. Where that would cancel the sound, as when one microphone has reversed
+polarity, the out-of-phase channels are inverted first. `waveforms.mono` is the same rule for
+tensors.
 """
 
 from collections.abc import Iterable, Iterator
@@ -10,25 +11,28 @@ import numpy as np
 
 from stapes.audio.samples import Samples
 
-WINDOW = 1 << 15  # samples that are judged together; the last window also takes what remains
-SHORTEST = 64  # fewer samples may be opposed by chance
-CANCELLED = 1 / 4  # of the power that the average of unrelated channels would have: -6 dB
-FAINTEST = 1e-8  # a power of -80 dB, under which there is nothing to lose
+WINDOW = 1 << 15  # polarity is decided for this many samples at once; the last window is longer
+SHORTEST = 64  # samples; fewer could be out of phase by chance
+# Channels cancel if their average has under this share (-6 dB) of the power that it would have if
+# they were uncorrelated.
+CANCELLED = 1 / 4
+FAINTEST = 1e-8  # a power of -80 dB, under which there is no sound to lose
 
 
 def mixed(channels: Samples) -> Samples:
-    """(samples, channels) to (samples,)."""
+    """Downmix (samples, channels) to (samples,), inverting channels that would cancel."""
     if channels.shape[1] == 1:
         return average(channels)
     parts = []
     for window in np.split(channels, range(WINDOW, len(channels) - WINDOW + 1, WINDOW)):
-        plain = average(window)
-        signs = _signs(window, plain)
-        parts.append(plain if signs is None else average(window * signs))
+        mean = average(window)
+        signs = _signs(window, mean)
+        parts.append(mean if signs is None else average(window * signs))
     return np.concatenate(parts)
 
 
 def average(channels: Samples) -> Samples:
+    """Average (samples, channels) to (samples,), with no regard to polarity."""
     if channels.shape[1] == 1:
         return np.ascontiguousarray(channels[:, 0])
     if channels.shape[1] == 2:  # the same bits as `mean`, several times faster
@@ -37,42 +41,45 @@ def average(channels: Samples) -> Samples:
 
 
 def mixed_blocks(blocks: Iterable[Samples]) -> Iterator[Samples]:
-    """What `mixed` gives for the blocks joined up, however they were cut."""
-    held = None
+    """Downmix a stream of blocks. The result equals `mixed` of the whole, however it was cut."""
+    pending = None
     for block in blocks:
         if block.shape[1] == 1:
             yield mixed(block)
             continue
-        held = block if held is None else np.concatenate([held, block])
-        if (ready := (len(held) // WINDOW - 1) * WINDOW) > 0:
-            yield mixed(held[:ready])
-            held = held[ready:]
-    if held is not None:
-        yield mixed(held)
+        pending = block if pending is None else np.concatenate([pending, block])
+        if (ready := (len(pending) // WINDOW - 1) * WINDOW) > 0:
+            yield mixed(pending[:ready])
+            pending = pending[ready:]
+    if pending is not None:
+        yield mixed(pending)
 
 
-def may_cancel(segment: Samples, plain: Samples, first: int) -> bool:
-    """Whether a segment cancels within any of its file's windows.
+def may_cancel(segment: Samples, mean: Samples, first: int) -> bool:
+    """Whether a segment's channels cancel within any of the windows that its file is mixed in.
 
-    `plain` is its average, and `first` the sample at which it starts.
+    Args:
+        segment: (samples, channels).
+        mean: The average of its channels, (samples,).
+        first: The sample of the file at which it starts.
     """
     if segment.shape[1] == 1:
         return False
     edges = range(-first % WINDOW, len(segment), WINDOW)
-    pieces = zip(np.split(segment, edges), np.split(plain, edges), strict=True)
+    pieces = zip(np.split(segment, edges), np.split(mean, edges), strict=True)
     return any(_signs(*piece) is not None for piece in pieces)
 
 
-def _signs(window: Samples, plain: Samples) -> Samples | None:
-    """1 or -1 for each channel; None if they do not cancel in their average, `plain`."""
+def _signs(window: Samples, mean: Samples) -> Samples | None:
+    """The polarity, 1 or -1, for each channel. None if they do not cancel in their `mean`."""
     if len(window) < SHORTEST:
         return None
-    left, share = plain.var(), CANCELLED / window.shape[1]
-    if left >= share * np.einsum("ij,ij->", window, window) / window.size:
-        return None  # the usual case, settled without taking the channels' offsets away
+    mean_power, share = mean.var(), CANCELLED / window.shape[1]
+    if mean_power >= share * np.einsum("ij,ij->", window, window) / window.size:
+        return None  # the usual case, settled without removing the channels' DC offsets
     covariance = np.cov(window.T, bias=True)
     powers = covariance.diagonal()
-    if powers.mean() < FAINTEST or left >= share * powers.mean():
+    if powers.mean() < FAINTEST or mean_power >= share * powers.mean():
         return None
     # The first loud channel keeps its sign. The loudest would change from window to window.
     reference = np.argmax(powers > powers.max() / 4)

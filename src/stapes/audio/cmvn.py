@@ -1,18 +1,18 @@
-"""Mean and variance statistics, in a superset of WeNet's JSON format, and in Kaldi's."""
+"""CMVN statistics, stored in a superset of WeNet's JSON format, and read from Kaldi's too."""
 
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import Literal, Self, TypedDict, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stapes.audio.archive import Matrix, read_foreign_archive
 from stapes.errors import StapesError
-from stapes.files import read_json, write_json
+from stapes.io.files import read_json, write_json
 
 VERSION = 1
 # A bin that never varied in training, such as one above a telephone's band, must not be
@@ -22,14 +22,27 @@ SMALLEST_VARIANCE = 1e-4
 Scope = Literal["global", "speaker", "utterance"]
 
 
+class MomentsJson(TypedDict):
+    """WeNet's keys. Despite their names, they hold sums and sums of squares."""
+
+    frame_num: int
+    mean_stat: list[float]
+    var_stat: list[float]
+
+
 @dataclass(frozen=True)
 class Moments:
-    """Kaldi's matrix (2, bins + 1): the sums and the count, then the squares and a zero."""
+    """The first- and second-order statistics of some frames.
+
+    `matrix` is Kaldi's, (2, bins + 1): the sums and the frame count, then the sums of squares and a
+    zero.
+    """
 
     matrix: NDArray[np.float64]
 
     @classmethod
     def of(cls, matrices: Iterable[Matrix], bins: int, utterance_mean: bool = False) -> Self:
+        """Accumulate matrices (frames, bins). `utterance_mean` first removes each one's mean."""
         total = np.zeros((2, bins + 1))
         for matrix in filter(len, matrices):
             values = matrix.astype(np.float64)
@@ -41,11 +54,11 @@ class Moments:
         return cls(total)
 
     @classmethod
-    def from_json(cls, content: Mapping[str, Any]) -> Self:
+    def from_json(cls, content: MomentsJson) -> Self:
         rows = [*content["mean_stat"], content["frame_num"]], [*content["var_stat"], 0]
         return cls(np.array(rows, float))
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> MomentsJson:
         sums, squares = self.matrix[:, :-1].tolist()
         return {"frame_num": self.frames, "mean_stat": sums, "var_stat": squares}
 
@@ -59,38 +72,43 @@ class Moments:
 
     @property
     def mean(self) -> NDArray[np.float64]:
+        """The mean of each bin, (bins,)."""
         return self.matrix[0, :-1] / max(self.frames, 1)
 
     @property
     def deviation(self) -> NDArray[np.float64]:
+        """The standard deviation of each bin, (bins,), with a floor."""
         variance = self.matrix[1, :-1] / max(self.frames, 1) - self.mean**2
         return np.sqrt(np.maximum(variance, SMALLEST_VARIANCE))
 
 
-def moments_by_owner(owned: Iterable[tuple[str, Matrix]], bins: int) -> dict[str, Moments]:
-    totals: dict[str, Any] = {}
-    for owner, matrix in owned:
+def moments_by_owner(matrices: Iterable[tuple[str, Matrix]], bins: int) -> dict[str, Moments]:
+    """Accumulate matrices (frames, bins) by the speaker or utterance that each is paired with."""
+    totals: dict[str, NDArray[np.float64]] = {}
+    for owner, matrix in matrices:
         totals[owner] = totals.get(owner, 0) + Moments.of([matrix], bins).matrix
     return {owner: Moments(total) for owner, total in totals.items()}
 
 
 @dataclass(frozen=True)
 class CmvnStatistics:
+    """What the `cmvn` stage writes: the global statistics, and any for each speaker."""
+
     overall: Moments
     scope: Scope = "global"
     utterance_mean: bool = False  # each utterance's own mean was removed first
-    speakers: Mapping[str, Mapping[str, Moments]] = field(default_factory=dict)  # by split
+    speakers: Mapping[str, Mapping[str, Moments]] = field(default_factory=dict)  # by split, name
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        """Ours, WeNet's JSON, Kaldi's global matrix, or Kaldi's archive of speakers."""
+        """Read Stapes's or WeNet's JSON, Kaldi's global matrix, or Kaldi's archive of speakers."""
         with path.open("rb") as stream:
             is_json = stream.read(64).lstrip(b"\xef\xbb\xbf\xff\xfe \r\n\t").startswith(b"{")
         try:
-            loaded = cls._from_json(read_json(path, VERSION)) if is_json else cls._from_kaldi(path)
+            loaded = cls._from_json(path) if is_json else cls._from_kaldi(path)
             matrix = loaded.overall.matrix
-            is_sound = matrix.ndim == len(matrix) == 2 and np.isfinite(matrix).all()
-            if is_sound and matrix[0, -1] > 0 and loaded.scope in get_args(Scope):
+            is_valid = matrix.ndim == len(matrix) == 2 and np.isfinite(matrix).all()
+            if is_valid and matrix[0, -1] > 0 and loaded.scope in get_args(Scope):
                 return loaded
         except (KeyError, ValueError, TypeError, AttributeError):
             pass
@@ -100,29 +118,36 @@ class CmvnStatistics:
         )
 
     @classmethod
-    def _from_json(cls, content: Mapping[str, Any]) -> Self:
+    def _from_json(cls, path: Path) -> Self:
+        content = read_json(path, VERSION)
         speakers = {
-            split: {name: Moments.from_json(own) for name, own in named.items()}
-            for split, named in content.get("speakers", {}).items()
+            split: {speaker: Moments.from_json(sums) for speaker, sums in by_speaker.items()}
+            for split, by_speaker in content.get("speakers", {}).items()
         }
+        overall = MomentsJson(
+            frame_num=content["frame_num"],
+            mean_stat=content["mean_stat"],
+            var_stat=content["var_stat"],
+        )
         scope, utterance_mean = content.get("scope", "global"), content.get("utterance_mean", False)
-        return cls(Moments.from_json(content), scope, utterance_mean, speakers)
+        return cls(Moments.from_json(overall), scope, utterance_mean, speakers)
 
     @classmethod
     def _from_kaldi(cls, path: Path) -> Self:
-        named = {key: Moments(m.astype(float)) for key, m in read_foreign_archive(path).items()}
-        overall = Moments(np.stack([own.matrix for own in named.values()]).sum(0))
-        if len(named) == 1:
+        by_name = {key: Moments(m.astype(float)) for key, m in read_foreign_archive(path).items()}
+        overall = Moments(np.stack([moments.matrix for moments in by_name.values()]).sum(0))
+        if len(by_name) == 1:
             return cls(overall)
-        return cls(overall, "speaker", speakers={"train": named, "dev": named})
+        return cls(overall, "speaker", speakers={"train": by_name, "dev": by_name})
 
     @property
     def digest(self) -> str:
-        """That of the file which `save` writes when it is given no origin."""
+        """The hash of the file that `save` writes when it is given no origin."""
         text = json.dumps(self._to_json(), indent=2, ensure_ascii=False) + "\n"
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def save(self, path: Path, origin: Mapping[str, object] | None = None) -> None:
+        """Write JSON that WeNet can read too. `origin` records what the statistics came from."""
         write_json(path, self._to_json() | ({"origin": origin} if origin else {}))
 
     def _to_json(self) -> dict[str, object]:
@@ -134,7 +159,7 @@ class CmvnStatistics:
         }
         if self.speakers:
             content["speakers"] = {
-                split: {name: own.to_json() for name, own in named.items()}
-                for split, named in self.speakers.items()
+                split: {name: moments.to_json() for name, moments in by_name.items()}
+                for split, by_name in self.speakers.items()
             }
         return content

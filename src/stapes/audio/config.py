@@ -1,59 +1,69 @@
 """Settings of the `features` and `cmvn` stages."""
 
-from typing import Annotated, Any, Literal, Self
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
 from stapes.config import Settings
 
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+Count = TypeVar("Count", int, "NDArray[np.float64]")
 Speed = Annotated[float, Field(ge=0.5, le=2)]
-KALDI = ("fbank", "mfcc")
+KALDI = ("fbank", "mfcc")  # the types whose frames are laid out as in Kaldi
 
 
 class FeatureSettings(Settings):
-    """The defaults are the ones that sherpa-onnx computes for a transducer."""
+    """Feature extraction. The defaults are the fbank that sherpa-onnx gives a transducer."""
 
     type: Literal["fbank", "mfcc", "nvidia", "tacotron"] = "fbank"
-    """Kaldi's fbank or MFCC, the log mel of NVIDIA's Jasper and MLPerf's RNN-T, or Tacotron2's log
-    mel of magnitudes, from which speech can be made."""
+    """`fbank` and `mfcc` are Kaldi's. `nvidia` is the log mel spectrogram of Jasper and MLPerf's
+    RNN-T. `tacotron` is Tacotron2's log mel magnitude spectrogram, for TTS and vocoders."""
     sample_rate: int = Field(16000, ge=4000, le=192000)
     """Audio is resampled to this rate, in Hz."""
     bins: int = Field(80, ge=8)
     """Number of mel bins."""
     cepstra: int = Field(13, ge=4)
-    """`mfcc`: number of coefficients."""
+    """`mfcc`: number of cepstral coefficients."""
     use_energy: bool = True
-    """`mfcc`: put the frame's log energy in place of the first."""
+    """`mfcc`: replace the first coefficient (C0) with the frame's log energy."""
     frame_ms: float = Field(25, ge=2, le=200)
-    """Length of a frame, in milliseconds."""
+    """Frame length (window size), in milliseconds."""
     hop_ms: float = Field(10, ge=1)
-    """Distance between frames, in milliseconds."""
+    """Frame shift (hop), in milliseconds."""
     low_hz: float = Field(20, ge=0)
-    """Lower edge of the first mel bin."""
+    """Lower edge of the first mel bin, in Hz."""
     high_hz: float = -400
-    """Upper edge of the last mel bin; zero or less counts down from half the sample rate."""
+    """Upper edge of the last mel bin, in Hz. Zero or less is an offset from the Nyquist frequency,
+    as in Kaldi."""
     window: Literal["povey", "hamming", "hanning"] = "povey"
-    """The window over each frame."""
+    """The window function applied to each frame."""
     preemphasis: float = Field(0.97, ge=0, le=1)
     """Pre-emphasis coefficient."""
     snip_edges: bool = False
-    """Keep only whole frames, as Kaldi does by default, instead of mirroring the ends."""
+    """Keep only frames that fit within the audio, as Kaldi does by default, instead of padding the
+    ends by reflection."""
     scale: float = Field(1, gt=0)
     """Samples in [-1, 1] are multiplied by this first. Kaldi and WeNet use 32768."""
     log_base: Literal["e", 10] = "e"
-    """`tacotron`: NVIDIA takes the natural logarithm, and ESPnet that to base 10."""
+    """`tacotron`: base of the logarithm. NVIDIA uses e, and ESPnet uses 10."""
     speeds: tuple[Speed, ...] = Field((1.0,), min_length=1)
-    """Training audio is stored once at each speed, and every epoch draws one copy."""
+    """Speed perturbation factors, such as `[0.9, 1, 1.1]`. Training features are stored once at
+    each speed, and every epoch draws one copy of each utterance."""
     max_stored: int = Field(0, ge=0)
-    """Store only this many training utterances, for CMVN, and compute features during training; 0
-    stores all."""
+    """Store features for only this many training utterances, for CMVN, and compute features on the
+    fly during training; 0 stores all."""
 
     @property
     def dimension(self) -> int:
+        """The number of values in a frame of features."""
         return self.cepstra if self.type == "mfcc" else self.bins
 
-    def frame_count(self, samples: Any) -> Any:
-        """For a number of samples, or an array of them."""
+    def frame_count(self, samples: Count) -> Count:
+        """The number of frames in that many samples. It takes an array of counts too."""
         hop = self.hop_samples
         if self.snip_edges:
             return (samples >= self.frame_samples) * (1 + (samples - self.frame_samples) // hop)
@@ -65,6 +75,7 @@ class FeatureSettings(Settings):
 
     @property
     def fft_size(self) -> int:
+        """The frame length in samples, rounded up to a power of two."""
         return 1 << (self.frame_samples - 1).bit_length()
 
     @property
@@ -73,6 +84,7 @@ class FeatureSettings(Settings):
 
     @property
     def top_hz(self) -> float:
+        """The upper edge of the last mel bin: `high_hz` as an absolute frequency."""
         return self.high_hz if self.high_hz > 0 else self.sample_rate / 2 + self.high_hz
 
     @model_validator(mode="after")
@@ -99,15 +111,41 @@ class FeatureSettings(Settings):
         return self
 
 
+@dataclass(frozen=True)
+class WaveformSettings:
+    """The front end of a model that takes the waveform itself: each sample is a frame of one value.
+
+    It offers what batching and inference ask of `FeatureSettings`.
+    """
+
+    sample_rate: int
+    dimension: ClassVar[int] = 1
+    frame_samples: ClassVar[int] = 1
+    hop_samples: ClassVar[int] = 1
+    speeds: ClassVar[tuple[float, ...]] = (1.0,)  # `augment.speed` perturbs it on the fly
+
+    @property
+    def hop_ms(self) -> float:
+        return 1000 / self.sample_rate
+
+    def frame_count(self, samples: Count) -> Count:
+        return samples
+
+
+FrontEndSettings = FeatureSettings | WaveformSettings
+
+
 class CmvnSettings(Settings):
+    """Cepstral mean and variance normalisation (CMVN) of the features."""
+
     scope: Literal["global", "speaker", "utterance"] = "global"
-    """Whose mean and variance are removed. Where the speaker is unknown, as in an export,
-    `speaker` takes the utterance's."""
+    """What the mean and variance are computed over: the training set, each speaker or each
+    utterance. Where the speaker is unknown, as in an export, `speaker` acts as `utterance`."""
     utterance_mean: bool = False
     """Subtract each utterance's own mean before the global statistics apply. This cancels the
     microphone and the gain, and needs the whole utterance."""
     file: str = ""
-    """Take the statistics from this file of Kaldi's or WeNet's, instead of gathering them."""
+    """Read the statistics from this Kaldi or WeNet CMVN file, instead of computing them."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -1,7 +1,7 @@
-"""What a file's own bytes say of it, whatever its name: its kind, and whether it is whole.
+"""Inspecting an audio file's bytes, whatever its name, for its format and for truncation.
 
-Neither decoder tells this. FFmpeg reads a truncated file without complaint, and libsndfile believes
-a stated length, and stops at the first of several files that were joined.
+Neither decoder reports this. FFmpeg reads a truncated file without complaint. libsndfile trusts the
+length in the header, and stops after the first of several concatenated files.
 """
 
 import io
@@ -25,7 +25,7 @@ SIGNATURES = re.compile(
     rb"|....ftyp(M4[ABV] |mp4|iso|qt  |3g|dash)|(....)?G[\0\x40].{186,190}G.{187,191}G",
     re.DOTALL,
 )
-PLACEHOLDER = 0x7F000000  # a program that cannot seek states at least this length
+PLACEHOLDER = 0x7F000000  # a program that writes to a pipe puts at least this as the length
 CHUNK = 1 << 20  # bytes
 FLAC_START = re.compile(rb"fLaC[\0\x80]\0\0\x22")
 OGG_PAGE = struct.Struct("<5xBqII4xB")  # flags, granule, serial, number, segments
@@ -34,16 +34,18 @@ FIRST_PAGE, LAST_PAGE = 2, 4  # flags
 
 @dataclass(frozen=True)
 class Layout:
-    starts: tuple[int, ...] = (0,)  # in bytes, of each file that was joined into this one
+    """What `survey` learns of a file without decoding it."""
+
+    starts: tuple[int, ...] = (0,)  # the byte offset of each file concatenated into this one
     for_ffmpeg: bool = False  # libsndfile would misread it
     truncated: bool = False
     least_seconds: float = 0  # it is also truncated if it decodes to less
     frames: mp3.Frames | None = None
-    last_page: int | None = None  # of Ogg Vorbis: how many samples it has
+    last_page: int | None = None  # the number of samples in the last page of Ogg Vorbis
 
 
 class Part(io.RawIOBase):
-    """Some bytes of a file, as a file of their own. It has no name for a decoder to guess from."""
+    """A byte range of a file, as a file object. It has no name from which to guess a format."""
 
     def __init__(self, file: BinaryIO, start: int, end: int) -> None:
         self.file, self.start, self.size, self.position = file, start, end - start, 0
@@ -69,7 +71,7 @@ class Part(io.RawIOBase):
 
 
 def looks_like_audio(path: str | os.PathLike[str]) -> bool:
-    """Whether it starts as a common format of audio or video does."""
+    """Whether the file starts with the signature of a common audio or video format."""
     try:
         with open(path, "rb") as file:
             return bool(SIGNATURES.match(file.read(512)))
@@ -78,7 +80,7 @@ def looks_like_audio(path: str | os.PathLike[str]) -> bool:
 
 
 def survey(file: BinaryIO, size: int) -> Layout:
-    """Of a file of `size` bytes. It decodes nothing."""
+    """Inspect the headers of an open file of `size` bytes, without decoding any audio."""
     start, head = 0, _read(file, 0, 64)
     while head.startswith(b"ID3") and len(head) >= 10:
         # A tag with a picture would hide the audio from FFmpeg's probe.
@@ -110,10 +112,10 @@ def _read(file: BinaryIO, position: int, count: int) -> bytes:
 
 def _mp3(frames: mp3.Frames, start: int, size: int) -> Layout:
     stated_frames, stated_bytes = frames.stated
-    # Its count of frames may just be wrong. It is believed if bytes are lacking or damaged too.
-    believed = frames.ends_in_junk or size - start < stated_bytes - 2 * len(frames.xing)
+    # The header's frame count may just be wrong. Trust it only if bytes are missing or damaged too.
+    is_trusted = frames.ends_in_junk or size - start < stated_bytes - 2 * len(frames.xing)
     seconds = stated_frames * frames.frame_samples / frames.rate - mp3.LONGEST_PADDING_SECONDS
-    least = seconds if believed and frames.count < stated_frames else 0
+    least = seconds if is_trusted and frames.count < stated_frames else 0
     return Layout((start,), not frames.is_gapless, least_seconds=least, frames=frames)
 
 
@@ -121,12 +123,12 @@ def _flac(file: BinaryIO, start: int, size: int) -> Layout:
     starts = [start]
     for position in range(start + 4, size, CHUNK):
         chunk = _read(file, position, CHUNK + 7)
-        starts += [position + found.start() for found in FLAC_START.finditer(chunk)]
+        starts += [position + match.start() for match in FLAC_START.finditer(chunk)]
     return Layout(tuple(starts), for_ffmpeg=len(starts) > 1 or _flac_is_excerpt(file, start))
 
 
 def _flac_is_excerpt(file: BinaryIO, start: int) -> bool:
-    """Frames that were copied out of a longer file keep their numbers, and that file's length."""
+    """Whether its frames were cut from a longer file, whose numbering and length they keep."""
     position = start + 4
     while len(head := _read(file, position, 4)) == 4:  # of a block of metadata
         position += 4 + int.from_bytes(head[1:])
@@ -155,7 +157,7 @@ class _Page(NamedTuple):
     granule: int  # the time at which its last packet ends, in samples
     serial: int  # of its stream
     number: int
-    packets: int  # that end in it
+    packets: int  # how many end in this page
 
 
 def _ogg_pages(file: BinaryIO, position: int) -> Iterator[_Page]:
@@ -168,7 +170,7 @@ def _ogg_pages(file: BinaryIO, position: int) -> Iterator[_Page]:
 
 
 def _ogg(file: BinaryIO, start: int, size: int) -> Layout:
-    """libsndfile is right for one closed stream, with all its pages and no gap in its times."""
+    """Leave to libsndfile only a single, closed stream with no missing page and no gap in time."""
     if not (pages := list(_ogg_pages(file, start))):
         return Layout((start,), for_ffmpeg=True)
     joins = [b.start for a, b in pairwise(pages) if b.flags & ~a.flags & FIRST_PAGE]

@@ -14,11 +14,11 @@ from stapes.audio.archive import Location, Matrix, read_foreign, write_archive
 from stapes.audio.config import FeatureSettings
 from stapes.audio.reading import Clip, read_clip, resample
 from stapes.audio.store import SHARDS, feature_key, write_index, write_split
-from stapes.console import track
-from stapes.digests import digest
 from stapes.errors import StapesError
-from stapes.files import read_json, write_json
-from stapes.machine import die_with_parent
+from stapes.io.console import track
+from stapes.io.digests import digest
+from stapes.io.files import read_json, write_json
+from stapes.io.machine import die_with_parent
 
 log = logging.getLogger(__name__)
 
@@ -26,16 +26,18 @@ MEAN_ARCHIVE_SIZE = 128  # utterances
 
 
 class Item(NamedTuple):
+    """An utterance whose features are to be stored."""
+
     id: str
     speaker: str
     checksum: str  # of the samples
     clip: Clip
-    matrix: int | None  # its offset, if the clip's file is an archive of features
+    matrix: int | None  # a byte offset, if the clip's file is a Kaldi archive of ready features
 
 
 @dataclass(frozen=True)
 class Archive:
-    """Named after its audio and settings: once written, it never goes stale."""
+    """One ark file of features, named after its audio and settings so it never goes stale."""
 
     folder: Path
     settings: FeatureSettings
@@ -48,22 +50,24 @@ class Archive:
 
     @property
     def listing(self) -> Path:
+        """The JSON file beside the archive, with its size and each matrix's offset and frames."""
         return self.file.with_suffix(".json")
 
     def write(self) -> None:
+        """Compute the features, and write the archive and then its listing."""
         locations = write_archive(self.file, self._matrices())
-        matrices = {key: [at.offset, at.frames] for key, at in locations.items()}
+        matrices = {key: [location.offset, location.frames] for key, location in locations.items()}
         write_json(self.listing, {"bytes": self.file.stat().st_size, "matrices": matrices})
 
     def contents(self) -> Iterator[tuple[str, str, Location]]:
-        """Each matrix's key, speaker and place."""
+        """Yield each matrix's key, speaker and location."""
         matrices = read_json(self.listing)["matrices"]
         for item, speed in product(self.items, self.settings.speeds):
             key = feature_key(item.id, speed)
             yield key, item.speaker, Location(self.file, *matrices[key])
 
     def _matrices(self) -> Iterator[tuple[str, Matrix]]:
-        import torch  # in the workers only: a run that reuses every archive never waits for it
+        import torch  # imported late, so that a run that reuses every archive never loads it
 
         from stapes.audio.front_end import build_front_end
 
@@ -71,7 +75,7 @@ class Archive:
         front_end = build_front_end(self.settings)
         for item in self.items:
             if item.matrix is not None:
-                yield item.id, self._given(item, item.matrix)
+                yield item.id, self._precomputed(item, item.matrix)
                 continue
             samples, rate = read_clip(item.clip)
             for speed in self.settings.speeds:
@@ -79,7 +83,7 @@ class Archive:
                 features, _ = front_end([torch.from_numpy(waveform)])
                 yield feature_key(item.id, speed), features[0].numpy()
 
-    def _given(self, item: Item, offset: int) -> Matrix:
+    def _precomputed(self, item: Item, offset: int) -> Matrix:
         matrix = read_foreign(item.clip.path, offset)
         if matrix.shape[1] != self.settings.dimension:
             raise StapesError(
@@ -90,7 +94,7 @@ class Archive:
 
 
 def is_whole(archive: Path) -> bool:
-    """Whether it was written to its end, and its listing beside it."""
+    """Whether the archive was written completely: its listing exists, and gives its size."""
     try:
         listing = read_json(archive.with_suffix(".json"), needs={"bytes": int, "matrices": dict})
         return bool(listing["bytes"] == archive.stat().st_size)
@@ -101,10 +105,11 @@ def is_whole(archive: Path) -> bool:
 def plan_archives(
     splits: Mapping[str, Sequence[Item]], settings: FeatureSettings, folder: Path
 ) -> dict[str, list[Archive]]:
-    plain = settings.model_copy(update={"speeds": (1.0,)})
+    """Group each split's utterances into archives. Only `train` gets speed-perturbed copies."""
+    unperturbed = settings.model_copy(update={"speeds": (1.0,)})
     return {
         split: [
-            Archive(folder / SHARDS, settings if split == "train" else plain, group)
+            Archive(folder / SHARDS, settings if split == "train" else unperturbed, group)
             for group in _groups(items)
         ]
         for split, items in splits.items()
@@ -112,6 +117,7 @@ def plan_archives(
 
 
 def write_missing(archives: Sequence[Archive], jobs: int) -> None:
+    """Compute the archives that are missing or incomplete, in up to `jobs` processes."""
     missing = [archive for archive in archives if not is_whole(archive.file)]
     log.info(
         "Features: computing %d archives, reusing %d", len(missing), len(archives) - len(missing)
@@ -135,7 +141,15 @@ def extract(
     folder: Path,
     jobs: int,
 ) -> None:
-    """Bring `folder` up to date, computing only the archives that it lacks."""
+    """Bring a feature store up to date: compute missing archives, index all, and delete the rest.
+
+    Args:
+        plan: Each split's archives, from `plan_archives`.
+        settings: The features to compute.
+        audio: The digest of each split's audio, which the index records.
+        folder: The store.
+        jobs: The most processes to use.
+    """
     wanted = [archive for group in plan.values() for archive in group]
     write_missing(wanted, jobs)
     shards = {
@@ -155,7 +169,7 @@ def extract(
 
 
 def _groups(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
-    """Cut where an id's hash says so: adding an utterance then changes one archive, not all."""
+    """Split after ids with certain hashes, so that a new utterance changes only one archive."""
     start = 0
     for end, item in enumerate(items, 1):
         if end == len(items) or zlib.crc32(item.id.encode()) % MEAN_ARCHIVE_SIZE == 0:

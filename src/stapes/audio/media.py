@@ -1,4 +1,8 @@
-"""Decoding by FFmpeg, through PyAV: from the start, in one format, on the container's clock."""
+"""Decoding with FFmpeg, through PyAV.
+
+A file is decoded from its start, to one sample rate and channel count. Gaps in the container's
+timestamps are filled with silence.
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -13,16 +17,18 @@ from stapes.audio.samples import BLOCK, Block, Samples, resampled
 if TYPE_CHECKING:
     import av
 
-# FFmpeg's demuxers. None of them is a playlist, which would open other files or addresses.
+# The FFmpeg demuxers that are allowed, with and without timestamps. None of them reads a playlist,
+# which could open other files or URLs.
 TIMESTAMPED = ("mov", "matroska", "asf", "avi", "flv", "ogg", "mpegts", "mpeg", "amr")
 BARE = "mp3 aac loas ac3 eac3 flac wv ape tta wav w64 aiff au caf nistsphere"
 OPTIONS = {
     "format_whitelist": ",".join([*TIMESTAMPED, *BARE.split()]),
     "protocol_whitelist": "none",
 }
-JITTER_SECONDS = 0.1  # a timestamp may be this late with no gap before it, as in FFmpeg's aresample
-RESTART_SECONDS = 1  # one that goes back further starts a new clock
-LONGEST_GAP_SECONDS = 3600  # and so does one that leaps further
+JITTER_SECONDS = 0.1  # a timestamp that is less late is not a gap, as in FFmpeg's aresample
+# A timestamp that jumps further back or ahead than these is taken as a reset of the clock.
+RESTART_SECONDS = 1
+LONGEST_GAP_SECONDS = 3600
 LONGEST_BROADCAST_GAP_SECONDS = 10  # in an MPEG stream, beyond what its video covers
 
 
@@ -32,17 +38,17 @@ class Format(NamedTuple):
 
 
 class UnreadableError(Exception):
-    """The message, if any, says why."""
+    """FFmpeg found no audio that it can decode. The message, if there is one, says why."""
 
 
 def decode(parts: Iterable[Part]) -> Iterator[Block]:
-    """The parts' audio, end to end, at the rate and with the channels that it starts with."""
+    """Decode the parts one after another, at the sample rate and channel count of the first."""
     blocks = (block for part in parts for block in _gathered(_frames(part)))
-    first = None
-    for found, run in groupby(blocks, _format):
-        first = first or found
-        yield from _converted(run, found, first)
-    if first is None:
+    first_format = None
+    for run_format, run in groupby(blocks, _format):
+        first_format = first_format or run_format
+        yield from _converted(run, run_format, first_format)
+    if first_format is None:
         raise UnreadableError
 
 
@@ -73,8 +79,8 @@ class _Track:
         self.origin = min(map(float, starts), default=None)  # the timestamp of our first sample
         self.tick = float(self.audio.time_base)  # seconds
         self.previous: float | None = None  # the last frame's timestamp
-        self.seconds = 0.0  # given so far
-        self.video_seconds = 0.0  # that its packets have lasted so far
+        self.seconds = 0.0  # of audio yielded so far
+        self.video_seconds = 0.0  # of video packets seen so far
 
     def frames(self) -> Iterator[Block]:
         import av
@@ -106,7 +112,7 @@ class _Track:
             yield last._replace(samples=last.samples[:0], after_loss=True)
 
     def _decoded(self) -> Iterator["av.AudioFrame | None"]:
-        """None stands for a packet that could not be decoded."""
+        """Yield the decoded frames, and None for each packet that could not be decoded."""
         import av
 
         watched = self.videos[:1] if self.format.startswith("mpeg") else []
@@ -122,11 +128,11 @@ class _Track:
                     yield None
         except av.FFmpegError:  # the container itself is damaged from here on
             yield None
-        except IndexError:  # PyAV's, as it flushes a stream that appeared in mid-file
+        except IndexError:  # PyAV raises it on flushing a stream that appeared in mid-file
             return
 
     def _gap_before(self, frame: "av.AudioFrame", lost: bool) -> int:
-        """The samples of silence that put a frame at its timestamp. No audio is ever dropped."""
+        """How many samples of silence put a frame at its timestamp. No audio is ever dropped."""
         if frame.pts is None:
             return 0
         stamp = frame.pts * self.tick
@@ -152,26 +158,26 @@ def _format(block: Block) -> Format:
 
 
 def _gathered(frames: Iterable[Block]) -> Iterator[Block]:
-    """Frames are too small to be handled one by one."""
-    held, count = list[Block](), 0
+    """Join codec frames into larger blocks, since handling them one by one is slow."""
+    pending, count = list[Block](), 0
     for frame in frames:
-        if held and (
+        if pending and (
             count >= BLOCK // 4
             or frame.after_loss
-            or frame.is_gap != held[0].is_gap
-            or _format(frame) != _format(held[0])
+            or frame.is_gap != pending[0].is_gap
+            or _format(frame) != _format(pending[0])
         ):
-            yield held[0]._replace(samples=np.concatenate([block.samples for block in held]))
-            held, count = [], 0
-        held.append(frame)
+            yield pending[0]._replace(samples=np.concatenate([block.samples for block in pending]))
+            pending, count = [], 0
+        pending.append(frame)
         count += len(frame.samples)
-    if held:
-        yield held[0]._replace(samples=np.concatenate([block.samples for block in held]))
+    if pending:
+        yield pending[0]._replace(samples=np.concatenate([block.samples for block in pending]))
 
 
-def _converted(run: Iterable[Block], found: Format, wanted: Format) -> Iterator[Block]:
-    """Another number of channels is mixed to one, which each wanted channel then gets."""
-    if found == wanted:
+def _converted(run: Iterable[Block], source: Format, target: Format) -> Iterator[Block]:
+    """Convert blocks to the target format. To change the channel count, downmix and then copy."""
+    if source == target:
         yield from run
         return
     lost = False
@@ -183,8 +189,8 @@ def _converted(run: Iterable[Block], found: Format, wanted: Format) -> Iterator[
             yield block.samples
 
     blocks = decoded()
-    if found.channels != wanted.channels:
-        blocks = (np.tile(mono[:, None], wanted.channels) for mono in mixed_blocks(blocks))
-    for samples in resampled(blocks, found.rate, wanted.rate):
-        yield Block(samples, wanted.rate, after_loss=lost)
+    if source.channels != target.channels:
+        blocks = (np.tile(mono[:, None], target.channels) for mono in mixed_blocks(blocks))
+    for samples in resampled(blocks, source.rate, target.rate):
+        yield Block(samples, target.rate, after_loss=lost)
         lost = False

@@ -1,17 +1,21 @@
-"""Slaney's mel filters, which are librosa's default."""
+"""Slaney's mel filters in NumPy, for scoring audio.
+
+The front ends take the same filters from torchaudio. Scoring imports no torch, which would take
+longer than scoring a small test set does (`python -m benchmarks audio`).
+"""
 
 import math
 
 import numpy as np
 from numpy.typing import NDArray
 
-FLOOR = 1e-5  # of a mel magnitude, before its logarithm
+FLOOR = 1e-5  # mel magnitudes are raised to this before their logarithm is taken
 
 
 def slaney_filters(
     rate: int, fft_size: int, bins: int, low_hz: float, top_hz: float
 ) -> NDArray[np.float32]:
-    """Triangles of equal area, as (fft_size / 2 + 1, bins)."""
+    """Triangular filters of equal area, as librosa makes by default: (fft_size / 2 + 1, bins)."""
     step = math.log(6.4) / 27  # the scale is linear up to 1 kHz, which is 15 mel
 
     def mel(hertz: float) -> float:

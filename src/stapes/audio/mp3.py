@@ -1,4 +1,4 @@
-"""Where the frames of an MP3 file lie. It has no index, and its stated length may be wrong."""
+"""Indexing the frames of an MP3 file, which has no index and may state a wrong length."""
 
 import struct
 from array import array
@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import BinaryIO
 
-STRIDE = 16  # frames from one noted offset to the next
-WARM_UP_FRAMES = 3  # before a segment, to fill the decoder's filters
-WARM_UP_BYTES = 4096  # before those, to fill its bit reservoir, even at 8 kbit/s
+STRIDE = 16  # the index holds the offset of one frame in this many
+WARM_UP_FRAMES = 3  # decoded before a segment, to fill the decoder's filters
+WARM_UP_BYTES = 4096  # decoded before those, to fill its bit reservoir, even at 8 kbit/s
 LONGEST_PADDING_SECONDS = 0.3  # that an encoder adds, and a decoder drops
 RATES = {3: (44100, 48000, 32000), 2: (22050, 24000, 16000), 0: (11025, 12000, 8000)}  # by version
 MPEG1_KBPS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0)
@@ -27,9 +27,9 @@ class Frames:
     count: int  # apart from the Xing frame, which holds no audio
     offsets: "array[int]"  # in bytes, of every STRIDE-th frame, and then of the run's end
     is_whole_file: bool
-    ends_in_junk: bool  # and neither at the file's end nor at a frame of another format
+    ends_in_junk: bool  # what follows is neither the file's end nor a frame of another format
     xing: bytes  # the first frame, if it states the number of frames; else empty
-    count_place: int  # of that number, within it
+    count_offset: int  # the byte offset of that number within the Xing frame
 
     @property
     def frame_samples(self) -> int:
@@ -37,18 +37,18 @@ class Frames:
 
     @property
     def stated(self) -> tuple[int, int]:
-        """The frames and the bytes that the file claims; zeros if it claims nothing."""
-        return struct.unpack_from(">II", self.xing, self.count_place) if self.xing else (0, 0)
+        """The numbers of frames and bytes that the Xing header states; zeros if there is none."""
+        return struct.unpack_from(">II", self.xing, self.count_offset) if self.xing else (0, 0)
 
     @property
     def is_regular(self) -> bool:
-        """Then a frame's number tells its time."""
+        """Whether the run is the whole file and matches its header, so frame numbers give times."""
         return self.is_whole_file and (not self.xing or self.stated[0] == self.count)
 
     @property
     def is_gapless(self) -> bool:
-        """Regular, with the encoder's delay stated. All decoders then give the same samples."""
-        encoder = self.xing[self.count_place + 112 :][:4]
+        """Whether it is regular and states the encoder's delay, so that all decoders agree."""
+        encoder = self.xing[self.count_offset + 112 :][:4]
         return self.is_regular and encoder in (b"LAME", b"Lavf", b"Lavc")
 
     def excerpt(self, file: BinaryIO, first: int, last: int) -> tuple[bytes, int]:
@@ -60,46 +60,50 @@ class Frames:
         # The Xing frame makes the decoder drop the same delay and padding as from the whole.
         xing = bytearray(self.xing)
         if xing:
-            struct.pack_into(">I", xing, self.count_place, self.count - low * STRIDE)
+            struct.pack_into(">I", xing, self.count_offset, self.count - low * STRIDE)
         file.seek(self.offsets[low])
         content = bytes(xing) + file.read(self.offsets[high] - self.offsets[low])
         return content, low * STRIDE * self.frame_samples
 
 
 def find_frames(file: BinaryIO, start: int) -> Frames | None:
-    """Walk the frames from byte `start`. None if no layer III frame is there."""
+    """Index the frames from byte `start`. None if no layer III frame is there."""
     file.seek(start)
-    size, kind = _frame(file.read(4))
+    size, frame_format = _frame(file.read(4))
     if not size:
         return None
     file.seek(start)
-    xing, place = file.read(size), 4 + _side_information_bytes(kind)
-    has_both_counts = len(xing) >= place + 16 and xing[place + 7] & 3 == 3
+    xing, tag_offset = file.read(size), 4 + _side_information_bytes(frame_format)
+    has_both_counts = len(xing) >= tag_offset + 16 and xing[tag_offset + 7] & 3 == 3
     is_regular = True
-    if xing[place : place + 4] in (b"Xing", b"Info") and has_both_counts:
+    if xing[tag_offset : tag_offset + 4] in (b"Xing", b"Info") and has_both_counts:
         start += size
     else:
         # FFmpeg passes over other kinds of first frame too, which would shift an excerpt.
-        is_regular = xing[place : place + 4] not in (b"Xing", b"Info") and xing[36:40] != b"VBRI"
+        is_regular = (
+            xing[tag_offset : tag_offset + 4] not in (b"Xing", b"Info") and xing[36:40] != b"VBRI"
+        )
         xing = b""
-    offsets, end, count = _walk(file, start, kind)
+    offsets, end, count = _walk(file, start, frame_format)
     file.seek(end)
     rest = file.read(1 << 12)
     only_tags = not rest.strip(b"\0") or rest.startswith(TAGS)
     is_whole_file = is_regular and only_tags and len(rest) < 1 << 12
     ends_in_junk = not (is_whole_file or _frame(rest[:4])[0])
-    return Frames(kind[0], count, offsets, is_whole_file, ends_in_junk, xing, place + 8)
+    return Frames(
+        frame_format[0], count, offsets, is_whole_file, ends_in_junk, xing, tag_offset + 8
+    )
 
 
-def _walk(file: BinaryIO, position: int, kind: Format) -> tuple["array[int]", int, int]:
-    """The offsets, the end and the number of the whole frames of that format."""
+def _walk(file: BinaryIO, position: int, frame_format: Format) -> tuple["array[int]", int, int]:
+    """Follow the complete frames of one format. Returns their index, end offset and count."""
     offsets, count, walked = array("q"), 0, -1
     while walked:
         file.seek(position)
         chunk, walked = file.read(1 << 18), 0
         while True:
-            size, found = _frame(chunk[walked : walked + 4])
-            if found != kind or walked + size > len(chunk):
+            size, next_format = _frame(chunk[walked : walked + 4])
+            if next_format != frame_format or walked + size > len(chunk):
                 break
             if count % STRIDE == 0:
                 offsets.append(position + walked)
@@ -122,8 +126,8 @@ def _frame(header: bytes) -> tuple[int, Format]:
     return 0, (0, False)
 
 
-def _side_information_bytes(kind: Format) -> int:
-    rate, mono = kind
+def _side_information_bytes(frame_format: Format) -> int:
+    rate, mono = frame_format
     if rate >= 32000:
         return 17 if mono else 32
     return 9 if mono else 17

@@ -1,4 +1,4 @@
-"""Cutting a long recording where it is quiet, in bounded memory."""
+"""Segmenting a long recording at its pauses, by energy and in bounded memory."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -8,42 +8,45 @@ from numpy.typing import NDArray
 
 from stapes.audio.reading import Samples
 
-PAUSE_FRAMES = 40  # the loudness is judged over this many, so that a stop consonant is no pause
-SHORTEST_GAP_SECONDS = 1  # a shorter gap in a file's audio is heard as a pause
-GAP_MARGIN_FRAMES = 10  # of a gap stay with the audio before it, so that its last word can end
-STEADY_DB = 4  # speech varies by more, even in noise as loud as itself
+PAUSE_FRAMES = 40  # energy is judged over this many frames, so that a stop consonant is no pause
+SHORTEST_GAP_SECONDS = 1  # a shorter gap in a file's audio is kept, as a pause
+GAP_MARGIN_FRAMES = 10  # this much of a gap is kept, so that the word before it can end
+STEADY_DB = 4  # the level of speech varies by more, even at an SNR of 0 dB
 
 
 class Piece(NamedTuple):
-    start: int  # samples
+    """A segment of a recording."""
+
+    start: int  # in samples, from the start of the recording
     samples: Samples
 
 
 def frame_samples(rate: int) -> int:
+    """The samples in one of the 10 ms frames that this module measures energy in."""
     return rate // 100
 
 
 def split_at_pauses(blocks: Iterable[Samples], rate: int, longest: float) -> Iterator[Piece]:
-    """Pieces that join up to the whole. None is over `longest` seconds."""
-    most, frame = max(round(longest * rate), rate // 2), frame_samples(rate)
-    start, held = 0, np.zeros(0, np.float32)
+    """Cut a stream of mono blocks at pauses, into adjoining pieces of at most `longest` seconds."""
+    max_samples, frame = max(round(longest * rate), rate // 2), frame_samples(rate)
+    start, pending = 0, np.zeros(0, np.float32)
     for block in blocks:
-        held = np.concatenate([held, block])
-        while len(held) > most:
-            cut = frame * _quietest(_decibels(held[:most], frame))
-            yield Piece(start, held[:cut])
-            start, held = start + cut, held[cut:]
-    if len(held):
-        yield Piece(start, held)
+        pending = np.concatenate([pending, block])
+        while len(pending) > max_samples:
+            cut = frame * _quietest(_decibels(pending[:max_samples], frame))
+            yield Piece(start, pending[:cut])
+            start, pending = start + cut, pending[cut:]
+    if len(pending):
+        yield Piece(start, pending)
 
 
 def without_gaps(
     pieces: Iterable[Piece], gaps: Sequence[tuple[float, float]], rate: int
 ) -> Iterator[Piece]:
-    """The pieces, less the spans in seconds for which their file has no audio.
+    """Cut out of the pieces the spans for which their file has no audio.
 
-    A model that has never heard digital silence loses the words beside it. `gaps` may grow as the
-    pieces are read.
+    A model that was never trained on digital silence loses the words beside it. `gaps` holds each
+    span's start and end in seconds, and may grow while the pieces are read.
     """
     frame = frame_samples(rate)
     margin = GAP_MARGIN_FRAMES * frame
@@ -63,13 +66,13 @@ def without_gaps(
 
 
 def is_steady(samples: Samples, rate: int) -> bool:
-    """As silence, hum and hiss are. A recogniser that has only heard speech finds words in them."""
+    """Whether the level barely varies, as in silence or hum, where ASR models invent words."""
     levels = _decibels(samples, 10 * frame_samples(rate))
     return len(levels) > 2 and bool(np.ptp(levels) < STEADY_DB)
 
 
 def loud_frames(samples: Samples, rate: int) -> NDArray[np.bool_]:
-    """For each frame: is it over a quarter of the way from the noise to the peaks?"""
+    """An energy VAD: whether each 10 ms frame is over a quarter of the way from noise to peaks."""
     levels = _decibels(np.pad(samples, (0, frame_samples(rate) - 1), "edge"), frame_samples(rate))
     noise, peaks = np.percentile(levels, [5, 98])
     return levels > max(noise + (peaks - noise) / 4, peaks - 45)
@@ -81,7 +84,7 @@ def _decibels(samples: Samples, frame: int) -> Samples:
 
 
 def _quietest(levels: Samples) -> int:
-    """The middle of the quietest stretch after the first fifth, and the later of equal ones."""
+    """The middle frame of the quietest stretch after the first fifth. A tie goes to the later."""
     width = min(PAUSE_FRAMES, len(levels) // 2)
     # The loudest frame counts for half, so that a word between two silences is not cut.
     windows = np.lib.stride_tricks.sliding_window_view(levels[len(levels) // 5 :], width)

@@ -1,4 +1,4 @@
-"""Kaldi's `command |` recordings. Each is run once, and its output kept as a file."""
+"""The `command |` entries of a Kaldi wav.scp. Each is run once, and its output kept as a file."""
 
 import hashlib
 import os
@@ -10,14 +10,20 @@ from pathlib import Path
 
 from stapes.audio.containers import PLACEHOLDER
 from stapes.errors import StapesError
-from stapes.files import replacing
+from stapes.io.files import replacing
 
 LIMIT_SECONDS = 600
 LIMIT_BYTES = 1 << 32  # a wav file holds no more
 
 
 def capture(command: str, folder: Path) -> Path:
-    """Run the command in the working directory, and return the file that holds its output."""
+    """Run a shell command in the working directory, and return the file that holds its output.
+
+    The file is in `folder`, and is named after its content.
+
+    Raises:
+        StapesError: The command failed or took too long.
+    """
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         # Without pipefail, a first program that fails would leave a second's partial output.
         script = f"ulimit -f {LIMIT_BYTES // 1024}; {command}"
@@ -35,9 +41,9 @@ def capture(command: str, folder: Path) -> Path:
                 raise StapesError(f"`{command}` took over {LIMIT_SECONDS} s. Mend it.") from None
         if status:
             errors.seek(max(0, errors.seek(0, os.SEEK_END) - 500))
-            told = " ".join(errors.read().decode(errors="replace").split()) or "nothing"
+            stderr_tail = " ".join(errors.read().decode(errors="replace").split()) or "nothing"
             raise StapesError(
-                f"`{command}` exited with status {status}, and said: {told}. Mend it."
+                f"`{command}` exited with status {status}, and said: {stderr_tail}. Mend it."
             )
         output.seek(0)
         content = bytearray(output.read())
@@ -50,10 +56,11 @@ def capture(command: str, folder: Path) -> Path:
 
 
 def _mend_lengths(content: bytearray) -> None:
-    """A wav header comes before its length is known, and a pipe cannot go back to it.
+    """Correct the lengths in the header of a wav file that was written to a pipe.
 
-    So it has a placeholder, or an estimate that is within a tenth and 0.2 s, as of an mp3's length.
-    Any other length stays, and shows a truncated file.
+    The header is written before the length is known, and a pipe cannot seek back to it. So it holds
+    a placeholder, or an estimate that is within 10% and 0.2 s, as for a decoded mp3. Any other
+    length is left as it is, since it shows that the file is truncated.
     """
     position, bytes_per_second = 12, 0
     while content[:4] == b"RIFF" and position + 8 <= len(content):

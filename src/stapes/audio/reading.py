@@ -1,4 +1,4 @@
-"""One way from a file to samples, for preparation, training and inference alike."""
+"""Reading and resampling audio, in the same way for preparation, training and inference."""
 
 import os
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ ALSO_SOURCE_CODE = (".ts", ".mts")
 
 @dataclass(frozen=True, slots=True)
 class Clip:
-    """Some of a recording. Times are in seconds."""
+    """A recording, or a segment of one. Times are in seconds."""
 
     path: str | Path
     start: float = 0
@@ -35,21 +35,30 @@ class Clip:
 
 
 def read_audio(path: Path, start: float = 0, duration: float | None = None) -> tuple[Samples, int]:
+    """Read a file, or `duration` seconds of it from `start`, as `read_clip` does."""
     return read_clip(Clip(path, start, duration))
 
 
 def read_clip(clip: Clip, longest: float | None = None) -> tuple[Samples, int]:
-    """One channel, whose full scale is 1, and the file's sample rate.
+    """Decode a clip to mono.
 
-    With `longest`, in seconds, it also refuses a longer clip and a file that is cut short.
+    Args:
+        clip: What to read.
+        longest: If given, a clip of more seconds than this is refused, and so is a truncated file.
+
+    Returns:
+        The waveform (samples,), in float32 with a full scale of 1, and the file's sample rate.
+
+    Raises:
+        StapesError: The file is missing, cannot be decoded, or is refused.
     """
     channels, rate = _read_channels(clip, longest)
     if not clip.start and clip.duration is None:
         return mixed(channels), rate
-    first, plain = round(clip.start * rate), average(channels)
-    if not may_cancel(channels, plain, first):
-        return plain, rate
-    # The mix is judged in windows that count from the file's start, so those are read whole.
+    first, mean = round(clip.start * rate), average(channels)
+    if not may_cancel(channels, mean, first):
+        return mean, rate
+    # Polarity is decided in windows that count from the file's start, so read those whole.
     before = min(first, first % WINDOW + WINDOW)
     length = before + len(channels) + 2 * WINDOW
     wider = Clip(clip.path, (first - before) / rate, length / rate, None, clip.member)
@@ -57,7 +66,7 @@ def read_clip(clip: Clip, longest: float | None = None) -> tuple[Samples, int]:
 
 
 def _read_channels(clip: Clip, longest: float | None) -> tuple[Samples, int]:
-    """(samples, channels) and the rate."""
+    """Decode a clip to (samples, channels), and return that with the sample rate."""
     recording, blocks = Recording(clip.path, clip.start, clip.duration, clip.member), []
     for block in recording.blocks(clip.channel):
         if longest and recording.truncated:
@@ -73,38 +82,43 @@ def _read_channels(clip: Clip, longest: float | None) -> tuple[Samples, int]:
 
 
 def resample(samples: Samples, rate: int, new_rate: int, speed: float = 1) -> Samples:
-    """Change the rate, and play `speed` times as fast, which moves the pitch too."""
+    """Resample from `rate` to `new_rate`, in Hz, with speed perturbation by the factor `speed`.
+
+    A change of speed changes the pitch too. This is soxr and not torchaudio, whose resampler
+    aliases more, and is far slower at ratios that are not simple (`python -m benchmarks audio`).
+    """
     if rate * speed == new_rate:
         return samples
     return soxr.resample(samples, rate * speed, new_rate)
 
 
 def fitted(samples: Samples, length: int) -> Samples:
-    """Cut, or padded with zeros."""
+    """Truncate a waveform, or pad its end with zeros, to `length` samples."""
     return np.pad(samples[:length], (0, max(0, length - len(samples))))
 
 
 def audio_files(folder: Path, by_content: bool = False) -> list[Path]:
-    """At any depth and through links, apart from hidden ones.
+    """List the audio files under a folder, sorted. It follows links, and skips hidden names.
 
-    `by_content` also looks into the files whose names do not end as audio's do.
+    With `by_content`, files without an audio suffix are included if their first bytes look like
+    audio.
     """
-    found, entered, roots = [], set[str](), [folder]
+    audio, visited, roots = [], set[str](), [folder]
     for root in roots:  # linked folders come last, so that a file keeps the name of its real place
         for parent, folders, names in os.walk(root):
-            if (real := os.path.realpath(parent)) in entered:
+            if (real := os.path.realpath(parent)) in visited:
                 folders.clear()
                 continue
-            entered.add(real)
+            visited.add(real)
             folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
             inner = (Path(parent, name) for name in folders)
-            roots += [path for path in inner if path.is_symlink() and not _holds(path, folder)]
+            roots += [path for path in inner if path.is_symlink() and not _contains(path, folder)]
             files = (Path(parent, name) for name in names if not name.startswith("."))
-            found += [file for file in files if _is_audio(file, by_content)]
-    return sorted(found)
+            audio += [file for file in files if _is_audio(file, by_content)]
+    return sorted(audio)
 
 
-def _holds(outer: Path, inner: Path) -> bool:
+def _contains(outer: Path, inner: Path) -> bool:
     return inner.resolve().is_relative_to(outer.resolve())
 
 

@@ -1,7 +1,7 @@
 """The one decoder of audio files, on which whole clips, segments and blocks are all built.
 
-libsndfile reads what it is known to read rightly, which is most corpora, and is the faster. FFmpeg
-reads the rest, and goes on wherever libsndfile stops before the file does.
+libsndfile is faster, and decodes the files that it is known to get right, which covers most
+corpora. FFmpeg decodes the rest, and takes over wherever libsndfile stops before the file ends.
 """
 
 import io
@@ -28,7 +28,7 @@ NEAR_SECONDS = 10  # a segment that starts this early is reached by decoding fro
 
 
 class Source(NamedTuple):
-    """A file's bytes. It equals another only while the file is unchanged."""
+    """Identifies a file's bytes, as a cache key. It changes when the file does."""
 
     path: str
     member: tuple[int, int] | None  # offset and size in bytes, inside a tar file
@@ -56,7 +56,17 @@ class Source(NamedTuple):
 
 
 class Recording:
-    """A file's audio from `start` for `duration` seconds, to be read once, with `blocks`."""
+    """An open audio file, or a segment of one, which `blocks` decodes once.
+
+    Args:
+        path: The file, or the tar file that holds it.
+        start: Where the segment starts, in seconds.
+        duration: Its length in seconds, or None for the rest of the file.
+        member: The file's offset and size in bytes, if it is inside a tar file.
+
+    Raises:
+        StapesError: The file is missing or cannot be decoded.
+    """
 
     def __init__(
         self,
@@ -71,13 +81,13 @@ class Recording:
         self.rate = checked_rate(self._head.rate, path)
         self.channels: int = self._head.samples.shape[1]
         self.coding = self._head.coding
-        self.truncated = False  # or damaged: of what has been read, the file lacks a part
+        self.truncated = False  # whether audio was missing or damaged in the part read so far
         self.length = 0  # in samples, read so far
-        self.gaps: list[tuple[float, float]] = []  # in seconds, where the file has no audio
+        self.gaps: list[tuple[float, float]] = []  # spans without audio so far, in seconds
         self._wanted = sys.maxsize if duration is None else round(duration * self.rate)
 
     def blocks(self, channel: int | None = None) -> Iterator[Samples]:
-        """At least one, of (samples, channels); of (samples, 1) if a channel is named, from 0."""
+        """Yield at least one block (samples, channels), or (samples, 1) of `channel`, from 0."""
         if channel is not None and not 0 <= channel < self.channels:
             raise StapesError(
                 f"{self.path}: has no channel {channel}, counting from 0. Name another."
@@ -107,17 +117,19 @@ class Recording:
 
 
 def checked_rate(rate: int, path: object) -> int:
+    """Return the sample rate, or raise a StapesError that names `path` if it is implausible."""
     if rate not in RATES:
         raise StapesError(f"{path}: claims {rate} Hz. Export the audio again.")
     return rate
 
 
 def truncation(path: object) -> StapesError:
+    """The error to raise for a file whose `Recording.truncated` is set."""
     return StapesError(f"{path}: is truncated or damaged: some audio is missing. Copy it again.")
 
 
 def _decode(source: Source, start: float, duration: float | None) -> Generator[Block, None, None]:
-    """At least one block. They may go on past `duration`."""
+    """Yield at least one block from `start` on. The blocks may go on past `duration`."""
     with source.open() as file:
         layout = _survey(source) if source.size > 1 << 20 else survey(file, source.size)
         frames = layout.frames
@@ -147,7 +159,7 @@ def _decode(source: Source, start: float, duration: float | None) -> Generator[B
 
 @lru_cache(1 << 16)
 def _survey(source: Source) -> Layout:
-    """A long file is walked once, for all of its segments."""
+    """Survey a long file only once, however many segments are read from it."""
     with source.open() as file:
         return survey(file, source.size)
 
@@ -212,7 +224,7 @@ def _from_time(blocks: Iterator[Block], start: float) -> Iterator[Block]:
 
 
 def _from_sample(blocks: Iterable[Block], first: int) -> Iterator[Block]:
-    """The blocks before sample `first` become empty, so that no loss is blamed on them."""
+    """Drop the samples before `first`, and with them any marks of audio that was lost there."""
     for block in blocks:
         if first > 0 and len(block.samples):
             yield Block(block.samples[first:], block.rate, block.coding)

@@ -1,4 +1,4 @@
-"""Decoded audio, as it passes from the decoders to their readers."""
+"""The types of decoded audio, and resampling a stream of it."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -16,15 +16,17 @@ WIDTHS |= dict.fromkeys(("PCM_U8", "PCM_S8", "ULAW", "ALAW"), 1)
 
 
 class Block(NamedTuple):
+    """Consecutive samples from a decoder."""
+
     samples: Samples  # (samples, channels)
     rate: int
     coding: str = "PCM_16"  # libsndfile's name for the sample format that held them
     after_loss: bool = False  # the file lacks audio that belongs just before these samples
-    is_gap: bool = False  # they are silence that stands for a gap in the file's timestamps
+    is_gap: bool = False  # these samples are silence that fills a gap in the file's timestamps
 
 
 def resampled(blocks: Iterable[Samples], rate: int, new_rate: int) -> Iterator[Samples]:
-    """Blocks of (samples,) or (samples, channels), as if they were resampled in one piece."""
+    """Resample a stream of blocks, (samples,) or (samples, channels), as if it were one piece."""
     if rate == new_rate:
         yield from blocks
         return

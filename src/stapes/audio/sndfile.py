@@ -1,4 +1,4 @@
-"""Decoding by libsndfile, of the files that it is known to read rightly."""
+"""Decoding with libsndfile, for the files that it is known to get right."""
 
 import os
 import re
@@ -11,11 +11,11 @@ import soundfile
 from stapes.audio.containers import PLACEHOLDER, Layout, Part
 from stapes.audio.samples import BLOCK, WIDTHS, Block
 
-UNKNOWN_LENGTH = 1 << 62  # it states at least this, where the file does not
+UNKNOWN_LENGTH = 1 << 62  # libsndfile reports at least this if the file states no length
 SEEKABLE = (*WIDTHS, "IMA_ADPCM", "MS_ADPCM", "VORBIS", "OPUS")
 BYTE_ORDERS = dict.fromkeys(("WAV", "WAVEX", "RF64"), "LITTLE")
 BYTE_ORDERS |= dict.fromkeys(("AIFF", "AU", "CAF"), "BIG")
-HEADERLESS = (".gsm", ".vox", ".au", ".snd")  # which it knows by their names alone
+HEADERLESS = (".gsm", ".vox", ".au", ".snd")  # libsndfile knows these by their suffix alone
 LOGGED_SIZES = re.compile(r"(?:data|SSND|Data Size|riff|Riff size) +: (\d+) \(should be (\d+)")
 LOGGED_LATE_START = re.compile(r"Granule pos offset +: [1-9]")
 LOGGED_EARLY_START = "Granule position is nonsensical"
@@ -23,16 +23,18 @@ TAG_OR_CHUNK = re.compile(rb"\0?(TAG|ID3|APETAGEX|[A-Za-z_][\w ]{3}(...\0|\0...)
 
 
 class Sound(soundfile.SoundFile):  # type: ignore[misc]
-    # soundfile searches a table for these at each use, which tells on short files.
+    """A SoundFile that is read from front to back, after at most one seek."""
+
+    # soundfile searches a table for these at each use, which slows down reading short files.
     format = cached_property(soundfile.SoundFile.format.fget)
     subtype = cached_property(soundfile.SoundFile.subtype.fget)
 
     def seekable(self) -> bool:
-        """Or soundfile would seek after each read, which takes time and upsets an MP3's decoder."""
+        """Say no, or soundfile seeks after each read, which is slow and upsets the MP3 decoder."""
         return False
 
     def read_on(self, count: int) -> Iterator[Block]:
-        """The next `count` samples, or as many as it can decode."""
+        """Yield the next `count` samples in blocks, or as many as can be decoded."""
         try:
             while count > 0 and len(samples := self.read(min(BLOCK, count), "float32", True)):
                 count -= len(samples)
@@ -41,10 +43,10 @@ class Sound(soundfile.SoundFile):  # type: ignore[misc]
             return
 
     def seek_towards(self, sample: int, layout: Layout) -> int | None:
-        """Go to that sample, or to a little before it. Returns where; None if it cannot seek."""
+        """Seek to that sample or a little before it. Returns the position; None if unseekable."""
         if self.subtype not in SEEKABLE:
             return None
-        # In the last page of Vorbis it misses its mark.
+        # libsndfile's seeks are inexact within the last page of Vorbis.
         last = self.frames - (1 if layout.last_page is None else layout.last_page + BLOCK // 4)
         position = max(0, min(sample, last))
         # Where Opus's clock starts after zero, only a seek makes it drop the encoder's delay.
@@ -54,7 +56,7 @@ class Sound(soundfile.SoundFile):  # type: ignore[misc]
 
 
 def open_sound(file: BinaryIO, size: int, in_memory: bool, layout: Layout) -> Sound | None:
-    """None if it is a file for FFmpeg."""
+    """Open a file with libsndfile, or return None if FFmpeg should decode it."""
     if layout.for_ffmpeg:
         return None
     file.seek(0)
@@ -65,12 +67,16 @@ def open_sound(file: BinaryIO, size: int, in_memory: bool, layout: Layout) -> So
         return None
     unchecked_mp3 = sound.subtype.startswith("MPEG") and not layout.frames
     unclosed = not sound.frames and sound.subtype not in WIDTHS
-    # It drops the end of Vorbis whose clock starts before zero, as that of an excerpt may.
+    # libsndfile drops the end of Vorbis whose clock starts before zero, as that of an excerpt may.
     starts_early = sound.format == "OGG" and LOGGED_EARLY_START in sound.extra_info
     if unchecked_mp3 or unclosed or starts_early or sound.frames >= UNKNOWN_LENGTH:
         sound.close()
         return None
-    if sound.format in BYTE_ORDERS and sound.subtype in WIDTHS and _goes_on(sound, file, size):
+    if (
+        sound.format in BYTE_ORDERS
+        and sound.subtype in WIDTHS
+        and _has_unstated_samples(sound, file, size)
+    ):
         with sound:
             order = BYTE_ORDERS[sound.format] if sound.endian == "FILE" else sound.endian
             rest = Part(file, file.tell(), size)
@@ -79,6 +85,7 @@ def open_sound(file: BinaryIO, size: int, in_memory: bool, layout: Layout) -> So
 
 
 def open_headerless(path: str) -> Sound | None:
+    """Open a file of a format that has no header, such as GSM, by its suffix. Else return None."""
     try:
         return Sound(os.fsencode(path)) if path.lower().endswith(HEADERLESS) else None
     except soundfile.LibsndfileError:
@@ -86,7 +93,7 @@ def open_headerless(path: str) -> Sound | None:
 
 
 def is_cut_short(sound: Sound, file: BinaryIO) -> bool:
-    """Whether its header states more than there is, which libsndfile only notes in its log."""
+    """Whether the header states more audio than the file has, which libsndfile only logs."""
     if sound.format == "NIST":
         stated = re.search(rb"sample_count -i (\d{1,18})", _peek(file, 0, 1024))
         return bool(stated and int(stated[1]) > sound.frames * sound.channels)
@@ -94,11 +101,11 @@ def is_cut_short(sound: Sound, file: BinaryIO) -> bool:
     return bool(sizes and int(sizes[2]) + 64 < int(sizes[1]) < PLACEHOLDER)
 
 
-def _goes_on(sound: Sound, file: BinaryIO, size: int) -> bool:
-    """Whether samples follow the stated end, as when a recorder stopped before it wrote that."""
+def _has_unstated_samples(sound: Sound, file: BinaryIO, size: int) -> bool:
+    """Whether samples follow the stated end, as when a recorder never updated the header."""
     width = sound.channels * WIDTHS[sound.subtype]
     end = file.tell() + sound.frames * width
-    # After some samples, less than a second may be any program's leavings.
+    # If the header does state some audio, under a second more may be any program's trailing junk.
     if size - end <= (sound.samplerate * width if sound.frames else 0):
         return False
     following = _peek(file, end, 1 << 20)
@@ -107,7 +114,7 @@ def _goes_on(sound: Sound, file: BinaryIO, size: int) -> bool:
 
 
 def _peek(file: BinaryIO, start: int, count: int) -> bytes:
-    """libsndfile shares the file's position, so it is put back."""
+    """Read some bytes and restore the file's position, which libsndfile shares."""
     position = file.tell()
     file.seek(start)
     content = file.read(count)

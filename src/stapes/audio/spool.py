@@ -1,7 +1,7 @@
-"""Segments of files in which no seek is exact, such as AAC, whose decoder has a long memory.
+"""A cache of decoded audio, for segments of files in which no seek is exact, such as AAC.
 
 Decoding from the start for each segment would take quadratic time. So a process decodes such a file
-once, as far as it is asked, into a temporary file that has no name and ends with the process.
+once, as far as it is needed, into an anonymous temporary file that goes when the process ends.
 """
 
 import os
@@ -22,13 +22,13 @@ MOST_OF_FREE_SPACE = 1 / 8  # so that many workers together still leave some
 
 
 class Spool:
-    """Safe to read from several threads."""
+    """One file's decoded samples, in a temporary file. Several threads may read it at once."""
 
     def __init__(self, blocks: Iterator[Block]) -> None:
         self.blocks, self.lock = blocks, threading.Lock()
         self.file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self.file.close)
-        self.head: Block | None = None  # the first, for its format
+        self.head: Block | None = None  # the first block, which gives the format
         self.length = 0  # in samples, so far
         self.size = 0  # in bytes
         self.losses: list[int] = []  # the samples before which audio is missing
@@ -44,7 +44,7 @@ class Spool:
         while True:
             self._fill(position + BLOCK)
             position = min(position, self.length)
-            # A block ends where a loss is, so that a segment is blamed only for its own.
+            # End the block where audio is missing, so that only segments with a loss report one.
             later = self.losses[bisect_left(self.losses, position + 1) :]
             count = min(position + BLOCK, self.length, *later[:1]) - position
             content = os.pread(self.file.fileno(), 4 * channels * count, 4 * channels * position)
@@ -55,7 +55,7 @@ class Spool:
             position += count
 
     def _fill(self, length: int) -> None:
-        """Decode until there are more samples than that, or no more."""
+        """Decode until there are more than `length` samples, or the file ends."""
         with self.lock:
             if self.failure:
                 raise self.failure
@@ -79,7 +79,7 @@ class Spool:
 
 
 class Spools:
-    """Those of this process, of which the least recently used make way."""
+    """The spools of this process. The least recently used are dropped when space is short."""
 
     def __init__(self) -> None:
         self.forget()
@@ -90,7 +90,7 @@ class Spools:
         self.lock = threading.Lock()
 
     def get(self, key: Hashable, decode: Callable[[], Iterator[Block]]) -> Spool:
-        """`decode` gives all of the file that `key` stands for, in at least one block."""
+        """The spool for `key`. For a new one, `decode` yields the file in one block or more."""
         with self.lock:
             spool = self.kept.pop(key, None)
             if spool is None or spool.failure:

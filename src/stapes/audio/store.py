@@ -1,4 +1,4 @@
-"""The folder that the `features` stage writes."""
+"""The feature store: the folder of Kaldi archives and indexes that the `features` stage writes."""
 
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,8 +13,8 @@ from stapes.audio.archive import COMPUTE_AGAIN, Location, Matrix, check_matrix, 
 from stapes.audio.config import FeatureSettings
 from stapes.config import stored_section
 from stapes.errors import StapesError
-from stapes.files import read_json, replacing, write_json, write_lines
-from stapes.text_files import raw_lines
+from stapes.io.files import read_json, replacing, write_json, write_lines
+from stapes.io.text_files import raw_lines
 
 VERSION = 1
 INDEX = "features.json"
@@ -28,30 +28,49 @@ NEEDS = {
 
 
 def feature_key(utterance_id: str, speed: float) -> str:
-    """Copies at other speeds are named as Kaldi names them."""
+    """An utterance's key in an archive. Speed-perturbed copies get Kaldi's prefix, as `sp0.9-`."""
     return utterance_id if speed == 1 else f"sp{speed:g}-{utterance_id}"
 
 
 def write_split(
     folder: Path, split: str, matrices: Iterable[tuple[str, str, Location]], speeds: int
 ) -> list[str]:
-    """List each matrix's key, speaker and place, in the manifest's order. Returns the archives."""
-    rows, numbers = list(matrices), dict[Path, int]()
+    """Write a split's index, and the scp, utt2num_frames and utt2spk files for Kaldi's tools.
+
+    Args:
+        folder: The store.
+        split: Its name, such as `train`.
+        matrices: Each matrix's key, speaker and location, in the manifest's order.
+        speeds: How many consecutive matrices each utterance has.
+
+    Returns:
+        The archives' file names, in the order that the index numbers them.
+    """
+    rows, archive_numbers = list(matrices), dict[Path, int]()
     index = [
-        (numbers.setdefault(at.archive, len(numbers)), at.offset, at.frames) for *_, at in rows
+        (
+            archive_numbers.setdefault(location.archive, len(archive_numbers)),
+            location.offset,
+            location.frames,
+        )
+        for *_, location in rows
     ]
     # Through memory, since numpy's own writing loses the reason for a failure.
     np.save(content := io.BytesIO(), np.array(index, np.int64).reshape(-1, speeds, 3))
     with replacing(folder / f"{split}.index.npy") as scratch:
         scratch.write_bytes(content.getvalue())
-    # For Kaldi's tools, which need absolute paths. We go by name, so the folder can move.
-    paths = {archive: archive.absolute() for archive in numbers}
+    # Kaldi's tools need absolute paths. Stapes reads only the index, so the folder can be moved.
+    paths = {archive: archive.absolute() for archive in archive_numbers}
     write_lines(
-        folder / f"{split}.scp", (f"{k} {paths[at.archive]}:{at.offset}" for k, _, at in rows)
+        folder / f"{split}.scp",
+        (f"{key} {paths[location.archive]}:{location.offset}" for key, _, location in rows),
     )
-    write_lines(folder / f"{split}.utt2num_frames", (f"{key} {at.frames}" for key, _, at in rows))
+    write_lines(
+        folder / f"{split}.utt2num_frames",
+        (f"{key} {location.frames}" for key, _, location in rows),
+    )
     write_lines(folder / f"{split}.utt2spk", (f"{key} {speaker}" for key, speaker, _ in rows))
-    return [archive.name for archive in numbers]
+    return [archive.name for archive in archive_numbers]
 
 
 def write_index(
@@ -60,13 +79,14 @@ def write_index(
     shards: Mapping[str, Sequence[str]],
     audio: Mapping[str, str],
 ) -> None:
+    """Write features.json: the settings, and each split's archive names and audio digest."""
     content = {"settings": settings.model_dump(mode="json"), "audio": audio, "shards": shards}
     write_json(folder / INDEX, {"version": VERSION, **content})
 
 
 @dataclass(frozen=True)
 class Table:
-    """One split's matrices."""
+    """One split's feature matrices, read on demand."""
 
     archives: Sequence[Path]
     index: NDArray[np.int64]  # (utterances, speeds, 3): the archive's number, offset and frames
@@ -74,17 +94,21 @@ class Table:
 
     @property
     def frames(self) -> NDArray[np.int64]:
+        """The length of each matrix, as (utterances, speeds)."""
         return self.index[:, :, 2]
 
     def read(self, utterance: int, speed: int = 0) -> Matrix:
+        """Read one matrix (frames, dimension). `speed` is a position in `features.speeds`."""
         archive, offset, frames = self.index[utterance, speed].tolist()
         return read_matrix(Location(self.archives[archive], offset, frames), self.dimension)
 
     def __iter__(self) -> Iterator[Matrix]:
-        return (self.read(*at) for at in np.ndindex(self.frames.shape))
+        return (self.read(*position) for position in np.ndindex(self.frames.shape))
 
 
 class FeatureStore:
+    """An output folder of `stapes features`. Opening a damaged one raises StapesError."""
+
     def __init__(self, folder: Path) -> None:
         if not (folder / INDEX).is_file():
             raise StapesError(f"{folder}: has no {INDEX}. Name the output of `stapes features`.")
@@ -94,30 +118,30 @@ class FeatureStore:
             self.settings = stored_section(FeatureSettings, index["settings"], folder / INDEX)
         except StapesError:
             raise _damaged(folder / INDEX) from None
-        self.audio: dict[str, str] = index["audio"]  # for each split, its digest
-        self.shards: dict[str, list[str]] = index["shards"]  # named after their content
+        self.audio: dict[str, str] = index["audio"]  # the digest of each split's audio
+        self.shards: dict[str, list[str]] = index["shards"]  # each split's archive names
 
     def table(self, split: str) -> Table:
-        """An archive that is cut short is refused now, and not when an epoch comes to its end."""
+        """Open a split. A truncated archive is refused now, and not in the middle of an epoch."""
         archives = [self.folder / SHARDS / name for name in self.shards[split]]
         index = _read_index(self.folder / f"{split}.index.npy", len(archives))
-        rows = index.reshape(-1, 3)  # an archive's are together, and in order
+        rows = index.reshape(-1, 3)  # each archive's rows are adjacent, so check its last
         for number, offset, frames in rows[np.diff(rows[:, 0], append=-1) != 0].tolist():
             check_matrix(Location(archives[number], offset, frames), self.settings.dimension)
         return Table(archives, index, self.settings.dimension)
 
     def owners(self, split: str) -> Iterator[list[str]]:
-        """The key and the speaker of each matrix in the table."""
-        file, left = self.folder / f"{split}.utt2spk", self.table(split).frames.size
+        """Yield the key and the speaker of each matrix of a split, in the table's order."""
+        file, remaining = self.folder / f"{split}.utt2spk", self.table(split).frames.size
         try:
             for _, line in raw_lines(file):
                 key, speaker = line.split(" ", 1)
-                if (left := left - 1) < 0:
+                if (remaining := remaining - 1) < 0:
                     break
                 yield [key, speaker]
         except (StapesError, ValueError):
             raise _damaged(file) from None
-        if left:
+        if remaining:
             raise _damaged(file)
 
 

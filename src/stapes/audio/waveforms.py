@@ -1,4 +1,4 @@
-"""What a caller may pass as a waveform."""
+"""Checking and downmixing the waveforms that callers pass to a model."""
 
 import numpy as np
 import torch
@@ -12,12 +12,20 @@ LOUDEST = 16  # far past clipping: such samples are on the scale of 16-bit integ
 
 
 def checked_waveform(samples: ArrayLike | Tensor, channel: int | None = None) -> Tensor:
-    """That channel, from 0, or else the mix of all: in float32, on the host."""
+    """Turn a caller's audio into a mono float32 tensor (samples,) on the CPU.
+
+    Args:
+        samples: Floating-point audio in [-1, 1], as (samples,) or (channels, samples).
+        channel: The channel to take, from 0, or None to downmix all.
+
+    Raises:
+        StapesError: It has another shape or type, holds NaN, or is on the scale of 16-bit integers.
+    """
     try:
-        given = samples if isinstance(samples, Tensor) else torch.from_numpy(np.array(samples))
-        waveform = mono(given.detach())
+        tensor = samples if isinstance(samples, Tensor) else torch.from_numpy(np.array(samples))
+        waveform = mono(tensor.detach())
         if channel is not None:
-            if not 0 <= channel < len(channels := torch.atleast_2d(given.detach())):
+            if not 0 <= channel < len(channels := torch.atleast_2d(tensor.detach())):
                 raise ValueError(f"It has no channel {channel}, counting from 0.")
             waveform = channels[channel]
         waveform = waveform.to("cpu", torch.float32)
@@ -32,9 +40,9 @@ def checked_waveform(samples: ArrayLike | Tensor, channel: int | None = None) ->
 
 
 def mono(waveform: Tensor, window: int = WINDOW) -> Tensor:
-    """(samples,) or (channels, samples) to (samples,), by the rule of `audio.channels`.
+    """Downmix (samples,) or (channels, samples) to (samples,), by the rule of `audio.channels`.
 
-    It is in the subset of Python that TorchScript compiles, where constants must be defaults.
+    TorchScript compiles this function and cannot read globals, so constants are default arguments.
     """
     if not isinstance(waveform, Tensor):
         waveform = torch.tensor(waveform)  # from NumPy
@@ -56,6 +64,7 @@ def _in_phase(
     cancelled: float = CANCELLED,
     faintest: float = FAINTEST,
 ) -> Tensor:
+    """Invert those of (channels, samples) that would cancel the others in an average."""
     if channels.size(1) < shortest:
         return channels
     centred = channels.float() - channels.float().mean(1, keepdim=True)

@@ -1,4 +1,4 @@
-"""A prepared corpus, as a recogniser's task sees it."""
+"""Streams of batches from a prepared corpus, for tasks on whole utterances."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,52 +7,68 @@ from pathlib import Path
 import numpy as np
 
 from stapes.audio.cmvn import Moments
+from stapes.audio.config import FrontEndSettings, WaveformSettings
 from stapes.audio.store import FeatureStore
 from stapes.batching.buckets import among
-from stapes.batching.config import AugmentSettings, BatchSettings
+from stapes.batching.config import AugmentSettings, UtteranceBatchSettings
 from stapes.batching.mixing import Portion
 from stapes.batching.screening import Screen, refuse_if_crowded
-from stapes.batching.sources import LiveFeatures, StoredFeatures
+from stapes.batching.sources import LiveFeatures, Source, StoredFeatures
 from stapes.batching.speech import SpeechStream
 from stapes.corpus.config import MAIN_CORPUS
 from stapes.corpus.documents import documents
 from stapes.corpus.findings import Findings
 from stapes.corpus.manifest import Translated, Utterance, read_split
 from stapes.errors import StapesError
-from stapes.text.vocabulary import Vocabulary
+from stapes.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
 class SpeechData:
+    """A corpus's utterances and transcripts, for ASR, speech translation or TTS."""
+
     folder: Path
-    store: FeatureStore
-    vocabulary: Vocabulary
-    batch: BatchSettings
+    inputs: FeatureStore | WaveformSettings  # stored features, or else the audio itself
+    tokenizer: Tokenizer
+    batch: UtteranceBatchSettings
     augment: AugmentSettings
     speakers: Mapping[str, Mapping[str, Moments]] = field(default_factory=dict)  # CMVN, by split
     findings: Findings = field(default_factory=Findings)  # filled as the streams are made
     translated: bool = False  # whether the translations are the texts to learn
 
+    @property
+    def front_end(self) -> FrontEndSettings:
+        """The settings of the model's input: features, or the waveform."""
+        return self.inputs.settings if isinstance(self.inputs, FeatureStore) else self.inputs
+
     def split(self, name: str) -> Sequence[Utterance]:
+        """The utterances of one split. If `translated`, their texts are the translations."""
         utterances = read_split(self.folder, name)
         return Translated(utterances) if self.translated else utterances
 
     def training_stream(
         self, fewest_frames: Callable[[Sequence[int]], int], views: int = 1, in_order: bool = False
     ) -> tuple[SpeechStream, dict[str, str]]:
-        """The stream, and the reason for each utterance that it leaves out.
+        """Make the shuffled and augmented stream of the training set.
 
-        `in_order`: each row of its batches follows documents.
+        Args:
+            fewest_frames: Gives the fewest feature frames that a transcript's tokens need.
+            views: How many separately augmented copies of each utterance a batch holds.
+            in_order: Make each row of successive batches follow a document.
+
+        Returns:
+            The stream, and the reason for each utterance that it leaves out, by id.
         """
-        utterances, settings = self.split("train"), self.store.settings
-        live = self.augment.needs_waveform or settings.max_stored
-        stored = None if live else StoredFeatures(self.store, "train")
+        utterances, settings = self.split("train"), self.front_end
+        stored = None
+        if isinstance(store := self.inputs, FeatureStore) and not self._computes_on_the_fly(store):
+            stored = StoredFeatures(store, "train")
         fastest = max(self.augment.speeds(settings.speeds))
         screened = self.screen.training(
-            utterances, fewest_frames, fastest, stored.frames.min(1) if stored else None
+            utterances, self.batch, fewest_frames, fastest, stored.frames.min(1) if stored else None
         )
         refuse_if_crowded(screened, self.folder)
-        if live and utterances[0].matrix is not None:
+        if not stored and utterances[0].matrix is not None:
             raise StapesError(
                 f"{self.folder}: has features and no audio. Unset features.max_stored, and the "
                 "augmentations that need a waveform."
@@ -61,7 +77,7 @@ class SpeechData:
         stream = SpeechStream(
             utterances,
             stored or LiveFeatures(settings, self.augment, utterances, screened.seconds),
-            self.vocabulary,
+            self.tokenizer,
             self._portions(screened.members),
             screened.needed,
             screened.tokens,
@@ -75,26 +91,35 @@ class SpeechData:
         return stream, screened.excluded
 
     def dev_stream(self) -> SpeechStream:
-        utterances, source = self.split("dev"), StoredFeatures(self.store, "dev")
-        audible = np.flatnonzero(frames := source.frames[:, 0])
+        """Make the stream of the dev set, sorted by length and without augmentation."""
+        utterances = self.split("dev")
+        source: Source
+        if isinstance(self.inputs, FeatureStore):
+            source = StoredFeatures(self.inputs, "dev")
+        else:
+            seconds = np.array([utterance.duration for utterance in utterances])
+            source = LiveFeatures(self.inputs, AugmentSettings(), utterances, seconds)
+        audible = np.flatnonzero(frames := source.frames[:, 0].astype(np.int64))
         return SpeechStream(
             utterances,
             source,
-            self.vocabulary,
+            self.tokenizer,
             [Portion(audible, len(audible))],
             frames,
             self.screen.held_out(utterances),
             self.batch,
             None,
-            self.store.settings.hop_ms,
+            self.front_end.hop_ms,
             speakers=self.speakers.get("dev"),
         )
 
     @property
     def screen(self) -> Screen:
-        return Screen(
-            self.vocabulary, self.store.settings, self.batch, self.findings, self.translated
-        )
+        """The filter that decides which utterances training can use."""
+        return Screen(self.tokenizer, self.front_end, self.findings, self.translated)
+
+    def _computes_on_the_fly(self, store: FeatureStore) -> bool:
+        return self.augment.needs_waveform or store.settings.max_stored > 0
 
     def _portions(self, members: Mapping[str, list[int]]) -> list[Portion]:
         for name in (MAIN_CORPUS, *self.batch.mix):
@@ -105,6 +130,8 @@ class SpeechData:
                 )
         mix, main = self.batch.mix, len(members[MAIN_CORPUS])
         return [
-            Portion(np.array(own), max(1, round(mix[name] * main)) if name in mix else len(own))
-            for name, own in members.items()
+            Portion(
+                np.array(indices), max(1, round(mix[name] * main)) if name in mix else len(indices)
+            )
+            for name, indices in members.items()
         ]

@@ -10,11 +10,16 @@ from stapes.batching.buckets import Indices
 
 @dataclass(frozen=True)
 class Portion:
+    """One corpus's part in training: its examples, and how many of them an epoch takes."""
+
     members: Indices
     per_epoch: int
 
     def draw(self, seed: Sequence[int], epoch: int) -> Indices:
-        """The epochs take turns through shuffled passes, so none repeats before all have come."""
+        """An epoch's examples. Epochs take them from shuffled passes over the corpus, in turn.
+
+        No example repeats until every one has been used.
+        """
         size = len(self.members)
         if self.per_epoch == size:
             return self.members
@@ -25,4 +30,5 @@ class Portion:
 
 
 def draw_epoch(portions: Sequence[Portion], seed: int, epoch: int) -> Indices:
+    """The indices of an epoch's examples, from all the corpora. Epochs count from 1."""
     return np.concatenate([p.draw([seed, 0, index], epoch) for index, p in enumerate(portions)])

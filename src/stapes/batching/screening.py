@@ -1,4 +1,4 @@
-"""How a corpus fits a recipe. Imports no torch, and needs no features."""
+"""Filtering out the utterances that a recipe cannot train on. Needs no torch and no features."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,13 +7,13 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from stapes.audio.config import FeatureSettings
-from stapes.batching.config import BatchSettings
+from stapes.audio.config import FrontEndSettings
+from stapes.batching.config import UtteranceBatchSettings
 from stapes.corpus.findings import Findings
 from stapes.corpus.manifest import Utterance
 from stapes.errors import StapesError
 from stapes.losses.config import ctc_frames
-from stapes.text.vocabulary import UNKNOWN, Vocabulary
+from stapes.text.tokenizer import Tokenizer
 
 UNTRANSLATED = "it has no translation"
 CHUNK = 500  # utterances that are encoded at once
@@ -23,32 +23,42 @@ Integers = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class Screened:
-    """Each array has an element for each training utterance."""
+    """The result of filtering. Each array has an element for each training utterance."""
 
     seconds: NDArray[np.float64]
-    tokens: Integers
-    needed: Integers  # frames
+    tokens: Integers  # the number of tokens
+    needed: Integers  # the fewest feature frames that those tokens need
     members: dict[str, list[int]]  # by corpus, the utterances that take part
-    excluded: dict[str, str]  # id to reason
-    crowded: int  # how many of those have too few frames
+    excluded: dict[str, str]  # why each id is left out
+    crowded: int  # how many are left out for having too few frames
 
 
 @dataclass(frozen=True)
 class Screen:
-    vocabulary: Vocabulary
-    features: FeatureSettings
-    batch: BatchSettings
+    """Checks utterances against a recipe, and notes what is wrong with them in `findings`."""
+
+    tokenizer: Tokenizer
+    features: FrontEndSettings
     findings: Findings
     translated: bool = False  # then an empty text is not silence, but a missing translation
 
     def training(
         self,
         utterances: Sequence[Utterance],
+        batch: UtteranceBatchSettings,
         fewest_frames: Callable[[Sequence[int]], int],
         fastest: float,
         stored_frames: Integers | None = None,
     ) -> Screened:
-        """Frames are judged at the `fastest` speed, unless their counts are known."""
+        """Decide which training utterances are within the limits and long enough for their text.
+
+        Args:
+            utterances: The training set.
+            batch: The limits on seconds and tokens.
+            fewest_frames: Gives the fewest feature frames that a transcript's tokens need.
+            fastest: The largest factor of speed perturbation, at which frames are counted.
+            stored_frames: Each utterance's frames at that speed, if stored features tell them.
+        """
         seconds, tokens, needed = [], [], []
         members: dict[str, list[int]] = {}
         excluded, crowded, rate = {}, 0, self.features.sample_rate
@@ -60,7 +70,7 @@ class Screen:
                 frames = self.features.frame_count(round(utterance.duration / fastest * rate))
             else:
                 frames = stored_frames[index]
-            reason = self.batch.reason_to_drop(utterance.duration, len(ids))
+            reason = batch.reason_to_drop(utterance.duration, len(ids))
             if self.translated and not ids:
                 reason = UNTRANSLATED
             if not reason and frames < max(fewest, 1):
@@ -77,29 +87,31 @@ class Screen:
         )
 
     def held_out(self, utterances: Iterable[Utterance]) -> Integers:
-        """Each one's number of tokens."""
+        """Check a dev or test set, of which nothing is left out. Returns the token counts."""
         return np.array([len(ids) for _, ids in self._encoded(utterances)])
 
     def _encoded(self, utterances: Iterable[Utterance]) -> Iterator[tuple[Utterance, list[int]]]:
-        for utterance, ids in encoded(utterances, self.vocabulary, self.findings):
+        for utterance, ids in encoded(utterances, self.tokenizer, self.findings):
             if 0 < utterance.rate < self.features.sample_rate:
                 self.findings.add("upsampled", utterance.id, f"from {utterance.rate} Hz")
             yield utterance, ids
 
 
 def encoded(
-    utterances: Iterable[Utterance], vocabulary: Vocabulary, findings: Findings
+    utterances: Iterable[Utterance], tokenizer: Tokenizer, findings: Findings
 ) -> Iterator[tuple[Utterance, list[int]]]:
-    remaining = iter(utterances)
+    """Yield each utterance with its token ids, and note any unknown tokens in `findings`."""
+    remaining, unk_id = iter(utterances), tokenizer.unk_id
     while chunk := list(islice(remaining, CHUNK)):
-        tokens = vocabulary.encode_all([utterance.text for utterance in chunk])
+        tokens = tokenizer.encode_all([utterance.text for utterance in chunk])
         for utterance, ids in zip(chunk, tokens, strict=True):
-            if UNKNOWN in ids and ids.count(UNKNOWN) > utterance.text.count("<unk>"):
-                findings.add("unknown_tokens", utterance.id, vocabulary.decode(ids))
+            if unk_id in ids and ids.count(unk_id) > utterance.text.count(tokenizer.tokens[unk_id]):
+                findings.add("unknown_tokens", utterance.id, tokenizer.decode(ids))
             yield utterance, ids
 
 
 def refuse_if_crowded(screened: Screened, place: object) -> None:
+    """Raise a `StapesError` naming `place` if most utterances are too short for their text."""
     if screened.crowded > len(screened.tokens) / 2:
         key, reason = next(item for item in screened.excluded.items() if "frames" in item[1])
         raise StapesError(
@@ -112,7 +124,16 @@ def refuse_if_crowded(screened: Screened, place: object) -> None:
 def note_unaligned(
     findings: Findings, setting: str, rows: Iterable[tuple[str, int, Sequence[int]]]
 ) -> None:
-    """For an auxiliary CTC loss, from each utterance's id, frames at that head, and tokens."""
+    """Note the utterances that are too short for an auxiliary CTC loss.
+
+    Args:
+        findings: Where to note them.
+        setting: The name of the loss's setting, for the messages.
+        rows: Each utterance's id, its number of frames at that CTC head, and its tokens.
+
+    Raises:
+        StapesError: If more than half are too short.
+    """
     count = short = 0
     for key, frames, tokens in rows:
         count += 1

@@ -1,28 +1,32 @@
-"""Streams of short, equal pieces of audio, for models from waveforms to waveforms."""
+"""Batches of fixed-length audio segments, for vocoders and speech enhancement."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from stapes.audio.reading import Samples, fitted, read_clip, resample
-from stapes.batching.config import AugmentSettings, BatchSettings
+from stapes.batching.config import AugmentSettings, SegmentBatchSettings
 from stapes.batching.sources import Integers
 from stapes.batching.waveform import WaveformAugmenter
 from stapes.corpus.findings import Findings
 from stapes.corpus.manifest import Utterance, read_split, require_waveforms
 from stapes.errors import StapesError
 
-CONTEXT_SECONDS = 1  # on each side: it sets the level of added noise, and its echoes reach in
-DEV_SEGMENTS = 128  # about so many, or else one from each utterance
+# Audio that is read on each side of a segment. It counts towards the signal level that sets the
+# SNR, and its reverberation reaches into the segment.
+CONTEXT_SECONDS = 1
+DEV_SEGMENTS = 128  # validation takes about this many, but at least one from each utterance
 
 
 @dataclass(frozen=True)
 class Segments:
+    """A batch of clean segments and their noisy copies, at `rate` Hz."""
+
     utterances: Sequence[Utterance]
     clean: Tensor  # (segments, samples)
     noisy: Tensor  # the same, unless the stream corrupts them
@@ -40,9 +44,19 @@ class Segments:
         return replace(self, clean=self.clean.to(device), noisy=self.noisy.to(device))
 
 
+class SegmentColumns(NamedTuple):
+    """The columns of a planned batch, which has a row for each segment."""
+
+    utterance: Integers  # an index into the stream's utterances
+    seed: Integers  # decides where the segment is cut, and how it is corrupted
+
+
 @dataclass(frozen=True)
 class SegmentStream:
-    """A row of its plan is an utterance and a seed. An epoch has about as much audio as the set."""
+    """Plans and loads batches of segments. `SegmentColumns` names the columns of a plan.
+
+    An epoch has about as much audio as the set itself.
+    """
 
     utterances: Sequence[Utterance]
     drawn: Integers  # each utterance, once for each of its segments in an epoch
@@ -51,22 +65,22 @@ class SegmentStream:
     rows: int  # in a batch
     augmenter: WaveformAugmenter | None
 
-    def plan(self, seed: int, epoch: int) -> list[Integers]:
+    def epoch_batches(self, seed: int, epoch: int) -> list[Integers]:
         rng = np.random.default_rng([seed, epoch])
-        rows = np.column_stack(
-            [rng.permutation(self.drawn), rng.integers(1 << 62, size=len(self.drawn))]
-        )
+        shuffled = rng.permutation(self.drawn)
+        seeds = rng.integers(1 << 62, size=len(self.drawn))
+        rows = np.column_stack(SegmentColumns(shuffled, seeds))
         return np.array_split(rows, -(-len(rows) // self.rows))
 
     def measure(self, rows: Integers) -> dict[str, float]:
         return {"samples": len(rows) * self.samples}
 
     def load(self, rows: Integers) -> Segments:
-        pairs = torch.from_numpy(
-            np.array([self._cut(index, seed) for index, seed in rows.tolist()])
-        )
-        utterances = [self.utterances[index] for index in rows[:, 0].tolist()]
-        return Segments(utterances, pairs[:, 0], pairs[:, 1], self.rate)
+        columns = SegmentColumns(*rows.T)
+        indices, seeds = columns.utterance.tolist(), columns.seed.tolist()
+        pairs = torch.from_numpy(np.array(list(map(self._cut, indices, seeds))))
+        utterances = [self.utterances[index] for index in indices]
+        return Segments(utterances, clean=pairs[:, 0], noisy=pairs[:, 1], rate=self.rate)
 
     def _cut(self, index: int, seed: int) -> tuple[Samples, Samples]:
         utterance, rng = self.utterances[index], np.random.default_rng(seed)
@@ -84,16 +98,16 @@ class SegmentStream:
 
 @dataclass(frozen=True)
 class AudioData:
-    """A prepared corpus, as the task of such a model sees it."""
+    """A corpus's audio, for a vocoder or a speech enhancement model."""
 
     folder: Path
-    batch: BatchSettings
+    batch: SegmentBatchSettings
     augment: AugmentSettings | None = None  # what makes the noisy copies
     findings: Findings = field(default_factory=Findings)
     excluded: dict[str, str] = field(default_factory=dict)  # filled as the streams are made
 
     def segments(self, split: str, rate: int, multiple: int) -> SegmentStream:
-        """A segment's length is a whole `multiple` of samples."""
+        """A stream of one split's segments at `rate` Hz, each a multiple of `multiple` samples."""
         require_waveforms(self.folder)
         utterances, batch = read_split(self.folder, split), self.batch
         counts = np.array([self._count(utterance, rate, split) for utterance in utterances])
@@ -117,7 +131,7 @@ class AudioData:
     def _count(self, utterance: Utterance, rate: int, split: str) -> int:
         if 0 < utterance.rate < rate:
             self.findings.add("upsampled", utterance.id, f"from {utterance.rate} Hz")
-        if split == "train" and (reason := self.batch.reason_to_drop(utterance.duration, 0)):
+        if split == "train" and (reason := self.batch.why_not_this_long(utterance.duration)):
             self.excluded[utterance.id] = reason
             self.findings.add("left_out", utterance.id, reason)
             return 0

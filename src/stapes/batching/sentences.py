@@ -1,43 +1,46 @@
-"""Streams whose examples are a sentence to read and one or more to write."""
+"""Batches of text, whose examples are a source sentence and one or more target sentences."""
 
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from stapes.batching.buckets import document_batches, shuffled_batches, sorted_batches
-from stapes.batching.config import BatchSettings
+from stapes.batching.config import SentenceBatchSettings
 from stapes.batching.screening import Integers
 from stapes.corpus.manifest import Utterance
 
 
 @dataclass(frozen=True)
 class Sentences:
-    """The tokens of many, in one array."""
+    """The token ids of many sentences, packed into one array."""
 
     tokens: Integers
     starts: Integers
     lengths: Integers
+    pad_id: int
 
     @classmethod
-    def of(cls, sentences: Iterable[Sequence[int]]) -> Self:
+    def of(cls, sentences: Iterable[Sequence[int]], pad_id: int) -> Self:
+        """Pack these sentences of token ids."""
         tokens, lengths = array("i"), array("q")
         for sentence in sentences:
             tokens.extend(sentence)
             lengths.append(len(sentence))
-        tokens.append(0)  # padding reads this
-        return cls(np.asarray(tokens), np.cumsum(lengths) - lengths, np.asarray(lengths))
+        tokens.append(pad_id)  # padding reads this
+        return cls(np.asarray(tokens), np.cumsum(lengths) - lengths, np.asarray(lengths), pad_id)
 
     def rearranged(self, positions: Integers) -> Self:
-        """Position -1 is an empty sentence."""
-        lengths = self.lengths[positions] * (positions >= 0)
+        """The sentences at these positions, without a copy. Position -1 gives an empty one."""
+        lengths = np.where(positions >= 0, self.lengths[positions], 0)
         return replace(self, starts=self.starts[positions], lengths=lengths)
 
     def padded(self, positions: Integers) -> Tensor:
+        """The sentences at these positions as a batch (sentences, tokens), padded with `pad_id`."""
         lengths = self.lengths[positions, None]
         steps = np.arange(lengths.max())
         places = np.where(steps < lengths, self.starts[positions, None] + steps, -1)
@@ -46,10 +49,13 @@ class Sentences:
 
 @dataclass(frozen=True)
 class SentenceBatch:
+    """A batch of source sentences with their targets."""
+
     utterances: Sequence[Utterance]
-    source: Tensor  # (examples, tokens), padded with zeros
-    targets: Sequence[Tensor]  # likewise
-    continues: Tensor  # whether each row goes on from that of the batch before, in its document
+    source: Tensor  # (examples, tokens), padded with the source tokenizer's `pad_id`
+    targets: Sequence[Tensor]  # each (examples, tokens), padded with `pad_id`
+    pad_id: int
+    continues: Tensor  # true where a row continues the document of that row in the previous batch
 
     @property
     def ids(self) -> list[str]:
@@ -57,7 +63,7 @@ class SentenceBatch:
 
     @property
     def counts(self) -> Mapping[str, float]:
-        tokens = sum(int(target.count_nonzero()) + len(target) for target in self.targets)
+        tokens = sum(int((target != self.pad_id).sum()) + len(target) for target in self.targets)
         return {"utterances": len(self.utterances), "tokens": tokens}
 
     def to(self, device: torch.device) -> Self:
@@ -65,51 +71,67 @@ class SentenceBatch:
         return replace(self, source=self.source.to(device), targets=targets)
 
 
+class SentenceColumns(NamedTuple):
+    """The columns of a planned batch, which has a row for each example."""
+
+    utterance: Integers  # an index into the stream's utterances
+    continues: Integers  # 1 if it continues the document of this row in the previous batch
+
+
 @dataclass(frozen=True)
 class SentenceStream:
-    """A row of its plan is an utterance, and whether it continues a document."""
+    """Plans and loads batches of sentences. `SentenceColumns` names the columns of a plan."""
 
     utterances: Sequence[Utterance]
     source: Sentences  # one for each utterance
     targets: Sequence[Sentences]
     members: Integers  # the utterances that take part
-    batch: BatchSettings
+    batch: SentenceBatchSettings
     training: bool
-    documents: Sequence[Integers] = ()  # if given, each row of the batches follows these
+    documents: Sequence[Integers] = ()  # if given, each row of successive batches follows these
 
-    def plan(self, seed: int, epoch: int) -> list[Integers]:
+    def epoch_batches(self, seed: int, epoch: int) -> list[Integers]:
         batch, rng = self.batch, np.random.default_rng([seed, epoch])
         sizes = self._longest(self.members)
         budget = (
             min(batch.tokens, int(sizes.sum()) // batch.fewest) if batch.fewest else batch.tokens
         )
         if self.documents:
-            lanes = batch.utterances or max(1, round(budget / sizes.mean()))
-            return [np.column_stack(two) for two in document_batches(self.documents, lanes, rng)]
+            batch_size = batch.utterances or max(1, round(budget / sizes.mean()))
+            return [
+                np.column_stack(SentenceColumns(members, continues))
+                for members, continues in document_batches(self.documents, batch_size, rng)
+            ]
         if self.training:
             batches = shuffled_batches(sizes, budget, rng, batch.utterances, batch.buckets)
             if epoch <= batch.sorted_epochs:
                 batches.sort(key=lambda indices: sizes[indices].max())
         else:
             batches = sorted_batches(sizes, batch.tokens, batch.utterances)
-        return [np.column_stack([self.members[own], 0 * own]) for own in batches]
+        return [
+            np.column_stack(SentenceColumns(self.members[indices], np.zeros_like(indices)))
+            for indices in batches
+        ]
 
     def measure(self, rows: Integers) -> dict[str, float]:
-        longest = int(self._longest(rows[:, 0]).max())
+        positions = SentenceColumns(*rows.T).utterance
+        longest = int(self._longest(positions).max())
         return {
-            "tokens": sum(int((own.lengths[rows[:, 0]] + 1).sum()) for own in self.targets),
+            "tokens": sum(int((side.lengths[positions] + 1).sum()) for side in self.targets),
             "padded tokens": len(rows) * longest,
             "pairs of tokens": len(rows) * longest**2,
         }
 
     def load(self, rows: Integers) -> SentenceBatch:
-        positions, continues = rows.T
+        columns = SentenceColumns(*rows.T)
+        positions = columns.utterance
         return SentenceBatch(
             [self.utterances[position] for position in positions.tolist()],
             self.source.padded(positions),
             [target.padded(positions) for target in self.targets],
-            torch.tensor(continues).bool(),
+            self.targets[0].pad_id,
+            torch.tensor(columns.continues).bool(),
         )
 
     def _longest(self, positions: Integers) -> Integers:
-        return np.max([own.lengths[positions] for own in (self.source, *self.targets)], 0) + 1
+        return np.max([side.lengths[positions] for side in (self.source, *self.targets)], 0) + 1

@@ -1,4 +1,4 @@
-"""Where a stream's features come from: the archives, or the audio itself."""
+"""Where a stream's features come from: stored archives, or on-the-fly extraction."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from stapes.audio.config import FeatureSettings
+from stapes.audio.config import FrontEndSettings
 from stapes.audio.front_end import build_front_end
 from stapes.audio.store import FeatureStore
 from stapes.batching.config import AugmentSettings
@@ -22,19 +22,23 @@ Collate = Callable[[list[Tensor]], tuple[Tensor, Tensor]]
 
 
 class Source(Protocol):
+    """Supplies the features of one split's utterances."""
+
     @property
     def frames(self) -> NDArray[np.integer]:
-        """(utterances, speeds)"""
+        """The number of frames of each utterance at each speed, (utterances, speeds)."""
 
     def read(self, utterance: int, speed: int, seed: int) -> Tensor:
-        """One example's part of the input to `collate`. Runs in a loader worker."""
+        """Read one utterance's features or waveform for `collate`. Runs in a loader worker."""
 
     @property
     def collate(self) -> Collate:
-        """Makes padded features and their lengths, on the training device."""
+        """The function that makes padded features and their lengths, on the training device."""
 
 
 class StoredFeatures:
+    """Reads the features that the `features` stage stored."""
+
     def __init__(self, store: FeatureStore, split: str) -> None:
         self.table = store.table(split)
         self.frames = self.table.frames
@@ -48,16 +52,18 @@ class StoredFeatures:
 
 
 class LiveFeatures:
+    """Computes features on the fly: workers augment the audio, and the device extracts them."""
+
     def __init__(
         self,
-        settings: FeatureSettings,
+        settings: FrontEndSettings,
         augment: AugmentSettings,
         utterances: Sequence[Utterance],
         seconds: NDArray[np.float64],
     ) -> None:
         self.speeds, self.seconds = augment.speeds(settings.speeds), seconds
         self.rate, self.keeps_length = settings.sample_rate, not augment.pitch
-        self.least = settings.frame_samples
+        self.min_samples = settings.frame_samples
         self.augmenter = WaveformAugmenter(augment, self.rate, utterances)
         self.frames = np.empty((len(seconds), len(self.speeds)), np.int32)
         for column, speed in enumerate(self.speeds):
@@ -68,16 +74,16 @@ class LiveFeatures:
         samples = self.augmenter(utterance, self.speeds[speed], seed)
         # The resampler may round the other way, and a trusted duration may be a little off.
         planned = round(self.seconds[utterance] / self.speeds[speed] * self.rate)
-        wanted = planned if self.keeps_length else max(len(samples), self.least)
+        wanted = planned if self.keeps_length else max(len(samples), self.min_samples)
         return nn.functional.pad(torch.from_numpy(samples), (0, wanted - len(samples)))
 
 
 def _features_on_device(
-    settings: FeatureSettings, waveforms: list[Tensor]
+    settings: FrontEndSettings, waveforms: list[Tensor]
 ) -> tuple[Tensor, Tensor]:
     return _front_end(settings, waveforms[0].device)(waveforms)
 
 
 @cache
-def _front_end(settings: FeatureSettings, device: torch.device) -> nn.Module:
+def _front_end(settings: FrontEndSettings, device: torch.device) -> nn.Module:
     return build_front_end(settings).to(device)

@@ -1,34 +1,45 @@
-"""Streams of speech with transcripts."""
+"""Batches of whole utterances with their transcripts, with dynamic batching and augmentation."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from stapes.audio.cmvn import Moments
-from stapes.batching.augment import distort, stretch
+from stapes.batching.augment import augment_features, stretch
 from stapes.batching.buckets import document_batches, shuffled_batches, sorted_batches
-from stapes.batching.config import AugmentSettings, BatchSettings
+from stapes.batching.config import AugmentSettings, UtteranceBatchSettings
 from stapes.batching.mixing import Portion, draw_epoch
 from stapes.batching.sources import Collate, Integers, Source
 from stapes.corpus.manifest import Utterance
 from stapes.nn.cmvn import normalise_then_mask
-from stapes.text.vocabulary import Vocabulary
+from stapes.nn.sentences import padded
+from stapes.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
 class SpeechBatch:
-    features: Tensor  # (utterances, frames, bins), before CMVN; padding holds any finite values
-    lengths: Tensor  # on the host, like target_lengths, so that reading them never waits
-    targets: Tensor  # (utterances, tokens), padded with blanks
+    """A batch of B utterances on the training device.
+
+    Attributes:
+        features: (B, frames, bins), before CMVN. The padding may hold any finite values.
+        lengths: Frames in each utterance, (B,). On the CPU, so that reading them never waits.
+        targets: Token ids (B, U), padded with the tokenizer's `pad_id`.
+        target_lengths: Tokens in each transcript, (B,), also on the CPU.
+        utterances: Their entries in the manifest.
+        continues: (B,), true where a row continues the document of that row in the previous batch.
+    """
+
+    features: Tensor
+    lengths: Tensor
+    targets: Tensor
     target_lengths: Tensor
     utterances: Sequence[Utterance]
-    continues: Tensor  # whether each row goes on from that of the batch before, in its document
+    continues: Tensor
 
     @property
     def texts(self) -> list[str]:
@@ -41,12 +52,12 @@ class LoadedSpeech:
 
     utterances: Sequence[Utterance]
     continues: Tensor
-    # Joined, since each tensor from a worker takes a file descriptor, and a copy to the device.
+    # Concatenated, since each tensor from a worker costs a file descriptor and a copy to the GPU.
     inputs: Tensor
     input_sizes: list[int]
     collate: Collate
-    lengths: Tensor  # frames after the change of tempo
-    frames: int  # padded
+    lengths: Tensor  # frames after tempo perturbation
+    frames: int  # the length that the batch is padded to
     targets: Tensor
     target_lengths: Tensor
     seeds: Sequence[int]
@@ -64,7 +75,7 @@ class LoadedSpeech:
         frames = int(self.lengths.sum())
         counts = {
             "utterances": len(self.utterances),
-            # The end counts as a token, so a batch of empty transcripts still has a size.
+            # EOS counts as a token, so a batch of empty transcripts still has a size.
             "tokens": int(self.target_lengths.sum()) + len(self.utterances),
             "frames": frames,
             "padding": len(self.utterances) * self.frames - frames,
@@ -73,6 +84,7 @@ class LoadedSpeech:
         return {unit: self.views * count for unit, count in counts.items()}
 
     def to(self, device: torch.device) -> SpeechBatch:
+        """Move to the device, and there compute any features, pad them and augment them."""
         features, lengths = self.collate(list(self.inputs.to(device).split(self.input_sizes)))
         features = stretch(features, lengths, self.lengths, self.frames)
         features, lengths, targets, target_lengths = (
@@ -81,7 +93,7 @@ class LoadedSpeech:
         )
         if self.augment:
             seeds = [seed + view for view in range(self.views) for seed in self.seeds]
-            features = distort(features, lengths, seeds, self.augment, self.hop_ms)
+            features = augment_features(features, lengths, seeds, self.augment, self.hop_ms)
         if self.speakers is not None:
             mean, deviation = torch.cat([self.speakers] * self.views).to(device).split(1, 1)
             features = normalise_then_mask(features, lambda values: (values - mean) / deviation)
@@ -89,25 +101,35 @@ class LoadedSpeech:
         return SpeechBatch(features, lengths, targets, target_lengths, utterances, continues)
 
 
+class SpeechColumns(NamedTuple):
+    """The columns of a planned batch, which has a row for each utterance."""
+
+    utterance: Integers  # an index into the stream's utterances
+    speed: Integers  # an index into the source's speed factors
+    frames: Integers  # after speed and tempo perturbation
+    seed: Integers  # for its augmentation
+    continues: Integers  # 1 if it continues the document of this row in the previous batch
+
+
 @dataclass(frozen=True)
 class SpeechStream:
-    """A row of its plan is: utterance, index of its speed, frames after the tempo change, seed,
-    and whether it continues a document."""
+    """Plans and loads batches of utterances. `SpeechColumns` names the columns of a plan."""
 
     utterances: Sequence[Utterance]
     source: Source
-    vocabulary: Vocabulary
+    tokenizer: Tokenizer
     portions: Sequence[Portion]  # the utterances that take part, by corpus
     shortest: Integers  # for each utterance, the fewest frames that augmentation may leave
-    tokens: Integers  # and its number of tokens
-    batch: BatchSettings
+    tokens: Integers  # for each utterance, its number of tokens
+    batch: UtteranceBatchSettings
     augment: AugmentSettings | None  # None for a dev set, which is not shuffled either
     hop_ms: float
-    views: int = 1  # a batch is repeated this often, with the same timing and other distortions
+    views: int = 1  # copies of each utterance in a batch: equally long, but augmented separately
     speakers: Mapping[str, Moments] | None = None  # for CMVN by speaker
-    documents: Sequence[Integers] = ()  # if given, each row of the batches follows these
+    documents: Sequence[Integers] = ()  # if given, each row of successive batches follows these
 
-    def plan(self, seed: int, epoch: int) -> list[Integers]:
+    def epoch_batches(self, seed: int, epoch: int) -> list[Integers]:
+        """Draw each utterance's speed, tempo and seed, and group the utterances into batches."""
         chosen, batch = draw_epoch(self.portions, seed, epoch), self.batch
         rng, count = np.random.default_rng([seed, epoch]), len(chosen)
         speeds = rng.integers(self.source.frames.shape[1], size=count)
@@ -117,32 +139,34 @@ class SpeechStream:
         if self._fixed_frames:
             frames = np.minimum(frames, self._fixed_frames)
         frames = np.maximum(frames, self.shortest[chosen])
-        rows = np.column_stack(
-            [chosen, speeds, frames, rng.integers(1 << 62, size=count), 0 * chosen]
-        )
-        padded, budget = self._padded(frames), int(batch.seconds * 1000 / self.hop_ms)
+        seeds = rng.integers(1 << 62, size=count)
+        columns = SpeechColumns(chosen, speeds, frames, seeds, continues=np.zeros_like(chosen))
+        rows = np.column_stack(columns)
+        sizes, budget = self._padded(frames), int(batch.seconds * 1000 / self.hop_ms)
         if not self.augment:
-            return [rows[indices] for indices in sorted_batches(padded, budget, batch.utterances)]
+            return [rows[indices] for indices in sorted_batches(sizes, budget, batch.utterances)]
         if self.documents:
             row_of = np.zeros(len(self.utterances), np.int64)
-            row_of[chosen], lanes = range(count), batch.utterances or round(budget / frames.mean())
+            row_of[chosen] = range(count)
+            batch_size = max(batch.utterances or round(budget / frames.mean()), 1)
             return [
-                np.column_stack([rows[row_of[own], :-1], continues])
-                for own, continues in document_batches(self.documents, max(lanes, 1), rng)
+                np.column_stack(SpeechColumns(*rows[row_of[members]].T)._replace(continues=flags))
+                for members, flags in document_batches(self.documents, batch_size, rng)
             ]
-        batches = shuffled_batches(padded, budget, rng, batch.utterances, batch.buckets)
+        batches = shuffled_batches(sizes, budget, rng, batch.utterances, batch.buckets)
         if epoch <= batch.sorted_epochs:
             batches.sort(key=lambda indices: frames[indices].max())
         return [rows[indices] for indices in batches]
 
     def lengths(self, factor: int) -> Iterator[tuple[Utterance, int]]:
-        """Those that take part, each with its frames at its fastest speed, after subsampling."""
-        for at in chain.from_iterable(portion.members.tolist() for portion in self.portions):
-            yield self.utterances[at], -(-int(self.source.frames[at].min()) // factor)
+        """Yield each utterance in use, with its frames at the fastest speed, over `factor`."""
+        for index in chain.from_iterable(portion.members.tolist() for portion in self.portions):
+            yield self.utterances[index], -(-int(self.source.frames[index].min()) // factor)
 
     def measure(self, rows: Integers) -> dict[str, float]:
-        count, tokens = self.views * len(rows), self.tokens[rows[:, 0]] + 1
-        frames = int(self._padded(rows[:, 2].max()))
+        columns = SpeechColumns(*rows.T)
+        count, tokens = self.views * len(rows), self.tokens[columns.utterance] + 1
+        frames = int(self._padded(columns.frames).max())
         return {
             "tokens": self.views * int(tokens.sum()),
             "padded frames": count * frames,
@@ -154,26 +178,25 @@ class SpeechStream:
     def _fixed_frames(self) -> int:
         return round(self.batch.pad_seconds * 1000 / self.hop_ms)
 
-    def _padded(self, frames: Any) -> Any:
+    def _padded(self, frames: Integers) -> Integers:
         frames = np.maximum(frames, self._fixed_frames)
         return frames + -frames % self.batch.pad_multiple
 
     def load(self, rows: Integers) -> LoadedSpeech:
-        indices, speeds, lengths, seeds, continues = rows.T.tolist()
+        columns = SpeechColumns(*rows.T)
+        indices, seeds = columns.utterance.tolist(), columns.seed.tolist()
         utterances = [self.utterances[index] for index in indices]
-        tokens = [
-            torch.tensor(self.vocabulary.encode(u.text), dtype=torch.long) for u in utterances
-        ]
-        inputs = list(map(self.source.read, indices, speeds, seeds))
+        tokens = [self.tokenizer.encode(utterance.text) for utterance in utterances]
+        inputs = list(map(self.source.read, indices, columns.speed.tolist(), seeds))
         return LoadedSpeech(
             utterances=utterances,
-            continues=torch.tensor(continues).bool(),
+            continues=torch.tensor(columns.continues.tolist()).bool(),
             inputs=torch.cat(inputs),
             input_sizes=list(map(len, inputs)),
             collate=self.source.collate,
-            lengths=torch.tensor(lengths),
-            frames=int(self._padded(max(lengths))),
-            targets=pad_sequence(tokens, batch_first=True),
+            lengths=torch.tensor(columns.frames.tolist()),
+            frames=int(self._padded(columns.frames).max()),
+            targets=padded(tokens, self.tokenizer.pad_id),
             target_lengths=torch.tensor([len(row) for row in tokens]),
             seeds=seeds,
             augment=self.augment,
@@ -185,5 +208,5 @@ class SpeechStream:
     def _moments(self, utterances: Sequence[Utterance]) -> Tensor | None:
         if self.speakers is None:
             return None
-        owners = (self.speakers[utterance.speaker] for utterance in utterances)
-        return torch.tensor(np.array([(own.mean, own.deviation) for own in owners], np.float32))
+        moments = (self.speakers[utterance.speaker] for utterance in utterances)
+        return torch.tensor(np.array([(m.mean, m.deviation) for m in moments], np.float32))

@@ -1,4 +1,4 @@
-"""A prepared corpus, as a task on written text sees it."""
+"""Streams of batches from a prepared corpus, for tasks on written text."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from stapes.batching.buckets import among
-from stapes.batching.config import BatchSettings
+from stapes.batching.config import RunningTextBatchSettings, SentenceBatchSettings
 from stapes.batching.running_text import TextStream
 from stapes.batching.screening import UNTRANSLATED, Integers, encoded
 from stapes.batching.sentences import Sentences, SentenceStream
@@ -21,65 +21,37 @@ from stapes.corpus.manifest import (
     read_split,
     read_training_text,
 )
-from stapes.digests import digest
 from stapes.errors import StapesError
-from stapes.text.vocabulary import Vocabulary
+from stapes.io.digests import digest
+from stapes.text.tokenizer import Tokenizer, single_boundary_id
+
+
+def _read(folder: Path, split: str) -> Sequence[Utterance]:
+    return read_training_text(folder) if split == "train" else read_split(folder, split)
 
 
 @dataclass(frozen=True)
-class TextData:
+class RunningTextData:
+    """A corpus's text, for a language model."""
+
     folder: Path
-    vocabulary: Vocabulary
-    batch: BatchSettings
+    tokenizer: Tokenizer
+    batch: RunningTextBatchSettings
     findings: Findings = field(default_factory=Findings)  # filled as the streams are made
-    excluded: dict[str, str] = field(default_factory=dict)  # likewise: id to reason
 
     def running_text(self, split: str, backward: bool) -> TextStream:
+        """A stream of one split's text. With `backward`, it runs from last token to first."""
         training = split == "train"
-        parts = [self._split(split), read_more_text(self.folder) if training else ()]
+        parts = [_read(self.folder, split), read_more_text(self.folder) if training else ()]
         utterances = chain.from_iterable(map(self._in_order, parts))
-        sentences = self._encoded(utterances, self.vocabulary)
-        tokens = np.fromiter(chain.from_iterable([*ids, 0] for ids in sentences), np.int32)
-        if not tokens.any():
+        sentences = encoded(utterances, self.tokenizer, self.findings)
+        eos_id = single_boundary_id(self.tokenizer, "a language model's running text")
+        tokens = np.fromiter(chain.from_iterable([*ids, eos_id] for _, ids in sentences), np.int32)
+        if (tokens == eos_id).all():
             raise StapesError(f"{self.folder}: the {split} set has no text. Check the corpus.")
         return TextStream(
             split, np.roll(tokens[::-1], -1) if backward else tokens, self.batch, training
         )
-
-    def pairs(self, split: str, in_order: bool = False) -> SentenceStream:
-        """Its utterances have their translations as their texts."""
-        originals, training = self._split(split), split == "train"
-        source = Sentences.of(self._encoded(originals, self.vocabulary.others["source"]))
-        target = Sentences.of(self._encoded(utterances := Translated(originals), self.vocabulary))
-        members = self._members(utterances, split, [source, target], target.lengths > 0)
-        order = among(documents(originals), members) if in_order else ()
-        return SentenceStream(utterances, source, [target], members, self.batch, training, order)
-
-    def targets_alone(self) -> SentenceStream | None:
-        """From `prepare.more_text`, with empty sources."""
-        if not (utterances := read_more_text(self.folder)):
-            return None
-        target = Sentences.of(self._encoded(utterances, self.vocabulary))
-        source = target.rearranged(np.full(len(utterances), -1))
-        members = self._members(utterances, "train", [target])
-        return SentenceStream(utterances, source, [target], members, self.batch, True)
-
-    def neighbours(self, split: str) -> SentenceStream:
-        """The targets are the sentences before and after, and are empty at a document's edges."""
-        own = self._split(split)
-        utterances = [*own, *read_more_text(self.folder)] if split == "train" else own
-        before, after = np.full((2, len(utterances)), -1)
-        for document in documents(utterances):
-            before[document[1:]], after[document[:-1]] = document[:-1], document[1:]
-        source = Sentences.of(self._encoded(utterances, self.vocabulary))
-        targets = [source.rearranged(before), source.rearranged(after)]
-        members = self._members(utterances, split, [source, *targets])
-        return SentenceStream(utterances, source, targets, members, self.batch, split == "train")
-
-    def _split(self, split: str) -> Sequence[Utterance]:
-        if split == "train":
-            return read_training_text(self.folder)
-        return read_split(self.folder, split)
 
     def _in_order(self, utterances: Sequence[Utterance]) -> Iterator[Utterance]:
         order = list(chain.from_iterable(documents(utterances)))
@@ -87,10 +59,58 @@ class TextData:
             order.sort(key=digest)
         return map(utterances.__getitem__, order)
 
-    def _encoded(
-        self, utterances: Iterable[Utterance], vocabulary: Vocabulary
-    ) -> Iterator[list[int]]:
-        return (ids for _, ids in encoded(utterances, vocabulary, self.findings))
+
+@dataclass(frozen=True)
+class TextData:
+    """A corpus's sentences, for a translator or a sentence encoder."""
+
+    folder: Path
+    tokenizer: Tokenizer
+    source_tokenizer: Tokenizer  # for the texts that are translated
+    batch: SentenceBatchSettings
+    findings: Findings = field(default_factory=Findings)  # filled as the streams are made
+    excluded: dict[str, str] = field(default_factory=dict)  # why each id is left out of training
+
+    def pairs(self, split: str, in_order: bool = False) -> SentenceStream:
+        """A stream of one split's sentences, with their translations as the targets.
+
+        The `text` of each of its utterances is the translation. With `in_order`, each row of
+        successive batches follows a document.
+        """
+        originals, training = _read(self.folder, split), split == "train"
+        source = self._encoded(originals, self.source_tokenizer)
+        target = self._encoded(utterances := Translated(originals), self.tokenizer)
+        members = self._members(utterances, split, [source, target], target.lengths > 0)
+        order = among(documents(originals), members) if in_order else ()
+        return SentenceStream(utterances, source, [target], members, self.batch, training, order)
+
+    def targets_alone(self) -> SentenceStream | None:
+        """A stream of the monolingual `prepare.more_text` with empty sources, if there is any."""
+        if not (utterances := read_more_text(self.folder)):
+            return None
+        target = self._encoded(utterances, self.tokenizer)
+        source = target.rearranged(np.full(len(utterances), -1))
+        members = self._members(utterances, "train", [target])
+        return SentenceStream(utterances, source, [target], members, self.batch, True)
+
+    def neighbours(self, split: str) -> SentenceStream:
+        """A stream whose targets are the previous and the next sentence of each document.
+
+        At a document's edges, the missing target is empty.
+        """
+        in_split = _read(self.folder, split)
+        utterances = [*in_split, *read_more_text(self.folder)] if split == "train" else in_split
+        before, after = np.full((2, len(utterances)), -1)
+        for document in documents(utterances):
+            before[document[1:]], after[document[:-1]] = document[:-1], document[1:]
+        source = self._encoded(utterances, self.tokenizer)
+        targets = [source.rearranged(before), source.rearranged(after)]
+        members = self._members(utterances, split, [source, *targets])
+        return SentenceStream(utterances, source, targets, members, self.batch, split == "train")
+
+    def _encoded(self, utterances: Iterable[Utterance], tokenizer: Tokenizer) -> Sentences:
+        sentences = (ids for _, ids in encoded(utterances, tokenizer, self.findings))
+        return Sentences.of(sentences, tokenizer.pad_id)
 
     def _members(
         self,
@@ -99,17 +119,17 @@ class TextData:
         sides: Sequence[Sentences],
         translated: np.ndarray | None = None,
     ) -> Integers:
-        """Those within the limits, which only training has."""
+        """The indices of the usable examples. The limits on length apply only to training."""
         members = []
-        for at, longest in enumerate(np.max([side.lengths for side in sides], 0).tolist()):
-            reason = self.batch.reason_to_drop(None, longest) if split == "train" else ""
-            if translated is not None and not translated[at]:
+        for index, longest in enumerate(np.max([side.lengths for side in sides], 0).tolist()):
+            reason = self.batch.why_not_this_many(longest) if split == "train" else ""
+            if translated is not None and not translated[index]:
                 reason = UNTRANSLATED
             if not reason:
-                members.append(at)
+                members.append(index)
             elif split == "train":
-                self.excluded[utterances[at].id] = reason
-                self.findings.add("left_out", utterances[at].id, reason)
+                self.excluded[utterances[index].id] = reason
+                self.findings.add("left_out", utterances[index].id, reason)
         if not members:
             raise StapesError(
                 f"{self.folder}: nothing of the {split} set can be used, as {reason}. Check the "

@@ -1,1 +1,1 @@
-"""Reading corpora into manifests."""
+"""Data preparation: reading a corpus in any known format, checking it, and writing manifests."""

@@ -1,24 +1,26 @@
-"""Corpora that go by a name, and how a `corpus=` value becomes rows."""
+"""The corpora that have a name, and reading and fingerprinting whatever `corpus=` names."""
 
 import logging
 import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 
 from stapes.corpus.config import PrepareSettings
 from stapes.corpus.download import Archive, cache_folder, fetch
 from stapes.corpus.entry import Entry, Row, Sets
-from stapes.corpus.formats.finding import find_sets
+from stapes.corpus.formats.finding import FORMATS, SetFinder
 from stapes.corpus.sets import Reading, read_path, read_sets
-from stapes.digests import digest, digest_each, file_digest, file_stamp
 from stapes.errors import StapesError, suggest
-from stapes.resources import shipped
+from stapes.io.digests import digest, digest_each, file_digest, file_stamp
+from stapes.io.resources import shipped
 
 log = logging.getLogger(__name__)
 
-TOLD = 20  # the most things that the log names as not read
+MOST_LOGGED = 20  # the log names at most this many unread files
 
 
 def _openslr(resource: int, subset: str, md5: str) -> Archive:
@@ -35,7 +37,11 @@ TRAIN_500 = _openslr(12, "train-other-500", "d1a0fd59409feb2c614ce4d30c387708")
 DEV = _openslr(12, "dev-clean", "42e2234ba48799c1f50f24a7926300a1")
 TEST = _openslr(12, "test-clean", "32fa31d27d2e1cad72775fee3f4849a9")
 
-FILES_AT_ONCE = 2000  # that wait to be digested
+FILES_AT_ONCE = 2000  # how many files are handed to the hashing threads at once
+ENTRY_CONTENT = attrgetter(
+    *("id", "split", "text", "no_words", "speaker", "accent", "document", "translation"),
+    *("language", "start", "end", "stated_duration", "channel", "member", "matrix"),
+)
 EMBEDDED = ("embedded", "embedded-voice")
 DOWNLOADS = {
     "an4": (AN4,),
@@ -48,43 +54,54 @@ DOWNLOADS = {
 
 @dataclass(frozen=True)
 class Source:
-    name: str
+    """A corpus to read: a file, a folder or a download."""
+
+    name: str  # also the name of its folder of results
     path: Path | None  # None for a download, which never changes once it is cached
 
     def reading(self, settings: PrepareSettings) -> Reading:
-        """The rows and the files that they come from, after downloading what the cache lacks.
+        """Read the rows, after downloading whatever the cache lacks.
 
-        It is quick: no audio is opened, and no folder is searched for what was not read.
+        This is quick enough for planning: it opens no audio, and does not search for unread files.
         """
         if self.path:
             return read_path(self.path, settings)
-        found: Sets = {}
+        sets: Sets = {}
+        finder = SetFinder(settings, built_in_only=True)
         for archive in DOWNLOADS[self.name]:
-            found |= find_sets(fetch(archive), settings)
-        return read_sets(found, self.name, settings)
+            sets |= finder.find_sets(fetch(archive))
+        return read_sets(sets, self.name, settings)
 
     def survey(self, settings: PrepareSettings) -> Reading:
-        """The reading to prepare from: its `unread` is complete, and is told in the log."""
+        """Read the rows for `prepare`: also settle their channels, and log the unread files."""
         # Planning a run needs neither of these.
         from stapes.corpus.channels import settle_channels
         from stapes.corpus.unread import unread_files
 
         reading = self.reading(settings)
+        for name in sorted(reading.plugins):
+            log.info("%s: read by the corpus format '%s', from a plugin.", self.path, name)
         settle_channels([row for row in reading.rows if isinstance(row, Entry)])
         if self.path and self.path.is_dir():
             reading.unread += unread_files(self.path, reading, settings)
-        for unread in reading.unread[:TOLD]:
+        for unread in reading.unread[:MOST_LOGGED]:
             log.warning("%s: was not read: %s", unread.where, unread.reason)
-        if len(reading.unread) > TOLD:
-            log.warning("Nor were %d more, which the check lists.", len(reading.unread) - TOLD)
+        if len(reading.unread) > MOST_LOGGED:
+            log.warning(
+                "Nor were %d more, which the check lists.", len(reading.unread) - MOST_LOGGED
+            )
         return reading
 
     def read(self, settings: PrepareSettings | None = None) -> list[Row]:
-        """The rows of its `survey`."""
+        """Return the rows of `survey`, under the default settings if none are given."""
         return self.survey(settings or PrepareSettings()).rows
 
     def fingerprint(self, settings: PrepareSettings) -> str:
-        """Changes when any of the source's files does. Opens no audio and downloads nothing."""
+        """Return a digest that tells the engines when `prepare` has to run again.
+
+        It covers the listings' bytes, the audio files' sizes and times, and the rows and source
+        code of any plugin that reads them. It opens no audio and downloads nothing.
+        """
         if not self.path:
             return digest(self.name, str(cache_folder()))
         reading = self.reading(settings)
@@ -93,11 +110,17 @@ class Source:
                 (f"{row.where} {row.id} {row.split}" for row in reading.rows),
                 map(_content, reading.listings),
                 (f"{file} {file_stamp(file)}" for file in reading.media),
+                _rows_from_plugins(reading),
+                map(FORMATS.code_digest, sorted(reading.plugins)),
             )
         )
 
     def content_digest(self, reading: Reading, settings: PrepareSettings, jobs: int) -> str:
-        """Of the bytes of every file that the rows come from, wherever the corpus lies."""
+        """Return a digest of the source's content, by which a training run is recognised.
+
+        It covers the bytes of every file in `reading`, and stays the same if the corpus is moved.
+        `jobs` threads hash the files.
+        """
         if not self.path:
             return self.name
         contents = list(map(_content, reading.listings))
@@ -106,14 +129,31 @@ class Source:
         with ThreadPoolExecutor(jobs) as pool:
             for start in range(0, len(reading.media), FILES_AT_ONCE):
                 contents += pool.map(describe, reading.media[start : start + FILES_AT_ONCE])
-        # Names make ids and splits. Those of files that lie elsewhere are in the listings.
+        # File names decide ids and splits. A name outside the source is in a listing already.
         base = os.path.realpath(self.path)
         names = (file.removeprefix(base) if file.startswith(base) else "" for file in reading.files)
-        return digest_each(map(" ".join, zip(names, contents, strict=True)))
+        files = map(" ".join, zip(names, contents, strict=True))
+        return digest_each(chain(files, _rows_from_plugins(reading)))
+
+
+def _rows_from_plugins(reading: Reading) -> Iterator[str]:
+    """A line for each row, without its paths, if a plugin read any of the source.
+
+    The files' bytes do not settle what a plugin yields: its code may change, and it may read files
+    that it does not report.
+    """
+    if not reading.plugins:
+        return
+    numbers = {file: number for number, file in enumerate(reading.media)}
+    for row in reading.rows:
+        if isinstance(row, Entry):
+            yield f"{numbers.get(row.audio)} {ENTRY_CONTENT(row)!a}"
+        else:
+            yield f"{row.id} {row.split}"
 
 
 def _content(file: str) -> str:
-    """By its bytes, so that a checkout that only renews its time changes nothing."""
+    """The digest of a file's bytes, which a checkout that only renews its time leaves alone."""
     try:
         return file_digest(Path(file)) if os.path.isfile(file) else ""
     except OSError:  # its row is a rejection
@@ -121,7 +161,10 @@ def _content(file: str) -> str:
 
 
 def find_source(corpus: str) -> Source:
-    """A known name wins over a folder of that name, which `./name` still reaches."""
+    """Resolve a `corpus=` value, which is a known name or a path.
+
+    A known name wins over a folder of the same name. Write `./name` for the folder.
+    """
     if corpus in DOWNLOADS:
         return Source(corpus, None)
     if corpus in EMBEDDED:

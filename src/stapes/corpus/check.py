@@ -1,4 +1,4 @@
-"""Checking a corpus's rows. Every one comes out kept or rejected."""
+"""Validating a corpus's rows. Every row is either kept or rejected with a reason."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
 
-from stapes.console import track
 from stapes.corpus.config import MORE_TEXT, SPLITS, PrepareSettings
 from stapes.corpus.entry import Entry, Rejection, Row
 from stapes.corpus.inspection import Inspector
 from stapes.corpus.manifest import Note, Utterance
 from stapes.corpus.texts import normalise_texts
 from stapes.errors import StapesError
+from stapes.io.console import track
 from stapes.text.config import TextSettings
 
 LONGEST_TEXT, LONGEST_ID = 20_000, 1000  # characters
-CHUNK = 2000  # rows that are under way at once
+CHUNK = 2000  # how many rows are handed to the threads at once
 
 CONTENT = attrgetter("audio", "start", "end", "channel", "member", "matrix", "text", "translation")
 
@@ -25,19 +25,25 @@ Result = tuple[Utterance, list[Note]] | Rejection
 
 @dataclass
 class Checked:
-    text: TextSettings  # as they were applied
+    """The result of the check: the utterances that were kept, by split, and the rejections."""
+
+    text: TextSettings  # the text normalisation that was applied
     splits: dict[str, list[Utterance]] = field(default_factory=lambda: {s: [] for s in SPLITS})
-    places: dict[str, str] = field(default_factory=dict)  # in the source, by id
+    places: dict[str, str] = field(default_factory=dict)  # each id's file and line in the source
     rejected: list[Rejection] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
 
 
 def check(rows: list[Row], settings: PrepareSettings, captures: Path, jobs: int) -> Checked:
-    """Decode all the audio, so that a bad file shows now and not hours into training.
+    """Normalise the texts and decode all the audio, so that a bad file shows before training.
 
-    It empties `rows` as it goes, to spare memory.
+    Args:
+        rows: The rows that were read. The list is emptied as they are checked, to save memory.
+        settings: The recipe's `prepare` section.
+        captures: The folder for the audio that piped commands write.
+        jobs: How many threads decode the audio.
     """
-    # Held-out sets first: where training repeats one of their ids, training gives way.
+    # Dev and test come first, so that a training row is the one rejected for a repeated id.
     rows.sort(key=lambda row: row.split not in SPLITS[1:])
     _screen(rows)
     text, notes = normalise_texts([row for row in rows if isinstance(row, Entry)], settings.text)
@@ -55,16 +61,16 @@ def check(rows: list[Row], settings: PrepareSettings, captures: Path, jobs: int)
 
 
 def _needs_text(rows: list[Row], settings: PrepareSettings) -> bool:
-    """Speech that has only translations needs no transcripts either."""
+    """Whether transcripts are required. They are not for speech that has only translations."""
     entries = [row for row in rows if isinstance(row, Entry) and row.audio]
     only_translated = any(e.translation for e in entries) and not any(e.text for e in entries)
     return not (settings.untranscribed or only_translated)
 
 
 def _screen(rows: list[Row]) -> None:
-    """What needs no audio."""
+    """Reject, in place, the rows whose faults show without opening any audio."""
     by_id: dict[str, Entry] = {}
-    spoken = any(isinstance(row, Entry) and row.audio for row in rows)
+    has_audio = any(isinstance(row, Entry) and row.audio for row in rows)
     for index, row in enumerate(rows):
         if isinstance(row, Rejection):
             continue
@@ -75,7 +81,7 @@ def _screen(rows: list[Row]) -> None:
             rows[index] = _rejection(row, reason)
         elif not row.audio.isascii() and row.audio != _printable(row.audio):
             rows[index] = _rejection(row, "its file's name is not UTF-8. Rename it.")
-        elif spoken and not row.audio and row.split != MORE_TEXT:
+        elif has_audio and not row.audio and row.split != MORE_TEXT:
             reason = "it names no audio file. Fill that in, or give it in prepare.more_text."
             rows[index] = _rejection(row, reason)
         elif (first := by_id.setdefault(row.id, row)) is not row:

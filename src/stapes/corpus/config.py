@@ -10,7 +10,7 @@ from stapes.text.config import TextSettings
 
 SPLITS = ("train", "dev", "test")
 MAIN_CORPUS = "main"
-MORE_TEXT = "more_text"  # a manifest beside those of the splits
+MORE_TEXT = "more_text"  # the name of an extra manifest, beside train, dev and test
 
 Column = Literal[
     "id",
@@ -30,11 +30,13 @@ Column = Literal[
 
 
 class PlainTextSettings(Settings):
+    """How a file of plain text is cut into utterances and documents."""
+
     unit: Literal["auto", "line", "sentence"] = "auto"
-    """What an utterance of plain text is. `auto` takes sentences from prose that is wrapped at a
-    margin, and else lines."""
+    """Whether each line or each sentence of plain text becomes an utterance. `auto` takes sentences
+    from hard-wrapped prose, and lines from any other text."""
     heading: str = r"(chapter|book|part|volume) ([0-9]+|[ivxlc]+)\.?|#+ .+|=[= ]* .+ [= ]*="
-    """A line that matches this regular expression, in any case, starts a document."""
+    """A line that matches this regular expression, ignoring case, starts a new document."""
 
     @field_validator("heading")
     @classmethod
@@ -46,67 +48,79 @@ class PlainTextSettings(Settings):
 
 
 class PrepareSettings(Settings):
+    """The `prepare` section of a recipe: how a corpus is read, checked and split."""
+
     train: tuple[str, ...] = ()
-    """The sets to train on: names that the corpus has, or paths from it. If none of the three
-    lists is given, each set's name decides."""
+    """The sets to train on, by their names in the corpus or by paths relative to it. If `train`,
+    `dev` and `test` are all empty, each set's name decides its split."""
     dev: tuple[str, ...] = ()
-    """Likewise."""
+    """The dev (validation) sets, named as in `train`."""
     test: tuple[str, ...] = ()
-    """Likewise. Each of several is also scored on its own."""
+    """The test sets, named as in `train`. If there are several, each is also scored on its own."""
     also: dict[Annotated[str, Field(pattern=r"^\w+$")], str] = Field(default={})
     """More corpora to train on, each as `name: path`. Only their training sets are read."""
     more_text: tuple[str, ...] = ()
-    """Text that only language models learn from, and a translator's decoder alone: paths of plain
-    text or of any corpus. The vocabulary does not depend on it."""
+    """Extra text-only training data, as paths of plain text or of any corpus. Only language models
+    and a translation model's decoder learn from it. The vocabulary does not depend on it."""
     plain: PlainTextSettings = PlainTextSettings()
     suffixes: tuple[str, str] = ("src", "tgt")
-    """Of two files whose lines translate each other: `[de, en]` for train.de and train.en."""
+    """The suffixes of the source and target files of line-aligned parallel text: `[de, en]` for
+    train.de and train.en."""
     reverse: bool = False
-    """Exchange each written text and its translation."""
+    """Swap the source and the target of parallel text, to translate in the other direction."""
     columns: dict[Column, str] = Field(default={})
-    """Where a table or a manifest has its own names, such as `text: Gloss`."""
+    """The names of the columns in a CSV, TSV or JSON manifest, where they are not the usual ones,
+    such as `text: Gloss`."""
+    prefer_formats: Annotated[tuple[str, ...], Formerly(())] = ()
+    """Corpus formats to try first, in this order. It is needed when a plugin's format and another
+    both recognise a source. The built-in ones are `kaldi`, `an4`, `aishell`, `librispeech`,
+    `ljspeech`, `manifest` (also for CSV and TSV), `audio_folder` and `text`."""
     allow_pipes: bool = False
     """Run the shell commands that `wav.scp` or a Lhotse manifest gives for its recordings."""
     kaldi_features: bool = False
     """Read a Kaldi folder's `feats.scp` even if it has a `wav.scp`."""
     untranscribed: bool = False
-    """Take audio even if it has no transcript, for a model that needs none."""
+    """Accept audio that has no transcript, for a model that needs none, such as a vocoder."""
     blank_means_silence: Annotated[bool, Formerly(True)] = False
-    """A blank transcript says that the audio has no speech, as for a clip of noise. Otherwise it
-    says that the row is not labelled yet, and the row is rejected unless its audio is silent."""
+    """Take an empty transcript to mean that the audio has no speech, as for a clip of noise.
+    Otherwise the row counts as not yet transcribed, and is rejected unless its audio is silent."""
     trust_durations: bool = False
     """Do not decode audio whose duration the source states. A damaged file then shows only when it
     is first used."""
     text: TextSettings = TextSettings()
     trim_db: float = Field(0, ge=0)
-    """Trim an utterance's ends where they are this far below its loudest part; 0 for never."""
+    """Trim leading and trailing silence that is this many dB below the utterance's loudest part.
+    0 turns trimming off."""
     max_seconds: float = Field(600, gt=0)
-    """Reject a longer utterance."""
+    """Reject an utterance that lasts longer than this many seconds."""
     max_clipped_share: float = Field(0.05, ge=0, le=1)
-    """Reject a training utterance with more of its samples clipped."""
+    """Reject a training utterance if more than this share of its samples are clipped."""
     max_rejected_share: Annotated[
         Annotated[float, Field(ge=0, le=1)] | Literal["auto"], Formerly(0.5)
     ] = "auto"
-    """The stage fails if it rejects more than this share of any split. `auto` allows half, but
-    none of a test set that the source has."""
+    """The stage fails if it rejects more than this share of any split. `auto` allows half,
+    except that a test set which comes with the source must lose no row."""
     dev_share: float = Field(0.05, gt=0, lt=0.5)
     """Share of the training utterances held out as the dev set, if the source has none."""
     test_share: float = Field(0.1, gt=0, lt=0.5)
-    """Likewise for the test set."""
+    """Share of the training utterances held out as the test set, if the source has none."""
     hold_out: Literal["speakers", "utterances"] = "speakers"
-    """Whole speakers where that is possible, or utterances of any, so that a model that speaks
-    knows every voice."""
+    """How missing dev and test sets are drawn. `speakers` holds out whole speakers where that is
+    possible. `utterances` draws from all speakers, so that a TTS model trains on every voice."""
     seed: int = Field(0, ge=0)
-    """Chooses what is held out."""
+    """The random seed that chooses the held-out speakers or utterances."""
 
     def rejectable_share(self, split: str) -> float:
-        """What `max_rejected_share` comes to."""
+        """Return `max_rejected_share` for one split, with `auto` resolved."""
         if self.max_rejected_share == "auto":
             return 0 if split == "test" else 0.5
         return self.max_rejected_share
 
     def for_other_corpus(self) -> Self:
-        """For those in `also`: the lists of sets are the main corpus's."""
+        """Return the settings for a corpus in `also` or `more_text`.
+
+        They have no `train`, `dev` and `test` lists, since those name sets of the main corpus.
+        """
         return self.model_copy(update=dict.fromkeys(SPLITS, ()))
 
     @model_validator(mode="after")

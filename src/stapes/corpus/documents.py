@@ -1,4 +1,4 @@
-"""The order in which utterances follow each other."""
+"""Grouping utterances into documents, for models that use the previous utterance as context."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -7,24 +7,27 @@ from stapes.corpus.manifest import Utterance
 
 
 def documents(utterances: Iterable[Utterance]) -> list[list[int]]:
-    """The positions of each document's utterances, in order.
+    """Return the indices of each document's utterances, in the order in which they follow.
 
-    Where the corpus names no document, a recording that has several segments is one, and
-    otherwise a speaker. Segments go by their onsets, and all else by the corpus's order.
+    Where the corpus names no document, a recording with several segments counts as one, and
+    otherwise a speaker does. The segments of one recording are ordered by their start times. All
+    other utterances keep the corpus's order.
     """
     rows = [
         (u.document, u.audio if u.member is None and u.matrix is None else "", u.speaker, u.start)
         for u in utterances
     ]
-    segments, found = Counter(row[1] for row in rows if row[1]), defaultdict(list)
+    segments = Counter(audio for _, audio, _, _ in rows if audio)
+    groups = defaultdict(list)
     for position, (document, audio, speaker, start) in enumerate(rows):
         recording = audio if segments[audio] > 1 else ""
-        found[document or recording or speaker].append((recording, start, position))
+        groups[document or recording or speaker].append((recording, start, position))
     return [
-        [row[2] for row in (sorted(own) if _in_one_recording(own) else own)]
-        for own in found.values()
+        [position for _, _, position in (sorted(group) if _in_one_recording(group) else group)]
+        for group in groups.values()
     ]
 
 
 def _in_one_recording(rows: list[tuple[str, float, int]]) -> bool:
-    return all(row[0] and row[0] == rows[0][0] for row in rows)
+    first_recording = rows[0][0]
+    return all(recording and recording == first_recording for recording, _, _ in rows)

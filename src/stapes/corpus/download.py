@@ -1,4 +1,4 @@
-"""Downloading an archive once, and unpacking it without trusting it."""
+"""Downloading a corpus's archive into the cache, and unpacking it safely."""
 
 import hashlib
 import http.client
@@ -14,18 +14,20 @@ from pathlib import Path, PurePosixPath
 
 from filelock import FileLock
 
-from stapes.console import track
 from stapes.errors import StapesError
-from stapes.files import replacing
+from stapes.io.console import track
+from stapes.io.files import replacing
 
 log = logging.getLogger(__name__)
 
 BLOCK_BYTES = 1 << 20
-LARGEST_EXPANSION = 100  # audio barely compresses, so more than this is no corpus
+LARGEST_EXPANSION = 100  # audio barely compresses, so an archive that grows more is refused
 
 
 @dataclass(frozen=True)
 class Archive:
+    """A `.tar.gz` file that holds a corpus, or a part of one."""
+
     url: str
     root: str  # the corpus's folder inside the archive
     md5: str | None = None  # as its publisher states it
@@ -36,13 +38,17 @@ class Archive:
 
 
 def cache_folder() -> Path:
+    """Return the folder for downloads: `$STAPES_CACHE`, or else `stapes` in the user's cache."""
     if chosen := os.environ.get("STAPES_CACHE"):
         return Path(chosen).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stapes"
 
 
 def fetch(archive: Archive) -> Path:
-    """The archive's unpacked folder in the cache. It appears whole or not at all."""
+    """Return the archive's unpacked folder, downloading it first if the cache lacks it.
+
+    The folder appears complete or not at all, and several processes may ask for it at once.
+    """
     packed = cache_folder() / archive.name
     unpacked = packed.with_name(archive.name.removesuffix(".tar.gz"))
     if unpacked.is_dir():
@@ -67,10 +73,12 @@ def _download(archive: Archive, target: Path) -> None:
     partial = Path(f"{target}.partial")
     log.info("Downloading %s", url)
     try:
-        have = partial.stat().st_size if partial.exists() else 0
+        downloaded = partial.stat().st_size if partial.exists() else 0
         # Ask for the last byte again, so that a file that was in fact complete is no error.
-        offset = max(0, have - 1)
-        request = urllib.request.Request(url, headers={"Range": f"bytes={offset}-"} if have else {})
+        offset = max(0, downloaded - 1)
+        request = urllib.request.Request(
+            url, headers={"Range": f"bytes={offset}-"} if downloaded else {}
+        )
         with urllib.request.urlopen(request, timeout=60) as response, partial.open("ab") as stream:
             stream.truncate(offset if response.status == http.client.PARTIAL_CONTENT else 0)
             expected = int(response.headers.get("Content-Length", 0))
@@ -90,16 +98,16 @@ def _download(archive: Archive, target: Path) -> None:
 def _verify(archive: Archive, packed: Path) -> None:
     if archive.md5:
         with packed.open("rb") as stream:
-            found = hashlib.file_digest(stream, lambda: hashlib.md5(usedforsecurity=False))
-        if found.hexdigest() != archive.md5:
+            md5 = hashlib.file_digest(stream, lambda: hashlib.md5(usedforsecurity=False))
+        if md5.hexdigest() != archive.md5:
             raise StapesError(
-                f"{packed}: its MD5 is {found.hexdigest()}, not the published {archive.md5}. "
+                f"{packed}: its MD5 is {md5.hexdigest()}, not the published {archive.md5}. "
                 "Delete it and retry."
             )
 
 
 def unpack(packed: Path, folder: Path) -> None:
-    """Write the archive's plain files. Links, devices and paths that leave `folder` are refused."""
+    """Unpack the archive's regular files. Links, devices and paths outside `folder` are refused."""
     allowance = LARGEST_EXPANSION * packed.stat().st_size
     folder.mkdir()
     try:

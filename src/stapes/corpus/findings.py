@@ -1,14 +1,14 @@
-"""What a user should know of utterances that were not rejected."""
+"""Counting and logging the warnings about utterances that were not rejected."""
 
 import logging
 from collections.abc import Iterable
-from typing import Any
 
-from stapes.corpus.manifest import Note
+from stapes.corpus.manifest import Finding, Note
 
 log = logging.getLogger(__name__)
 
-EXAMPLES = 20
+EXAMPLES = 20  # how many are kept of each kind
+# Each kind of finding, in words that complete "12 utterances ...".
 MEANINGS = {
     "shortened": "end up to 0.1 s past their file, and were shortened to it",
     "clipped": "have clipped samples",
@@ -31,21 +31,28 @@ MEANINGS["in_more_text"] = "of dev or test are also in prepare.more_text"
 
 
 class Findings:
+    """A count and the first examples for each kind of warning in `MEANINGS`."""
+
     def __init__(self, notes: Iterable[Note] = ()) -> None:
-        self.by_kind: dict[str, dict[str, Any]] = {}  # a `count`, and the first `examples`
+        self.by_kind: dict[str, Finding] = {}
         for note in notes:
             self.add(note.kind, note.id, note.detail)
 
     def add(self, kind: str, key: str, detail: str) -> None:
-        found = self.by_kind.setdefault(kind, {"count": 0, "examples": []})
-        found["count"] += 1
-        if found["count"] <= EXAMPLES:
-            found["examples"].append(f"{key}: {detail}" if detail else key)
+        """Count one more utterance, whose id is `key`, under a kind of warning."""
+        finding = self.by_kind.setdefault(kind, {"count": 0, "examples": []})
+        finding["count"] += 1
+        if finding["count"] <= EXAMPLES:
+            finding["examples"].append(f"{key}: {detail}" if detail else key)
 
     def tell(self) -> None:
-        for kind, found in self.by_kind.items():
+        """Log a warning for each kind, with its count and one example."""
+        for kind, finding in self.by_kind.items():
             if kind == "untranscribed":  # the recipe asked for them
                 continue
             log.warning(
-                "%d utterances %s. One is %s", found["count"], MEANINGS[kind], found["examples"][0]
+                "%d utterances %s. One is %s",
+                finding["count"],
+                MEANINGS[kind],
+                finding["examples"][0],
             )

@@ -1,4 +1,4 @@
-"""What the names of the audio's folders say, where the source itself does not."""
+"""What the audio's paths reveal: the splits, and noisy copies beside clean speech."""
 
 import logging
 import os
@@ -12,7 +12,7 @@ from stapes.errors import StapesError
 
 log = logging.getLogger(__name__)
 
-# Words of a path, which may be run together with others, as in NoisySpeech or cleantrain.
+# Words in a path. Some may be joined to other words, as in NoisySpeech or cleantrain.
 NOISY = re.compile(
     r"noisy.*|.*noisy|noises?|mix(ed|tures?)?|degraded|corrupted|distorted|dirty|reverb.*|inputs?"
 )
@@ -20,41 +20,42 @@ CLEAN = re.compile(r"clean.*|targets?|speech")
 
 
 def follow_hints(rows: Sequence[Row]) -> None:
-    """Split rows that name no split by a column such as `set`, or by their audio's paths.
+    """If no row names its split, set the splits from a column such as `set`, or from the paths.
 
-    A Hugging Face audio folder, say, has one listing for data/train, validation and test.
+    A Hugging Face audio folder, for example, has one listing for data/train, data/validation and
+    data/test.
     """
     if any(row.split for row in rows):
         return
     hinted = [row for row in rows if isinstance(row, Entry | RejectedFields)]
-    splits, sign = [row.split_hint for row in hinted], "a column"
+    splits, evidence = [row.split_hint for row in hinted], "a column"
     if not _is_divided(splits):
-        splits, sign = _splits_by_path([_path_of(row) for row in hinted]), "the audio's paths"
+        splits, evidence = _splits_by_path([_path_of(row) for row in hinted]), "the audio's paths"
     if _is_divided(splits):
         for row, split in zip(hinted, splits, strict=True):
             row.split = split
         counts = Counter(split or "train" for split in splits)
-        log.info("Splits, from %s: %s", sign, ", ".join(f"{n} {s}" for s, n in counts.items()))
+        log.info("Splits, from %s: %s", evidence, ", ".join(f"{n} {s}" for s, n in counts.items()))
 
 
 def _is_divided(splits: Sequence[str]) -> bool:
-    found = {split or "train" for split in set(splits)}
-    return "train" in found and len(found) > 1
+    distinct = {split or "train" for split in set(splits)}
+    return "train" in distinct and len(distinct) > 1
 
 
 def _path_of(row: Entry | RejectedFields) -> str:
-    if row.written or isinstance(row, RejectedFields):
-        return row.written.replace("\\", "/")
+    if row.written_path or isinstance(row, RejectedFields):
+        return row.written_path.replace("\\", "/")
     return "" if row.piped else row.audio
 
 
 def _splits_by_path(paths: Sequence[str]) -> list[str]:
-    """Empty for a path that says nothing."""
+    """The split that each path names, or an empty string where it names none."""
     folders = [path.rpartition("/")[0] for path in paths]
     by_folder = _splits_of_folders(set(folders))
     if _is_divided(list(by_folder.values())):
         return [by_folder[folder] for folder in folders]
-    by_name = []  # train_0.wav and test_0.wav: only if every name says
+    by_name = []  # as in train_0.wav and test_0.wav; used only if every file's name has a split
     for path in paths:
         if not (split := split_named(os.path.basename(path))):
             return []
@@ -63,12 +64,16 @@ def _splits_by_path(paths: Sequence[str]) -> list[str]:
 
 
 def _splits_of_folders(folders: Collection[str]) -> dict[str, str]:
-    """A name counts beside one for training. Elsewhere `dev` may be a speaker, or a user's home."""
+    """The split of each folder, or an empty string.
+
+    A name counts only if it has siblings, and it or one of them is named for training or is `test`.
+    Elsewhere `dev` may be a speaker, or a user's home folder.
+    """
     steps = {folder: _steps(folder) for folder in folders}
-    every = {step for path in steps.values() for step in path}
-    children = Counter(parent for parent, _ in every)
-    parents = {parent for parent, name in every if split_named(name) == "train"}
-    parents |= {parent for parent, name in every if name.lower() == "test"}
+    all_steps = {step for path in steps.values() for step in path}
+    children = Counter(parent for parent, _ in all_steps)
+    parents = {parent for parent, name in all_steps if split_named(name) == "train"}
+    parents |= {parent for parent, name in all_steps if name.lower() == "test"}
     dividing = {parent for parent in parents if children[parent] > 1}
     named = {
         folder: [split_named(name) for parent, name in path if parent in dividing]
@@ -78,13 +83,16 @@ def _splits_of_folders(folders: Collection[str]) -> dict[str, str]:
 
 
 def _steps(folder: str) -> list[tuple[str, str]]:
-    """Each name in the path, after the path that leads to it."""
+    """Each component of a path, as (the path of its parent, its name)."""
     names = os.path.normpath(folder).split("/")
     return [("/".join(names[:depth]), name) for depth, name in enumerate(names)]
 
 
 def refuse_noisy_copies(entries: Sequence[Entry], place: object) -> None:
-    """A model that needs no text learns to give its audio back, so all of that must be clean."""
+    """Raise `StapesError` if a source of untranscribed audio has noisy files beside clean ones.
+
+    A model that needs no text learns to reproduce its training audio, so all of it must be clean.
+    """
     paths = list({entry.audio for entry in entries if entry.audio[:1] == "/" and not entry.piped})
     common = len(os.path.commonpath([min(paths), max(paths)])) if paths else 0
     if not _has_word("\n".join(path[common:] for path in paths), NOISY):
@@ -92,7 +100,7 @@ def refuse_noisy_copies(entries: Sequence[Entry], place: object) -> None:
     noisy = sorted(path for path in paths if _has_word(path[common:], NOISY))
     others = sorted(set(paths).difference(noisy))
     clean = [path for path in others if _has_word(path[common:], CLEAN)]
-    if not clean:  # unless they are the same files, a topic or a speaker may be called so
+    if not clean:  # "noisy" may be a topic or a speaker, unless the file names recur elsewhere
         names = {os.path.basename(path) for path in noisy}
         clean = [path for path in others if os.path.basename(path) in names]
     if clean and 10 * len(noisy) >= len(clean):
@@ -111,7 +119,7 @@ def _has_word(path: str, word: re.Pattern[str]) -> bool:
 
 
 def _clean_folder(path: str) -> str:
-    """The file's folders, as far as the one whose name says that it is clean."""
+    """The file's path, up to the folder whose name says that it is clean."""
     names = os.path.dirname(path).split("/")
     depth = next((n for n, name in enumerate(names) if _has_word(name, CLEAN)), 0)
     return "/".join(names[: depth + 1]) or "clean"

@@ -1,4 +1,4 @@
-"""Ids and speakers, for rows that have none or have unfit ones."""
+"""Making utterance ids and speaker ids, for rows that have none or have invalid ones."""
 
 import os
 import re
@@ -11,12 +11,16 @@ UNFIT_FOR_ID = re.compile(r"[\s\0-\x1f\x7f]+")  # in Kaldi's tables, a space end
 
 
 def fit_id(name: str) -> str:
-    """With `_` for its spaces and control codes."""
+    """Replace each run of spaces and control characters in a name with `_`."""
     return UNFIT_FOR_ID.sub("_", name) if " " in name or not name.isprintable() else name
 
 
 def give_ids(entries: Sequence[Entry]) -> None:
-    """Where the source has none: the file's name, and the start and channel if those differ."""
+    """Give each entry a valid id, in place.
+
+    A missing id is made from the audio file's name, with the start time and the channel where
+    entries share a file. A text-only entry's is made from its listing's name and its line number.
+    """
     for entry in entries:
         if not (entry.id or entry.audio):
             file, line = re.split(":|, item ", os.path.basename(entry.where))[-2:]
@@ -39,7 +43,7 @@ def give_ids(entries: Sequence[Entry]) -> None:
 
 
 def _names_of_files(paths: Iterable[str]) -> dict[str, str]:
-    """Each file's name, with as many of its folders as tell it apart."""
+    """A unique name for each path: the file's stem, after as many folders as tell it apart."""
     names, pending, depth = {}, list(paths), 1
     while pending:
         alike = defaultdict(list)
@@ -57,9 +61,13 @@ def _names_of_files(paths: Iterable[str]) -> dict[str, str]:
 
 
 def give_speakers(entries: Sequence[Entry]) -> None:
-    """Held-out sets are chosen by speaker. Written text has its document in that place, and pairs
-    with no document have one speaker for all that share a sentence, however indirectly."""
-    group: dict[str, str] = {}  # each sentence leads to another of its group, and at last to itself
+    """Give each entry a speaker, in place, since dev and test sets are held out by speaker.
+
+    An entry with no speaker gets its document, or else its own id. Translation pairs with no
+    document get one speaker for all the pairs that are linked by a shared sentence, however
+    indirectly.
+    """
+    group: dict[str, str] = {}  # a union-find forest: each sentence's parent
 
     def root(sentence: str) -> str:
         while (parent := group.setdefault(sentence, sentence)) != sentence:

@@ -1,4 +1,4 @@
-"""Finding held-out audio in a training set, under any name and in any cut."""
+"""Finding dev and test audio in a training set, even if it was renamed, recut or re-encoded."""
 
 import os
 import re
@@ -16,23 +16,24 @@ import numpy as np
 from stapes.audio.reading import Clip, Samples, read_clip, resample
 from stapes.corpus.leaked_text import comparable
 from stapes.corpus.manifest import Utterance
-from stapes.digests import file_digest
 from stapes.errors import StapesError
+from stapes.io.digests import file_digest
 
-ABUTTING_SECONDS = 0.002  # an overlap this small comes of rounding the times
-# For copies in another codec, at another rate or at another level, which have to be listened to.
-PADDING_SECONDS = 0.2  # that a codec may add
-SHORTEST_SECONDS, LONGEST_SECONDS = 0.3, 5  # of what is compared
-MOST_SUSPECTS = 8  # for one utterance; with more, its name or its words say nothing of it
+ABUTTING_SECONDS = 0.002  # an overlap this small is only a rounding error in the times
+# Copies in another codec, at another sample rate or at another level are found by correlation.
+PADDING_SECONDS = 0.2  # the most that a codec may add
+SHORTEST_SECONDS, LONGEST_SECONDS = 0.3, 5  # the limits on the excerpts that are compared
+MOST_SUSPECTS = 8  # if an utterance has more candidates, its name or its words are no clue
 RATE = 4000  # Hz: every codec keeps the waveform of the band under 2 kHz
-# A correlation. On AN4, copies as rough as Opus at 12 kbit/s reach 0.94, and other takes 0.62.
+# The correlation above which two clips are one sound. On AN4, copies as rough as Opus at 12 kbit/s
+# reach 0.94, and other takes of the same words reach 0.62.
 SAME_SOUND = 0.8
-# What Kaldi and Lhotse add to the id of a copy at another speed, tempo or volume, or with echoes.
+# What Kaldi and Lhotse add to an id for speed, tempo or volume perturbation, or for reverberation.
 PERTURBED = re.compile(r"^(?:sp[0-9.]+-|rev[0-9]+[-_])+|(?:_[stv]p[0-9]+\.[0-9]+|_rvb)+$")
 
 
 def leaked_audio(held_out: Sequence[Utterance], training: Sequence[Utterance]) -> dict[str, str]:
-    """The reason for each training utterance that has held-out audio, by its id."""
+    """Return the reason for each training utterance that has held-out audio, by its id."""
     held_out = [utterance for utterance in held_out if utterance.audio]
     if not (held_out and training):
         return {}
@@ -60,14 +61,17 @@ def leaked_audio(held_out: Sequence[Utterance], training: Sequence[Utterance]) -
 
 
 def _take(utterance: Utterance) -> tuple[str, str]:
-    """What its perturbed copies have in common with it: most of the id, and the text."""
+    """What an utterance shares with its perturbed copies: its id without affixes, and its text."""
     return PERTURBED.sub("", _id_in_source(utterance)), utterance.text
 
 
 def _perturbed_twin(
     utterance: Utterance, by_take: Mapping[tuple[str, str], Utterance]
 ) -> Utterance | None:
-    """Two corpora may well use one id for the same words, so the ids must differ."""
+    """The held-out utterance that is a perturbed version of this one, or its original.
+
+    Their ids must differ, since two corpora may well use one id for the same words.
+    """
     twin = by_take.get(_take(utterance))
     return twin if twin and twin.id != _id_in_source(utterance) else None
 
@@ -77,18 +81,18 @@ def _id_in_source(utterance: Utterance) -> str:
 
 
 def _part(utterance: Utterance) -> tuple[int | None, int | None]:
-    """Which of an archive's recordings it is."""
+    """Its offsets in a tar file and in a Kaldi archive, which tell their recordings apart."""
     return utterance.member[0] if utterance.member else None, utterance.matrix
 
 
 def _overlap(first: Utterance, second: Utterance) -> float:
-    """In seconds."""
+    """The time that two utterances have in common, in seconds."""
     end = min(first.start + first.duration, second.start + second.duration)
     return end - max(first.start, second.start)
 
 
 class _Timelines:
-    """Utterances in the order of their starts, for each recording that `recording_of` names."""
+    """An index of utterances by recording, as `recording_of` names it, and by start time."""
 
     def __init__(
         self, utterances: Iterable[Utterance], recording_of: Callable[[Utterance], Hashable]
@@ -100,7 +104,7 @@ class _Timelines:
             self.longest = max(self.longest, utterance.duration)
 
     def overlapping(self, utterance: Utterance) -> list[Utterance]:
-        """No channel means all of them."""
+        """The utterances that overlap this one. A channel of None overlaps every channel."""
         if not (timeline := self.timelines.get(self.recording_of(utterance))):
             return []
         limits = utterance.start - self.longest, utterance.start + utterance.duration
@@ -114,9 +118,9 @@ class _Timelines:
 
 
 def _identical_files(held_out: set[str], training: set[str]) -> dict[str, str]:
-    """One path for all the links to, and copies of, each held-out file that has any.
+    """Map each group of identical files to one of its paths, if both sets have a file in it.
 
-    A file is read whole only once its size and its middle have matched another's.
+    A file is hashed whole only once its size and its middle 512 bytes have matched another's.
     """
     groups = [[*held_out | training]]
     for measure in (os.path.getsize, _middle, lambda path: file_digest(Path(path))):
@@ -140,8 +144,11 @@ def _middle(path: str) -> int:
 
 
 class _ConvertedCopies:
-    """Listens to the few pairs that might be one sound: those with the same length and the same
-    words or file name, and segments at the same time of recordings with the same name."""
+    """Finds re-encoded copies, by correlating the few pairs that might be the same sound.
+
+    Those are pairs with the same length and the same words or file name, and segments at the same
+    time in recordings of the same name.
+    """
 
     def __init__(self, held_out: Sequence[Utterance], training: Sequence[Utterance]) -> None:
         decoded = [utterance for utterance in held_out if utterance.rate]
@@ -194,12 +201,12 @@ class _ConvertedCopies:
 
 
 def _file_name(utterance: Utterance) -> str:
-    """Without its folder and its endings."""
+    """The audio file's name, without its folder and its suffixes."""
     return utterance.audio.rpartition("/")[2].partition(".")[0]
 
 
 def _clues(utterance: Utterance) -> list[tuple[str, str]]:
-    """What a copy of it would still have."""
+    """What a re-encoded copy would still have in common with it: the words and the file's name."""
     clues = [("words", comparable(utterance.text))] if utterance.text else []
     if not (utterance.member or utterance.start):
         clues.append(("file", _file_name(utterance)))
@@ -207,7 +214,7 @@ def _clues(utterance: Utterance) -> list[tuple[str, str]]:
 
 
 def _excerpt(clip: Clip) -> Samples:
-    """Its start, differenced so that hum and rumble count for little."""
+    """The clip's start at `RATE`, differenced so that hum and rumble count for little."""
     duration = min(clip.duration or LONGEST_SECONDS, LONGEST_SECONDS)
     samples, rate = read_clip(replace(clip, duration=duration))
     return np.diff(resample(samples, rate, RATE))

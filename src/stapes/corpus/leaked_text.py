@@ -1,6 +1,6 @@
-"""Finding held-out sentences in training text, and telling them from phrases that recur by nature.
+"""Finding dev and test sentences in training text, but not phrases that are merely common.
 
-Texts are compared without their case and punctuation, and lengths are in characters of that form.
+Texts are compared without case and punctuation, and lengths are in characters of that form.
 """
 
 from bisect import bisect
@@ -15,18 +15,18 @@ from stapes.text.languages import fold_case
 from stapes.text.normalise import IS_CJK, is_punctuation, single_spaced
 
 SHORT = 30  # a sentence of running text, up to this length, may recur by chance
-LONG = 50  # a longer one never does, even as a part of another
+LONG = 50  # a longer sentence never recurs by chance, even as a part of another
 FEW_WORDS = 2  # as in a greeting or an answer
-COMMON = 3  # a phrase that the training set has this often recurs by nature
+COMMON = 3  # a phrase that occurs this often in the training set is simply a common one
 # A held-out document is a copy if training has this share of its sentences, and they are not
 # common. By chance, at most six in ten are so, even with the few phrases of a small grammar.
 COPIED_SHARE, FEWEST_SENTENCES = 0.8, 10
-OPENING_WORDS = 4  # by which a long sentence is looked for within other text
-WINDOW, MARGIN = 1000, 20  # sentences that are searched at once, and those after them
+OPENING_WORDS = 4  # a long sentence is looked for in other text by this many of its first words
+WINDOW, MARGIN = 1000, 20  # how many sentences are searched at once, and how far windows overlap
 
 
 class _Spacing(dict[int, str]):
-    """For `str.translate`: punctuation parts words, and a CJK character is a word of its own."""
+    """A table for `str.translate` that makes punctuation a space, and a CJK character a word."""
 
     def __missing__(self, code: int) -> str:
         character = chr(code)
@@ -35,20 +35,20 @@ class _Spacing(dict[int, str]):
 
 
 _SPACING = _Spacing()
-# The same in lower case, for bytes, which are translated several times as fast.
+# The same table for ASCII bytes, which are translated several times as fast. It also lowers case.
 _ASCII_SPACING = bytes(range(128)).decode().lower().translate(_SPACING).encode().ljust(256)
 
 
 def comparable(text: str) -> str:
-    """Its words, without case or punctuation."""
+    """Return a text's words without case or punctuation, separated by single spaces."""
     if not text.isascii():
         return single_spaced(fold_case(text).translate(_SPACING))
     plain = single_spaced(text.encode().translate(_ASCII_SPACING).decode())
-    return text if plain == text else plain  # a million texts are not kept twice
+    return text if plain == text else plain  # so that an unchanged text is stored only once
 
 
 class _Sentences:
-    """The texts of some utterances in their order, and then their translations."""
+    """The comparable texts of some utterances, in order, followed by their translations."""
 
     def __init__(self, utterances: Sequence[Utterance]) -> None:
         written = [u for u in utterances if u.text]
@@ -63,7 +63,7 @@ def leaked_text(
     training: Sequence[Utterance],
     more_text: Sequence[Utterance] = (),
 ) -> dict[str, str]:
-    """The reason for each utterance of the last two that has held-out text, by its id."""
+    """Return the reason for each `training` or `more_text` utterance with held-out text, by id."""
     unseen, trained, added = map(_Sentences, (held_out, training, more_text))
     sources = {text: u.id for text, u in zip(unseen.texts, unseen.utterances, strict=True) if text}
     in_training, in_more_text = (
@@ -83,7 +83,7 @@ def leaked_text(
         is_common = in_training[text] >= COMMON
         if utterance.translation and not utterance.audio:  # a pair gives the answer away
             return not is_common or len(text.split()) > FEW_WORDS
-        if not utterance.audio and is_added_leak(text, utterance):  # it is of prepare.also
+        if not utterance.audio and is_added_leak(text, utterance):  # it comes from prepare.also
             return True
         # Several ways of saying a short thing may well have one translation.
         return not is_common and len(text) > SHORT and text == comparable(utterance.text)
@@ -93,13 +93,13 @@ def leaked_text(
         for text, utterance in zip(sentences.texts, sentences.utterances, strict=True):
             if text in sources and (len(text) > LONG or text in copied or is_leak(text, utterance)):
                 leaks.setdefault(utterance.id, f"it has the text of {sources[text]}")
-        for held, position in _occurrences(unseen.texts, sentences.texts):
-            reason = f"it has text of {unseen.utterances[held].id}"
+        for held_index, position in _occurrences(unseen.texts, sentences.texts):
+            reason = f"it has text of {unseen.utterances[held_index].id}"
             leaks.setdefault(sentences.utterances[position].id, reason)
-        for position, held in _occurrences(sentences.texts, unseen.texts):
-            reason = f"its text is within that of {unseen.utterances[held].id}"
+        for position, held_index in _occurrences(sentences.texts, unseen.texts):
+            reason = f"its text is within that of {unseen.utterances[held_index].id}"
             leaks.setdefault(sentences.utterances[position].id, reason)
-    # However short, the very same pair is both the question and its answer.
+    # An identical translation pair is a leak, however short it is.
     pairs = {u.checksum: u.id for u in held_out if u.translation and not u.audio}
     for utterance in training:
         if utterance.checksum in pairs:
@@ -108,7 +108,10 @@ def leaked_text(
 
 
 def _of_copied_documents(held_out: _Sentences, times_trained: Counter[str]) -> set[str]:
-    """Their sentences that are not common. Even the short ones are no chance."""
+    """The uncommon sentences of each held-out document that training has a copy of.
+
+    In a copied document, even the short sentences do not recur by chance.
+    """
     documents = defaultdict(list)
     for text, utterance in zip(held_out.texts, held_out.utterances, strict=True):
         documents[utterance.speaker].append(text)
@@ -123,11 +126,14 @@ def _of_copied_documents(held_out: _Sentences, times_trained: Counter[str]) -> s
 
 
 def _occurrences(sought: Sequence[str], searched: Sequence[str]) -> Iterator[tuple[int, int]]:
-    """The position of a long sentence, and of each text that has some of it, wherever `searched`
-    has it whole. It may run over several texts, as in a book that was cut in other places."""
+    """Find the long `sought` sentences in the `searched` texts.
+
+    Yields (index in `sought`, index in `searched`) for each text that a match touches. A match may
+    run over several texts, as in a book that was cut into sentences at other places.
+    """
     lengths: dict[int, tuple[int, ...]] = {}  # in words, by the hash of the opening words
     positions = defaultdict(list)
-    # A million sentences are not all indexed for the sake of a few.
+    # If few texts are searched, index only the sentences whose opening words occur in them.
     present = set(_openings(" ".join(searched).split())) if len(searched) < len(sought) else None
     for position, text in enumerate(sought):
         if len(text) > LONG:
@@ -135,7 +141,7 @@ def _occurrences(sought: Sequence[str], searched: Sequence[str]) -> Iterator[tup
             if present is None or opening in present:
                 lengths[opening] = tuple({*lengths.get(opening, ()), _count_words(text)})
                 positions[text].append(position)
-    told = set()
+    reported = set()
     for first in range(0, len(searched) if lengths else 0, WINDOW):
         window = searched[first : first + WINDOW + MARGIN]
         words, ends = " ".join(window).split(), list(accumulate(map(_count_words, window)))
@@ -146,13 +152,13 @@ def _occurrences(sought: Sequence[str], searched: Sequence[str]) -> Iterator[tup
                     continue
                 touched = range(bisect(ends, start), bisect(ends, start + length - 1) + 1)
                 yield from ((positions[text][0], first + index) for index in touched)
-                if text not in told:  # once, or much repeated text would take quadratic time
-                    told.add(text)
+                if text not in reported:  # once, or much repeated text would take quadratic time
+                    reported.add(text)
                     yield from ((position, first + touched[0]) for position in positions[text])
 
 
 def _openings(words: list[str]) -> Iterator[int]:
-    """The hash of the few words from each word on."""
+    """The hash of each run of `OPENING_WORDS` consecutive words."""
     shifted = (islice(words, skipped, None) for skipped in range(OPENING_WORDS))
     return map(hash, zip(*shifted, strict=False))
 

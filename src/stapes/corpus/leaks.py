@@ -1,4 +1,4 @@
-"""What may not be trained on, because the dev or the test set has it."""
+"""Detecting data leakage: training utterances whose audio or text is in the dev or test set."""
 
 from collections.abc import Sequence
 
@@ -12,11 +12,18 @@ def find_leaks(
     training: Sequence[Utterance],
     more_text: Sequence[Utterance] = (),
 ) -> dict[str, str]:
-    """Why each of these may not be trained on, by its id. Empty if all may.
+    """Find the utterances that must not be trained on.
 
     Speech is judged by its audio alone, since many corpora have several speakers read one prompt.
-    Written text is judged by its words. It takes all of the training set at once, as a phrase that
-    is common there recurs by nature.
+    Text-only data is judged by its words.
+
+    Args:
+        held_out: The dev and test utterances.
+        training: The whole training set. A phrase that is common in it is no leak.
+        more_text: The utterances from `prepare.more_text`.
+
+    Returns:
+        The reason for each leak, by the id of the training or `more_text` utterance.
     """
     leaks = leaked_audio(held_out, [utterance for utterance in training if utterance.audio])
     if more_text or not all(utterance.audio for utterance in training):

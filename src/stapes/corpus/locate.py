@@ -1,5 +1,6 @@
-"""Finding the files that a listing names, even if it was made elsewhere."""
+"""Finding the files that a listing names, even if it was written on another machine."""
 
+import glob
 import logging
 import os
 import re
@@ -14,14 +15,28 @@ log = logging.getLogger(__name__)
 
 AUDIO_FOLDERS = ("clips", "wavs", "wav", "audio")
 ABSOLUTE = re.compile(r"/|[A-Za-z]:/|file:/")
-DEEPEST = 8  # the most folders of a foreign path that are compared
+DEEPEST = 8  # at most this many folder names, from the end of a missing path, are compared
+
+SHELL_WORD = re.compile(r"""(?:[^ \t\n'"\\|&;<>()`]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+|>""")
+QUOTED = re.compile(r"""\\(.)|'([^']*)'|"((?:[^"\\]|\\.)*)\"""")
+# A path inside a word: `--input=a.wav`, Kaldi's `ark:a.ark:13`, FFmpeg's `concat:a.wav|b.wav`.
+INNER_SEPARATORS = re.compile("[=:,|]")
 
 
 class Locator:
-    """A folder is looked for once, however many of its files are listed."""
+    """Resolves the paths in one listing. It looks for each folder once, however many files it has.
+
+    A relative path is tried from the listing's folder, its usual audio subfolders, four of its
+    parents and the working directory. An absolute folder that does not exist is looked for there
+    too, by the end of its path.
+
+    Args:
+        listing: The file that names the paths, or else the folder that they start from.
+    """
 
     def __init__(self, listing: Path) -> None:
-        beside = Path(os.path.abspath(listing)).parent
+        path = Path(os.path.abspath(listing))
+        beside = path if os.path.isdir(path) else path.parent
         # Kaldi's and WeNet's paths start where their recipe ran, usually a few folders up.
         self.bases = [beside, *(beside / f for f in AUDIO_FOLDERS), *beside.parents[:4], Path.cwd()]
         self.listing = listing
@@ -35,10 +50,13 @@ class Locator:
         folder, slash, name = written.rpartition("/")
         if (folder := folder + slash) not in self.folders:
             self.folders[folder] = self._find(folder, os.path.splitext(name)[1])
-        return f"{found}/{name}" if (found := self.folders[folder]) else written
+        return f"{real_folder}/{name}" if (real_folder := self.folders[folder]) else written
 
     def _find(self, folder: str, suffix: str) -> str | None:
-        """The nearest that has such files. A file that it lacks is never taken from another."""
+        """The nearest candidate folder that has files with this suffix.
+
+        The choice holds for all the folder's files: a missing one is never taken from elsewhere.
+        """
         if "\0" in folder:
             return None
         expanded = os.path.expanduser(folder)
@@ -49,7 +67,10 @@ class Locator:
         return os.path.realpath(filled or places[0]) if places else None
 
     def _find_moved(self, folder: str, suffix: str) -> str | None:
-        """The most of its end that is here; or else the listing's folder, renamed."""
+        """The folder here that matches the longest end of a missing absolute path.
+
+        Failing that, it is the listing's own folder, which may have been renamed.
+        """
         parts = folder.strip("/").split("/")[-DEEPEST:]
         for shared in range(len(parts), -1, -1):
             for base in self.bases if shared else self.bases[:1]:
@@ -70,22 +91,25 @@ def _has_files(folder: Path, suffix: str) -> bool:
 
 
 def wrong_moves(entries: Sequence[Entry], moves: Iterable[Move]) -> Iterator[tuple[Entry, str]]:
-    """The entries whose moved folder may not be the one that was found for it, with the reason.
+    """Yield each entry whose missing folder may have been matched wrongly, with the reason.
 
-    Of several folders that lead to one, the best match keeps it. Another may share it only if it
-    has other file names and a like end, or if none matches better, as when folders were merged.
+    If several written folders lead to one real folder, the best match keeps it. Another may share
+    it only if its file names are different, and either its path also ends like the real one or no
+    folder matches better, as when folders were merged.
     """
     shared = {(move.written, move.found): move.shared for move in moves}
     if not shared:
         return
-    claims: dict[str, dict[str, list[Entry]]] = {found: defaultdict(list) for _, found in shared}
+    claims: dict[str, dict[str, list[Entry]]] = {
+        real_folder: defaultdict(list) for _, real_folder in shared
+    }
     for entry in entries:
         if (claim := claims.get(entry.audio.rpartition("/")[0])) is not None:
-            claim["".join(entry.written.replace("\\", "/").rpartition("/")[:2])].append(entry)
-    for found, claim in claims.items():
-        match = {folder: shared.get((folder, found), DEEPEST + 1) for folder in claim}
+            claim["".join(entry.written_path.replace("\\", "/").rpartition("/")[:2])].append(entry)
+    for real_folder, claim in claims.items():
+        match = {folder: shared.get((folder, real_folder), DEEPEST + 1) for folder in claim}
         best_first = sorted(claim, key=match.__getitem__, reverse=True)
-        claimants = defaultdict(list)  # of each file
+        claimants = defaultdict(list)  # for each file, the written folders that lead to it
         for folder in best_first:
             for file in {entry.audio for entry in claim[folder]}:
                 claimants[file].append(folder)
@@ -97,24 +121,25 @@ def wrong_moves(entries: Sequence[Entry], moves: Iterable[Move]) -> Iterator[tup
             if others and match[first] == match[others[0]]:
                 rivals[first] = others[0]
         for folder, rival in rivals.items():
-            if (folder, found) in shared:
+            if (folder, real_folder) in shared:
                 reason = (
-                    f"there is no {folder} here, and {found} may as well be what other rows call "
-                    f"{rival or './'}. Copy the folder, or correct the paths."
+                    f"there is no {folder} here, and {real_folder} may as well be what other "
+                    f"rows call {rival or './'}. Copy the folder, or correct the paths."
                 )
                 yield from ((entry, reason) for entry in claim[folder])
 
 
 def borrowed(entries: Sequence[Entry]) -> Iterator[tuple[Entry, str]]:
-    """Entries whose relative path led out of their listing's folder, to another listing's clip.
+    """Yield each entry whose relative path led to another listing's audio, with the reason.
 
-    `test/list.csv` may name `wav/1.wav`, which was never copied, and find the training set's.
+    For example, `test/list.csv` names `wav/1.wav`, which was never copied, and so finds the
+    training set's file of that name.
     """
     if len({entry.audio for entry in entries}) == len(entries):
         return
     clips = defaultdict(list)
     for entry in entries:
-        if entry.written:
+        if entry.written_path:
             clips[entry.audio, entry.start, entry.channel, entry.member, entry.matrix].append(entry)
     for rows in clips.values():
         if len(rows) == 1 or len({row.text for row in rows}) == 1:
@@ -122,14 +147,42 @@ def borrowed(entries: Sequence[Entry]) -> Iterator[tuple[Entry, str]]:
         is_near = [row.audio.startswith(_folder_of_listing(row)) for row in rows]
         owner = next(compress(rows, is_near), None)
         for row, near in zip(rows, is_near, strict=True):
-            is_plain = not (ABSOLUTE.match(row.written) or row.written.startswith(("..", "~")))
+            is_plain = not (
+                ABSOLUTE.match(row.written_path) or row.written_path.startswith(("..", "~"))
+            )
             if owner and not near and is_plain and row.text != owner.text:
                 reason = (
-                    f"there is no {row.written} beside its listing, and {row.audio} has another "
-                    f"transcript at {owner.where}. Copy the file, or correct the path."
+                    f"there is no {row.written_path} beside its listing, and {row.audio} has "
+                    f"another transcript at {owner.where}. Copy the file, or correct the path."
                 )
                 yield row, reason
 
 
 def _folder_of_listing(entry: Entry) -> str:
     return os.path.realpath(os.path.dirname(entry.where)) + "/"
+
+
+def files_in_command(command: str) -> Iterator[str]:
+    """Yield the absolute path of each existing file that a shell command reads, without running it.
+
+    For `sox a.flac -t wav - |` that is `a.flac`. A file after `>` is written, and does not count.
+    """
+    previous = ""
+    for word in SHELL_WORD.findall(command.replace("\0", " ")):
+        if ">" not in (previous, word):
+            unquoted = QUOTED.sub(lambda part: "".join(part.groups("")), word)
+            yield from _files_in_word(unquoted, command)
+        previous = word
+
+
+def _files_in_word(word: str, command: str) -> Iterator[str]:
+    for part in dict.fromkeys([word, *INNER_SEPARATORS.split(word)]):
+        if part.startswith(("-", "/dev/std", "/dev/fd/", "/proc/")):
+            continue
+        path = os.path.expanduser(os.path.expandvars(part))
+        if os.path.isfile(path):
+            yield os.path.abspath(path)
+        elif re.search(r"[*?\[]", path):
+            yield from map(os.path.abspath, filter(os.path.isfile, sorted(glob.glob(path))))
+    if " " in word and word != command:  # a command inside a command, as after `bash -c`
+        yield from files_in_command(word)

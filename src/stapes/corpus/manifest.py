@@ -1,25 +1,25 @@
-"""The folder that the `prepare` stage writes: a JSON line per utterance."""
+"""Reading and writing a prepared corpus: a JSON-lines manifest for each split, and a summary."""
 
 import mmap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, overload
+from typing import NotRequired, TypedDict, cast, overload
 
 import numpy as np
 import orjson
 
 from stapes.audio.reading import Clip
 from stapes.corpus.config import MAIN_CORPUS, MORE_TEXT
-from stapes.digests import digest_each, file_digest
 from stapes.errors import StapesError
-from stapes.files import Needs, read_json, read_json_lines, write_json_lines
+from stapes.io.digests import digest_each, file_digest
+from stapes.io.files import Needs, read_json, read_json_lines, write_json_lines
 
 VERSION = 1
 SUMMARY, REJECTED, NOTES = "corpus.json", "rejected.jsonl", "notes.jsonl"
 UNREAD = "unread.jsonl"
-HELD_OUT_TEXT = "held_out_text"  # the kind of note on a transcript that dev or test has too
+HELD_OUT_TEXT = "held_out_text"  # the kind of note for a transcript that dev or test has too
 RERUN = "Run `stapes prepare` again."
 SUMMARY_NEEDS: Needs = {
     "read": int,
@@ -31,22 +31,59 @@ SUMMARY_NEEDS: Needs = {
 }
 
 
+class Finding(TypedDict):
+    """How many utterances have one kind of note, and the first few of them."""
+
+    count: int
+    examples: list[str]
+
+
+class SplitSummary(TypedDict):
+    """The size of one split."""
+
+    utterances: int
+    speakers: int
+    seconds: float
+    durations: dict[str, int]  # a histogram, keyed by each bin's lower edge in seconds
+    rejected: NotRequired[int]  # rows that were lost to a fault
+    held_out: NotRequired[int]  # rows that were left out because dev or test has them
+    subsets: NotRequired[dict[str, dict[str, int]]]  # `utterances` and `rejected` for each set
+    digests: NotRequired[dict[str, str]]  # see `split_digests`
+
+
+class CorpusSummary(TypedDict):
+    """The content of `corpus.json`. An earlier release's may lack `sources`, `unread` or `text`."""
+
+    version: int
+    sources: str  # a digest of the source files' bytes
+    read: int  # rows; the sum of `kept` and `rejected`
+    kept: int
+    rejected: int
+    unread: int  # lines in `unread.jsonl`
+    faults: list[str]  # why the corpus cannot be used; empty if it can
+    text: dict[str, str]  # the `prepare.text` settings that were applied
+    findings: dict[str, Finding]  # by the kind of note
+    splits: dict[str, SplitSummary]
+
+
 @dataclass(slots=True)
 class Utterance:
+    """One line of a manifest: checked audio with its normalised text, or text alone."""
+
     id: str
-    audio: str  # an absolute path; empty for written text
+    audio: str  # an absolute path; empty for text-only data
     start: float  # seconds
     duration: float  # seconds
     text: str
     speaker: str
     checksum: str  # of the decoded samples, so it survives a move and notices an edit
-    # A manifest has these only where they differ.
-    rate: int = 0  # of the file, if it was opened
-    corpus: str = MAIN_CORPUS  # or its name in prepare.also
-    subset: str = ""  # if its split has several
-    channel: int | None = None
+    # A manifest has the following fields only where they differ from these defaults.
+    rate: int = 0  # the file's sample rate in Hz; 0 if the file was not opened
+    corpus: str = MAIN_CORPUS  # or the corpus's name in `prepare.also`
+    subset: str = ""  # the name of its set, if its split has several sets
+    channel: int | None = None  # from 0; None for a mix of all channels
     member: tuple[int, int] | None = None  # offset and size in bytes, if `audio` is a tar file
-    matrix: int | None = None  # its offset, if `audio` is a Kaldi archive of features
+    matrix: int | None = None  # offset in bytes, if `audio` is a Kaldi archive of features
     translation: str = ""
     language: str = ""  # of the translation
     document: str = ""  # or conversation
@@ -54,9 +91,11 @@ class Utterance:
 
     @property
     def clip(self) -> Clip:
+        """The part of the audio file to read."""
         return Clip(self.audio, self.start, self.duration, self.channel, self.member)
 
-    def as_row(self) -> dict[str, Any]:
+    def as_row(self) -> dict[str, object]:
+        """Return the JSON object for its line in a manifest."""
         row = {name: getattr(self, name) for name in REQUIRED}
         for name, default in OPTIONAL.items():
             if (value := getattr(self, name)) != default:
@@ -65,7 +104,7 @@ class Utterance:
 
 
 REQUIRED = ("id", "audio", "start", "duration", "text", "speaker", "checksum")
-OPTIONAL: dict[str, Any] = {"rate": 0, "corpus": MAIN_CORPUS}
+OPTIONAL: dict[str, object] = {"rate": 0, "corpus": MAIN_CORPUS}
 OPTIONAL |= dict.fromkeys(("subset", "translation", "language", "document", "accent"), "")
 OPTIONAL |= dict.fromkeys(("channel", "member", "matrix"))
 FIELDS = {*REQUIRED, *OPTIONAL}
@@ -73,7 +112,7 @@ FIELDS = {*REQUIRED, *OPTIONAL}
 
 @dataclass(slots=True)
 class Note:
-    """Something to know of an utterance that is kept."""
+    """A warning about an utterance that is kept. `findings.MEANINGS` explains each kind."""
 
     kind: str
     id: str
@@ -81,7 +120,11 @@ class Note:
 
 
 class Manifest(Sequence[Utterance]):
-    """Lines are parsed when asked for, so processes share a million rows in the page cache."""
+    """The utterances in a manifest file.
+
+    The file is memory-mapped and a line is parsed only when it is asked for, so several processes
+    share a million rows in the page cache.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -89,11 +132,14 @@ class Manifest(Sequence[Utterance]):
             size = path.stat().st_size
             self.content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b""
         raw, block = np.frombuffer(self.content, np.uint8), 1 << 24
-        breaks = [np.flatnonzero(raw[at : at + block] == 10) + at for at in range(0, size, block)]
+        breaks = [
+            np.flatnonzero(raw[start : start + block] == ord("\n")) + start
+            for start in range(0, size, block)
+        ]
         self.ends = np.concatenate([[-1], *breaks, [size]])
         self.lines = np.flatnonzero(np.diff(self.ends) > 2)  # the others are blank
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type["Manifest"], tuple[Path]]:
         return Manifest, (self.path,)
 
     def __len__(self) -> int:
@@ -105,11 +151,11 @@ class Manifest(Sequence[Utterance]):
     def __getitem__(self, index: slice) -> list[Utterance]: ...
     def __getitem__(self, index: int | slice) -> Utterance | list[Utterance]:
         if isinstance(index, slice):
-            return [self[at] for at in range(len(self))[index]]
+            return [self[position] for position in range(len(self))[index]]
         line = self.lines.item(index)
         try:
             row = orjson.loads(self.content[self.ends.item(line) + 1 : self.ends.item(line + 1)])
-            if not row.keys() <= FIELDS:  # a user's own
+            if not row.keys() <= FIELDS:  # the user has added fields
                 row = {name: value for name, value in row.items() if name in FIELDS}
             return Utterance(**row)
         except (ValueError, TypeError, AttributeError):
@@ -123,30 +169,39 @@ class Manifest(Sequence[Utterance]):
 
 @dataclass(frozen=True)
 class Translated(Sequence[Utterance]):
-    """The utterances with their texts and their translations exchanged."""
+    """A view of utterances in which each one's text and translation are swapped."""
 
     utterances: Sequence[Utterance]
 
     def __len__(self) -> int:
         return len(self.utterances)
 
-    def __getitem__(self, index: Any) -> Any:
-        own = self.utterances[index]
-        return replace(own, text=own.translation, translation=own.text)
+    @overload
+    def __getitem__(self, index: int) -> Utterance: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Translated": ...
+    def __getitem__(self, index: int | slice) -> "Utterance | Translated":
+        if isinstance(index, slice):
+            return Translated(self.utterances[index])
+        utterance = self.utterances[index]
+        return replace(utterance, text=utterance.translation, translation=utterance.text)
 
 
-def read_summary(folder: Path) -> dict[str, Any]:
+def read_summary(folder: Path) -> CorpusSummary:
+    """Read and validate `corpus.json` in a folder that `prepare` wrote."""
     if not (folder / SUMMARY).is_file():
         raise StapesError(f"{folder}: has no {SUMMARY}. Name the output of `stapes prepare`.")
-    return read_json(folder / SUMMARY, VERSION, SUMMARY_NEEDS, RERUN)
+    return cast(CorpusSummary, read_json(folder / SUMMARY, VERSION, SUMMARY_NEEDS, RERUN))
 
 
 def read_split(folder: Path, split: str) -> Manifest:
+    """Open the manifest of `train`, `dev` or `test` in a folder that `prepare` wrote."""
     read_summary(folder)
     return Manifest(folder / f"{split}.jsonl")
 
 
 def require_audio(folder: Path) -> None:
+    """Raise `StapesError` if the prepared corpus has only text. Kaldi features count as audio."""
     if not read_summary(folder)["splits"]["train"]["seconds"]:
         raise StapesError(
             f"{folder}: has text and no audio. Give a corpus of speech, or use a recipe for text, "
@@ -155,21 +210,24 @@ def require_audio(folder: Path) -> None:
 
 
 def require_waveforms(folder: Path) -> None:
+    """Raise `StapesError` if the prepared corpus has only text, or only Kaldi features."""
     require_audio(folder)
     if read_split(folder, "train")[0].matrix is not None:
         raise StapesError(f"{folder}: has features and no audio. Give a corpus with its audio.")
 
 
 def require_transcripts(folder: Path) -> None:
-    if found := read_summary(folder)["findings"].get("untranscribed"):
+    """Raise `StapesError` if any utterance of the prepared corpus is untranscribed."""
+    if finding := read_summary(folder)["findings"].get("untranscribed"):
         raise StapesError(
-            f"{folder}: {found['count']} utterances have no transcript, such as "
-            f"{found['examples'][0]}, and this model learns from text. Unset prepare.untranscribed."
+            f"{folder}: {finding['count']} utterances have no transcript, such as "
+            f"{finding['examples'][0]}, and this model learns from text. Unset "
+            "prepare.untranscribed."
         )
 
 
 def read_training_text(folder: Path) -> Sequence[Utterance]:
-    """The training set for a model of text: without the transcripts that dev or test has too."""
+    """Return a language model's training set, which omits the texts that dev or test has too."""
     training = read_split(folder, "train")
     if HELD_OUT_TEXT not in read_summary(folder)["findings"]:
         return training
@@ -185,27 +243,35 @@ def read_training_text(folder: Path) -> Sequence[Utterance]:
 
 
 def read_more_text(folder: Path) -> Sequence[Utterance]:
+    """Return the utterances from `prepare.more_text`, if there are any."""
     return read_split(folder, MORE_TEXT) if MORE_TEXT in read_summary(folder)["splits"] else ()
 
 
 def write_split(folder: Path, split: str, utterances: Sequence[Utterance]) -> dict[str, str]:
-    """Returns what `split_digests` will."""
+    """Write a split's manifest, and return its digests as `split_digests` would."""
     write_json_lines(file := folder / f"{split}.jsonl", map(Utterance.as_row, utterances))
     return {"file": file_digest(file), **_digests(utterances)}
 
 
 def split_digests(folder: Path, split: str) -> dict[str, str]:
-    """Names for a split's `audio`, and for its `labels`. Neither depends on where the files are."""
-    stored = read_summary(folder)["splits"].get(split, {}).get("digests", {})
+    """Return digests of a split's content, under the keys `audio` and `labels`.
+
+    Neither depends on where the files are. They are computed again if the manifest was edited.
+    """
+    splits = read_summary(folder)["splits"]
+    stored = splits[split].get("digests", {}) if split in splits else {}
     status = (file := folder / f"{split}.jsonl").stat()
     state = status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
-    unedited = stored.get("file") == _file_digest_in(state, file)
+    unedited = stored.get("file") == _cached_file_digest(state, file)
     return stored if unedited else _digests(read_split(folder, split))
 
 
 @lru_cache(maxsize=16)
-def _file_digest_in(state: tuple[int, ...], file: Path) -> str:
-    """Read once for each state: a run's start asks many times, of hundreds of megabytes."""
+def _cached_file_digest(state: tuple[int, ...], file: Path) -> str:
+    """A file's digest, cached while its `stat` values stay the same.
+
+    A run asks for it many times as it starts, and a manifest may have hundreds of megabytes.
+    """
     return file_digest(file)
 
 
@@ -216,6 +282,6 @@ def _digests(utterances: Iterable[Utterance]) -> dict[str, str]:
     }
 
 
-def _labels(u: Utterance) -> str:
-    extras = u.translation, u.language, u.document, u.accent
-    return "\t".join([f"{u.corpus} {u.speaker} {u.text}", *extras])
+def _labels(utterance: Utterance) -> str:
+    extras = utterance.translation, utterance.language, utterance.document, utterance.accent
+    return "\t".join([f"{utterance.corpus} {utterance.speaker} {utterance.text}", *extras])

@@ -1,4 +1,7 @@
-"""From a source to the folder of manifests, with an account of every row."""
+"""The work of the `prepare` stage: read a source, check it, split it, and write its manifests.
+
+Every row that was read ends up either in a manifest or in `rejected.jsonl`.
+"""
 
 import logging
 import math
@@ -6,7 +9,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -24,23 +26,36 @@ from stapes.corpus.manifest import (
     SUMMARY,
     UNREAD,
     VERSION,
+    CorpusSummary,
     Note,
+    SplitSummary,
     Utterance,
     write_split,
 )
 from stapes.corpus.sets import Reading
 from stapes.corpus.split import complete_splits
-from stapes.digests import digest
 from stapes.errors import StapesError
-from stapes.files import write_json, write_json_lines
+from stapes.io.digests import digest
+from stapes.io.files import write_json, write_json_lines
 
 log = logging.getLogger(__name__)
 
-EDGES = (0, 0.5, 1, 2, 3, 4, 6, 8, 12, 16, 20, 30, 60)  # of the histogram, in seconds
+EDGES = (0, 0.5, 1, 2, 3, 4, 6, 8, 12, 16, 20, 30, 60)  # of the duration histogram, in seconds
 
 
-def write_corpus(source: str, settings: PrepareSettings, out: Path, jobs: int) -> dict[str, Any]:
-    """The summary. If it has `faults`, only the lists of what is wrong are written."""
+def write_corpus(source: str, settings: PrepareSettings, out: Path, jobs: int) -> CorpusSummary:
+    """Prepare a corpus, and log what was found.
+
+    Args:
+        source: The path of a file or a folder, or the name of a known corpus.
+        settings: The recipe's `prepare` section.
+        out: The folder for the manifests.
+        jobs: How many threads decode the audio.
+
+    Returns:
+        The summary. If it has `faults`, the corpus cannot be used: the lists of rejected rows,
+            unread files and notes are written, but no manifest and no `corpus.json`.
+    """
     checked, summary = _prepare(source, settings, out, jobs)
     for split, size in summary["splits"].items():
         spoken = f", {size['speakers']} speakers, {size['seconds'] / 60:.1f} min"
@@ -48,7 +63,7 @@ def write_corpus(source: str, settings: PrepareSettings, out: Path, jobs: int) -
             "%s: %d utterances%s", split, size["utterances"], spoken if size["seconds"] else ""
         )
     Findings(checked.notes).tell()
-    _tell_rejected(checked.rejected, summary["read"])
+    _log_rejected(checked.rejected, summary["read"])
     (out / SUMMARY).unlink(missing_ok=True)  # without it, no stage takes older manifests
     if not summary["faults"]:
         for split, utterances in checked.splits.items():
@@ -57,7 +72,7 @@ def write_corpus(source: str, settings: PrepareSettings, out: Path, jobs: int) -
     return summary
 
 
-def _tell_rejected(rejected: Sequence[Rejection], read: int) -> None:
+def _log_rejected(rejected: Sequence[Rejection], read: int) -> None:
     held_out = [rejection for rejection in rejected if rejection.kind == "held_out"]
     faulty = [rejection for rejection in rejected if rejection.kind != "held_out"]
     for heading, rejections in (
@@ -74,7 +89,7 @@ def _tell_rejected(rejected: Sequence[Rejection], read: int) -> None:
 
 def _prepare(
     source: str, settings: PrepareSettings, out: Path, jobs: int
-) -> tuple[Checked, dict[str, Any]]:
+) -> tuple[Checked, CorpusSummary]:
     """The checked corpus and its summary. Any `faults` there say why it cannot be used."""
     rows, unread, sources = _read_sources(source, settings, jobs)
     read = len(rows)
@@ -103,10 +118,7 @@ def _prepare(
         "faults": faults,
         "text": checked.text.model_dump(exclude={"lexicon"}),
         "findings": Findings(checked.notes).by_kind,
-        "splits": {
-            split: _describe(utterances) | _count_rejected(split, checked, settings)
-            for split, utterances in splits.items()
-        },
+        "splits": {split: _summarise_split(split, checked, settings) for split in splits},
     }
 
 
@@ -117,15 +129,16 @@ def _as_row(rejection: Rejection) -> dict[str, str]:
 def _read_sources(
     source: str, settings: PrepareSettings, jobs: int
 ) -> tuple[list[Row], list[Unread], str]:
-    """The rows, what was not read, and a digest of all the files' bytes.
+    """Read the source, `prepare.also` and `prepare.more_text`.
 
-    The rows of a corpus in `prepare.also` have its name as their split.
+    Returns the rows, what was not read, and a digest of all the files' bytes. A row from a corpus
+    in `prepare.also` has that corpus's name as its split.
     """
     digests = []
 
     def survey(name: str, settings: PrepareSettings) -> Reading:
-        reading = (found := find_source(name)).survey(settings)
-        digests.append(found.content_digest(reading, settings, jobs))
+        reading = (corpus := find_source(name)).survey(settings)
+        digests.append(corpus.content_digest(reading, settings, jobs))
         return reading
 
     main = survey(source, settings)
@@ -151,7 +164,7 @@ def _read_sources(
 
 
 def _of_other_corpus(row: Row, name: str) -> Row:
-    """Prefixed, as two corpora may use the same names."""
+    """Prefix the row's id, speaker and document, since two corpora may use the same names."""
     row.id, row.split = f"{name}-{row.id}", name
     if isinstance(row, Entry):
         row.speaker = f"{name}-{row.speaker}"
@@ -163,8 +176,8 @@ def _as_more_text(row: Row, prefix: str) -> Row:
     key = f"{prefix}-{row.id}"
     if isinstance(row, Rejection):
         return replace(row, id=key, split=MORE_TEXT)
-    owner = f"{prefix}-{row.document or row.speaker}"
-    return Entry(key, "", row.text, owner, row.where, split=MORE_TEXT)
+    speaker = f"{prefix}-{row.document or row.speaker}"
+    return Entry(key, "", row.text, speaker, row.where, split=MORE_TEXT)
 
 
 def _reverse(rows: list[Row]) -> None:
@@ -178,7 +191,10 @@ def _reverse(rows: list[Row]) -> None:
 
 
 def _too_many_rejected(checked: Checked, settings: PrepareSettings) -> list[str]:
-    """Split by split, so that a broken test set is never replaced with training utterances."""
+    """A message for each split that has lost too many rows.
+
+    Each split is judged alone, so that a broken test set is never replaced by training utterances.
+    """
     faults = []
     for split, lost in Counter(r.split for r in checked.rejected if r.kind == "fault").items():
         kept = len(checked.splits.get(split, ()))
@@ -201,14 +217,16 @@ def _too_many_rejected(checked: Checked, settings: PrepareSettings) -> list[str]
 
 
 def _hold_out(checked: Checked, settings: PrepareSettings) -> list[str]:
-    """Make the dev and test sets that the source lacks, and leave out of training whatever they
-    have. Returns the faults: the sets of which nothing is left."""
-    lacking = [split for split in SPLITS[1:] if not checked.splits[split]]
-    if len(lacking) < 2:  # first, so that the shares to hold out are of what may be trained on
+    """Make the dev and test sets that the source lacks, and remove their leaks from training.
+
+    Returns a message for each set of which nothing is left.
+    """
+    missing = [split for split in SPLITS[1:] if not checked.splits[split]]
+    if len(missing) < 2:  # first, so that the held-out shares count only usable utterances
         _leave_out_leaks(checked)
-    for split in lacking:
+    for split in missing:
         log.info("The source has no %s set, so one is held out of its training set.", split)
-    if lacking:
+    if missing:
         checked.splits = complete_splits(checked.splits, settings)
         _leave_out_leaks(checked)
     leaked = Counter(r.split for r in checked.rejected if r.kind == "held_out")
@@ -242,6 +260,7 @@ def _leave_out_leaks(checked: Checked) -> None:
 
 
 def _repeats(splits: Mapping[str, Sequence[Utterance]]) -> list[Note]:
+    """Note each utterance whose audio, or whose pair of texts, an earlier one has too."""
     by_checksum: dict[str, Utterance] = {}
     return [
         Note("repeated", u.id, f"the same {'audio' if u.audio else 'texts'} as {first.id}")
@@ -254,15 +273,16 @@ def _repeats(splits: Mapping[str, Sequence[Utterance]]) -> list[Note]:
 def _compare_with_training(
     splits: Mapping[str, Sequence[Utterance]], settings: PrepareSettings
 ) -> list[Note]:
+    """Note the dev and test utterances that have unseen characters, or a training speaker."""
     held_out = [*splits["dev"], *splits["test"]]
-    lacking = set().union(*(utterance.text for utterance in held_out)) - {" "}
+    untrained_characters = set().union(*(utterance.text for utterance in held_out)) - {" "}
     for utterance in splits["train"]:
-        lacking.difference_update(utterance.text)
-        if not lacking:
+        untrained_characters.difference_update(utterance.text)
+        if not untrained_characters:
             break
     speakers, notes = {utterance.speaker for utterance in splits["train"]}, []
     for utterance in held_out if speakers else ():
-        if unseen := lacking.intersection(utterance.text):
+        if unseen := untrained_characters.intersection(utterance.text):
             notes.append(Note("unseen_characters", utterance.id, " ".join(sorted(unseen))))
         if utterance.speaker in speakers and settings.hold_out == "speakers":
             notes.append(Note("seen_speaker", utterance.id, utterance.speaker))
@@ -270,33 +290,31 @@ def _compare_with_training(
 
 
 def _held_out_sentences(splits: Mapping[str, Sequence[Utterance]]) -> list[Note]:
-    """Another reading of a held-out prompt is new to a model of speech, but not to one of text."""
+    """Note the training transcripts that dev or test has too.
+
+    Another recording of a held-out prompt is new to a speech model, but not to a language model.
+    """
     spoken = [utterance for utterance in splits["train"] if utterance.audio]
     leaks = leaked_text([*splits["dev"], *splits["test"]], spoken) if spoken else {}
     return [Note(HELD_OUT_TEXT, key, reason) for key, reason in leaks.items()]
 
 
-def _count_rejected(split: str, checked: Checked, settings: PrepareSettings) -> dict[str, Any]:
-    """Its rows that were `rejected` for a fault, and those left out as `held_out`."""
+def _summarise_split(split: str, checked: Checked, settings: PrepareSettings) -> SplitSummary:
+    utterances = checked.splits[split]
+    durations = np.array([utterance.duration for utterance in utterances])
+    counts = np.bincount(np.digitize(durations, EDGES) - 1, minlength=len(EDGES))
     names = {split, *settings.also} if split == "train" else {split}
     rejections = [rejection for rejection in checked.rejected if rejection.split in names]
     lost = Counter(rejection.subset for rejection in rejections if rejection.kind == "fault")
-    kept = Counter(utterance.subset for utterance in checked.splits[split])
-    return {
-        "rejected": lost.total(),
-        "held_out": sum(rejection.kind == "held_out" for rejection in rejections),
-        "subsets": {
-            name: {"utterances": kept[name], "rejected": lost[name]} for name in kept + lost if name
-        },
-    }
-
-
-def _describe(utterances: Sequence[Utterance]) -> dict[str, Any]:
-    durations = np.array([utterance.duration for utterance in utterances])
-    counts = np.bincount(np.digitize(durations, EDGES) - 1, minlength=len(EDGES))
+    kept = Counter(utterance.subset for utterance in utterances)
     return {
         "utterances": len(utterances),
         "speakers": len({utterance.speaker for utterance in utterances}),
         "seconds": round(float(durations.sum()), 2),
         "durations": {f"{edge:g}": int(count) for edge, count in zip(EDGES, counts, strict=True)},
+        "rejected": lost.total(),
+        "held_out": sum(rejection.kind == "held_out" for rejection in rejections),
+        "subsets": {
+            name: {"utterances": kept[name], "rejected": lost[name]} for name in kept + lost if name
+        },
     }

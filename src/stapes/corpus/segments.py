@@ -1,4 +1,4 @@
-"""Rows that share a recording, and do not say which part of it is theirs."""
+"""Detecting rows that share a recording, but do not say which segment of it is theirs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,12 +16,13 @@ REASONS = {
 
 
 def unplaced(entries: Sequence[Entry]) -> Iterator[tuple[Entry, str]]:
-    """The entries whose transcript would go with others' speech too, each with the reason.
+    """Yield each entry whose audio would include other rows' speech too, with the reason.
 
-    It also takes the `rounding` from a duration that is one of its recording's segments.
+    It also sets `rounding` to 0 in a recording that has several segments, where a duration is a
+    segment's and not the whole file's.
     """
     uses = Counter(entry.audio for entry in entries)
-    doubtful = {e.audio for e in entries if (e.lacks or e.rounding) and uses[e.audio] > 1}
+    doubtful = {e.audio for e in entries if (e.missing_times or e.rounding) and uses[e.audio] > 1}
     recordings = defaultdict(list)
     for entry in entries if doubtful else ():
         if entry.audio in doubtful:
@@ -30,12 +31,14 @@ def unplaced(entries: Sequence[Entry]) -> Iterator[tuple[Entry, str]]:
         last_start = max(row.start for row in rows)
         first_end = min((row.end for row in rows if row.end is not None), default=0)
         wrong = {
-            "end": any(row.start < last_start for row in rows if row.lacks == "end"),
-            "start": any((row.end or 0) > first_end for row in rows if row.lacks == "start"),
-            "times": len({row.text for row in rows if row.lacks == "times"}) > 1,
+            "end": any(row.start < last_start for row in rows if row.missing_times == "end"),
+            "start": any(
+                (row.end or 0) > first_end for row in rows if row.missing_times == "start"
+            ),
+            "times": len({row.text for row in rows if row.missing_times == "times"}) > 1,
         }
         for row in rows:
             if last_start:
                 row.rounding = 0
-            if wrong.get(row.lacks):
-                yield row, REASONS[row.lacks]
+            if wrong.get(row.missing_times):
+                yield row, REASONS[row.missing_times]

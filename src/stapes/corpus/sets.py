@@ -1,4 +1,4 @@
-"""From a corpus's sets to one list of rows, each with its split and an id."""
+"""Reading a corpus's sets into one list of rows, and giving each row a split and an id."""
 
 import logging
 import os
@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from stapes.corpus.commands import files_named
 from stapes.corpus.config import SPLITS, PrepareSettings
 from stapes.corpus.entry import (
     Entry,
     Listing,
     Move,
+    PluginUse,
     Reader,
     RejectedFields,
     Rejection,
@@ -22,10 +22,11 @@ from stapes.corpus.entry import (
     Unread,
 )
 from stapes.corpus.folders import follow_hints, refuse_noisy_copies
-from stapes.corpus.formats.finding import find_sets, read_all
+from stapes.corpus.formats.finding import SetFinder
 from stapes.corpus.formats.names import split_named
+from stapes.corpus.formats.plugins import FormatError
 from stapes.corpus.ids import give_ids, give_speakers
-from stapes.corpus.locate import borrowed, wrong_moves
+from stapes.corpus.locate import borrowed, files_in_command, wrong_moves
 from stapes.corpus.segments import unplaced
 from stapes.errors import StapesError, suggest
 
@@ -34,14 +35,15 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Reading:
-    """What one reading of a source gave."""
+    """The rows of a source, and the files that they come from."""
 
     rows: list[Row] = field(default_factory=list)
     listings: list[str] = field(default_factory=list)  # the text files that the rows come from
-    # What the rows point to: audio, tars, Kaldi archives and the files that commands name. One
-    # that a row names need not exist.
+    # What the rows point to: audio, tar files, Kaldi archives and the files that commands read.
+    # A file that a row names is here even if it does not exist.
     media: list[str] = field(default_factory=list)
     unread: list[Unread] = field(default_factory=list)
+    plugins: set[str] = field(default_factory=set)  # the plugins' formats that read any of it
 
     @property
     def files(self) -> list[str]:
@@ -50,22 +52,30 @@ class Reading:
 
 
 def read_path(path: Path, settings: PrepareSettings) -> Reading:
+    """Detect the format of a file or a folder, and read its sets. No audio is opened."""
+    finder = SetFinder(settings)
     if not settings.train:
-        return read_sets(find_sets(path, settings), path, settings)
+        return read_sets(finder.find_sets(path), path, settings)
     try:
-        found = find_sets(path, settings)
-    except StapesError:  # the lists may name paths further down
-        found = {}
+        readers = finder.find_sets(path)
+    except FormatError:
+        raise
+    except StapesError:  # prepare.train, dev and test may still name paths inside it
+        readers = {}
     folder = path if path.is_dir() else path.parent
     for name in (*settings.train, *settings.dev, *settings.test):
-        if name not in found and (inner := folder / os.path.expanduser(name)).exists():
-            found[name] = partial(read_all, partial(find_sets, inner, settings))
-    return read_sets(found, path, settings)
+        if name not in readers and (inner := folder / os.path.expanduser(name)).exists():
+            readers[name] = partial(finder.read_all, inner)
+    return read_sets(readers, path, settings)
 
 
-def read_sets(found: Sets, place: object, settings: PrepareSettings) -> Reading:
-    splits, reading, moves = _assign(found, place, settings), Reading(), list[Move]()
-    sets = {name: _rows_of(found[name], reading, moves) for name in splits}
+def read_sets(readers: Sets, place: object, settings: PrepareSettings) -> Reading:
+    """Read the sets that the settings choose, and give each entry a split, an id and a speaker.
+
+    An entry whose audio is in doubt becomes a rejection. `place` names the source in messages.
+    """
+    splits, reading, moves = _assign_splits(readers, place, settings), Reading(), list[Move]()
+    sets = {name: _rows_of(readers[name], reading, moves) for name in splits}
     if empty := [name for name, rows in sets.items() if not rows]:
         raise StapesError(
             f"{place}: the set '{empty[0]}' lists no utterances. Add some, or remove it."
@@ -74,9 +84,11 @@ def read_sets(found: Sets, place: object, settings: PrepareSettings) -> Reading:
         follow_hints([row for rows in sets.values() for row in rows])
     if len(sets) > 1:
         log.info("Sets: %s", ", ".join(f"{name} ({split})" for name, split in splits.items()))
-    sizes = Counter(splits.values())
+    sets_per_split = Counter(splits.values())
     for name, split in splits.items():
-        sets[name] = [_placed(row, split, name if sizes[split] > 1 else "") for row in sets[name]]
+        sets[name] = [
+            _with_split(row, split, name if sets_per_split[split] > 1 else "") for row in sets[name]
+        ]
         reading.rows += sets[name]
     if len(sets) > 1:
         _keep_ids_apart(sets)
@@ -98,7 +110,7 @@ def read_sets(found: Sets, place: object, settings: PrepareSettings) -> Reading:
 
 
 def _rows_of(read: Reader, reading: Reading, moves: list[Move]) -> list[Row]:
-    """A set's rows. What else its reader yields is added to `reading` and `moves`."""
+    """Read one set's rows. Whatever else its reader yields is added to `reading` and `moves`."""
     rows: list[Row] = []
     for item in read():
         if isinstance(item, Row):
@@ -107,13 +119,15 @@ def _rows_of(read: Reader, reading: Reading, moves: list[Move]) -> list[Row]:
             reading.listings.append(item.path)
         elif isinstance(item, Unread):
             reading.unread.append(item)
+        elif isinstance(item, PluginUse):
+            reading.plugins.add(item.name)
         else:
             moves.append(item)
     return rows
 
 
-def _placed(row: Row, split: str, subset: str) -> Row:
-    """In its set's split, unless it names its own."""
+def _with_split(row: Row, split: str, subset: str) -> Row:
+    """Put a row in its set's split, unless the row names a split itself."""
     label, row.split = row.split, (row.split and split_named(row.split)) or split
     row.subset = "" if label else subset
     if isinstance(row, RejectedFields):
@@ -128,7 +142,8 @@ def _rejection(row: Row, reason: str) -> Rejection:
 
 
 def _keep_ids_apart(sets: Mapping[str, list[Row]]) -> None:
-    audio_of: dict[str, str] = {}  # by id, in the sets before
+    """Prefix a set's ids with its name, if an earlier set uses any of them for other audio."""
+    audio_of: dict[str, str] = {}  # by id, for the earlier sets
     for name, rows in sets.items():
         named = [row for row in rows if isinstance(row, Entry) and row.id]
         if any(audio_of.get(entry.id, entry.audio) != entry.audio for entry in named):
@@ -149,28 +164,29 @@ def _media(entries: list[Entry], settings: PrepareSettings) -> list[str]:
     files = dict.fromkeys(entry.audio for entry in entries if entry.audio and not entry.piped)
     if settings.allow_pipes:
         for command in dict.fromkeys(entry.audio for entry in entries if entry.piped):
-            files |= dict.fromkeys(files_named(command))
+            files |= dict.fromkeys(files_in_command(command))
     return list(files)
 
 
-def _assign(found: Sets, place: object, settings: PrepareSettings) -> Mapping[str, str]:
+def _assign_splits(readers: Sets, place: object, settings: PrepareSettings) -> Mapping[str, str]:
+    """The split of each set that is to be read, by the set's name."""
     if settings.train:
         listed = [(name, split) for split in SPLITS for name in getattr(settings, split)]
         for name, split in listed:
-            if name not in found:
+            if name not in readers:
                 raise StapesError(
-                    f"prepare.{split}: {place} has no '{name}'. {suggest(name, found)}"
+                    f"prepare.{split}: {place} has no '{name}'. {suggest(name, readers)}"
                 )
         if len(dict(listed)) < len(listed):
             raise StapesError("prepare.train, dev and test name a set twice. List each once.")
         return dict(listed)
-    splits = {name: split_named(name) for name in found}
-    if len(found) == 1 or not any(splits.values()):  # even if it is called dev-clean
-        return dict.fromkeys(found, "train")
+    splits = {name: split_named(name) for name in readers}
+    if len(readers) == 1 or not any(splits.values()):  # even if it is called dev-clean
+        return dict.fromkeys(readers, "train")
     if unclear := [name for name, split in splits.items() if split is None]:
         raise StapesError(
             f"{place}: cannot tell which split '{unclear[0]}' is. Put train, dev or test in its "
             "name, or list the sets to use in prepare.train, prepare.dev and prepare.test. It "
-            f"has: {', '.join(found)}."
+            f"has: {', '.join(readers)}."
         )
     return {name: split for name, split in splits.items() if split}

@@ -1,4 +1,4 @@
-"""Making the dev and test sets that a source lacks."""
+"""Holding out the dev and test sets that a source lacks."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -6,35 +6,38 @@ from collections.abc import Mapping
 
 from stapes.corpus.config import PrepareSettings
 from stapes.corpus.manifest import Utterance
-from stapes.digests import digest
+from stapes.io.digests import digest
 
 
 def complete_splits(
     splits: Mapping[str, list[Utterance]], settings: PrepareSettings
 ) -> dict[str, list[Utterance]]:
-    """Fill each empty held-out split from the training set, by speaker where that is possible."""
+    """Return the splits, with an empty dev or test set drawn from the training set.
+
+    Whole speakers are held out where that is possible, unless `prepare.hold_out` says otherwise.
+    """
     complete = dict(splits)
     total = len(splits["train"])
     for split, share in (("test", settings.test_share), ("dev", settings.dev_share)):
         if not complete[split]:
             train = complete["train"]
-            held_out = _choose(_without_twins(train), max(1, round(share * total)), settings)
+            held_out = _choose(_without_duplicates(train), max(1, round(share * total)), settings)
             complete[split] = [u for u in train if u.id in held_out]
             complete["train"] = [u for u in train if u.id not in held_out]
     return complete
 
 
-def _without_twins(utterances: list[Utterance]) -> list[Utterance]:
-    """Holding out audio that occurs twice would cost the training set its twin too."""
+def _without_duplicates(utterances: list[Utterance]) -> list[Utterance]:
+    """Skip audio that occurs twice: holding out one copy would cost training the other too."""
     counts = Counter(utterance.checksum for utterance in utterances)
     return [u for u in utterances if counts[u.checksum] == 1] or utterances
 
 
 def _choose(utterances: list[Utterance], wanted: int, settings: PrepareSettings) -> set[str]:
-    """About `wanted` ids. The order is by hash, so it depends on no library's generator."""
+    """Choose about `wanted` ids. They are ordered by hash, so no library's generator matters."""
     if settings.hold_out == "speakers":
         chosen = _whole_speakers(utterances, wanted, settings.seed)
-        if 2 * len(chosen) >= wanted:  # fewer are only the leftovers of speakers that are too large
+        if 2 * len(chosen) >= wanted:  # otherwise most speakers were too large to hold out
             return chosen
     ids = (utterance.id for utterance in utterances)
     return set(heapq.nsmallest(wanted, ids, key=lambda key: digest(settings.seed, key)))
@@ -44,8 +47,8 @@ def _whole_speakers(utterances: list[Utterance], wanted: int, seed: int) -> set[
     by_speaker = defaultdict(list)
     for utterance in utterances:
         by_speaker[utterance.speaker].append(utterance.id)
-    # A row whose speaker was left blank has its id in that place. It may be anyone's, so it stays
-    # in training unless most rows are such. Written pairs are grouped by their sentences instead.
+    # A row with no speaker has its own id as its speaker. It could be by anyone, so it stays in
+    # training unless most rows are like that. Translation pairs are grouped by sentence instead.
     unknown = [name for name, ids in by_speaker.items() if ids == [name]]
     names_speakers = any(u.audio or u.document or not u.translation for u in utterances)
     if names_speakers and 2 * len(unknown) < len(utterances):

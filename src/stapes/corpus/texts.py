@@ -1,4 +1,4 @@
-"""Normalising a corpus's transcripts and translations, each side by its own language."""
+"""Text normalisation of a corpus's transcripts and translations, each in its own language."""
 
 import logging
 from collections import defaultdict
@@ -14,31 +14,39 @@ from stapes.text.normalise import Normaliser, settled_for
 
 log = logging.getLogger(__name__)
 
-SAMPLE = 5000  # texts that decide whether a corpus is English
+SAMPLE = 5000  # how many texts are sampled to decide whether a corpus is English
 
 
 def normalise_texts(
-    entries: Sequence[Entry], asked: TextSettings
+    entries: Sequence[Entry], requested: TextSettings
 ) -> tuple[TextSettings, list[Note]]:
-    """Changes the entries. Returns the settings that the transcripts got, which a model inherits,
-    and a note for each entry with words that the lexicon lacks."""
+    """Normalise the entries' texts and translations, in place.
+
+    Args:
+        entries: All the entries of a corpus.
+        requested: The recipe's `prepare.text` section.
+
+    Returns:
+        The settings that were applied to the transcripts, which a model inherits; and a note for
+            each entry that has words which the lexicon lacks.
+    """
     translated = defaultdict(list)
     for entry in entries:
         if entry.translation:
             translated[entry.language].append(entry)
     for language, group in translated.items():
-        settings = asked.model_copy(update={"language": _tag_if_any(language), "lexicon": ""})
+        settings = requested.model_copy(update={"language": _tag_if_any(language), "lexicon": ""})
         normalise = Normaliser(settled_for((e.translation for e in _sample(group)), settings))
         for entry in group:
             entry.translation = normalise(entry.translation)
 
     transcribed = [entry for entry in entries if entry.split != MORE_TEXT]
-    settings = settled_for((entry.text for entry in _sample(transcribed)), asked)
-    if settings != asked:
+    settings = settled_for((entry.text for entry in _sample(transcribed)), requested)
+    if settings != requested:
         log.info(
             "The transcripts %s, so their numbers and abbreviations stay as they are written.%s",
-            "are not in English" if asked.language else "do not seem to be in English",
-            "" if asked.language else " If they are, set prepare.text.language=en.",
+            "are not in English" if requested.language else "do not seem to be in English",
+            "" if requested.language else " If they are, set prepare.text.language=en.",
         )
     normalise, notes = Normaliser(settings), []
     for entry in entries:
@@ -53,7 +61,7 @@ def _sample(entries: Sequence[Entry]) -> Iterable[Entry]:
 
 
 def _tag_if_any(label: str) -> str:
-    """A corpus may label its translations as it likes."""
+    """The language tag for a label, or an empty string: a corpus may use any labels."""
     try:
         return label and language_tag(label)
     except ValueError:

@@ -1,4 +1,4 @@
-"""The files in a source's folder that look like data, and that no row came from."""
+"""Finding the files in a source's folder that look like data, but that no row came from."""
 
 import os
 import re
@@ -15,11 +15,11 @@ from stapes.corpus.formats.written import AUDIO_NAME
 from stapes.corpus.manifest import REJECTED
 from stapes.corpus.sets import Reading
 from stapes.errors import StapesError, some_of
-from stapes.text_files import first_characters, numbered_lines, uncompressed_name
+from stapes.io.text_files import first_characters, numbered_lines, uncompressed_name
 
-FEW = 20  # files of a kind that are named one by one; more are named by folder
-MOST_FOLDERS = 100  # and if those are more, by the source's top folders
-MOST_EXAMINED = 500  # text files of a kind that are opened for their cause
+FEW = 20  # up to this many files with one cause are listed singly, and more are listed by folder
+MOST_FOLDERS = 100  # with more folders than this, only the source's top-level folders are listed
+MOST_EXAMINED = 500  # at most this many text files with one suffix are opened to find the cause
 ABOUT = re.compile(
     r"readme|licen[cs]e|copying|credits|changelog|_about|(speakers|chapters|books)\.txt"
 )
@@ -44,12 +44,12 @@ CAUSES = {
     "wav.scp": NOT_CHOSEN,
     "feats.scp": "beside a wav.scp, features are read only with prepare.kaldi_features.",
 }
-TEXTS = (*listings.SUFFIXES, ".txt", ".lab")  # their content gives the cause
+TEXTS = (*listings.SUFFIXES, ".txt", ".lab")  # for these, the cause depends on the content
 
 
 def unread_files(folder: Path, reading: Reading, settings: PrepareSettings) -> Iterator[Unread]:
-    """Each with its cause. Many of a kind are named together, by their folder."""
-    is_written = not any(isinstance(row, Entry) and row.audio for row in reading.rows)
+    """Yield each unread file with the cause. Many with one cause are grouped by their folder."""
+    is_text_only = not any(isinstance(row, Entry) and row.audio for row in reading.rows)
     rejected = (row.where for row in reading.rows if isinstance(row, Rejection))
     real_folder = lru_cache(4096)(os.path.realpath)
 
@@ -59,25 +59,25 @@ def unread_files(folder: Path, reading: Reading, settings: PrepareSettings) -> I
         return file if "\0" in parent else f"{real_folder(parent)}/{name}"
 
     accounted = set(map(identity, (*reading.files, *rejected)))
-    kinds, closed = defaultdict(list), list[OSError]()
-    for file in _files_below(folder, closed):
+    by_kind, folder_errors = defaultdict(list), list[OSError]()
+    for file in _files_below(folder, folder_errors):
         if identity(file) not in accounted:
             name = uncompressed_name(Path(file)).lower()
             kind = name if name in CAUSES else os.path.splitext(name)[1]
             if not ABOUT.match(name):
-                kinds[kind].append(file)
-    for error in closed:
+                by_kind[kind].append(file)
+    for error in folder_errors:
         yield Unread(error.filename, f"{error.strerror}. Check its permissions.")
     causes = defaultdict(list)
-    for kind, files in kinds.items():
+    for kind, files in by_kind.items():
         for count, file in enumerate(files):
             if kind in TEXTS and count < MOST_EXAMINED:
-                cause = _cause_of_text(Path(file), settings, is_written)
+                cause = _cause_of_text(Path(file), settings, is_text_only)
             elif kind in TEXTS or (kind in AUDIO and settings.train):
                 cause = NOT_CHOSEN
             elif kind in CAUSES:
                 cause = CAUSES[kind]
-            elif is_written:
+            elif is_text_only:
                 cause = (
                     "text is read from .txt and .tsv files, and from pairs whose endings "
                     "prepare.suffixes names. Rename it."
@@ -87,13 +87,13 @@ def unread_files(folder: Path, reading: Reading, settings: PrepareSettings) -> I
             if cause:
                 causes[cause].append(file)
     for cause, files in causes.items():
-        yield from _together(files, cause, folder)
+        yield from _unread_by_folder(files, cause, folder)
 
 
-def _files_below(root: Path, closed: list[OSError]) -> Iterator[str]:
-    """Apart from hidden ones, and what `prepare` wrote. Linked folders are entered once."""
+def _files_below(root: Path, folder_errors: list[OSError]) -> Iterator[str]:
+    """Yield all files but hidden ones and what `prepare` wrote. A linked folder is entered once."""
     seen = set(map(str, root.resolve().parents))  # a link may lead upwards
-    for parent, folders, names in os.walk(root, onerror=closed.append, followlinks=True):
+    for parent, folders, names in os.walk(root, onerror=folder_errors.append, followlinks=True):
         if REJECTED in names or (real := os.path.realpath(parent)) in seen:
             folders.clear()
             continue
@@ -103,7 +103,7 @@ def _files_below(root: Path, closed: list[OSError]) -> Iterator[str]:
 
 
 def _lists_audio(file: Path) -> bool:
-    """Apart from Kaldi's own tables and logs, which are full of files' names."""
+    """Whether a file names several audio files. Kaldi's tables and logs do, and are excepted."""
     is_kaldis = file.suffix in (".scp", ".log") or file.with_name("wav.scp").exists()
     if is_kaldis or not file.is_file():
         return False
@@ -114,8 +114,8 @@ def _lists_audio(file: Path) -> bool:
     return "\0" not in start and len(AUDIO_NAME.findall(start)) >= 3
 
 
-def _cause_of_text(file: Path, settings: PrepareSettings, is_written: bool) -> str:
-    """Empty for a file that has nothing in it, or that holds settings and the like."""
+def _cause_of_text(file: Path, settings: PrepareSettings, is_text_only: bool) -> str:
+    """Why a text file was not read. Empty if it is blank, or seems to hold settings and no data."""
     try:
         if not file.is_file() or not (start := first_characters(file, listings.SAMPLE).strip()):
             return ""
@@ -124,7 +124,7 @@ def _cause_of_text(file: Path, settings: PrepareSettings, is_written: bool) -> s
         is_one_object = start.startswith("{") and not re.search(r"\}\s*\n\s*\{", start)
         if file.suffix == ".json" and is_one_object and not AUDIO_NAME.search(start):
             return ""
-        next(numbered_lines(file), None)  # for a fault of its encoding
+        next(numbered_lines(file), None)  # raises if the encoding is wrong
         if json_rows.JSON_START.match(start) or start.startswith("{"):
             first = next(json_rows.objects(file), None)
             if isinstance(first, Rejection):
@@ -140,14 +140,14 @@ def _cause_of_text(file: Path, settings: PrepareSettings, is_written: bool) -> s
         return str(error).removeprefix(str(file)).lstrip(": ")
     if not uncompressed_name(file).lower().endswith((".txt", ".lab")) or AUDIO_NAME.search(start):
         return "it has no header with an audio and a text column. Add one, or set prepare.columns."
-    if is_written:
+    if is_text_only:
         return NOT_CHOSEN
     return (
         "it is no listing, and the transcripts came from other files. Put it in those, or move it."
     )
 
 
-def _together(files: list[str], cause: str, root: Path) -> Iterator[Unread]:
+def _unread_by_folder(files: list[str], cause: str, root: Path) -> Iterator[Unread]:
     if len(files) <= FEW:
         yield from (Unread(file, cause) for file in files)
         return

@@ -1,4 +1,4 @@
-"""Learning all of a recipe's vocabularies from a training set."""
+"""Training all of a recipe's tokenizers on a training set."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,6 +11,16 @@ from stapes.text.vocabulary import Vocabulary
 
 
 def learn_vocabularies(utterances: Sequence[Utterance], settings: VocabSettings) -> Vocabulary:
+    """Train the main tokenizer and any auxiliary ones.
+
+    Args:
+        utterances: The training set.
+        settings: The recipe's `vocab` section.
+
+    Returns:
+        The main vocabulary. It also holds the auxiliary ones, the tokens that each target language
+            uses, and the names of a TTS model's voices.
+    """
     texts, by_language = [], defaultdict(list)
     for utterance in utterances:
         texts.append(utterance.text)
@@ -26,12 +36,12 @@ def learn_vocabularies(utterances: Sequence[Utterance], settings: VocabSettings)
             f"some translations name their language, and others, such as '{by_language[''][0]}', "
             "do not. Name it for all."
         )
-    translations = [text for own in by_language.values() for text in own]
+    translations = [text for group in by_language.values() for text in group]
     vocabulary = learn_vocabulary(translations or texts, settings)
     vocabulary.of = settings.of
-    for name, own in settings.others.items():
+    for name, other_settings in settings.others.items():
         try:
-            vocabulary.others[name] = learn_vocabulary(texts, own)
+            vocabulary.others[name] = learn_vocabulary(texts, other_settings)
         except StapesError as error:
             raise StapesError(str(error).replace("vocab.", f"vocab.{name}.")) from None
     for language in sorted(by_language.keys() - {""}):
@@ -43,10 +53,10 @@ def learn_vocabularies(utterances: Sequence[Utterance], settings: VocabSettings)
 
 
 def _voices(utterances: Sequence[Utterance], kind: str) -> list[str]:
-    owners = {getattr(utterance, kind): utterance.id for utterance in utterances}
-    if "" in owners:
+    example_ids = {getattr(utterance, kind): utterance.id for utterance in utterances}
+    if "" in example_ids:
         raise StapesError(
-            f"{owners['']} has no {kind}. Give the corpus an accent column or a utt2accent file, "
-            "or set vocab.voices=speaker."
+            f"{example_ids['']} has no {kind}. Give the corpus an accent column or a utt2accent "
+            "file, or set vocab.voices=speaker."
         )
-    return sorted(owners)
+    return sorted(example_ids)

@@ -1,4 +1,4 @@
-"""A prepared corpus in other toolkits' layouts."""
+"""Writing a prepared corpus in the layouts of Kaldi, WeNet and NeMo."""
 
 import io
 import os
@@ -14,20 +14,29 @@ from stapes.audio.reading import read_clip
 from stapes.corpus.inspection import OVERSHOOT_SECONDS
 from stapes.corpus.manifest import Utterance
 from stapes.errors import StapesError
-from stapes.files import write_json_lines, write_lines
+from stapes.io.files import write_json_lines, write_lines
 
 SHARD_SIZE = 1000  # utterances, as in WeNet
 
 
 class Target:
-    """One split's folder, written under a scratch name. It lists its files by the final one."""
+    """The output folder for one split.
+
+    Args:
+        scratch: Where the files are written. It is created here.
+        final: Where the folder will be once it is complete. The listings use this path.
+    """
 
     def __init__(self, scratch: Path, final: Path) -> None:
         self.scratch, self.final = scratch, Path(os.path.abspath(final))
         scratch.mkdir()
 
     def plain(self, utterances: Sequence[Utterance], wav_only: bool = False) -> Iterator[Utterance]:
-        """Each with a file of one channel that other toolkits can open; ours, where need be."""
+        """Yield each utterance with a mono audio file that other toolkits can open.
+
+        Where the original is not such a file, a WAV copy is written. With `wav_only`, only 16-bit
+        WAV counts as one; otherwise FLAC does too.
+        """
         for number, utterance in enumerate(utterances):
             if _is_plain(utterance, wav_only):
                 yield utterance
@@ -39,7 +48,7 @@ class Target:
 
 
 def write_kaldi(utterances: Sequence[Utterance], target: Target) -> None:
-    """Ids get their speaker as a prefix if Kaldi's rule of sorting needs it."""
+    """Write a Kaldi data directory. Ids get a speaker prefix if Kaldi's sorting needs it."""
     features = all(utterance.matrix is not None for utterance in utterances)
     rows = list(utterances if features else target.plain(utterances, wav_only=True))
     rows.sort(key=lambda u: u.id)
@@ -70,6 +79,7 @@ def write_kaldi(utterances: Sequence[Utterance], target: Target) -> None:
 
 
 def write_wenet(utterances: Sequence[Utterance], target: Target) -> None:
+    """Write WeNet's `data.list`, in its raw format."""
     rows = (
         {"key": u.id, "wav": u.audio, "txt": u.text, "speaker": u.speaker}
         | {"start": u.start, "end": u.start + u.duration}
@@ -79,6 +89,7 @@ def write_wenet(utterances: Sequence[Utterance], target: Target) -> None:
 
 
 def write_nemo(utterances: Sequence[Utterance], target: Target) -> None:
+    """Write NeMo's `manifest.json`."""
     rows = (
         {"audio_filepath": u.audio, "offset": u.start, "duration": u.duration, "text": u.text}
         | {"id": u.id, "speaker": u.speaker}
@@ -88,6 +99,7 @@ def write_nemo(utterances: Sequence[Utterance], target: Target) -> None:
 
 
 def write_shards(utterances: Sequence[Utterance], target: Target) -> None:
+    """Write WeNet's tar shards, and a `data.list` that names them."""
     names: list[str] = []
     for start in range(0, len(utterances), SHARD_SIZE):
         names.append(f"shards_{len(names):09}.tar")
@@ -131,6 +143,6 @@ def _wav(utterance: Utterance) -> bytes:
             f"{utterance.id}: has features and no audio. Only --format kaldi takes those."
         )
     samples, rate = read_clip(utterance.clip)
-    whole = (samples * 32768).round().clip(-32768, 32767).astype("int16")
-    soundfile.write(stream := io.BytesIO(), whole, rate, format="WAV")
+    pcm = (samples * 32768).round().clip(-32768, 32767).astype("int16")
+    soundfile.write(stream := io.BytesIO(), pcm, rate, format="WAV")
     return stream.getvalue()

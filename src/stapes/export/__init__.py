@@ -1,1 +1,1 @@
-"""Models that run without Stapes. Only this package touches torch.jit or ONNX."""
+"""Export to TorchScript, ONNX and `torch.export`. Only this package uses torch.jit or ONNX."""

@@ -7,17 +7,23 @@ from pathlib import Path
 from typing import BinaryIO
 
 from stapes.errors import StapesError
-from stapes.export.config import EXPORT_AGAIN
+from stapes.export.layout import EXPORT_AGAIN
 
 
 def is_archive(path: Path) -> bool:
-    """Whether it begins as one, however it ends."""
+    """Whether the file starts like a zip archive. It may still be damaged or cut short."""
     with path.open("rb") as stream:
         return b"PK\x03\x04".startswith(stream.read(4))
 
 
 def require_whole(path: Path) -> list[str]:
-    """The names of its members. torch ignores their checksums, and would load damaged weights."""
+    """Verify an archive's checksums, and return the names of its members.
+
+    torch ignores the checksums, and would load damaged weights.
+
+    Raises:
+        StapesError: The archive is damaged or cut short.
+    """
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip() is None:
@@ -28,11 +34,11 @@ def require_whole(path: Path) -> list[str]:
 
 
 def copy_without(source: BinaryIO, path: Path, suffix: str) -> None:
-    """Write the archive to `path`, less the members whose names end with `suffix`."""
-    with zipfile.ZipFile(source) as whole, zipfile.ZipFile(path, "w") as lighter:
-        for member in whole.infolist():
+    """Copy an archive to `path`, without the members whose names end with `suffix`."""
+    with zipfile.ZipFile(source) as original, zipfile.ZipFile(path, "w") as copy:
+        for member in original.infolist():
             if not member.filename.endswith(suffix):
                 entry = zipfile.ZipInfo(member.filename)
                 entry.compress_type, entry.file_size = member.compress_type, member.file_size
-                with whole.open(member) as read, lighter.open(entry, "w") as written:
-                    shutil.copyfileobj(read, written)
+                with original.open(member) as reader, copy.open(entry, "w") as writer:
+                    shutil.copyfileobj(reader, writer)

@@ -1,4 +1,4 @@
-"""Networks as graphs of tensors: `torch.export` programs, and ONNX in fp32 and int8."""
+"""Tracing, saving and loading graphs: `torch.export` programs, and ONNX in fp32 and int8."""
 
 import io
 import logging
@@ -7,29 +7,39 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.export import ExportedProgram
 
+from stapes.config.export import require_onnx
 from stapes.errors import StapesError
 from stapes.export.archives import require_whole
-from stapes.export.config import EXPORT_AGAIN, require_onnx
+from stapes.export.layout import EXPORT_AGAIN
 
 SUFFIXES = {"onnx": ".onnx", "onnx_int8": ".onnx", "torch_export": ".pt2"}
-Run = Callable[..., Sequence[Tensor]]
+Run = Callable[..., Sequence[Tensor]]  # a loaded graph, from its input tensors to its outputs
 
 
 class Graph(NamedTuple):
-    module: nn.Module  # it returns a tuple
-    # Examples. The first axis is the batch, and of three axes, the second is time.
+    """A module to export.
+
+    Attributes:
+        module: It takes tensors, and returns a tuple of tensors.
+        inputs: An example of each input, by its ONNX name. The first axis is the batch. In an
+            input with three axes, the second is time.
+        outputs: The ONNX names of the outputs.
+    """
+
+    module: nn.Module
     inputs: Mapping[str, Tensor]
     outputs: Sequence[str]
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporters warn of their own internals, which a user can do nothing about."""
+    """Silence the exporters' warnings about their internals, which a user cannot act on."""
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -38,10 +48,14 @@ def _quietly() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-def trace(graph: Graph) -> Any:
-    free = torch.export.Dim.DYNAMIC
-    axes = [dict.fromkeys(range(1 + (own.dim() == 3)), free) for own in graph.inputs.values()]
-    with _quietly(), whole_lstms():
+def trace(graph: Graph) -> ExportedProgram:
+    """Trace a graph with `torch.export`, keeping its batch and time axes dynamic."""
+    dynamic = torch.export.Dim.DYNAMIC
+    axes = [
+        {0: dynamic, 1: dynamic} if example.dim() == 3 else {0: dynamic}
+        for example in graph.inputs.values()
+    ]
+    with _quietly(), _without_unrolling_lstms():
         program = torch.export.export(
             graph.module.eval(), (*graph.inputs.values(),), dynamic_shapes=axes
         )
@@ -52,8 +66,9 @@ def trace(graph: Graph) -> Any:
     return program
 
 
-def save_program(program: Any, path: Path) -> None:
-    # With its examples it would refuse lengths that it handles well, such as a batch of one.
+def save_program(program: ExportedProgram, path: Path) -> None:
+    """Write a traced program as a `.pt2` file."""
+    # Saved with its example inputs, it would refuse valid sizes, such as a batch of one.
     program = copy(program)
     program.example_inputs = None
     with _quietly(), io.BytesIO() as archive:  # torch aborts the process if a write fails
@@ -61,12 +76,21 @@ def save_program(program: Any, path: Path) -> None:
         path.write_bytes(archive.getvalue())
 
 
-def save_onnx(program: Any, graph: Graph, metadata: Mapping[str, object], path: Path) -> None:
+def save_onnx(
+    program: ExportedProgram, graph: Graph, metadata: Mapping[str, object], path: Path
+) -> None:
+    """Convert a traced program to one ONNX file, with the graph's names and this metadata."""
     from onnxscript.optimizer import optimize_ir
 
-    with _quietly(), whole_lstms():
-        names: Any = {"input_names": [*graph.inputs], "output_names": graph.outputs}
-        converted: Any = torch.onnx.export(program, verbose=False, opset_version=18, **names)
+    with _quietly(), _without_unrolling_lstms():
+        converted = torch.onnx.export(
+            program,
+            input_names=[*graph.inputs],
+            output_names=graph.outputs,
+            opset_version=18,
+            verbose=False,
+        )
+        assert converted is not None
         # Unless an LSTM's large weights are put in ONNX's order now, they cannot be quantised.
         reordering = {"Slice", "Concat", "Unsqueeze"}
         optimize_ir(converted.model, should_fold=lambda node: node.op_type in reordering or None)
@@ -77,80 +101,79 @@ def save_onnx(program: Any, graph: Graph, metadata: Mapping[str, object], path: 
 
 
 def quantise(source: Path, path: Path) -> None:
-    """Weights in int8, and activations scaled as they come.
+    """Write an ONNX file with dynamic int8 quantisation: activations are scaled at run time.
 
-    Convolutions are slower that way, so they stay as they are unless they hold most of the weights.
+    Quantised convolutions are slower, so they stay in fp32 unless they hold most of the weights.
     """
     import onnx
     from onnxruntime.quantization import quantize_dynamic
 
     model = onnx.load(source)
     sizes = {weight.name: weight.ByteSize() for weight in model.graph.initializer}
-    convolved = sum(
+    convolution_bytes = sum(
         sizes.get(node.input[1], 0) for node in model.graph.node if node.op_type == "Conv"
     )
-    kinds = ["MatMul", "LSTM"]
-    if 2 * convolved > sum(sizes.values()):
-        kinds.append("Conv")
+    op_types = ["MatMul", "LSTM"]
+    if 2 * convolution_bytes > sum(sizes.values()):
+        op_types.append("Conv")
     del model.graph.value_info[:]  # it would contradict the weights that the quantiser transposes
     with _quietly():
-        # Seven bits, since without VNNI a processor's sums of products would saturate.
-        quantize_dynamic(model, path, kinds, per_channel=True, reduce_range=True)
+        # reduce_range uses seven bits, since on a CPU without VNNI the sums would saturate.
+        quantize_dynamic(model, path, op_types, per_channel=True, reduce_range=True)
 
 
 def load_graph(path: Path) -> Run:
-    """A `torch.export` file is a program: trust it."""
+    """Load an ONNX or `.pt2` file as a function. A `.pt2` file holds code: it must be trusted."""
     if path.suffix == ".onnx":
         require_onnx("onnxruntime")
     else:
         require_whole(path)
     try:
         with _quietly(), path.open("rb") as stream:
-            return (
-                _session(stream.read())
-                if path.suffix == ".onnx"
-                else torch.export.load(stream).module()
-            )
-    except Exception as error:  # each runtime has kinds of its own
+            if path.suffix == ".onnx":
+                return _onnx_runner(stream.read())
+            return torch.export.load(stream).module()
+    except Exception as error:  # each runtime has its own exception types
         raise StapesError(
             f"{path}: cannot be loaded ({str(error)[:200]}). {EXPORT_AGAIN}"
         ) from None
 
 
-def _session(model: bytes) -> Run:
+def _onnx_runner(model: bytes) -> Run:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
-    options.add_session_config_entry(
-        "session.intra_op.allow_spinning", "0"
-    )  # torch's threads work too
+    # Idle threads must not spin, since torch's threads need the same cores.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    names = [given.name for given in session.get_inputs()]
+    names = [node.name for node in session.get_inputs()]
 
     def run(*inputs: Tensor) -> list[Tensor]:
-        arrays = {name: own.numpy() for name, own in zip(names, inputs, strict=True)}
+        arrays = {name: tensor.numpy() for name, tensor in zip(names, inputs, strict=True)}
         return list(map(torch.from_numpy, session.run(None, arrays)))
 
     return run
 
 
 @contextmanager
-def whole_lstms() -> Iterator[None]:
-    """To learn the shape of an LSTM's output, torch would unroll it, and so fix the frames."""
+def _without_unrolling_lstms() -> Iterator[None]:
+    """Keep LSTMs from being unrolled while tracing.
 
-    def shapes(inputs: Tensor, state: list[Tensor], *_: Any) -> tuple[Tensor, ...]:
+    torch unrolls an LSTM to learn the shape of its output, which fixes the number of frames. This
+    replaces that decomposition with a function that gives only the shapes.
+    """
+
+    def shapes(inputs: Tensor, state: list[Tensor], *_: object) -> tuple[Tensor, ...]:
         return inputs.new_empty(*inputs.shape[:2], state[0].size(2)), *map(torch.empty_like, state)
 
     operator, key = torch.ops.aten.lstm.input, torch._C.DispatchKey.CompositeImplicitAutograd
-    tables: Any = (operator.py_kernels, key), (torch._decomp.decomposition_table, operator)
-    usual = [table[at] for table, at in tables]
+    kernels, decompositions = operator.py_kernels, torch._decomp.decomposition_table
+    originals = kernels[key], decompositions[operator]
     try:
-        for table, at in tables:
-            table[at] = shapes
+        kernels[key] = decompositions[operator] = shapes
         operator._dispatch_cache.clear()
         yield
     finally:
-        for (table, at), own in zip(tables, usual, strict=True):
-            table[at] = own
+        kernels[key], decompositions[operator] = originals
         operator._dispatch_cache.clear()

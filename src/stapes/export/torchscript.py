@@ -1,4 +1,4 @@
-"""A model as one TorchScript file."""
+"""Saving, loading and checking a model as one TorchScript file."""
 
 import copy
 import io
@@ -10,60 +10,86 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import torch
 
+from stapes.config.export import require_torchscript
 from stapes.errors import StapesError
 from stapes.export.archives import copy_without, is_archive, require_whole
-from stapes.export.config import EXPORT_AGAIN, LABEL, VERSION, require_torchscript
-from stapes.export.standalone import takes_audio
-from stapes.files import parse_json
+from stapes.export.layout import EXPORT_AGAIN, LABEL, VERSION
+from stapes.export.standalone import Answer, ModelInput
+from stapes.families.base import Family, Output
+from stapes.io.files import parse_json
+from stapes.nn.inference import InferenceModel
+from stapes.text.tokenizer import Tokenizer
 
 
 @contextmanager
 def _torchscript() -> Iterator[None]:
     require_torchscript()
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*torch.jit.*")  # its deprecation
+        warnings.filterwarnings("ignore", message=".*torch.jit.*")  # torch.jit is deprecated
         yield
 
 
-def save_scripted(assembled: Any, path: Path, longest_seconds: float | None = None) -> None:
-    facts = {
-        "sample_rate": getattr(assembled, "sample_rate", None),
-        "longest_seconds": longest_seconds,
-    }
-    label = json.dumps({"version": VERSION, **facts})
+def save_scripted(
+    model: InferenceModel,
+    path: Path,
+    sample_rate: int | None = None,
+    longest_seconds: float | None = None,
+) -> None:
+    """Script a model and write it, with metadata that `load_scripted` returns as its `label`.
+
+    Args:
+        model: The model, joined with its search or vocoder.
+        path: The file to write.
+        sample_rate: The rate of its audio in Hz. None for a model of text.
+        longest_seconds: The duration of its longest training utterance, if it has one.
+    """
+    metadata = {"sample_rate": sample_rate, "longest_seconds": longest_seconds}
+    label = json.dumps({"version": VERSION, **metadata})
     with _torchscript(), io.BytesIO() as archive:
-        for name in assembled.exported_methods():
-            torch.jit.export(getattr(type(assembled), name))
-        scripted = torch.jit.script(copy.deepcopy(assembled).requires_grad_(False))
+        for name in model.exported_methods():
+            torch.jit.export(getattr(type(model), name))
+        scripted = torch.jit.script(copy.deepcopy(model).requires_grad_(False))
         torch.jit.save(scripted, archive, _extra_files={LABEL: label})
-        # Those records quote our source and torch's, with their paths on this machine.
+        # The debug records quote source code, with its paths on this machine.
         copy_without(archive, path, ".debug_pkl")
 
 
-def try_scripting(assembled: Any) -> None:
-    """Fail now, and not after training, if the model cannot be saved, loaded and run."""
-    given: Any = [1, 1]
-    if takes_audio(assembled):
-        given = torch.rand(assembled.sample_rate, generator=torch.Generator().manual_seed(0)) - 0.5
+def try_scripting(model: InferenceModel, spec: Family, tokenizer: Tokenizer) -> None:
+    """Check before training that the model can be scripted, loaded and run, or raise StapesError.
+
+    A model of text is tried on two ids of `tokenizer`, and any other on a second of noise.
+    """
+    example: ModelInput
+    if spec.input == "text":
+        reserved = tokenizer.blank_id, tokenizer.pad_id, tokenizer.bos_id, tokenizer.eos_id
+        example = [next(token for token in range(len(tokenizer)) if token not in reserved)] * 2
+    else:
+        example = torch.rand(spec.sample_rate, generator=torch.Generator().manual_seed(0)) - 0.5
     with tempfile.TemporaryDirectory() as folder:
         try:
-            save_scripted(assembled, file := Path(folder) / "model.pt")
-            load_scripted(file)(given)
+            save_scripted(model, file := Path(folder) / "model.pt")
+            load_scripted(file)(example)
         except (StapesError, OSError):
             raise
-        except Exception as error:  # the compiler raises several kinds
+        except Exception as error:  # the compiler raises several exception types
             raise StapesError(
                 f"this model could not be exported, so it was not trained:\n{str(error).strip()}\n"
                 "To train it all the same, set train.rehearse=false."
             ) from None
 
 
-def load_scripted(path: Path) -> Any:
-    """It has the exported methods, and a `label`. A TorchScript file is a program: trust it."""
+def load_scripted(path: Path) -> torch.jit.ScriptModule:
+    """Load a TorchScript export on the CPU. The file holds code, so it must be trusted.
+
+    Returns:
+        A module with the exported methods, and with its metadata as the dictionary `label`.
+
+    Raises:
+        StapesError: The file is no Stapes export, is damaged, or does not load in this torch.
+    """
     require_torchscript()
     if not is_archive(path) or not any(name.endswith(LABEL) for name in require_whole(path)):
         raise StapesError(
@@ -83,13 +109,17 @@ def load_scripted(path: Path) -> Any:
     return scripted
 
 
-def run_alone(path: Path, inputs: Mapping[str, Any]) -> dict[str, Any]:
-    """Its answers in a fresh process, with torch and no Stapes."""
+def run_alone(path: Path, inputs: Mapping[str, ModelInput], output: Output) -> dict[str, Answer]:
+    """Run an export on each input in a new process that cannot import Stapes.
+
+    Returns:
+        The model's outputs, under the keys of `inputs`.
+    """
     with tempfile.TemporaryDirectory() as folder:
         saved = Path(folder) / "inputs.pt"
         torch.save(dict(inputs), saved)
         script = Path(__file__).with_name("standalone.py").read_text()
-        command = [sys.executable, "-c", script, str(path), str(saved)]
+        command = [sys.executable, "-c", script, str(path), str(saved), output]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode:
             raise StapesError(

@@ -1,1 +1,1 @@
-"""Running a model over files and prepared sets."""
+"""Inference: running a trained model on a user's recordings, or on a prepared dev or test set."""

@@ -1,12 +1,12 @@
-"""Making audio for each utterance of a prepared set."""
+"""Decoding a prepared set with a model that outputs audio: TTS, conversion or enhancement."""
 
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from stapes.audio import effects
 from stapes.audio.blocks import write_blocks
@@ -14,69 +14,83 @@ from stapes.audio.reading import Samples, resample
 from stapes.batching.libraries import library
 from stapes.batching.waveform import draw_noise
 from stapes.bundle import Bundle
-from stapes.console import track
 from stapes.corpus.manifest import Utterance
-from stapes.digests import digest
-from stapes.inference.inputs import input_of
-from stapes.pipeline.graph import audio_folder
-from stapes.pipeline.shards import Shard
+from stapes.io.console import track
+from stapes.io.digests import digest
+from stapes.io.layout import audio_folder
+from stapes.io.shards import Shard
+from stapes.nn.inference import SpeechGenerator
+from stapes.recognition.inputs import input_of
+from stapes.search.config import DecodingSettings
+from stapes.synthesis.config import EnhancementSettings
 
-Row = dict[str, Any]  # of a hypothesis file; its paths are names in the search's folder
+# One utterance's entry in a hypothesis file. `audio` and `input` name the generated and the noisy
+# file in the search's folder, `stopped` says whether the model ended by itself, and `heard` is the
+# ASR transcript of the generated audio.
+Row = dict[str, str | bool]
 
 
 class AudioDecoder:
-    def __init__(self, bundle: Bundle, decode: Any) -> None:
+    """Generates audio for a set, and transcribes it if `decode.recogniser` names an ASR model."""
+
+    def __init__(self, bundle: Bundle, decode: DecodingSettings) -> None:
         self.bundle, self.rate = bundle, bundle.sample_rate
         self.searches, self.settings = bundle.searches(decode), {"": decode, **decode.variants()}
-        judge = bundle.named(decode, "recogniser")
-        self.recogniser = judge and judge.recogniser()
+        asr_bundle = bundle.named_bundle(decode, "recogniser")
+        self.recogniser = asr_bundle.recogniser() if asr_bundle else None
         self.noises = {
-            name: library(getattr(own, "noise", ""), "decode.noise")
-            for name, own in self.settings.items()
+            name: library(search.noise, "decode.noise")
+            for name, search in self.settings.items()
+            if isinstance(search, EnhancementSettings)
         }
 
     @torch.inference_mode()
     def __call__(
         self, utterances: Sequence[Utterance], split: str, out: Path, shard: Shard
     ) -> dict[str, Mapping[str, Row]]:
-        """Writes the audio under `out`, and returns a row for each utterance and search."""
-        found: dict[str, Mapping[str, Row]] = {}
-        for number in track(
-            own := shard.pick(range(len(utterances))), len(own), f"Decoding {split}"
-        ):
+        """Write the shard's audio under `out`, and return the rows by utterance id and search."""
+        rows: dict[str, Mapping[str, Row]] = {}
+        numbers = shard.pick(range(len(utterances)))
+        for number in track(numbers, len(numbers), f"Decoding {split}"):
             utterance = utterances[number]
-            # An id may hold anything, and differ from another only in case.
+            # Ids may hold any character, or differ only in case. The number keeps the files apart.
             stem = f"{number:05}-{re.sub(r'[^A-Za-z0-9._-]', '_', utterance.id)[:80]}"
-            found[utterance.id] = {
-                name: self._row(utterance, name, out / audio_folder(split, name), stem)
+            rows[utterance.id] = {
+                name: self._generate(utterance, name, out / audio_folder(split, name), stem)
                 for name in self.searches
             }
-        return found
+        return rows
 
-    def _row(self, utterance: Utterance, search: str, folder: Path, stem: str) -> Row:
-        model, vocabulary = self.searches[search], self.bundle.blueprint.vocabulary
+    def _generate(self, utterance: Utterance, search: str, folder: Path, stem: str) -> Row:
+        model, blueprint = self.searches[search], self.bundle.blueprint
         row: Row = {"audio": f"{stem}.wav"}
-        if hasattr(model, "render"):
-            reads = hasattr(model, "reads_text")
-            given = vocabulary.encode(utterance.text) if reads else input_of(utterance, self.rate)
-            made, row["stopped"] = model.render(
-                given, getattr(utterance, vocabulary.voice_kind, "")
-            )
+        if isinstance(model, SpeechGenerator):
+            source: list[int] | Tensor
+            if self.bundle.spec.input == "text":
+                source = blueprint.tokenizer.encode(utterance.text)
+            else:
+                source = input_of(utterance, self.rate)
+            voice = getattr(utterance, blueprint.vocabulary.voice_kind, "")
+            generated, row["stopped"] = model.render(source, voice)
         else:
             noisy, row["input"] = self._noisy(utterance, search), f"{stem}.input.wav"
-            write_blocks(folder / row["input"], [noisy], self.rate)
-            made = model(torch.from_numpy(noisy))
-        write_blocks(folder / row["audio"], [samples := made.cpu().numpy()], self.rate)
+            write_blocks(folder / f"{stem}.input.wav", [noisy], self.rate)
+            generated = model(torch.from_numpy(noisy))
+        samples = generated.cpu().numpy()
+        write_blocks(folder / f"{stem}.wav", [samples], self.rate)
         if self.recogniser:
-            heard = resample(samples, self.rate, self.recogniser.sample_rate)
-            row["heard"] = self.recogniser(torch.from_numpy(heard))
+            asr_input = resample(samples, self.rate, self.recogniser.sample_rate)
+            row["heard"] = self.recogniser(torch.from_numpy(asr_input))
         return row
 
     def _noisy(self, utterance: Utterance, search: str) -> Samples:
+        """Mix the utterance with noise. The noise and the SNR depend on the seed and its id."""
         clean, decode = input_of(utterance, self.rate).numpy(), self.settings[search]
+        assert isinstance(decode, EnhancementSettings)
         rng = np.random.default_rng(int(digest(decode.seed, utterance.id), 16))
-        files, snr = self.noises[search], rng.uniform(*sorted(decode.snr_db))
-        noise = (
-            draw_noise(files, self.rate, rng) if files else effects.steady_noise(len(clean), 0, rng)
-        )
+        snr = rng.uniform(min(decode.snr_db), max(decode.snr_db))
+        if files := self.noises[search]:
+            noise = draw_noise(files, self.rate, rng)
+        else:
+            noise = effects.steady_noise(len(clean), 0, rng)
         return effects.add_at_snr(clean, noise, snr).clip(-1, 1)

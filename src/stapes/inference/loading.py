@@ -1,31 +1,47 @@
-"""Opening a recogniser, in whatever form it was stored."""
+"""`stapes.load`: opening an ASR model from its bundle or from any of its exports."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from stapes.bundle import Bundle
-from stapes.bundle_files import INDEX, model_in
+from stapes.config.export import has_torchscript
 from stapes.errors import StapesError
-from stapes.export.config import EXPORT_AGAIN, PLACES, RECORD, has_torchscript
+from stapes.export.layout import EXPORT_AGAIN, PLACES, RECORD
+from stapes.export.portable import PortableRecogniser
 from stapes.export.torchscript import load_scripted
-from stapes.files import read_json
-from stapes.inference.inputs import best_device
-from stapes.inference.portable import PortableRecogniser
 from stapes.inference.transcriber import Transcriber
+from stapes.io.files import read_json
+from stapes.io.layout import INDEX, model_in
+from stapes.recognition.inputs import best_device
+from stapes.recognition.recogniser import Recogniser
 
 
-def load(model: str | os.PathLike[str], **decode: Any) -> Transcriber:
-    """A recogniser: its bundle, its `export/` folder, or one of the exports in that.
+def load(model: str | os.PathLike[str], **decode: object) -> Transcriber:
+    """Open a trained ASR model for transcription.
 
-    For a bundle, `decode` has settings of the search, such as `beam=4`.
+    A bundle runs on a GPU if there is one, and an export runs on the CPU. TorchScript and
+    `torch.export` files hold code, so open only those that you trust.
+
+    Args:
+        model: The path of a bundle (an experiment's `model/` folder), of its `export/` folder, or
+            of one export in that, such as `export/model.pt` or `export/onnx`.
+        **decode: Settings of the `decode` section, such as `beam=4`, which change the search that
+            the bundle carries. An export's search is fixed, so it takes none.
+
+    Returns:
+        A `Transcriber`, which takes files or samples of any length.
+
+    Raises:
+        StapesError: The path holds no ASR model, the model is damaged, or a setting is invalid.
     """
     path = model_in(Path(model))
     if (path / INDEX).is_file():
         bundle = Bundle.load(path)
         bundle.model.to(best_device())
         return Transcriber(
-            bundle.recogniser(**decode), bundle.provenance.get("longest_seconds"), bundle, decode
+            bundle.recogniser(None, **decode), bundle.longest_seconds, bundle, decode
         )
     if not (path.is_file() or (path / RECORD).is_file()):
         raise StapesError(f"{path}: is no model. Name a model/ folder, or an export.")
@@ -36,12 +52,20 @@ def load(model: str | os.PathLike[str], **decode: Any) -> Transcriber:
     if path.suffix in (".onnx", ".pt2") and (path.parent / RECORD).is_file():
         path = path.parent
     if path.is_dir() and "formats" in read_json(path / RECORD, remedy=EXPORT_AGAIN):
-        present = [path / place for place in PLACES.values() if (path / place).exists()]
-        if not (usable := [own for own in present if own.is_dir() or has_torchscript()] or present):
-            raise StapesError(f"{path}: holds no export. Name the model/ folder.")
-        return load(usable[0])
+        return load(_first_usable_export(path))
     if path.is_dir():
-        return Transcriber(portable := PortableRecogniser(path), portable.longest_seconds)
+        portable = PortableRecogniser(path)
+        return Transcriber(portable, portable.longest_seconds)
     if not hasattr(scripted := load_scripted(path), "transcribe"):
         raise StapesError(f"{path}: is no recogniser. Name the export of one.")
-    return Transcriber(scripted, scripted.label.get("longest_seconds"))
+    label = cast(Mapping[str, float | None], scripted.label)
+    # The scripted module has the exported methods of a Recogniser.
+    return Transcriber(cast(Recogniser, scripted), label.get("longest_seconds"))
+
+
+def _first_usable_export(folder: Path) -> Path:
+    """Choose from an `export/` folder. If this torch can run none, loading the first says why."""
+    exports = [folder / place for place in PLACES.values() if (folder / place).exists()]
+    if not exports:
+        raise StapesError(f"{folder}: holds no export. Name the model/ folder.")
+    return next((path for path in exports if path.is_dir() or has_torchscript()), exports[0])

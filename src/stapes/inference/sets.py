@@ -1,8 +1,13 @@
-"""Decoding a prepared set, with each of a model's searches."""
+"""Decoding a prepared dev or test set with an ASR, translation or language model.
+
+Some models carry a context state from each utterance of a document to the next. For those, the
+batches form chains: batch n of a chain holds utterance n of each of several documents, one document
+to a row. For any other model, batches are made by length, and each is a chain of one.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
@@ -10,106 +15,141 @@ from torch import Tensor
 
 from stapes.batching.buckets import sorted_batches
 from stapes.bundle import Bundle
-from stapes.console import track
 from stapes.corpus.documents import documents
 from stapes.corpus.manifest import Utterance
-from stapes.inference.inputs import FeatureBatches
+from stapes.io.console import track
+from stapes.io.shards import WHOLE, Shard
+from stapes.nn.inference import InferenceModel, TextScorer, Translator
 from stapes.nn.sentences import padded
-from stapes.pipeline.shards import WHOLE, Shard
+from stapes.recognition.inputs import FeatureBatches
 from stapes.recognition.recogniser import Listener, Recogniser, audible
 from stapes.scoring.perplexity import score_line
-from stapes.text.vocabulary import UNKNOWN
 
-BATCH_SECONDS, BATCH_CHARACTERS, BATCH_DOCUMENTS = 200, 2000, 32
+BATCH_SECONDS = 200  # the size of a batch of audio
+BATCH_CHARACTERS = 2000  # the size of a batch of text
+BATCH_DOCUMENTS = 32  # the documents that are decoded side by side
 
+Decoder = Recogniser | Translator[Tensor] | Translator[list[int]]
 Nbest = list[tuple[str, float]]  # texts and their scores, best first
-Found = dict[str, dict[str, Nbest]]  # by utterance and by search
-Course = list[list[Utterance]]  # batches whose rows each go on from the same row of the one before
+Hypotheses = dict[str, dict[str, Nbest]]  # by utterance id, and then by the name of the search
+Document = list[Utterance]  # utterances in the order in which they follow each other
+Batch = list[Utterance]
+BatchChain = list[Batch]  # each row starts from the state that it had after the batch before
 
 
 @torch.inference_mode()
 def decode_set(
     bundle: Bundle,
-    searches: Mapping[str, Any],
+    searches: Mapping[str, InferenceModel],
     utterances: Sequence[Utterance],
     shard: Shard = WHOLE,
     title: str = "Decoding",
-) -> Found:
-    """A shard has whole batches, so that the number of shards cannot change a rounding."""
-    if bundle.blueprint.recipe.metric == "perplexity":
-        return _score(bundle, searches, shard.pick(_document_groups(utterances)), title)
-    in_order = any(search.state_size for search in searches.values())
-    courses = shard.pick(_in_turns(utterances) if in_order else _by_length(utterances))
-    features, first = None, next(iter(searches.values()))
-    if isinstance(first, Listener):
-        speakers = {u.speaker for course in courses for batch in course for u in batch}
-        features = FeatureBatches(first, utterances, speakers)
+) -> Hypotheses:
+    """Decode the utterances with each search.
 
-    found: Found = defaultdict(dict)
-    states: dict[str, Tensor] = {}
-    turns = [(turn, batch) for course in courses for turn, batch in enumerate(course)]
-    for turn, batch in track(turns, len(turns), title):
-        inputs, lengths = features(batch) if features else _tokens(bundle, batch)
-        for name, search in searches.items():
-            state = (
-                states[name][: len(batch)] if turn else torch.zeros(len(batch), search.state_size)
-            )
-            lists, states[name] = _search(search, inputs, lengths, state, batch)
-            for utterance, nbest in zip(batch, lists, strict=True):
-                found[utterance.id][name] = nbest
-    return found
+    Args:
+        bundle: The trained model.
+        searches: The model joined with each search, by name, as `Bundle.searches` returns them.
+        utterances: The whole set, even if only one shard of it is decoded.
+        shard: The part to decode. It consists of whole batches, so that the number of shards cannot
+            change the results, even by rounding.
+        title: The label of the progress bar.
+
+    Returns:
+        The n-best list of each of the shard's utterances under each search. A language model's
+        list has one entry, whose text is the sentence's `score_line`.
+    """
+    if bundle.spec.output in ("log_probability", "embedding"):
+        scorers = cast(Mapping[str, TextScorer], searches)
+        return _score_documents(bundle, scorers, shard.pick(_document_groups(utterances)), title)
+
+    decoders = cast(Mapping[str, Decoder], searches)
+    if any(decoder.state_size for decoder in decoders.values()):
+        all_chains = [_chain_of(group) for group in _document_groups(utterances)]
+    else:
+        all_chains = [[batch] for batch in _batches_by_length(utterances)]
+    chains = shard.pick(all_chains)
+
+    features, first_search = None, next(iter(searches.values()))
+    if isinstance(first_search, Listener):
+        speakers = {u.speaker for chain in chains for batch in chain for u in batch}
+        features = FeatureBatches(first_search, utterances, speakers)
+
+    hypotheses: Hypotheses = defaultdict(dict)
+    states: dict[str, Tensor] = {}  # each search's context after the last batch
+    batches = [(position, batch) for chain in chains for position, batch in enumerate(chain)]
+    for position, batch in track(batches, len(batches), title):
+        inputs, lengths = features(batch) if features else _padded_tokens(bundle, batch)
+        for name, decoder in decoders.items():
+            if position == 0:
+                state = torch.zeros(len(batch), decoder.state_size)
+            else:
+                state = states[name][: len(batch)]  # the documents of the last rows may have ended
+            nbests, states[name] = _decode_batch(decoder, inputs, lengths, state, batch)
+            for utterance, nbest in zip(batch, nbests, strict=True):
+                hypotheses[utterance.id][name] = nbest
+    return hypotheses
 
 
-def _search(
-    search: Any, inputs: Tensor, lengths: Tensor, state: Tensor, batch: Sequence[Utterance]
+def _decode_batch(
+    decoder: Decoder, inputs: Tensor, lengths: Tensor, state: Tensor, batch: Batch
 ) -> tuple[list[Nbest], Tensor]:
-    if not isinstance(search, Recogniser):
-        inputs, lengths = audible(inputs, lengths) if inputs.dim() == 3 else (inputs, lengths)
-        return search.nbest_in_turn(inputs, lengths, state, [u.language for u in batch])
-    if search.state_size:
-        return search.nbest_in_turn(inputs, lengths, state)  # type: ignore[operator]
-    return search.nbest_of_features(inputs, lengths), state
+    """Return each utterance's n-best list, and the context state for the next batch."""
+    if isinstance(decoder, Recogniser):
+        return decoder.nbest_in_turn(inputs, lengths, state)
+    if inputs.dim() == 3:  # features, for speech translation
+        inputs, lengths = audible(inputs, lengths)
+    return decoder.nbest_in_turn(inputs, lengths, state, [u.language for u in batch])
 
 
-def _tokens(bundle: Bundle, batch: Sequence[Utterance]) -> tuple[Tensor, Tensor]:
-    tokens = padded(_encoded(bundle, batch))
-    return tokens, tokens.count_nonzero(1)
+def _padded_tokens(bundle: Bundle, batch: Batch) -> tuple[Tensor, Tensor]:
+    """Return the source tokens (B, tokens) and their lengths (B,)."""
+    sentences, pad_id = _tokenize(bundle, batch), bundle.blueprint.input_tokenizer.pad_id
+    return padded(sentences, pad_id), torch.tensor(list(map(len, sentences)))
 
 
-def _encoded(bundle: Bundle, utterances: Sequence[Utterance]) -> list[list[int]]:
-    return bundle.blueprint.input_vocabulary.encode_all([u.text for u in utterances])
+def _tokenize(bundle: Bundle, utterances: Sequence[Utterance]) -> list[list[int]]:
+    return bundle.blueprint.input_tokenizer.encode_all([u.text for u in utterances])
 
 
-def _by_length(utterances: Sequence[Utterance]) -> list[Course]:
+def _batches_by_length(utterances: Sequence[Utterance]) -> list[Batch]:
+    """Batch utterances of similar length, which is measured in milliseconds or in characters."""
     sizes = np.array([round(1000 * u.duration) if u.audio else len(u.text) + 1 for u in utterances])
     budget = 1000 * BATCH_SECONDS if utterances and utterances[0].audio else BATCH_CHARACTERS
-    return [[[utterances[at] for at in batch]] for batch in sorted_batches(sizes, budget)]
+    return [[utterances[index] for index in indices] for indices in sorted_batches(sizes, budget)]
 
 
-def _document_groups(utterances: Sequence[Utterance]) -> list[list[list[Utterance]]]:
-    """Longest first."""
-    own = [[utterances[at] for at in document] for document in documents(utterances)]
-    own.sort(key=len, reverse=True)
-    return [own[first : first + BATCH_DOCUMENTS] for first in range(0, len(own), BATCH_DOCUMENTS)]
+def _document_groups(utterances: Sequence[Utterance]) -> list[list[Document]]:
+    """Sort the documents, longest first, and split them into groups of `BATCH_DOCUMENTS`."""
+    by_length = [[utterances[index] for index in indices] for indices in documents(utterances)]
+    by_length.sort(key=len, reverse=True)
+    starts = range(0, len(by_length), BATCH_DOCUMENTS)
+    return [by_length[start : start + BATCH_DOCUMENTS] for start in starts]
 
 
-def _in_turns(utterances: Sequence[Utterance]) -> list[Course]:
+def _chain_of(group: Sequence[Document]) -> BatchChain:
+    """Batch n holds utterance n of each document that has one. The longest must come first."""
     return [
-        [[own[turn] for own in group if turn < len(own)] for turn in range(len(group[0]))]
-        for group in _document_groups(utterances)
+        [document[position] for document in group if position < len(document)]
+        for position in range(len(group[0]))
     ]
 
 
-def _score(
-    bundle: Bundle, scorers: Mapping[str, Any], groups: Sequence[list[list[Utterance]]], title: str
-) -> Found:
-    """A language model's hypothesis for a sentence is that sentence's score."""
-    found: Found = defaultdict(dict)
+def _score_documents(
+    bundle: Bundle,
+    scorers: Mapping[str, TextScorer],
+    groups: Sequence[list[Document]],
+    title: str,
+) -> Hypotheses:
+    """Score each sentence with a language model. The score takes the place of a hypothesis."""
+    hypotheses: Hypotheses = defaultdict(dict)
+    unk_id = bundle.blueprint.input_tokenizer.unk_id
     for group in track(groups, len(groups), title):
-        tokens = [_encoded(bundle, document) for document in group]
+        tokens = [_tokenize(bundle, document) for document in group]
         for name, scorer in scorers.items():
-            for document in zip(group, tokens, scorer.score_documents(tokens), strict=True):
-                for utterance, ids, score in zip(*document, strict=True):
-                    line = score_line(score, len(ids) + 1, ids.count(UNKNOWN))
-                    found[utterance.id][name] = [(line, score)]
-    return found
+            group_scores = scorer.score_documents(tokens)
+            for document, sentences, scores in zip(group, tokens, group_scores, strict=True):
+                for utterance, ids, score in zip(document, sentences, scores, strict=True):
+                    line = score_line(score, len(ids) + 1, ids.count(unk_id))
+                    hypotheses[utterance.id][name] = [(line, score)]
+    return hypotheses

@@ -1,13 +1,18 @@
-"""Recordings of any length to text with times, by a bundle or by any of its exports."""
+"""Long-form ASR and forced alignment, with a bundle or with any of its exports.
+
+A recording is cut at its pauses into pieces that are no longer than the training utterances. The
+pieces are decoded in batches, and each gives one segment of the transcript. Word timestamps come
+from the frames at which the model emits each token, widened to the speech around those frames.
+"""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from stapes.audio.blocks import read_blocks
@@ -25,32 +30,46 @@ from stapes.audio.samples import BLOCK, Samples
 from stapes.audio.waveforms import checked_waveform
 from stapes.bundle import Bundle
 from stapes.errors import StapesError
-from stapes.inference.portable import PortableRecogniser
+from stapes.export.portable import PortableRecogniser
 from stapes.recognition.alignment import align_tokens, spread_evenly
-from stapes.recognition.recogniser import audible
-from stapes.recognition.stream import Stream
+from stapes.recognition.heads import Heads
+from stapes.recognition.recogniser import Recogniser, audible
+from stapes.recognition.stream import Pacing, Stream
 from stapes.recognition.transcript import LONGEST_TEXT, Segment, Transcript, Word, joined, phrases
 from stapes.recognition.words import Emission, widened, words_of
-from stapes.text.fitting import fitted_tokens
+from stapes.text.tokenizer import encode_transcript
 
-BATCH_SECONDS = 120
-PIECE_SECONDS = (5, 30)  # the limits of `max_seconds` where it follows from the training set
+BATCH_SECONDS = 120  # the audio that is decoded at once
+PIECE_SECONDS = (5, 30)  # the lowest and the highest default of `max_seconds`
 
 Audio = str | os.PathLike[str] | Samples | Tensor
 
 
 class Transcriber:
-    """Audio is a file's path, or samples in [-1, 1] as (samples,) or (channels, samples)."""
+    """Transcribes and aligns recordings of any length. `stapes.load` returns one.
+
+    Args:
+        recogniser: The ASR model, from a bundle or an export.
+        longest: The duration of its longest training utterance in seconds, if that is known.
+        bundle: The bundle that it came from. Forced alignment and streaming need one.
+        decode: The changes to the bundle's search that it was built with. Streams get them too.
+    """
 
     def __init__(
         self,
-        recogniser: Any,
+        recogniser: Recogniser | PortableRecogniser,
         longest: float | None,
         bundle: Bundle | None = None,
-        decode: Any = None,
+        decode: Mapping[str, object] | None = None,
     ) -> None:
         self.sample_rate: int = recogniser.sample_rate
-        self.max_seconds = float(np.clip(longest or np.inf, *PIECE_SECONDS))  # of one piece
+        """The model's sample rate in Hz. Audio at any other rate is resampled."""
+        self.max_seconds: float = float(np.clip(longest or np.inf, *PIECE_SECONDS))
+        """The longest piece that is decoded at once, in seconds. Longer audio is cut at pauses.
+
+        It starts as the duration of the longest training utterance, kept between 5 and 30, and
+        you can set it.
+        """
         self._recogniser, self._bundle, self._decode = recogniser, bundle, decode or {}
 
     @torch.no_grad()
@@ -61,21 +80,34 @@ class Transcriber:
         times: bool = True,
         channel: int | None = None,
     ) -> Transcript:
-        """`times` adds each word's, and its confidence, where the model can tell them.
+        """Transcribe a recording.
 
-        `channel`, from 0, takes that one alone. Of a file that is cut short it transcribes what
-        there is, and the result's `truncated` is true.
+        Args:
+            audio: The path of an audio file, or floating-point samples in [-1, 1], shaped
+                (samples,) or (channels, samples).
+            sample_rate: The rate of the samples in Hz, by default the model's. Leave it out for a
+                file.
+            times: Whether to give each word its timestamps and confidence. That needs a CTC head or
+                a transducer, and TorchScript exports cannot do it. Otherwise `words` is empty.
+            channel: The channel to transcribe, counted from 0. By default all are downmixed.
+
+        Returns:
+            The text and its segments, with times in seconds from the start of the recording. If a
+            file is cut short, the audio that it has is transcribed and `truncated` is true.
+
+        Raises:
+            StapesError: The audio cannot be read, or has no such channel.
         """
-        segments, end = list[Segment](), 0
+        segments, end_sample = list[Segment](), 0
         pieces, recording = self._open(audio, sample_rate, channel)
         for batch in self._batches(pieces):
-            end = batch[-1].start + len(batch[-1].samples)
+            end_sample = batch[-1].start + len(batch[-1].samples)
             spoken = [piece for piece in batch if not is_steady(piece.samples, self.sample_rate)]
             if spoken:
-                segments += self._segments(spoken, times and not self.obstacle_to_times)
+                segments += self._transcribe_batch(spoken, times and not self.why_no_word_times)
         return Transcript(
             [segment for segment in segments if segment.text],
-            end / self.sample_rate,
+            end_sample / self.sample_rate,
             truncated=recording is not None and recording.truncated,
             channel=channel,
         )
@@ -84,116 +116,189 @@ class Transcriber:
     def align(
         self, audio: Audio, text: str, sample_rate: int | None = None, channel: int | None = None
     ) -> Transcript:
-        """The times of a known text's words, after the normalisation that the corpus had."""
+        """Forced alignment: find when each word of a known transcript was spoken.
+
+        Args:
+            audio: A file's path or samples, as for `transcribe`.
+            text: The transcript of the whole recording. It is normalised as the training corpus
+                was, and the result has the normalised words.
+            sample_rate: The rate of the samples in Hz, by default the model's. Leave it out for a
+                file.
+            channel: The channel to align, counted from 0. By default all are downmixed.
+
+        Returns:
+            The words with their confidences and times in seconds, in segments that end at pauses.
+
+        Raises:
+            StapesError: The model is an export or has neither a CTC head nor a transducer, the
+                file is cut short, or the text does not fit the audio.
+        """
         bundle = self._require_bundle("aligning")
-        if obstacle := self.obstacle_to_times:
-            raise StapesError(obstacle)
+        if reason := self.why_no_word_times:
+            raise StapesError(reason)
         if len(text) > LONGEST_TEXT:
             raise StapesError(
                 f"the transcript has over {LONGEST_TEXT:,} characters. Align it in parts."
             )
-        blueprint, rate = bundle.blueprint, self.sample_rate
-        tokens = fitted_tokens(text, blueprint.recipe.prepare.text, blueprint.vocabulary)
-        hidden, times, loud, seconds = [], list[float](), list[bool](), 0.0
+        tokenizer, rate = bundle.blueprint.tokenizer, self.sample_rate
+        tokens = encode_transcript(text, bundle.blueprint.recipe.prepare.text, tokenizer)
+        encoded: list[Tensor] = []  # each piece's encoder output
+        frame_times: list[float] = []  # when each of those frames starts, in seconds
+        loud: list[bool] = []  # the energy VAD's decision for each 10 ms of the recording
+        duration = 0.0
         pieces, recording = self._open(audio, sample_rate, channel)
         for batch in self._batches(pieces):
-            for piece, own in zip(batch, self._encode(batch), strict=True):
-                hidden.append(own)
-                seconds = (piece.start + len(piece.samples)) / rate
-                times += (piece.start / rate + bundle.frame_seconds * np.arange(len(own))).tolist()
-                loud += [False] * (piece.start // frame_samples(rate) - len(loud))  # in a gap
+            for piece, frames in zip(batch, self._encode(batch), strict=True):
+                start, duration = self._span(piece)
+                encoded.append(frames)
+                frame_times += (start + bundle.frame_seconds * np.arange(len(frames))).tolist()
+                # A gap in the recording before this piece counts as silence.
+                loud += [False] * (piece.start // frame_samples(rate) - len(loud))
                 loud += loud_frames(piece.samples, rate).tolist()
-        if recording and recording.truncated:  # the lost words would be forced upon the rest
+        # The words of the missing audio would be forced into the audio that is left.
+        if recording and recording.truncated:
             raise truncation(recording.path)
-        if not (hidden and (emissions := align_tokens(bundle.model, torch.cat(hidden), tokens))):
+        emissions = None
+        if encoded:
+            emissions = align_tokens(bundle.heads, torch.cat(encoded), tokens, tokenizer.blank_id)
+        if not emissions:
             raise StapesError(
-                f"the transcript's {len(tokens)} tokens do not fit the {seconds:.1f} s of audio. "
+                f"the transcript's {len(tokens)} tokens do not fit the {duration:.1f} s of audio. "
                 "Check that the two belong together."
             )
-        cores = words_of(emissions, blueprint.vocabulary.spellings, [*times, seconds].__getitem__)
-        words = self._placed(cores, np.array(loud), 0, seconds)
-        return Transcript(
-            [Segment(joined(own), own[0].start, own[-1].end, own) for own in phrases(words)],
-            seconds,
-            channel=channel,
-        )
+        frame_times.append(duration)  # where the last frame ends
+        emitted_words = words_of(emissions, tokenizer.spellings, lambda frame: frame_times[frame])
+        words = self._final_word_times(emitted_words, np.array(loud), 0, duration)
+        segments = [
+            Segment(joined(phrase), phrase[0].start, phrase[-1].end, phrase)
+            for phrase in phrases(words)
+        ]
+        return Transcript(segments, duration, channel=channel)
 
-    def stream(self, sample_rate: int | None = None, **settings: Any) -> Stream:
-        """For audio that arrives in pieces."""
-        return self._require_bundle("a stream").stream(sample_rate, **self._decode | settings)
+    def stream(
+        self,
+        sample_rate: int | None = None,
+        pause_seconds: float = Pacing().pause_seconds,
+        segment_seconds: float = Pacing().segment_seconds,
+        **changes: object,
+    ) -> Stream:
+        """Start streaming ASR of one recording that arrives in chunks.
+
+        Args:
+            sample_rate: The rate of the audio in Hz, by default the model's.
+            pause_seconds: Endpointing: a segment ends after this long without a token. 0 for never.
+            segment_seconds: A segment that gets this long ends at its longest recent pause.
+            **changes: Settings of the search, on top of those given to `stapes.load`. `chunk` is 16
+                encoder frames unless they or the bundle set it.
+
+        Returns:
+            A new `Stream`. Give it samples with `accept`, and end it with `close`.
+
+        Raises:
+            StapesError: The model is an export, or was not trained for streaming.
+        """
+        bundle, changes = self._require_bundle("a stream"), {**self._decode, **changes}
+        return bundle.stream(sample_rate, pause_seconds, segment_seconds, **changes)
 
     @property
-    def obstacle_to_times(self) -> str:
-        """Why this model cannot tell when a word was said; empty if it can."""
+    def why_no_word_times(self) -> str:
+        """The reason why this model gives no word timestamps, or an empty string if it does."""
         if self._bundle is None:
-            portable = isinstance(self._recogniser, PortableRecogniser)
-            return (
-                ""
-                if portable
-                else "TorchScript gives no word times. Name the bundle, or export/onnx."
-            )
-        if self._bundle.blueprint.recipe.obstacle_to_graphs:
+            if isinstance(self._recogniser, PortableRecogniser):
+                return ""
+            return "TorchScript gives no word times. Name the bundle, or export/onnx."
+        if self._bundle.heads == Heads():
             return (
                 "word times need a CTC head or a transducer. Train the model with loss.ctc_weight."
             )
         return ""
 
-    def _segments(self, pieces: Sequence[Piece], timed: bool) -> Iterator[Segment]:
-        waveforms, recogniser = (
-            [torch.from_numpy(piece.samples) for piece in pieces],
-            self._recogniser,
-        )
-        emitted: Sequence[Sequence[Emission]] = [()] * len(pieces)
-        if isinstance(recogniser, PortableRecogniser):
-            texts = list(map(recogniser.spell, emitted := recogniser.emissions(waveforms)))
-        else:
-            texts = recogniser.transcribe(waveforms)
-            if timed:
-                emitted = list(map(self._emissions, self._encode(pieces), texts))
-        for piece, text, emissions in zip(pieces, texts, emitted, strict=True):
-            start, end = (
-                at / self.sample_rate for at in (piece.start, piece.start + len(piece.samples))
-            )
-            cores = []
-            if timed and text:
-                step = (self._bundle or recogniser).frame_seconds
-                cores = words_of(emissions, recogniser.spellings, step.__mul__)
-            if cores:
-                words = self._placed(
-                    cores, loud_frames(piece.samples, self.sample_rate), start, end
-                )
-                yield Segment(text, words[0].start, words[-1].end, words)
-            elif not timed:  # with times, a text that has no tokens, such as stray bytes, is none
+    def _transcribe_batch(self, pieces: Sequence[Piece], with_times: bool) -> Iterator[Segment]:
+        texts, batch_emissions = self._recognise(pieces, with_times)
+        for piece, text, emissions in zip(pieces, texts, batch_emissions, strict=True):
+            start, end = self._span(piece)
+            if not with_times:
                 yield Segment(text, round(start, 3), round(end, 3))
+            # A text that has no tokens to time, such as stray bytes, gives no segment.
+            elif text and (words := self._timed_words(piece, emissions)):
+                yield Segment(text, words[0].start, words[-1].end, words)
 
-    def _emissions(self, hidden: Tensor, text: str) -> list[Emission]:
+    def _recognise(
+        self, pieces: Sequence[Piece], with_times: bool
+    ) -> tuple[list[str], list[list[Emission]]]:
+        """Return each piece's text and, at least if `with_times`, the frames of its tokens."""
+        recogniser = self._recogniser
+        waveforms = [torch.from_numpy(piece.samples) for piece in pieces]
+        if isinstance(recogniser, PortableRecogniser):
+            emissions = recogniser.emissions(waveforms)
+            return list(map(recogniser.spell, emissions)), emissions
+        texts = recogniser.transcribe(waveforms)
+        if not with_times:
+            return texts, [[] for _ in pieces]
+        return texts, list(map(self._align_hypothesis, self._encode(pieces), texts))
+
+    def _timed_words(self, piece: Piece, emissions: Sequence[Emission]) -> list[Word]:
+        """Join a piece's tokens into words, with times from the start of the recording."""
+        frame_seconds, spellings = self._frame_seconds, self._recogniser.spellings
+        emitted_words = words_of(emissions, spellings, lambda frame: frame_seconds * frame)
+        if not emitted_words:
+            return []
+        loud = loud_frames(piece.samples, self.sample_rate)
+        return self._final_word_times(emitted_words, loud, *self._span(piece))
+
+    def _span(self, piece: Piece) -> tuple[float, float]:
+        """Return when a piece starts and ends in the recording, in seconds."""
+        return piece.start / self.sample_rate, (piece.start + len(piece.samples)) / self.sample_rate
+
+    @property
+    def _frame_seconds(self) -> float:
+        if isinstance(self._recogniser, PortableRecogniser):
+            return self._recogniser.frame_seconds
+        return self._require_bundle("aligning").frame_seconds
+
+    def _align_hypothesis(self, encoded: Tensor, text: str) -> list[Emission]:
+        """Force-align a text to the encoder output (T, D). Tokens that do not fit are spread."""
         bundle = self._require_bundle("aligning")
-        tokens = bundle.blueprint.vocabulary.encode(text)
-        found = align_tokens(bundle.model, hidden, tokens)
-        return spread_evenly(tokens, len(hidden)) if found is None else found
+        tokenizer = bundle.blueprint.tokenizer
+        tokens = tokenizer.encode(text)
+        emissions = align_tokens(bundle.heads, encoded, tokens, tokenizer.blank_id)
+        return spread_evenly(tokens, len(encoded)) if emissions is None else emissions
 
     def _encode(self, pieces: Sequence[Piece]) -> list[Tensor]:
-        own = self._recogniser
-        features = own.features_of([torch.from_numpy(piece.samples) for piece in pieces])
-        hidden, counts = own.model(*audible(*features), own.chunk, own.left_chunks)
-        return [row[:count].clone() for row, count in zip(hidden, counts.tolist(), strict=True)]
+        """Return the encoder output (T, D) of each piece, without padding."""
+        recogniser = self._recogniser
+        assert isinstance(recogniser, Recogniser)
+        features = recogniser.features_of([torch.from_numpy(piece.samples) for piece in pieces])
+        encoded, lengths = recogniser.model(
+            *audible(*features), recogniser.chunk, recogniser.left_chunks
+        )
+        return [row[:length].clone() for row, length in zip(encoded, lengths.tolist(), strict=True)]
 
-    def _placed(self, cores: Sequence[Word], loud: Any, start: float, end: float) -> list[Word]:
-        """Times within a piece, to times within the recording."""
-        step = frame_samples(self.sample_rate) / self.sample_rate
+    def _final_word_times(
+        self, emitted_words: Sequence[Word], loud: NDArray[np.bool_], start: float, end: float
+    ) -> list[Word]:
+        """Widen each word to the speech around it, and count its times from the recording's start.
 
-        def moved(seconds: float) -> float:
+        Args:
+            emitted_words: Words that span only the frames of their tokens, timed from `start`.
+            loud: The energy VAD's decision for each 10 ms from `start`.
+            start: Where this audio starts in the recording, in seconds.
+            end: Where it ends. No word reaches past that.
+        """
+        vad_frame_seconds = frame_samples(self.sample_rate) / self.sample_rate
+
+        def in_recording(seconds: float) -> float:
             return round(min(start + seconds, end), 3)
 
         return [
-            Word(w.text, moved(w.start), moved(w.end), round(w.confidence, 4))
-            for w in widened(cores, loud, step)
+            Word(w.text, in_recording(w.start), in_recording(w.end), round(w.confidence, 4))
+            for w in widened(emitted_words, loud, vad_frame_seconds)
         ]
 
     def _open(
         self, audio: Audio, sample_rate: int | None, channel: int | None
     ) -> tuple[Iterator[Piece], Recording | None]:
-        """Pieces of one channel at the model's rate, and the file that they come from, if any."""
+        """Cut audio into mono pieces at the model's rate. Also return the file, if it is one."""
         rate = self.sample_rate
         if isinstance(audio, str | os.PathLike):
             if sample_rate:
@@ -201,13 +306,14 @@ class Transcriber:
             recording = Recording(Path(audio))
             pieces = split_at_pauses(read_blocks(recording, rate, channel), rate, self.max_seconds)
             return without_gaps(pieces, recording.gaps, rate), recording
-        given_rate = checked_rate(sample_rate or rate, "the audio")
-        samples = resample(checked_waveform(audio, channel).numpy(), given_rate, rate)
+        input_rate = checked_rate(sample_rate or rate, "the audio")
+        samples = resample(checked_waveform(audio, channel).numpy(), input_rate, rate)
         blocks = np.array_split(samples, len(samples) // BLOCK + 1)
         return split_at_pauses(blocks, rate, self.max_seconds), None
 
     def _batches(self, pieces: Iterator[Piece]) -> Iterator[list[Piece]]:
-        while batch := list(islice(pieces, max(2, int(BATCH_SECONDS / self.max_seconds)))):
+        batch_size = max(2, int(BATCH_SECONDS / self.max_seconds))
+        while batch := list(islice(pieces, batch_size)):
             yield batch
 
     def _require_bundle(self, purpose: str) -> Bundle:

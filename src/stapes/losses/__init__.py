@@ -1,1 +1,1 @@
-"""Sequence losses."""
+"""Sequence losses: CTC, the exact and the pruned transducer (RNN-T) loss, and cross-entropy."""

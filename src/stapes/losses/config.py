@@ -1,4 +1,4 @@
-"""Settings and limits of the CTC loss, which several families use."""
+"""The settings of the CTC loss, and the input length that it needs. Imports no torch."""
 
 from collections.abc import Sequence
 from operator import eq
@@ -9,11 +9,14 @@ from stapes.config import Settings
 
 
 class CtcLossSettings(Settings):
+    """What the `loss` section of every model with a CTC head has."""
+
     consistency_weight: float = Field(0, ge=0)
-    """Above 0, each utterance is in its batch twice, distorted differently, and the CTC head's two
-    outputs are pulled together with this weight. A step then costs twice as much."""
+    """The weight of consistency regularisation (CR-CTC). Above 0, each utterance is in its batch
+    twice, with different augmentation, and the loss includes the KL divergence between the CTC
+    head's two outputs. A step then costs twice as much."""
 
 
 def ctc_frames(tokens: Sequence[int]) -> int:
-    """The fewest frames that can spell them: CTC needs a blank between equal tokens."""
+    """The fewest frames that CTC can align with the tokens: a repeat needs a blank before it."""
     return len(tokens) + sum(map(eq, tokens, tokens[1:]))

@@ -1,19 +1,49 @@
-"""The CTC loss (Graves et al., 2006)."""
+"""The CTC loss (Graves et al., 2006), and consistency regularisation (CR-CTC; Yao et al., 2024).
+
+Shapes: B utterances, T frames, U tokens, V vocabulary size.
+"""
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 
-def auxiliary_ctc_loss(logits: Tensor, lengths: Tensor, targets: Tensor) -> Tensor:
-    """For targets that are padded with blanks."""
-    log_probs = logits.log_softmax(2, dtype=torch.float32)
-    return ctc_loss(log_probs, lengths.cpu(), targets, targets.count_nonzero(1).cpu())
+def ctc_loss(
+    log_probs: Tensor, lengths: Tensor, targets: Tensor, target_lengths: Tensor, blank_id: int
+) -> Tensor:
+    """The CTC loss, summed over a batch. An utterance with too few frames adds nothing.
 
-
-def ctc_loss(log_probs: Tensor, lengths: Tensor, targets: Tensor, target_lengths: Tensor) -> Tensor:
-    """Of (batch, frames, tokens), summed. An utterance with too few frames adds nothing."""
+    Args:
+        log_probs: (B, T, V).
+        lengths: Each utterance's frames, (B,).
+        targets: (B, U), padded with any token.
+        target_lengths: Each utterance's tokens, (B,).
+        blank_id: The blank's id.
+    """
     by_frame = log_probs.transpose(0, 1)
     return F.ctc_loss(
-        by_frame, targets, lengths, target_lengths, reduction="sum", zero_infinity=True
+        by_frame, targets, lengths, target_lengths, blank_id, reduction="sum", zero_infinity=True
     )
+
+
+def auxiliary_ctc_loss(
+    logits: Tensor, lengths: Tensor, targets: Tensor, *, blank_id: int, pad_id: int
+) -> Tensor:
+    """`ctc_loss` from logits (B, T, V), and from targets (B, U) that are padded with `pad_id`."""
+    log_probs = logits.log_softmax(2, dtype=torch.float32)
+    return ctc_loss(log_probs, lengths.cpu(), targets, (targets != pad_id).sum(1).cpu(), blank_id)
+
+
+def consistency_loss(log_probs: Tensor, lengths: Tensor) -> Tensor:
+    """The KL divergence between two augmented views, in both directions, summed over the frames.
+
+    In each direction, no gradient flows into the view that serves as the target.
+
+    Args:
+        log_probs: (2B, T, V): the first views of B utterances, and then their second views.
+        lengths: The frames of each view, (2B,).
+    """
+    other = log_probs.detach().roll(len(log_probs) // 2, 0)
+    divergences = F.kl_div(log_probs, other, reduction="none", log_target=True).sum(2)
+    frames = torch.arange(log_probs.size(1), device=log_probs.device)
+    return (divergences * (frames < lengths.to(log_probs.device)[:, None])).sum()

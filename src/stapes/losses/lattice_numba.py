@@ -1,4 +1,4 @@
-"""The lattice recursion for CPUs."""
+"""The forward-backward algorithm of `stapes.losses.lattice` for CPUs, compiled by numba."""
 
 import math
 
@@ -11,13 +11,13 @@ from torch import Tensor
 from stapes.losses.lattice_torch import IMPOSSIBLE
 
 Floats = NDArray[np.floating]
-NEGLIGIBLE = -40.0  # e^-40 is below float64's resolution, so the exp and log can be spared
+NEGLIGIBLE = -40.0  # e^-40 is below float64's resolution, so the exp and log can be skipped
 
 
 def occupancies(
     blank: Tensor, label: Tensor, rows: Tensor, labels: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The log-likelihoods (B,), and how often each blank and each label step is taken."""
+    """The log-likelihoods (B,), and the occupancies (B, T, U + 1) of the blanks and the labels."""
     blanks, emissions = torch.zeros_like(blank), torch.zeros_like(label)
     arrays = [tensor.numpy() for tensor in (blank, label, blanks, emissions)]
     likelihoods = [
@@ -31,8 +31,9 @@ def occupancies(
 def _one_lattice(
     blank: Floats, label: Floats, height: int, width: int, blanks: Floats, emissions: Floats
 ) -> float:
-    # Backwards, each cell gets the log-probability of finishing from it, and the share of that
-    # which begins with a blank. Forwards, occupancy then flows by those shares, with no logs.
+    # The backward pass gives each cell beta, the log-probability of finishing from it, and the
+    # share of that probability which begins with a blank. The forward pass then spreads occupancy
+    # by those shares, and so needs no logarithms.
     beta = np.full(width + 1, IMPOSSIBLE)
     beta[width - 1] = 0.0
     blank_share = np.empty((height, width))

@@ -1,4 +1,7 @@
-"""The lattice recursion in plain torch, one anti-diagonal at a time."""
+"""The forward-backward algorithm of `stapes.losses.lattice` in plain torch, for any device.
+
+It computes one anti-diagonal of the lattice at a time.
+"""
 
 import torch
 from torch import Tensor
@@ -11,13 +14,13 @@ IMPOSSIBLE = -1e30
 def occupancies(
     blank: Tensor, label: Tensor, rows: Tensor, labels: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The log-likelihoods (B,), and how often each blank and each label step is taken."""
+    """The log-likelihoods (B,), and the occupancies (B, T, U + 1) of the blanks and the labels."""
     batch, height, width = blank.shape
     device, dtype = blank.device, blank.dtype
     precise = torch.float32 if device.type == "mps" else torch.float64  # MPS has no float64
     columns = torch.arange(width, device=device)
 
-    # Skewed, index d holds the cells with t + u = d, which depend only on those at d - 1.
+    # Skew the lattice so that row d holds the cells with t + u = d. They depend only on row d - 1.
     row_of = torch.arange(height + width, device=device)[:, None] - columns
     inside = (row_of >= 0) & (row_of < rows[:, None, None]) & (columns <= labels[:, None, None])
     index = row_of.clamp(0, height - 1).expand(batch, -1, -1)

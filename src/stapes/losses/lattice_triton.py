@@ -1,4 +1,6 @@
-"""The lattice recursion for GPUs: one program per utterance, and one launch per batch.
+"""The forward-backward algorithm of `stapes.losses.lattice` for GPUs, as a Triton kernel.
+
+A batch takes one launch, with one program for each utterance.
 
 Down a column, alpha[t] = logaddexp(alpha[t - 1] + blank[t - 1], arrivals[t]) is a linear
 recurrence in the log semiring, so a parallel scan solves it. A program then takes U steps
@@ -18,7 +20,7 @@ IMPOSSIBLE = tl.constexpr(lattice_torch.IMPOSSIBLE)
 def occupancies(
     blank: Tensor, label: Tensor, rows: Tensor, labels: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The log-likelihoods (B,), and how often each blank and each label step is taken."""
+    """The log-likelihoods (B,), and the occupancies (B, T, U + 1) of the blanks and the labels."""
     batch, height, width = blank.shape
     # Transposed, so that the threads of a program read neighbouring addresses.
     blank, label = blank.mT.contiguous(), label.mT.contiguous()
@@ -65,7 +67,8 @@ def lattice_kernel(  # type: ignore[no-untyped-def]
     origin = tl.where(lane == 0, 0.0, IMPOSSIBLE).to(tl.float64)
     lattice = utterance * width * height
 
-    # Forwards. float64, because alpha reaches thousands and the gradient is its differences.
+    # The forward pass is in float64, because alpha reaches thousands, and the gradient comes from
+    # its differences.
     arrivals = origin
     column = tl.full((), 0, tl.int64)
     while column <= label_count:
@@ -81,7 +84,7 @@ def lattice_kernel(  # type: ignore[no-untyped-def]
     likelihood = tl.load(alpha + last) + tl.load(blank + last).to(tl.float64)
     tl.store(likelihoods + utterance, likelihood)
 
-    # Backwards, with the lanes running from the last row to the first.
+    # In the backward pass, the lanes run from the last row to the first.
     beta = origin
     column = label_count
     while column >= 0:

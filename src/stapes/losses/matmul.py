@@ -1,9 +1,8 @@
 """The fastest matrix product that torch offers for the joiner's shapes."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
+from torch.autograd.function import FunctionCtx
 
 # torch sends float32 products to MKL, which runs at half speed on AMD processors. oneDNN ships
 # in the same wheel and uses whatever instructions the processor has.
@@ -12,14 +11,14 @@ SMALLEST_ONEDNN_PRODUCT = 1 << 24  # multiplications; below this, setting it up 
 
 
 def product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`rows @ weight.T + bias` for matrices, outside autograd."""
+    """Compute `rows @ weight.T + bias` for matrices. Autograd cannot differentiate it."""
     if _suits_onednn(rows, weight):
         return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
     return torch.nn.functional.linear(rows, weight, bias)
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """`torch.nn.functional.linear`, with the fast product in both directions."""
+    """`torch.nn.functional.linear`, with the fast product in the forward and the backward pass."""
     if torch.is_autocast_enabled(inputs.device.type) or not _suits_onednn(inputs, weight):
         return torch.nn.functional.linear(inputs, weight, bias)
     return _Linear.apply(inputs.flatten(0, -2), weight, bias).unflatten(0, inputs.shape[:-1])
@@ -35,13 +34,17 @@ def _suits_onednn(rows: Tensor, weight: Tensor) -> bool:
     )
 
 
+class _Context(FunctionCtx):
+    saved_tensors: tuple[Tensor, Tensor]  # the rows and the weight
+
+
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def forward(ctx: _Context, rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         ctx.save_for_backward(rows, weight)
         return product(rows, weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def backward(ctx: _Context, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         rows, weight = ctx.saved_tensors
         return product(gradient, weight.T), product(gradient.T, rows.T), gradient.sum(0)

@@ -1,9 +1,10 @@
-"""The pruned transducer loss (Kuang et al., 2022).
+"""The pruned RNN-T loss of k2 and icefall (Kuang et al., 2022).
 
 A simple joiner, which only adds two sets of logits, is cheap enough for the whole lattice. Its
-alignments pick a narrow band of cells, and the real joiner runs on those alone.
+alignments pick a narrow band of cells, and the real joiner runs on those alone. The band's width is
+icefall's prune range.
 
-Shapes: B utterances, T frames, U labels, V vocabulary size.
+Shapes: B utterances, T frames, U labels, J joiner width, V vocabulary size.
 """
 
 from typing import NamedTuple
@@ -12,14 +13,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from stapes.losses.joiner import BLANK, Joiner
+from stapes.losses.joiner import Joiner
 from stapes.losses.lattice import Alignments
 from stapes.losses.transducer import Lattices, transducer_loss
 
 
 class PrunedLosses(NamedTuple):
-    simple: Tensor  # (B,)
-    pruned: Tensor  # (B,)
+    """Each utterance's negative log-likelihoods. Training minimises a weighted sum of both."""
+
+    simple: Tensor  # (B,) by the simple joiner, over all alignments
+    pruned: Tensor  # (B,) by the real joiner, over the alignments within the band
 
 
 def pruned_transducer_loss(
@@ -32,13 +35,34 @@ def pruned_transducer_loss(
     band: int = 5,
     language_smoothing: float = 0.25,
     acoustic_smoothing: float = 0.0,
+    *,
+    blank_id: int = 0,
 ) -> PrunedLosses:
-    """Both losses. `acoustic_logits` is (B, T, V) and `language_logits` is (B, U + 1, V)."""
+    """The pruned transducer (RNN-T) loss, and the simple loss that chooses its band.
+
+    Args:
+        joiner: The last layer of the real joiner.
+        encoded: The encoder's output, projected to (B, T, J).
+        predicted: The predictor's output before and after each label, (B, U + 1, J).
+        acoustic_logits: The encoder's part of the simple joiner (k2's `am`), (B, T, V).
+        language_logits: The predictor's part of it (k2's `lm`), (B, U + 1, V).
+        lattices: The targets, and the lengths.
+        band: The prune range: how many cells of each row the real joiner runs on.
+        language_smoothing: The weight of `language_logits` alone in the simple loss (icefall's
+            `lm_scale`).
+        acoustic_smoothing: The weight of `acoustic_logits` alone in it (icefall's `am_scale`).
+        blank_id: The blank's id, which no target may equal.
+
+    Returns:
+        The `simple` and the `pruned` loss of each utterance, each (B,).
+    """
+    joiner.check_blank(blank_id)
     simple = simple_alignments(
-        acoustic_logits, language_logits, lattices, language_smoothing, acoustic_smoothing
+        acoustic_logits, language_logits, lattices, language_smoothing, acoustic_smoothing, blank_id
     )
     allowed = choose_band(simple, lattices, band)
-    return PrunedLosses(simple.loss, transducer_loss(joiner, encoded, predicted, lattices, allowed))
+    pruned = transducer_loss(joiner, encoded, predicted, lattices, allowed, blank_id=blank_id)
+    return PrunedLosses(simple.loss, pruned)
 
 
 def simple_alignments(
@@ -47,9 +71,13 @@ def simple_alignments(
     lattices: Lattices,
     language_smoothing: float,
     acoustic_smoothing: float,
+    blank_id: int,
 ) -> Alignments:
-    """The lattice of softmax(acoustic[t] + language[u]), mixed in the log domain with the
-    language logits alone, and with the acoustic logits under a unigram prior."""
+    """Sum over the alignments of the simple joiner, softmax(acoustic[t] + language[u]).
+
+    Its log-probabilities are interpolated with those of the language logits alone, and with those
+    of the acoustic logits under a unigram prior. The arguments are `pruned_transducer_loss`'s.
+    """
     precise = torch.promote_types(acoustic.dtype, torch.float32)
     with torch.autocast(acoustic.device.type, enabled=False):
         acoustic, language = acoustic.to(precise), language.to(precise).log_softmax(-1)
@@ -59,15 +87,16 @@ def simple_alignments(
         normaliser = sums.clamp_min(torch.finfo(precise).tiny).log()
 
         joint_share = 1 - language_smoothing - acoustic_smoothing
-        by_frame = _pick(acoustic, lattices)
+        by_frame = _blank_and_labels(acoustic, lattices, blank_id)
         labels = lattices.next_labels[:, :, None]
-        by_column = language[:, None, :, BLANK], language.gather(2, labels).mT
+        by_column = language[:, None, :, blank_id], language.gather(2, labels).mT
         steps = [
-            joint_share * (heard - normaliser) + (joint_share + language_smoothing) * expected
-            for heard, expected in zip(by_frame, by_column, strict=True)
+            joint_share * (am - normaliser) + (joint_share + language_smoothing) * lm
+            for am, lm in zip(by_frame, by_column, strict=True)
         ]
         if acoustic_smoothing:
-            alone = _pick((acoustic + _unigram(language, lattices)).log_softmax(-1), lattices)
+            with_prior = (acoustic + _unigram(language, lattices)).log_softmax(-1)
+            alone = _blank_and_labels(with_prior, lattices, blank_id)
             steps = [
                 step + acoustic_smoothing * part for step, part in zip(steps, alone, strict=True)
             ]
@@ -77,23 +106,27 @@ def simple_alignments(
     return lattices.sum(blank, label)
 
 
-def _pick(by_frame: Tensor, lattices: Lattices) -> tuple[Tensor, Tensor]:
-    """From (B, T, V), the blank's entries (B, T, 1) and the next labels' (B, T, U + 1)."""
-    tokens = F.pad(lattices.next_labels, (1, 0), value=BLANK)[:, None]
+def _blank_and_labels(by_frame: Tensor, lattices: Lattices, blank_id: int) -> tuple[Tensor, Tensor]:
+    """Gather from (B, T, V) the blank's entries (B, T, 1) and the next labels' (B, T, U + 1)."""
+    tokens = F.pad(lattices.next_labels, (1, 0), value=blank_id)[:, None]
     picked = by_frame.gather(2, tokens.expand(-1, by_frame.size(1), -1))
     return picked[:, :, :1], picked[:, :, 1:]
 
 
 def _unigram(language: Tensor, lattices: Lattices) -> Tensor:
-    """(B, 1, V) the log of an utterance's mean predicted distribution, up to a constant."""
+    """The log of each utterance's mean predicted distribution, up to a constant, as (B, 1, V)."""
     padding = lattices.columns > lattices.target_counts.to(language.device)[:, None]
     return language.masked_fill(padding[:, :, None], -torch.inf).logsumexp(1, keepdim=True)
 
 
 def choose_band(simple: Alignments, lattices: Lattices, band: int) -> Tensor:
-    """A mask (B, rows, U + 1) with `band` columns a row, through which an alignment exists.
+    """Choose the pruning bounds: in each row, the `band` columns that hold the most occupancy.
 
-    An utterance with too many labels for such a band gets a wider one.
+    The band always contains a whole alignment, so an utterance with too many labels for its frames
+    gets a wider one.
+
+    Returns:
+        A mask (B, rows, U + 1), true for the cells in the band.
     """
     device = simple.loss.device
     rows, labels = (
@@ -103,8 +136,8 @@ def choose_band(simple: Alignments, lattices: Lattices, band: int) -> Tensor:
     row = torch.arange(len(lattices.frames), device=device)
     columns = lattices.columns
 
-    # A start keeps the alignments that leave the row within the band, less those that entered
-    # the band from its left.
+    # The score of a starting column is the occupancy that leaves the row within the band, minus
+    # the occupancy that entered the band from its left.
     left_before = F.pad(simple.blank_occupancy.cumsum(2), (1, 0))
     ends = (columns + stride + 1).clamp_max(len(columns))[:, None].expand(-1, len(row), -1)
     entered = F.pad(simple.label_occupancy, (1, -1))

@@ -1,4 +1,4 @@
-"""The exact transducer loss, fused with the joiner.
+"""The exact transducer (RNN-T) loss, fused with the joiner.
 
 Shapes: B utterances, T frames, U labels, J joiner width, V vocabulary size.
 """
@@ -10,23 +10,30 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from stapes.losses.joiner import BLANK, Cells, Joiner, cell_log_probs
+from stapes.losses.joiner import Cells, Joiner, cell_log_probs
 from stapes.losses.lattice import Alignments, sum_alignments
 from stapes.losses.lattice_torch import IMPOSSIBLE
 
 
 @dataclass(frozen=True)
 class Lattices:
-    """The lattices of a batch.
+    """The targets and the lengths of a batch, which define its transducer lattices.
 
     In the standard transducer a label takes no time, so row t is frame t. In the monotonic one
     (Tripathi et al., 2019) every step takes a frame, so cell (t, u) is frame t + u. That is the
     standard lattice with T - U + 1 rows, whose last blank lies past the audio and is free.
+
+    Attributes:
+        targets: The labels (B, U), on the model's device. The padding may have any value.
+        frame_counts: Each utterance's encoder frames, (B,). Keep them on the CPU, to avoid a
+            synchronisation with the GPU.
+        target_counts: Each utterance's labels, (B,), likewise on the CPU.
+        monotonic: Whether each frame emits exactly one label or blank (icefall's modified RNN-T).
     """
 
-    targets: Tensor  # (B, U) on the device, padded with anything
-    frame_counts: Tensor  # (B,) best kept on the host, which spares a synchronisation
-    target_counts: Tensor  # (B,) likewise
+    targets: Tensor
+    frame_counts: Tensor
+    target_counts: Tensor
     monotonic: bool = False
 
     def __post_init__(self) -> None:
@@ -37,27 +44,32 @@ class Lattices:
 
     @cached_property
     def rows(self) -> Tensor:
+        """The number of rows in each lattice, (B,)."""
         return self.frame_counts - self.target_counts + 1 if self.monotonic else self.frame_counts
 
     @cached_property
     def next_labels(self) -> Tensor:
-        """(B, U + 1) the label that leaves each column; the blank where none does."""
+        """The label that leaves each column, (B, U + 1).
+
+        No alignment takes a label past the end of its targets, so any valid index can stand there.
+        """
         past_end = self.columns >= self._per_lattice(self.target_counts)[:, 0]
-        return F.pad(self.targets.long(), (0, 1)).masked_fill(past_end, BLANK)
+        return F.pad(self.targets.long(), (0, 1)).masked_fill(past_end, 0)
 
     @cached_property
     def columns(self) -> Tensor:
+        """The column indices, (U + 1,)."""
         return torch.arange(self.targets.size(1) + 1, device=self.targets.device)
 
     @cached_property
     def frames(self) -> Tensor:
-        """(rows, U + 1) the frame of each cell."""
+        """The encoder frame of each cell, (rows, U + 1)."""
         row = torch.arange(int(self.rows.max()), device=self.targets.device)[:, None]
         return row + self.columns * self.monotonic
 
     @cached_property
     def real(self) -> Tensor:
-        """(B, rows, U + 1) true for the cells that have a frame and are not padding."""
+        """A mask (B, rows, U + 1), true for the cells that have a frame and are not padding."""
         return (
             (self.frames[:, :1] < self._per_lattice(self.rows))
             & (self.columns <= self._per_lattice(self.target_counts))
@@ -79,14 +91,28 @@ def transducer_loss(
     predicted: Tensor,
     lattices: Lattices,
     allowed: Tensor | None = None,
+    *,
+    blank_id: int = 0,
 ) -> Tensor:
-    """Each utterance's negative log-likelihood, (B,). The blank is token 0.
+    """The exact transducer (RNN-T) loss. It never builds the (B, T, U + 1, V) tensor of logits.
 
-    `encoded` is (B, T, J) and `predicted` is (B, U + 1, J). No (B, T, U + 1, V) tensor is made.
-    `allowed`, a mask (B, rows, U + 1), keeps the alignments to some of the cells.
+    Args:
+        joiner: The joiner's last layer, and the memory budget.
+        encoded: The encoder's output, projected to (B, T, J).
+        predicted: The predictor's output before and after each label, (B, U + 1, J).
+        lattices: The targets, and the lengths.
+        allowed: A mask (B, rows, U + 1) that restricts the alignments to some of the cells.
+        blank_id: The blank's id, which no target may equal.
+
+    Returns:
+        Each utterance's negative log-likelihood, (B,).
+
+    Raises:
+        ValueError: The shapes disagree with `lattices`, or `blank_id` is not in the vocabulary.
     """
     if lattices.frame_counts.max() > encoded.size(1) or predicted.size(1) != len(lattices.columns):
         raise ValueError("encoded must hold every frame, and predicted one more row than targets")
+    joiner.check_blank(blank_id)
     wanted = lattices.real if allowed is None else lattices.real & allowed
     utterance, row, column = wanted.nonzero().unbind(1)
     cells = Cells(
@@ -94,7 +120,7 @@ def transducer_loss(
         context=utterance * predicted.size(1) + column,
         label=lattices.next_labels[utterance, column],
     )
-    packed = cell_log_probs(joiner, encoded.flatten(0, 1), predicted.flatten(0, 1), cells)
+    packed = cell_log_probs(joiner, encoded.flatten(0, 1), predicted.flatten(0, 1), cells, blank_id)
     grid = packed.new_full((*wanted.shape, 2), IMPOSSIBLE)
     blank, label = grid.index_put_((utterance, row, column), packed).unbind(-1)
     return lattices.sum(blank, label).loss

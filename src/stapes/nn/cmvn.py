@@ -1,18 +1,27 @@
-"""Feature normalisation, inside the model so that every export carries it."""
+"""Cepstral mean and variance normalisation (CMVN), inside the model so that exports carry it."""
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 
 from stapes.nn.padding import valid_frames
 
-# The attribute in which features that SpecAugment has masked keep their values from before. It goes
-# with the tensor, so that each model that reads a batch, a teacher too, normalises in its own way.
+# SpecAugment leaves the unmasked features in this attribute of the masked tensor. Each model that
+# reads the batch, including a teacher, can then take its own statistics from the unmasked values.
 UNMASKED = "unmasked"
 
 
 class Cmvn(nn.Module):
-    """With the scope `speaker` it changes nothing: whoever makes a batch knows its speakers."""
+    """Normalises features, and sets their padding to zero.
+
+    Args:
+        mean: The training set's mean, (bins,).
+        deviation: Its standard deviation, (bins,).
+        utterance_mean: With the `global` scope, also subtract each utterance's own mean.
+        scope: `global` uses the statistics given here, and `utterance` each utterance's own. With
+            `speaker` the caller normalises, since only it knows the speakers of a batch.
+    """
 
     mean: Tensor
     inverse_deviation: Tensor
@@ -26,14 +35,19 @@ class Cmvn(nn.Module):
         self.register_buffer("mean", mean.float(), persistent=False)
         self.register_buffer("inverse_deviation", (1 / deviation).float(), persistent=False)
 
+    @classmethod
+    def identity(cls, dimension: int) -> "Cmvn":
+        """The module for a model without CMVN, which only sets the padding to zero."""
+        return cls(torch.zeros(dimension), torch.ones(dimension), utterance_mean=False)
+
     def __call__(self, features: Tensor, lengths: Tensor) -> Tensor:
-        """Masks must not enter an utterance's own statistics. An export has `forward` alone."""
+        """Keep SpecAugment's masks out of per-utterance statistics. Exports use only `forward`."""
         if self.scope == "utterance" and hasattr(features, UNMASKED):
             return normalise_then_mask(features, lambda unmasked: self.forward(unmasked, lengths))
         return super().__call__(features, lengths)
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
-        """(batch, frames, bins), normalised, with zeros for padding."""
+        """Normalise features (batch, frames, bins) of these `lengths`, and zero their padding."""
         if self.scope == "utterance":
             return standardise_each(features, lengths)
         valid = valid_frames(lengths, features.size(1), features.device)[:, :, None].to(features)
@@ -46,18 +60,21 @@ class Cmvn(nn.Module):
         return (features - mean) * self.inverse_deviation * valid
 
     def undo(self, normalised: Tensor) -> Tensor:
-        """For global statistics."""
+        """Map normalised features (..., bins) back to raw ones, with the global statistics."""
         return normalised / self.inverse_deviation + self.mean
 
 
 def normalise_then_mask(features: Tensor, normalise: Callable[[Tensor], Tensor]) -> Tensor:
-    """`normalise` applied to (batch, frames, bins) as they were before any masks, which hold 0."""
+    """Normalise the unmasked features (batch, frames, bins), then zero what SpecAugment masked."""
     unmasked = getattr(features, UNMASKED, features)
     return normalise(unmasked) * (features == unmasked)
 
 
 def standardise_each(features: Tensor, lengths: Tensor) -> Tensor:
-    """Each bin of each utterance, as NVIDIA's recipes do: (x - mean) / (deviation + 1e-5)."""
+    """Per-utterance CMVN of features (batch, frames, bins), with zeros for padding.
+
+    Each bin becomes (x - mean) / (deviation + 1e-5), as in NVIDIA's recipes.
+    """
     valid = valid_frames(lengths, features.size(1), features.device)[:, :, None].to(features)
     count = valid.sum(1, keepdim=True)
     centred = (features - (features * valid).sum(1, keepdim=True) / count.clamp_min(1)) * valid

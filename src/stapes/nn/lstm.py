@@ -3,36 +3,40 @@
 import torch
 from torch import Tensor, nn
 
-from stapes.nn.dropout import Dropout
+from stapes.nn.layers import Dropout
 from stapes.nn.padding import reversed_within
 
 
 class Lstm(nn.Module):
-    """With dropout after every layer. A state is (B, 2 * layers * width); zeros are the start."""
+    """Unidirectional LSTM layers, with dropout after every layer.
+
+    The hidden and cell states are packed into one tensor (B, 2 * layers * width), which is zeros at
+    the start. `scale` multiplies the initial weights and biases.
+    """
 
     def __init__(self, inputs: int, width: int, layers: int, dropout: float, scale: float) -> None:
         super().__init__()
         self.width, self.depth, self.state_size = width, layers, 2 * layers * width
         self.layers = nn.LSTM(
-            inputs, width, layers, batch_first=True, dropout=dropout * (layers > 1)
+            inputs, width, layers, batch_first=True, dropout=dropout if layers > 1 else 0.0
         )
         self.dropout = Dropout(dropout)
         with torch.no_grad():
             for name, weight in self.layers.named_parameters():
-                if name.startswith("bias"):  # each gate has two; the forget gate's add up to 1
-                    weight[width : 2 * width] = name.startswith("bias_ih")
+                if name.startswith("bias"):  # the forget gate's two biases add up to 1
+                    weight[width : 2 * width] = 1 if name.startswith("bias_ih") else 0
                 weight.mul_(scale)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """(B, T, inputs) to (B, T, width), from the start."""
+        """Map (B, T, inputs) to (B, T, width), starting from a state of zeros."""
         return self.resume(inputs, inputs.new_zeros(inputs.size(0), self.state_size))[0]
 
     def resume(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The outputs, and the state after them."""
+        """Continue from `state` over (B, T, inputs). Returns (B, T, width) and the next state."""
         weight: Tensor = self.layers.weight_hh_l0  # type: ignore[assignment]
         dtype = weight.dtype
-        both = state.to(dtype).unflatten(1, (2, self.depth, self.width)).permute(1, 2, 0, 3)
-        inputs, start = inputs.to(dtype), (both[0].contiguous(), both[1].contiguous())
+        stacked = state.to(dtype).unflatten(1, (2, self.depth, self.width)).permute(1, 2, 0, 3)
+        inputs, start = inputs.to(dtype), (stacked[0].contiguous(), stacked[1].contiguous())
         # Autocast would give cuDNN float16 even where bfloat16 is asked for, and so with no loss
         # scaling. On a CPU, only some processors have an LSTM in half precision.
         if inputs.is_cuda:
@@ -45,7 +49,10 @@ class Lstm(nn.Module):
 
 
 class Blstm(nn.Module):
-    """One layer each way, summed. On a CPU, packed sequences would be several times slower."""
+    """A bidirectional LSTM layer whose two directions are summed.
+
+    It reverses each utterance itself, since packed sequences are several times slower on a CPU.
+    """
 
     def __init__(self, inputs: int, width: int, dropout: float) -> None:
         super().__init__()
@@ -53,5 +60,6 @@ class Blstm(nn.Module):
         self.dropout = Dropout(dropout)
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        """Map padded (B, T, inputs) of `lengths` (B,) to (B, T, width)."""
         backwards = reversed_within(self.backwards(reversed_within(inputs, lengths)), lengths)
         return self.dropout(self.forwards(inputs) + backwards)

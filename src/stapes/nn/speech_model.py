@@ -1,44 +1,53 @@
-"""The part that all recognisers share: from features to the encoder's output."""
-
-from collections.abc import Callable
+"""The part that all ASR models share: CMVN, frame stacking and the encoder."""
 
 from torch import Tensor, nn
 
 from stapes.nn.cmvn import Cmvn
 from stapes.nn.config import SpeechModelSettings
-from stapes.nn.encoders.base import Encoder
-from stapes.nn.encoders.blstm import BlstmEncoder
-from stapes.nn.encoders.conformer import ConformerEncoder
-from stapes.nn.encoders.jasper import JasperEncoder
-from stapes.nn.encoders.lstm import LstmEncoder
-from stapes.nn.encoders.transformer import TransformerEncoder
 from stapes.nn.splice import Splice
-
-ENCODERS: dict[str, Callable[..., Encoder]] = {
-    "conformer": ConformerEncoder,
-    "lstm": LstmEncoder,
-    "jasper": JasperEncoder,
-    "blstm": BlstmEncoder,
-    "transformer": TransformerEncoder,
-}
 
 
 class SpeechModel(nn.Module):
+    """Maps raw features to the encoder's output.
+
+    A family adds its heads (a CTC layer, a decoder, a joiner) as attributes, in a subclass's
+    `__init__` or on an instance, so that they are trained and saved with it. There is no method to
+    override: `forward` must go on returning the encoder's output, which the searches take.
+
+    Args:
+        settings: The recipe's `model` section.
+        cmvn: The normalisation, from `Materials.cmvn`. Its size is the number of feature bins.
+
+    Attributes:
+        encoder: The `Encoder`. Heads take inputs of size `encoder.width`.
+        factor: The total subsampling factor: feature frames for each encoder frame.
+    """
+
     def __init__(self, settings: SpeechModelSettings, cmvn: Cmvn) -> None:
         super().__init__()
         self.cmvn = cmvn
         self.splice = Splice(settings.splice)
         bins = len(cmvn.mean) * settings.splice.width
-        self.encoder = ENCODERS[settings.encoder.type](bins, settings.encoder)
-        self.factor = self.encoder.factor * settings.splice.every  # frames in, for each one out
+        self.encoder = settings.encoder.build(bins)
+        self.factor = self.encoder.factor * settings.splice.every
 
     def forward(
         self, features: Tensor, lengths: Tensor, chunk: int = 0, left_chunks: int = -1
     ) -> tuple[Tensor, Tensor]:
-        """Raw features (B, frames, bins) to the encoder's output and its lengths."""
+        """Normalise, stack and encode a batch.
+
+        Args:
+            features: Padded features before CMVN, (B, frames, bins).
+            lengths: Frames in each utterance, (B,).
+            chunk: The chunk size for attention, in encoder frames; 0 for full context.
+            left_chunks: Earlier chunks that attention also sees; -1 for all.
+
+        Returns:
+            The encoder's output (B, T, encoder.width) and its lengths (B,).
+        """
         features, lengths = self.splice(self.cmvn(features, lengths), lengths)
         return self.encoder(features, lengths, chunk, left_chunks)
 
-    def levels(self, features: Tensor, lengths: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """Likewise for each of the encoder's layers."""
-        return self.encoder.levels(*self.splice(self.cmvn(features, lengths), lengths))
+    def layer_outputs(self, features: Tensor, lengths: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Like `forward` with full context, but return every encoder layer's output and lengths."""
+        return self.encoder.layer_outputs(*self.splice(self.cmvn(features, lengths), lengths))

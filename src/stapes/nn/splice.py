@@ -8,12 +8,14 @@ from stapes.nn.config import SpliceSettings
 
 
 class Splice(nn.Module):
+    """Joins each frame with its neighbours, and keeps one frame in `every`."""
+
     def __init__(self, settings: SpliceSettings) -> None:
         super().__init__()
         self.before, self.after, self.every = settings.before, settings.after, settings.every
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, T, F) with zeros for padding to (B, ceil(T / every), width * F), likewise."""
+        """Map (B, T, F) to (B, ceil(T / every), width * F) and its lengths. Both pad with zeros."""
         if self.before == 0 and self.after == 0 and self.every == 1:
             return features, lengths
         padded = F.pad(features, (0, 0, self.before, self.after))

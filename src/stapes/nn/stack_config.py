@@ -8,8 +8,10 @@ from stapes.config import Settings
 
 
 class StackSettings(Settings):
+    """The sizes of a stack of Transformer layers."""
+
     width: int = Field(144, ge=2)
-    """Width of the layers."""
+    """Width of the layers (the model dimension, d_model)."""
     layers: int = Field(2, ge=1)
     """Number of layers."""
     heads: int = Field(4, ge=1)

@@ -1,4 +1,7 @@
-"""A WaveNet that sees both ways, as in WaveGlow. Signals are (B, channels, T)."""
+"""A non-causal WaveNet (van den Oord et al., 2016), as in WaveGlow (Prenger et al., 2019).
+
+Signals are (B, channels, T).
+"""
 
 from collections.abc import Sequence
 
@@ -38,12 +41,13 @@ class WeightNormed(nn.Module):
 
 
 class Head(nn.Conv1d):
-    """Of kernel 1, and never autocast: its output is audio, which needs more than 8 bits."""
+    """A 1×1 output convolution that is never autocast, since audio needs more than 8 bits."""
 
     def __init__(self, inputs: int, outputs: int, starts_at_zero: bool) -> None:
         super().__init__(inputs, outputs, 1)
-        for weight in self.parameters() if starts_at_zero else ():
-            nn.init.zeros_(weight)
+        if starts_at_zero:
+            for weight in self.parameters():
+                nn.init.zeros_(weight)
 
     def forward(self, signal: Tensor) -> Tensor:
         signal = signal.to(self.weight.dtype)
@@ -57,35 +61,48 @@ class Head(nn.Conv1d):
 
 
 class GatedLayer(nn.Module):
+    """A dilated convolution, a gated activation (tanh × sigmoid) and a 1×1 convolution."""
+
     def __init__(self, width: int, dilation: int, last: bool) -> None:
         super().__init__()
         self.dilated = WeightNormed(width, 2 * width, 3, dilation)
         self.mix = WeightNormed(width, width if last else 2 * width)
 
     def forward(self, hidden: Tensor, condition: Tensor | None) -> Tensor:
-        """The residual, unless it is the last, and then the skip."""
+        """The residual channels, then the skip channels. The last layer has only the skip."""
         gated = self.dilated(hidden)
         content, gate = (gated if condition is None else gated + condition).chunk(2, 1)
         return self.mix(content.tanh() * gate.sigmoid())
 
 
 class WaveNet(nn.Module):
+    """Gated layers with residual and skip connections, one for each dilation.
+
+    Attributes:
+        reach: The receptive field on each side of an output, in time steps.
+    """
+
     def __init__(self, inputs: int, width: int, dilations: Sequence[int]) -> None:
         super().__init__()
-        self.width, self.depth, self.reach = width, len(dilations), sum(dilations)  # on each side
+        self.width, self.depth, self.reach = width, len(dilations), sum(dilations)
         self.start = WeightNormed(inputs, width)
         self.layers = nn.ModuleList(
-            GatedLayer(width, dilation, at == self.depth)
-            for at, dilation in enumerate(dilations, 1)
+            GatedLayer(width, dilation, index == self.depth)
+            for index, dilation in enumerate(dilations, 1)
         )
 
     def forward(self, signal: Tensor, condition: Tensor | None = None) -> Tensor:
-        """The sum of the skips. `condition` has 2 * width channels for each layer."""
+        """Map (B, inputs, T) to the sum of the skip connections, (B, width, T).
+
+        `condition` is (B, 2 * width * layers, T): each layer adds its part before the gate.
+        """
         hidden = self.start(signal)
         skips = torch.zeros_like(hidden)
-        conditions = [hidden][:0] if condition is None else list(condition.chunk(self.depth, 1))
-        for at, layer in enumerate(self.layers):
-            parts = layer(hidden, None if condition is None else conditions[at]).split(
+        conditions: list[Tensor] = []
+        if condition is not None:
+            conditions = list(condition.chunk(self.depth, 1))
+        for index, layer in enumerate(self.layers):
+            parts = layer(hidden, None if condition is None else conditions[index]).split(
                 self.width, 1
             )
             skips = skips + parts[-1]
@@ -95,15 +112,16 @@ class WaveNet(nn.Module):
 
 
 def fold(waveforms: Tensor, group: int) -> Tensor:
-    """(B, samples) to (B, group, samples / group)."""
+    """Group consecutive samples as channels: (B, samples) to (B, group, samples / group)."""
     return waveforms.unflatten(1, (-1, group)).mT
 
 
 def unfold(signal: Tensor) -> Tensor:
+    """The inverse of `fold`: (B, group, T) to (B, group * T)."""
     return signal.mT.flatten(1)
 
 
 def directions_in(module: nn.Module) -> list[nn.Parameter]:
-    """The hidden matrices of its WaveNets."""
+    """The weight directions of all gated layers in `module`: its hidden matrices, for Muon."""
     layers = (part for part in module.modules() if isinstance(part, GatedLayer))
-    return [own.direction for layer in layers for own in (layer.dilated, layer.mix)]
+    return [conv.direction for layer in layers for conv in (layer.dilated, layer.mix)]

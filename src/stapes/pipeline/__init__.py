@@ -1,1 +1,1 @@
-"""From params.yaml and recipes to the graph of stages. Imports no torch."""
+"""The graph of stages, and its glue to Snakemake, DVC and SLURM. It imports no torch."""

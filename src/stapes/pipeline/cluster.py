@@ -1,7 +1,6 @@
-"""The `slurm` section of params.yaml: what each stage asks of a cluster."""
+"""The `slurm` section of params.yaml: the resources that each stage requests from a cluster."""
 
 import math
-from typing import Any
 
 from pydantic import Field
 
@@ -9,48 +8,58 @@ from stapes.config import Settings
 
 
 class Request(Settings):
+    """The resources for one stage's SLURM job."""
+
     cpus: int = Field(2, ge=1)
-    """CPUs, on each node."""
+    """CPU cores per node."""
     memory_gb: float = Field(8, gt=0)
-    """Memory, on each node."""
+    """Memory per node, in GB."""
     minutes: int = Field(120, ge=1)
-    """The time limit of one job."""
+    """The time limit of one job, in minutes."""
     partition: str = ""
-    """Empty for `slurm.partition`."""
+    """The partition for this stage; empty to use `slurm.partition`."""
     constraint: str = ""
-    """Features that the nodes must have."""
+    """Features that the nodes must have, as for sbatch's `--constraint`."""
     extra: str = ""
     """More options for sbatch, such as `--mail-type=FAIL`."""
 
 
 class ShardedRequest(Request):
+    """The resources for a stage whose work can be split over several jobs."""
+
     shards: int = Field(1, ge=1, le=1000)
-    """Divide the work among this many jobs."""
+    """Split the work over this many parallel jobs."""
 
 
 class GpuRequest(Request):
+    """The resources for a stage that can use GPUs."""
+
     gpus: int = Field(0, ge=0)
-    """GPUs, on each node."""
+    """GPUs per node."""
     gpu_model: str = Field("", pattern=r"^[\w.]*$")
-    """Their type, as the cluster names it, such as `a100`."""
+    """The GPU type, as the cluster names it, such as `a100`."""
 
 
 class DecodeRequest(ShardedRequest, GpuRequest):
-    pass
+    """The resources for decoding, which can be sharded and can use GPUs."""
 
 
 class TrainRequest(GpuRequest):
+    """The resources for training, which can span several nodes."""
+
     nodes: int = Field(1, ge=1)
-    """Nodes, each with one torchrun."""
+    """Number of nodes. Each runs one torchrun."""
     resubmissions: int = Field(10, ge=0)
-    """How often a job that paused or failed is submitted again."""
+    """The most times that a job which paused or failed is submitted again."""
 
 
 class SlurmSettings(Settings):
+    """The SLURM account and partition, and the resources for each stage."""
+
     account: str = ""
-    """Empty for the cluster's default."""
+    """The account to charge; empty for the cluster's default."""
     partition: str = ""
-    """Empty for the cluster's default."""
+    """The partition for all stages that name none; empty for the cluster's default."""
     prepare: Request = Request()
     features: ShardedRequest = ShardedRequest()
     cmvn: Request = Request()
@@ -63,12 +72,16 @@ class SlurmSettings(Settings):
     report: Request = Request()
 
     def shards(self, stage: str) -> int:
+        """The number of jobs that a stage is split into; 1 if it cannot be sharded."""
         return int(getattr(getattr(self, stage), "shards", 1))
 
-    def resources(self, stage: str, gathers: bool = False) -> dict[str, Any]:
-        """As Snakemake's SLURM plugin names them. A job that `gathers` shards needs no GPU."""
+    def resources(self, stage: str, gathers: bool = False) -> dict[str, int | str]:
+        """A stage's resources, under the names that Snakemake's SLURM plugin uses.
+
+        Set `gathers` for the job that only merges the shards' outputs, which needs no GPU.
+        """
         request: Request = getattr(self, stage)
-        resources = {
+        resources: dict[str, int | str] = {
             "cpus_per_task": request.cpus,
             "mem_mb": math.ceil(1024 * request.memory_gb),
             "runtime": request.minutes,
@@ -78,18 +91,20 @@ class SlurmSettings(Settings):
             "slurm_extra": request.extra,
         }
         if isinstance(request, GpuRequest) and request.gpus and not gathers:
-            # `gres` counts on each node. The plugin's `gpu` counts over the job.
+            # Use `gres`, which counts GPUs per node. The plugin's `gpu` counts them per job.
             parts = ("gpu", request.gpu_model, str(request.gpus))
             resources["gres"] = ":".join(filter(None, parts))
         resources = {name: value for name, value in resources.items() if value}
         if "gres" in resources:
-            resources["tasks_per_gpu"] = 0  # or it would ask for a task on every GPU
+            resources["tasks_per_gpu"] = 0  # or the plugin asks for one task per GPU
         if isinstance(request, TrainRequest):
-            # With `mpi` present, the plugin leaves srun to the rule, so that signals reach the
-            # launchers and not a Snakemake between. Left empty, it also allows a single node.
+            # If `mpi` is present, the plugin lets the rule call srun itself. Signals then reach the
+            # launchers, and not a nested Snakemake. An empty value also allows a single node.
             resources |= {"nodes": request.nodes, "tasks": request.nodes, "mpi": ""}
         return resources
 
 
 class ClusterParams(Settings):
+    """Wraps `SlurmSettings`, so that its keys start with `slurm.` as they do in params.yaml."""
+
     slurm: SlurmSettings = SlurmSettings()

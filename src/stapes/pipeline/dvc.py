@@ -1,25 +1,25 @@
-"""What the DVC stages ask of the graph.
+"""The glue between DVC's stages and the graph.
 
 dvc.yaml cannot compute a path from a corpus or from settings. So the stages work in the same
-folders as under Snakemake, and DVC tracks hard links to their outputs in one fixed folder. Any
-corpus, recipe or override then takes effect with no change to dvc.yaml, and `dvc exp show` finds
-every experiment's metrics in the same column.
+folders as under Snakemake, and DVC tracks hard links to their outputs in one fixed folder,
+`dvc_outs/`. Any corpus, recipe or override then takes effect with no change to dvc.yaml, and
+`dvc exp show` finds every experiment's metrics in the same column.
 """
 
 import filecmp
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from stapes.files import link_all, replacing, write_text
+from stapes.io.files import link_all, replacing, write_text
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.graph import STAGES, TRACKED
-from stapes.training.runs import BEGAN_WITH, Training, is_finished
+from stapes.training.run_folder import BEGAN_WITH, Training, is_finished
 
 UNUSED = '{"unused": "by this recipe"}\n'
 
 
 def configure(experiment: Experiment) -> None:
-    """Split params.yaml and the recipe into a file for each later stage."""
+    """Split params.yaml and the recipe into one settings file for each later stage."""
     experiment.write_settings()
     adopt_pulled_run(experiment)
     with replacing(TRACKED / "settings") as scratch:
@@ -32,31 +32,38 @@ def configure(experiment: Experiment) -> None:
 
 
 def skip(stage: str) -> None:
-    """DVC insists on every output of dvc.yaml."""
+    """Write placeholders for a stage that the recipe does not use: DVC requires every output."""
     for name in STAGES[stage].outputs:
         with replacing(TRACKED / name) as scratch:
             write_text(scratch if Path(name).suffix else scratch / "unused.json", UNUSED)
 
 
 def build_others(experiment: Experiment, stage: str, run: Callable[[list[str]], None]) -> None:
-    """Bring the bundles that a stage reads up to date, in the folders of their own recipes."""
+    """Bring the other recipes' models that a stage reads, such as a language model, up to date.
+
+    Each is built in its own recipe's folder. `run` runs `stapes` with a list of arguments.
+    """
     for other in experiment.others_for(stage):
-        for own in other.when_named:
-            build_others(other, own, run)
-            if other.is_stale(own):
+        for other_stage in other.when_named:
+            build_others(other, other_stage, run)
+            if other.is_stale(other_stage):
                 with other.lock():
-                    run_stage(other, own, run)
-                    other.write_receipt(own)
+                    run_stage(other, other_stage, run)
+                    other.write_receipt(other_stage)
 
 
 def run_stage(experiment: Experiment, stage: str, run: Callable[[list[str]], None]) -> None:
+    """Write a stage's settings, remove its receipt, and pass its arguments to `run`."""
     experiment.write_settings([stage])
     experiment.receipt(stage).unlink(missing_ok=True)
     run(experiment.arguments(stage))
 
 
 def take_outputs(experiment: Experiment, stages: Iterable[str]) -> None:
-    """DVC vouches for its own copies, which may have come from its cache or from a remote."""
+    """Link these stages' outputs from `dvc_outs/` into the experiment's folders.
+
+    DVC's copies are the ones to trust: they may have come from its cache or from a remote.
+    """
     for stage in stages:
         for output in experiment.outputs(stage):
             _mirror(TRACKED / output.name, output)
@@ -64,6 +71,7 @@ def take_outputs(experiment: Experiment, stages: Iterable[str]) -> None:
 
 
 def give_outputs(experiment: Experiment, stage: str) -> None:
+    """Record that a stage is done, and link its outputs into `dvc_outs/` for DVC to track."""
     experiment.write_receipt(stage)
     for output in experiment.outputs(stage):
         with replacing(TRACKED / output.name) as scratch:
@@ -71,19 +79,19 @@ def give_outputs(experiment: Experiment, stage: str) -> None:
 
 
 def adopt_pulled_run(experiment: Experiment) -> None:
-    """Make a run that came with `dvc pull` known to the trainer, so that it is not repeated."""
+    """Make a run folder for a run that came with `dvc pull`, so that it is not trained again."""
     if is_finished(TRACKED / "train"):
         pulled = Training.load(TRACKED / "train")
         folder = experiment.runs / pulled.record["key"]
         if not folder.exists():
             pulled.publish(folder)
             if not (folder / BEGAN_WITH).exists() and (TRACKED / "data").is_dir():
-                (folder / BEGAN_WITH).mkdir()  # a run of the first release is known by these
+                (folder / BEGAN_WITH).mkdir()  # a run of release 0.1 is identified by its data
                 link_all(TRACKED / "data", folder / BEGAN_WITH / "data")
 
 
 def _mirror(source: Path, target: Path) -> None:
-    """File by file, so that whatever else the user keeps in the target stays."""
+    """Link file by file, so that any other files that the user keeps in `target` stay."""
     if source.is_dir():
         for child in source.iterdir():
             _mirror(child, target / child.name)

@@ -1,4 +1,4 @@
-"""What the user asked for: params.yaml, then the command line."""
+"""What the user asked for: params.yaml, overridden by the command line."""
 
 import os
 import re
@@ -6,19 +6,30 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stapes.assignments import Assignment, read_assignments
 from stapes.config import build
+from stapes.config.assignments import Assignment, read_assignments
 from stapes.errors import StapesError, suggest
 from stapes.pipeline.cluster import ClusterParams, SlurmSettings
 
 FILE = Path("params.yaml")
 CHOICES = ("recipe", "corpus", "out", "name")  # every other key but `slurm` overrides the recipe
-AUTO = "auto"  # as a name: made from the recipe's and the overrides
+AUTO = "auto"  # `name=auto` builds the name from the recipe's name and the overrides
 RESERVED_NAMES = ("shared", "runs")
 
 
 @dataclass(frozen=True)
 class Params:
+    """The user's request.
+
+    Attributes:
+        recipe: A recipe's name, or the path of its file.
+        corpus: A corpus's name or path.
+        out: The folder under which all results go.
+        name: The name of the results folder, or None for the recipe's name.
+        overrides: Changes to the recipe's settings.
+        slurm: The resources to request on a cluster.
+    """
+
     recipe: str = "rnnt"
     corpus: str = "embedded"
     out: Path = Path("exp")
@@ -28,7 +39,8 @@ class Params:
 
 
 def load_params(extra: Sequence[Assignment] = ()) -> Params:
-    chosen, overrides, cluster = {}, [], []
+    """Read params.yaml from the working directory, if it is there, and apply `extra` on top."""
+    choices, overrides, cluster = {}, [], []
     for assignment in [*(read_assignments(FILE) if FILE.exists() else []), *extra]:
         key, value, place = assignment.key, assignment.as_typed, assignment.place
         if key[0] == "slurm":
@@ -45,12 +57,12 @@ def load_params(extra: Sequence[Assignment] = ()) -> Params:
                 f"neither {' nor '.join(RESERVED_NAMES)}."
             )
         else:
-            chosen[key[0]] = value
+            choices[key[0]] = value
     return Params(
-        recipe=chosen.get("recipe", Params.recipe),
-        corpus=chosen.get("corpus", Params.corpus),
-        out=Path(os.path.normpath(os.path.expanduser(chosen.get("out", Params.out)))),
-        name=chosen.get("name"),
+        recipe=choices.get("recipe", Params.recipe),
+        corpus=choices.get("corpus", Params.corpus),
+        out=Path(os.path.normpath(os.path.expanduser(choices.get("out", Params.out)))),
+        name=choices.get("name"),
         overrides=overrides,
         slurm=build(ClusterParams, cluster).slurm,
     )

@@ -1,4 +1,4 @@
-"""What the Snakemake rules ask of the graph."""
+"""The glue between Snakemake's rules and the graph."""
 
 import os
 import re
@@ -8,24 +8,43 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Protocol, TypedDict
 
-from stapes.assignments import Assignment, parse_overrides
+from stapes.config.assignments import Assignment, parse_overrides
 from stapes.corpus.catalog import find_source
 from stapes.errors import StapesError, suggest
-from stapes.files import write_if_changed
+from stapes.io.files import write_if_changed
+from stapes.io.shards import shard_file
 from stapes.pipeline.dvc import adopt_pulled_run
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.graph import STAGES
 from stapes.pipeline.params import CHOICES, load_params
-from stapes.pipeline.recipe import recipe_names
-from stapes.pipeline.shards import shard_file
 from stapes.pipeline.sweeps import SET, parse_sweep, variants
+from stapes.recipe import recipe_names
+
+
+class Wildcards(Protocol):
+    """A job's wildcards, as Snakemake passes them. A shard's job also has `shard`."""
+
+    @property
+    def key(self) -> str:
+        """The name of a results folder, or the digest in the name of a shared stage's folder."""
+
+
+class RuleInputs(TypedDict):
+    """The named input files of a job."""
+
+    settings: str
+    needs: list[str]
+
+
+# A resource's value, or a function that Snakemake calls to get it for each job.
+Resource = int | str | Callable[[Wildcards], str]
 
 
 @contextmanager
 def _plain_errors() -> Iterator[None]:
-    """Snakemake would wrap any exception in a traceback, so leave before it sees one."""
+    """Print a user's error and exit at once, because Snakemake would wrap it in a traceback."""
     try:
         yield
     except (StapesError, OSError) as error:
@@ -34,10 +53,18 @@ def _plain_errors() -> Iterator[None]:
 
 
 class Pipeline:
-    """A rule's one wildcard, `key`, names a shared folder's settings or a folder of results."""
+    """Gives each rule in the Snakefile its inputs, outputs, command and resources.
 
-    def __init__(self, config: Mapping[str, Any], cores: int = 1, cluster: bool = False) -> None:
-        """`cluster`: this Snakemake submits the jobs, or runs inside one."""
+    Paths are patterns with the wildcard `{key}`, which stands for the name of a results folder, or
+    for the digest of a shared stage's settings.
+
+    Args:
+        config: Snakemake's `config`, as given with `--config`.
+        cores: The number of cores that Snakemake may use on this machine.
+        cluster: Whether this Snakemake submits jobs to SLURM, or runs inside such a job.
+    """
+
+    def __init__(self, config: Mapping[str, object], cores: int = 1, cluster: bool = False) -> None:
         self.cores, self.cluster = cores, cluster
         with _plain_errors():
             self.params = load_params(_assignments(config))
@@ -53,24 +80,31 @@ class Pipeline:
                     f"{self.root}: Snakemake would let a job's shell expand this path. Rename it, "
                     "or link to it, without $ or `."
                 )
-        self.asked_recipe = self.params.recipe if "recipe" in config else None
+        self.config_recipe = self.params.recipe if "recipe" in config else None
         self.requested: dict[str, list[Experiment]] = {}  # by recipe, one for each variant
-        self.involved: dict[Path, Experiment] = {}  # those too that they name, by their results
+        # The requested experiments and those whose models they use, by results folder.
+        self.involved: dict[Path, Experiment] = {}
 
-    def target(self, recipe: str) -> Callable[[Any], list[str]]:
-        """A target's inputs. A recipe is read only when asked for: `set` may suit no other."""
+    def target(self, recipe: str) -> Callable[[object], list[str]]:
+        """The input function of the target `train_<recipe>`.
 
-        def inputs(_: Any) -> list[str]:
+        A recipe is read only when its target is requested, since `set` may be invalid for others.
+        """
+
+        def inputs(_: object) -> list[str]:
             with _plain_errors():
-                asked = self.requested.get(recipe) or self._request(recipe)
-            wanted = [(own, stage) for own in asked for stage in own.stages]
-            wanted += [(o, s) for own in asked for o in own.others.values() for s in o.when_named]
-            return [str(path) for owner, stage in wanted for path in owner.markers(stage)]
+                requested = self.requested.get(recipe) or self._request(recipe)
+            others = [other for experiment in requested for other in experiment.others.values()]
+            jobs = [(experiment, stage) for experiment in requested for stage in experiment.stages]
+            jobs += [(other, stage) for other in others for stage in other.when_named]
+            return [str(path) for owner, stage in jobs for path in owner.markers(stage)]
 
         return inputs
 
-    def inputs(self, stage: str) -> Callable[[Any], dict[str, Any]]:
-        def inputs(wildcards: Any) -> dict[str, Any]:
+    def inputs(self, stage: str) -> Callable[[Wildcards], RuleInputs]:
+        """The input function of a stage's rule: its settings file, and earlier stages' outputs."""
+
+        def inputs(wildcards: Wildcards) -> RuleInputs:
             experiment = self._owner(stage, wildcards.key)
             earlier = [(experiment, need) for need in experiment.stages[stage].needs]
             earlier += [(other, "average") for other in experiment.others_for(stage)]
@@ -84,20 +118,27 @@ class Pipeline:
         return inputs
 
     def shard_output(self, stage: str) -> str:
+        """The pattern of the file that one shard of a stage writes."""
         folder = self._pattern(stage) / ("features" if stage == "features" else "")
         return str(shard_file(folder, "{shard}", self.params.slurm.shards(stage)))
 
     def receipt(self, stage: str) -> str:
+        """The pattern of a stage's receipt: a copy of the settings that made its outputs."""
         return str(self._pattern(stage) / "settings" / f"{stage}.yaml")
 
     def outputs(self, stage: str) -> list[str]:
+        """The patterns of the output files that Snakemake watches for a stage."""
         return [str(self._pattern(stage) / name) for name in STAGES[stage].markers]
 
     def log(self, stage: str, sharded: bool = False) -> str:
-        return str(self._pattern(stage) / "logs" / f"{stage}{'-{shard}' * sharded}.log")
+        """The pattern of a stage's log file, or with `sharded`, of one shard's."""
+        name = f"{stage}-{{shard}}" if sharded else stage
+        return str(self._pattern(stage) / "logs" / f"{name}.log")
 
-    def command(self, stage: str) -> Callable[[Any], list[str]]:
-        def command(wildcards: Any) -> list[str]:
+    def command(self, stage: str) -> Callable[[Wildcards], list[str]]:
+        """A function that gives the command line for each job of a stage."""
+
+        def command(wildcards: Wildcards) -> list[str]:
             arguments = self._owner(stage, wildcards.key).arguments(stage)
             shards, srun = self.params.slurm.shards(stage), []
             if shard := getattr(wildcards, "shard", None):
@@ -108,25 +149,28 @@ class Pipeline:
             if self.cluster and stage == "train":
                 nodes, cpus = self.params.slurm.train.nodes, self.params.slurm.train.cpus
                 srun = ["srun", f"--nodes={nodes}", f"--ntasks={nodes}", f"--cpus-per-task={cpus}"]
-                srun.append("--wait=60")  # once a node has ended, NCCL would hold the others
+                srun.append("--wait=60")  # if one node exits, NCCL would leave the others hanging
             return [*srun, sys.executable, "-m", "stapes", *arguments]
 
         return command
 
     def threads(self, stage: str) -> int:
+        """The number of cores for each job of a stage."""
         if self.cluster:
             return int(getattr(self.params.slurm, stage).cpus)
         return self.cores if stage in ("prepare", "features", "train", "decode") else 1
 
-    def resources(self, stage: str, sharded: bool = False) -> dict[str, Any]:
+    def resources(self, stage: str, sharded: bool = False) -> dict[str, Resource]:
+        """The SLURM resources for a stage, or with `sharded` for one shard; empty off a cluster."""
         if not self.cluster:
             return {}
         slurm = self.params.slurm
-        resources = slurm.resources(stage, gathers=slurm.shards(stage) > 1 and not sharded)
+        gathers = slurm.shards(stage) > 1 and not sharded
+        resources = dict[str, Resource](slurm.resources(stage, gathers))
         if stage == "train":
             extra = resources.get("slurm_extra", "")
 
-            def options(wildcards: Any) -> str:
+            def options(wildcards: Wildcards) -> str:
                 margin = self._owner(stage, wildcards.key).recipe.train.job.margin_seconds
                 return f"--ntasks-per-node=1 --signal=USR1@{margin} {extra}".strip()
 
@@ -135,53 +179,59 @@ class Pipeline:
 
     @property
     def resubmissions(self) -> int:
+        """How many times Snakemake retries the training job."""
         return self.params.slurm.train.resubmissions if self.cluster else 0
 
     def lock(self) -> None:
-        """Two runs with different settings must not mix their outputs in one results folder."""
+        """Lock the results folders, so that two runs cannot mix their outputs in one of them."""
         with _plain_errors():
-            asked = {experiment.results for experiment in self._asked}
+            targets = {experiment.results for experiment in self._all_requested}
             self.locks = [
                 experiment.lock()
                 for results, experiment in self.involved.items()
-                if results in asked or any(map(experiment.is_stale, experiment.when_named))
+                if results in targets or any(map(experiment.is_stale, experiment.when_named))
             ]
 
     def summary(self) -> str:
-        finished = [e for e in self._asked if e.markers("report")[0].exists()]
+        """The text to print at the end: each finished experiment's scores and paths."""
+        finished = [
+            experiment
+            for experiment in self._all_requested
+            if experiment.markers("report")[0].exists()
+        ]
         parts = [experiment.summary() for experiment in finished]
         if len(finished) > 1:
-            parts.append(
-                "Next: " + shlex.join(["stapes", "compare", *(str(e.results) for e in finished)])
-            )
+            folders = [str(experiment.results) for experiment in finished]
+            parts.append("Next: " + shlex.join(["stapes", "compare", *folders]))
         return "\n\n".join(parts)
 
     @property
-    def _asked(self) -> list[Experiment]:
+    def _all_requested(self) -> list[Experiment]:
         return list(chain(*self.requested.values()))
 
-    def _gathers(self, stage: str, wildcards: Any) -> bool:
+    def _gathers(self, stage: str, wildcards: Wildcards) -> bool:
+        """Whether this job merges the outputs of a sharded stage."""
         return self.params.slurm.shards(stage) > 1 and not hasattr(wildcards, "shard")
 
     def _pattern(self, stage: str) -> Path:
         return self.root / (f"shared/{stage}-{{key}}" if STAGES[stage].shared else "{key}")
 
     def _request(self, recipe: str) -> list[Experiment]:
-        if self.asked_recipe not in (None, recipe):
-            raise StapesError(f"--config: recipe={self.asked_recipe} contradicts train_{recipe}.")
-        asked = self._variants(recipe)
-        for experiment in asked:
-            if any(other.results == experiment.results for other in self._asked):
+        if self.config_recipe not in (None, recipe):
+            raise StapesError(f"--config: recipe={self.config_recipe} contradicts train_{recipe}.")
+        experiments = self._variants(recipe)
+        for experiment in experiments:
+            if any(other.results == experiment.results for other in self._all_requested):
                 raise StapesError(
                     f"two recipes cannot both be named {self.params.name}. Run one at a time."
                 )
             self._involve(experiment)
             adopt_pulled_run(experiment)
-        self.requested[recipe] = asked
-        return asked
+        self.requested[recipe] = experiments
+        return experiments
 
     def _variants(self, recipe: str) -> list[Experiment]:
-        return [Experiment(own, recipe) for own in variants(self.params, recipe, self.sweep)]
+        return [Experiment(params, recipe) for params in variants(self.params, recipe, self.sweep)]
 
     def _involve(self, experiment: Experiment) -> None:
         known = self.involved.setdefault(experiment.results, experiment)
@@ -193,7 +243,7 @@ class Pipeline:
         experiment.write_settings()
         for stage in experiment.stages:
             if not experiment.is_current(stage):
-                experiment.settings_file(stage).touch()  # now newer than the stage's outputs
+                experiment.settings_file(stage).touch()  # newer than the outputs, so it reruns
         write_if_changed(experiment.results / "settings" / "recipe", experiment.lineage[0])
         for other in experiment.others.values():
             self._involve(other)
@@ -201,11 +251,12 @@ class Pipeline:
     def _owner(self, stage: str, key: str) -> Experiment:
         """The experiment that a job belongs to.
 
-        A job on a cluster reads the Snakefile anew and is asked for no target, so it has to look.
+        A job on a cluster reads the Snakefile again and requests no target. No experiment is known
+        then, so this searches the recipes for one.
         """
         folder = Path(str(self._pattern(stage)).replace("{key}", key))
-        noted = folder / "settings" / "recipe"
-        recipes = [noted.read_text()] if noted.exists() else self.recipes
+        recipe_file = folder / "settings" / "recipe"
+        recipes = [recipe_file.read_text()] if recipe_file.exists() else self.recipes
         for experiment in chain(self.involved.values(), self._experiments(recipes)):
             if stage in experiment.stages and experiment.folder(stage) == folder:
                 return experiment
@@ -215,16 +266,16 @@ class Pipeline:
             )
 
     def _experiments(self, recipes: Iterable[str]) -> Iterator[Experiment]:
-        """Those that the settings suit, and all that they name."""
+        """The experiments of each recipe that accepts the overrides, and those that they use."""
         for recipe in recipes:
             with suppress(StapesError):
-                found = self._variants(recipe)
-                for experiment in found:
-                    found += experiment.others.values()
-                yield from found
+                experiments = self._variants(recipe)
+                for experiment in experiments:  # the list grows, so this reaches every depth
+                    experiments += experiment.others.values()
+                yield from experiments
 
 
-def _assignments(config: Mapping[str, Any]) -> list[Assignment]:
+def _assignments(config: Mapping[str, object]) -> list[Assignment]:
     assignments = []
     for key, value in config.items():
         if key == "set":
@@ -240,7 +291,7 @@ def _assignments(config: Mapping[str, Any]) -> list[Assignment]:
 
 
 def _as_typed(key: str, value: object) -> object:
-    """Snakemake hands over `name=007` as the number 7, so its command line is read again."""
+    """The value as the user typed it. Snakemake turns `name=007` into 7, so read `sys.argv`."""
     if isinstance(value, int | float):
         words = (word.removeprefix("--config=") for word in reversed(sys.argv))
         for word in words:

@@ -1,1 +1,1 @@
-"""What the families of speech recognisers share: training, transcribing and streaming."""
+"""What the ASR families share: training, transcription, forced alignment and streaming."""

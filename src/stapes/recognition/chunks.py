@@ -1,4 +1,4 @@
-"""Encoding features that arrive in pieces."""
+"""Streaming encoding: running the encoder chunk by chunk, as features arrive."""
 
 from collections.abc import Iterator
 
@@ -12,26 +12,28 @@ LONGEST_STEP = 64  # encoder frames at once, where no chunk size applies
 
 
 class Windows:
-    """Frames that are read through windows `reach` long and `hop` apart, after `lead` zeros."""
+    """A buffer of frames, read through sliding windows `receptive_field` long and `hop` apart."""
 
-    def __init__(self, lead: int, reach: int, hop: int, empty: Tensor) -> None:
-        self.reach, self.hop = reach, hop
-        self.frames = F.pad(empty, (0, 0, lead, 0))
+    def __init__(self, left_padding: int, receptive_field: int, hop: int, empty: Tensor) -> None:
+        self.receptive_field, self.hop = receptive_field, hop
+        self.frames = F.pad(empty, (0, 0, left_padding, 0))
         self.skip = 0  # frames to come that lie before the next window
         self.received = self.taken = 0
 
     def push(self, frames: Tensor) -> None:
+        """Append frames, (frames, bins)."""
         self.received += len(frames)
         self.frames = torch.cat([self.frames, frames[self.skip :]])
         self.skip = max(0, self.skip - len(frames))
 
     @property
     def ready(self) -> int:
-        return max(0, (len(self.frames) - self.reach) // self.hop + 1)
+        """The number of complete windows that have not been taken."""
+        return max(0, (len(self.frames) - self.receptive_field) // self.hop + 1)
 
     def take(self, count: int) -> Tensor:
-        """The frames under the next windows, with zeros for any that never came."""
-        span = (count - 1) * self.hop + self.reach
+        """Take the frames of the next `count` windows, with zeros for any past the end."""
+        span = (count - 1) * self.hop + self.receptive_field
         taken = F.pad(self.frames[:span], (0, 0, 0, max(0, span - len(self.frames))))
         self.skip += max(0, count * self.hop - len(self.frames))
         self.frames, self.taken = self.frames[count * self.hop :], self.taken + count
@@ -39,25 +41,35 @@ class Windows:
 
 
 class ChunkEncoder:
-    """Gives what `model(features, lengths, chunk, left_chunks)` would for the whole stream."""
+    """Encodes a stream, with the result of `model(features, lengths, chunk, left_chunks)`."""
 
     def __init__(self, model: SpeechModel, chunk: int, left_chunks: int) -> None:
         self.model, self.chunk = model, chunk
         self.keep = chunk * left_chunks if left_chunks >= 0 else -1
         splice, encoder, mean = model.splice, model.encoder, model.cmvn.mean
         width = splice.before + 1 + splice.after
-        self.plain = Windows(splice.before, width, splice.every, mean.new_zeros(0, len(mean)))
+        self.unspliced = Windows(splice.before, width, splice.every, mean.new_zeros(0, len(mean)))
         empty = mean.new_zeros(0, width * len(mean))
-        self.spliced = Windows(encoder.lead, encoder.reach, encoder.factor, empty)
+        self.spliced = Windows(encoder.left_padding, encoder.receptive_field, encoder.factor, empty)
         self.caches = [mean.new_zeros(0, 0, 0, 0)] * 2
 
     def accept(self, features: Tensor, last: bool = False) -> Iterator[Tensor]:
-        """Raw features (frames, bins) to each chunk (frames, width) that they complete."""
-        plain, spliced, encoder = self.plain, self.spliced, self.model.encoder
+        """Take raw features (frames, bins), and yield each chunk (T, width) that they complete.
+
+        With `last`, the stream ends here, and its incomplete chunk is encoded too.
+        """
+        unspliced, spliced, encoder = self.unspliced, self.spliced, self.model.encoder
         if len(features):
-            plain.push(self.model.cmvn(features[None], torch.tensor([len(features)]))[0])
-        if count := -(-plain.received // plain.hop) - plain.taken if last else plain.ready:
-            spliced.push(plain.take(count).unfold(0, plain.reach, plain.hop).mT.flatten(1))
+            unspliced.push(self.model.cmvn(features[None], torch.tensor([len(features)]))[0])
+        count = unspliced.ready
+        if last:  # incomplete windows count too
+            count = -(-unspliced.received // unspliced.hop) - unspliced.taken
+        if count:
+            spliced.push(
+                unspliced.take(count)
+                .unfold(0, unspliced.receptive_field, unspliced.hop)
+                .mT.flatten(1)
+            )
 
         if last and spliced.received:
             due = int(encoder.output_lengths(torch.tensor(spliced.received))) - spliced.taken

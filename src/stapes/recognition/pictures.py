@@ -7,7 +7,7 @@ from torch import Tensor
 from stapes.corpus.manifest import Utterance
 from stapes.nn.decoders.decoder import Decoder, Source
 from stapes.task import Picture
-from stapes.text.vocabulary import Vocabulary
+from stapes.text.tokenizer import Tokenizer
 
 
 def attention_pictures(
@@ -15,12 +15,13 @@ def attention_pictures(
     source: Source,
     targets: Tensor,
     utterances: Sequence[Utterance],
-    vocabulary: Vocabulary,
+    tokenizer: Tokenizer,
 ) -> dict[str, Picture]:
-    """Where it looks when it is given the right tokens."""
+    """Plot each utterance's attention weights, in teacher forcing on `targets` (B, U)."""
     pictures = {}
     for row, weights in enumerate(decoder.alignment(targets, source)):
-        labels = [*(vocabulary.tokens[token] for token in targets[row].tolist() if token), "(end)"]
+        tokens = [token for token in targets[row].tolist() if token != tokenizer.pad_id]
+        labels = [*(tokenizer.tokens[token] for token in tokens), "(end)"]
         values = weights[: len(labels), source.valid[row]].double().round(decimals=3).tolist()
         pictures[f"attention {utterances[row].id}"] = Picture(
             values=values, rows=labels, columns="encoder position"

@@ -1,4 +1,4 @@
-"""Training a recogniser: its data, its dev metrics, and the CTC terms."""
+"""The base class of ASR training tasks: their data, validation metrics and CTC loss."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,32 +10,58 @@ from torch import Tensor, nn
 from stapes.batching.data import SpeechData
 from stapes.batching.speech import SpeechBatch
 from stapes.losses.config import CtcLossSettings
-from stapes.losses.consistency import consistency_loss
-from stapes.losses.ctc import ctc_loss
+from stapes.losses.ctc import consistency_loss, ctc_loss
 from stapes.nn.speech_model import SpeechModel
 from stapes.scoring.alignment import Alignment
 from stapes.task import MAIN, Context, Outcome, Task, Term, Update, Validation
 
-RATES = {"wer": "word", "cer": "char"}
+ERROR_RATES = {"wer": "word", "cer": "char"}  # each error rate's unit
 
 
 @dataclass(frozen=True)
 class Encoded:
-    """A batch after the encoder."""
+    """A batch after the encoder: what an ASR loss is computed from.
 
-    hidden: Tensor  # (utterances, frames, width)
+    Attributes:
+        hidden: The encoder's output, (B, T, width). Its padding may hold any finite values.
+        lengths: Encoder frames in each utterance, (B,), on the CPU.
+        targets: Token ids (B, U) without BOS or EOS, padded with the tokenizer's `pad_id`.
+        target_lengths: Tokens in each transcript, (B,), on the CPU.
+    """
+
+    hidden: Tensor
     lengths: Tensor
-    targets: Tensor  # (utterances, tokens), padded with blanks
+    targets: Tensor
     target_lengths: Tensor
 
     def only(self, rows: Tensor) -> Self:
+        """The utterances that `rows` selects, as a boolean mask (B,) or as indices."""
         return type(self)(*(values[rows] for values in vars(self).values()))
 
 
-class RecognitionTask(Task):
+class RecognitionTask(Task[SpeechBatch]):
+    """Trains an ASR model, and validates it by its loss, WER and CER.
+
+    A subclass defines `terms`, the loss of an encoded batch. If training needs more than the last
+    layer's output, it also overrides `objective`; validation still calls `terms`, unless `dev_loss`
+    is overridden too.
+
+    Args:
+        model: The model, with its heads.
+        loss: The recipe's `loss` section. With a `consistency_weight`, each training batch holds
+            two differently augmented views of its utterances.
+        data: The corpus, from `TrainingCorpus.utterances`.
+        fewest_frames: Gives the fewest feature frames that a transcript's tokens need. Shorter
+            utterances are left out of training.
+        greedy: The search for validation. It maps the encoder's output (B, T, width) and its
+            lengths (B,) to a list of hypotheses for each utterance, best first.
+        in_order: Make each row of successive batches follow a document, for a model with memory.
+    """
+
     model: SpeechModel
-    metrics = ("loss", *RATES)
-    unit = "utterances"  # what the loss is a mean over
+    metrics = ("loss", *ERROR_RATES)
+    unit = "utterances"
+    """What the loss is averaged over: `utterances` or `tokens`."""
 
     def __init__(
         self,
@@ -46,8 +72,7 @@ class RecognitionTask(Task):
         greedy: nn.Module,
         in_order: bool = False,
     ) -> None:
-        """`greedy` is the search that validation uses."""
-        self.model, self.greedy, self.vocabulary = model, greedy, data.vocabulary
+        self.model, self.greedy, self.tokenizer = model, greedy, data.tokenizer
         self.consistency_weight = loss.consistency_weight
         self.views = 2 if self.consistency_weight else 1
         self.main, self.excluded = data.training_stream(fewest_frames, self.views, in_order)
@@ -55,36 +80,48 @@ class RecognitionTask(Task):
         self.dev = data.dev_stream()
 
     def terms(self, batch: Encoded, step: int | None) -> dict[str, Term]:
-        """For a task whose loss needs no more than that. `step` is None in validation."""
+        """Compute the loss. A subclass defines this, and never calls backward.
+
+        Args:
+            batch: The encoder's output and the targets.
+            step: The number of optimizer steps so far, or None in validation.
+
+        Returns:
+            Each term of the loss by its name in the logs, summed over the batch.
+        """
         raise NotImplementedError
 
     def has_loss(self, batch: Encoded) -> Tensor:
-        """Which dev utterances count in the loss. All count in the error rates."""
+        """A mask (B,) of the dev utterances that count in the loss. All count in WER and CER."""
         return batch.lengths > 0
 
-    def updates(self, at: Context) -> Sequence[Update]:
+    def updates(self, at: Context) -> Sequence[Update[SpeechBatch]]:
         return [Update(self.objective)]
 
     def objective(self, batch: SpeechBatch, context: Context) -> Outcome:
+        """The training loss of a batch: by default, `terms` of the encoder's output."""
         return Outcome(self.terms(self.encode(batch), context.step))
 
     def validate(self, batch: SpeechBatch) -> Validation:
+        """Measure a dev batch's loss, and its error rates with the greedy search."""
         encoded = self.encode(batch)
-        found = self.greedy(encoded.hidden, encoded.lengths)
-        texts = [self.vocabulary.decode(best.tokens) for best, *_ in found]
+        hypotheses = self.greedy(encoded.hidden, encoded.lengths)
+        texts = [self.tokenizer.decode(best.tokens) for best, *_ in hypotheses]
         pairs = list(zip(batch.texts, texts, strict=True))
 
         metrics = {"loss": self.dev_loss(batch, encoded)}
-        for name, unit in RATES.items():
-            aligned = [Alignment.of(*two, unit) for two in pairs]
+        for name, unit in ERROR_RATES.items():
+            aligned = [Alignment.of(*pair, unit) for pair in pairs]
             metrics[name] = (100.0 * sum(a.errors for a in aligned), sum(a.words for a in aligned))
-        return Validation(metrics, [f"said:  {said}\nheard: {heard}" for said, heard in pairs])
+        return Validation(metrics, [f"said:  {ref}\nheard: {hyp}" for ref, hyp in pairs])
 
     def dev_loss(self, batch: SpeechBatch, encoded: Encoded) -> tuple[float, float]:
+        """The weighted loss summed over a dev batch, and the count of `unit` to divide it by."""
         counted = encoded.only(self.has_loss(encoded))
         count = len(counted.lengths)
         terms = self.terms(counted, None).values() if count else ()
-        count += int(counted.target_lengths.sum()) if self.unit == "tokens" else 0
+        if self.unit == "tokens":  # each utterance's EOS counts as a token too
+            count += int(counted.target_lengths.sum())
         return sum(term.weight * term.total.item() for term in terms), float(count)
 
     def hidden_matrices(self) -> Sequence[nn.Parameter]:
@@ -94,14 +131,22 @@ class RecognitionTask(Task):
         return self.model.encoder.compilable()
 
     def ctc_terms(self, head: nn.Module, batch: Encoded, weight: float) -> dict[str, Term]:
+        """Compute the CTC loss of a head that maps (B, T, width) to logits (B, T, V).
+
+        Returns:
+            The term `ctc`, with this `weight`. In training with `loss.consistency_weight`, also the
+                CR-CTC term `consistency`.
+        """
         log_probs = head(batch.hidden).log_softmax(-1, dtype=torch.float32)
-        total = ctc_loss(log_probs, batch.lengths, batch.targets, batch.target_lengths)
+        blank_id = self.tokenizer.blank_id
+        total = ctc_loss(log_probs, batch.lengths, batch.targets, batch.target_lengths, blank_id)
         terms = {"ctc": Term(total, self.unit, weight)}
         if self.consistency_weight and self.model.training:
-            gap = consistency_loss(log_probs, batch.lengths)
-            terms["consistency"] = Term(gap, self.unit, self.consistency_weight)
+            divergence = consistency_loss(log_probs, batch.lengths)
+            terms["consistency"] = Term(divergence, self.unit, self.consistency_weight)
         return terms
 
     def encode(self, batch: SpeechBatch) -> Encoded:
+        """Run the model's encoder on a batch, and pair its output with the targets."""
         hidden, lengths = self.model(batch.features, batch.lengths)
         return Encoded(hidden, lengths, batch.targets, batch.target_lengths)

@@ -1,4 +1,4 @@
-"""What was said in a recording, and the formats to write that in."""
+"""A recording's transcript with word timestamps, and its output formats: JSON, CTM, SRT and VTT."""
 
 import html
 import json
@@ -11,20 +11,27 @@ from itertools import chain
 from stapes.errors import StapesError
 from stapes.text.normalise import IS_CJK, WITHIN_CJK
 
-LINE, CUE_SECONDS, PAUSE_SECONDS = 42, 6, 0.7  # a subtitle has up to two such lines
+LINE = 42  # characters in a line of subtitles; a cue has up to two lines
+CUE_SECONDS = 6  # the longest that a cue lasts
+PAUSE_SECONDS = 0.7  # a longer gap between words ends a phrase
 LONGEST_TEXT = 1_000_000  # characters to align: some 18 hours of speech
 
 
 @dataclass(frozen=True)
 class Word:
+    """A word, with its start and end in seconds from the start of the recording."""
+
     text: str
-    start: float  # seconds
+    start: float
     end: float
-    confidence: float  # the product of its tokens' probabilities
+    confidence: float
+    """The product of its tokens' probabilities, from 0 to 1."""
 
 
 @dataclass(frozen=True)
 class Segment:
+    """A stretch of speech, with its start and end in seconds from the start of the recording."""
+
     text: str
     start: float
     end: float
@@ -33,24 +40,43 @@ class Segment:
 
 @dataclass(frozen=True)
 class Transcript:
+    """What was said in a recording.
+
+    Attributes:
+        segments: The stretches of speech, in order.
+        duration: The recording's length in seconds.
+        truncated: Whether the file lacks some of its audio, so that words may be missing.
+        channel: The channel that was transcribed, from 0, if one was taken alone.
+    """
+
     segments: Sequence[Segment]
-    duration: float  # of the recording
-    truncated: bool = False  # the file lacks some of its audio, and so this lacks words
-    channel: int | None = None  # from 0, if one was taken alone
+    duration: float
+    truncated: bool = False
+    channel: int | None = None
 
     @property
     def text(self) -> str:
+        """The whole text: the segments' texts, joined with spaces."""
         return " ".join(segment.text for segment in self.segments)
 
     @property
     def words(self) -> list[Word]:
+        """All the words in order, with their times. Empty if times were not asked for."""
         return [word for segment in self.segments for word in segment.words]
 
     def as_json(self, path: str = "") -> str:
-        whole = {"version": 1, "path": path, "text": self.text, **asdict(self)}
-        return json.dumps(whole, ensure_ascii=False) + "\n"
+        """One line of JSON: a format `version`, the audio's `path`, `text` and all the fields."""
+        record = {"version": 1, "path": path, "text": self.text, **asdict(self)}
+        return json.dumps(record, ensure_ascii=False) + "\n"
 
     def as_ctm(self, name: str) -> str:
+        """NIST's CTM format: a line of `name channel start duration word confidence` per word.
+
+        Channels count from 1. Whitespace in `name`, and a leading semicolon, become underscores.
+
+        Raises:
+            StapesError: If the transcript has no word times.
+        """
         key, channel = re.sub(r"\s+|^;", "_", name), (self.channel or 0) + 1
         return "".join(
             f"{key} {channel} {w.start:.3f} {w.end - w.start:.3f} {w.text} {w.confidence:.3f}\n"
@@ -58,12 +84,24 @@ class Transcript:
         )
 
     def as_srt(self) -> str:
-        """SRT cannot escape what players take for markup, so other brackets stand in."""
+        """Subtitles in the SubRip (SRT) format.
+
+        SRT cannot escape the angle brackets and braces that players take for markup, so they are
+        replaced with similar brackets.
+
+        Raises:
+            StapesError: If the transcript has no word times.
+        """
         plain = str.maketrans("<>{}", "\u2039\u203a()")
         cues = self._cues(",", lambda text: text.translate(plain))
         return "".join(f"{number}\n{cue}" for number, cue in enumerate(cues, 1))
 
     def as_vtt(self) -> str:
+        """Subtitles in the WebVTT format.
+
+        Raises:
+            StapesError: If the transcript has no word times.
+        """
         return "WEBVTT\n\n" + "".join(self._cues(".", lambda text: html.escape(text, quote=False)))
 
     def _timed(self) -> list[Sequence[Word]]:
@@ -74,18 +112,19 @@ class Transcript:
             )
         return timed
 
-    def _cues(self, point: str, escape: Callable[[str], str]) -> Iterator[str]:
-        for words in (own for timed in self._timed() for own in _grouped(timed)):
-            start, end = (_clock(own, point) for own in (words[0].start, words[-1].end))
+    def _cues(self, decimal_mark: str, escape: Callable[[str], str]) -> Iterator[str]:
+        for words in (cue for timed in self._timed() for cue in _grouped(timed)):
+            start, end = (_clock(time, decimal_mark) for time in (words[0].start, words[-1].end))
             yield f"{start} --> {end}\n{escape(chr(10).join(_lines(words)))}\n\n"
 
 
 def joined(words: Sequence[Word]) -> str:
+    """Join words with spaces, except between Chinese or Japanese characters."""
     return WITHIN_CJK.sub("", " ".join(word.text for word in words))
 
 
 def phrases(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
-    """The runs between pauses."""
+    """Split words into phrases, at each pause longer than `PAUSE_SECONDS`."""
     first = 0
     for end, word in enumerate(words, 1):
         if end == len(words) or words[end].start - word.end > PAUSE_SECONDS:
@@ -94,6 +133,7 @@ def phrases(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
 
 
 def _grouped(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
+    """Split words into subtitle cues."""
     for phrase in phrases(words):
         cue = [phrase[0]]
         for word in phrase[1:]:
@@ -112,6 +152,6 @@ def _lines(words: Sequence[Word]) -> list[str]:
     )
 
 
-def _clock(seconds: float, point: str) -> str:
+def _clock(seconds: float, decimal_mark: str) -> str:
     whole, thousandths = divmod(round(1000 * seconds), 1000)
-    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{point}{thousandths:03}"
+    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{decimal_mark}{thousandths:03}"

@@ -1,1 +1,1 @@
-"""Showing experiments: the HTML report of one, and the comparison of several."""
+"""Reports: the HTML page of one experiment, and the comparison of several."""

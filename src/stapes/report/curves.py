@@ -4,7 +4,7 @@ import io
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -12,9 +12,12 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodF
 
 from stapes.training.history import Epoch
 
+if TYPE_CHECKING:  # it imports torch, which a report does not need
+    from stapes.task import Picture
+
 STYLE = {
     "svg.fonttype": "none",
-    "svg.hashsalt": "stapes",  # the same run draws the same bytes
+    "svg.hashsalt": "stapes",  # makes the SVG's ids reproducible
     "axes.spines.top": False,
     "axes.spines.right": False,
     "font.size": 9,
@@ -23,6 +26,7 @@ STYLE = {
 
 
 def draw_curves(history: Sequence[Epoch]) -> str:
+    """Plot the training loss terms and each dev metric against the epoch, as an `<svg>` element."""
     panels = {"Training loss terms": [epoch.train for epoch in history]}
     for name in history[-1].dev:
         title = (
@@ -30,20 +34,20 @@ def draw_curves(history: Sequence[Epoch]) -> str:
         )
         panels[title] = [{name: epoch.dev[name]} for epoch in history]
 
-    lines, columns = _grid(len(panels))
+    rows, columns = _grid(len(panels))
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
-        figure = Figure(figsize=(3.3 * columns, 2.5 * lines), layout="constrained")
-        for index, (title, rows) in enumerate(panels.items(), 1):
-            axes = figure.add_subplot(lines, columns, index, xlabel="epoch")
-            for name in (names := dict.fromkeys(name for row in rows for name in row)):
-                values = [row.get(name, float("nan")) for row in rows]
+        figure = Figure(figsize=(3.3 * columns, 2.5 * rows), layout="constrained")
+        for index, (title, by_epoch) in enumerate(panels.items(), 1):
+            axes = figure.add_subplot(rows, columns, index, xlabel="epoch")
+            for name in (names := dict.fromkeys(name for row in by_epoch for name in row)):
+                values = [row.get(name, float("nan")) for row in by_epoch]
                 axes.plot(
                     [epoch.epoch for epoch in history], values, ".-", markersize=3, label=name
                 )
             axes.set_title(title, loc="left")
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-            every = [value for row in rows for value in row.values()]
-            if every and min(every) > 0 and max(every) > 20 * min(every):
+            plotted = [value for row in by_epoch for value in row.values()]
+            if plotted and min(plotted) > 0 and max(plotted) > 20 * min(plotted):
                 axes.set_yscale("log")
                 axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
                 axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
@@ -54,25 +58,28 @@ def draw_curves(history: Sequence[Epoch]) -> str:
         return _as_svg(figure)
 
 
-def draw_pictures(pictures: Mapping[str, Mapping[str, Any]]) -> str:
+def draw_pictures(pictures: Mapping[str, "Picture"]) -> str:
+    """Plot the pictures, such as attention weights, as one `<svg>` element, or "" for none."""
     if not pictures:
         return ""
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
-        height = 1 + 0.17 * min(max(len(own["rows"]) for own in pictures.values()), 60)
-        lines, columns = _grid(len(pictures))
-        figure = Figure(figsize=(3.3 * columns, height * lines), layout="constrained")
-        for index, (title, own) in enumerate(pictures.items(), 1):
-            axes = figure.add_subplot(lines, columns, index, xlabel=own["columns"])
-            axes.imshow(own["values"], "Blues", aspect="auto", interpolation="none", vmin=0)
-            if any(own["rows"]):
-                axes.set_yticks(range(len(own["rows"])), own["rows"])
+        most_labels = max(len(picture["rows"]) for picture in pictures.values())
+        height = 1 + 0.17 * min(most_labels, 60)
+        rows, columns = _grid(len(pictures))
+        figure = Figure(figsize=(3.3 * columns, height * rows), layout="constrained")
+        for index, (title, picture) in enumerate(pictures.items(), 1):
+            axes = figure.add_subplot(rows, columns, index, xlabel=picture["columns"])
+            axes.imshow(picture["values"], "Blues", aspect="auto", interpolation="none", vmin=0)
+            if any(picture["rows"]):
+                axes.set_yticks(range(len(picture["rows"])), picture["rows"])
             axes.set_title(title.removeprefix("attention ")[-36:], loc="left")
         return _as_svg(figure)
 
 
 def _grid(panels: int) -> tuple[int, int]:
-    lines = math.ceil(panels / 4)
-    return lines, math.ceil(panels / lines)
+    """The numbers of rows and columns for this many panels, with at most four in a row."""
+    rows = math.ceil(panels / 4)
+    return rows, math.ceil(panels / rows)
 
 
 def _as_svg(figure: Figure) -> str:

@@ -1,47 +1,56 @@
-"""The data check, as a page of its own and as part of an experiment's."""
+"""The data check in HTML: a page of its own, and a section of an experiment's report."""
 
 from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from stapes.corpus.findings import MEANINGS
 from stapes.corpus.manifest import REJECTED, RERUN, UNREAD
-from stapes.files import parse_json
-from stapes.text_files import numbered_lines
+from stapes.io.files import parse_json
+from stapes.io.text_files import numbered_lines
 
-LISTED = 2000  # of the rejections, and of what was not read
-
-
-def fill(template: str, **values: Any) -> str:
-    loader = PackageLoader("stapes.report", ".")
-    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    return templates.get_template(template).render(**values)
+MAX_ROWS = 2000  # in the table of rejected utterances, and in that of unread input
 
 
 def data_section(
-    summary: Mapping[str, Any], data: Path, findings: Mapping[str, Any]
-) -> dict[str, Any]:
-    """`findings` are those that depend on the recipe."""
+    summary: Mapping[str, object], data: Path, findings: Mapping[str, object]
+) -> dict[str, object]:
+    """The variables that the template `data.html` needs.
+
+    Args:
+        summary: The contents of the prepared corpus's `corpus.json`.
+        data: The folder that `stapes prepare` wrote.
+        findings: Warnings that depend on the recipe, by kind. The summary has the corpus's own.
+    """
+    corpus_findings = summary["findings"]
+    assert isinstance(corpus_findings, Mapping)
     return {
         "corpus": summary,
         "rejected": _first_rows(data / REJECTED),
         "unread": _first_rows(data / UNREAD) if summary.get("unread") else [],
-        "findings": {MEANINGS[kind]: f for kind, f in {**summary["findings"], **findings}.items()},
+        "findings": {
+            MEANINGS[kind]: finding for kind, finding in {**corpus_findings, **findings}.items()
+        },
     }
 
 
-def _first_rows(path: Path) -> list[dict[str, Any]]:
-    lines = islice(numbered_lines(path), LISTED)
+def _first_rows(path: Path) -> list[dict[str, object]]:
+    lines = islice(numbered_lines(path), MAX_ROWS)
     needs = {"where": str, "reason": str}
     return [parse_json(line, place, needs=needs, remedy=RERUN) for place, line in lines]
 
 
 def render_check(
-    source: str, summary: Mapping[str, Any], data: Path, findings: Mapping[str, Any] | None = None
+    source: str,
+    summary: Mapping[str, object],
+    data: Path,
+    findings: Mapping[str, object] | None = None,
 ) -> str:
-    return fill(
-        "check.html", source=Path(source).name, **data_section(summary, data, findings or {})
+    """The data check of the corpus `source` as an HTML page. See `data_section` for the rest."""
+    loader = PackageLoader("stapes.report", ".")
+    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    return templates.get_template("check.html").render(
+        source=Path(source).name, **data_section(summary, data, findings or {})
     )

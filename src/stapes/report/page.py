@@ -1,24 +1,22 @@
-"""Gathering an experiment's files into the page."""
+"""An experiment's HTML report, `report.html`."""
 
 import math
 from pathlib import Path
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from stapes.assignments import to_yaml
-from stapes.bundle_files import INDEX
+from stapes.config.assignments import to_yaml
 from stapes.corpus.manifest import Manifest, read_summary
 from stapes.errors import StapesError
-from stapes.files import read_json, write_text
-from stapes.pipeline.about import About
-from stapes.pipeline.graph import hypothesis_file
+from stapes.io.files import read_json, write_text
+from stapes.io.layout import INDEX, hypothesis_file
+from stapes.report.about import About
 from stapes.report.curves import draw_curves, draw_pictures
 from stapes.report.data import data_section
 from stapes.report.players import ClipFolder
 from stapes.report.privacy import portable_command, portable_name, portable_value
-from stapes.report.runs import METRICS, flattened, read_metrics, run_settings
+from stapes.report.runs import METRICS, Scores, flattened, read_metrics, run_settings
 from stapes.scoring import audio
 from stapes.scoring.bleu import read_pairs
 from stapes.scoring.comparison import Comparison
@@ -28,18 +26,27 @@ from stapes.scoring.perplexity import read_scores
 from stapes.scoring.recordings import read_recordings
 from stapes.scoring.rules import Rules
 from stapes.scoring.transcripts import read_transcripts
-from stapes.training.runs import Training
+from stapes.training.run_folder import Training
 
-LISTED = 20  # rows in each list of examples
-HEARD = 8  # in that of a model's own audio
+MAX_EXAMPLES = 20  # rows in each table of examples
+MAX_AUDIO_EXAMPLES = 8  # rows in the table of generated audio
 EXPORT_NEEDS = {"checked_utterances?": int, "formats": {"*": {"path": str, "bytes": int}}}
 
 
 def write_page(page: Path, results: Path, data: Path, about_file: Path | None) -> None:
-    """Write the report of the experiment in `results`, and beside it the clips that it plays."""
+    """Write an experiment's report, and beside it a folder of the audio clips that it plays.
+
+    Args:
+        page: The HTML file to write.
+        results: The experiment's results folder, which holds `train/`, `model/`, `test.hyp` and
+            `metrics.json`.
+        data: The folder of its manifests.
+        about_file: The pipeline's description of the experiment, or None if its stages were run
+            one by one. Without it, the report gives no command that reproduces the experiment.
+    """
     about = About.load(about_file) if about_file else None
     settings = run_settings(results, about)
-    by_key = dict(flattened(settings))
+    flat_settings = dict(flattened(settings))
     training, metrics, clips = Training.load(results / "train"), _metrics(results), ClipFolder(page)
     kind = kind_of(metrics["test"])
     bundle = read_json(results / "model" / INDEX, needs={"provenance": {"epochs": list}})
@@ -48,11 +55,11 @@ def write_page(page: Path, results: Path, data: Path, about_file: Path | None) -
         loader=PackageLoader("stapes.report", "."),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=portable_value,  # of every value that a template shows
+        finalize=portable_value,  # applied to every value that a template prints
     )
     text = templates.get_template("audio.html" if kind in OF_AUDIO else f"{kind}.html").render(
         kind=kind,
-        name=portable_name(results.absolute().name, by_key),
+        name=portable_name(results.absolute().name, flat_settings),
         corpus_name=_corpus_name(results, about),
         metrics=metrics,
         remarks={name: remarks(metrics[name]) for name in ("test", "dev") if name in metrics},
@@ -60,7 +67,7 @@ def write_page(page: Path, results: Path, data: Path, about_file: Path | None) -
         steering=training.steering_in_words(),
         curves=Markup(draw_curves(training.history)),
         averaged=bundle["provenance"]["epochs"],
-        command=about and portable_command(about.command, by_key),
+        command=about and portable_command(about.command, flat_settings),
         recipe=to_yaml({name: portable_value(section) for name, section in settings.items()}),
         export=read_json(export, needs=EXPORT_NEEDS) if export.exists() else None,
         pictures=Markup(draw_pictures(training.record.get("pictures", {}))),
@@ -73,75 +80,83 @@ def write_page(page: Path, results: Path, data: Path, about_file: Path | None) -
 
 
 def write_clips(page: Path, results: Path, data: Path) -> None:
-    """The clips alone, for a page that is already there."""
+    """Write only the audio clips, for a report that already exists. See `write_page`."""
     _examples(results, data, _metrics(results)["test"], clips := ClipFolder(page))
     clips.save()
 
 
-def _metrics(results: Path) -> dict[str, Any]:
+def _metrics(results: Path) -> dict[str, Scores]:
     if "test" not in (metrics := read_metrics(results)):
         raise StapesError(f"{results / METRICS}: has no score of test.hyp. Score that into it.")
     return metrics
 
 
 def _corpus_name(results: Path, about: About | None) -> str:
-    """Stages that were run one by one may have their results anywhere, such as in a home folder."""
+    """The name of the folder above the results, which the pipeline names after the corpus.
+
+    Stages that were run one by one may have their results anywhere. The folder could then be the
+    user's home, so its name is left out.
+    """
     return results.absolute().parent.name if about else ""
 
 
-def _examples(
-    results: Path, data: Path, scores: dict[str, Any], clips: ClipFolder
-) -> dict[str, Any]:
-    """What the template of this kind of score shows of the test set."""
+def _examples(results: Path, data: Path, scores: Scores, clips: ClipFolder) -> dict[str, object]:
+    """The template variables that show examples from the test set, for this kind of metric."""
     files = data / "test.jsonl", results / "test.hyp"
     match kind_of(scores):
         case "wer":
-            return _errors(*files, Rules.of(scores), clips)
+            return _asr_examples(*files, Rules.of(scores), clips)
         case "bleu":
-            return _translations(*files, Rules.of(scores))
+            return _translation_examples(*files, Rules.of(scores))
         case "perplexity":
-            return _surprises(*files)
-    return _samples(*files, clips)
+            return _lm_examples(*files)
+    return _audio_examples(*files, clips)
 
 
-def _errors(references: Path, hypotheses: Path, rules: Rules, clips: ClipFolder) -> dict[str, Any]:
+def _asr_examples(
+    references: Path, hypotheses: Path, rules: Rules, clips: ClipFolder
+) -> dict[str, object]:
     comparison = Comparison(references, hypotheses, rules)
-    alignments = comparison.alignments("mixed")  # words, but for Chinese and Japanese
+    alignments = comparison.alignments("mixed")  # words, but characters in Chinese and Japanese
     wrong = [(key, alignment) for key, alignment in alignments.items() if alignment.errors]
     speakers = by_speaker(alignments, comparison.references.speakers)
-    worst = sorted(wrong, key=lambda item: -item[1].errors)[:LISTED]
-    audible = {u.id: u.clip for u in Manifest(references) if u.matrix is None}
+    worst = sorted(wrong, key=lambda item: -item[1].errors)[:MAX_EXAMPLES]
+    # An utterance that came as a Kaldi feature matrix has no audio to play.
+    playable = {u.id: u.clip for u in Manifest(references) if u.matrix is None}
     return {
         "wrong": len(wrong),
-        "worst": [(key, alignment, clips.add(audible.get(key))) for key, alignment in worst],
-        "speakers": sorted(speakers.items(), key=lambda item: -item[1].rate)[:LISTED],
-        "confusions": confusions(alignments, LISTED // 2),
+        "worst": [(key, alignment, clips.add(playable.get(key))) for key, alignment in worst],
+        "speakers": sorted(speakers.items(), key=lambda item: -item[1].rate)[:MAX_EXAMPLES],
+        "confusions": confusions(alignments, MAX_EXAMPLES // 2),
     }
 
 
-def _translations(references: Path, hypotheses: Path, rules: Rules) -> dict[str, Any]:
+def _translation_examples(references: Path, hypotheses: Path, rules: Rules) -> dict[str, object]:
     sources = read_transcripts(references).texts
-    rows = [(sources[key], *two) for key, two in read_pairs(references, hypotheses, rules).items()]
-    return {"examples": rows[:: math.ceil(len(rows) / LISTED)]}
+    pairs = read_pairs(references, hypotheses, rules)
+    rows = [(sources[key], reference, hypothesis) for key, (reference, hypothesis) in pairs.items()]
+    return {"examples": rows[:: math.ceil(len(rows) / MAX_EXAMPLES)]}
 
 
-def _surprises(references: Path, scores: Path) -> dict[str, Any]:
+def _lm_examples(references: Path, scores: Path) -> dict[str, object]:
     texts = read_transcripts(references).texts
     rows = [(-score / count, texts[key]) for key, (score, count, _) in read_scores(scores).items()]
-    return {"examples": sorted(rows, reverse=True)[:LISTED]}
+    return {"examples": sorted(rows, reverse=True)[:MAX_EXAMPLES]}
 
 
-def _samples(references: Path, hypotheses: Path, clips: ClipFolder) -> dict[str, Any]:
+def _audio_examples(references: Path, hypotheses: Path, clips: ClipFolder) -> dict[str, object]:
     pairs, rows = audio.read_pairs(references, hypotheses), []
     listings = sorted(hypotheses.parent.glob(hypothesis_file("test", "*")))
-    others = {file.stem.removeprefix("test-"): read_recordings(file) for file in listings}
-    for key, (said, made) in list(pairs.items())[:: math.ceil(len(pairs) / HEARD)]:
-        columns = {
-            "Recording": said.clip,
-            **({"With noise": made.input} if made.input else {}),
-            "Model": made.clip,
-        }
-        columns |= {name: recordings[key].clip for name, recordings in others.items()}
+    other_searches = {file.stem.removeprefix("test-"): read_recordings(file) for file in listings}
+    stride = math.ceil(len(pairs) / MAX_AUDIO_EXAMPLES)
+    for key, (reference, generated) in list(pairs.items())[::stride]:
+        columns = {"Recording": reference.clip}
+        if generated.input:
+            columns["With noise"] = generated.input
+        columns["Model"] = generated.clip
+        columns |= {name: recordings[key].clip for name, recordings in other_searches.items()}
         players = {name: clips.add(clip) for name, clip in columns.items()}
-        rows.append({"id": key, "text": said.text, "heard": made.heard, "audio": players})
+        rows.append(
+            {"id": key, "text": reference.text, "asr_text": generated.heard, "audio": players}
+        )
     return {"examples": rows, "titles": AUDIO_TITLES}

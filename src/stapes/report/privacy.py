@@ -1,15 +1,15 @@
-"""Keeping the folders of this machine, and with them its user's name, out of a page."""
+"""Keeping this machine's paths, which can reveal the user's name, out of a report."""
 
 import shlex
 from collections.abc import Mapping
 
 from markupsafe import Markup
 
-from stapes.provenance import portable
+from stapes.io.provenance import portable
 
 
 def portable_value(value: object) -> object:
-    """A text, or a tree of settings, with no path outside the project. Our own markup stays."""
+    """Shorten the paths in a string or a tree of settings, as `portable` does. Markup is kept."""
     if isinstance(value, str) and not isinstance(value, Markup):
         return portable(value)
     if isinstance(value, dict):
@@ -20,7 +20,12 @@ def portable_value(value: object) -> object:
 
 
 def portable_name(name: str, settings: Mapping[str, object]) -> str:
-    """A run of a sweep is named after its `settings`, by dotted key, and so after their paths."""
+    """Hide paths in a run's name, such as `rnnt+decode.lm=_home_ann_lm`, which a sweep generates.
+
+    Args:
+        name: The name of the run's results folder.
+        settings: The run's settings, by dotted key. They show which values are paths.
+    """
     parts = name.split("+")
     for position, part in enumerate(parts):
         key = part.partition("=")[0]
@@ -31,13 +36,16 @@ def portable_name(name: str, settings: Mapping[str, object]) -> str:
 
 
 def portable_command(command: str, settings: Mapping[str, object]) -> str:
-    """Word by word, since a shell's quoting would hide where a path with spaces ends."""
+    """Shorten the paths in a Snakemake command. `settings` is as for `portable_name`.
+
+    It works word by word, because shell quoting would hide where a path with spaces ends.
+    """
     words = []
     for word in shlex.split(command):
         key, _, value = word.partition("=")
         if key == "set":
-            given = shlex.split(value)
-            if (rewritten := list(map(portable, given))) != given:
+            overrides = shlex.split(value)
+            if (rewritten := list(map(portable, overrides))) != overrides:
                 word = f"set={shlex.join(rewritten)}"
         elif key == "name":
             word = f"name={portable_name(value, settings)}"

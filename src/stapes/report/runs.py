@@ -1,4 +1,4 @@
-"""Finished experiments, as a comparison sees them."""
+"""Loading finished experiments, with their scores and settings, for reports and comparisons."""
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
@@ -6,44 +6,62 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import getitem
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from stapes.assignments import Tree, read_assignments
-from stapes.bundle_files import RECIPE
+from pydantic import JsonValue
+
 from stapes.config import former_mark, leaves
+from stapes.config.assignments import Tree, read_assignments
 from stapes.corpus.manifest import read_split
-from stapes.digests import digest, digest_each
 from stapes.errors import StapesError
-from stapes.files import read_json
-from stapes.pipeline.about import About
-from stapes.pipeline.graph import STAGES
-from stapes.pipeline.stored import load_stored
+from stapes.io.digests import digest, digest_each
+from stapes.io.files import read_json
+from stapes.io.layout import RECIPE
+from stapes.recipe.sections import SECTIONS
+from stapes.recipe.stored import load_stored
+from stapes.report.about import About
 from stapes.scoring.metrics import SUMMARIES, kind_of
 from stapes.scoring.normalisation import normaliser
 from stapes.scoring.rules import Rules
 from stapes.training.config import HOW_TO_RUN
-from stapes.training.runs import Training
+from stapes.training.run_folder import Training
 
 METRICS, SEED = "metrics.json", "train.seed"
-TRAINED = ("features", *STAGES["train"].sections)  # the sections that a run stores
+# The sections of a recipe that a run folder stores.
+TRAINING_SECTIONS = ("features", *SECTIONS["train"])
+
+Scores = dict[str, JsonValue]  # one split's entry in metrics.json
 
 
 @dataclass(frozen=True)
 class Run:
+    """A finished experiment.
+
+    Attributes:
+        folder: Its results folder.
+        data: The folder of its manifests.
+        metrics: Its scores, by split.
+        minutes: Its training time.
+        settings: The settings that can affect its scores, by dotted key. The keys
+            `(training data)` and `(code)` hold digests, and `(steering)` any changes that were
+            made through `control.yaml`.
+    """
+
     folder: Path
     data: Path
-    metrics: dict[str, Any]
-    minutes: float  # of training
-    settings: dict[str, Any]  # by dotted key, with the digests of its data and its code
+    metrics: dict[str, Scores]
+    minutes: float
+    settings: dict[str, object]
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        """Read a results folder. Raises `StapesError` if it is unfinished or damaged."""
         metrics, training = read_metrics(folder), Training.load(folder / "train")
-        receipt = folder / "settings" / "report.yaml"  # unless its stages were run one by one
+        receipt = folder / "settings" / "report.yaml"  # absent if stages were run one by one
         about = About.load(receipt) if receipt.exists() else None
         data, tree = folder / (about.data if about else "data"), run_settings(folder, about)
-        # A setting that is newer than the run's description is no difference.
-        unstated = {
+        # A setting that was added to Stapes after this run must not show as a difference.
+        newer_defaults = {
             ".".join(leaf.key): leaf.field.default
             for leaf in leaves(load_stored(folder / "model"))
             if former_mark(leaf.field) and leaf.key[0] in tree
@@ -54,7 +72,7 @@ class Run:
             )
         settings = {
             key: value
-            for key, value in (unstated | dict(flattened(tree))).items()
+            for key, value in (newer_defaults | dict(flattened(tree))).items()
             if not key.startswith(("export.", *(f"train.{name}" for name in HOW_TO_RUN)))
         }
         record = training.record
@@ -64,20 +82,35 @@ class Run:
             settings["(steering)"] = steering
         return cls(folder, data, metrics, training.history[-1].seconds / 60, settings)
 
+    def number(self, split: str, name: str) -> float:
+        """A figure from the split's scores, such as `wer`, `wer_low` or `words`."""
+        value = self.metrics[split].get(name)
+        if not isinstance(value, int | float):
+            raise StapesError(f"{self.folder / METRICS}: has no score for {split}. Score it again.")
+        return value
+
     def score_name(self, split: str) -> str:
-        """Where words are not set apart, as in Chinese, their error rate says little."""
-        scores = self.metrics[split]
-        if (kind := kind_of(scores)) == "wer" and scores["mixed_units"] > 1.5 * scores["words"]:
+        """The metric to compare runs by on this split, such as `wer` or `bleu`.
+
+        For text without spaces between words, such as Chinese, WER says little, so it is the mixed
+        error rate. For a language model it is the perplexity per word.
+        """
+        kind = kind_of(self.metrics[split])
+        if kind == "wer" and self.number(split, "mixed_units") > 1.5 * self.number(split, "words"):
             return "mer"
         return "word_perplexity" if kind == "perplexity" else kind
 
-    def subject(self, split: str) -> str:
-        """Equal for runs whose scores on that split can be paired."""
+    def pairing_key(self, split: str) -> str:
+        """A digest that is equal for runs whose scores on this split allow a paired test.
+
+        It covers the utterances, their normalised references, and how they were scored.
+        """
         utterances, name = read_split(self.data, split), self.score_name(split)
         rules = Rules.of(self.metrics[split])
-        scored = normaliser(rules.normalisation.references, [u.text for u in utterances])
+        normalise = normaliser(rules.normalisation.references, [u.text for u in utterances])
         content = digest_each(
-            f"{u.id} {u.checksum} {scored(u.text)}\t{scored(u.translation)}" for u in utterances
+            f"{u.id} {u.checksum} {normalise(u.text)}\t{normalise(u.translation)}"
+            for u in utterances
         )
         noise = [self.settings.get(f"decode.{name}") for name in ("noise", "snr_db", "seed")]
         return digest(
@@ -89,8 +122,8 @@ class Run:
         )
 
 
-def read_metrics(results: Path) -> dict[str, Any]:
-    """The scores of each set, by its name."""
+def read_metrics(results: Path) -> dict[str, Scores]:
+    """The scores of each split, from the `metrics.json` in a results folder."""
     metrics = read_json(results / METRICS, needs={"*": {"utterances": int}})
     for name, scores in metrics.items():
         kind = next((kind for kind in SUMMARIES if kind in scores), "")
@@ -100,15 +133,23 @@ def read_metrics(results: Path) -> dict[str, Any]:
 
 
 def run_settings(results: Path, about: About | None) -> Tree:
-    """The settings that made these results. A kept run has the defaults of its own time."""
+    """The settings that produced these results.
+
+    A training run may have been reused from an earlier version of Stapes. A setting whose default
+    has changed since then has the value that the run was trained with.
+    """
     inputs = results / "train" / "inputs"
-    if about is None:  # what the bundle and the run stored is all that is known
+    if about is None:  # then only the sections stored in the run and the bundle are known
         return _stored_sections(inputs) | _stored_sections(results / "model")
     tree, trained = deepcopy(about.settings), load_stored(inputs)
     values = trained.model_dump(mode="json")
     for leaf in leaves(trained):
-        if former_mark(leaf.field) and leaf.key[0] in TRAINED and leaf.key[0] in tree:
-            section = reduce(lambda inner, name: inner.setdefault(name, {}), leaf.key[:-1], tree)
+        if former_mark(leaf.field) and leaf.key[0] in TRAINING_SECTIONS and leaf.key[0] in tree:
+            section = tree
+            for name in leaf.key[:-1]:
+                inner = section.setdefault(name, {})
+                assert isinstance(inner, dict)
+                section = inner
             section[leaf.key[-1]] = reduce(getitem, leaf.key, values)
     return tree
 
@@ -120,50 +161,58 @@ def _stored_sections(folder: Path) -> Tree:
 
 
 def find_runs(paths: Sequence[Path]) -> list[Run]:
+    """Load each experiment once. A path is a results folder, or a folder of results folders."""
     folders: list[Path] = []
     for path in paths:
         inside = sorted(file.parent for file in path.glob(f"*/{METRICS}"))
-        if not (found := [path] if (path / METRICS).is_file() else inside):
+        experiments = [path] if (path / METRICS).is_file() else inside
+        if not experiments:
             raise StapesError(
                 f"{path}: has no {METRICS}. Name finished experiments, such as exp/an4/rnnt, or "
                 "their corpus's folder, exp/an4."
             )
-        folders += found
-    return [Run.load(own) for own in {own.resolve(): own for own in folders}.values()]
+        folders += experiments
+    distinct = {folder.resolve(): folder for folder in folders}
+    return [Run.load(folder) for folder in distinct.values()]
 
 
-def by_seeds(runs: Sequence[Run]) -> list[list[Run]]:
-    """Those that differ in their seed alone go together."""
+def group_by_settings(runs: Sequence[Run]) -> list[list[Run]]:
+    """Group together the runs that differ only in their seed."""
     groups: dict[str, list[Run]] = {}
     for run in runs:
-        same = digest(
-            {key: own for key, own in run.settings.items() if key != SEED},
-            list(map(run.subject, splits_of(runs))),
+        group_key = digest(
+            {key: value for key, value in run.settings.items() if key != SEED},
+            list(map(run.pairing_key, common_splits(runs))),
         )
-        while any(own.settings[SEED] == run.settings[SEED] for own in groups.get(same, ())):
-            same = digest(same)  # a copy is no further evidence
-        groups.setdefault(same, []).append(run)
+        # A second run with the same seed is not independent evidence, so it starts another group.
+        while any(
+            other.settings[SEED] == run.settings[SEED] for other in groups.get(group_key, ())
+        ):
+            group_key = digest(group_key)
+        groups.setdefault(group_key, []).append(run)
     return list(groups.values())
 
 
-def splits_of(runs: Sequence[Run]) -> list[str]:
+def common_splits(runs: Sequence[Run]) -> list[str]:
+    """Those of `dev` and `test` that are scored in every run."""
     return [split for split in ("dev", "test") if all(split in run.metrics for run in runs)]
 
 
-def differences(run: Run, baseline: Run) -> dict[str, Any]:
-    """Its own value of each setting that the baseline has otherwise."""
-    theirs = baseline.settings
-    found = {
-        key: own for key, own in run.settings.items() if key not in theirs or theirs[key] != own
+def differences(run: Run, baseline: Run) -> dict[str, object]:
+    """The run's value of each setting that differs from the baseline's; None if it lacks one."""
+    changed = {
+        key: value
+        for key, value in run.settings.items()
+        if key not in baseline.settings or baseline.settings[key] != value
     }
-    # A setting that only one has follows from a family or a type, which says enough.
-    if any(key == "family" or key.endswith(".type") for key in found):
-        return {key: own for key, own in found.items() if key in theirs}
-    return found | dict.fromkeys(theirs.keys() - run.settings.keys())
+    # Another family or type brings settings that only one run has. Naming it says enough.
+    if any(key == "family" or key.endswith(".type") for key in changed):
+        return {key: value for key, value in changed.items() if key in baseline.settings}
+    return changed | dict.fromkeys(baseline.settings.keys() - run.settings.keys())
 
 
-def flattened(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each setting after its dotted key."""
+def flattened(tree: Tree, prefix: str = "") -> Iterator[tuple[str, object]]:
+    """Yield each setting in a nested tree as its dotted key and its value."""
     for name, value in tree.items():
         if isinstance(value, dict):
             yield from flattened(value, f"{prefix}{name}.")

@@ -1,1 +1,1 @@
-"""Scores of text and of audio, their intervals, and the paired test."""
+"""Metrics (WER, CER, BLEU, perplexity, audio quality), confidence intervals and paired tests."""

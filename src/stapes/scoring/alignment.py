@@ -1,4 +1,4 @@
-"""Aligning a hypothesis with its reference, word by word."""
+"""The Levenshtein alignment of a hypothesis with its reference, and its error counts."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,22 +19,27 @@ class Alignment:
 
     @classmethod
     def of(cls, reference: str, hypothesis: str, unit: str = "word") -> Self:
+        """Align two texts with the fewest edits. `unit` is `word`, `char` or `mixed`."""
         return cls.of_units(UNITS[unit](reference.split()), UNITS[unit](hypothesis.split()))
 
     @classmethod
-    def of_units(cls, said: list[str], heard: list[str]) -> Self:
-        """An alignment with the fewest edits."""
+    def of_units(cls, reference: list[str], hypothesis: list[str]) -> Self:
+        """Align two lists of words, or of other units, with the fewest edits."""
         pairs: list[tuple[str, str]] = []
-        for _, start, end, heard_start, heard_end in Levenshtein.opcodes(said, heard).as_list():
-            pairs += zip_longest(said[start:end], heard[heard_start:heard_end], fillvalue="")
+        for _, start, end, hyp_start, hyp_end in Levenshtein.opcodes(
+            reference, hypothesis
+        ).as_list():
+            pairs += zip_longest(reference[start:end], hypothesis[hyp_start:hyp_end], fillvalue="")
         return cls(tuple(pairs))
 
     @property
     def words(self) -> int:
+        """The number of words, or other units, in the reference."""
         return len(self.pairs) - self.insertions
 
     @cached_property
     def errors(self) -> int:
+        """The edit distance: substitutions, deletions and insertions together."""
         return sum(starmap(ne, self.pairs))
 
     @property

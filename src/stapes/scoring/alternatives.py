@@ -1,4 +1,4 @@
-"""Texts in sclite's notation, which offer several readings, and the alignment of two such."""
+"""Parsing sclite's notation for alternative words into lattices, and aligning two lattices."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -10,20 +10,22 @@ from numpy.typing import NDArray
 
 from stapes.scoring.weighted import Costs, Pair
 
-DEEPEST = 16  # braces within braces
-MOST_CELLS = 1_000_000_000  # of one utterance's table, at two bits each
-WORTH_COMPILING = 300_000  # cells, which the interpreter fills in the time that numba takes to load
-DELETABLE_GAP = 2 / 3  # of a gap's cost, as in sclite
+DEEPEST = 16  # the most levels of nested braces
+MOST_CELLS = 1_000_000_000  # the limit on one utterance's table, whose cells take two bits each
+WORTH_COMPILING = 300_000  # Python fills this many cells in the time that numba takes to load
+DELETABLE_GAP = 2 / 3  # a deletable word's share of the cost of a gap, as in sclite
 NOTHING_OR_DELETABLE = re.compile(r"(?<!\S)(@|\([^\s()]+\))(?!\S)")
 NOTHING = re.compile(r"(?<!\S)(@)(?!\S)")
-MOVES = "sdi"  # as the table numbers them. At a join, 0 is its first branch and 1 the other.
+# The table stores a move as its index here: substitution or match, deletion, insertion. At a join
+# it stores 0 for the first branch and 1 for the other.
+MOVES = "sdi"
 
-Floats = NDArray[np.float32]  # as in sclite, whose roundings settle some ties
+Floats = NDArray[np.float32]  # as in sclite, where rounding decides some ties
 Integers = NDArray[np.int32]
 
 
 class Node(NamedTuple):
-    """A word, or a join of two branches, or with neither an alternative of no words."""
+    """A node of a lattice: a word, a join of two branches, or else an empty alternative."""
 
     word: str
     previous: int  # the node before, or the end of a join's first branch
@@ -31,13 +33,19 @@ class Node(NamedTuple):
     deletable: bool = False
 
 
-Lattice = list[Node]  # from its start to its end; each node comes after those that lead to it
+Lattice = list[Node]  # in topological order, from the start node to the end node
 
 
 def parse(text: str, words_of: Callable[[str], list[str]], deletable: bool = False) -> Lattice:
-    """Read `{ a / b c / @ }`, where `@` is nothing, and with `deletable` also `(uh)`.
+    """Parse a text with alternatives, such as `{ a / b c / @ }`, where `@` stands for no word.
 
-    `words_of` cuts the text between the marks. Raises ValueError for braces that do not match.
+    Args:
+        text: A reference or a hypothesis.
+        words_of: Normalises the text between the marks, and cuts it into words.
+        deletable: Whether a word in round brackets, such as `(uh)`, is optional.
+
+    Raises:
+        ValueError: If the braces do not match, or are nested too deeply.
     """
     nodes, last = [Node("", -1)], 0
     # For each open brace: the node before it, and the end of its branches so far.
@@ -76,7 +84,10 @@ def parse(text: str, words_of: Callable[[str], list[str]], deletable: bool = Fal
 
 
 def _marks_and_runs(text: str) -> Iterator[str]:
-    """The marks need no spaces around them. A slash outside braces belongs to its word."""
+    """Cut a text into braces, slashes and what lies between them.
+
+    The marks need no spaces around them. A slash outside braces belongs to its word.
+    """
     depth = 0
     for piece in re.split("([{}])", text):
         depth += (piece == "{") - (piece == "}")
@@ -84,9 +95,9 @@ def _marks_and_runs(text: str) -> Iterator[str]:
 
 
 def align_lattices(pairs: Sequence[tuple[Lattice, Lattice]], costs: Costs) -> list[list[Pair]]:
-    """For each reference and its hypothesis, the cheapest alignment of any of their readings.
+    """Return the cheapest alignment of each (reference, hypothesis) pair, over all their paths.
 
-    A deletable word that stands alone is paired with itself, as sclite counts it as correct.
+    An unmatched deletable word is paired with itself, because sclite counts it as correct.
     """
     cells = sum(len(reference) * len(hypothesis) for reference, hypothesis in pairs)
     fill_row = _compiled() if cells > WORTH_COMPILING else _fill_row
@@ -96,7 +107,7 @@ def align_lattices(pairs: Sequence[tuple[Lattice, Lattice]], costs: Costs) -> li
 def _best_moves(
     reference: Lattice, hypothesis: Lattice, costs: Costs, fill_row: Callable[..., None]
 ) -> list[bytes]:
-    """For each pair of nodes, the last move of the best path to them, four to a byte."""
+    """For each pair of nodes, the last move of the best path to them. A byte packs four moves."""
 
     def gap(node: Node) -> float:
         if not node.word:
@@ -111,7 +122,7 @@ def _best_moves(
     preference = tuple(MOVES.index(move) for move in costs.preference)
 
     last_use = {end: n for n, node in enumerate(reference) for end in (node.previous, node.other)}
-    rows = {-1: np.full(len(hypothesis), np.inf, np.float32)}  # of costs, while they are needed
+    rows = {-1: np.full(len(hypothesis), np.inf, np.float32)}  # cost rows that are still needed
     rows[-1][0] = 0
     moves, table = np.zeros(-(-len(hypothesis) // 4) * 4, np.uint8), []
     for number, node in enumerate(reference):
@@ -123,9 +134,9 @@ def _best_moves(
             rows[number] = np.empty_like(above)
             deletion = np.float32(gap(node) if number else 0)
             substitution = np.float32(costs.substitution if node.word else np.inf)
-            said = ids.get(node.word, -2), substitution, deletion
-            heard = words, previous, other, insertions
-            fill_row(above, said, heard, preference, rows[number], moves)
+            reference_node = ids.get(node.word, -2), substitution, deletion
+            hypothesis_nodes = words, previous, other, insertions
+            fill_row(above, reference_node, hypothesis_nodes, preference, rows[number], moves)
         table.append(
             (moves[::4] | moves[1::4] << 2 | moves[2::4] << 4 | moves[3::4] << 6).tobytes()
         )
@@ -137,15 +148,15 @@ def _best_moves(
 
 def _fill_row(
     above: Floats,
-    said: tuple[int, np.float32, np.float32],
-    heard: tuple[Integers, Integers, Integers, Floats],
+    reference_node: tuple[int, np.float32, np.float32],
+    hypothesis_nodes: tuple[Integers, Integers, Integers, Floats],
     preference: tuple[int, int, int],
     row: Floats,
     moves: NDArray[np.uint8],
 ) -> None:
-    """The costs and moves for one node of the reference, against every node of the hypothesis."""
-    word, substitution, deletion = said
-    words, previous, other, insertions = heard
+    """Fill `row` and `moves` for one node of the reference, against all the hypothesis's nodes."""
+    word, substitution, deletion = reference_node
+    words, previous, other, insertions = hypothesis_nodes
     row[0], moves[0] = above[0] + deletion, 1
     for node in range(1, len(row)):
         before = previous[node]
@@ -173,19 +184,23 @@ def _trace(reference: Lattice, hypothesis: Lattice, table: list[bytes]) -> list[
     pairs: list[Pair] = []
     row, column = len(reference) - 1, len(hypothesis) - 1
     while row or column:
-        said, heard = reference[row], hypothesis[column]
+        reference_node, hypothesis_node = reference[row], hypothesis[column]
         move = table[row][column // 4] >> 2 * (column % 4) & 3
-        if said.other >= 0:
-            row = said.other if move else said.previous
-        elif heard.other >= 0:
-            column = heard.other if move else heard.previous
+        if reference_node.other >= 0:
+            row = reference_node.other if move else reference_node.previous
+        elif hypothesis_node.other >= 0:
+            column = hypothesis_node.other if move else hypothesis_node.previous
         elif MOVES[move] == "s":
-            pairs.append((said.word, heard.word))
-            row, column = said.previous, heard.previous
+            pairs.append((reference_node.word, hypothesis_node.word))
+            row, column = reference_node.previous, hypothesis_node.previous
         elif MOVES[move] == "d":
-            pairs.append((said.word, said.word if said.deletable else ""))
-            row = said.previous
+            pairs.append(
+                (reference_node.word, reference_node.word if reference_node.deletable else "")
+            )
+            row = reference_node.previous
         else:
-            pairs.append((heard.word if heard.deletable else "", heard.word))
-            column = heard.previous
+            pairs.append(
+                (hypothesis_node.word if hypothesis_node.deletable else "", hypothesis_node.word)
+            )
+            column = hypothesis_node.previous
     return [pair for pair in reversed(pairs) if any(pair)]

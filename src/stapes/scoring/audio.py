@@ -1,10 +1,10 @@
-"""Scores of audio that a model made: means over the utterances, with their intervals."""
+"""Scoring the audio that a TTS model, a vocoder or a denoiser made, with 95% intervals."""
 
 import math
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from pydantic import JsonValue
 
 from stapes.audio.reading import Samples, fitted, read_clip, resample
 from stapes.errors import StapesError
@@ -17,16 +17,30 @@ from stapes.scoring.transcripts import require_pairs
 from stapes.text.config import TextSettings
 from stapes.text.normalise import Normaliser
 
-Pairs = dict[str, tuple[Recording, Recording]]
+Pairs = dict[str, tuple[Recording, Recording]]  # by id, the reference and the hypothesis
 
 
 def read_pairs(references: Path, hypotheses: Path) -> Pairs:
-    ours, theirs = read_recordings(references), read_recordings(hypotheses)
-    require_pairs(ours, theirs, references, hypotheses)
-    return {key: (ours[key], theirs[key]) for key in ours}
+    """Read two lists of audio, which must have the same ids, and pair them."""
+    reference_audio, hypothesis_audio = read_recordings(references), read_recordings(hypotheses)
+    require_pairs(reference_audio, hypothesis_audio, references, hypotheses)
+    return {key: (reference_audio[key], hypothesis_audio[key]) for key in reference_audio}
 
 
-def measure(kind: str, references: Path, hypotheses: Path) -> dict[str, Any]:
+def measure(kind: str, references: Path, hypotheses: Path) -> dict[str, JsonValue]:
+    """Score a list of generated audio against a list of references.
+
+    Args:
+        kind: `mcd` for speech with its own timing, `mel_mae` for a vocoder, or `si_sdr` for a
+            denoiser.
+        references: The list of reference audio, such as a manifest.
+        hypotheses: The list of generated audio, as `stapes decode` writes it.
+
+    Returns:
+        The mean of each metric in `AUDIO_TITLES` that applies, with its interval as `NAME_low` and
+            `NAME_high`; and `sample_rate` and `utterances`. `wer` is there if an ASR model has
+            transcribed all the generated audio.
+    """
     pairs = read_pairs(references, hypotheses).values()
     rows, metrics = [measure_one(kind, *pair) for pair in pairs], dict[str, float]()
     for name in AUDIO_TITLES:
@@ -34,48 +48,58 @@ def measure(kind: str, references: Path, hypotheses: Path) -> dict[str, Any]:
             low, high = _share_interval(values) if name == "stopped" else _mean_interval(values)
             metrics |= {name: float(np.mean(values)), f"{name}_low": low, f"{name}_high": high}
     metrics["sample_rate"] = min(row["sample_rate"] for row in rows)
-    if all(said.text is not None and made.heard is not None for said, made in pairs):
-        plain = Normaliser(TextSettings(case="lower", punctuation="remove"))
-        texts = ((plain(said.text or ""), plain(made.heard or "")) for said, made in pairs)
-        aligned = [Alignment.of(said, heard) for said, heard in texts]
+    if all(
+        reference.text is not None and generated.heard is not None for reference, generated in pairs
+    ):
+        normalise = Normaliser(TextSettings(case="lower", punctuation="remove"))
+        texts = (
+            (normalise(reference.text or ""), normalise(generated.heard or ""))
+            for reference, generated in pairs
+        )
+        aligned = [Alignment.of(text, transcript) for text, transcript in texts]
         errors, words = [a.errors for a in aligned], [a.words for a in aligned]
         low, high = bootstrap_interval(errors, words)
         metrics |= {"wer": 100 * sum(errors) / max(sum(words), 1), "wer_low": low, "wer_high": high}
         metrics["words"] = sum(words)
-    return {name: round(value, 4) for name, value in metrics.items()} | {"utterances": len(rows)}
+    return {**{name: round(value, 4) for name, value in metrics.items()}, "utterances": len(rows)}
 
 
 def measure_one(kind: str, reference: Recording, hypothesis: Recording) -> dict[str, float]:
-    """At the hypothesis's sample rate."""
-    made, rate = read_clip(hypothesis.clip)
-    truth = resample(*read_clip(reference.clip), rate)
-    if not len(truth):
+    """Return one utterance's metrics by name, computed at the hypothesis's sample rate."""
+    generated, rate = read_clip(hypothesis.clip)
+    target = resample(*read_clip(reference.clip), rate)
+    if not len(target):
         raise StapesError(f"{reference.clip.path}: has no samples there. Check the reference.")
     if kind == "mcd":
         return {
-            "mcd": signals.cepstral_distortion(truth, made, rate),
+            "mcd": signals.cepstral_distortion(target, generated, rate),
             "stopped": math.nan if hypothesis.stopped is None else 100.0 * hypothesis.stopped,
             "sample_rate": rate,
-            "length": 100 * len(made) / len(truth),
+            "length": 100 * len(generated) / len(target),
         }
 
-    def in_step(samples: Samples, path: object) -> Samples:
-        if abs(len(samples) - len(truth)) > rate // 10:
+    def fit_to_reference(samples: Samples, path: object) -> Samples:
+        if abs(len(samples) - len(target)) > rate // 10:
             raise StapesError(
                 f"{path}: lasts {len(samples) / rate:.2f} s, and its reference "
-                f"{len(truth) / rate:.2f}. For speech with its own timing, use --metric mcd."
+                f"{len(target) / rate:.2f}. For speech with its own timing, use --metric mcd."
             )
-        return fitted(samples, len(truth))
+        return fitted(samples, len(target))
 
-    made = in_step(made, hypothesis.clip.path)
-    row = {"sample_rate": rate, "stoi": signals.stoi(truth, made, rate)}
+    generated = fit_to_reference(generated, hypothesis.clip.path)
+    row = {"sample_rate": rate, "stoi": signals.stoi(target, generated, rate)}
     if kind == "mel_mae":
-        row["mel_mae"], row["mel_mse"] = signals.mel_errors(truth, made, rate)
+        row["mel_mae"], row["mel_mse"] = signals.mel_errors(target, generated, rate)
         return row
-    row["si_sdr"] = signals.si_sdr(truth, made)
+    row["si_sdr"] = signals.si_sdr(target, generated)
     if hypothesis.input:
-        noisy = in_step(resample(*read_clip(hypothesis.input), rate), hypothesis.input.path)
-        before = {"si_sdr": signals.si_sdr(truth, noisy), "stoi": signals.stoi(truth, noisy, rate)}
+        noisy = fit_to_reference(
+            resample(*read_clip(hypothesis.input), rate), hypothesis.input.path
+        )
+        before = {
+            "si_sdr": signals.si_sdr(target, noisy),
+            "stoi": signals.stoi(target, noisy, rate),
+        }
         for name, value in before.items():
             row |= {f"{name}_before": value, f"{name}_gain": row[name] - value}
     return row
@@ -87,7 +111,7 @@ def _mean_interval(values: list[float]) -> tuple[float, float]:
 
 
 def _share_interval(percents: list[float]) -> tuple[float, float]:
-    """Wilson's. Resampling would give no width to a share of 100%."""
+    """Wilson's 95% interval, in percent. A bootstrap would give a share of 100% no width."""
     share, spread = np.mean(percents) / 100, 1.96**2 / len(percents)
     half = math.sqrt(spread * share * (1 - share) + spread**2 / 4)
     low, high = (100 * (share + spread / 2 + side * half) / (1 + spread) for side in (-1, 1))

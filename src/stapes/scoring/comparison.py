@@ -1,4 +1,4 @@
-"""A file of hypotheses beside its references, under one scorer's conventions."""
+"""Aligning a file of hypotheses with its references, in the plain, sclite or WeNet style."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -17,14 +17,18 @@ from stapes.scoring.weighted import Costs
 from stapes.text.languages import DOTLESS_I, fold_case, upper_case
 
 STYLES = {"plain": Costs(), "sclite": Costs(4, 3, "sid", 0.001), "wenet": Costs(1, 1, "dis")}
-# Characters in one utterance, spaces aside. The time grows with the square of that.
+# The most characters in one utterance, without its spaces. Alignment takes quadratic time.
 LONGEST = {"plain": 1_000_000, "sclite": 200_000, "wenet": 200_000}
 
-Sides = tuple[list[str], list[str]]  # of a reference and its hypothesis
+Sides = tuple[list[str], list[str]]  # the words of a reference, and those of its hypothesis
 
 
 class Comparison:
-    """`alignments(unit)` gives each reference's. One with no hypothesis counts as all deleted."""
+    """A file of references and a file of hypotheses: paired, normalised and ready to align.
+
+    `alignments(unit)` returns each reference's `Alignment` by its id, where `unit` is `word`,
+    `char` or `mixed`. A reference with no hypothesis counts as wholly deleted.
+    """
 
     def __init__(self, reference_file: Path, hypothesis_file: Path, rules: Rules | None = None):
         self.files, self.rules = (reference_file, hypothesis_file), rules or Rules()
@@ -40,10 +44,11 @@ class Comparison:
             normaliser(applied.references, self.references.texts.values()),
             normaliser(applied.hypotheses, self.references.texts.values()),
         )
-        self.words: dict[str, Sides] = {}  # as they are compared; of alternatives, those chosen
+        # The normalised words by id. Where a text has alternatives, those that aligned best.
+        self.words: dict[str, Sides] = {}
         self._lattices: dict[str, tuple[Lattice, Lattice]] = {}
-        for key, said in self.references.texts.items():
-            self._read_words(key, said, self.hypotheses.get(key, ""))
+        for key, reference in self.references.texts.items():
+            self._read_words(key, reference, self.hypotheses.get(key, ""))
         aligned = alternatives.align_lattices([*self._lattices.values()], STYLES[self.style])
         self._chosen = dict(zip(self._lattices, map(Alignment, map(tuple, aligned)), strict=True))
         self.words |= {key: _sides(alignment) for key, alignment in self._chosen.items()}
@@ -58,19 +63,19 @@ class Comparison:
                 )
         language, both = self.rules.normalisation.language, "".join(texts)
         if not language and DOTLESS_I in both and "I" not in both:
-            language = "tr"  # only a capital I could stand for the i with a dot or without
-        cutters = [partial(self._words, normalise, language) for normalise in self._normalisers]
+            language = "tr"  # safe, since only a capital I is ambiguous between i and dotless i
+        splitters = [partial(self._words, normalise, language) for normalise in self._normalisers]
         if not any(map(self._offers_choices, texts)):
-            self.words[key] = cutters[0](texts[0]), cutters[1](texts[1])
+            self.words[key] = splitters[0](texts[0]), splitters[1](texts[1])
             return
-        said, heard = map(partial(self._lattice, key), self.files, texts, cutters)
-        if len(said) * len(heard) > alternatives.MOST_CELLS:
+        reference, hypothesis = map(partial(self._lattice, key), self.files, texts, splitters)
+        if len(reference) * len(hypothesis) > alternatives.MOST_CELLS:
             raise StapesError(
-                f"{self.files[0]}: {key} has {len(said):,} words and marks, and its hypothesis "
-                f"{len(heard):,}. With alternatives, their product may be up to "
+                f"{self.files[0]}: {key} has {len(reference):,} words and marks, and its "
+                f"hypothesis {len(hypothesis):,}. With alternatives, their product may be up to "
                 f"{alternatives.MOST_CELLS:,}. Cut it into shorter utterances."
             )
-        self._lattices[key] = said, heard
+        self._lattices[key] = reference, hypothesis
 
     def _offers_choices(self, text: str) -> bool:
         if self.rules.deletable_words and "(" in text:
@@ -92,7 +97,7 @@ class Comparison:
         text = normalise(text)
         if self.style != "plain":
             text = fold_case(text, language)
-        if self.style == "wenet":  # whose layout has capitals
+        if self.style == "wenet":  # compute-wer.py prints in capitals
             text = upper_case(text, language)
         return text.split()
 
@@ -114,10 +119,10 @@ class Comparison:
         if self.style != "wenet":
             return UNITS[unit](words)
         units: Iterable[str] = words if unit == "word" else wenet_characters(words)
-        units = filter(None, (re.sub("<[^>]*>?", "", one) for one in units))
+        units = filter(None, (re.sub("<[^>]*>?", "", token) for token in units))
         return UNITS["char"](units) if unit == "char" else list(units)
 
 
 def _sides(alignment: Alignment) -> Sides:
     pairs = alignment.pairs
-    return [said for said, _ in pairs if said], [heard for _, heard in pairs if heard]
+    return [word for word, _ in pairs if word], [word for _, word in pairs if word]

@@ -8,9 +8,13 @@ from stapes.text.config import TextSettings
 
 
 class SharedSettings(Settings):
+    """The part of the `prepare` section that scoring uses."""
+
     text: TextSettings = TextSettings()
     columns: dict[Column, str] = Field(default={})
 
 
 class ScoringRecipe(Settings):
+    """What `stapes score --set` accepts."""
+
     prepare: SharedSettings = SharedSettings()

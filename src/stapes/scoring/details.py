@@ -1,4 +1,4 @@
-"""Where the errors are: by speaker, by utterance and by word."""
+"""Error analysis: the errors by speaker, by utterance and by word."""
 
 import unicodedata
 from collections import Counter, defaultdict
@@ -11,6 +11,7 @@ Alignments = Mapping[str, Alignment]
 
 
 def by_speaker(alignments: Alignments, speakers: Mapping[str, str]) -> dict[str, Counts]:
+    """Sum the errors of each speaker. `speakers` gives the speaker of each utterance id."""
     groups = defaultdict(list)
     for key, alignment in alignments.items():
         groups[speakers.get(key, "unknown")].append(alignment)
@@ -18,62 +19,81 @@ def by_speaker(alignments: Alignments, speakers: Mapping[str, str]) -> dict[str,
 
 
 def confusions(alignments: Alignments, most: int = 20) -> list[tuple[int, str, str]]:
-    """The commonest errors, each as its count, what was said and what was heard."""
+    """Return the commonest errors as (count, reference word, hypothesis word).
+
+    A deletion or an insertion has an empty string on one side.
+    """
     counts = Counter(pair for a in alignments.values() for pair in a.pairs if pair[0] != pair[1])
     ranked = sorted(counts, key=lambda pair: (-counts[pair], pair))
     return [(counts[pair], *pair) for pair in ranked[:most]]
 
 
 def speaker_table(alignments: Alignments, speakers: Mapping[str, str]) -> Iterator[str]:
+    """Yield the lines of a table of each speaker's errors, with a last row for all of them."""
     rows = {**by_speaker(alignments, speakers), "(all)": Counts.of(alignments.values())}
     cells = [
         (
             name,
-            c.utterances,
-            c.units,
-            c.substitutions,
-            c.deletions,
-            c.insertions,
-            f"{c.rate:.2f}",
-            c.wrong,
+            counts.utterances,
+            counts.units,
+            counts.substitutions,
+            counts.deletions,
+            counts.insertions,
+            f"{counts.rate:.2f}",
+            counts.wrong,
         )
-        for name, c in rows.items()
+        for name, counts in rows.items()
     ]
     header = ("speaker", "utterances", "units", "sub", "del", "ins", "rate", "wrong")
     return columns([header, *cells])
 
 
 def confusion_table(alignments: Alignments) -> Iterator[str]:
-    rows = [(count, said or "*", heard or "*") for count, said, heard in confusions(alignments)]
+    """Yield the lines of a table of the commonest errors. `*` marks a gap."""
+    rows = [
+        (count, reference or "*", hypothesis or "*")
+        for count, reference, hypothesis in confusions(alignments)
+    ]
     return columns([("count", "said", "heard"), *rows])
 
 
 def listing(alignments: Alignments) -> Iterator[str]:
+    """Yield each utterance's alignment as lines, with S, D or I under each error."""
     for key, alignment in alignments.items():
         pairs = alignment.pairs
-        marks = ["" if a == b else "D" if not b else "I" if not a else "S" for a, b in pairs]
+        marks = [_error_mark(*pair) for pair in pairs]
         yield f"{key}: {alignment.errors} of {alignment.words} wrong"
         yield from columns(
             [
-                ("  ref:", *(said or "*" for said, _ in pairs)),
-                ("  hyp:", *(heard or "*" for _, heard in pairs)),
+                ("  ref:", *(reference or "*" for reference, _ in pairs)),
+                ("  hyp:", *(hypothesis or "*" for _, hypothesis in pairs)),
                 ("", *marks),
             ],
             gap=" ",
         )
 
 
+def _error_mark(reference: str, hypothesis: str) -> str:
+    if reference == hypothesis:
+        return ""
+    if not hypothesis:
+        return "D"
+    return "S" if reference else "I"
+
+
 def columns(rows: Sequence[Sequence[object]], gap: str = "  ") -> Iterator[str]:
+    """Yield each row as a line, padded so that the columns line up in a terminal."""
     widths = [max(_width(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
     for row in rows:
         padded = (
-            f"{c}{' ' * (width - _width(str(c)))}" for c, width in zip(row, widths, strict=True)
+            f"{cell}{' ' * (width - _width(str(cell)))}"
+            for cell, width in zip(row, widths, strict=True)
         )
         yield gap.join(padded).rstrip()
 
 
 def _width(text: str) -> int:
-    """In a terminal's columns."""
+    """The number of terminal columns that a text takes."""
     if text.isascii():
         return len(text)
     spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me", "Cf"))

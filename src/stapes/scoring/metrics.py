@@ -1,12 +1,14 @@
-"""The kinds of score."""
+"""Describing a set's scores in words, whatever their kind.
+
+A set's scores are the JSON object that `metrics.json` has under the set's name.
+"""
 
 from collections.abc import Mapping
-from typing import Any
 
 from stapes.scoring import bleu, perplexity, wer
-from stapes.scoring.normalisation import Normalisation, describe
+from stapes.scoring.normalisation import describe, normalisation_of
 
-OF_AUDIO = ("mcd", "mel_mae", "si_sdr")
+OF_AUDIO = ("mcd", "mel_mae", "si_sdr")  # the kinds of score whose hypotheses are audio
 AUDIO_TITLES = {
     "mcd": "mel-cepstral distortion, dB",
     "stopped": "stopped by itself, %",
@@ -23,15 +25,15 @@ AUDIO_TITLES = {
 }
 
 
-def _summarise_audio(metrics: Mapping[str, Any]) -> str:
-    each = (
+def _summarise_audio(metrics: Mapping[str, object]) -> str:
+    lines = (
         f"{title}: {metrics[name]:.4g} ({metrics[f'{name}_low']:.4g} to "
         f"{metrics[f'{name}_high']:.4g})"
         for name, title in AUDIO_TITLES.items()
         if name in metrics
     )
     head = f"{metrics['utterances']} utterances at {metrics['sample_rate']} Hz, with 95% intervals"
-    return "\n          ".join([head, *each])
+    return "\n          ".join([head, *lines])
 
 
 SUMMARIES = {
@@ -42,25 +44,27 @@ SUMMARIES = {
 }
 
 
-def kind_of(metrics: Mapping[str, Any]) -> str:
+def kind_of(metrics: Mapping[str, object]) -> str:
+    """Return the main metric of a set's scores: one of the keys of `SUMMARIES`."""
     return next(kind for kind in SUMMARIES if kind in metrics)
 
 
-def summarise(metrics: Mapping[str, Any]) -> str:
-    """The score, and then a line for each thing that its reader must know of it."""
+def summarise(metrics: Mapping[str, object]) -> str:
+    """Return a set's scores as text for the terminal, followed by their `remarks`."""
     return "\n  ".join([SUMMARIES[kind_of(metrics)](metrics), *remarks(metrics)])
 
 
-def remarks(metrics: Mapping[str, Any]) -> list[str]:
-    """Sentences on how much of its set a score is of, and on what was done to the texts."""
-    said = []
-    for whose, scores in [("the set", metrics), *metrics.get("subsets", {}).items()]:
-        if rejected := scores.get("rejected"):
-            scored, whole = scores["utterances"], scores["utterances"] + rejected
-            said.append(
-                f"Only {scored:,} of {whose}'s {whole:,} utterances are scored: prepare rejected "
+def remarks(metrics: Mapping[str, object]) -> list[str]:
+    """Return sentences on the rows that a score leaves out, and on the text normalisation."""
+    sentences = []
+    for name, scores in [("the set", metrics), *wer.subsets_of(metrics).items()]:
+        scored, rejected = scores.get("utterances"), scores.get("rejected")
+        if rejected and isinstance(scored, int) and isinstance(rejected, int):
+            total = scored + rejected
+            sentences.append(
+                f"Only {scored:,} of {name}'s {total:,} utterances are scored: prepare rejected "
                 f"{rejected:,}, which rejected.jsonl lists."
             )
-    if applied := describe(Normalisation(**metrics.get("normalisation", {}))):
-        said.append(applied)
-    return said
+    if applied := describe(normalisation_of(metrics)):
+        sentences.append(applied)
+    return sentences

@@ -1,39 +1,53 @@
-"""Which of the `prepare.text` settings are applied to texts before they are scored.
+"""Choosing the text normalisation that references and hypotheses get before they are scored.
 
-A model writes as its training text was normalised, and references that were prepared otherwise
-would count every capital and comma against it. So `decode` leaves the model's settings beside its
-hypotheses. Settings are plain dictionaries here, as loading `TextSettings` would double the time
-that `stapes score` takes to start.
+A model writes in the form that its training text was normalised to. References that were prepared
+differently would count every capital and comma against it. So `decode` records the model's
+`prepare.text` settings beside its hypotheses.
+
+Settings are plain dictionaries here, because importing `TextSettings` would double the time that
+`stapes score` takes to start.
 """
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stapes.digests import file_digest
 from stapes.errors import StapesError
-from stapes.files import read_json, write_json
+from stapes.io.digests import file_digest
+from stapes.io.files import read_json, write_json
 from stapes.text.normalise import Normaliser, clean, settled_for
 
-Settings = Mapping[str, str]  # of `prepare.text`, by name
+Settings = Mapping[str, str]  # the settings of `prepare.text`, by name
 
-DECODED = "decoded"  # among the outputs of `decode`, and so tracked by both engines
+DECODED = "decoded"  # a folder among the outputs of `decode`, so both engines track it
 VERSION = 1
-# The value of each setting that leaves a text as it is. The others only say how these are done.
+# For each setting that can change a text, the value that leaves the text as it is.
 UNCHANGED = {"unicode": "NFC", "case": "keep", "punctuation": "keep", "cjk_spaces": "keep"}
 UNCHANGED |= {"spell_out": "none", "lexicon": ""}
 
 
 @dataclass(frozen=True)
 class Normalisation:
-    references: dict[str, str] = field(default_factory=dict)  # empty: they are only cleaned
+    """The `prepare.text` settings to apply to each side. A side with none is only cleaned."""
+
+    references: dict[str, str] = field(default_factory=dict)
     hypotheses: dict[str, str] = field(default_factory=dict)
-    language: str = ""  # for a style that ignores case
-    source: str = ""  # of the settings: "model", "corpus" or "--set"
+    language: str = ""  # decides the case rules, in a scoring style that ignores case
+    source: str = ""  # where the settings came from: "model", "corpus" or "--set"
+
+
+def normalisation_of(metrics: Mapping[str, object]) -> Normalisation:
+    """Return the normalisation that a set's scores record."""
+    recorded = metrics.get("normalisation")
+    return Normalisation(**recorded) if isinstance(recorded, dict) else Normalisation()
 
 
 def normaliser(settings: Settings, texts: Collection[str]) -> Callable[[str], str]:
-    """What applies the settings. The `texts` show whether there is English to spell out."""
+    """Return the function that applies the settings to a text.
+
+    `texts` are the references. They show whether the language is English, whose numbers and
+    abbreviations can be spelt out.
+    """
     if not settings:
         return clean
     from stapes.text.config import TextSettings
@@ -48,35 +62,42 @@ def normaliser(settings: Settings, texts: Collection[str]) -> Callable[[str], st
 
 
 def choose(model: Settings, corpus: Settings, stated: Settings) -> Normalisation:
-    """What brings both sides to one form.
+    """Choose the normalisation that brings references and hypotheses to the same form.
 
-    `model` is what the hypotheses have had, and `corpus` what the references have; each is empty
-    if that is not known. What the user has `stated` overrides the model's, and is for both sides.
+    Args:
+        model: The settings that the hypotheses have had already; empty if they are not known.
+        corpus: The settings that the references have had already; empty if they are not known.
+        stated: What the user gave with `--set`. It overrides the model's, and applies to both
+            sides.
     """
     if stated:
-        wanted = {**model, **stated}
-        language = wanted.get("language") or corpus.get("language", "")
-        if not _changes(wanted):
+        target = {**model, **stated}
+        language = target.get("language") or corpus.get("language", "")
+        if not _changes(target):
             return Normalisation(language=language)
-        are_phones = bool(wanted.get("lexicon"))  # the hypotheses, already
-        return Normalisation(wanted, {} if are_phones else wanted, language, "--set")
+        are_phones = bool(target.get("lexicon"))  # then the hypotheses are phones already
+        return Normalisation(target, {} if are_phones else target, language, "--set")
     language = model.get("language") or corpus.get("language", "")
     if not model:
         return Normalisation(language=language)
     # What the corpus has lost cannot be put back, so the hypotheses must lose it too.
-    wanted = {**model, **_changes(corpus), **_changes(model), "language": language}
-    for_references = wanted if _changes(wanted) != _changes(corpus) else {}
-    for_hypotheses = wanted if _changes(wanted) != _changes(model) else {}
+    target = {**model, **_changes(corpus), **_changes(model), "language": language}
+    for_references = target if _changes(target) != _changes(corpus) else {}
+    for_hypotheses = target if _changes(target) != _changes(model) else {}
     source = "model" if for_references else "corpus" if for_hypotheses else ""
     return Normalisation(for_references, for_hypotheses, language, source)
 
 
 def _changes(settings: Settings) -> dict[str, str]:
-    return {name: settings[name] for name, no in UNCHANGED.items() if settings.get(name, no) != no}
+    return {
+        name: settings[name]
+        for name, neutral in UNCHANGED.items()
+        if settings.get(name, neutral) != neutral
+    }
 
 
 def describe(applied: Normalisation) -> str:
-    """A sentence for the user; empty if nothing was applied."""
+    """Return a sentence that tells the user what was applied, or an empty string if nothing was."""
     if not applied.source:
         return ""
     whose = {"model": "The model's", "corpus": "The corpus's", "--set": "The stated"}
@@ -90,18 +111,22 @@ def describe(applied: Normalisation) -> str:
 
 
 def record_file(results: Path, split: str) -> Path:
+    """Return the path of the file that records how a split's hypotheses are normalised."""
     return results / DECODED / f"{split}.normalisation.json"
 
 
 def write_record(results: Path, split: str, settings: Settings, files: Collection[Path]) -> None:
-    """Say that these files of hypotheses come from a model with these settings."""
+    """Record that these files of hypotheses come from a model with these text settings."""
     digests = sorted({file_digest(file) for file in files})
     record = {"version": VERSION, "text": dict(settings), "hypotheses": digests}
     write_json(record_file(results, split), record)
 
 
 def recorded_settings(hypotheses: Path) -> Settings:
-    """Those of the model that wrote this file. Empty if `decode` did not, or it has changed."""
+    """Return the text settings of the model that wrote a file of hypotheses.
+
+    They are empty if `decode` did not write the file, or if it has been edited since.
+    """
     folder = hypotheses.absolute().parent
     results = folder.parent if folder.name == DECODED else folder
     if hypotheses.is_file():  # a pipe can be read only once

@@ -1,4 +1,4 @@
-"""Which hypothesis goes with which reference: by id, by recording, by time or by line."""
+"""Pairing each hypothesis with its reference: by id, by recording, by time or by line."""
 
 import logging
 import re
@@ -26,9 +26,11 @@ CHOOSE = "Say how to pair them, with --pair-by id or --pair-by line."
 
 @dataclass(frozen=True)
 class Paired:
+    """References and hypotheses under the same ids."""
+
     references: Transcripts
-    hypotheses: dict[str, str]  # by the id of the reference; some may be lacking
-    forms: tuple[str, str]  # of the two files
+    hypotheses: dict[str, str]  # by the id of the reference; some may be missing
+    forms: tuple[str, str]  # the formats of the reference file and of the hypothesis file
     by_line: bool = False
 
 
@@ -39,76 +41,105 @@ def read_paired(
     columns: Mapping[str, str] | None = None,
     may_be_sentences: bool = False,
 ) -> Paired:
-    """Lines start with an id, unless `pair_by` is `line`, or they `may_be_sentences` and are."""
-    said, heard = (
+    """Read a file of references and a file of hypotheses, and pair their texts.
+
+    Args:
+        references: The file of references, in any format that `TranscriptFile` reads.
+        hypotheses: The file of hypotheses, in any such format.
+        pair_by: `id` if each plain line starts with an id, or `line` to pair by line number.
+        columns: The user's `prepare.columns`, for tables.
+        may_be_sentences: Whether `auto` should detect lines that have no ids, as is usual for BLEU.
+            Otherwise `auto` pairs by id.
+
+    Raises:
+        StapesError: If a hypothesis has no reference, or the pairing would be a guess.
+    """
+    reference_file, hypothesis_file = (
         TranscriptFile(references, False, columns),
         TranscriptFile(hypotheses, True, columns),
     )
-    if pair_by == "line" or (pair_by == "auto" and may_be_sentences and _are_plain(said, heard)):
-        return _by_line(said, heard)
-    if said.form == "stm":
-        return _by_time(said, heard)
+    if pair_by == "line" or (
+        pair_by == "auto" and may_be_sentences and _are_plain(reference_file, hypothesis_file)
+    ):
+        return _by_line(reference_file, hypothesis_file)
+    if reference_file.form == "stm":
+        return _by_time(reference_file, hypothesis_file)
     try:
-        wanted, given = said.transcripts(), heard.transcripts()
-        has_no_case = said.form in SCLITE_FORMS or heard.form in SCLITE_FORMS
-        ids = _match(given, wanted, has_no_case, references, hypotheses)
+        reference_texts, hypothesis_texts = (
+            reference_file.transcripts(),
+            hypothesis_file.transcripts(),
+        )
+        ignore_case = reference_file.form in SCLITE_FORMS or hypothesis_file.form in SCLITE_FORMS
+        ids = _match(hypothesis_texts, reference_texts, ignore_case, references, hypotheses)
     except StapesError as error:
-        if pair_by == "auto" and heard.form == "lines" and not _look_like_ids(heard):
+        if (
+            pair_by == "auto"
+            and hypothesis_file.form == "lines"
+            and not _look_like_ids(hypothesis_file)
+        ):
             raise StapesError(f"{error} For lines with no ids, give --pair-by line.") from None
         raise
-    if pair_by == "auto" and said.form == "lines" and _start_like_sentences(wanted.texts):
+    if (
+        pair_by == "auto"
+        and reference_file.form == "lines"
+        and _start_like_sentences(reference_texts.texts)
+    ):
         log.info("%s: taking each line's first word for its id. See --pair-by.", references)
-    texts = {ids[key]: text for key, text in given.texts.items()}
-    return Paired(wanted, texts, (said.form, heard.form))
+    texts = {ids[key]: text for key, text in hypothesis_texts.texts.items()}
+    return Paired(reference_texts, texts, (reference_file.form, hypothesis_file.form))
 
 
 def _match(
-    given: Transcripts, known: Transcripts, has_no_case: bool, references: Path, hypotheses: Path
+    hypothesis_texts: Transcripts,
+    reference_texts: Transcripts,
+    ignore_case: bool,
+    references: Path,
+    hypotheses: Path,
 ) -> dict[str, str]:
-    """For each given id the known one that it means: itself, or the only one whose path fits.
+    """Map each hypothesis's id to a reference's: the same id, or the only one whose path fits.
 
-    The id is tried first, and then its aliases in their order.
+    The id itself is tried first, and then its aliases in their order.
     """
 
     def paths(side: Transcripts, key: str) -> list[list[str]]:
-        return [_path_parts(name, has_no_case) for name in (key, *side.aliases.get(key, ()))]
+        return [_path_parts(name, ignore_case) for name in (key, *side.aliases.get(key, ()))]
 
-    matched = {key: key for key in given.texts if key in known.texts}
-    if others := [key for key in given.texts if key not in matched]:
+    matched = {key: key for key in hypothesis_texts.texts if key in reference_texts.texts}
+    if inexact := [key for key in hypothesis_texts.texts if key not in matched]:
         by_last_name = defaultdict(list)
-        for key in known.texts:
-            for parts in paths(known, key):
+        for key in reference_texts.texts:
+            for parts in paths(reference_texts, key):
                 by_last_name[parts[-1]].append((parts, key))
-        for key in others:
-            for parts in paths(given, key):
-                fits = defaultdict(set)  # by the number of names that they share
-                for theirs, candidate in by_last_name.get(parts[-1], ()):
-                    shared = min(len(parts), len(theirs))
-                    if parts[-shared:] == theirs[-shared:]:
+        for key in inexact:
+            for parts in paths(hypothesis_texts, key):
+                fits = defaultdict(set)  # the candidates, by how many path components match
+                for candidate_parts, candidate in by_last_name.get(parts[-1], ()):
+                    shared = min(len(parts), len(candidate_parts))
+                    if parts[-shared:] == candidate_parts[-shared:]:
                         fits[shared].add(candidate)
                 if fits and len(best := fits[max(fits)]) == 1:
                     matched[key] = best.pop()
                     break
-    if strangers := [key for key in others if key not in matched]:
+    if unmatched := [key for key in inexact if key not in matched]:
         raise StapesError(
             f"{hypotheses}: has ids that {references} lacks: "
-            f"{some_of([repr(key[:200]) for key in strangers])}. Use files of the same set."
+            f"{some_of([repr(key[:200]) for key in unmatched])}. Use files of the same set."
         )
-    owners: dict[str, str] = {}
-    for key, meant in matched.items():
-        if owners.setdefault(meant, key) != key:
+    claimed_by: dict[str, str] = {}
+    for key, reference_id in matched.items():
+        if claimed_by.setdefault(reference_id, key) != key:
             raise StapesError(
-                f"{hypotheses}: both '{owners[meant]}' and '{key}' could be '{meant}' of "
-                f"{references}. Keep one."
+                f"{hypotheses}: both '{claimed_by[reference_id]}' and '{key}' could be "
+                f"'{reference_id}' of {references}. Keep one."
             )
     return matched
 
 
-def _path_parts(name: str, has_no_case: bool) -> list[str]:
-    """Its folders and its last name, with no audio suffix, and with spaces as an id has them."""
-    from stapes.corpus.ids import fit_id  # which ids that are equal need not wait for
+def _path_parts(name: str, ignore_case: bool) -> list[str]:
+    """The components of a path or an id, without an audio suffix and with `_` for spaces."""
+    from stapes.corpus.ids import fit_id  # imported late: equal ids do not need it
 
-    name = fit_id(clean(name).lower() if has_no_case else clean(name))
+    name = fit_id(clean(name).lower() if ignore_case else clean(name))
     if suffix := SUFFIX.search(name):
         from stapes.audio.reading import SUFFIXES
 
@@ -118,15 +149,17 @@ def _path_parts(name: str, has_no_case: bool) -> list[str]:
     return [part for part in parts if part not in ("", ".", "..")] or [name]
 
 
-def _by_time(said: TranscriptFile, heard: TranscriptFile) -> Paired:
-    """An STM's segments, each with the words that a CTM has at its time."""
-    if heard.form != "ctm" and heard.lines:
+def _by_time(reference_file: TranscriptFile, hypothesis_file: TranscriptFile) -> Paired:
+    """Pair each segment of an STM with the words that a CTM has at that time."""
+    if hypothesis_file.form != "ctm" and hypothesis_file.lines:
         raise StapesError(
-            f"{heard.path}: has no times, and {said.path} is an STM. Give a CTM, as `stapes "
-            "transcribe --format ctm` writes."
+            f"{hypothesis_file.path}: has no times, and {reference_file.path} is an STM. Give a "
+            "CTM, as `stapes transcribe --format ctm` writes."
         )
-    segments = timed.read_stm(said.lines)
-    words = _by_channel(timed.read_ctm(heard.lines), segments, said.path, heard.path)
+    segments = timed.read_stm(reference_file.lines)
+    words = _by_channel(
+        timed.read_ctm(hypothesis_file.lines), segments, reference_file.path, hypothesis_file.path
+    )
     references, hypotheses = Transcripts(), {}
     for (recording, channel), in_order in segments.items():
         texts = timed.words_by_segment(in_order, words.get((recording, channel), ()))
@@ -144,35 +177,35 @@ def _by_time(said: TranscriptFile, heard: TranscriptFile) -> Paired:
 
 def _by_channel(
     words: Mapping[timed.Channel, list[timed.Word]],
-    known: Collection[timed.Channel],
+    stm_channels: Collection[timed.Channel],
     references: Path,
     hypotheses: Path,
 ) -> dict[timed.Channel, list[timed.Word]]:
-    """The words under the STM's names for their channels, where A and B are also 1 and 2."""
+    """Key the CTM's words by the STM's names for the channels. A and B also match 1 and 2."""
     channels = defaultdict(list)
-    for recording, channel in known:
+    for recording, channel in stm_channels:
         channels[recording].append(channel)
-    given = Transcripts({recording: "" for recording, _ in words})
-    wanted = Transcripts(dict.fromkeys(channels, ""))
-    recordings = _match(given, wanted, True, references, hypotheses)
-    found = {}
-    for (written, channel), in_order in words.items():
-        names = channels[recording := recordings[written]]
+    in_ctm = Transcripts({recording: "" for recording, _ in words})
+    in_stm = Transcripts(dict.fromkeys(channels, ""))
+    recordings = _match(in_ctm, in_stm, True, references, hypotheses)
+    renamed = {}
+    for (ctm_recording, channel), in_order in words.items():
+        names = channels[recording := recordings[ctm_recording]]
         alike = [n for n in names if timed.channel_number(n) == timed.channel_number(channel)]
         fits = [channel] if channel in names else alike
-        if len(fits) != 1 or (recording, fits[0]) in found:
+        if len(fits) != 1 or (recording, fits[0]) in renamed:
             raise StapesError(
-                f"{hypotheses}: has the channel {channel} of {written}, where {references} has "
-                f"{some_of(names)}. Name the channels alike."
+                f"{hypotheses}: has the channel {channel} of {ctm_recording}, where {references} "
+                f"has {some_of(names)}. Name the channels alike."
             )
-        found[recording, fits[0]] = in_order
-    return found
+        renamed[recording, fits[0]] = in_order
+    return renamed
 
 
-def _by_line(said: TranscriptFile, heard: TranscriptFile) -> Paired:
-    """A blank line is an empty text. A table's rows count in their order."""
+def _by_line(reference_file: TranscriptFile, hypothesis_file: TranscriptFile) -> Paired:
+    """Pair by position. A blank line is an empty text, and a table's rows count in order."""
     sides = []
-    for file in (said, heard):
+    for file in (reference_file, hypothesis_file):
         if file.form == "table":
             sides.append(file.transcripts())
         else:
@@ -181,52 +214,59 @@ def _by_line(said: TranscriptFile, heard: TranscriptFile) -> Paired:
     for side in sides:  # an editor may have added blank lines at the end
         while len(side.texts) > fewest and not next(reversed(side.texts.values())).strip():
             side.texts.popitem()
-    wanted, given = sides
-    if len(wanted.texts) != len(given.texts):
+    references, outputs = sides
+    if len(references.texts) != len(outputs.texts):
         raise StapesError(
-            f"{heard.path}: has {len(given.texts)} lines, and {said.path} {len(wanted.texts)}. "
-            "Give a line for each reference. If they start with ids, give --pair-by id."
+            f"{hypothesis_file.path}: has {len(outputs.texts)} lines, and {reference_file.path} "
+            f"{len(references.texts)}. Give a line for each reference. If they start with ids, "
+            "give --pair-by id."
         )
-    hypotheses = dict(zip(wanted.texts, given.texts.values(), strict=True))
-    return Paired(wanted, hypotheses, ("lines", "lines"), by_line=True)
+    hypotheses = dict(zip(references.texts, outputs.texts.values(), strict=True))
+    return Paired(references, hypotheses, ("lines", "lines"), by_line=True)
 
 
-def _are_plain(said: TranscriptFile, heard: TranscriptFile) -> bool:
+def _are_plain(reference_file: TranscriptFile, hypothesis_file: TranscriptFile) -> bool:
     """Whether the hypotheses are sentences with no ids. Raises StapesError if in doubt."""
-    if heard.form != "lines" or not heard.raw:
+    if hypothesis_file.form != "lines" or not hypothesis_file.raw:
         return False
-    given = [key for _, key, _ in heard.ids_and_texts]
-    if said.form != "lines":  # its ids are certain, and so show whether the hypotheses have any
-        found = said.transcripts()
-        has_ids = _look_like_ids(heard) or 2 * len(found.texts.keys() & given) > len(given)
-        return not has_ids and said.form == "table"
-    wanted = [key for _, key, _ in said.ids_and_texts]
-    can_be_ids = len({*wanted}) == len(wanted) and len({*wanted} & {*given}) == len(given)
-    if _look_like_ids(said) and (can_be_ids or _look_like_ids(heard)):
+    hypothesis_keys = [key for _, key, _ in hypothesis_file.ids_and_texts]
+    if (
+        reference_file.form != "lines"
+    ):  # its ids are certain, and so show whether the hypotheses have any
+        references = reference_file.transcripts()
+        has_ids = _look_like_ids(hypothesis_file) or 2 * len(
+            references.texts.keys() & hypothesis_keys
+        ) > len(hypothesis_keys)
+        return not has_ids and reference_file.form == "table"
+    reference_keys = [key for _, key, _ in reference_file.ids_and_texts]
+    can_be_ids = len({*reference_keys}) == len(reference_keys) and len(
+        {*reference_keys} & {*hypothesis_keys}
+    ) == len(hypothesis_keys)
+    if _look_like_ids(reference_file) and (can_be_ids or _look_like_ids(hypothesis_file)):
         return False
-    if can_be_ids and said.path.name == "text":  # Kaldi's
+    if can_be_ids and reference_file.path.name == "text":  # Kaldi's
         return False
-    is_doubtful = len(wanted) >= MANY_LINES or _are_alike(wanted)
-    if (can_be_ids and is_doubtful) or (_look_like_ids(said) and len(wanted) > 1):
+    is_doubtful = len(reference_keys) >= MANY_LINES or _are_alike(reference_keys)
+    if (can_be_ids and is_doubtful) or (_look_like_ids(reference_file) and len(reference_keys) > 1):
         raise StapesError(
-            f"{said.path}: its lines start with {some_of(wanted)}, which may be ids or words. "
-            + CHOOSE
+            f"{reference_file.path}: its lines start with {some_of(reference_keys)}, which may be "
+            f"ids or words. {CHOOSE}"
         )
     return True
 
 
 def _look_like_ids(file: TranscriptFile) -> bool:
-    """Whether each line starts with what no sentence would, or with something before a tab."""
+    """Whether every line starts with a word that no sentence would, or has a tab."""
     if all("\t" in line for _, line in file.lines):
         return True
     keys = [key for _, key, _ in file.ids_and_texts]
     has_texts = any(text for _, _, text in file.ids_and_texts)
-    # Where words are not set apart, the first is the whole sentence.
+    # In a script without spaces, the first "word" is the whole sentence.
     return all(LIKE_AN_ID.search(key) and (has_texts or not IS_CJK.search(key)) for key in keys)
 
 
 def _are_alike(keys: Sequence[str]) -> bool:
-    """As ids are that have only letters: a, b and c, or utta, uttb and uttc."""
+    """Whether the keys look like ids made of letters alone: a, b, c or utta, uttb, uttc."""
     if all(len(key) == 1 and key.islower() for key in keys):
         return True
     return len(keys) > 1 and len({(key[:3], len(key)) for key in keys}) == 1

@@ -1,17 +1,19 @@
-"""Lists of audio: a manifest, what `stapes decode` writes, or lines of an id and a path."""
+"""Reading lists of audio: a manifest, what `stapes decode` writes, or lines of `id path`."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import NotRequired, TypedDict, TypeGuard
 
 from stapes.audio.reading import Clip
 from stapes.errors import StapesError
-from stapes.files import parse_json
-from stapes.text_files import numbered_lines
+from stapes.io.files import parse_json
+from stapes.io.text_files import numbered_lines
 
 Number = int | float
-FIELDS: dict[str, Any] = {
+FIELDS: dict[str, type | UnionType] = {
     **dict.fromkeys(("audio", "input", "text", "heard"), str),
     "id": str | int,
     "start": Number,
@@ -22,42 +24,70 @@ FIELDS: dict[str, Any] = {
 }
 
 
+class _Line(TypedDict):
+    """A line whose values have the types in `FIELDS`."""
+
+    id: str | int
+    audio: str
+    input: NotRequired[str]
+    text: NotRequired[str]
+    heard: NotRequired[str]
+    start: NotRequired[float]
+    duration: NotRequired[float]
+    channel: NotRequired[int]
+    member: NotRequired[list[int]]
+    stopped: NotRequired[bool]
+
+
 @dataclass(frozen=True)
 class Recording:
+    """A reference recording, or the audio that a model generated for one."""
+
     clip: Clip
     text: str | None = None  # what should be said
-    heard: str | None = None  # by a recogniser
-    stopped: bool | None = None  # whether its decoder ended by itself
-    input: Clip | None = None  # what a denoiser was given
+    heard: str | None = None  # an ASR model's transcript of it
+    stopped: bool | None = None  # whether the TTS decoder stopped before its length limit
+    input: Clip | None = None  # the noisy audio that a denoiser was given
 
 
 def read_recordings(path: Path) -> dict[str, Recording]:
-    """A relative path starts from the list's folder, if the file is there."""
-    found = {}
+    """Read a list of audio, keyed by id.
+
+    A relative path starts from the list's folder if the file is there, and otherwise from the
+    working directory.
+    """
+    recordings = {}
     for place, line in numbered_lines(path):
         listed = dict(zip(("id", "audio"), line.split(maxsplit=1), strict=False))
-        row: dict[str, Any] = parse_json(line, place) if line.startswith("{") else listed
-        row = {name: row[name] for name in FIELDS if row.get(name) is not None}
-        if not (row.keys() >= {"id", "audio"} and all(isinstance(row[n], FIELDS[n]) for n in row)):
+        fields: Mapping[str, object] = parse_json(line, place) if line.startswith("{") else listed
+        row = {name: fields[name] for name in FIELDS if fields.get(name) is not None}
+        if not _is_line(row):
             raise StapesError(
                 f"{place}: write an id and the path of its audio, or a manifest's line."
             )
-        numbers = [row.get(name, 0) for name in ("start", "duration", "channel")] + row.get(
-            "member", [0, 0]
-        )
+        start, member = row.get("start", 0), row.get("member", [0, 0])
+        numbers = [start, row.get("duration", 0), row.get("channel", 0), *member]
         if len(numbers) != 5 or not all(
-            isinstance(own, Number) and 0 <= own < 1e15 for own in numbers
+            isinstance(number, Number) and 0 <= number < 1e15 for number in numbers
         ):
             raise StapesError(
                 f"{place}: give its start, duration, channel and member as numbers from 0."
             )
-        if (key := str(row["id"])) in found:
+        if (key := str(row["id"])) in recordings:
             raise StapesError(f"{place}: '{key}' appears twice. Keep one line for each id.")
-        audio, member = _beside(path, row["audio"]), tuple(row.get("member", ())) or None
-        clip = Clip(audio, row.get("start", 0), row.get("duration"), row.get("channel"), member)
-        given = Clip(_beside(path, row["input"])) if "input" in row else None
-        found[key] = Recording(clip, row.get("text"), row.get("heard"), row.get("stopped"), given)
-    return found
+        audio = _beside(path, row["audio"])
+        in_tar = (member[0], member[1]) if "member" in row else None
+        clip = Clip(audio, start, row.get("duration"), row.get("channel"), in_tar)
+        noisy = Clip(_beside(path, row["input"])) if "input" in row else None
+        recordings[key] = Recording(
+            clip, row.get("text"), row.get("heard"), row.get("stopped"), noisy
+        )
+    return recordings
+
+
+def _is_line(row: Mapping[str, object]) -> TypeGuard[_Line]:
+    has_right_types = all(isinstance(value, FIELDS[name]) for name, value in row.items())
+    return has_right_types and row.keys() >= {"id", "audio"}
 
 
 def _beside(listing: Path, written: str) -> Path:

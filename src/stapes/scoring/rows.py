@@ -1,4 +1,4 @@
-"""Transcripts from tables and manifests, which the readers of `prepare` read."""
+"""Reading transcripts from tables and manifests, with the same readers as `prepare`."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,8 +10,8 @@ from stapes.corpus.formats.columns import Columns, plain, roles
 from stapes.corpus.formats.fields import Fields
 from stapes.corpus.transcripts import read_named_texts
 from stapes.errors import StapesError
+from stapes.io.tables import Line
 from stapes.scoring.transcripts import Row
-from stapes.tables import Line
 
 HYPOTHESIS_COLUMNS = ("pred_text", "hyp", "hypothesis", "prediction", "pred", "predicted")
 PLAINEST_COLUMNS = {"id": "id", "text": "text"}
@@ -20,11 +20,18 @@ PLAINEST_COLUMNS = {"id": "id", "text": "text"}
 def read_rows(
     path: Path, lines: Sequence[Line], hypotheses: bool, columns: Columns
 ) -> list[Row] | None:
-    """The rows, under the ids that `prepare` gives. None if the file is no table or manifest."""
-    found = _entries(path, lines, HYPOTHESIS_COLUMNS if hypotheses else (), columns)
-    if found is None:
+    """Return a table's rows under the ids that `prepare` gives, or None if it is no table.
+
+    Args:
+        path: The table or manifest.
+        lines: The file's numbered lines.
+        hypotheses: Whether to prefer a column such as `pred_text` to the text column.
+        columns: The user's `prepare.columns`.
+    """
+    entries = _entries(path, lines, HYPOTHESIS_COLUMNS if hypotheses else (), columns)
+    if entries is None:
         return None
-    uses = Counter((entry.audio, entry.channel) for entry, _ in found)
+    uses = Counter((entry.audio, entry.channel) for entry, _ in entries)
     return [
         Row(
             entry.where,
@@ -35,12 +42,12 @@ def read_rows(
             entry.translation,
             _aliases(entry, is_alone=uses[entry.audio, entry.channel] == 1),
         )
-        for entry, fields in found
+        for entry, fields in entries
     ]
 
 
 def names_a_text(cells: Sequence[str]) -> bool:
-    """Whether they are a header's, even one that names no id."""
+    """Whether the cells are a header with a text column, even if it has no id column."""
     if any(map(str.isdigit, cells[0])):  # an id, before a transcript such as "text"
         return False
     preferred = set(map(plain, HYPOTHESIS_COLUMNS))
@@ -54,24 +61,24 @@ def _entries(
     if first.startswith("{") and '"supervisions"' in first:
         from stapes.corpus.formats import lhotse
 
-        return _whole(lhotse.read_cuts(path))
+        return _entries_or_error(lhotse.read_cuts(path))
     try:
-        found = read_named_texts(path, lines, preferred, columns)
+        entries = read_named_texts(path, lines, preferred, columns)
     except StapesError:
         with suppress(StapesError):  # a table may have `words` beside `text`, or `key` beside `id`
-            if found := read_named_texts(path, lines, preferred, {**PLAINEST_COLUMNS, **columns}):
-                return found
+            if entries := read_named_texts(path, lines, preferred, {**PLAINEST_COLUMNS, **columns}):
+                return entries
         raise
-    if found is None and path.name == "metadata.csv":
+    if entries is None and path.name == "metadata.csv":
         from stapes.corpus.config import PrepareSettings
         from stapes.corpus.formats import ljspeech
 
-        for read in ljspeech.sets(path, PrepareSettings()).values():
-            return _whole(read())
-    return found
+        for read in ljspeech.find_sets(path, PrepareSettings()).values():
+            return _entries_or_error(read())
+    return entries
 
 
-def _whole(items: Iterable[Item]) -> list[tuple[Entry, Fields]]:
+def _entries_or_error(items: Iterable[Item]) -> list[tuple[Entry, Fields]]:
     entries: list[tuple[Entry, Fields]] = []
     for item in items:
         if isinstance(item, Rejection):
@@ -82,8 +89,11 @@ def _whole(items: Iterable[Item]) -> list[tuple[Entry, Fields]]:
 
 
 def _aliases(entry: Entry, is_alone: bool) -> list[str]:
-    """Its audio's path, which `transcribe` prints, or for a part `path@start` or `path-ch0`."""
-    if not (path := entry.written or entry.audio):
+    """Other ids for an entry: its audio's path, as `stapes transcribe` prints it.
+
+    A segment is `path@start`, and a channel is `path-ch0`.
+    """
+    if not (path := entry.written_path or entry.audio):
         return []
     segment = f"{path}@{entry.start:.3f}".rstrip("0").rstrip(".")
     if entry.start or not is_alone:

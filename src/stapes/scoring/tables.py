@@ -1,4 +1,4 @@
-"""Each kind of score as counts for each utterance, and a function of their sums."""
+"""Every metric in the form that the paired test needs: counts for each utterance, and a formula."""
 
 import math
 from pathlib import Path
@@ -10,6 +10,7 @@ from stapes.scoring import audio, bleu, perplexity
 from stapes.scoring.bootstrap import Score, Table
 from stapes.scoring.comparison import Comparison
 from stapes.scoring.metrics import AUDIO_TITLES, OF_AUDIO
+from stapes.scoring.perplexity import NATS, WORDS
 from stapes.scoring.rules import Rules
 
 TITLES = {
@@ -23,17 +24,25 @@ HIGHER_IS_BETTER = ("bleu", "si_sdr")
 
 
 class Counted(NamedTuple):
-    table: Table  # in the order of the references
+    """A metric's counts for each utterance, and the function that scores their sums."""
+
+    table: Table  # (utterances, counts), in the order of the references
     score: Score
 
 
 def counted(name: str, references: Path, hypotheses: Path, rules: Rules) -> Counted:
-    """`name` is one of `TITLES`."""
+    """Compute the counts behind the metric `name`, which is one of the keys of `TITLES`."""
     if name == "bleu":
-        wanted, given = bleu.columns(bleu.read_pairs(references, hypotheses, rules))
-        return Counted(*bleu.statistics(bleu.scorers(wanted)["bleu"], wanted, given))
-    if name == "word_perplexity":  # that of a token depends on the vocabulary
-        table = perplexity.read_table(references, hypotheses, rules)[:, [0, 2]]
+        reference_texts, hypothesis_texts = bleu.columns(
+            bleu.read_pairs(references, hypotheses, rules)
+        )
+        return Counted(
+            *bleu.statistics(
+                bleu.scorers(reference_texts)["bleu"], reference_texts, hypothesis_texts
+            )
+        )
+    if name == "word_perplexity":  # the perplexity per token would depend on the tokenizer
+        table = perplexity.read_table(references, hypotheses, rules)[:, [NATS, WORDS]]
         return Counted(table, lambda sums: math.exp(min(sums[0] / sums[1], 700)))
     if name in OF_AUDIO:
         pairs = audio.read_pairs(references, hypotheses).values()

@@ -1,4 +1,4 @@
-"""NIST's timed files: STM, a line for each segment, and CTM, a line for each word."""
+"""NIST's time-marked formats: STM has a line for each segment, and CTM a line for each word."""
 
 import math
 import re
@@ -11,7 +11,7 @@ import numpy as np
 from stapes.errors import StapesError
 from stapes.text.normalise import clean
 
-Lines = Sequence[tuple[str, str]]  # each after its place
+Lines = Sequence[tuple[str, str]]  # each line's place, as `file:number`, and its text
 Channel = tuple[str, str]  # a recording's name, and one of its channels
 
 TIME = r"(-?[0-9]*\.?[0-9]+|\*)"
@@ -23,6 +23,8 @@ MARKS = {"<ALT_BEGIN>": "{", "<ALT>": "/", "<ALT_END>": "}"}
 
 
 class Segment(NamedTuple):
+    """One line of an STM."""
+
     start: float  # seconds
     end: float
     speaker: str
@@ -34,7 +36,11 @@ class Segment(NamedTuple):
 
 
 class Word(NamedTuple):
-    """Or a whole set of alternatives, in braces, with their earliest start and latest middle."""
+    """One word of a CTM, with its start and its midpoint in seconds.
+
+    A whole set of alternatives is one `Word` too: its text is in braces, and it has the earliest
+    start and the latest midpoint.
+    """
 
     start: float
     middle: float
@@ -42,12 +48,15 @@ class Word(NamedTuple):
 
 
 def channel_number(name: str) -> str:
-    """NIST counts channels from 1, or calls them A and B."""
+    """Return `1` for channel A and `2` for B, as NIST counts them. Other names are lower-cased."""
     return {"a": "1", "b": "2"}.get(name.lower(), name.lower())
 
 
 def all_fit(pattern: re.Pattern[str], lines: Lines) -> bool:
-    """Whether the lines are an STM's or a CTM's. Spoken digits would fit too, but have no point."""
+    """Whether all lines match `STM_LINE` or `CTM_LINE`, and some time has a decimal point.
+
+    Without the second condition, transcripts of spoken digits would match too.
+    """
     has_fractions = False
     for _, line in lines:
         if not (times := pattern.fullmatch(line)):
@@ -57,7 +66,7 @@ def all_fit(pattern: re.Pattern[str], lines: Lines) -> bool:
 
 
 def read_stm(lines: Lines) -> dict[Channel, list[Segment]]:
-    """Each channel's segments, in the order of their starts."""
+    """Parse an STM into each channel's segments, sorted by start time."""
     channels = defaultdict(list)
     for place, line in lines:
         fields = clean(line).split(maxsplit=5)
@@ -73,13 +82,15 @@ def read_stm(lines: Lines) -> dict[Channel, list[Segment]]:
         if labels := LABELS.match(text):
             text = text[labels.end() :]
         channels[fields[0], fields[1]].append(Segment(start, end, fields[2], text))
-    return {channel: sorted(found, key=lambda s: s.start) for channel, found in channels.items()}
+    return {
+        channel: sorted(segments, key=lambda s: s.start) for channel, segments in channels.items()
+    }
 
 
 def read_ctm(lines: Lines) -> dict[Channel, list[Word]]:
-    """Each channel's words, in the order of their starts."""
+    """Parse a CTM into each channel's words, sorted by start time."""
     channels: dict[Channel, list[Word]] = defaultdict(list)
-    pieces: list[str] = []  # of the present word, or set of alternatives
+    pieces: list[str] = []  # the parts of the current word, or set of alternatives
     start, middle, depth, place = math.inf, 0.0, 0, ""
     for place, line in lines:
         fields = clean(line).split()
@@ -102,7 +113,7 @@ def read_ctm(lines: Lines) -> dict[Channel, list[Word]]:
             pieces, start, middle = [], math.inf, 0.0
     if depth:
         raise StapesError(f"{place}: an <ALT_BEGIN> is still open. Add its <ALT_END>.")
-    return {channel: sorted(found, key=lambda w: w.start) for channel, found in channels.items()}
+    return {channel: sorted(words, key=lambda w: w.start) for channel, words in channels.items()}
 
 
 def _seconds(written: str, place: str) -> float:
@@ -115,13 +126,14 @@ def _seconds(written: str, place: str) -> float:
 
 
 def words_by_segment(segments: Sequence[Segment], words: Sequence[Word]) -> Iterator[str]:
-    """As sclite shares them out: a segment takes words until one's middle is not before its end.
+    """Yield the hypothesis for each segment, by assigning the words as sclite does.
 
-    So a word in a gap goes to the next segment, and the last segment takes all that are left.
+    A segment takes words for as long as their midpoints are before its end. So a word in a gap goes
+    to the next segment. The last segment takes all that are left.
     """
     first = 0
     for number, segment in enumerate(segments, 1):
-        # sclite holds a segment's times in single precision, which decides a word that is astride.
+        # sclite holds a segment's times in float32, which matters for a word on the boundary.
         end = math.inf if number == len(segments) else float(np.float32(segment.end))
         last = first
         while last < len(words) and words[last].middle < end:

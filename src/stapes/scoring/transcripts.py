@@ -1,4 +1,4 @@
-"""Files of transcripts: lines with an id, plain lines, tables, JSON, and sclite's three formats."""
+"""Reading transcripts: Kaldi-style lines, plain lines, tables, JSON, and trn, STM and CTM."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple
 
 from stapes.corpus.formats.keyed import split_key
 from stapes.errors import StapesError, some_of
-from stapes.files import write_lines
+from stapes.io.files import write_lines
+from stapes.io.text_files import raw_lines, uncompressed_name
 from stapes.scoring import timed
-from stapes.text_files import raw_lines, uncompressed_name
 
 Form = Literal["lines", "table", "trn", "stm", "ctm"]
 
@@ -22,18 +22,23 @@ HEADER_REMEDY = "Start it with a header such as 'id,text', or name yours in prep
 
 
 class Row(NamedTuple):
+    """One transcript, with its file and line in `place`."""
+
     place: str
     id: str
     text: str
     speaker: str = ""
     subset: str = ""
     translation: str = ""
-    aliases: Sequence[str] = ()  # what another file may call it
+    aliases: Sequence[str] = ()  # other ids that the other file may use for it
 
 
 @dataclass
 class Transcripts:
-    """Everything is by id. The texts are as the file has them."""
+    """The content of a transcript file. Each dict is keyed by utterance id.
+
+    The texts are as the file has them, not normalised.
+    """
 
     texts: dict[str, str] = field(default_factory=dict)
     speakers: dict[str, str] = field(default_factory=dict)
@@ -42,43 +47,50 @@ class Transcripts:
     aliases: dict[str, list[str]] = field(default_factory=dict)  # such as its audio's path
 
     @classmethod
-    def of(cls, found: Iterable[Row]) -> "Transcripts":
+    def of(cls, rows: Iterable[Row]) -> "Transcripts":
+        """Collect rows, and raise `StapesError` if an id appears twice."""
         transcripts = cls()
-        for one in found:
-            if one.id in transcripts.texts:
-                raise StapesError(f"{one.place}: '{one.id}' appears twice. Keep one for each id.")
-            transcripts.texts[one.id] = one.text
-            if one.speaker:
-                transcripts.speakers[one.id] = one.speaker
-            if one.subset:
-                transcripts.subsets[one.id] = one.subset
-            if one.translation:
-                transcripts.translations[one.id] = one.translation
-            if one.aliases:
-                transcripts.aliases[one.id] = list(one.aliases)
+        for row in rows:
+            if row.id in transcripts.texts:
+                raise StapesError(f"{row.place}: '{row.id}' appears twice. Keep one for each id.")
+            transcripts.texts[row.id] = row.text
+            if row.speaker:
+                transcripts.speakers[row.id] = row.speaker
+            if row.subset:
+                transcripts.subsets[row.id] = row.subset
+            if row.translation:
+                transcripts.translations[row.id] = row.translation
+            if row.aliases:
+                transcripts.aliases[row.id] = list(row.aliases)
         return transcripts
 
 
 class TranscriptFile:
-    """A file, which is read once and so may be a pipe, and the form that it has."""
+    """A file of transcripts, whose format is detected. It is read once, so it may be a pipe.
+
+    Args:
+        path: The file.
+        hypotheses: Whether it holds hypotheses. Then a column such as NeMo's `pred_text` is read in
+            place of the text.
+        columns: The user's `prepare.columns`, for a table.
+    """
 
     def __init__(
         self, path: Path, hypotheses: bool = False, columns: Mapping[str, str] | None = None
     ) -> None:
-        """Of `hypotheses`, a column such as NeMo's `pred_text` is read in place of the text."""
         self.path, self.holds_hypotheses, self.columns = path, hypotheses, columns or {}
         self.raw = list(raw_lines(path))
         self.suffix = Path(uncompressed_name(path)).suffix.lower()
 
     @cached_property
     def lines(self) -> list[tuple[str, str]]:
-        """Each after its place, without blank lines and sclite's comments."""
+        """The (place, line) pairs, without blank lines and sclite's `;;` comments."""
         stripped = ((number, line.strip()) for number, line in self.raw)
         return [(f"{self.path}:{n}", line) for n, line in stripped if line and line[:2] != ";;"]
 
     @cached_property
     def form(self) -> Form:
-        """By the file's name, or else by its content. A manifest is a table too."""
+        """The format, by the file's suffix or else its content. A JSON manifest is a `table`."""
         named: dict[str, Form] = {".trn": "trn", ".stm": "stm", ".ctm": "ctm"}
         if self.suffix in named:
             return named[self.suffix]
@@ -94,21 +106,21 @@ class TranscriptFile:
     def _rows(self) -> list[Row] | None:
         if not any(SEPARATOR_OR_JSON.search(line) for _, line in self.raw):
             return None
-        from stapes.scoring.rows import read_rows  # which plain lines need not wait for
+        from stapes.scoring.rows import read_rows  # imported late: plain lines do not need it
 
         uncommented = [(number, line) for number, line in self.raw if line[:2] != ";;"]
         return read_rows(self.path, uncommented, self.holds_hypotheses, self.columns)
 
     def transcripts(self) -> Transcripts:
-        """A CTM gives each recording's words as one transcript."""
-        found: Iterable[Row]
+        """Parse the file. A CTM gives one transcript for each channel of each recording."""
+        rows: Iterable[Row]
         match self.form:
             case "table":
-                found = self._rows or ()
+                rows = self._rows or ()
             case "trn":
-                found = _from_trn(self.lines)
+                rows = _from_trn(self.lines)
             case "ctm":
-                found = _from_ctm(self.path, self.lines)
+                rows = _from_ctm(self.path, self.lines)
             case "stm":
                 raise StapesError(
                     f"{self.path}: is an STM, which is a reference for error rates. Give it as "
@@ -116,8 +128,8 @@ class TranscriptFile:
                 )
             case "lines":
                 self._refuse_unread_table()
-                found = (Row(*line) for line in self.ids_and_texts)
-        return Transcripts.of(found)
+                rows = (Row(*line) for line in self.ids_and_texts)
+        return Transcripts.of(rows)
 
     @cached_property
     def ids_and_texts(self) -> list[tuple[str, str, str]]:
@@ -126,20 +138,24 @@ class TranscriptFile:
         is_tabbed = all("\t" in line for _, line in filled) and any(
             "\t" in line.rstrip() for _, line in filled
         )
-        found = []
+        parsed = []
         for number, line in filled:
             if is_tabbed or FILE_BEFORE_TAB.match(line):
                 key, _, text = line.partition("\t")
             else:
                 key, text = split_key(line.rstrip(), None)
-            found.append((f"{self.path}:{number}", key.strip(), text.strip()))
-        return found
+            parsed.append((f"{self.path}:{number}", key.strip(), text.strip()))
+        return parsed
 
     def _refuse_unread_table(self) -> None:
-        """Its header would be scored as an utterance, or its speakers and times as words."""
+        """Refuse a table whose header was not recognised.
+
+        Read as lines, its header would be scored as an utterance, or its speakers and times as
+        words.
+        """
         cells = [line.split("\t") for _, line in self.lines]
         widths = set(map(len, cells))
-        # With no space anywhere, the tabs may only set the words apart.
+        # With no space anywhere, the tabs may just separate the words.
         has_columns = self.suffix == ".tsv" or any(" " in line for _, line in self.lines)
         is_wide = has_columns and len(widths) == 1 and widths.pop() > 2
         has_odd_header = False
@@ -154,11 +170,15 @@ class TranscriptFile:
 
 
 def read_transcripts(path: Path, hypotheses: bool = False) -> Transcripts:
+    """Read a file of transcripts in any known format. See `TranscriptFile` for `hypotheses`."""
     return TranscriptFile(path, hypotheses).transcripts()
 
 
 def _has_ids_last(lines: list[str]) -> bool:
-    """Kaldi's lines may end with a bracket too, such as (laughs), but not each with another."""
+    """Whether the lines are trn, which ends each with `(id)`.
+
+    Kaldi's lines may end with a bracket too, such as (laughs), but not each with a different one.
+    """
     ends = {match[1] for line in lines if line[-1] == ")" and (match := ID_LAST.search(line))}
     return len(ends) > len(lines) / 2 and (len(lines) > 1 or any(map(str.isdigit, "".join(ends))))
 
@@ -189,13 +209,20 @@ def _from_ctm(path: Path, lines: timed.Lines) -> Iterator[Row]:
 
 
 def write_transcripts(path: Path, transcripts: Mapping[str, str]) -> None:
+    """Write a line of `id text` for each transcript, as in Kaldi's `text` file."""
     write_lines(path, (f"{key} {text}".rstrip() for key, text in transcripts.items()))
 
 
 def require_pairs(
-    wanted: Collection[str], given: Collection[str], references: Path, hypotheses: Path
+    reference_ids: Collection[str],
+    hypothesis_ids: Collection[str],
+    references: Path,
+    hypotheses: Path,
 ) -> None:
-    """For a score that has no value for a missing hypothesis."""
-    if not wanted or (unpaired := sorted({*wanted} ^ {*given})):
-        which = f"{some_of(unpaired)} is in one alone" if wanted else "that has none"
+    """Raise `StapesError` unless both files have the same ids, and at least one.
+
+    It is for metrics that cannot score a missing hypothesis. The paths are for the message.
+    """
+    if not reference_ids or (unpaired := sorted({*reference_ids} ^ {*hypothesis_ids})):
+        which = f"{some_of(unpaired)} is in one alone" if reference_ids else "that has none"
         raise StapesError(f"{hypotheses}: must have each id of {references}, but {which}.")

@@ -1,4 +1,4 @@
-"""The layout of WeNet's compute-wer.py, for the scripts that read it."""
+"""The output format of WeNet's compute-wer.py, for scripts that parse it."""
 
 import unicodedata
 from collections import defaultdict
@@ -20,6 +20,7 @@ WITHOUT_CLASS = "&'@℃=.-_#+;"
 
 
 def layout(alignments: Mapping[str, Alignment]) -> Iterator[str]:
+    """Yield the lines that compute-wer.py would print for these alignments, keyed by id."""
     by_class = defaultdict(list)
     for key, alignment in alignments.items():
         yield from ("", f"utt: {key}", f"WER: {_counted(alignment)}")
@@ -31,8 +32,8 @@ def layout(alignments: Mapping[str, Alignment]) -> Iterator[str]:
             )
             yield f"{label} {''.join(padded)}"
         yield ""
-        for said, heard in alignment.pairs:
-            by_class[_class_of(said or heard)].append((said, heard))
+        for reference, hypothesis in alignment.pairs:
+            by_class[_class_of(reference or hypothesis)].append((reference, hypothesis))
     yield from (RULE, "", f"Overall -> {_counted(*alignments.values())}")
     for name, pairs in by_class.items():
         yield f"{name} -> {_counted(Alignment(tuple(pairs)))}"
@@ -40,20 +41,20 @@ def layout(alignments: Mapping[str, Alignment]) -> Iterator[str]:
 
 
 def _counted(*alignments: Alignment) -> str:
-    c = Counts.of(alignments)
-    correct = c.units - c.substitutions - c.deletions
-    errors = f"S={c.substitutions} D={c.deletions} I={c.insertions}"
-    return f"{c.rate:4.2f} % N={c.units} C={correct} {errors}"
+    counts = Counts.of(alignments)
+    correct = counts.units - counts.substitutions - counts.deletions
+    errors = f"S={counts.substitutions} D={counts.deletions} I={counts.insertions}"
+    return f"{counts.rate:4.2f} % N={counts.units} C={correct} {errors}"
 
 
 def _class_of(unit: str) -> str:
     names = (
         unicodedata.name(character, "") for character in unit if character not in WITHOUT_CLASS
     )
-    found = {
+    classes = {
         next((c for start, c in CLASSES.items() if n.startswith(start)), "Other") for n in names
     }
-    return found.pop() if len(found) == 1 else "Other"
+    return classes.pop() if len(classes) == 1 else "Other"
 
 
 def _width(unit: str) -> int:

@@ -1,4 +1,4 @@
-"""Reading n-gram models in the ARPA format."""
+"""Reading n-gram language models in the ARPA format."""
 
 import math
 import re
@@ -6,8 +6,8 @@ from collections import Counter
 from pathlib import Path
 
 from stapes.errors import StapesError
+from stapes.io.text_files import raw_lines
 from stapes.text.normalise import UNKNOWN_WORD
-from stapes.text_files import raw_lines
 
 START, END = "<s>", "</s>"
 ALIASES = {"<UNK>": UNKNOWN_WORD, "<S>": START, "</S>": END}
@@ -17,13 +17,19 @@ COUNT, SECTION = (
     re.compile(r"\\(\d{1,9})-grams:"),
 )
 
-Ngrams = dict[tuple[str, ...], tuple[float, float]]  # to natural logs: probability and back-off
+# Each n-gram's probability and back-off weight, as natural logarithms.
+Ngrams = dict[tuple[str, ...], tuple[float, float]]
 
 
 def read_arpa(path: Path) -> Ngrams:
+    """Read an ARPA file, which may be compressed.
+
+    Raises:
+        StapesError: A line is malformed, or the n-grams disagree with the header's counts.
+    """
     ngrams: Ngrams = {}
     stated, order, names = Counter[int](), 0, dict(ALIASES)
-    # As to KenLM and SRILM, any other space is a word, or a part of one.
+    # As in KenLM and SRILM, white space other than these characters can be part of a word.
     lines = ((number, line.strip(" \t\r\n")) for number, line in raw_lines(path))
     if not any(line == "\\data\\" for _, line in lines):
         raise StapesError(f"{path}: has no \\data\\ line. Name an ARPA file, which may be gzipped.")
@@ -36,15 +42,15 @@ def read_arpa(path: Path) -> Ngrams:
             stated[int(count[1])] = int(count[2])
         elif line:
             words, numbers = _parse(line, order, f"{path}:{number}")
-            ngram = tuple([names.setdefault(word, word) for word in words])  # one copy of each
+            ngram = tuple([names.setdefault(word, word) for word in words])  # share the strings
             if order > 1 and any((word,) not in ngrams for word in ngram):
                 raise StapesError(f"{path}:{number}: has a word that no 1-gram has. Add that one.")
             ngrams[ngram] = numbers
-    found = Counter(map(len, ngrams))
-    for order in sorted(stated.keys() | found.keys()):
-        if stated[order] != found[order]:
+    counted = Counter(map(len, ngrams))
+    for order in sorted(stated.keys() | counted.keys()):
+        if stated[order] != counted[order]:
             raise StapesError(
-                f"{path}: has {found[order]} different {order}-grams, and says {stated[order]}. "
+                f"{path}: has {counted[order]} different {order}-grams, and says {stated[order]}. "
                 "Copy or write it again."
             )
     if (END,) not in ngrams:

@@ -1,6 +1,6 @@
-"""Beam search with a decoder, alone or jointly with CTC, for the whole batch at once.
+"""Batched beam search with an attention decoder, alone or jointly with CTC.
 
-Shapes: B utterances, K hypotheses, V vocabulary size.
+Shapes: B utterances, K hypotheses in the beam, T encoder frames, D width, V vocabulary size.
 """
 
 import torch
@@ -8,69 +8,110 @@ from torch import Tensor, nn
 
 from stapes.nn.decoders.decoder import Decoder, Source
 from stapes.search.ctc_prefix import CtcPrefixScorer
-from stapes.search.guide import Guide
-from stapes.search.hypotheses import Hypothesis, first_scores, of_parents, ranked
+from stapes.search.fusion import FusionScorer
+from stapes.search.hypotheses import Hypothesis, gather_parents, initial_scores, nbest_lists
+from stapes.text.tokenizer import Tokenizer
 
 
 class AttentionBeam(nn.Module):
-    """Finished hypotheses stay in the beam."""
+    """Label-synchronous beam search. Finished hypotheses stay in the beam until all have ended.
+
+    Args:
+        decoder: Scores each next token.
+        tokenizer: A hypothesis starts from its BOS and ends with its EOS. The search never emits
+            its blank, padding or BOS as a token.
+        beam: The beam size, K.
+        fusion: Hotwords, the language model and the length bonus.
+        ctc: For joint CTC/attention decoding, the CTC head.
+        ctc_weight: CTC's share of the score. The decoder has the rest.
+    """
 
     def __init__(
         self,
         decoder: Decoder,
+        tokenizer: Tokenizer,
         beam: int,
-        guide: Guide,
+        fusion: FusionScorer,
         ctc: nn.Module | None = None,
         ctc_weight: float = 0.0,
     ) -> None:
         super().__init__()
-        self.decoder, self.beam, self.guide = decoder, beam, guide
+        self.decoder, self.beam, self.fusion = decoder, beam, fusion
         self.ctc, self.ctc_weight = ctc if ctc_weight else None, float(ctc_weight)
+        self.blank_id, self.pad_id = tokenizer.blank_id, tokenizer.pad_id
+        self.bos_id, self.eos_id = tokenizer.bos_id, tokenizer.eos_id
 
     def forward(
         self, hidden: Tensor, lengths: Tensor, state: Tensor | None = None
     ) -> list[list[Hypothesis]]:
-        """A hypothesis has at most a token for each encoder frame."""
+        """Decode an encoder's output, with at most one token for each of its frames.
+
+        Args:
+            hidden: (B, T, D).
+            lengths: (B,).
+            state: The decoder's memory of each conversation's earlier utterances, if it has one.
+        """
         scorer: CtcPrefixScorer | None = None
         if self.ctc is not None:
-            scorer = CtcPrefixScorer(self.ctc(hidden).float().log_softmax(2), lengths, self.beam)
+            log_probs = self.ctc(hidden).float().log_softmax(2)
+            scorer = CtcPrefixScorer(log_probs, lengths, self.beam, self.blank_id, self.eos_id)
         return self.search(self.decoder.read(hidden, lengths, state), lengths, None, scorer)
 
     def search(
         self, source: Source, limits: Tensor, banned: Tensor | None, scorer: CtcPrefixScorer | None
     ) -> list[list[Hypothesis]]:
-        """With at most `limits` (B,) tokens, none of them `banned` (B, V)."""
+        """Return each utterance's n-best list.
+
+        Args:
+            source: What the decoder attends to.
+            limits: The most tokens that each utterance's hypotheses may have, (B,).
+            banned: True for the tokens that they may not have, (B, V).
+            scorer: For joint decoding, CTC's prefix scorer.
+        """
         never, size, device = float("-inf"), limits.size(0), source.valid.device
-        limits = limits.to(device)[:, None, None]
+        limits, eos = limits.to(device)[:, None, None], self.eos_id
         starts = torch.arange(size, device=device)[:, None] * self.beam
 
-        scores = first_scores(size, self.beam, device)
-        own = scores  # without CTC's part, which is no sum over steps
-        tokens = torch.zeros(size, self.beam, 1, dtype=torch.long, device=device)
-        guided, ended = self.guide.start(size, self.beam, device), ~scores.isfinite()
+        scores = initial_scores(size, self.beam, device)
+        without_ctc = scores  # CTC's prefix score is not a sum over the steps, so it is kept apart
+        tokens = torch.full([size, self.beam, 1], self.bos_id, dtype=torch.long, device=device)
+        all_eos = torch.full([size, self.beam], eos, dtype=torch.long, device=device)
+        fusion_state, ended = self.fusion.start(size, self.beam, device), ~scores.isfinite()
         past: list[Tensor] = []
         while not bool(ended.all()):
             log_probs, past = self.decoder.extend(tokens[:, :, -1].reshape(-1, 1), source, past)
             steps = log_probs.view(size, self.beam, -1) * (1 - self.ctc_weight)
-            steps[:, :, 1:].masked_fill_(limits < tokens.size(2), never)
+            self._forbid(steps, limits < tokens.size(2))
             if banned is not None:
                 steps.masked_fill_(banned[:, None], never)
-            if self.guide.active:
-                steps += self.guide(guided)
-                steps[:, :, 0] += self.guide.ending(guided)
-            sums = own[:, :, None] + steps
+            if self.fusion.active:
+                steps += self.fusion(fusion_state, eos)
+                steps[:, :, eos] += self.fusion.final_scores(fusion_state)
+            sums = without_ctc[:, :, None] + steps
             candidates = sums if scorer is None else sums + self.ctc_weight * scorer.scores()
             candidates = candidates.masked_fill(ended[:, :, None], never)
-            candidates[:, :, 0] = torch.where(ended, scores, candidates[:, :, 0])
+            candidates[:, :, eos] = torch.where(ended, scores, candidates[:, :, eos])
 
             scores, chosen = candidates.flatten(1).topk(self.beam)
             parent, token = chosen // steps.size(2), chosen % steps.size(2)
-            token = token * scores.isfinite()
-            own, ended = sums.flatten(1).gather(1, chosen), token == 0
-            tokens = torch.cat([of_parents(tokens, parent), token[:, :, None]], 2)
-            past = [seen.index_select(0, (starts + parent).flatten()) for seen in past]
-            guided = self.guide.advance(guided, parent, token)
+            token = torch.where(scores.isfinite(), token, all_eos)
+            without_ctc, ended = sums.flatten(1).gather(1, chosen), token == eos
+            tokens = torch.cat([gather_parents(tokens, parent), token[:, :, None]], 2)
+            past = [cache.index_select(0, (starts + parent).flatten()) for cache in past]
+            fusion_state = self.fusion.advance(fusion_state, parent, token, eos)
             if scorer is not None:
                 scorer.advance(parent, token)
-        tokens = tokens[:, :, 1:]
-        return ranked(tokens, scores if self.guide.fuses else scores + self.guide.from_lm(tokens))
+        tokens = tokens[:, :, 1:]  # without BOS
+        if not self.fusion.shallow_fusion:
+            scores = scores + self.fusion.lm_scores(tokens, eos)
+        return nbest_lists(tokens, scores, eos)
+
+    def _forbid(self, steps: Tensor, at_limit: Tensor) -> None:
+        """Of the scores (B, K, V), keep no special token's but EOS, and only that `at_limit`."""
+        never, eos = float("-inf"), self.eos_id
+        steps[:, :, eos + 1 :].masked_fill_(at_limit, never)
+        if eos > 0:
+            steps[:, :, :eos].masked_fill_(at_limit, never)
+        for special in [self.blank_id, self.pad_id, self.bos_id]:
+            if special != eos:
+                steps[:, :, special] = never

@@ -1,49 +1,50 @@
-"""What the families' `decode` sections share."""
+"""The decoding settings that the families' `decode` sections share."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from stapes.assignments import Assignment, parse_overrides
 from stapes.config import Formerly, NamesModel, Settings, build
-from stapes.digests import file_digest
+from stapes.config.assignments import Assignment, parse_overrides
 from stapes.errors import StapesError
+from stapes.io.digests import file_digest
 from stapes.nn.config import SpeechModelSettings
 
 
 class DecodingSettings(Settings):
-    """What every family's has."""
+    """What the `decode` section of every family has."""
 
     also: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_]+$")], str] = Field(default={})
-    """More searches to score beside this one, each as a name and what differs: `greedy: beam=1`.
-    `off` removes one that a recipe has, or all of them."""
+    """More searches to score beside the main one. Each has a name and the settings that differ, as
+    in `greedy: beam=1`. The value `off` removes one that a recipe lists, or all of them."""
 
     @field_validator("also", mode="before")
     @classmethod
-    def _drop_those_off(cls, given: Any) -> Any:
-        if isinstance(given, dict):
-            return {name: text for name, text in given.items() if text != "off"}
-        return {} if given == "off" else given
+    def _drop_those_off(cls, also: object) -> object:
+        if isinstance(also, dict):
+            return {name: text for name, text in also.items() if text != "off"}
+        return {} if also == "off" else also
 
     def file_digests(self) -> list[str]:
-        """Of the files that these searches read, models aside."""
+        """The hashes of the files that these searches read, other than models."""
         return []
 
-    def changed(self, changes: Mapping[str, Any], place: str) -> Self:
-        """Without `also`."""
+    def changed(self, changes: Mapping[str, object], place: str) -> Self:
+        """A validated copy with the changes, and without `also`. Errors name `place`."""
         values = {**self.model_dump(exclude={"also"}), **changes}
-        values |= {key: str(own) for key, own in values.items() if isinstance(own, Path)}
-        return build(type(self), [Assignment((key,), own, place) for key, own in values.items()])
+        values |= {key: str(value) for key, value in values.items() if isinstance(value, Path)}
+        assignments = [Assignment((key,), value, place) for key, value in values.items()]
+        return build(type(self), assignments)
 
-    def changes_of(self, name: str) -> dict[str, Any]:
-        """What a search in `also` sets for itself."""
+    def changes_of(self, name: str) -> dict[str, object]:
+        """The settings that the search of this name in `also` overrides."""
         changes = parse_overrides([self.also[name]], f"decode.also.{name}")
-        return {".".join(one.key).removeprefix("decode."): one.value for one in changes}
+        return {".".join(change.key).removeprefix("decode."): change.value for change in changes}
 
     def variants(self) -> dict[str, Self]:
-        """The searches in `also`. Each inherits only what it can use."""
+        """The searches in `also`, by name. Each inherits those of these settings that it uses."""
         variants = {}
         for name in self.also:
             place, changes = f"decode.also.{name}", self.changes_of(name)
@@ -54,34 +55,42 @@ class DecodingSettings(Settings):
             variants[name] = self.changed(defaults | changes, place)
         return variants
 
-    def _idle_with(self, changes: Mapping[str, Any]) -> list[str]:
+    def _idle_with(self, changes: Mapping[str, object]) -> list[str]:
+        """The settings that a search with these changes does not inherit."""
         return []
 
 
 class BeamSettings(DecodingSettings):
+    """The `decode` section of a model that writes text by beam search."""
+
     beam: int = Field(8, ge=1, le=256)
-    """Hypotheses kept at each step. 1 is greedy search."""
+    """The beam size: how many hypotheses are kept at each step. 1 is greedy search."""
     nbest: int = Field(1, ge=1)
-    """Hypotheses in each n-best list."""
+    """The number of hypotheses in each n-best list."""
     length_bonus: float = 0
-    """Added to a hypothesis's score for each token."""
+    """The insertion bonus, which is added to a hypothesis's score for each token. A negative value
+    is a length penalty."""
     lm: Annotated[str, NamesModel(("lm",))] = ""
-    """A language model: a recipe, which is built first, a bundle, or an ARPA file."""
+    """An external language model (LM): a recipe, which is trained first, a bundle, or an n-gram
+    model in an ARPA file."""
     lm_weight: float = Field(0.3, ge=0)
-    """Its log-probability is added to a hypothesis's score with this weight."""
+    """The LM weight (LM scale): the LM's log-probability times this is added to a score."""
     lm_use: Literal["fusion", "rescoring"] = "fusion"
-    """Whether it steers the search token by token, or only ranks the final beam."""
+    """`fusion` is shallow fusion, in which the LM scores each token during the search. `rescoring`
+    only reranks the final n-best list."""
     features_agree: Annotated[bool, Formerly(False)] = False
-    """For a model that learnt from a corpus's own features: you know that the `features` settings
-    compute the same ones. Until then, it refuses audio and is not exported."""
+    """For a model that was trained on a corpus's precomputed features: set this if you know that
+    the `features` settings compute the same ones. Without it, the model refuses audio and is not
+    exported."""
 
     @property
     def is_greedy(self) -> bool:
+        """Whether the search keeps a single hypothesis."""
         return self.beam == 1
 
-    def _idle_with(self, changes: Mapping[str, Any]) -> list[str]:
-        guiding = ["nbest", "length_bonus", "lm", "lm_weight", "lm_use"]
-        return guiding if self.model_copy(update=changes).is_greedy else ["nbest"]
+    def _idle_with(self, changes: Mapping[str, object]) -> list[str]:
+        for_beams = ["nbest", "length_bonus", "lm", "lm_weight", "lm_use"]
+        return for_beams if self.model_copy(update=changes).is_greedy else ["nbest"]
 
     @model_validator(mode="after")
     def _check_beam(self) -> Self:
@@ -99,26 +108,28 @@ class BeamSettings(DecodingSettings):
 
 
 class SearchSettings(BeamSettings):
-    """A recogniser's."""
+    """The `decode` section of an ASR model."""
 
     hotwords: tuple[str, ...] = ()
-    """Words or phrases to favour, written as in the transcripts."""
+    """Contextual biasing: words or phrases to favour, written as in the transcripts."""
     hotword_file: str = ""
-    """A file with more of them, one on each line."""
+    """A text file with more hotwords, one on each line."""
     hotword_weight: float = Field(0.5, gt=0)
-    """Added to a hypothesis's log-probability for each token of each hotword in it."""
+    """The bonus (context score) that a hypothesis gets for each token of each hotword in it."""
     chunk: int = Field(0, ge=0)
-    """Limit the encoder's attention to chunks of this many of its frames, and what came before
-    them, as in a stream; 0 for whole utterances."""
+    """The decoding chunk size, in encoder frames. As in streaming, each frame then attends only to
+    its own chunk and to earlier ones. 0 attends to the whole utterance."""
     left_chunks: int = Field(-1, ge=-1)
-    """How many earlier chunks it sees; -1 for all."""
+    """The left context: how many earlier chunks each frame attends to; -1 for all."""
 
     @property
     def takes_hotwords(self) -> bool:
+        """Whether this search can use hotwords."""
         return not self.is_greedy
 
     @property
     def has_hotwords(self) -> bool:
+        """Whether any hotwords are set."""
         return bool(self.hotwords or self.hotword_file)
 
     def file_digests(self) -> list[str]:
@@ -130,19 +141,21 @@ class SearchSettings(BeamSettings):
                 f"{error.filename}: {error.strerror}. Set decode.hotword_file to a text file."
             ) from None
 
-    def _idle_with(self, changes: Mapping[str, Any]) -> list[str]:
-        deaf = not self.model_copy(update=changes).takes_hotwords
-        return super()._idle_with(changes) + ["hotwords", "hotword_file"] * deaf
+    def _idle_with(self, changes: Mapping[str, object]) -> list[str]:
+        idle = super()._idle_with(changes)
+        if self.model_copy(update=changes).takes_hotwords:
+            return idle
+        return [*idle, "hotwords", "hotword_file"]
 
     def checked_searches(self, model: SpeechModelSettings) -> list[Self]:
-        """This one and its variants."""
+        """This search and its variants. Raises StapesError if one does not suit the model."""
         searches = [self, *self.variants().values()]
         for search in searches:
             if search.chunk and not model.encoder.attends:
                 raise StapesError(
                     "decode.chunk limits self-attention, and this encoder has none. Set it to 0."
                 )
-            if search.chunk and (obstacle := model.encoder.obstacle_to_streaming()):
+            if search.chunk and (obstacle := model.encoder.why_not_streamable()):
                 raise StapesError(
                     f"decode.chunk stands for a stream, and this encoder cannot stream: "
                     f"{obstacle}, or decode.chunk=0."

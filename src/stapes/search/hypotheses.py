@@ -1,6 +1,6 @@
-"""A search's results, and the beam of a search that goes frame by frame.
+"""A search's results, and the bookkeeping of a batched beam search.
 
-Shapes: B utterances, K hypotheses, T frames, U tokens, V vocabulary size.
+Shapes: B utterances, K hypotheses in the beam, U tokens, V vocabulary size.
 """
 
 from typing import NamedTuple
@@ -12,97 +12,118 @@ from stapes.text.spelling import spell
 
 
 class Hypothesis(NamedTuple):
-    tokens: list[int]
+    """One entry of an n-best list."""
+
+    tokens: list[int]  # without blanks, BOS or EOS
     score: float  # a log-probability, or a weighted sum of several; NaN if the search has none
 
 
-def ranked(tokens: Tensor, scores: Tensor) -> list[list[Hypothesis]]:
-    """From tokens (B, K, U), padded with zeros, and scores (B, K), -inf where there is none."""
+def nbest_lists(tokens: Tensor, scores: Tensor, null_id: int) -> list[list[Hypothesis]]:
+    """Sort each utterance's beam into an n-best list, which has at least one hypothesis.
+
+    Args:
+        tokens: (B, K, U), padded with `null_id`.
+        scores: (B, K), with -inf at the places of the beam that are empty.
+        null_id: The search's id for no token.
+    """
     scores, order = scores.sort(stable=True, dim=1, descending=True)
-    values: list[list[float]] = scores.tolist()
+    score_rows: list[list[float]] = scores.tolist()
     tokens = tokens.gather(1, order[:, :, None].expand_as(tokens)).cpu()
-    counts: list[list[int]] = (tokens != 0).sum(2).tolist()
-    found: list[list[Hypothesis]] = []
-    for row, own in enumerate(values):
-        found.append([Hypothesis(listed(tokens[row, 0, : counts[row][0]]), own[0])])
-        for rank in range(1, len(own)):
-            if own[rank] > float("-inf"):
-                found[row].append(
-                    Hypothesis(listed(tokens[row, rank, : counts[row][rank]]), own[rank])
-                )
-    return found
+    counts: list[list[int]] = (tokens != null_id).sum(2).tolist()
+    lists: list[list[Hypothesis]] = []
+    for row, row_scores in enumerate(score_rows):
+        nbest: list[Hypothesis] = []
+        for rank, score in enumerate(row_scores):
+            if rank == 0 or score > float("-inf"):
+                nbest.append(Hypothesis(token_list(tokens[row, rank, : counts[row][rank]]), score))
+        lists.append(nbest)
+    return lists
 
 
-def listed(tokens: Tensor) -> list[int]:
-    values: list[int] = tokens.tolist()  # TorchScript needs to be told the type
+def token_list(tokens: Tensor) -> list[int]:
+    """`tokens.tolist()` for a 1-D tensor. TorchScript needs to be told the type."""
+    values: list[int] = tokens.tolist()
     return values
 
 
-def first_scores(batch: int, beam: int, device: torch.device) -> Tensor:
-    """(B, K) for a beam that holds only the empty hypothesis."""
+def initial_scores(batch: int, beam: int, device: torch.device) -> Tensor:
+    """The scores (B, K) of beams that hold only the empty hypothesis."""
     scores = torch.full((batch, beam), float("-inf"), device=device)
     scores[:, 0] = 0.0
     return scores
 
 
-def of_parents(values: Tensor, parent: Tensor) -> Tensor:
-    """(B, K, ...) for each hypothesis, from that of the one that it extends."""
+def gather_parents(values: Tensor, parent: Tensor) -> Tensor:
+    """Reorder values (B, K, ...) so that each new hypothesis has those of its `parent` (B, K)."""
     return values[torch.arange(parent.size(0), device=parent.device)[:, None], parent]
 
 
-def picked(candidates: Tensor, parent: Tensor, token: Tensor) -> Tensor:
-    """(B, K) from (B, K, V)."""
+def gather_candidates(candidates: Tensor, parent: Tensor, token: Tensor) -> Tensor:
+    """The scores (B, K) of the chosen parents and tokens, from all the candidates' (B, K, V)."""
     return candidates.flatten(1).gather(1, parent * candidates.size(2) + token)
 
 
 class Prefixes:
-    """Distinct token sequences. At each frame, one takes a token or stays as it is (token 0)."""
+    """The token sequences in the beams of a frame-synchronous search, for CTC or a transducer.
 
-    def __init__(self, batch: int, beam: int, device: torch.device) -> None:
-        # A hypothesis is known by a hash of its tokens, and by that of all but the last.
-        self.name = torch.ones(batch, beam, dtype=torch.long, device=device)
-        self.stem = torch.zeros_like(self.name)
-        self.last = torch.zeros_like(self.name)
-        self.steps = [torch.stack([self.stem, self.stem])]  # each frame's parents and tokens
+    At each frame a hypothesis takes a token, or takes the blank and stays as it is. Sequences are
+    compared by their hashes, so that equal ones can be merged without leaving the device.
+    """
 
-    def take_twins(self, candidates: Tensor, alive: Tensor) -> Tensor:
-        """Remove, from (B, K, V), each extension that spells a hypothesis already in the beam.
+    def __init__(self, batch: int, beam: int, blank_id: int, device: torch.device) -> None:
+        self.blank_id = blank_id
+        self.hash = torch.ones(batch, beam, dtype=torch.long, device=device)
+        self.stem_hash = torch.zeros_like(self.hash)  # of all its tokens but the last
+        self.last = torch.full_like(self.hash, blank_id)  # its last token, or the blank if empty
+        # The back-pointers: each frame's parents and tokens.
+        self.steps = [torch.stack([torch.zeros_like(self.last), self.last])]
 
-        Returns their scores, (B, K), at the place of that hypothesis; -inf where there is none.
+    def take_duplicates(self, candidates: Tensor, alive: Tensor) -> Tensor:
+        """Remove each candidate that has the same tokens as a hypothesis already in the beam.
+
+        Args:
+            candidates: The score of each hypothesis followed by each token, (B, K, V). The
+                duplicates are set to -inf in place.
+            alive: True for the places of the beam that hold a hypothesis, (B, K).
+
+        Returns:
+            For each hypothesis, its duplicate's score, or -inf if it has none, (B, K).
         """
-        extends = (self.stem[:, :, None] == self.name[:, None]) & alive[:, :, None] & alive[:, None]
-        has_twin, twin = extends.max(2)
+        extends = self.stem_hash[:, :, None] == self.hash[:, None]
+        has_duplicate, stem = (extends & alive[:, :, None] & alive[:, None]).max(2)
         flat = candidates.flatten(1)
-        position = twin * candidates.size(2) + self.last
-        scores = flat.gather(1, position).masked_fill(~has_twin, float("-inf"))
+        position = stem * candidates.size(2) + self.last
+        scores = flat.gather(1, position).masked_fill(~has_duplicate, float("-inf"))
         flat.scatter_add_(
-            1, position, torch.zeros_like(scores).masked_fill(has_twin, float("-inf"))
+            1, position, torch.zeros_like(scores).masked_fill(has_duplicate, float("-inf"))
         )
         return scores
 
     def advance(self, parent: Tensor, token: Tensor) -> None:
+        """Move to the next frame's beam: each `parent` (B, K) followed by its `token` (B, K)."""
         self.steps.append(torch.stack([parent, token]))
-        grew, name = token != 0, self.name.gather(1, parent)
-        mixed = (name + token) * 6364136223846793005  # wraps around in 64 bits
-        self.name = torch.where(grew, mixed ^ (mixed >> 29), name)
-        self.stem = torch.where(grew, name, self.stem.gather(1, parent))
+        grew, parent_hash = token != self.blank_id, self.hash.gather(1, parent)
+        mixed = (parent_hash + token) * 6364136223846793005  # wraps around in 64 bits
+        self.hash = torch.where(grew, mixed ^ (mixed >> 29), parent_hash)
+        self.stem_hash = torch.where(grew, parent_hash, self.stem_hash.gather(1, parent))
         self.last = torch.where(grew, token, self.last.gather(1, parent))
 
     def tokens(self) -> Tensor:
-        """(B, K, U), padded with zeros."""
-        hypothesis = torch.arange(self.name.size(1), device=self.name.device).expand_as(self.name)
+        """Trace back each hypothesis's tokens, (B, K, U), padded with blanks."""
+        hypothesis = torch.arange(self.hash.size(1), device=self.hash.device).expand_as(self.hash)
         backwards: list[Tensor] = []
         for frame in range(len(self.steps) - 1, -1, -1):
             backwards.append(self.steps[frame][1].gather(1, hypothesis))
             hypothesis = self.steps[frame][0].gather(1, hypothesis)
         path = torch.stack(backwards, 2).flip(2)
-        path = path.gather(2, (path == 0).int().argsort(stable=True, dim=2))
-        return path[:, :, : max(1, int((path != 0).sum(2).max()))]
+        path = path.gather(2, (path == self.blank_id).int().argsort(stable=True, dim=2))
+        return path[:, :, : max(1, int((path != self.blank_id).sum(2).max()))]
 
 
-def best_texts(found: list[Hypothesis], spellings: list[str], most: int) -> list[tuple[str, float]]:
-    scores: dict[str, float] = {}  # other tokens can spell the same text
-    for hypothesis in found:
+def best_texts(nbest: list[Hypothesis], spellings: list[str], most: int) -> list[tuple[str, float]]:
+    """Up to `most` different texts of an n-best list, each with its best score."""
+    scores: dict[str, float] = {}  # different tokens can spell the same text
+    for hypothesis in nbest:
         if len(scores) < most:
             scores.setdefault(spell(hypothesis.tokens, spellings), hypothesis.score)
     return list(scores.items())

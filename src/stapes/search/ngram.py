@@ -1,9 +1,8 @@
-"""N-gram models, with the interface of a neural language model.
+"""N-gram language models over tokens or words, with the interface of a neural one.
 
 Shapes: N hypotheses, U tokens, V vocabulary size.
 """
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -11,50 +10,62 @@ from torch import Tensor, nn
 
 from stapes.errors import StapesError, some_of
 from stapes.search.arpa import END, START, read_arpa
-from stapes.search.trie import Trie, find, hold
+from stapes.search.trie import Trie, find_sorted, register_buffers
 from stapes.text.normalise import IS_CJK, UNKNOWN_WORD
-from stapes.text.spelling import byte_of, utf8_of
-from stapes.text.vocabulary import SPACE, SPECIALS, Vocabulary
+from stapes.text.spelling import is_bytes, utf8_of
+from stapes.text.tokenizer import Tokenizer, token_characters
+from stapes.text.vocabulary import SPACE
 
-ONE_OF_MANY = -10.0  # <unk> stands for all the other words, and each has only a share of it
-BASE = 6364136223846793005  # of the spellings' hashes, which wrap around in 64 bits
+# Added to the log-probability of an out-of-vocabulary (OOV) word: <unk> stands for all such words,
+# and each has only a share of its probability.
+OOV_PENALTY = -10.0
+BASE = 6364136223846793005  # of the rolling hash of a word's bytes, which wraps around in 64 bits
 
 
 class NgramModel(nn.Module):
-    """A state is (N, 2): a history, and the hash of the word that is under way."""
+    """An n-gram LM that scores a tokenizer's tokens, for shallow fusion and rescoring.
 
-    def __init__(self, trie: Trie) -> None:
+    A state is (N, 2): the history's node in the trie, and the hash of the unfinished word.
+    """
+
+    def __init__(self, trie: Trie, tokenizer: Tokenizer) -> None:
         super().__init__()
         self.trie, self.backward = trie, False
+        self.bos_id, self.eos_id = tokenizer.bos_id, tokenizer.eos_id
         self.first, self.end, self.unknown = (trie.words[w] for w in (START, END, UNKNOWN_WORD))
 
     def start(self, count: int) -> Tensor:
+        """The states (count, 2) at the start of a sentence."""
         return torch.tensor([self.first, 0], device=self.trie.keys.device).repeat(count, 1)
 
     def forward(self, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The scores (N, U, V) of what follows each token, and the state after them."""
+        """Read tokens (N, U): the scores (N, U, V) of what follows each, and the final state."""
         scores: list[Tensor] = []
         for token in tokens.unbind(1):
-            state = torch.where(token[:, None] != 0, self.after(state, token), self.start(1))
+            restarts = token[:, None] == self.bos_id
+            state = torch.where(restarts, self.start(1), self.after(state, token))
             scores.append(self.next_scores(state))
         return torch.stack(scores, 1), state
 
     def after(self, state: Tensor, token: Tensor) -> Tensor:
+        """The states (N, 2) after the tokens (N,)."""
         raise NotImplementedError
 
     def next_scores(self, state: Tensor) -> Tensor:
+        """The score of each next token, (N, V)."""
         raise NotImplementedError
 
 
 class TokenNgrams(NgramModel):
-    """Its words are the recogniser's tokens."""
+    """A token-level LM: the words of its ARPA file are the names of the model's tokens."""
 
-    word: Tensor  # (V,)
+    word: Tensor  # (V,) each token's word in the trie
 
-    def __init__(self, trie: Trie, tokens: Sequence[str]) -> None:
-        super().__init__(trie)
-        words = [trie.words.get(token, self.unknown) for token in tokens[1:]]
-        hold(self, word=torch.tensor([self.end, *words]))
+    def __init__(self, trie: Trie, tokenizer: Tokenizer) -> None:
+        super().__init__(trie, tokenizer)
+        words = [trie.words.get(name, self.unknown) for name in tokenizer.tokens]
+        words[self.eos_id] = self.end
+        register_buffers(self, word=torch.tensor(words))
 
     def after(self, state: Tensor, token: Tensor) -> Tensor:
         return torch.stack([self.trie(state[:, 0], self.word[token])[1], state[:, 1]], 1)
@@ -64,38 +75,40 @@ class TokenNgrams(NgramModel):
 
 
 class WordNgrams(NgramModel):
-    """Its words are spelled by several tokens, and each is scored when the next begins.
+    """A word-level LM: a word takes several tokens, and is scored when the next word begins.
 
-    Until then a hypothesis pays in advance for the commonest word that begins so. That keeps the
-    beam from putting off the end of a word, and cancels out over a sentence.
+    Until then, the unfinished word has the unigram score of the likeliest word that begins that
+    way (unigram look-ahead). That keeps the beam from putting off the end of a word, and it cancels
+    out over a sentence.
     """
 
     begins: Tensor  # (V,) whether the token starts a word
-    factor: Tensor  # (V,) its hash is: the hash so far * factor + addend
+    factor: Tensor  # (V,) after a token, a word's hash is the hash so far * factor + addend
     addend: Tensor
-    hashes: Tensor  # sorted, of each beginning of a word
-    words: Tensor  # the word that each is, or <unk>
-    advances: Tensor  # what each pays
+    hashes: Tensor  # of every prefix of every word, sorted
+    words: Tensor  # the word that each of those prefixes is, or else <unk>
+    look_aheads: Tensor  # each prefix's look-ahead score
 
-    def __init__(self, trie: Trie, spellings: Sequence[str]) -> None:
-        super().__init__(trie)
+    def __init__(self, trie: Trie, tokenizer: Tokenizer) -> None:
+        super().__init__(trie, tokenizer)
         unigrams = trie.log_probs[: trie.stride].tolist()
-        self.penalty, self.lost = ONE_OF_MANY, unigrams[self.unknown] + ONE_OF_MANY
-        advances, words = {0: 0.0}, {}
+        self.penalty, self.oov_look_ahead = OOV_PENALTY, unigrams[self.unknown] + OOV_PENALTY
+        look_aheads, words = {0: 0.0}, {}
         for word in sorted(trie.words, key=lambda word: -unigrams[trie.words[word]]):
             if word not in (START, END, UNKNOWN_WORD):
-                for beginning in (hashes := _hashes(word.encode())):
-                    advances.setdefault(beginning, unigrams[trie.words[word]])
+                for prefix in (hashes := _hashes(word.encode())):
+                    look_aheads.setdefault(prefix, unigrams[trie.words[word]])
                 words[hashes[-1]] = trie.words[word]
-        known, bodies = sorted(advances), [utf8_of(spelling).strip() for spelling in spellings]
-        hold(
+        spellings = list(map(utf8_of, tokenizer.spellings))
+        known, bodies = sorted(look_aheads), [spelling.strip() for spelling in spellings]
+        register_buffers(
             self,
-            begins=torch.tensor([spelling.startswith(" ") for spelling in spellings]),
+            begins=torch.tensor([spelling.startswith(b" ") for spelling in spellings]),
             factor=torch.tensor([_wrapped(pow(BASE, len(body), 1 << 64)) for body in bodies]),
             addend=torch.tensor([_hashes(body)[-1] for body in bodies]),
             hashes=torch.tensor(known),
             words=torch.tensor([words.get(key, self.unknown) for key in known]),
-            advances=torch.tensor([advances[key] for key in known]),
+            look_aheads=torch.tensor([look_aheads[key] for key in known]),
         )
 
     def after(self, state: Tensor, token: Tensor) -> Tensor:
@@ -106,22 +119,23 @@ class WordNgrams(NgramModel):
     def next_scores(self, state: Tensor) -> Tensor:
         closing, history = self._close(state)
         spelled = state[:, 1:] * ~self.begins * self.factor + self.addend
-        scores = self._advance(spelled) + closing[:, None] * self.begins
-        scores[:, 0] = closing + self.trie(history, torch.full_like(history, self.end))[0]
-        return scores - self._advance(state[:, 1:])
+        scores = self._look_ahead(spelled) + closing[:, None] * self.begins
+        ending, _ = self.trie(history, torch.full_like(history, self.end))
+        scores[:, self.eos_id] = closing + ending
+        return scores - self._look_ahead(state[:, 1:])
 
     def _close(self, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The log-probability of the word that is under way, if one is, and the history with it."""
+        """End the unfinished word, if there is one: its log-probability, and the new history."""
         history, spelled = state.T.contiguous().unbind(0)
-        places, found = find(self.hashes, spelled)
-        word = self.words[places].masked_fill(~found, self.unknown)
+        places, exists = find_sorted(self.hashes, spelled)
+        word = self.words[places].masked_fill(~exists, self.unknown)
         score, after = self.trie(history, word)
         score += self.penalty * (word == self.unknown)
         return score * (spelled != 0), torch.where(spelled != 0, after, history)
 
-    def _advance(self, spelled: Tensor) -> Tensor:
-        places, found = find(self.hashes, spelled.contiguous())
-        return self.advances[places].masked_fill(~found, self.lost)
+    def _look_ahead(self, spelled: Tensor) -> Tensor:
+        places, exists = find_sorted(self.hashes, spelled.contiguous())
+        return self.look_aheads[places].masked_fill(~exists, self.oov_look_ahead)
 
 
 def _wrapped(number: int) -> int:
@@ -129,39 +143,55 @@ def _wrapped(number: int) -> int:
 
 
 def _hashes(text: bytes) -> list[int]:
-    """Of each beginning, from the empty one. In bytes, as a token may be part of a character."""
+    """Hash each prefix, from the empty one. It goes by bytes, as a token may split a character."""
     hashes = [0]
     for byte in text:
         hashes.append(_wrapped(hashes[-1] * BASE + byte))
     return hashes
 
 
-def load_ngrams(path: Path, vocabulary: Vocabulary) -> NgramModel:
-    """Over tokens if its words have the mark of a word's start, or no token has it, or they are
-    Chinese or Japanese characters."""
+def load_ngrams(path: Path, tokenizer: Tokenizer) -> NgramModel:
+    """Load an ARPA file as a token-level or a word-level LM, by what its words look like.
+
+    It is token-level if its words are Chinese or Japanese characters, if they have a word marker
+    such as SentencePiece's, or if the tokenizer has no word marker.
+
+    Raises:
+        StapesError: The file is malformed, or its words do not fit the tokenizer.
+    """
     trie = Trie(read_arpa(path))
     words = sorted(trie.words.keys() - {START, END, UNKNOWN_WORD})
     if 2 * sum(bool(IS_CJK.fullmatch(word)) for word in words) > len(words) and not any(
         len(word) > 1 and IS_CJK.search(word) for word in words
     ):
-        if vocabulary.kind != "char":
+        if tokenizer.kind != "char":
             raise StapesError(
-                f"{path}: is over single characters, and the model over {vocabulary.kind} tokens. "
+                f"{path}: is over single characters, and the model over {tokenizer.kind} tokens. "
                 "Train it on text that is cut into the model's own tokens."
             )
-        return TokenNgrams(trie, vocabulary.tokens)
-    if any(SPACE in word for word in words) or not any(SPACE in t for t in vocabulary.tokens):
-        if foreign := sorted(set(words) - set(vocabulary.tokens)):
+        return TokenNgrams(trie, tokenizer)
+    marked = _tokens_with_word_marker(tokenizer)
+    if not marked or any(SPACE in word or word in marked for word in words):
+        if foreign := sorted(set(words) - set(tokenizer.tokens)):
             raise StapesError(
                 f"{path}: has tokens that the model's vocabulary lacks: {some_of(foreign)}. Train "
                 "it on words, or on text that is cut into the model's own tokens."
             )
-        return TokenNgrams(trie, vocabulary.tokens)
-    characters = set("".join(vocabulary.tokens[len(SPECIALS) :]))
-    spelled = sum(map(characters.issuperset, words))
-    if 4 * spelled <= len(words) and not any(map(byte_of, vocabulary.spellings)):
+        return TokenNgrams(trie, tokenizer)
+    spelled = sum(map(token_characters(tokenizer).issuperset, words))
+    if 4 * spelled <= len(words) and not any(map(is_bytes, tokenizer.spellings)):
         raise StapesError(
             f"{path}: the model's vocabulary can spell only {spelled} of its {len(words)} words. "
             "Write them as in the transcripts, in the same case."
         )
-    return WordNgrams(trie, vocabulary.spellings)
+    return WordNgrams(trie, tokenizer)
+
+
+def _tokens_with_word_marker(tokenizer: Tokenizer) -> set[str]:
+    """The names that hold a marker for the space: SentencePiece's, or another such as `|`."""
+    marked = set()
+    for name, spelling in zip(tokenizer.tokens, tokenizer.spellings, strict=True):
+        is_symbol = len(spelling) > 2 and spelling.endswith(" ")  # such as <unk>, between spaces
+        if SPACE in name or (spelling.startswith(" ") and not is_symbol and name == name.lstrip()):
+            marked.add(name)
+    return marked

@@ -1,38 +1,40 @@
-"""One module per subcommand, with `add_arguments(parser)` and `run(options)`.
+"""Each stage of the pipeline as a typed function, which the command line only calls.
 
-Those that `cli.COMMANDS` does not name hold what several share. A module imports torch inside
-`run`, so that `--help` and mistakes are answered at once.
+The module `stapes.stages.NAME` has the function `NAME`, which does what `stapes NAME` does:
+
+```python
+from stapes.recipe import load_recipe
+from stapes.stages.features import features
+from stapes.stages.prepare import prepare
+
+recipe = load_recipe("rnnt", "features.bins=40")
+prepare("my_corpus.csv", "exp/data", recipe)
+features("exp/data", "exp/features", recipe)
+```
+
+All take their inputs first, then `out`, then the recipe if they have settings, and then keywords.
+They print nothing, and report progress to the logger `stapes`: to see it, call
+`logging.basicConfig(level=logging.INFO)`. A mistake that the user can fix raises `StapesError`.
 """
 
-import argparse
-import importlib
 import os
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from stapes.console import start_logging
 from stapes.errors import StapesError
 
-
-def run_command(arguments: Sequence[str]) -> None:
-    command, *rest = arguments
-    module = importlib.import_module(f"{__name__}.{command}")
-    parser = argparse.ArgumentParser(prog=f"stapes {command}", description=module.__doc__)
-    module.add_arguments(parser)
-    parser.add_argument("--log", type=Path, metavar="FILE", help="also write messages here")
-    options = parser.parse_args(rest, argparse.Namespace(arguments=arguments))
-    _check_log(options)
-    start_logging(options.log)
-    module.run(options)
+StrPath = str | os.PathLike[str]
 
 
-def _check_log(options: argparse.Namespace) -> None:
-    """Messages are appended, and would spoil a file that another option names."""
-    if not (options.log and options.log.is_file()):
-        return
-    for name, value in vars(options).items():
-        if name in ("log", "arguments"):
-            continue
-        for path in value if isinstance(value, list) else [value]:
-            if isinstance(path, str | Path) and os.path.isfile(path) and options.log.samefile(path):
-                raise StapesError(f"{path}: would get the messages. Name another --log.")
+@contextmanager
+def explaining_os_errors() -> Iterator[None]:
+    """Raise an OSError, such as that of a full disk, as a StapesError with the file and a remedy.
+
+    Every stage function is decorated with it.
+    """
+    try:
+        yield
+    except BrokenPipeError:  # the reader of the output has gone, which is nobody's mistake
+        raise
+    except OSError as error:
+        raise StapesError.of(error) from error

@@ -1,42 +1,55 @@
-"""Average the best or last epochs of a finished run, and write the model as a bundle."""
+"""The `average` stage: checkpoint averaging, from a finished run to a bundle."""
 
 import logging
-from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
-from stapes.assignments import parse_overrides
-from stapes.bundle_files import WEIGHTS
-from stapes.config import stored_section
+from stapes.config import Settings, stored_section
+from stapes.config.assignments import Assignment, as_assignments
 from stapes.corpus.config import PrepareSettings
-from stapes.digests import digest, file_digest
 from stapes.errors import StapesError
-from stapes.pipeline.named import check_search, refuse_own_output
-from stapes.pipeline.recipe import Recipe, load_recipe
-from stapes.pipeline.stored import load_stored
-from stapes.stages.options import add_paths, add_recipe, refuse_unseen
+from stapes.io.digests import digest, file_digest
+from stapes.io.layout import WEIGHTS
+from stapes.recipe import Recipe, load_recipe
+from stapes.recipe.named import check_search, refuse_own_output
+from stapes.recipe.stored import load_stored, require_same_family
+from stapes.stages import StrPath, explaining_os_errors
 from stapes.text.config import TextSettings
 from stapes.training.history import best_epochs, last_epochs
-from stapes.training.runs import RECORD, Training
+from stapes.training.run_folder import RECORD, Training
 
 log = logging.getLogger(__name__)
 
-FROM_THE_RUN = (
+# The keys of the run's `training.json` that the bundle keeps as its provenance.
+PROVENANCE_KEYS = (
     *("key", "code", "inputs", "environment"),
     *("longest_seconds", "steering", "corpus_features"),
 )
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    add_paths(parser, "train", out=("DIR", "where the bundle goes"))
-    add_recipe(parser, None, "rnnt's averaging, and the family's default search")
+@explaining_os_errors()
+def average(train: StrPath, out: StrPath, recipe: Recipe | None = None) -> list[int]:
+    """Average the checkpoints of a run's best or last epochs, and write the model as a bundle.
 
+    Args:
+        train: The output of `train`.
+        out: The folder for the bundle. It is replaced as a whole.
+        recipe: Its `average` section is used, and its `decode` section becomes the bundle's search.
+            By default it is `default_recipe(train)`.
 
-def run(options: Namespace) -> None:
-    training = Training.load(options.train)
-    recipe = _recipe(options, training)
-    weights = options.out / WEIGHTS
+    Returns:
+        The numbers of the epochs that were averaged.
+
+    Raises:
+        StapesError: If the recipe is of another family, if a checkpoint was not kept, or if `out`
+            holds other files or a model that this one depends on.
+    """
+    training, out = Training.load(Path(train)), Path(out)
+    recipe = _bundle_recipe(training, recipe or default_recipe(train))
+    weights = out / WEIGHTS
     if weights.is_file() and file_digest(weights) in training.record["inputs"].values():
-        raise StapesError(f"{options.out}: is what this run started from. Name another folder.")
+        raise StapesError(f"{out}: is what this run started from. Name another folder.")
     if recipe.average.choose == "best":
         epochs = best_epochs(training.history, recipe.train, recipe.average.count)
     else:
@@ -48,42 +61,43 @@ def run(options: Namespace) -> None:
             f"move the run {training.record['key']} out of the runs folder."
         )
 
-    from stapes.blueprint import Blueprint
+    # These import torch, which a mistake found above need not wait for.
     from stapes.bundle import write_bundle
-    from stapes.tensor_files import load_weights
+    from stapes.bundle.blueprint import Blueprint
+    from stapes.io.tensor_files import load_weights
     from stapes.training.average import average_weights
 
     blueprint = replace(Blueprint.load(training.folder / "inputs"), recipe=recipe)
     for setting, path in check_search(recipe, blueprint.vocabulary).items():
-        refuse_own_output(setting, path, [options.out], "Give --out another folder.")
+        refuse_own_output(setting, path, [out], "Give --out another folder.")
     numbers = [epoch.epoch for epoch in epochs]
-    provenance = {key: training.record[key] for key in FROM_THE_RUN if key in training.record}
+    provenance = {key: training.record[key] for key in PROVENANCE_KEYS if key in training.record}
     request = digest(training.record.get("request", training.record["key"]), dict(recipe.average))
     provenance |= {"request": request, "epochs": numbers}
-    write_bundle(options.out, blueprint, average_weights(map(load_weights, files)), provenance)
+    write_bundle(out, blueprint, average_weights(map(load_weights, files)), provenance)
     log.info("Averaged epochs %s", ", ".join(map(str, numbers)))
+    return numbers
 
 
-def _recipe(options: Namespace, training: Training) -> Recipe:
-    """The run's own, with the `average` and `decode` that are asked for now."""
-    overrides = parse_overrides(options.set, "--set")
-    refuse_unseen("average", overrides)
+def default_recipe(train: StrPath, overrides: str | Sequence[Assignment] = ()) -> Recipe:
+    """The recipe that `average` uses if none is named: `rnnt`'s averaging, and the default search.
+
+    Args:
+        train: The output of `train`.
+        overrides: Changes to its `average` and `decode` sections, such as `"average.count=3"`.
+    """
+    inputs, changes = Training.load(Path(train)).folder / "inputs", as_assignments(overrides)
+    to_average = [change for change in changes if change.key[0] == "average"]
+    to_decode = [change for change in changes if change.key[0] == "decode"]
+    averaging = load_recipe("rnnt", to_average).average
+    return load_stored(inputs, to_decode).model_copy(update={"average": averaging})
+
+
+def _bundle_recipe(training: Training, requested: Recipe) -> Recipe:
+    """The recipe that the run was trained with, and the requested `average` and `decode`."""
     trained = load_stored(training.folder / "inputs")
-    if options.recipe:
-        asked = load_recipe(options.recipe, overrides)
-        if asked.family != trained.family:
-            raise StapesError(
-                f"{training.folder}: is of the family {trained.family}, and the recipe "
-                f"{options.recipe} is of {asked.family}. Name the recipe that trained it, or none."
-            )
-        sections = {"average": asked.average, "decode": asked.decode}
-    else:
-        searching = [override for override in overrides if override.key[0] == "decode"]
-        averaging = [override for override in overrides if override.key[0] == "average"]
-        sections = {
-            "average": load_recipe("rnnt", averaging).average,
-            "decode": load_stored(training.folder / "inputs", searching).decode,
-        }
+    require_same_family(training.folder, trained, requested)
+    sections: dict[str, Settings] = {"average": requested.average, "decode": requested.decode}
     if "text" in training.record:
         text = stored_section(TextSettings, training.record["text"], training.folder / RECORD)
         sections["prepare"] = PrepareSettings(text=text)

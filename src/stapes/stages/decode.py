@@ -1,11 +1,9 @@
-"""Transcribe, translate, score or speak prepared sets with a bundle, as SPLIT.hyp files."""
+"""The `decode` stage: run a bundle on prepared sets, and write its hypotheses."""
 
 import logging
-from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from stapes.config import named_models
 from stapes.corpus.manifest import (
@@ -16,135 +14,224 @@ from stapes.corpus.manifest import (
     require_waveforms,
     split_digests,
 )
-from stapes.digests import digest, file_digest
-from stapes.files import write_json, write_json_lines
-from stapes.pipeline.graph import DECODED, audio_folder, hypothesis_file
-from stapes.pipeline.named import content_digest
-from stapes.pipeline.shards import WHOLE, gather, shard_file
-from stapes.pipeline.stored import load_stored
-from stapes.scoring.normalisation import choose, write_record
+from stapes.io import shards
+from stapes.io.digests import digest, file_digest
+from stapes.io.files import write_json, write_json_lines
+from stapes.io.layout import DECODED, audio_folder, hypothesis_file
+from stapes.io.shards import WHOLE, Shard
+from stapes.recipe import Recipe
+from stapes.recipe.named import content_digest
+from stapes.recipe.sections import SECTIONS
+from stapes.recipe.stored import load_stored, recipe_for_bundle
+from stapes.scoring import normalisation
 from stapes.scoring.transcripts import write_transcripts
 from stapes.search.config import BeamSettings, DecodingSettings
-from stapes.stages.options import add_paths, add_recipe, add_sharding, recipe_for
+from stapes.stages import StrPath, explaining_os_errors
 from stapes.text.config import TextSettings
 from stapes.text.normalise import Normaliser
 
 log = logging.getLogger(__name__)
 
 Splits = Mapping[str, Sequence[Utterance]]
-Found = Mapping[
-    str, Mapping[str, Any]
-]  # by utterance and search: an n-best list, or a row of audio
-MADE_AUDIO = "[0-9]" * 5 + "*-*.wav"
+Nbest = list[tuple[str, float]]  # texts and their scores, best first
+AudioRow = dict[str, str | bool]  # a line of the hypothesis file of a model that outputs audio
+# A split's results, by utterance id and then by search. The main search is named ''.
+Results = Mapping[str, Mapping[str, Nbest | AudioRow]]
+
+DEFAULT_SPLITS = ("dev", "test")
+GENERATED_AUDIO = "[0-9]" * 5 + "*-*.wav"  # a glob: the utterance's number, and then its id
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    add_paths(parser, "model", "data", out=("DIR", "where the hypotheses go"))
-    parser.add_argument(
-        "--splits", nargs="+", default=["dev", "test"], metavar="NAME", help="default: dev test"
-    )
-    add_recipe(parser, default=None)
-    add_sharding(parser)
+@explaining_os_errors()
+def decode(
+    model: StrPath,
+    data: StrPath,
+    out: StrPath,
+    recipe: Recipe | None = None,
+    *,
+    splits: str | Sequence[str] = DEFAULT_SPLITS,
+    gather: int | None = None,
+) -> dict[str, Path]:
+    """Run a bundle on prepared sets, and write a `SPLIT.hyp` file for each.
 
+    According to the model, the hypotheses are transcripts, translations, log-probabilities or the
+    paths of generated audio. That audio, the n-best lists and the hypotheses of the searches in
+    `decode.also` go into the folder `decoded`.
 
-def run(options: Namespace) -> None:
-    recipe = recipe_for("decode", options)
-    settings, write = recipe.decode, _write_audio_lists if recipe.speaks else _write_texts
-    splits = {split: read_split(options.data, split) for split in options.splits}
-    found: Mapping[str, Found]
-    if options.gather:
-        records = gather(options.out, options.gather, _subject(options, settings, splits))
-        found = {s: {k: own for r in records for k, own in r["found"][s].items()} for s in splits}
+    Args:
+        model: A bundle: the output of `average`.
+        data: The output of `prepare`.
+        out: The folder for the hypotheses. Other files in it are left alone.
+        recipe: Its `decode` section is used. By default it is the bundle's own.
+        splits: The name of a set to decode, or several.
+        gather: If `decode_shard` has done the decoding, the number of shards. Their results are
+            then merged, without loading the model.
+
+    Returns:
+        For each split, the file of the main search's hypotheses, which `score` takes.
+
+    Raises:
+        StapesError: If the recipe or the data does not suit the model, or if a shard is missing or
+            out of date.
+    """
+    model, data, out = Path(model), Path(data), Path(out)
+    recipe, sets = _checked_recipe(model, recipe), _read_splits(data, splits)
+    settings = recipe.decode
+    if gather:
+        results = _gather(out, gather, _inputs_digest(model, data, settings, sets), sets)
     else:
-        found = _decode(options, settings, splits)
-    if options.shard:
-        record = {"subject": _subject(options, settings, splits), "found": found}
-        write_json(shard_file(options.out, *options.shard), record)
-        return
-    model_text = load_stored(options.model).prepare.text.model_dump(exclude={"lexicon"})
-    for split, utterances in splits.items():
-        for stale in options.out.glob(hypothesis_file(split, "*")):
+        results = _run_model(model, data, out, settings, sets, WHOLE)
+    text_settings = load_stored(model).prepare.text.model_dump(exclude={"lexicon"})
+    for split, utterances in sets.items():
+        for stale in out.glob(hypothesis_file(split, "*")):
             stale.unlink()
-        write(options.out, split, {u.id: found[split][u.id] for u in utterances}, settings)
-        if not recipe.speaks:
-            files = [options.out / hypothesis_file(split, name) for name in ("", *settings.also)]
-            write_record(options.out, split, model_text, files)
+        in_order = {u.id: results[split][u.id] for u in utterances}
+        if recipe.spec.outputs_audio:
+            _write_audio_lists(out, split, in_order, settings)
+        else:
+            _write_texts(out, split, in_order, settings)
+            files = [out / hypothesis_file(split, search) for search in ("", *settings.also)]
+            normalisation.write_record(out, split, text_settings, files)
         log.info("Decoded %d %s utterances", len(utterances), split)
+    return {split: out / hypothesis_file(split, "") for split in sets}
 
 
-def _write_texts(out: Path, split: str, found: Found, settings: DecodingSettings) -> None:
-    rows = (
-        {"id": key, "hypotheses": [{"text": text, "score": score} for text, score in own[""]]}
-        for key, own in found.items()
-    )
-    write_json_lines(out / DECODED / f"{split}.nbest.jsonl", rows)
-    for name in (*settings.also, ""):  # the engines watch the last
-        texts = {key: own[name][0][0] for key, own in found.items()}
-        write_transcripts(out / hypothesis_file(split, name), texts)
+@explaining_os_errors()
+def decode_shard(
+    model: StrPath,
+    data: StrPath,
+    out: StrPath,
+    recipe: Recipe | None = None,
+    *,
+    shard: Shard,
+    splits: str | Sequence[str] = DEFAULT_SPLITS,
+) -> None:
+    """Decode one shard of each set, as one of several jobs.
+
+    When all are done, call `decode` with `gather` to write the hypotheses.
+
+    Args:
+        model: A bundle: the output of `average`.
+        data: The output of `prepare`.
+        out: The folder for the hypotheses, the same for every shard.
+        recipe: Its `decode` section is used. By default it is the bundle's own.
+        shard: This job's share, such as `Shard(1, 4)` for the first of four.
+        splits: The name of a set to decode, or several.
+    """
+    model, data, out = Path(model), Path(data), Path(out)
+    settings, sets = _checked_recipe(model, recipe).decode, _read_splits(data, splits)
+    results = _run_model(model, data, out, settings, sets, shard)
+    record = {"subject": _inputs_digest(model, data, settings, sets), "found": results}
+    write_json(shards.shard_file(out, *shard), record)
 
 
-def _write_audio_lists(out: Path, split: str, found: Found, settings: DecodingSettings) -> None:
-    """Each path is relative to its list. What earlier settings made is removed."""
-    stale = {
-        file for name in ("", "*") for file in out.glob(f"{audio_folder(split, name)}/{MADE_AUDIO}")
-    }
-    for name in (*settings.also, ""):
-        listing, rows = out / hypothesis_file(split, name), []
-        for key, own in found.items():
-            files = {
-                k: out / audio_folder(split, name) / own[name][k]
-                for k in ("audio", "input")
-                if k in own[name]
-            }
-            stale -= set(files.values())
-            paths = {k: file.relative_to(listing.parent).as_posix() for k, file in files.items()}
-            rows.append({"id": key, **own[name], **paths})
-        write_json_lines(listing, rows)
-    for file in stale:
-        file.unlink()
+def _checked_recipe(model: Path, recipe: Recipe | None) -> Recipe:
+    recipe = recipe_for_bundle(model, recipe)
+    recipe.refuse_idle(SECTIONS["decode"])
+    return recipe
 
 
-def _decode(options: Namespace, settings: DecodingSettings, splits: Splits) -> dict[str, Found]:
+def _read_splits(data: Path, splits: str | Sequence[str]) -> Splits:
+    names = [splits] if isinstance(splits, str) else splits
+    return {name: read_split(data, name) for name in names}
+
+
+def _run_model(
+    model: Path, data: Path, out: Path, settings: DecodingSettings, sets: Splits, shard: Shard
+) -> dict[str, Results]:
+    """Decode a shard of each set. Generated audio is written under `out` as it is made."""
+    # These import torch, which gathering does without.
     from stapes.bundle import Bundle
     from stapes.inference.audio_sets import AudioDecoder
-    from stapes.inference.inputs import best_device
     from stapes.inference.sets import decode_set
+    from stapes.recognition.inputs import best_device
 
-    bundle, shard = Bundle.load(options.model), options.shard or WHOLE
+    bundle = Bundle.load(model)
     bundle.model.to(best_device())
-    splits = _as_model_reads(splits, bundle.blueprint.recipe.prepare.text, options.data)
-    if bundle.blueprint.recipe.speaks:
-        require_waveforms(options.data)
-        make = AudioDecoder(bundle, settings)
-        return {split: make(own, split, options.out, shard) for split, own in splits.items()}
-    if bundle.blueprint.recipe.hears:
-        require_audio(options.data)
-    has_audio = any(utterances and utterances[0].matrix is None for utterances in splits.values())
+    sets = _normalised_for_model(sets, bundle.blueprint.recipe.prepare.text, data)
+    if bundle.spec.needs_waveforms:
+        require_waveforms(data)
+    elif bundle.spec.uses_features:
+        require_audio(data)
+    if bundle.spec.outputs_audio:
+        generate = AudioDecoder(bundle, settings)
+        return {
+            split: generate(utterances, split, out, shard) for split, utterances in sets.items()
+        }
+    has_audio = any(utterances and utterances[0].matrix is None for utterances in sets.values())
     if has_audio and isinstance(settings, BeamSettings):
         bundle.require_audio(settings)
     searches = bundle.searches(settings)
     return {
         split: decode_set(bundle, searches, utterances, shard, f"Decoding {split}")
-        for split, utterances in splits.items()
+        for split, utterances in sets.items()
     }
 
 
-def _as_model_reads(splits: Splits, settings: TextSettings, data: Path) -> Splits:
-    """The texts, normalised as the model's were, if the corpus was prepared otherwise."""
-    corpus = read_summary(data).get("text", {})
-    if not choose(settings.model_dump(), corpus, stated={}).references:
-        return splits
+def _normalised_for_model(sets: Splits, settings: TextSettings, data: Path) -> Splits:
+    """Apply the model's text normalisation, if the corpus was prepared with a different one."""
+    corpus_settings = read_summary(data).get("text", {})
+    if not normalisation.choose(settings.model_dump(), corpus_settings, stated={}).references:
+        return sets
     normalise = Normaliser(settings)
     return {
         split: [replace(utterance, text=normalise(utterance.text)) for utterance in utterances]
-        for split, utterances in splits.items()
+        for split, utterances in sets.items()
     }
 
 
-def _subject(options: Namespace, settings: DecodingSettings, splits: Splits) -> str:
-    files = sorted(path for path in options.model.iterdir() if path.is_file())
-    audio = {split: split_digests(options.data, split) for split in splits}
+def _inputs_digest(model: Path, data: Path, settings: DecodingSettings, sets: Splits) -> str:
+    """A digest of everything that decides the results, by which an outdated shard is noticed."""
+    files = sorted(path for path in model.iterdir() if path.is_file())
+    manifests = {split: split_digests(data, split) for split in sets}
     digests = [*map(file_digest, files), *settings.file_digests()]
-    named = named_models(settings, ("decode",))
-    digests += [content_digest(".".join(key), name, mark) for key, name, mark in named]
-    return digest(digests, settings.model_dump(mode="json"), audio)
+    for key, name, mark in named_models(settings, ("decode",)):
+        digests.append(content_digest(".".join(key), name, mark))
+    return digest(digests, settings.model_dump(mode="json"), manifests)
+
+
+def _gather(out: Path, count: int, inputs_digest: str, sets: Splits) -> dict[str, Results]:
+    records = shards.gather(out, count, inputs_digest)
+    return {
+        split: {key: result for record in records for key, result in record["found"][split].items()}
+        for split in sets
+    }
+
+
+def _write_texts(out: Path, split: str, results: Results, settings: DecodingSettings) -> None:
+    def nbest(key: str, search: str) -> Nbest:
+        result = results[key][search]
+        assert isinstance(result, list)
+        return result
+
+    rows = (
+        {
+            "id": key,
+            "hypotheses": [{"text": text, "score": score} for text, score in nbest(key, "")],
+        }
+        for key in results
+    )
+    write_json_lines(out / DECODED / f"{split}.nbest.jsonl", rows)
+    for search in (*settings.also, ""):  # the main one last: to the engines, its file means done
+        best_texts = {key: nbest(key, search)[0][0] for key in results}
+        write_transcripts(out / hypothesis_file(split, search), best_texts)
+
+
+def _write_audio_lists(out: Path, split: str, results: Results, settings: DecodingSettings) -> None:
+    """List each search's audio, by paths relative to the list, and delete any from earlier runs."""
+    folders = audio_folder(split, ""), audio_folder(split, "*")
+    stale = {file for folder in folders for file in out.glob(f"{folder}/{GENERATED_AUDIO}")}
+    for search in (*settings.also, ""):
+        listing, rows = out / hypothesis_file(split, search), []
+        for key, by_search in results.items():
+            result = by_search[search]
+            assert isinstance(result, dict)
+            row = {"id": key, **result}
+            for column in row.keys() & {"audio", "input"}:
+                file = out / audio_folder(split, search) / str(row[column])
+                stale.discard(file)
+                row[column] = file.relative_to(listing.parent).as_posix()
+            rows.append(row)
+        write_json_lines(listing, rows)
+    for file in stale:
+        file.unlink()

@@ -1,91 +1,137 @@
-"""Write a bundle as TorchScript, ONNX or torch.export, each accepted on its dev results."""
+"""The `export` stage: a bundle as TorchScript, ONNX or torch.export, verified on dev utterances."""
 
 import logging
 import zipfile
-from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stapes.corpus.manifest import read_split
+from stapes.corpus.manifest import Utterance, read_split
 from stapes.errors import StapesError
-from stapes.export.config import LABEL, PLACES, RECORD, VERSION
+from stapes.export.layout import LABEL, PLACES, RECORD, VERSION
 from stapes.export.sherpa import tell_if_unsuited
-from stapes.files import replacing_folder, write_json, write_text
-from stapes.stages.options import add_paths, add_recipe, recipe_for
+from stapes.io.files import replacing_folder, write_json, write_text
+from stapes.recipe import Recipe
+from stapes.recipe.sections import SECTIONS
+from stapes.recipe.stored import recipe_for_bundle
+from stapes.stages import StrPath, explaining_os_errors
 from stapes.text import vocabulary
 from stapes.text.pieces import renumbered
+from stapes.text.tokenizer import Tokenizer, symbol_table
+
+if TYPE_CHECKING:
+    from stapes.export.exporter import Written
 
 log = logging.getLogger(__name__)
 
 UNITS = "units.txt"
-TOKENS = "input"  # the folder of the vocabulary that a model of text reads
+INPUT_TOKENIZER = "input"  # the folder for the tokenizer of a model whose input is text
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    add_paths(parser, "model", "data", out=("DIR", "where the exports go"))
-    add_recipe(parser, default=None)
+@explaining_os_errors()
+def export(
+    model: StrPath,
+    data: StrPath,
+    out: StrPath,
+    recipe: Recipe | None = None,
+    *,
+    may_skip: bool = False,
+) -> "dict[str, Written]":
+    """Export a bundle, and keep each format only if it agrees with the bundle on dev utterances.
 
+    Args:
+        model: A bundle: the output of `average`.
+        data: The output of `prepare`, for its dev set.
+        out: The folder for the exports. It is replaced as a whole.
+        recipe: Its `export` and `decode` sections are used. By default it is the bundle's own.
+        may_skip: A model that was trained on a corpus's precomputed features cannot be verified on
+            audio. With this and `export.formats=auto`, that is a warning and not an error, so that
+            a pipeline can go on.
 
-def run(options: Namespace) -> None:
-    recipe = recipe_for("export", options)
-    dev = sorted(read_split(options.data, "dev"), key=lambda u: u.duration or len(u.text))
-    positions = np.linspace(len(dev) - 1, 0, min(len(dev), recipe.export.check_utterances))
-    checked = [dev[round(position)] for position in positions]
+    Returns:
+        For each format, its path within `out`, its size, and how well it agrees with the bundle.
 
+    Raises:
+        StapesError: If the model cannot be exported in a requested format, if an export disagrees
+            with the bundle, or if `out` holds other files.
+    """
+    model, out = Path(model), Path(out)
+    recipe = recipe_for_bundle(model, recipe)
+    recipe.refuse_idle(SECTIONS["export"])
+    checked = _utterances_to_check(Path(data), recipe.export.check_utterances)
+
+    # These import torch, which a mistake found above need not wait for.
     from stapes.bundle import Bundle
-    from stapes.export.standalone import takes_audio
-    from stapes.inference.exporting import Exporter
+    from stapes.export.exporter import Exporter
 
-    bundle = Bundle.load(options.model)
+    bundle = Bundle.load(model)
     blueprint = bundle.blueprint
-    formats = sorted(recipe.export.chosen(blueprint.recipe.obstacle_to_graphs))
+    formats = sorted(recipe.export.chosen(bundle.spec.why_not_exportable))
     if why_no_audio := bundle.why_no_audio(recipe.decode):
-        # Every export is run on audio. Only a pipeline's default goes on without one.
-        if formats and (recipe.export.formats != "auto" or not options.recipe):
-            raise StapesError(f"{options.model}: cannot be exported: {why_no_audio}")
+        if formats and not (may_skip and recipe.export.formats == "auto"):
+            raise StapesError(f"{model}: cannot be exported: {why_no_audio}")
         formats = []
-    tell_if_unsuited(blueprint.recipe, formats)
-    with replacing_folder(options.out, _earlier_exports(options.out)) as scratch:
+    tell_if_unsuited(bundle.spec, formats)
+    with replacing_folder(out, _earlier_exports(out)) as scratch:
         exporter = Exporter(bundle, recipe.decode, recipe.export, checked, scratch)
-        written = {name: exporter.write(name) for name in formats}
+        written: dict[str, Written] = {name: exporter.write(name) for name in formats}
         record = {
             "version": VERSION,
-            "sample_rate": getattr(exporter.assembled, "sample_rate", None),
+            "sample_rate": exporter.sample_rate,
             "voices": blueprint.vocabulary.voices,
             "checked_utterances": len(checked),
             "formats": written,
         }
-        if not recipe.speaks:
-            write_text(scratch / UNITS, blueprint.vocabulary.table)
-        if not takes_audio(exporter.assembled):
-            _save_input_vocabulary(blueprint.input_vocabulary, scratch / TOKENS)
+        if not bundle.spec.outputs_audio:
+            write_text(scratch / UNITS, symbol_table(blueprint.tokenizer))
+        if bundle.spec.input == "text":
+            _save_input_tokenizer(blueprint.input_tokenizer, scratch / INPUT_TOKENIZER)
         write_json(scratch / RECORD, record)
-    for facts in written.values():
-        agreeing = f"{len(checked) - facts['differing']} of {len(checked)}"
+    for entry in written.values():
         log.info(
-            "Exported %s; it agrees with the bundle on %s dev utterances",
-            options.out / facts["path"],
-            agreeing,
+            "Exported %s; it agrees with the bundle on %d of %d dev utterances",
+            out / entry["path"],
+            len(checked) - entry["differing"],
+            len(checked),
         )
     if not written and recipe.export.formats == "auto":
-        obstacle = f"this torch has no TorchScript, and {blueprint.recipe.obstacle_to_graphs}."
-        log.warning("Nothing was exported: %s", why_no_audio or obstacle)
+        reason = f"{bundle.spec.why_not_exportable('torch_export')}."
+        if "torchscript" in bundle.spec.export_formats:
+            reason = f"this torch has no TorchScript, and {reason}"
+        log.warning("Nothing was exported: %s", why_no_audio or reason)
+    return written
 
 
-def _save_input_vocabulary(tokens: vocabulary.Vocabulary, folder: Path) -> None:
-    """With a SentencePiece model that gives the very ids which the exported model takes."""
-    tokens = tokens.portable()
-    if tokens.piece_model:
-        tokens.piece_model = renumbered(tokens.piece_model, tokens.tokens)
-    tokens.save(folder)
+def _utterances_to_check(data: Path, count: int) -> list[Utterance]:
+    """Up to `count` dev utterances, evenly spaced from the longest to the shortest."""
+    dev = sorted(read_split(data, "dev"), key=lambda u: u.duration or len(u.text))
+    positions = np.linspace(len(dev) - 1, 0, min(len(dev), count))
+    return [dev[round(position)] for position in positions]
+
+
+def _save_input_tokenizer(tokenizer: Tokenizer, folder: Path) -> None:
+    """Save it with its SentencePiece model renumbered, to give the ids that the export takes."""
+    if not isinstance(tokenizer, vocabulary.Vocabulary):
+        return  # a family's own has no files here. `Bundle.encode` gives its ids.
+    tokenizer = tokenizer.portable()
+    if tokenizer.piece_model:
+        tokenizer.piece_model = renumbered(tokenizer.piece_model, tokenizer.tokens)
+    tokenizer.save(folder)
 
 
 def _earlier_exports(folder: Path) -> list[str]:
-    """Their names are common, and Snakemake has deleted the record, so each is looked into."""
-    ours = [RECORD, UNITS, *(name for name in PLACES.values() if (folder / name / RECORD).exists())]
-    ours += [TOKENS] * (folder / TOKENS / vocabulary.INDEX).exists()
+    """The names in the folder that an earlier export wrote, and that may therefore be replaced.
+
+    A name such as `model.pt` could be the user's own file, and Snakemake deletes `export.json`
+    before a rerun. So each is recognised by its content.
+    """
+    names = [RECORD, UNITS]
+    names += [name for name in PLACES.values() if (folder / name / RECORD).exists()]
+    if (folder / INPUT_TOKENIZER / vocabulary.INDEX).exists():
+        names.append(INPUT_TOKENIZER)
     if zipfile.is_zipfile(script := folder / PLACES["torchscript"]):
         with zipfile.ZipFile(script) as archive:
-            ours += [script.name] * any(name.endswith(LABEL) for name in archive.namelist())
-    return ours
+            if any(member.endswith(LABEL) for member in archive.namelist()):
+                names.append(script.name)
+    return names

@@ -1,53 +1,47 @@
-"""What a command may replace: its own earlier results, but no input and nothing of the user's.
+"""The guard on output files: Stapes replaces its own results, but no input and no user's file.
 
-A result carries the digest of its bytes in an extended attribute. So a command can be run again
-into the same place, and a result that the user has edited since counts as the user's.
+A result carries the digest of its bytes in an extended attribute. So a command can write to the
+same place again, but a result that the user has edited since then counts as the user's file.
 """
 
 import os
 import sys
-from argparse import ArgumentParser
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from stapes.digests import file_digest
 from stapes.errors import StapesError
+from stapes.io.digests import file_digest
 
 ATTRIBUTE = "user.stapes.digest"
-
-
-def add_overwrite(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--overwrite",
-        action="store_true",
-        help="also replace files that Stapes did not write, or that were edited since",
-    )
 
 
 def check_outputs(outputs: Iterable[Path], inputs: Iterable[str | Path], overwrite: bool) -> None:
     """Raise StapesError if writing these files would lose anything. Call it before any work.
 
-    An input is never replaced, under whatever name or link, even with `overwrite`.
+    Args:
+        outputs: The files that are about to be written.
+        inputs: The files that are read. None is ever replaced, under whatever name or link.
+        overwrite: Whether to allow replacing other files that are not unedited results of Stapes.
     """
-    read = {_identity(file): file for file in inputs if os.path.isfile(file)}
-    foreign = []
+    input_by_inode = {_inode(file): file for file in inputs if os.path.isfile(file)}
+    users_files = []
     for output in outputs:
-        target = Path(os.path.abspath(output))  # as `files.replacing` takes it
+        target = Path(os.path.abspath(output))  # the path that `files.replacing` will write
         if target.is_dir():
             raise StapesError(f"{output}: is a folder. Name a file to write.")
         if not target.is_file():
             continue
-        if (source := read.get(_identity(target))) is not None:
+        if (source := input_by_inode.get(_inode(target))) is not None:
             raise StapesError(
                 f"{source}: is an input, and would be overwritten. Name another --out."
             )
         if not overwrite and target.stat().st_size and not _is_result(target):
-            foreign.append(output)
-    if foreign:
-        others = f" So would {len(foreign) - 1} more." if len(foreign) > 1 else ""
+            users_files.append(output)
+    if users_files:
+        others = f" So would {len(users_files) - 1} more." if len(users_files) > 1 else ""
         raise StapesError(
-            f"{foreign[0]}: may be your own work, and would be overwritten.{others} "
+            f"{users_files[0]}: may be your own work, and would be overwritten.{others} "
             "Name another --out, or give --overwrite."
         )
 
@@ -66,6 +60,6 @@ def _is_result(file: Path) -> bool:
     return False
 
 
-def _identity(file: str | Path) -> tuple[int, int]:
+def _inode(file: str | Path) -> tuple[int, int]:
     status = os.stat(file)
     return status.st_dev, status.st_ino

@@ -1,45 +1,63 @@
-"""Read a corpus, check it, and write train, dev, test and rejected manifests, and a report."""
+"""The `prepare` stage: from a user's corpus to checked train, dev and test manifests."""
 
 import logging
-from argparse import ArgumentParser, Namespace
+import os
+from pathlib import Path
 
 from stapes.corpus.config import SPLITS
-from stapes.corpus.manifest import REJECTED
+from stapes.corpus.manifest import REJECTED, CorpusSummary
 from stapes.corpus.preparation import write_corpus
 from stapes.errors import StapesError
-from stapes.files import write_text
-from stapes.pipeline.origin import (
+from stapes.io.files import write_text
+from stapes.io.machine import usable_cores
+from stapes.recipe import Recipe
+from stapes.recipe.origin import (
     manifests_digest,
     origin_of,
     set_aside_first_manifests,
     write_origin,
 )
+from stapes.recipe.sections import SECTIONS
 from stapes.report.data import render_check
-from stapes.stages.options import add_jobs, add_paths, add_recipe, add_source, recipe_for
+from stapes.stages import StrPath, explaining_os_errors
 
 log = logging.getLogger(__name__)
 
 PAGE = "check.html"
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    add_source(parser)
-    add_paths(parser, out=("DIR", "where the manifests go"))
-    add_recipe(parser)
-    add_jobs(parser)
+@explaining_os_errors()
+def prepare(
+    source: StrPath, out: StrPath, recipe: Recipe, *, jobs: int | None = None
+) -> CorpusSummary:
+    """Read a corpus, check every utterance, and write its train, dev and test manifests.
 
+    Args:
+        source: A file or a folder in any supported format, or the name of a known corpus.
+        out: The folder for the manifests, `rejected.jsonl` and the report `check.html`.
+        recipe: Its `prepare` section is used.
+        jobs: How many threads decode the audio. By default, one per core.
 
-def run(options: Namespace) -> None:
-    recipe, out = recipe_for("prepare", options), options.out
-    if not (out / REJECTED).exists() and any((out / f"{s}.jsonl").exists() for s in SPLITS):
+    Returns:
+        The size of each split, and how many rows were read, kept and rejected.
+
+    Raises:
+        StapesError: If the corpus cannot be used, or if `out` holds manifests that Stapes did not
+            write.
+    """
+    source, out = os.fspath(source), Path(out)
+    recipe.refuse_idle(SECTIONS["prepare"])
+    has_manifests = any((out / f"{split}.jsonl").exists() for split in SPLITS)
+    if has_manifests and not (out / REJECTED).exists():
         raise StapesError(f"{out}: has manifests that are not ours. Name another folder.")
     set_aside_first_manifests(out)
-    summary = write_corpus(options.source, recipe.prepare, out, options.jobs)
-    write_text(out / PAGE, render_check(options.source, summary, out))
+    summary = write_corpus(source, recipe.prepare, out, jobs or usable_cores())
+    write_text(out / PAGE, render_check(source, summary, out))
     if summary["faults"]:
-        faults = "\n".join(f"{options.source}: {fault}" for fault in summary["faults"])
+        faults = "\n".join(f"{source}: {fault}" for fault in summary["faults"])
         raise StapesError(f"{faults}\n{out / PAGE} and {REJECTED} beside it list them.")
     origin = origin_of(recipe, "prepare", manifests_digest(out))
     write_origin(out, origin.adding(sources={"the corpus": summary["sources"], **origin.sources}))
     if summary["rejected"]:
         log.warning("%s and %s beside it list all.", out / PAGE, REJECTED)
+    return summary

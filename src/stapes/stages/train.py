@@ -1,69 +1,154 @@
-"""Train under torchrun. The same command resumes an interrupted run, and reuses a finished one."""
+"""The `train` stage: find the run for a request, and train it under torchrun unless it is finished.
+
+This module imports no torch, so a finished run is reused at once. `worker.py` does the training.
+"""
 
 import logging
 import os
-from argparse import ArgumentParser, Namespace
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
-from stapes.files import check_replaceable
-from stapes.job import finding
-from stapes.job.definition import RunDefinition
-from stapes.job.inputs import InputPaths
-from stapes.stages.options import PATHS, add_paths, add_recipe, recipe_for
-from stapes.training import runs
+from stapes.config import settings_file_tree
+from stapes.config.assignments import to_yaml
+from stapes.io.files import check_replaceable, write_text
+from stapes.recipe import Recipe
+from stapes.runs import finding
+from stapes.runs.definition import RunDefinition
+from stapes.runs.inputs import InputPaths
+from stapes.stages import StrPath, explaining_os_errors
+from stapes.training import run_folder
+from stapes.training.distributed.launch import launch, under_torchrun
+from stapes.training.distributed.slurm import nodes_of_step
+from stapes.training.history import Epoch
 from stapes.training.interrupts import Interrupts, on_signals
-from stapes.training.launch import launch, under_launcher, under_torchrun
-from stapes.training.slurm import nodes_of_step
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    out = ("DIR", "where the finished run's weights and record go")
-    add_paths(parser, "data", out=out)
-    for name in ("features", "cmvn", "vocab"):
-        kind, meaning = PATHS[name]
-        parser.add_argument(
-            f"--{name}", type=Path, metavar=kind, help=f"{meaning}, if the model uses it"
-        )
-    parser.add_argument(
-        "--runs",
-        type=Path,
-        metavar="DIR",
-        help="where live runs stay (default: runs, beside --out)",
-    )
-    add_recipe(parser)
+@dataclass(frozen=True)
+class FinishedRun:
+    """The result of `train`.
+
+    Attributes:
+        folder: The stage's output, with the kept epochs' weights and the logs. `average` takes it.
+    """
+
+    folder: Path
+
+    @property
+    def history(self) -> list[Epoch]:
+        """Each epoch's training losses and dev metrics."""
+        # Read on use: the other nodes of a cluster may not see the file yet when `train` returns.
+        return run_folder.Training.load(self.folder).history
 
 
-def run(options: Namespace) -> None:
+@explaining_os_errors()
+def train(
+    data: StrPath,
+    out: StrPath,
+    recipe: Recipe,
+    *,
+    features: StrPath | None = None,
+    cmvn: StrPath | None = None,
+    vocab: StrPath | None = None,
+    runs: StrPath | None = None,
+    worker_arguments: Sequence[str] = (),
+) -> FinishedRun:
+    """Train a model. The same call resumes an interrupted run, and reuses a finished one.
+
+    It starts `train.processes` workers under torchrun, which log to stderr, and waits for them. In
+    a process that torchrun has started, it acts as one of the workers instead. Call it from the
+    main thread, because it handles signals in order to save a checkpoint.
+
+    Args:
+        data: The output of `prepare`.
+        out: The folder for the finished run's weights and logs. It is replaced as a whole.
+        recipe: Its `model`, `loss`, `batch`, `augment` and `train` sections are used. The earlier
+            stages' settings are read from their outputs.
+        features: The output of `features`, if the model uses it.
+        cmvn: The output of `cmvn`, if the model uses it.
+        vocab: The output of `vocab`, if the model uses it.
+        runs: The folder in which every run keeps its checkpoints. By default, `runs` beside `out`.
+        worker_arguments: For the command line only: its own arguments, which each worker then
+            repeats. By default the workers get this call's paths and a copy of `recipe`.
+
+    Returns:
+        The finished run.
+
+    Raises:
+        Paused: If a signal or a limit in `train.job` paused the run. It is a StapesError.
+        StapesError: If the inputs do not match each other or the recipe, if `out` holds other
+            files, or if training fails.
+    """
+    out = Path(out)
+    check_replaceable(out, run_folder.RESULT_FILES)
+    recipe = recipe.keeping_enough()
+    paths = InputPaths(Path(data), _path(features), _path(cmvn), _path(vocab))
+    runs_folder = _path(runs) or Path(os.path.abspath(out)).parent / "runs"
     if under_torchrun():
-        _work(options)
-        return
-    definition, nodes = _define(options), nodes_of_step()
+        _work(recipe, paths, runs_folder, out)
+        return FinishedRun(out)
+
+    definition, nodes = RunDefinition(recipe, paths, runs_folder, out), nodes_of_step()
     folder = finding.choose(definition).folder
-    if not nodes and runs.is_finished(folder):
-        with runs.run_lock(folder):
+    if not nodes and run_folder.is_finished(folder):
+        with run_folder.run_lock(folder):
             finding.reuse(folder, definition)
+    elif worker_arguments:
+        with _restoring_environment():
+            launch(worker_arguments, recipe.train, nodes)
     else:
-        launch(options.arguments, definition.recipe.train, nodes)
+        with _restoring_environment(), _arguments_for(recipe, definition) as arguments:
+            launch(arguments, recipe.train, nodes)
+    return FinishedRun(out)
 
 
-def _work(options: Namespace) -> None:
+def _path(path: StrPath | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+def _work(recipe: Recipe, paths: InputPaths, runs_folder: Path, out: Path) -> None:
+    """Train as one of torchrun's workers."""
     interrupts = Interrupts()
-    with under_launcher(), on_signals(interrupts.note):
-        from stapes.job.worker import work
-        from stapes.training.world import join_world
+    with on_signals(interrupts.note):  # from before the slow import of torch
+        from stapes.stages.worker import work
+        from stapes.training.distributed.world import join_world
 
-        definition = _define(options)
+        definition = RunDefinition(recipe, paths, runs_folder, out)
         with join_world() as world:
-            if not world.leads:
+            if not world.is_rank0:
                 logging.getLogger("stapes").setLevel(logging.ERROR)
             work(definition, world, interrupts)
 
 
-def _define(options: Namespace) -> RunDefinition:
-    check_replaceable(options.out, runs.RESULT_FILES)
-    return RunDefinition(
-        recipe_for("train", options).keeping_enough(),
-        InputPaths(options.data, options.features, options.cmvn, options.vocab),
-        runs_folder=options.runs or Path(os.path.abspath(options.out)).parent / "runs",
-        out=options.out,
-    )
+@contextmanager
+def _arguments_for(recipe: Recipe, definition: RunDefinition) -> Iterator[list[str]]:
+    """Yield the arguments of `stapes` that make the same request, with the recipe in a file."""
+    settings = settings_file_tree(recipe, [*Recipe.model_fields])
+    paths = definition.inputs.paths
+    with tempfile.TemporaryDirectory(prefix="stapes-") as folder:
+        file = Path(folder, "settings.yaml")
+        write_text(file, to_yaml(settings | definition.recipe.note_for_training()))
+        options = {
+            "data": paths.data,
+            "features": paths.features,
+            "cmvn": paths.cmvn,
+            "vocab": paths.vocab,
+            "runs": definition.runs,
+            "out": definition.out,
+            "recipe": file,
+        }
+        yield ["train", *(f"--{name}={path}" for name, path in options.items() if path)]
+
+
+@contextmanager
+def _restoring_environment() -> Iterator[None]:
+    """Undo what `launch` sets for the workers. Its OMP_NUM_THREADS would slow later stages down."""
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)

@@ -1,1 +1,1 @@
-"""What the families that make audio share."""
+"""What the families that output audio share: TTS, voice conversion, vocoders and enhancement."""

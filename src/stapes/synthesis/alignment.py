@@ -1,4 +1,9 @@
-"""Measures of an attention's alignment (B, S, N), each as one value for each utterance."""
+"""The guided attention loss, and metrics of how well a decoder's attention is aligned.
+
+Each function takes the attention weights `alignment` (B, S, N), over S decoder steps and N encoder
+positions, and returns a value for each utterance (B,). `steps` and `positions` are the lengths (B,)
+of those two axes without padding.
+"""
 
 import torch
 from torch import Tensor
@@ -7,7 +12,10 @@ from stapes.nn.padding import valid_frames
 
 
 def off_diagonal(alignment: Tensor, steps: Tensor, positions: Tensor, width: float) -> Tensor:
-    """Guided attention (Tachibana et al., 2018), summed over the steps."""
+    """The guided attention loss (Tachibana et al., 2018), summed over the steps.
+
+    `width` is the paper's g: the width of the diagonal band, as a fraction of the utterance.
+    """
     rows, columns = (
         torch.arange(size, device=alignment.device) / lengths.to(alignment.device)[:, None]
         for size, lengths in zip(alignment.shape[1:], (steps, positions), strict=True)
@@ -17,13 +25,13 @@ def off_diagonal(alignment: Tensor, steps: Tensor, positions: Tensor, width: flo
 
 
 def diagonality(alignment: Tensor, steps: Tensor, positions: Tensor) -> Tensor:
-    """The length of the peak's path over that of the diagonal. Jumps raise it above 1."""
+    """The length of the attention peak's path divided by the diagonal's. Jumps raise it above 1."""
     moves = alignment.argmax(2).diff(dim=1).cpu()
     path = (1 + moves.square()).sqrt() * valid_frames(steps.cpu() - 1, moves.size(1), moves.device)
     return path.sum(1) / (steps.cpu().square() + positions.cpu().square()).sqrt()
 
 
 def mean_peak(alignment: Tensor, steps: Tensor) -> Tensor:
-    """The mean of each step's largest weight. It tells a sharp diagonal from a blur."""
+    """The focus rate: the mean of each step's largest weight. It is near 1 for sharp attention."""
     valid = valid_frames(steps, alignment.size(1), alignment.device)
     return (alignment.amax(2) * valid).sum(1) / valid.sum(1)

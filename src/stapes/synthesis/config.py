@@ -1,44 +1,47 @@
-"""Settings that the families which make audio share."""
+"""Settings shared by the families that output audio."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from stapes.config import ANY_RECOGNISER, NamesModel, Settings
+from stapes.audio.config import FeatureSettings
+from stapes.batching.libraries import folder_digest
+from stapes.config import NamesModel, Settings
+from stapes.config.spans import Ramp
 from stapes.errors import StapesError
 from stapes.search.config import DecodingSettings
-from stapes.spans import Ramp
-
-# Frames are predicted after global CMVN, from audio as it was recorded.
-NOT_FOR_FRAMES = ("augment", "cmvn.scope", "cmvn.utterance_mean")
+from stapes.text.config import VocabSettings
 
 
 class FrameDecoderSettings(Settings):
+    """The sizes of the Tacotron2 decoder, which predicts mel frames."""
+
     frames_per_step: int = Field(1, ge=1, le=16)
-    """Frames that each step predicts. More learn the alignment sooner, and run faster."""
+    """The reduction factor: mel frames that each decoder step predicts. With more, the model learns
+    the alignment sooner and runs faster."""
     prenet: int = Field(256, ge=1)
-    """Width of the two layers that read the frame before."""
+    """Width of the prenet, the two layers that read the previous frame."""
     prenet_dropout: float = Field(0.5, ge=0, lt=1)
-    """Their dropout, which stays on in synthesis."""
+    """Dropout in the prenet, which stays on during synthesis."""
     width: int = Field(1024, ge=1)
-    """Width of the attention cell and of the decoder cell."""
+    """Width of the attention LSTM and of the decoder LSTM."""
     dropout: float = Field(0.1, ge=0, lt=1)
-    """Dropout on the output of each cell."""
+    """Dropout on the output of each of those LSTMs."""
     attention: int = Field(128, ge=1)
-    """Width of the attention."""
+    """Width of the location-sensitive attention."""
     filters: int = Field(32, ge=1)
-    """Filters over the attention's last weights, and over their sum so far."""
+    """Number of location filters, which read the previous and the cumulative attention weights."""
     reach: int = Field(15, ge=0)
-    """Positions that those filters see on each side."""
+    """Positions that a location filter sees on each side. Its kernel size is 2 × `reach` + 1."""
     postnet: int = Field(512, ge=1)
-    """Width of the convolutions that refine the frames."""
+    """Channels of the postnet, the convolutions that refine the predicted frames."""
     postnet_layers: int = Field(5, ge=1)
-    """Their number."""
+    """Number of convolutions in the postnet."""
     postnet_dropout: float = Field(0.5, ge=0, lt=1)
-    """Dropout after each."""
+    """Dropout after each convolution of the postnet."""
 
     def idle(self) -> dict[str, str]:
-        """Its settings that the others leave without effect, each with the reason."""
+        """Return the settings that have no effect, given the others, each with the reason."""
         if self.postnet_layers > 1:
             return {}
         reason = "a single layer has no inner width. Remove it, or raise postnet_layers."
@@ -46,23 +49,29 @@ class FrameDecoderSettings(Settings):
 
 
 class VoicedSettings(Settings):
+    """The part of a `model` section that makes a model multi-speaker."""
+
     voice_width: int = Field(0, ge=0)
     """Width of the embedding of each speaker or accent in `vocab.voices`; 0 for none."""
 
 
 class FrameLossSettings(Settings):
+    """The `loss` section of a model with a Tacotron2 decoder."""
+
     gate_weight: float = Field(1, gt=0)
-    """Weight of an utterance's last step in the gate's loss, where each other step has 1."""
+    """Weight of an utterance's last step in the stop token (gate) loss. Other steps have 1."""
     guidance_weight: float = Field(0, ge=0)
-    """Weight of guided attention: a penalty on looking far from the diagonal."""
+    """Weight of the guided attention loss, which penalises attention far from the diagonal."""
     guidance_width: float = Field(0.4, gt=0)
-    """The width of that diagonal, as a share of the utterance."""
+    """Width of guided attention's diagonal band, as a fraction of the utterance."""
     drop_frames: Ramp = Ramp()
-    """The chance that the decoder reads the corpus's mean in place of a true frame."""
+    """The drop frame rate: the probability that the decoder reads the corpus's mean frame in place
+    of a ground-truth frame."""
     own_frames: Ramp = Ramp()
-    """The chance that a step reads the decoder's own last frame, and is not teacher-forced."""
+    """Scheduled sampling: the probability that a step reads the decoder's own previous frame, and
+    is not teacher-forced."""
     forced_frames: int = Field(0, ge=0)
-    """This many first frames are always teacher-forced."""
+    """Number of frames at the start of an utterance that are always teacher-forced."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -76,64 +85,76 @@ class FrameLossSettings(Settings):
 
 
 class AudioSettings(DecodingSettings):
-    """What the `decode` section of every model that makes audio has."""
+    """The `decode` settings of every model that outputs audio."""
 
     seed: int = Field(0, ge=0, lt=1 << 63)
-    """Seeds all that is random, so the same input gives the same audio."""
+    """The random seed of generation, so that the same input gives the same audio."""
     recogniser: Annotated[
-        str, NamesModel((ANY_RECOGNISER,), same_features=False, same_tokens=False)
+        str, NamesModel(("recogniser",), same_features=False, same_tokens=False)
     ] = ""
-    """Also measure the word error rate of this recogniser on the audio: a recipe, which is built
-    first on the same corpus, or a bundle."""
+    """An ASR model that transcribes the generated audio, to measure its intelligibility as a WER.
+    Name a bundle, or a recipe, which is then trained first on the same corpus."""
+
+
+class EnhancementSettings(AudioSettings):
+    """The `decode` section of a speech enhancement model: how its noisy test sets are made."""
+
+    noise: str = ""
+    """A folder of recorded noise to add to the dev and test sets. It should differ from the
+    training noise. Without one, they get white noise."""
+    snr_db: tuple[float, float] = (0, 10)
+    """Range of the signal-to-noise ratio (SNR) of the noisy dev and test sets, in dB."""
+
+    def file_digests(self) -> list[str]:
+        """Return a digest of each search's noise folder."""
+        searches = (self, *self.variants().values())
+        return [folder_digest(search.noise, "decode.noise") for search in searches]
 
 
 class VocodingSettings(AudioSettings):
+    """The `decode` settings that turn mel frames into audio."""
+
     griffin_lim: bool = False
-    """Use Griffin-Lim, even though there is a vocoder."""
+    """Make the audio with Griffin-Lim in place of the neural vocoder, as a baseline."""
     iterations: int = Field(60, ge=0)
-    """Of Griffin-Lim."""
+    """Number of Griffin-Lim iterations."""
     sigma: float = Field(0.6, ge=0)
-    """The deviation of the noise from which WaveGlow starts, once it is trained. Changing it does
-    not train again, so validation during training has WaveGlow's `model.validation.sigma`."""
+    """Standard deviation of the noise that WaveGlow starts from at inference. Changing it does not
+    retrain the model: validation during training uses WaveGlow's `model.validation.sigma`."""
 
 
 class SpeakingSettings(VocodingSettings):
-    vocoder: Annotated[str, NamesModel(("waveglow",), same_tokens=False)] = ""
-    """A WaveGlow with the same features: a recipe, which is built first, or a bundle. Without one,
-    Griffin-Lim makes the audio."""
+    """The `decode` settings of a model with a Tacotron2 decoder."""
+
+    vocoder: Annotated[str, NamesModel(("vocoder",), same_tokens=False)] = ""
+    """A WaveGlow vocoder with the same features. Name a bundle, or a recipe, which is then trained
+    first. Without one, Griffin-Lim makes the audio."""
     gate_threshold: float = Field(0.5, gt=0, lt=1)
-    """The decoder stops once its gate gives a higher probability."""
+    """The decoder stops once the probability of the stop token (the gate) exceeds this."""
 
 
-def check_vocoding(recipe: Any, has_vocoder: bool) -> None:
-    if recipe.features.type != "tacotron":
+def check_vocoding(features: FeatureSettings, decode: VocodingSettings, has_vocoder: bool) -> None:
+    """Raise StapesError for features that cannot be inverted, or a setting that no search uses."""
+    if features.type != "tacotron":
         raise StapesError(
-            f"speech cannot be made from features of the type {recipe.features.type}. Set "
+            f"speech cannot be made from features of the type {features.type}. Set "
             "features.type=tacotron and features.preemphasis=0."
         )
-    searches = [recipe.decode, *recipe.decode.variants().values()]
+    searches = [decode, *decode.variants().values()]
     vocoded = [has_vocoder and not search.griffin_lim for search in searches]
     for key, used, remedy in (
         ("griffin_lim", has_vocoder, "without a vocoder"),
         ("sigma", any(vocoded), "with Griffin-Lim"),
         ("iterations", not all(vocoded), "with a vocoder"),
     ):
-        if not used and any(own.is_unusual(key) for own in searches):
+        if not used and any(search.is_unusual(key) for search in searches):
             raise StapesError(f"decode.{key} does nothing {remedy}. Remove it.")
 
 
-def check_voices(recipe: Any) -> None:
-    if bool(recipe.model.voice_width) != (recipe.vocab.voices != "none"):
+def check_voices(model: VoicedSettings, vocab: VocabSettings) -> None:
+    """Raise StapesError if only one of `model.voice_width` and `vocab.voices` is set."""
+    if bool(model.voice_width) != (vocab.voices != "none"):
         raise StapesError(
             "model.voice_width embeds the voices that vocab.voices lists. Set both, such as "
             "model.voice_width=32 vocab.voices=speaker, or neither."
-        )
-
-
-def check_speaking(recipe: Any) -> None:
-    check_vocoding(recipe, bool(recipe.decode.vocoder))
-    check_voices(recipe)
-    if recipe.train.metric.endswith(("peak", "diagonality")):
-        raise StapesError(
-            f"a lower {recipe.train.metric} is no better. Set train.metric to loss or free_loss."
         )

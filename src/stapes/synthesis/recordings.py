@@ -1,4 +1,4 @@
-"""Running a model that makes audio on input of any length, one part at a time."""
+"""TTS, voice conversion and speech enhancement of input of any length, one piece at a time."""
 
 from collections.abc import Iterable, Iterator
 from itertools import tee
@@ -6,50 +6,65 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from stapes.audio.pauses import split_at_pauses
 from stapes.audio.recording import Recording
 from stapes.audio.samples import Samples, resampled
+from stapes.nn.inference import Enhancer, Source, SpeechGenerator
 
 
-class Speech(np.ndarray[Any, np.dtype[np.float32]]):
-    """Samples that a model made: a NumPy array, with a flag."""
+class Speech(np.ndarray[tuple[int], np.dtype[np.float32]]):
+    """Generated audio: a float32 NumPy array (samples,) with one more attribute, `cut_off`."""
 
     cut_off = False  # the model did not end by itself, and was stopped at decode.max_ratio
 
     @classmethod
     def of(cls, samples: Samples, cut_off: bool) -> "Speech":
+        """Wrap samples, without copying them."""
         speech = samples.view(cls)
         speech.cut_off = cut_off
         return speech
 
     @classmethod
     def joined(cls, parts: Iterable["Speech"]) -> "Speech":
+        """Concatenate the parts. The result is `cut_off` if any of them is."""
         parts = list(parts)
         samples = np.concatenate([np.zeros(0, np.float32), *parts])
         return cls.of(samples, any(part.cut_off for part in parts))
 
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        """What is computed from it is a plain array or number."""
+    def __array_wrap__(
+        self, array: Any, context: object = None, return_scalar: bool = False
+    ) -> Any:
+        """Make NumPy operations on it return plain arrays and scalars."""
+        # NumPy's stubs allow no scalar as the result, hence Any.
         return array[()] if array.ndim == 0 else np.asarray(array)
 
 
 @torch.inference_mode()
-def rendered(speaker: Any, inputs: Iterable[Any], voice: str) -> Iterator[Speech]:
-    for given in inputs:
-        audio, stopped = speaker.render(given, voice)
+def rendered(
+    generator: SpeechGenerator[Source], sources: Iterable[Source], voice: str
+) -> Iterator[Speech]:
+    """Generate audio in that voice for each source: a sentence's tokens, or a waveform."""
+    for source in sources:
+        audio, stopped = generator.render(source, voice)
         yield Speech.of(audio.cpu().numpy(), cut_off=not stopped)
 
 
 def converted(
-    converter: Any, blocks: Iterable[Samples], voice: str, longest: float
+    converter: SpeechGenerator[Tensor], blocks: Iterable[Samples], voice: str, longest: float
 ) -> Iterator[Speech]:
+    """Cut mono audio at its pauses into pieces of at most `longest` seconds, and convert each."""
     pieces = split_at_pauses(blocks, converter.sample_rate, longest)
     return rendered(converter, (torch.from_numpy(piece.samples) for piece in pieces), voice)
 
 
-def denoised_recording(denoiser: Any, recording: Recording) -> Iterator[Samples]:
-    """Each channel apart, as (samples, channels), at the recording's rate and of its length."""
+def denoised_recording(denoiser: Enhancer, recording: Recording) -> Iterator[Samples]:
+    """Denoise each channel of a file separately.
+
+    Yields:
+        Blocks (samples, channels) at the file's sample rate, which add up to the file's length.
+    """
 
     def clean(blocks: Iterable[Samples], channel: int) -> Iterator[Samples]:
         return denoised(denoiser, (block[:, channel] for block in blocks))
@@ -59,26 +74,27 @@ def denoised_recording(denoiser: Any, recording: Recording) -> Iterator[Samples]
     cleaned = (np.stack(blocks, 1) for blocks in zip(*channels, strict=True))
     length = 0
     for block in resampled(cleaned, denoiser.sample_rate, recording.rate):
-        block = block[: recording.length - length]  # there and back may round up, or down
+        block = block[: recording.length - length]  # resampling twice can change the length
         length += len(block)
         yield block
     yield np.zeros((recording.length - length, recording.channels), np.float32)
 
 
 @torch.inference_mode()
-def denoised(denoiser: Any, blocks: Iterable[Samples]) -> Iterator[Samples]:
-    """What one pass over the whole would give."""
+def denoised(denoiser: Enhancer, blocks: Iterable[Samples]) -> Iterator[Samples]:
+    """Denoise mono audio in overlapping windows, with the result of one pass over all of it."""
 
     def clean(samples: Samples) -> Samples:
         return denoiser(torch.from_numpy(samples)).cpu().numpy()
 
     reach, step = denoiser.reach, denoiser.block - 2 * denoiser.reach
     step = step if step >= reach else denoiser.block
-    held, done = np.zeros(0, np.float32), 0  # the first `done` samples of `held` are only context
+    # The first `done` samples of `buffer` have been denoised already, and are kept as left context.
+    buffer, done = np.zeros(0, np.float32), 0
     for block in blocks:
-        held = np.concatenate([held, block])
-        while len(held) >= done + step + reach:
-            yield clean(held[: done + step + reach])[done : done + step]
+        buffer = np.concatenate([buffer, block])
+        while len(buffer) >= done + step + reach:
+            yield clean(buffer[: done + step + reach])[done : done + step]
             dropped = max(0, done + step - reach)
-            held, done = held[dropped:], done + step - dropped
-    yield clean(held)[done:]
+            buffer, done = buffer[dropped:], done + step - dropped
+    yield clean(buffer)[done:]

@@ -1,4 +1,4 @@
-"""The speakers or accents that a model can speak with."""
+"""Speaker and accent embeddings. A model's voices are either its speakers or its accents."""
 
 import logging
 from collections.abc import Sequence
@@ -14,35 +14,41 @@ log = logging.getLogger(__name__)
 
 
 class Voices(nn.Module):
-    """An embedding of each. One that it does not know, such as a test speaker, gets their mean."""
+    """An embedding for each voice. An unknown one, such as a test speaker, gets their mean."""
 
     def __init__(self, vocabulary: Vocabulary, width: int) -> None:
         super().__init__()
         self.kind, self.width = vocabulary.voice_kind, width
-        self.numbers = {"": -1} | {name: at for at, name in enumerate(vocabulary.voices)}
+        self.numbers = {"": -1} | {name: row for row, name in enumerate(vocabulary.voices)}
         if width:
             self.weight = nn.Parameter(0.3 * torch.randn(len(vocabulary.voices), width))
         else:
             self.register_buffer("weight", torch.zeros(1, 0), persistent=False)
 
     def forward(self, hidden: Tensor, names: list[str]) -> Tensor:
-        """(B, N, channels), with each row's voice joined to every position."""
+        """Append each utterance's embedding to (B, N, channels), for (B, N, channels + width)."""
         table = torch.cat([self.weight, self.weight.mean(0, keepdim=True)])
         vectors = table[self.numbered(names)].to(hidden.dtype)
         return torch.cat([hidden, vectors[:, None].expand(-1, hidden.size(1), -1)], 2)
 
     def numbered(self, names: list[str]) -> Tensor:
+        """Return the index of each voice (B,), with -1 for an unknown one."""
         return torch.tensor(
             [self.numbers.get(name, -1) for name in names], device=self.weight.device
         )
 
     def of(self, utterances: Sequence[Utterance]) -> list[str]:
+        """Return the name of each utterance's speaker or accent."""
         return [getattr(utterance, self.kind, "") for utterance in utterances]
 
 
-def checked_voice(name: str, speaker: nn.Module) -> str:
-    """Among its model's voices, or else its vocoder's. With only one, no name is needed."""
-    parts = [part for part in speaker.modules() if isinstance(part, Voices) and part.width]
+def checked_voice(name: str, generator: nn.Module) -> str:
+    """Return `name` if the model has that voice, and otherwise raise StapesError.
+
+    The voices are those of the acoustic model, or if it has none, of its vocoder. The name may be
+    empty unless there are several.
+    """
+    parts = [part for part in generator.modules() if isinstance(part, Voices) and part.width]
     known, kind = (list(filter(None, parts[0].numbers)), parts[0].kind) if parts else ([], "")
     if name in known and any(name not in part.numbers for part in parts):
         log.info("The vocoder has no voice '%s', and takes the mean of its own.", name)

@@ -1,1 +1,1 @@
-"""Normalising text, cutting it into sentences, and vocabularies."""
+"""Text normalisation, sentence splitting, and tokenizers."""

@@ -1,4 +1,4 @@
-"""Settings for transcripts and for the `vocab` stage."""
+"""Settings for text normalisation, and for the tokenizers of the `vocab` stage."""
 
 from typing import Annotated, Literal, Self
 
@@ -7,33 +7,38 @@ from pydantic import Field, field_validator, model_validator
 from stapes.config import Formerly, Settings
 from stapes.text.languages import language_tag
 
-OTHERS = ("source", "sub1", "sub2")  # vocabularies beside the main one
+OTHERS = ("source", "sub1", "sub2")  # the auxiliary vocabularies that a model may have
 
 
 class TextSettings(Settings):
+    """The `prepare.text` section: how transcripts are normalised."""
+
     language: Annotated[str, Formerly("")] = ""
-    """Of the transcripts, as a tag such as `nl`, `tr` or `en-GB`, or by its English name. It
-    decides the rules of case, and whether English is spelt out."""
+    """The language of the transcripts, as a tag such as `nl`, `tr` or `en-GB`, or by its English
+    name. It decides the rules of letter case, and whether `spell_out` applies."""
     unicode: Literal["NFC", "NFKC"] = "NFC"
-    """NFKC also folds full-width letters and ligatures."""
+    """The Unicode normalisation form. NFKC also folds full-width letters and ligatures."""
     case: Literal["keep", "lower", "upper"] = "keep"
-    """Symbols such as `[noise]` keep theirs."""
+    """Convert the text to lower or upper case. Symbols such as `[noise]` are left as they are."""
     punctuation: Literal["keep", "remove"] = "keep"
-    """`remove` spares the marks within words and numbers, and `%&@#`."""
+    """`remove` deletes punctuation, except for the marks within words and numbers, and `%&@#`."""
     inner_marks: Annotated[Literal["keep", "split"], Formerly("split")] = "keep"
-    """Where punctuation is removed, `keep` leaves a word whole at a mark that spells it, such as
-    Catalan's middle dot or Hebrew's geresh. `split` spares only an apostrophe between letters."""
+    """When punctuation is removed, `keep` retains the marks that are part of a word's spelling,
+    such as Catalan's middle dot or Hebrew's geresh. `split` splits the word at them, and retains
+    only an apostrophe between letters."""
     cjk_spaces: Literal["keep", "remove"] = "keep"
-    """Spaces between Chinese or Japanese characters."""
+    """Whether to remove the spaces between Chinese or Japanese characters."""
     spell_out: Literal["none", "english"] = "none"
-    """Write numbers, sums of money and common abbreviations as they are spoken, if the text is
-    English. With no `language`, the corpus's words decide whether it is."""
+    """Text normalisation for English: write numbers, sums of money and common abbreviations as they
+    are spoken. Other languages are left alone. If `language` is unset, the corpus's words decide
+    whether it is English."""
     lexicon: str = ""
-    """A file of words and their phones. Transcripts then become phones; use `vocab.type=word`."""
+    """A pronunciation lexicon: a file of words and their phones. Transcripts are then converted to
+    phones, so set `vocab.type=word`."""
 
     @model_validator(mode="before")
     @classmethod
-    def _norwegian(cls, values: object) -> object:
+    def _read_false_as_norwegian(cls, values: object) -> object:
         """YAML 1.1, which Snakemake and many editors follow, reads the tag `no` as false."""
         if isinstance(values, dict) and values.get("language") is False:
             return values | {"language": "no"}
@@ -46,15 +51,19 @@ class TextSettings(Settings):
 
 
 class TokenSettings(Settings):
+    """How one tokenizer is learnt, or from which files it is reused."""
+
     type: Literal["unigram", "bpe", "char", "word"] = "unigram"
-    """SentencePiece's unigram or BPE pieces, characters, or whole words."""
+    """The tokenizer's units: SentencePiece's unigram or BPE subwords, characters, or words."""
     size: Annotated[int, Field(ge=3, le=1_000_000)] | Literal["auto"] = "auto"
-    """Exact number of tokens, counting the blank and `<unk>`. `auto` takes every character or
-    word, or as many pieces as the text supports, up to 500."""
+    """The vocabulary size: the exact number of tokens, counting the blank and `<unk>`. `auto` takes
+    every character or word, or as many subwords as the text supports, up to 500."""
     table: str = ""
-    """Use this symbol table, of `token id` lines, instead of learning one."""
+    """Reuse this symbol table instead of learning one: a file of `token id` lines, such as WeNet's
+    `units.txt` or icefall's `tokens.txt`."""
     pieces: str = ""
-    """Use this SentencePiece model, with the ids of `table` if that is given too."""
+    """Reuse this SentencePiece model, such as `bpe.model`. If `table` is set too, it decides the
+    order of the tokens."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -70,25 +79,32 @@ class TokenSettings(Settings):
 
 
 class OtherTokenSettings(TokenSettings):
+    """An auxiliary tokenizer. By default there is none."""
+
     type: Literal["none", "unigram", "bpe", "char", "word"] = "none"  # type: ignore[assignment]
-    """As `vocab.type`."""
+    """The units of this auxiliary tokenizer, as in `vocab.type`; `none` for no such tokenizer."""
 
 
 class VocabSettings(TokenSettings):
+    """The `vocab` section: the main tokenizer, the auxiliary ones, and the list of voices."""
+
     type: Literal["unigram", "bpe", "char", "word", "none"] = "unigram"  # type: ignore[assignment]
-    """SentencePiece's unigram or BPE pieces, characters, or whole words; `none` for a model that
-    reads and writes no text."""
+    """The tokenizer's units: SentencePiece's unigram or BPE subwords, characters, or words. `none`
+    is for a model that neither reads nor writes text."""
     voices: Literal["none", "speaker", "accent"] = "none"
-    """For a model that speaks: list the training set's speakers or accents, to choose from."""
+    """For multi-speaker TTS and voice conversion: list the training set's speakers or accents, so
+    that one can be chosen as the voice."""
     of: Literal["text", "translation"] = "text"
-    """What the model writes."""
+    """Which field of the corpus the model writes, and so which one the tokenizer is learnt from."""
     source: OtherTokenSettings = OtherTokenSettings()
-    """The tokens of the text that is translated."""
+    """For translation: the tokenizer of the source language."""
     sub1: OtherTokenSettings = OtherTokenSettings()
-    """Those of the first task on a lower layer."""
+    """The tokenizer of the first auxiliary task on a lower encoder layer."""
     sub2: OtherTokenSettings = OtherTokenSettings()
-    """Those of the second."""
+    """The tokenizer of the second auxiliary task."""
 
     @property
     def others(self) -> dict[str, TokenSettings]:
-        return {name: own for name in OTHERS if (own := getattr(self, name)).type != "none"}
+        """The settings of the auxiliary tokenizers that are in use, by name."""
+        sections = {name: getattr(self, name) for name in OTHERS}
+        return {name: section for name, section in sections.items() if section.type != "none"}

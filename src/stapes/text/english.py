@@ -1,9 +1,9 @@
-"""English as it is spoken: numbers, money and abbreviations in words."""
+"""Text normalisation for English: numbers, money and abbreviations in their spoken form."""
 
 import re
 from collections.abc import Callable, Iterable
 
-# Before a name, and so before a capital, with or without a full stop.
+# A title is expanded only before a capital letter. Its full stop is optional.
 TITLES = {
     "Mr": "mister",
     "Mrs": "missus",
@@ -22,7 +22,7 @@ TITLES = {
     "Sgt": "sergeant",
 }
 TITLE = re.compile(rf"(?<![\w.])({'|'.join(TITLES)})\.?(?= [A-Z])")
-# Always with a full stop. Those that follow a word may end a sentence.
+# These are expanded only with their full stop. A trailing one's may also end the sentence.
 LEADING = {"mr": "mister", "mrs": "missus", "vs": "versus", "e.g": "for example", "i.e": "that is"}
 TRAILING = {"jr": "junior", "sr": "senior", "esq": "esquire", "co": "company", "ltd": "limited"}
 TRAILING |= {"inc": "incorporated", "etc": "et cetera", "st": "street"}
@@ -44,11 +44,11 @@ NUMBER = re.compile(
     rf"(?i){MINUS}({WHOLE}|(?<![\w.])(?=\.[0-9]))(?:\.([0-9]+)|(st|nd|rd|th|'?s)\b)?"
 )
 AFTER_A_SENTENCE = re.compile(r"[.!?][\"'\u201d\u2019)]*\s+$")
-LONGEST = 15  # digits; more are read one by one
+MAX_DIGITS = 15  # a longer number is read digit by digit
 
-# Common in English prose, talk and commands, and in no other language. So `a`, `in`, `is`, `of`,
-# `to` and `was`, which Dutch, German or Polish have too, are not here.
-TELLTALE_WORDS = frozenset(
+# Words that are common in English prose, conversation and commands, and in no other language. That
+# leaves out `a`, `in`, `is`, `of`, `to` and `was`, which Dutch, German or Polish have too.
+COMMON_WORDS = frozenset(
     """
     the and that this these those with without from into about after before between through under
     you your yours she him his they them their our it its who what when where which why how there
@@ -66,20 +66,22 @@ TELLTALE_WORDS = frozenset(
 
 
 def seems_english(texts: Iterable[str]) -> bool:
-    """Whether most of the words are in texts of which at least one word in ten is telltale.
+    """Guess whether a corpus is in English.
 
-    Single letters and digits say nothing of a language, and do not count.
+    A text counts as English if at least one word in ten is in `COMMON_WORDS`, and the corpus does
+    if such texts hold 60% of its words. Single letters and digits are not counted as words.
     """
     english = total = 0
     for text in texts:
         words = re.findall(r"[^\W\d_](?:'?[^\W\d_])+", text.lower().replace("\u2019", "'"))
         total += len(words)
-        if 10 * sum(word in TELLTALE_WORDS for word in words) >= len(words):
+        if 10 * sum(word in COMMON_WORDS for word in words) >= len(words):
             english += len(words)
     return english >= 0.6 * total
 
 
 def spell_out(text: str) -> str:
+    """Write out the titles, abbreviations, money, times, numbers, % and & of an English text."""
     readers: dict[re.Pattern[str], Callable[[re.Match[str]], str]] = {
         TITLE: lambda match: TITLES[match[1]],
         ABBREVIATION: _abbreviation,
@@ -90,7 +92,7 @@ def spell_out(text: str) -> str:
         re.compile("[%&]"): lambda match: SIGNS[match[0]],
     }
     for pattern in readers:
-        text = pattern.sub(lambda match: _fitted(readers[match.re](match), match), text)
+        text = pattern.sub(lambda match: _in_context(readers[match.re](match), match), text)
     return text
 
 
@@ -98,46 +100,56 @@ def _abbreviation(match: re.Match[str]) -> str:
     if (name := match[1].casefold()) in LEADING:
         return LEADING[name]
     ends_sentence = re.match(r"\s*$|\s+[A-Z]", match.string[match.end() :])
-    return TRAILING.get(name, name) + "." * bool(ends_sentence)
+    words = TRAILING.get(name, name)
+    return f"{words}." if ends_sentence else words
 
 
-def _fitted(words: str, match: re.Match[str]) -> str:
-    """With a space wherever they would touch a letter, and a capital where a sentence starts."""
+def _in_context(words: str, match: re.Match[str]) -> str:
+    """Fit words into the match's place: apart from any letter, and capitalised after a sentence."""
     before, after = match.string[: match.start()][-8:], match.string[match.end() :][:1]
     if AFTER_A_SENTENCE.search(before):
         words = words.capitalize()
-    return " " * before[-1:].isalnum() + words + " " * after.isalnum()
+    if before[-1:].isalnum():
+        words = f" {words}"
+    return f"{words} " if after.isalnum() else words
 
 
 def _money(match: re.Match[str]) -> str:
     minus, sign, whole, fraction, scale = match.groups("")
-    return "minus " * bool(minus) + _amount(sign, whole, fraction, SCALES.get(scale, scale.strip()))
+    words = _amount(sign, whole, fraction, SCALES.get(scale, scale.strip()))
+    return f"minus {words}" if minus else words
 
 
 def _amount(sign: str, whole: str, fraction: str, scale: str) -> str:
-    large, small = CURRENCIES[sign]
+    unit, subunit = CURRENCIES[sign]  # each is a singular and a plural
     if scale or len(fraction) > 2:
-        return " ".join(filter(None, (_decimal(whole, fraction), scale, large[1])))
-    amounts = (whole.lstrip("0") or "0", large), (str(int(fraction.ljust(2, "0"))), small)
+        return " ".join(filter(None, (_decimal(whole, fraction), scale, unit[1])))
+    amounts = (whole.lstrip("0") or "0", unit), (str(int(fraction.ljust(2, "0"))), subunit)
     parts = [f"{_whole(count)} {names[count != '1']}" for count, names in amounts if count != "0"]
-    return " ".join(parts) or f"zero {large[1]}"
+    return " ".join(parts) or f"zero {unit[1]}"
 
 
 def _time(match: re.Match[str]) -> str:
     hour, minute = map(int, match.groups())
-    return f"{_words(hour)} " + ("oh " * (minute < 10) + _words(minute) if minute else "o'clock")
+    if not minute:
+        return f"{_words(hour)} o'clock"
+    if minute < 10:
+        return f"{_words(hour)} oh {_words(minute)}"
+    return f"{_words(hour)} {_words(minute)}"
 
 
 def _number(match: re.Match[str]) -> str:
     minus, whole, fraction, ending = match.groups("")
     plural = ending.lower() in ("s", "'s")
-    if ending and not plural and len(whole) <= LONGEST:
+    if ending and not plural and len(whole) <= MAX_DIGITS:
         words = _words(int(whole.replace(",", "")), "ordinal")
     elif len(whole) == 4 and 1100 <= int(whole) < 2100 and not (fraction or minus):
         words = _words(int(whole), "year")
     else:
         words = _decimal(whole, fraction)
-    return "minus " * bool(minus) + (re.sub("y$", "ie", words) + "s" if plural else words)
+    if plural:
+        words = re.sub("y$", "ie", words) + "s"
+    return f"minus {words}" if minus else words
 
 
 def _decimal(whole: str, fraction: str) -> str:
@@ -148,7 +160,7 @@ def _decimal(whole: str, fraction: str) -> str:
 
 def _whole(written: str) -> str:
     digits = written.replace(",", "")
-    return _digits(digits) if len(digits) > LONGEST or digits[0] == "0" else _words(int(digits))
+    return _digits(digits) if len(digits) > MAX_DIGITS or digits[0] == "0" else _words(int(digits))
 
 
 def _digits(digits: str) -> str:
@@ -156,6 +168,6 @@ def _digits(digits: str) -> str:
 
 
 def _words(number: int, kind: str = "cardinal") -> str:
-    from num2words import num2words  # it loads fifty languages
+    from num2words import num2words  # imported late, since it loads fifty languages
 
     return re.sub(",| and(?= )", "", num2words(number, to=kind)).replace("-", " ")

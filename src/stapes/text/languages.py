@@ -5,9 +5,9 @@ import unicodedata
 
 from stapes.errors import suggest
 
-# Such as nl, en-GB, sr-Latn-RS, es-419 or de-CH-1996, in lower case.
+# A BCP 47 tag such as nl, en-GB, sr-Latn-RS, es-419 or de-CH-1996, written in lower case.
 TAG = re.compile(r"([a-z]{2,3})(-[a-z]{4})?(-[a-z]{2}|-[0-9]{3})?((?:-[a-z0-9]{4,8})*)")
-TURKIC = ("tr", "az", "crh", "gag", "tt")  # in Latin letters, they have an i with no dot
+TURKIC = ("tr", "az", "crh", "gag", "tt")  # their Latin alphabets have a dotless i
 DOTLESS_I, DOTTED_CAPITAL_I, DOT_ABOVE = "\u0131", "\u0130", "\u0307"
 IRISH_PREFIX = re.compile(r"\b([nt])(?=[AEIOUÁÉÍÓÚ])")
 GREEK_ACCENT = re.compile("(?<=[\u0391-\u03a9\u0308])\u0301")
@@ -18,7 +18,7 @@ def language_tag(written: str) -> str:
 
     Raises ValueError if it is none of those.
     """
-    from babel.core import Locale, get_global  # only a recipe that states a language waits for it
+    from babel.core import Locale, get_global  # imported late, since it is slow to load
 
     plain = written.strip().lower().partition(".")[0].replace("_", "-")
     if parts := TAG.fullmatch(plain):
@@ -35,22 +35,22 @@ def language_tag(written: str) -> str:
 
 
 def primary_language(tag: str) -> str:
-    """`en` for `en-GB`."""
+    """The language of a tag, without its script or region: `en` for `en-GB`."""
     return tag.lower().replace("_", "-").partition("-")[0]
 
 
 def lower_case(text: str, language: str = "") -> str:
-    """By the rules of the language with this tag, or else by those that most languages share."""
+    """Lower-case a text by the rules of the language with this tag, or else by Unicode's."""
     language = primary_language(language)
     if language in TURKIC:
         text = text.replace("I", DOTLESS_I).replace(f"i{DOT_ABOVE}", "i")
     elif language == "ga":
         text = IRISH_PREFIX.sub(r"\1-", text)  # nAthair is n-athair; nathair is another word
-    return text.replace(DOTTED_CAPITAL_I, "i").lower()  # or its dot would stay, as a mark
+    return text.replace(DOTTED_CAPITAL_I, "i").lower()  # lower() would add a combining dot
 
 
 def upper_case(text: str, language: str = "") -> str:
-    """As `lower_case`."""
+    """Upper-case a text by the rules of the language with this tag, or else by Unicode's."""
     language = primary_language(language)
     if language in TURKIC:
         text = text.replace("i", DOTTED_CAPITAL_I)
@@ -61,9 +61,10 @@ def upper_case(text: str, language: str = "") -> str:
 
 
 def fold_case(text: str, language: str = "") -> str:
-    """A form for comparing, in which texts that differ only in case are equal.
+    """Case-fold a text, so that texts that differ only in case become equal.
 
-    With no language, a capital I may stand for the i with a dot or without, so those two are equal.
+    Unless the language is Turkic, the dotted and the dotless i become equal too, since a capital I
+    may stand for either.
     """
     folded = lower_case(unicodedata.normalize("NFC", text), language).casefold()
     if primary_language(language) not in TURKIC:

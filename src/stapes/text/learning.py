@@ -1,4 +1,4 @@
-"""Learning a vocabulary from training transcripts."""
+"""Training a tokenizer on transcripts: SentencePiece subwords, characters or words."""
 
 import io
 from collections import Counter
@@ -8,20 +8,26 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from stapes.errors import StapesError
 from stapes.text.config import TokenSettings
-from stapes.text.normalise import SYMBOL
+from stapes.text.normalise import SYMBOL, UNKNOWN_WORD
 from stapes.text.reuse import reuse_vocabulary
-from stapes.text.vocabulary import SPACE, SPECIALS, UNKNOWN, Vocabulary, known_stretches, units_of
+from stapes.text.vocabulary import SPACE, SPECIALS, Vocabulary, units_of
 
-MOST_AUTOMATIC_PIECES = 500
+MAX_AUTO_SIZE = 500
 
 
 def learn_vocabulary(texts: Sequence[str], settings: TokenSettings) -> Vocabulary:
+    """Learn a vocabulary from normalised texts, or reuse the files that the settings name.
+
+    Raises:
+        StapesError: Every text is empty, or the vocabulary cannot have the size that was set.
+    """
     if str(settings.type) == "none":
         return Vocabulary.empty()
     if settings.table or settings.pieces:
         vocabulary = reuse_vocabulary(settings)
     else:
-        texts = [stretch for text in texts for stretch in known_stretches(text)]
+        # A transcript may itself hold <unk>, which must not be learnt as text.
+        texts = [part.strip() for text in texts for part in text.split(UNKNOWN_WORD)]
         if not any(texts):
             raise StapesError("every training transcript is empty. Check the corpus's text.")
         learn = _count_units if settings.type in ("char", "word") else _learn_pieces
@@ -49,7 +55,7 @@ def _learn_pieces(texts: Sequence[str], settings: TokenSettings) -> Vocabulary:
     symbols = sorted(set(SYMBOL.findall(joined)) - set(SPECIALS))
     characters = {SPACE, *set(SYMBOL.sub("", joined))} - {" "}
     smallest = len(characters) + len(symbols) + len(SPECIALS)
-    size = max(smallest, MOST_AUTOMATIC_PIECES) if settings.size == "auto" else settings.size
+    size = max(smallest, MAX_AUTO_SIZE) if settings.size == "auto" else settings.size
     _require_room(size, smallest)
     model = io.BytesIO()
     SentencePieceTrainer.train(
@@ -62,12 +68,12 @@ def _learn_pieces(texts: Sequence[str], settings: TokenSettings) -> Vocabulary:
         user_defined_symbols=symbols,
         normalization_rule_name="identity",  # so that decoding gives back the transcript
         max_sentence_length=1 << 20,
-        pad_id=0,
-        pad_piece=SPECIALS[0],
-        unk_id=UNKNOWN,
+        pad_id=Vocabulary.blank_id,
+        pad_piece=SPECIALS[Vocabulary.blank_id],
+        unk_id=Vocabulary.unk_id,
         bos_id=-1,
         eos_id=-1,
-        num_threads=1,  # the pieces depend on it
+        num_threads=1,  # the result depends on the number of threads
         minloglevel=2,
     )
     pieces = SentencePieceProcessor(model_proto=model.getvalue())

@@ -1,4 +1,4 @@
-"""The one cleaning and normalisation of text, for corpora, models and scores alike."""
+"""Text normalisation. Corpus preparation, inference and scoring all use this one."""
 
 from __future__ import annotations
 
@@ -10,27 +10,27 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from stapes.errors import StapesError
+from stapes.io.text_files import numbered_lines
 from stapes.text.english import seems_english, spell_out
 from stapes.text.languages import lower_case, primary_language, upper_case
-from stapes.text_files import numbered_lines
 
 if TYPE_CHECKING:  # `stapes score` starts sooner without pydantic
     from stapes.text.config import TextSettings
 
-# Such as [noise], <unk> or {laugh}.
+# A non-speech symbol, such as [noise], <unk> or {laugh}.
 SYMBOL = re.compile(r"(\[[^\s\[\]]+\]|<[^\s<>]+>|\{[^\s{}]+\})")
 UNKNOWN_WORD = "<unk>"
-# What a terminal obeys (ECMA-48): colours and movements; titles and links; sets of characters.
+# ANSI escape sequences (ECMA-48): colours and cursor movements, titles and links, character sets.
 TERMINAL_ESCAPE = re.compile(
     r"\x1b\[[0-?]*[@-~]|\x9b[0-9;]+m|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|\x1b[()][0-9AB]|\x1b[78=>]"
 )
-# Control codes, and the format controls that only steer layout. Those that spell words stay: the
-# joiners of Persian and Hindi, and Mongolian's vowel separator.
+# Control codes, and the format characters that only affect layout. Those that are part of a word's
+# spelling are not listed: the joiners of Persian and Hindi, and Mongolian's vowel separator.
 INVISIBLE = re.compile(
     "[\0-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\xad\u061c\u200e\u200f\u202a-\u202e\u2060-\u206f\ufeff"
     "\ufff9-\ufffb\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0001-\U000e007f]"
 )
-# The space of zero width, the mark that starts our tokens, and Hangul's blank letter.
+# These become plain spaces: the zero-width space, SentencePiece's word marker, the Hangul filler.
 SPACES = re.compile("[\u200b\u2581\u3164]")
 LONE_JOINERS = re.compile(r"(?<!\S)[\u200c\u200d]+(?!\S)")
 CJK = "\u2e80-\u2fdf\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\uff01-\uff9f\U00020000-\U000323af"
@@ -38,10 +38,10 @@ WITHIN_CJK = re.compile(f"(?<=[{CJK}]) (?=[{CJK}])")
 IS_CJK = re.compile(f"[{CJK}]")
 NOT_A_WORD = re.compile(r"[^\w\s]|_")
 APOSTROPHES = "'\u2019\u02bc"
-# Also typed for one: an opening quote (Uzbek, Hawaiian), a prime, and Armenian's own.
+# Also typed as apostrophes: an opening quote (Uzbek, Hawaiian), a prime, and Armenian's apostrophe.
 LIKE_APOSTROPHES = APOSTROPHES + "\u2018\u201b\u2032\uff07\u055a"
 GERESH, GERSHAYIM = "\u05f3", "\u05f4"
-# What becomes of a mark between two letters of a script, by the start of their Unicode names.
+# What replaces a mark between two letters of one script, by the first word of their Unicode names.
 WITHIN_WORDS = {
     "ARMENIAN": dict.fromkeys("\u055b\u055c\u055e\u055f", ""),  # its ! and ? sit on a vowel
     "HEBREW": dict.fromkeys(f'{GERSHAYIM}"\u201d', GERSHAYIM),  # of acronyms
@@ -50,22 +50,25 @@ WITHIN_WORDS = {
     "TIBETAN": dict.fromkeys("\u0f0b\u0f0c", "\u0f0b"),  # the tsheg, between syllables
 }
 WITHIN_NUMBERS = "\u066b\u066c\uff0e"  # Arabic's separators, and the full-width point
-BURMESE_WORDS = "\u104c\u104d\u104e\u104f"  # which Unicode counts as punctuation
+BURMESE_WORDS = "\u104c\u104d\u104e\u104f"  # words that Unicode counts as punctuation
 
 
 def clean(text: str) -> str:
-    """What every text gets: no terminal escapes or invisible controls, Unicode NFC, and single
-    spaces. Letters, case and punctuation stay."""
-    return single_spaced(_visible(text, "NFC"))
+    """Apply the cleaning that every text gets, whatever the settings.
+
+    It removes terminal escapes and invisible control characters, applies Unicode NFC, and collapses
+    white space. Letters, case and punctuation stay as they are.
+    """
+    return single_spaced(_without_invisible(text, "NFC"))
 
 
 def single_spaced(text: str) -> str:
-    """Its words, with one space between each two."""
+    """Collapse each run of white space to one space, and strip the ends."""
     is_tidy = text.isprintable() and "  " not in text  # no other white space is printable
     return text.strip() if is_tidy else " ".join(text.split())
 
 
-def _visible(text: str, form: Literal["NFC", "NFKC"]) -> str:
+def _without_invisible(text: str, form: Literal["NFC", "NFKC"]) -> str:
     if text.isascii() and text.isprintable():
         return text
     text = INVISIBLE.sub("", TERMINAL_ESCAPE.sub("", text))
@@ -73,7 +76,7 @@ def _visible(text: str, form: Literal["NFC", "NFKC"]) -> str:
 
 
 def settled_for(texts: Iterable[str], settings: TextSettings) -> TextSettings:
-    """The settings as they apply to these texts: without `spell_out`, unless they are English."""
+    """The settings to use for these texts: `spell_out` is turned off unless they are English."""
     if settings.spell_out == "none":
         return settings
     language = primary_language(settings.language)
@@ -82,13 +85,17 @@ def settled_for(texts: Iterable[str], settings: TextSettings) -> TextSettings:
 
 
 class Normaliser:
-    """Cleans a text, and then does what the settings ask for."""
+    """Cleans a text, and then normalises it as the settings say. Call it on the text.
+
+    Attributes:
+        unknown_words: The words of the latest text that the lexicon lacks.
+    """
 
     def __init__(self, settings: TextSettings) -> None:
         self.settings, self.language = settings, primary_language(settings.language)
         self.spells_out = settings.spell_out == "english" and self.language in ("", "en")
         self.lexicon = read_lexicon(Path(settings.lexicon), self) if settings.lexicon else None
-        self.unknown_words: list[str] = []  # of the latest text
+        self.unknown_words: list[str] = []
 
     def __call__(self, text: str) -> str:
         text = self.words(text)
@@ -100,21 +107,21 @@ class Normaliser:
         return " ".join(self.lexicon.get(word) or unknown.get(word, word) for word in words)
 
     def words(self, text: str) -> str:
-        """All but the lexicon's part."""
+        """Normalise a text, without converting its words to phones."""
         settings = self.settings
-        text = _visible(text, settings.unicode)
+        text = _without_invisible(text, settings.unicode)
         if self.spells_out:
             parts = SYMBOL.split(text)
             parts[::2] = map(spell_out, parts[::2])
             text = "".join(parts)
         if settings.case != "keep" or settings.punctuation == "remove":
             parts = SYMBOL.split(text)  # the symbols are at the odd positions
-            parts[::2] = map(self._plain, parts[::2])
+            parts[::2] = map(self._case_and_punctuation, parts[::2])
             text = unicodedata.normalize("NFC", "".join(parts))
         text = single_spaced(text)
         return WITHIN_CJK.sub("", text) if settings.cjk_spaces == "remove" else text
 
-    def _plain(self, text: str) -> str:
+    def _case_and_punctuation(self, text: str) -> str:
         if self.settings.case == "lower":
             text = lower_case(text, self.language)
         elif self.settings.case == "upper":
@@ -140,14 +147,14 @@ class Normaliser:
 
 
 def _base_before(text: str, position: int) -> str:
-    """The character before, passing over its accents, vowel signs and joiners."""
+    """The base character before a position, skipping accents, vowel signs and joiners."""
     while position and unicodedata.category(text[position - 1]) in ("Mn", "Mc", "Cf"):
         position -= 1
     return text[position - 1 : position]
 
 
 def _as_part_of_word(mark: str, before: str, after: str, language: str) -> str | None:
-    """How a mark between these characters is written within a word. None if it ends the word."""
+    """How to write a mark that lies between these two characters. None if it ends the word."""
     if mark in BURMESE_WORDS or (mark == GERESH and before.isalpha()):
         return mark
     if mark in WITHIN_NUMBERS and before.isdigit() and after.isdigit():
@@ -164,12 +171,16 @@ def _as_part_of_word(mark: str, before: str, after: str, language: str) -> str |
 
 @cache
 def is_punctuation(mark: str) -> bool:
-    """Those that are spoken, such as % and &, are not."""
+    """Whether a character is punctuation. Signs that are spoken, such as % and &, do not count."""
     return unicodedata.category(mark).startswith("P") and mark not in "%&@#"
 
 
 def read_lexicon(path: Path, normaliser: Normaliser) -> dict[str, str]:
-    """Each word's first pronunciation, from Kaldi's lexicon.txt or lexiconp.txt, or CMUdict."""
+    """Read a pronunciation lexicon: Kaldi's lexicon.txt or lexiconp.txt, or CMUdict.
+
+    Returns:
+        For each normalised word, the phones of its first pronunciation, separated by spaces.
+    """
     lexicon: dict[str, str] = {}
     for place, line in numbered_lines(path.expanduser()):
         if line.startswith(";;;"):

@@ -1,4 +1,4 @@
-"""SentencePiece model files: checking that one is whole, and copies of one to hand on."""
+"""SentencePiece model files: reading one safely, and editing one for a bundle or an export."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +9,11 @@ from stapes.errors import StapesError
 
 
 def read_piece_model(path: Path, remedy: str) -> bytes:
-    """The file's bytes. One that is missing or damaged is refused, with `remedy`."""
+    """Read a SentencePiece model's bytes.
+
+    Raises:
+        StapesError: The file is missing, truncated or damaged. The message ends with `remedy`.
+    """
     if not path.is_file():
         raise StapesError(f"{path}: there is no such file. {remedy}")
     model = path.read_bytes()
@@ -28,7 +32,7 @@ def read_piece_model(path: Path, remedy: str) -> bytes:
 
 
 def without_paths(model: bytes) -> bytes:
-    """The same model, less the names of the files that its trainer read and wrote."""
+    """A copy of a model without the paths of the files that its trainer read and wrote."""
     from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     proto = ModelProto.FromString(model)
@@ -44,10 +48,10 @@ def without_paths(model: bytes) -> bytes:
 
 
 def renumbered(model: bytes, tokens: Sequence[str]) -> bytes:
-    """A model that cuts text alike, and whose ids are the positions in `tokens`.
+    """A copy of a model that segments text the same way, with the positions in `tokens` as its ids.
 
-    A token that is no piece holds its place as a control piece, which no text is cut into. Pieces
-    that are no token come last.
+    A token that the model lacks is added as a control piece, which encoding never produces. The
+    model's pieces that are not in `tokens` come last.
     """
     from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 

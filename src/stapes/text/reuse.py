@@ -6,16 +6,20 @@ from pathlib import Path
 from sentencepiece import SentencePieceProcessor
 
 from stapes.errors import StapesError
+from stapes.io.text_files import raw_lines
 from stapes.text.config import TokenSettings
 from stapes.text.pieces import read_piece_model
 from stapes.text.vocabulary import SPACE, SPECIALS, Vocabulary
-from stapes.text_files import raw_lines
 
-SPELLINGS = {"<blk>": "<blank>", "<eps>": "<blank>", "<UNK>": "<unk>", "<space>": SPACE}
+# Other toolkits' names for the special tokens and the space.
+ALIASES = {"<blk>": "<blank>", "<eps>": "<blank>", "<UNK>": "<unk>", "<space>": SPACE}
 
 
 def reuse_vocabulary(settings: TokenSettings) -> Vocabulary:
-    """Its tokens in their order, but for `<blank>` and `<unk>`, which come first."""
+    """Build a vocabulary from the files that `settings.table` and `settings.pieces` name.
+
+    The tokens keep their order, except that `<blank>` and `<unk>` move to the front.
+    """
     model, tokens = None, []
     if settings.pieces:
         model = read_piece_model(Path(settings.pieces).expanduser(), "Name its whole .model file.")
@@ -36,11 +40,11 @@ def _read_table(path: Path) -> list[str]:
         if not line.strip():
             continue
         place, (*token, number) = f"{path}:{line_number}", line.split()
-        if not token:  # it may be a space from outside ASCII, as Chinese tables have
+        if not token:  # the token may itself be a non-ASCII space, as in some Chinese tables
             token = re.findall(r"[^ \t\r\n]+", line)[:-1]
         if len(token) != 1 or not number.isdecimal() or len(number) > 9:
             raise StapesError(f"{place}: write each line as a token and its number.")
-        name = SPELLINGS.get(token[0], token[0])
+        name = ALIASES.get(token[0], token[0])
         if int(number) in by_id or name in seen:
             raise StapesError(f"{place}: '{token[0]}' or {number} is there twice. Keep one line.")
         by_id[int(number)] = name

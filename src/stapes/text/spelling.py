@@ -1,28 +1,40 @@
-"""From tokens to text, in the subset of Python that TorchScript compiles.
+"""Detokenisation: from token ids to text, in the subset of Python that TorchScript compiles.
 
-A token's spelling is the text that it adds to a transcript. SentencePiece's byte fallback also has
-tokens that are one byte of a character's UTF-8: their spelling is a tab and the byte in decimal.
-No other spelling has a tab, since all white space is spelled as a plain space.
+A token's spelling is the text that it adds to a transcript, with a space wherever words part. With
+SentencePiece's byte fallback, or with byte-level BPE, a token may hold only a part of a character's
+UTF-8. Its spelling is then its bytes in decimal, each after a tab. No other spelling has a tab,
+since all white space is spelled as a plain space.
 """
 
 import re
 
 
 def spelling_of_text(text: str) -> str:
+    """The spelling of a token that stands for this text."""
     return re.sub(r"\s", " ", text)
 
 
+def spelling_of_bytes(encoded: bytes) -> str:
+    """The spelling of a token that stands for these bytes, which need not be valid UTF-8."""
+    try:
+        return spelling_of_text(encoded.decode())
+    except UnicodeDecodeError:
+        return "".join(f"\t{byte}" for byte in re.sub(rb"[\s\x1c-\x1f]", b" ", encoded))
+
+
 def spelling_of_byte(byte: int) -> str:
-    return spelling_of_text(chr(byte)) if byte < 0x80 else f"\t{byte}"
+    """The spelling of one of the 256 tokens of byte fallback."""
+    return spelling_of_bytes(bytes([byte]))
 
 
-def byte_of(spelling: str) -> int:
-    """The byte, beyond ASCII, that a spelling stands for; 0 if it is text."""
-    return int(spelling[1:]) if spelling.startswith("\t") else 0
+def is_bytes(spelling: str) -> bool:
+    """Whether a spelling lists bytes, because they are not whole characters."""
+    return spelling.startswith("\t")
 
 
 def utf8_of(spelling: str) -> bytes:
-    return bytes([byte]) if (byte := byte_of(spelling)) else spelling.encode()
+    """The bytes that a spelling adds to a transcript's UTF-8."""
+    return bytes(_listed_bytes(spelling)) if is_bytes(spelling) else spelling.encode()
 
 
 def spell(tokens: list[int], spellings: list[str]) -> str:
@@ -37,25 +49,52 @@ def spell(tokens: list[int], spellings: list[str]) -> str:
 
 
 def spelled_parts(tokens: list[int], spellings: list[str]) -> list[tuple[str, int]]:
-    """Each stretch of text, and how many tokens spell it: one, or a character's bytes.
+    """Split the tokens into the shortest runs that spell whole characters.
 
-    As in SentencePiece, each byte that is no part of a character becomes U+FFFD.
+    As in SentencePiece, each byte that is not part of a valid character becomes U+FFFD.
+
+    Returns:
+        Each run's text and its number of tokens, which is 1 unless they share a character.
     """
     parts: list[tuple[str, int]] = []
     position = 0
     while position < len(tokens):
         part = (spellings[tokens[position]], 1)
-        if byte_of(part[0]) != 0:
-            ahead = tokens[position : position + 4]
-            part = _first_character([byte_of(spellings[token]) for token in ahead])
+        if is_bytes(part[0]):
+            part = _run_of_bytes(tokens, position, spellings)
         parts.append(part)
         position += part[1]
     return parts
 
 
+def _listed_bytes(spelling: str) -> list[int]:
+    return [int(number) for number in spelling[1:].split("\t")]
+
+
+def _run_of_bytes(tokens: list[int], start: int, spellings: list[str]) -> tuple[str, int]:
+    """Decode from `start` until a token and a character end together: the text, and the count."""
+    text, end = "", start + 1
+    pending = _listed_bytes(spellings[tokens[start]])
+    while len(pending) > 0:
+        ahead = pending[:4]  # no character has more bytes
+        for token in tokens[end : end + 3]:
+            if not is_bytes(spellings[token]):
+                break
+            ahead += _listed_bytes(spellings[token])
+        character, size = _first_character(ahead)
+        text += character
+        while len(pending) < size:
+            pending += _listed_bytes(spellings[tokens[end]])
+            end += 1
+        pending = pending[size:]
+    return text, end - start
+
+
 def _first_character(encoded: list[int]) -> tuple[str, int]:
-    """The character with which these bytes begin, and its size. The first is beyond ASCII."""
+    """The character with which these UTF-8 bytes begin, and how many of them it takes."""
     replacement, first = "\ufffd", encoded[0]
+    if first < 0x80:
+        return chr(first), 1
     size = 2 if first < 0xE0 else 3 if first < 0xF0 else 4
     if first < 0xC0 or first > 0xF4 or len(encoded) < size:
         return replacement, 1

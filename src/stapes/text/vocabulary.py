@@ -1,4 +1,4 @@
-"""Text to token ids and back."""
+"""Stapes's own tokenizer, which the `vocab` stage learns and a bundle stores."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -8,23 +8,25 @@ from typing import Literal, Self
 
 from sentencepiece import SentencePieceProcessor
 
-from stapes.digests import digest
 from stapes.errors import StapesError
-from stapes.files import read_json, replacing, write_json, write_text
-from stapes.machine import usable_cores
+from stapes.io.digests import digest
+from stapes.io.files import read_json, replacing, write_json, write_text
+from stapes.io.machine import usable_cores
 from stapes.text.config import OTHERS
-from stapes.text.normalise import SYMBOL
+from stapes.text.normalise import SYMBOL, UNKNOWN_WORD
 from stapes.text.pieces import read_piece_model, without_paths
 from stapes.text.spelling import spell, spelling_of_byte, spelling_of_text
+from stapes.text.tokenizer import symbol_table
 
 VERSION = 1
 INDEX = "vocab.json"
 PIECE_MODEL = "sentencepiece.model"
-FILES = (INDEX, PIECE_MODEL, "tokens.txt", *OTHERS)
+TABLE = "tokens.txt"  # for people and other tools; a vocabulary is loaded from INDEX
+FILES = (INDEX, PIECE_MODEL, TABLE, *OTHERS)
 
-SPECIALS = ("<blank>", "<unk>")  # ids 0 and 1, where WeNet and sherpa-onnx have them
-UNKNOWN = 1
-SPACE = "▁"  # starts a word, in every type of vocabulary
+SPECIALS = ("<blank>", UNKNOWN_WORD)  # ids 0 and 1, where WeNet and sherpa-onnx have them
+UNKNOWN = SPECIALS.index(UNKNOWN_WORD)
+SPACE = "▁"  # SentencePiece's word marker, which every type of vocabulary uses
 
 INDEX_NEEDS = {
     "type": Literal["unigram", "bpe", "char", "word", "none"],
@@ -38,48 +40,63 @@ INDEX_NEEDS = {
 RESTORE = "Copy the folder again, or rerun the stage that wrote it."
 
 
-def known_stretches(text: str) -> list[str]:
-    """The text before, between and after the `<unk>` marks that a transcript may hold."""
-    return [stretch.strip() for stretch in text.split(SPECIALS[UNKNOWN])]
-
-
 def units_of(text: str, kind: str) -> list[str]:
-    """The character or word tokens that spell `text`."""
+    """Split a text into the names of its tokens, for a vocabulary of characters or of words."""
     if kind == "none":
         return []
     if kind == "char":
         parts = SYMBOL.split(" ".join(text.split()))  # the symbols are at the odd positions
         return [
             unit
-            for at, part in enumerate(parts)
-            for unit in ([part] if at % 2 else part.replace(" ", SPACE))
+            for position, part in enumerate(parts)
+            for unit in ([part] if position % 2 else part.replace(" ", SPACE))
         ]
     return [SPACE + word for word in text.split()]
 
 
 class Vocabulary:
+    """A `Tokenizer` of SentencePiece subwords, characters or words.
+
+    Token 0, `<blank>`, is also the padding, BOS and EOS. Token 1 is `<unk>`. It also carries what
+    else the `vocab` stage finds in a corpus, as the attributes below.
+
+    Args:
+        kind: `unigram`, `bpe`, `char`, `word`, or `none` for a model without text.
+        tokens: The name of each id, starting with `SPECIALS`.
+        piece_model: For subwords, the serialised SentencePiece model. Its own ids may differ.
+
+    Attributes:
+        of: The field of the corpus that it was learnt from: `text` or `translation`.
+        others: The auxiliary vocabularies, by name. Each is stored in a folder of that name.
+        languages: For translation into several languages, the ids that occur in each.
+        voices: The speakers or accents that a model which outputs speech can choose from.
+        voice_kind: `speaker`, `accent` or `none`.
+    """
+
+    blank_id = pad_id = bos_id = eos_id = 0
+    unk_id = UNKNOWN
+
     def __init__(self, kind: str, tokens: Sequence[str], piece_model: bytes | None = None) -> None:
         self.kind = kind
         self.tokens = list(tokens)
         self.piece_model = piece_model
-        self.of = "text"  # or "translation"
-        self.others: dict[str, Vocabulary] = {}  # each is kept in a folder of that name
-        self.languages: dict[str, list[int]] = {}  # the tokens that each has, if there are several
-        self.voices: list[str] = []  # that a model which speaks can choose from
-        self.voice_kind = "none"  # or "speaker" or "accent"
+        self.of = "text"
+        self.others: dict[str, Vocabulary] = {}
+        self.languages: dict[str, list[int]] = {}
+        self.voices: list[str] = []
+        self.voice_kind = "none"
         self._ids = {token: index for index, token in enumerate(tokens)}
         self._pieces = SentencePieceProcessor(model_proto=piece_model) if piece_model else None
         model = self._pieces
         pieces = model.id_to_piece(list(range(len(model)))) if model else []
-        self._id_of_piece = [self._ids.get(piece, UNKNOWN) for piece in pieces]
-        # A model from elsewhere may not know the symbols that its table has.
-        others = set(self.tokens) - {*pieces, *SPECIALS} if model else set()
-        self._foreign_symbols = set(filter(SYMBOL.fullmatch, others))
-        # What each token adds to a transcript, as `spell` takes it.
+        self._id_of_piece = [self._ids.get(piece, self.unk_id) for piece in pieces]
+        # A reused symbol table may have symbols, such as [noise], that its model lacks.
+        table_only = set(self.tokens) - {*pieces, *SPECIALS} if model else set()
+        self._table_symbols = set(filter(SYMBOL.fullmatch, table_only))
         self.spellings = ["", " <unk> ", *map(self._spelling_of, tokens[len(SPECIALS) :])]
 
     def _spelling_of(self, token: str) -> str:
-        if token in self._foreign_symbols:
+        if token in self._table_symbols:
             return f" {token} "
         if (model := self._pieces) and model.id_to_piece(piece := model[token]) == token:
             if model.is_byte(piece):
@@ -92,6 +109,7 @@ class Vocabulary:
 
     @classmethod
     def empty(cls) -> Self:
+        """The vocabulary of a model without text, which has only the special tokens."""
         return cls("none", SPECIALS)
 
     def __len__(self) -> int:
@@ -99,21 +117,19 @@ class Vocabulary:
 
     @property
     def digest(self) -> str:
+        """A hash of its tokens, SentencePiece model, auxiliary vocabularies and voices."""
         others = {name: other.digest for name, other in self.others.items()}
         pieces, voices = (self.piece_model or b"").hex(), (self.voice_kind, self.voices)
         return digest(self.kind, self.tokens, pieces, others, self.languages, voices)
 
     def describe(self) -> str:
+        """A few words for a log, such as "500 bpe tokens"."""
         tokens = "no tokens" if self.kind == "none" else f"{len(self)} {self.kind} tokens"
-        return tokens + f", {len(self.voices)} {self.voice_kind}s" * bool(self.voices)
-
-    @property
-    def table(self) -> str:
-        """Lines of a token and its id."""
-        return "".join(f"{token} {index}\n" for index, token in enumerate(self.tokens))
+        return f"{tokens}, {len(self.voices)} {self.voice_kind}s" if self.voices else tokens
 
     def encode(self, text: str) -> list[int]:
-        marks = {SPECIALS[UNKNOWN], *self._foreign_symbols}
+        """The ids of a normalised text. A literal `<unk>` in it becomes that token."""
+        marks = {UNKNOWN_WORD, *self._table_symbols}
         if not any(mark in text for mark in marks):
             return self._encode(text)
         parts = re.split(f"({'|'.join(map(re.escape, marks))})", text)
@@ -124,8 +140,8 @@ class Vocabulary:
         ]
 
     def encode_all(self, texts: list[str]) -> list[list[int]]:
-        """Much faster than one by one, as SentencePiece then uses several threads."""
-        marked = self._foreign_symbols or any(SPECIALS[UNKNOWN] in text for text in texts)
+        """Encode many texts. With SentencePiece this uses several threads, and is much faster."""
+        marked = self._table_symbols or any(UNKNOWN_WORD in text for text in texts)
         if marked or not self._pieces:
             return list(map(self.encode, texts))
         rows = self._pieces.encode(texts, num_threads=min(8, usable_cores()))
@@ -137,25 +153,27 @@ class Vocabulary:
         units = units_of(text, self.kind)
         if SPACE not in self._ids:  # as in a Mandarin table
             units = [unit for unit in units if unit != SPACE]
-        return [self._ids.get(unit, UNKNOWN) for unit in units]
+        return [self._ids.get(unit, self.unk_id) for unit in units]
 
     def decode(self, ids: Iterable[int]) -> str:
+        """The text of the ids, with single spaces between its words."""
         return spell(list(ids), self.spellings)
 
     def portable(self) -> Self:
-        """A copy to hand on. A SentencePiece model from elsewhere names its trainer's files."""
+        """A copy for a bundle or an export, without the paths that a reused model may record."""
         cleaned = copy(self)
         cleaned.piece_model = self.piece_model and without_paths(self.piece_model)
         cleaned.others = {name: other.portable() for name, other in self.others.items()}
         return cleaned
 
     def save(self, folder: Path) -> None:
+        """Write its files into a folder, with a subfolder for each auxiliary vocabulary."""
         if self.piece_model:
             with replacing(folder / PIECE_MODEL) as scratch:
                 scratch.write_bytes(self.piece_model)
         else:
             (folder / PIECE_MODEL).unlink(missing_ok=True)
-        write_text(folder / "tokens.txt", self.table)
+        write_text(folder / TABLE, symbol_table(self))
         for name, other in self.others.items():
             other.save(folder / name)
         index = {"version": VERSION, "type": self.kind, "of": self.of, "tokens": self.tokens}
@@ -164,6 +182,7 @@ class Vocabulary:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        """Read what `save` wrote. Raises StapesError if a file is missing or damaged."""
         if not (folder / INDEX).is_file():
             raise StapesError(
                 f"{folder}: has no {INDEX}. Name a whole bundle, or the output of `stapes vocab`."
@@ -178,7 +197,7 @@ class Vocabulary:
         piece_model = read_piece_model(folder / PIECE_MODEL, RESTORE) if has_pieces else None
         vocabulary = cls(index["type"], index["tokens"], piece_model)
         vocabulary.others = {
-            n: cls.load(folder / n) for n in OTHERS if n in index.get("others", ())
+            name: cls.load(folder / name) for name in OTHERS if name in index.get("others", ())
         }
         vocabulary.of, vocabulary.languages = index.get("of", "text"), index.get("languages", {})
         vocabulary.voice_kind = index.get("voice_kind", "none")

@@ -1,1 +1,1 @@
-"""The one trainer."""
+"""The trainer: one training loop that serves every model family."""

@@ -1,4 +1,4 @@
-"""Averaging the weights of several epochs."""
+"""Checkpoint averaging: the mean of several epochs' weights."""
 
 from collections.abc import Iterable, Mapping
 
@@ -7,15 +7,24 @@ from torch import Tensor
 
 
 def average_weights(checkpoints: Iterable[Mapping[str, Tensor]]) -> dict[str, Tensor]:
-    """The mean of each floating-point tensor. Integers, such as counters, come from the last."""
+    """Average several state dicts of one model.
+
+    Args:
+        checkpoints: The state dicts. They are read one at a time, so a generator saves memory.
+
+    Returns:
+        The mean of each floating-point tensor, summed in float64 and returned in its own dtype.
+        Integer tensors, such as batch normalisation's counters, come from the last state dict.
+    """
     sums: dict[str, Tensor] = {}
-    last: Mapping[str, Tensor] = {}
+    weights: Mapping[str, Tensor] = {}
     count = 0
-    for last in checkpoints:
+    for weights in checkpoints:
         count += 1
-        for name, tensor in last.items():
+        for name, tensor in weights.items():
             if tensor.is_floating_point():
                 sums.setdefault(name, torch.zeros_like(tensor, dtype=torch.float64)).add_(tensor)
     return {
-        name: (sums[name] / count).to(x.dtype) if name in sums else x for name, x in last.items()
+        name: (sums[name] / count).to(tensor.dtype) if name in sums else tensor
+        for name, tensor in weights.items()
     }

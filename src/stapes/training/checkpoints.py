@@ -1,22 +1,25 @@
-"""A live run's files of weights, and which of them stay."""
+"""Saving and loading checkpoints, recovering from damaged ones, and deleting old ones."""
 
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Self, TypeVar, cast
 
 from torch import Tensor
 
 from stapes.errors import StapesError
-from stapes.files import link_all, remove, replacing
-from stapes.tensor_files import DamagedFile, load_state, save_state
+from stapes.io.files import link_all, remove, replacing
+from stapes.io.tensor_files import DamagedFile, load_state, save_state
 from stapes.training.config import TrainSettings
+from stapes.training.distributed.world import World
+from stapes.training.guard import LossGuard
 from stapes.training.history import Epoch, best_epochs, last_epochs
-from stapes.training.runs import CHECKPOINT, LOGS
-from stapes.training.world import World
+from stapes.training.learner import LearnerState
+from stapes.training.run_folder import CHECKPOINT, LOGS
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +28,8 @@ BEST_FILES = "best-train-*.safetensors"
 
 
 @dataclass(frozen=True)
-class Best:
-    """A checkpoint that had the lowest rolling training loss so far. Rollbacks go back to it."""
+class BestCheckpoint:
+    """Names a checkpoint that had the lowest rolling training loss so far: a rollback's target."""
 
     step: int
     epoch: int
@@ -34,129 +37,173 @@ class Best:
 
     @property
     def file(self) -> str:
+        """Its file name in the run folder."""
         return f"best-train-{self.step}.safetensors"
 
-    def yields_to(self, other: "Best", from_epoch: int) -> bool:
-        return other.step > self.step and (other.loss < self.loss or self.epoch < from_epoch)
+    def replaces(self, previous: "BestCheckpoint", from_epoch: int) -> bool:
+        """Whether this is the new best. One from before `from_epoch` loses to any later one."""
+        is_better = self.loss < previous.loss or previous.epoch < from_epoch
+        return self.step > previous.step and is_better
 
 
-class Lost(Exception):
-    """The run needs a file that is not whole. Taking the steps up to it again will make it anew."""
+@dataclass(frozen=True)
+class Checkpoint:
+    """Everything that is needed to resume a run.
+
+    Attributes:
+        learner: The weights, the optimizers' state and the position in the data.
+        seconds: The training time so far, over all jobs.
+        setup: The hardware and the precision that it was trained with.
+        history: The finished epochs.
+        guard: The rolling loss, and the counts of skipped steps and rollbacks.
+        bests: The checkpoints that a rollback may go back to, oldest first.
+        log_sizes: The size in bytes of each log file when it was saved. Only `load` sets this.
+    """
+
+    learner: LearnerState
+    seconds: float
+    setup: str
+    history: Sequence[Epoch]
+    guard: LossGuard
+    bests: Sequence[BestCheckpoint]
+    log_sizes: Mapping[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, file: Path) -> Self:
+        """Read a checkpoint onto the CPU. Raises `DamagedFile` if it is missing or damaged."""
+        stored = load_state(file)
+        return cls(
+            learner=LearnerState(
+                step=stored["step"],
+                lr=stored["lr"],
+                feeds=stored["feeds"],
+                meter=stored["meter"],
+                model=stored["model"],
+                average=stored["average"],
+                updater=stored["updater"],
+            ),
+            seconds=stored["seconds"],
+            setup=stored["setup"],
+            history=[Epoch(**epoch) for epoch in stored["history"]],
+            guard=LossGuard(**stored["guard"]),
+            bests=[BestCheckpoint(**best) for best in stored["bests"]],
+            log_sizes=stored["logs"],
+        )
+
+    def save(self, folder: Path, names: Sequence[str]) -> None:
+        """Write it under the first name and hard-link the others, replacing each atomically."""
+        logs = [folder / name for name in LOGS]
+        stored = {
+            **self.learner,
+            "seconds": self.seconds,
+            "setup": self.setup,
+            "history": [asdict(epoch) for epoch in self.history],
+            "guard": asdict(self.guard),
+            "bests": [asdict(best) for best in self.bests],
+            "logs": {file.name: file.stat().st_size for file in logs if file.exists()},
+        }
+        save_state(folder / names[0], stored)
+        for name in names[1:]:
+            _link(folder / names[0], folder / name)
+
+    def copy_to_host(self) -> Self:
+        """A copy that further training does not change, with every tensor on the CPU."""
+        return replace(
+            self,
+            learner=cast(LearnerState, _copy_to_host(self.learner)),
+            history=list(self.history),
+            guard=deepcopy(self.guard),
+            bests=list(self.bests),
+        )
+
+
+class LostFile(Exception):
+    """A file that the run wrote at `step` is needed, and is missing or damaged.
+
+    The trainer recovers by resuming from before that step, which writes the file again.
+    """
 
     def __init__(self, file: Path, step: int) -> None:
         self.file, self.step = file, step
 
 
 def read_back(load: Callable[[Path], T], file: Path, step: int, world: World) -> T:
-    """A file that the run wrote at that step. If one process finds it damaged, all raise `Lost`."""
+    """Call `load` on every rank, for a file that the run wrote at `step`.
+
+    Raises:
+        LostFile: On all ranks, if any of them finds the file missing or damaged.
+    """
     loaded = []
 
-    def is_whole() -> bool:
+    def try_loading() -> bool:
         with suppress(DamagedFile):
             loaded.append(load(file))
         return bool(loaded)
 
-    if not all(world.each(is_whole)):
-        raise Lost(file, step)
+    if not all(world.run_on_all_ranks(try_loading)):
+        raise LostFile(file, step)
     return loaded[0]
 
 
-def save_checkpoint(folder: Path, state: Mapping[str, Any], names: Sequence[str]) -> None:
-    """Under each name in turn. Each is replaced in one move."""
-    sizes = {name: (folder / name).stat().st_size for name in LOGS if (folder / name).exists()}
-    save_state(folder / names[0], {**state, "logs": sizes})
-    for name in names[1:]:
-        _link(folder / names[0], folder / name)
+def load_checkpoint(
+    folder: Path, world: World, before_step: int | None = None
+) -> Checkpoint | None:
+    """Load the latest intact checkpoint on every rank, and rewind the run folder to it.
 
+    Later checkpoints and later log entries are deleted, since the run will write them again.
 
-def _link(source: Path, target: Path) -> None:
-    with replacing(target) as scratch:
-        link_all(source, scratch)
+    Args:
+        folder: The run folder.
+        world: The ranks, which must all call this together.
+        before_step: If given, consider only checkpoints from before this step.
 
-
-def load_checkpoint(folder: Path, world: World, before_step: int | None = None) -> dict[str, Any]:
-    """The latest whole state, or that before a step; empty if the run must begin.
-
-    The folder is then as it was at that moment.
+    Returns:
+        The checkpoint, or None if the run has to start from the beginning.
     """
-    state: dict[str, Any] = {}
+    checkpoint: Checkpoint | None = None
 
-    def go_back() -> bool:
-        state.update(_latest_whole(folder, before_step))
-        _forget_after(folder, state)
-        return bool(state)
+    def rewind() -> bool:
+        nonlocal checkpoint
+        checkpoint = _latest_intact(folder, before_step)
+        _clean_up(folder, checkpoint.log_sizes if checkpoint else {})
+        return checkpoint is not None
 
-    found = world.lead(go_back)
+    rank0_has_one = world.run_on_rank0(rewind)
 
-    def load() -> tuple[int, int]:
-        if found and not world.leads and (folder / CHECKPOINT).exists():
-            state.update(load_state(folder / CHECKPOINT))
-        return state.get("step", -1), len(state.get("history", ()))
+    def load_position() -> tuple[int, int] | None:
+        nonlocal checkpoint
+        if rank0_has_one and not world.is_rank0 and (folder / CHECKPOINT).exists():
+            checkpoint = Checkpoint.load(folder / CHECKPOINT)
+        return (checkpoint.learner["step"], len(checkpoint.history)) if checkpoint else None
 
-    if len(set(world.each(load))) > 1:
+    if len(set(world.run_on_all_ranks(load_position))) > 1:
         raise StapesError(
             f"{folder}: the nodes see different checkpoints. Put it on a file system that they "
             "share; if it is on one, run the same command again."
         )
-    return state
-
-
-def _latest_whole(folder: Path, before_step: int | None) -> dict[str, Any]:
-    """It becomes the run's checkpoint. Later ones go, as the run will make them again."""
-    latest, bests = folder / CHECKPOINT, _best_files(folder)
-    if before_step is None:
-        try:
-            return load_state(latest)
-        except DamagedFile:
-            if not (latest.exists() or bests or any(folder.glob("epoch-*.safetensors"))):
-                return {}
-            log.warning("%s is %s", latest, "damaged" if latest.exists() else "missing")
-    latest.unlink(missing_ok=True)
-    for step, file in sorted(bests.items(), reverse=True):
-        if before_step is None or step < before_step:
-            try:
-                state = load_state(file)
-            except DamagedFile:
-                log.warning("%s is damaged", file)
-            else:
-                log.warning("Going back to the latest whole checkpoint before it, %s", file)
-                _link(file, latest)
-                return state
-        file.unlink()
-    log.warning("No whole checkpoint is left to go on from, so the run starts again")
-    return {}
-
-
-def _best_files(folder: Path) -> dict[int, Path]:
-    """By step."""
-    steps = {file.stem.rpartition("-")[2]: file for file in folder.glob(BEST_FILES)}
-    return {int(step): file for step, file in steps.items() if step.isdecimal()}
-
-
-def _forget_after(folder: Path, state: Mapping[str, Any]) -> None:
-    """Drop half-written files, and the log entries of steps that are about to happen again."""
-    for path in folder.glob(".*.partial"):
-        remove(path)
-    for name in LOGS:
-        size = state["logs"].get(name, 0) if state else 0
-        if (path := folder / name).exists() and path.stat().st_size > size:
-            os.truncate(path, size)
+    return checkpoint
 
 
 def prune(
     folder: Path,
     history: Sequence[Epoch],
-    bests: Sequence[Best],
+    bests: Sequence[BestCheckpoint],
     settings: TrainSettings,
     finished: bool = False,
 ) -> None:
-    """Call this after a checkpoint only: the one before still counted on what goes."""
+    """Delete the epochs' weights that `train.keep` does not keep, and outdated best checkpoints.
+
+    Call this only right after saving the latest checkpoint: the previous one still relied on the
+    files that are deleted. Until the run is `finished`, it may have to resume from one of `bests`,
+    so the epochs that were best at those times are kept too.
+    """
     keep = settings.keep
     kept = last_epochs(history, keep.last) + best_epochs(history, settings, keep.best)
     kept += [epoch for epoch in history if keep.every and epoch.epoch % keep.every == 0]
-    for best in () if finished else bests:  # the run may have to go on from one of these
-        until_then = [epoch for epoch in history if epoch.step <= best.step]
-        kept += best_epochs(until_then, settings, keep.best)
+    if not finished:
+        for best in bests:
+            until_then = [epoch for epoch in history if epoch.step <= best.step]
+            kept += best_epochs(until_then, settings, keep.best)
     names = {best.file for best in bests} | {epoch.weights_file for epoch in kept}
     for pattern in ("epoch-*.safetensors", BEST_FILES):
         for path in folder.glob(pattern):
@@ -164,10 +211,56 @@ def prune(
                 path.unlink()
 
 
-def copy_to_host(state: Any) -> Any:
+def _latest_intact(folder: Path, before_step: int | None) -> Checkpoint | None:
+    """Find the checkpoint to resume from, make it the latest, and delete any later ones."""
+    latest, bests = folder / CHECKPOINT, _best_files_by_step(folder)
+    if before_step is None:
+        try:
+            return Checkpoint.load(latest)
+        except DamagedFile:
+            if not (latest.exists() or bests or any(folder.glob("epoch-*.safetensors"))):
+                return None
+            log.warning("%s is %s", latest, "damaged" if latest.exists() else "missing")
+    latest.unlink(missing_ok=True)
+    for step, file in sorted(bests.items(), reverse=True):
+        if before_step is None or step < before_step:
+            try:
+                checkpoint = Checkpoint.load(file)
+            except DamagedFile:
+                log.warning("%s is damaged", file)
+            else:
+                log.warning("Going back to the latest whole checkpoint before it, %s", file)
+                _link(file, latest)
+                return checkpoint
+        file.unlink()
+    log.warning("No whole checkpoint is left to go on from, so the run starts again")
+    return None
+
+
+def _best_files_by_step(folder: Path) -> dict[int, Path]:
+    files = {file.stem.rpartition("-")[2]: file for file in folder.glob(BEST_FILES)}
+    return {int(step): file for step, file in files.items() if step.isdecimal()}
+
+
+def _clean_up(folder: Path, log_sizes: Mapping[str, int]) -> None:
+    """Delete half-written files, and the log entries of the steps that will be repeated."""
+    for path in folder.glob(".*.partial"):
+        remove(path)
+    for name in LOGS:
+        size = log_sizes.get(name, 0)
+        if (path := folder / name).exists() and path.stat().st_size > size:
+            os.truncate(path, size)
+
+
+def _link(source: Path, target: Path) -> None:
+    with replacing(target) as scratch:
+        link_all(source, scratch)
+
+
+def _copy_to_host(state: object) -> object:
     """A deep copy of nested dicts and lists, with every tensor on the CPU."""
     if isinstance(state, Tensor):
         return state.detach().to("cpu", copy=True)
     if isinstance(state, dict):
-        return {key: copy_to_host(value) for key, value in state.items()}
-    return list(map(copy_to_host, state)) if isinstance(state, list) else state
+        return {key: _copy_to_host(value) for key, value in state.items()}
+    return list(map(_copy_to_host, state)) if isinstance(state, list) else state

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from stapes.config import NamesModel, Settings
-from stapes.spans import split_span
+from stapes.config.spans import split_span
 from stapes.training.optim.config import (
     OptimizerSettings,
     ScheduleSettings,
@@ -16,15 +16,19 @@ Count = Annotated[int, Field(ge=1)]
 
 
 class WarmStartSettings(Settings):
+    """Initialising the model from trained weights, as for fine-tuning."""
+
     path: Annotated[str, NamesModel()] = ""
-    """Start from these weights: a recipe's, which is built first, or a bundle, a finished run, or a
-    checkpoint or epoch file."""
+    """Initialise the model from these weights, as for fine-tuning. Give a recipe's name (that
+    recipe is trained first), or the path of a bundle, a finished run, a checkpoint or an epoch's
+    weights."""
     only: tuple[str, ...] = ()
     """Load only these modules, such as `[encoder]`; empty for all."""
     skip: tuple[str, ...] = ()
     """Do not load these modules."""
     whatever_fits: bool = False
-    """Pass over tensors that are missing or do not fit, instead of stopping."""
+    """Skip tensors that are missing from the source or do not fit the model, instead of stopping
+    with an error."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -34,63 +38,80 @@ class WarmStartSettings(Settings):
 
 
 class StopSettings(Settings):
+    """Early stopping."""
+
     patience: int = Field(0, ge=0)
-    """Finish after this many epochs without a new best `train.metric`; 0 for never."""
+    """Early stopping: finish after this many epochs without a new best `train.metric`; 0 for
+    never."""
     target: float | None = None
-    """Finish once `train.metric` is this low."""
+    """Finish as soon as `train.metric` is at or below this value."""
 
 
 class ExtraSettings(Settings):
+    """Training on after `max_epochs`, without changing the schedule up to there."""
+
     epochs: int = Field(0, ge=0)
-    """Continue for this many epochs after `max_epochs`, from the finished run if there is one."""
+    """Train for this many more epochs after `max_epochs`. If that run has already finished, they
+    continue from it."""
     lr_factor: float = Field(1, gt=0)
-    """Multiplies the rate in those epochs."""
+    """Multiplies the learning rate in the extra epochs."""
 
 
 class FaultSettings(Settings):
+    """Recovery from NaN or infinite gradients, and from loss explosions."""
+
     max_skips: Count = 15
-    """Stop after this many steps in a row with a gradient that is not finite."""
+    """A step whose loss or gradient is NaN or infinite is skipped. Stop with an error after this
+    many such steps in a row."""
     explosion_factor: float = Field(20, ge=0)
-    """A loss has exploded if it exceeds its rolling mean by this many times that mean's size,
-    taken as at least 1; 0 for no such test."""
+    """A step's loss counts as an explosion if it is above `mean + explosion_factor × max(abs(mean),
+    1)`, where `mean` is the rolling mean of the loss; 0 turns this test off."""
     max_loss: float | None = None
-    """A loss above this has exploded too."""
+    """A loss above this value also counts as an explosion."""
     snapshot_steps: int = Field(0, ge=0)
-    """Steps between candidates for the best checkpoint, beside each epoch's end; 0 for none."""
+    """The checkpoint to roll back to is renewed at the end of each epoch, if the rolling loss has
+    improved. Also check every this many steps; 0 for epoch ends only."""
     max_rollbacks: int = Field(5, ge=0)
-    """An explosion goes back to the best checkpoint's weights, at most this often in a run."""
+    """After an explosion, training rolls back to the checkpoint with the lowest rolling loss. An
+    explosion after this many rollbacks stops the run with an error."""
 
 
 class KeepSettings(Settings):
-    """Averaging raises `last` or `best` to what it needs."""
+    """Which epochs' weights stay on disk. `last` or `best` is raised to what averaging needs."""
 
     last: Count = 5
-    """Keep the weights of this many latest epochs."""
+    """Keep the weights of this many most recent epochs."""
     best: Count = 5
-    """Keep the weights of this many best epochs."""
+    """Keep the weights of this many best epochs, by `train.metric`."""
     every: int = Field(0, ge=0)
     """Also keep each epoch whose number is a multiple of this; 0 for none."""
 
 
 class CheckpointSettings(Settings):
+    """When to save the checkpoint that an interrupted run resumes from."""
+
     every_epochs: int = Field(1, ge=0)
-    """Epochs between checkpoints; 0 for no such rule."""
+    """Save a checkpoint every this many epochs; 0 turns this off."""
     every_steps: int = Field(0, ge=0)
-    """Steps between checkpoints; 0 for no such rule."""
+    """Save a checkpoint every this many steps; 0 turns this off."""
     every_minutes: float = Field(15, ge=0)
-    """The longest time without a checkpoint; 0 for no limit."""
+    """Save a checkpoint when this many minutes have passed since the last one; 0 turns this off."""
 
 
 class JobSettings(Settings):
+    """Limits on one job. At a limit the run is saved and paused, and the next job resumes it."""
+
     epochs: int = Field(0, ge=0)
     """Save and pause after this many epochs in one job; 0 for no limit."""
     minutes: float = Field(0, ge=0)
-    """Likewise after this long."""
+    """Save and pause after this many minutes in one job; 0 for no limit."""
     margin_seconds: int = Field(120, ge=1, le=65535)
-    """Under SLURM, save and pause this long before the job's time limit."""
+    """Under SLURM, save and pause this many seconds before the job's time limit."""
 
 
 class LogSettings(Settings):
+    """What goes into TensorBoard, `log.jsonl` and the optional logs."""
+
     every_steps: Count = 50
     """Steps between entries in the logs."""
     histogram_epochs: int = Field(5, ge=0)
@@ -100,64 +121,74 @@ class LogSettings(Settings):
     profile_from_step: int = Field(0, ge=0)
     """Record a `torch.profiler` trace from this step; 0 for none."""
     profile_steps: Count = 3
-    """Steps in that trace."""
+    """Number of steps in the profiler's trace."""
     mllog: bool = False
     """Write MLPerf's `:::MLLOG` events to `mllog.txt`."""
     mllog_fields: dict[str, str] = Field(default={})
-    """More events for its head, such as `submission_org: Acme`."""
+    """More events for the head of the MLPerf log, such as `submission_org: Acme`."""
 
 
 class TrainSettings(Settings):
+    """The `train` section of a recipe."""
+
     max_epochs: Count = 30
-    """Passes over the training set."""
+    """Number of epochs: passes over the training set."""
     seed: int = Field(0, ge=0, lt=1 << 63)
-    """Seeds the weights, the batches, augmentation and dropout."""
+    """Random seed for the initial weights, the order of batches, augmentation and dropout."""
     lr: float = Field(1e-3, gt=0)
-    """Peak learning rate; for `noam`, the formula's factor."""
+    """Peak learning rate. For the `noam` schedule, it is the constant factor in the formula
+    instead."""
     lr_factors: dict[str, Annotated[float, Field(gt=0)]] = Field(default={})
-    """Multiplies the rate of named modules, such as `encoder: 0.1`. The longest name wins."""
+    """Learning-rate multipliers for named modules, such as `encoder: 0.1`. If several names match a
+    parameter, the longest wins."""
     reference_batch: int = Field(0, ge=0)
-    """If `lr` is meant for this many examples in a step, it is scaled by the square root of the
-    actual mean over this; 0 for no scaling."""
+    """The batch size, in examples per step, that `lr` was tuned for. The learning rate is then
+    scaled by `sqrt(mean examples per step / reference_batch)`; 0 for no scaling."""
     optimizer: OptimizerSettings = OptimizerSettings()
     schedule: ScheduleSettings = ScheduleSettings()
     sgd: SgdSwitchSettings = SgdSwitchSettings()
     accumulate: Count = 1
-    """Batches in one step."""
+    """Gradient accumulation: the number of batches in one optimizer step."""
     accumulate_tokens: int = Field(0, ge=0)
-    """Instead, take batches until a step has this many tokens."""
+    """Gradient accumulation by tokens, instead of `accumulate`: add batches to a step until it has
+    this many tokens; 0 turns this off."""
     clip_norm: float = Field(5, ge=0)
-    """Largest norm of the gradient; 0 for no limit."""
+    """Gradient clipping: the largest allowed L2 norm of the gradient; 0 for no limit."""
     clip_value: float = Field(0, ge=0)
-    """Then, the largest size of each of its elements; 0 for no limit."""
+    """Gradient clipping by value, after `clip_norm`: the largest allowed magnitude of each element;
+    0 for no limit."""
     clip_value_in: tuple[str, ...] = ()
     """The modules that `clip_value` applies to; empty for all."""
     ema: float = Field(0, ge=0, lt=1)
-    """Decay of a moving average of the weights, which is then what is validated and saved; 0 for
-    none."""
+    """Decay of an exponential moving average (EMA) of the weights. The EMA is then what is
+    validated and saved after each epoch; 0 for none."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """`auto` is bf16 where the hardware computes it natively. fp16 comes with loss scaling."""
+    """Automatic mixed precision (AMP). `auto` is bf16 where the hardware supports it natively, and
+    fp32 elsewhere. fp16 uses dynamic loss scaling."""
     gradient_compression: Literal["none", "fp16", "bf16"] = "none"
-    """The type in which processes exchange gradients."""
+    """The dtype to which DDP compresses gradients for the all-reduce."""
     compile: bool = False
-    """Run the model through torch.compile. On a CPU that needs a C++ compiler."""
+    """Compile the model with `torch.compile`. On a CPU, that needs a C++ compiler."""
     freeze: tuple[str, ...] = ()
-    """Modules that are not trained, and run without dropout or running statistics."""
+    """Modules to freeze: they are not trained, use no dropout, and do not update their running
+    statistics."""
     warm_start: WarmStartSettings = WarmStartSettings()
     metric: str = "loss"
-    """The dev metric that says which epochs are best: `loss`, or a recogniser's `wer` or `cer`."""
+    """The dev metric that decides which epochs are best: `loss`, or for ASR also `wer` or `cer`."""
     best_from_epoch: Count = 1
-    """Once this epoch is reached, no earlier one counts as best."""
+    """Once this epoch is reached, earlier epochs no longer count among the best."""
     stop: StopSettings = StopSettings()
     extra: ExtraSettings = ExtraSettings()
     faults: FaultSettings = FaultSettings()
 
     processes: Count | Literal["auto"] = "auto"
-    """Processes on each node. `auto` is one for each visible GPU, or else one."""
+    """Training processes (DDP ranks) on each node. `auto` is one for each visible GPU, or one if
+    there is no GPU."""
     workers: Annotated[int, Field(ge=0)] | Literal["auto"] = "auto"
-    """Loader processes for each training process. `auto` is none on a CPU and up to 4 for a GPU."""
+    """DataLoader workers for each training process. `auto` is 0 on a CPU, and up to 4 on a GPU."""
     rehearse: bool = True
-    """Before the first step, try the export, and the gradients of the largest batches."""
+    """Do a dry run before the first step: try the export, and run forward and backward on the
+    largest batches, so that an export error or a lack of memory shows early."""
     keep: KeepSettings = KeepSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     job: JobSettings = JobSettings()
@@ -165,13 +196,14 @@ class TrainSettings(Settings):
 
     @property
     def total_epochs(self) -> int:
+        """`max_epochs` plus the extra epochs."""
         return self.max_epochs + self.extra.epochs
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.accumulate > 1 and self.accumulate_tokens:
             raise ValueError("set train.accumulate or train.accumulate_tokens, not both.")
-        for idle, needs in (
+        for has_no_effect, required in (
             (self.sgd != SgdSwitchSettings() and not self.sgd.from_epoch, "sgd.from_epoch"),
             (self.extra.lr_factor != 1 and not self.extra.epochs, "extra.epochs"),
             (self.clip_value_in and not self.clip_value, "clip_value"),
@@ -182,18 +214,22 @@ class TrainSettings(Settings):
             ),
             (self.schedule.start_lr and not split_span(self.schedule.warmup)[0], "schedule.warmup"),
         ):
-            if idle:
-                raise ValueError(f"a setting beside train.{needs} does nothing without it. Set it.")
+            if has_no_effect:
+                raise ValueError(
+                    f"a setting beside train.{required} does nothing without it. Set it."
+                )
         return self
 
 
-# Changing one of these continues the same run, on the same batches. With another number of
-# processes, its dropout masks and rounding differ from then on.
+# These settings do not identify a run: after changing one, the same run continues, on the same
+# batches. With another number of processes, its dropout masks and rounding differ from then on.
 HOW_TO_RUN = frozenset({"processes", "workers", "rehearse", "keep", "checkpoint", "job", "log"})
 
 
 class AverageSettings(Settings):
+    """The `average` section of a recipe: checkpoint averaging."""
+
     choose: Literal["best", "last"] = "best"
-    """Average the best epochs by `train.metric`, or the last."""
+    """Which checkpoints to average: the best epochs by `train.metric`, or the last epochs."""
     count: Count = 5
     """Number of epochs to average; all of them if the run had fewer."""

@@ -1,4 +1,4 @@
-"""Watching the loss for updates that are not finite, and for explosions."""
+"""Detecting divergence: NaN or infinite losses and gradients, and loss explosions."""
 
 import logging
 import math
@@ -7,27 +7,39 @@ from dataclasses import dataclass, field
 
 from stapes.errors import StapesError, some_of
 from stapes.training.config import FaultSettings
-from stapes.training.updater import Result
+from stapes.training.updater import UpdateResult
 
 log = logging.getLogger(__name__)
 
-MEMORY = 100  # steps, of the rolling mean
+ROLLING_STEPS = 100  # the time constant of the rolling mean of the loss
 
 
 @dataclass
-class Guard:
-    """All processes see the same results, so they come to the same verdicts."""
+class LossGuard:
+    """Counts skipped steps and rollbacks, and stops the run when `train.faults` says so.
+
+    All ranks see the same results, so they reach the same decisions without communicating.
+    """
 
     skips_in_a_row: int = 0
     rollbacks: int = 0
     explosions_in_a_row: int = 0
-    rolling: dict[str, list[float]] = field(default_factory=dict)  # by update: mean, and steps
+    # For each update, the rolling mean of its loss and the number of steps that it covers.
+    rolling: dict[str, list[float]] = field(default_factory=dict)
 
     @property
     def rolling_loss(self) -> float:
+        """The sum of the updates' rolling mean losses; infinite before the first step."""
         return sum(mean for mean, _ in self.rolling.values()) if self.rolling else math.inf
 
-    def count_skips(self, step: int, results: Sequence[Result], limits: FaultSettings) -> None:
+    def count_skips(
+        self, step: int, results: Sequence[UpdateResult], limits: FaultSettings
+    ) -> None:
+        """Log a warning if an update of this step was skipped. fp16 overflows do not count.
+
+        Raises:
+            StapesError: If `limits.max_skips` steps in a row have been skipped.
+        """
         skipped = [result for result in results if not (result.applied or result.overflowed)]
         self.skips_in_a_row = self.skips_in_a_row + 1 if skipped else 0
         if not skipped:
@@ -40,8 +52,17 @@ class Guard:
             )
         log.warning("Step %d was skipped: %s", step, _diagnosis(skipped[0]))
 
-    def has_exploded(self, step: int, results: Sequence[Result], limits: FaultSettings) -> bool:
-        """If it has, the caller must roll back."""
+    def has_exploded(
+        self, step: int, results: Sequence[UpdateResult], limits: FaultSettings
+    ) -> bool:
+        """Test this step's losses for an explosion, and add normal ones to the rolling mean.
+
+        Returns:
+            True if a loss has exploded. The caller must then roll back.
+
+        Raises:
+            StapesError: If the run has already used its `limits.max_rollbacks`.
+        """
         for result in results:
             if not result.applied:
                 continue
@@ -53,32 +74,35 @@ class Guard:
                 self._count_rollback(step, result, ceiling, limits)
                 self.explosions_in_a_row += 1
                 return True
-            steps = min(steps + 1, MEMORY)
+            steps = min(steps + 1, ROLLING_STEPS)
             self.rolling[result.name] = [mean + (result.loss - mean) / steps, steps]
         self.explosions_in_a_row = 0
         return False
 
     def _count_rollback(
-        self, step: int, result: Result, ceiling: float, limits: FaultSettings
+        self, step: int, result: UpdateResult, ceiling: float, limits: FaultSettings
     ) -> None:
-        account = (
+        description = (
             f"the loss exploded at step {step}, to {result.loss:.4g} where the limit is "
             f"{ceiling:.4g}, on the batch of {some_of(result.ids)}"
         )
         if self.rollbacks == limits.max_rollbacks:
             raise StapesError(
-                f"{account}, after {self.rollbacks} rollbacks. Check those examples, or lower "
+                f"{description}, after {self.rollbacks} rollbacks. Check those examples, or lower "
                 "train.lr or train.clip_norm. The limits are in train.faults."
             )
         self.rollbacks += 1
-        log.warning("Rollback %d of at most %d: %s", self.rollbacks, limits.max_rollbacks, account)
+        log.warning(
+            "Rollback %d of at most %d: %s", self.rollbacks, limits.max_rollbacks, description
+        )
 
 
-def _diagnosis(result: Result) -> str:
+def _diagnosis(result: UpdateResult) -> str:
     if terms := [name for name, (total, _) in result.terms.items() if not math.isfinite(total)]:
         fault = f"the loss term {', '.join(terms)} is not finite"
-    elif result.faulty:
-        fault = f"the loss is finite, but the gradient is not, in {some_of(result.faulty[::-1])}"
+    elif result.nonfinite_gradients:
+        parameters = some_of(result.nonfinite_gradients[::-1])  # in the order of the backward pass
+        fault = f"the loss is finite, but the gradient is not, in {parameters}"
     else:
         fault = "the gradient's norm overflows"
     return f"{fault}, on the batch of {some_of(result.ids)}"

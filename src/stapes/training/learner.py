@@ -1,35 +1,59 @@
-"""A model under training, one step at a time.
+"""A model in training, with its optimizers, data loaders and learning-rate schedule.
 
-Everything random is seeded by its position in the run, so the state holds counters and no
-generators, and a resumed run takes the very steps that an uninterrupted one would. On a GPU the
-two still differ by rounding, as some kernels add in no fixed order.
+All randomness is seeded from the position in the run. So a checkpoint holds counters and no RNG
+state, and a resumed run takes exactly the steps that an uninterrupted one would. On a GPU the two
+still differ by rounding, because some kernels are not deterministic.
 """
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import TypedDict
 
 import torch
 from torch import Tensor
 
-from stapes.digests import digest
+from stapes.io.digests import digest
 from stapes.task import MAIN, Context, Picture, Task
 from stapes.training.config import TrainSettings
-from stapes.training.feed import Feed
-from stapes.training.meter import Meter
+from stapes.training.distributed.world import World
+from stapes.training.loader import ResumableLoader
+from stapes.training.meter import Meter, MeterState
 from stapes.training.modules import enter_training
 from stapes.training.optim.ema import MovingAverage, copy_all
 from stapes.training.optim.schedule import Position, Schedule
-from stapes.training.updater import Result, Updater
-from stapes.training.validation import in_pieces, validate
-from stapes.training.world import World
+from stapes.training.updater import Updater, UpdateResult, UpdaterState
+from stapes.training.validation import DevResult, validate, validate_batch
 
-PICTURED = 3
+PLOTTED_EXAMPLES = 3
+
+
+class LearnerState(TypedDict):
+    """The part of a checkpoint that belongs to the `Learner`."""
+
+    step: int
+    lr: float
+    feeds: dict[str, list[int]]  # each data loader's epoch, and the batches taken in it
+    meter: MeterState
+    model: dict[str, Tensor]
+    average: list[Tensor]  # the EMA of the weights; empty without `train.ema`
+    updater: UpdaterState
 
 
 class Learner:
+    """Takes training steps and validates. The `Trainer` decides when to do which.
+
+    Creating one moves the task to the world's device, freezes the modules in `train.freeze`, and
+    compiles the model if `train.compile` is set.
+
+    Attributes:
+        step: The number of steps taken so far.
+        lr: The learning rate of the latest step.
+        average: The exponential moving average (EMA) of the weights.
+        main_loader: The loader of the main data stream. An epoch is one pass over it.
+    """
+
     def __init__(self, task: Task, settings: TrainSettings, world: World) -> None:
         self.task, self.settings, self.world = task, settings, world
         task.to(world.device)
@@ -39,31 +63,42 @@ class Learner:
                 module.compile(dynamic=True)
         self.updater = Updater(task, settings, world)
         self.average = MovingAverage(task.model, settings.ema)
-        self.feeds = {name: Feed(stream, settings, world) for name, stream in task.streams.items()}
-        self.main = self.feeds[MAIN]
-        steps = self.main.count_steps()
-        self.schedule = Schedule(settings, steps, sum(map(len, self.main.plan)) / steps)
+        self.loaders = {
+            name: ResumableLoader(stream, settings, world) for name, stream in task.streams.items()
+        }
+        self.main_loader = self.loaders[MAIN]
+        steps, examples = self.main_loader.count_steps(), sum(map(len, self.main_loader.batches))
+        self.schedule = Schedule(settings, steps, examples / steps)
         self.meter = Meter()
         self.step, self.lr = 0, 0.0
 
-    def adopt(self, settings: TrainSettings) -> None:
-        """Change the rate or the clipping."""
+    def use_settings(self, settings: TrainSettings) -> None:
+        """Switch to these settings in the middle of a run, for a new learning rate or clipping."""
         self.settings, self.schedule = settings, replace(self.schedule, settings=settings)
 
-    def take_step(self, metrics: Sequence[float] = ()) -> list[Result]:
-        """`metrics` holds `train.metric` for each finished epoch."""
-        started, before = time.perf_counter(), self.main.epochs_done
-        at = self._context(self.step, self.main.epoch + self.main.exhausted)
-        updates = self.task.updates(at)
+    def take_step(self, metrics: Sequence[float] = ()) -> list[UpdateResult]:
+        """Load the next batches, and run each of the task's updates on them.
+
+        Args:
+            metrics: The value of `train.metric` after each finished epoch, which the `plateau`
+                schedule needs.
+
+        Returns:
+            The result of each update, in the task's order.
+        """
+        loader = self.main_loader
+        started, epochs_before = time.perf_counter(), loader.epochs_done
+        context = self._context(self.step, loader.epoch + 1 if loader.exhausted else loader.epoch)
+        updates = self.task.updates(context)
         streams = dict.fromkeys([MAIN, *(update.stream for update in updates)])
-        inputs = {name: self.feeds[name].take() for name in streams}
+        inputs = {name: self.loaders[name].next_step() for name in streams}
         waited = time.perf_counter() - started
 
-        midpoint = (before + self.main.epochs_done) / 2
-        self.lr = self.schedule.rate(Position(self.step + 1, at.epoch, midpoint), metrics)
+        midpoint = (epochs_before + loader.epochs_done) / 2
+        self.lr = self.schedule.rate(Position(self.step + 1, context.epoch, midpoint), metrics)
         self._seed_step()
         results = [
-            self.updater.run(update, inputs[update.stream], at, self.lr, self.settings)
+            self.updater.run(update, inputs[update.stream], context, self.lr, self.settings)
             for update in updates
         ]
         self.step += 1
@@ -71,44 +106,65 @@ class Learner:
         self.meter.add_step(results, inputs[MAIN].counts, time.perf_counter() - started, waited)
         return results
 
-    def rehearse(self) -> None:
-        """Differentiate the batch that is largest by each measure, to meet a lack of memory now."""
+    def dry_run(self) -> None:
+        """Run forward and backward on the largest batches, to learn early whether memory suffices.
+
+        It tries the largest batch in each unit that a stream measures, such as frames and tokens,
+        for each update of the run's first and last steps. It then validates the largest dev batch.
+        The weights do not change.
+        """
         run = self.schedule.run_length
-        ends = self._context(run.epochs * run.steps_per_epoch - 1, run.epochs), self._context(0, 1)
-        updates = {update.name: (update, at) for at in ends for update in self.task.updates(at)}
-        for update, at in updates.values():
-            feed = self.feeds[update.stream]
-            sizes = [feed.stream.measure(rows) for rows in feed.plan]
+        first_step = self._context(0, 1)
+        last_step = self._context(run.epochs * run.steps_per_epoch - 1, run.epochs)
+        updates = {
+            update.name: (update, context)
+            for context in (last_step, first_step)
+            for update in self.task.updates(context)
+        }
+        for update, context in updates.values():
+            loader = self.loaders[update.stream]
+            sizes = [loader.stream.measure(rows) for rows in loader.batches]
             largest = {max(range(len(sizes)), key=lambda i: sizes[i][unit]) for unit in sizes[0]}
             for index in sorted(largest):
-                self.updater.rehearse(update, feed.peek(feed.plan[index]), at)
+                self.updater.dry_run(update, loader.load_alone(loader.batches[index]), context)
         self.task.model.eval()
-        with self._eager():
-            longest = self.task.dev.plan(0, 0)[0]
-            self.world.each(lambda: in_pieces(self.task, longest, self.world.device))
+        with self._eager_mode():
+            rows = self.task.dev.epoch_batches(0, 0)[0]
+            self.world.run_on_all_ranks(lambda: validate_batch(self.task, rows, self.world.device))
         enter_training(self.task.model, self.settings.freeze)
 
     def validate(
-        self, interrupted: Callable[[], object], keep: Callable[[Mapping[str, Tensor]], None]
-    ) -> tuple[dict[str, float], list[str]] | None:
-        """Measure the averaged weights, and have the leading process `keep` them."""
-        with self.average.applied(), self._eager():
-            if self.world.size > 1:  # running statistics differ between the processes
-                for buffer in self.updater.statistics:
+        self, interrupted: Callable[[], object], save: Callable[[Mapping[str, Tensor]], None]
+    ) -> DevResult | None:
+        """Evaluate the model on the dev set, with its EMA weights if it has them.
+
+        Args:
+            interrupted: Called before each batch. A true result abandons the validation.
+            save: Called on rank 0 with the weights that were evaluated, unless interrupted.
+
+        Returns:
+            The dev metrics and a few predictions, or None if a rank was interrupted.
+        """
+        with self.average.applied(), self._eager_mode():
+            if self.world.size > 1:  # each rank has its own running statistics; use rank 0's
+                for buffer in self.updater.buffers:
                     torch.distributed.broadcast(buffer, 0)
             self._seed_step()
-            if outcome := validate(self.task, self.world, interrupted):
-                self.world.lead(lambda: keep(self.task.model.state_dict()))
+            if result := validate(self.task, self.world, interrupted):
+                self.world.run_on_rank0(lambda: save(self.task.model.state_dict()))
         enter_training(self.task.model, self.settings.freeze)
-        return outcome
+        return result
 
     @torch.no_grad()
     def pictures(self) -> Mapping[str, Picture]:
-        """Of a few dev examples of middling length. One process may call this alone."""
-        plan = self.task.dev.plan(0, 0)
-        batch = self.task.dev.load(plan[len(plan) // 2][:PICTURED])
+        """The task's plots, such as attention weights, for a few dev examples of median length.
+
+        One rank may call this without the others.
+        """
+        dev_batches = self.task.dev.epoch_batches(0, 0)
+        batch = self.task.dev.load(dev_batches[len(dev_batches) // 2][:PLOTTED_EXAMPLES])
         self.task.model.eval()
-        with self.average.applied(), self._eager():
+        with self.average.applied(), self._eager_mode():
             pictures = self.task.pictures(batch.to(self.world.device))
         enter_training(self.task.model, self.settings.freeze)
         return pictures
@@ -116,7 +172,8 @@ class Learner:
     def _context(self, step: int, epoch: int) -> Context:
         return Context(step, epoch, {}, run=self.schedule.run_length)
 
-    def _eager(self) -> Any:
+    def _eager_mode(self) -> AbstractContextManager[object]:
+        """Switch torch.compile off inside the block, so that evaluation compiles no new graphs."""
         return torch.compiler.set_stance("force_eager") if self.settings.compile else nullcontext()
 
     def _seed_step(self) -> None:
@@ -125,39 +182,44 @@ class Learner:
         if self.world.device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
-    def state_dict(self) -> dict[str, Any]:
-        """Every process must call this together."""
+    def state_dict(self) -> LearnerState:
+        """The state for a checkpoint. All ranks must call this together."""
         return {
             "step": self.step,
             "lr": self.lr,
-            "feeds": {name: [feed.epoch, feed.taken] for name, feed in self.feeds.items()},
+            "feeds": {
+                name: [loader.epoch, loader.batches_taken] for name, loader in self.loaders.items()
+            },
             "meter": self.meter.state_dict(),
             "model": self.task.model.state_dict(),
             "average": self.average.averages,
             "updater": self.updater.state_dict(),
         }
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: LearnerState) -> None:
+        """Resume from a checkpoint's state, including its position in the data."""
         self.step, self.lr = state["step"], state["lr"]
-        for name, feed in self.feeds.items():
-            feed.seek(*state["feeds"][name])
+        for name, loader in self.loaders.items():
+            loader.seek(*state["feeds"][name])
         self.meter.load_state_dict(state["meter"])
-        self._load_learnt(state)
+        self._load_model_and_optimizers(state)
 
-    def roll_back(self, state: Mapping[str, Any]) -> None:
-        """Take an earlier state's weights and moments, and go on from the present batch."""
-        self._load_learnt(state)
+    def roll_back(self, state: LearnerState) -> None:
+        """Load earlier weights and optimizer state, but keep the step and the data position."""
+        self._load_model_and_optimizers(state)
         self.updater.carried = {}
 
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        """Load weights into the model and into its EMA. The optimizers keep their state."""
         self.task.model.load_state_dict(weights)
         copy_all(self.average.averages, self.average.live)
 
-    def _load_learnt(self, state: Mapping[str, Any]) -> None:
+    def _load_model_and_optimizers(self, state: LearnerState) -> None:
         self.task.model.load_state_dict(state["model"])
         copy_all(self.average.averages, state["average"])
         self.updater.load_state_dict(state["updater"])
 
     def close(self) -> None:
-        for feed in self.feeds.values():
-            feed.close()
+        """Shut down the data loaders' worker processes."""
+        for loader in self.loaders.values():
+            loader.close()

@@ -1,39 +1,60 @@
 """The training loop: when to step, validate, save, roll back, pause and finish.
 
-Every process runs it. They decide only on what all of them know, so they never part ways.
+Every rank runs the loop. Each decision rests only on information that all ranks have, so they all
+take the same branch and none is left waiting in a collective operation.
 """
 
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from stapes.errors import StapesError, suggest
+from stapes.errors import StapesError, some_of, suggest
+from stapes.io.tensor_files import load_weights, save_weights
 from stapes.task import Task
-from stapes.tensor_files import load_state, load_weights, save_weights
 from stapes.training import checkpoints
-from stapes.training.checkpoints import Best, copy_to_host
+from stapes.training.callbacks.base import Callback
+from stapes.training.callbacks.mllog import MlLog
+from stapes.training.callbacks.monitor import Monitor
+from stapes.training.callbacks.profiling import Profiler
+from stapes.training.checkpoints import BestCheckpoint, Checkpoint
 from stapes.training.config import TrainSettings
-from stapes.training.control import FILE, Control, ControlDesk
-from stapes.training.guard import Guard
+from stapes.training.control import CONTROL_FILE, Control, ControlReader
+from stapes.training.distributed.world import World
+from stapes.training.guard import LossGuard
 from stapes.training.history import Epoch, best_epochs, reason_to_finish, weights_file
 from stapes.training.interrupts import Interrupts, Paused
 from stapes.training.learner import Learner
-from stapes.training.mllog import MlLog
-from stapes.training.monitor import Monitor
-from stapes.training.observer import Observer
-from stapes.training.profiling import Profiler
-from stapes.training.runs import CHECKPOINT
-from stapes.training.world import World
+from stapes.training.run_folder import CHECKPOINT
 
 log = logging.getLogger(__name__)
 
 
+class _RankStatus(NamedTuple):
+    """What one rank tells the others between two steps."""
+
+    pause_reason: str
+    control: Control  # only rank 0 reads the control file
+    checkpoint_overdue: bool
+
+
 class Trainer:
+    """Trains a task, and keeps its checkpoints and logs in a run folder.
+
+    Args:
+        task: The model, with its data and its losses.
+        settings: The `train` section of the recipe.
+        world: This process's place among the ranks.
+        folder: The run folder, which must exist. Training resumes from its checkpoint, if any.
+        interrupts: The signals and the deadline at which to save and pause.
+
+    Raises:
+        StapesError: If `settings.metric` is not one of the task's metrics.
+    """
+
     def __init__(
         self,
         task: Task,
@@ -50,274 +71,331 @@ class Trainer:
         self.task, self.world, self.folder = task, world, folder
         self.learner, self.interrupts = Learner(task, settings, world), interrupts or Interrupts()
         self.recipe_settings, self.control = settings, Control()
-        self.guard = Guard()
-        self.bests: list[Best] = []  # the last two, since the later may turn out to be ruined
+        self.guard = LossGuard()
+        # The last two are kept, because the later one may hold weights that have already diverged.
+        self.bests: list[BestCheckpoint] = []
         self.history: list[Epoch] = []
-        self.observers: list[Observer] = []
-        self.started = self.saved_at = time.monotonic()
-        self.beginning: dict[str, Any] = {}  # the state before the first step
-        self.saved = (-1, -1)  # the `_position` of the latest checkpoint
+        self.callbacks: list[Callback] = []
+        self.start_time = self.last_save_time = time.monotonic()
+        self.saved_position = (-1, -1)  # the `_position` of the latest checkpoint
 
     @property
     def settings(self) -> TrainSettings:
-        """The recipe's, with the changes from the control file."""
+        """The settings in force: those of the recipe, with the changes from `control.yaml`."""
         return self.learner.settings
+
+    @property
+    def setup(self) -> str:
+        """The hardware and the precision, such as `2 × NVIDIA H100, bf16`."""
+        return f"{self.world.describe()}, {self.learner.updater.precision}"
 
     def run(
         self,
-        facts: Mapping[str, Any] | None = None,
+        facts: Mapping[str, object] | None = None,
         check_size: Callable[[int, int], None] | None = None,
     ) -> list[Epoch]:
-        """Train from the folder's checkpoint, if it has one, to the end or until `Paused`.
+        """Train to the end, resuming from the folder's checkpoint if it has one.
 
-        `facts` about the data go into MLPerf's log. Before a new run's first step, `check_size` is
-        given the steps in an epoch and the number of processes, and may refuse them.
+        Args:
+            facts: More entries for the head of the MLPerf log, such as the data's settings.
+            check_size: Called before the first step of a new run, with the number of steps in an
+                epoch and the world size. It may raise an error to refuse the run.
+
+        Returns:
+            The record of every epoch, including those of earlier jobs.
+
+        Raises:
+            Paused: If a signal, a limit of the job or `control.yaml` ended training early. The run
+                is saved, and can be resumed.
         """
-        resumed = self._restore()
+        initial = self._initial_checkpoint()
+        resumed = self._resume()
         if check_size and not resumed:
             check_size(self.learner.schedule.steps_per_epoch, self.world.size)
-        made_again: set[Path] = set()
+        rewritten: set[Path] = set()
         while True:
             try:
-                with self._observed(facts or {}):
+                with self._open_callbacks(facts or {}):
                     self._train(resumed)
                 return self.history
-            except checkpoints.Lost as lost:
-                if lost.file in made_again:
+            except checkpoints.LostFile as lost:
+                if lost.file in rewritten:
                     raise StapesError(
                         f"{lost.file}: was written again, and is damaged again. Check the disk, "
                         "and run the same command."
                     ) from None
-                made_again.add(lost.file)
+                rewritten.add(lost.file)
                 log.warning("%s is needed, and is missing or damaged", lost.file)
-                resumed = self._restore(before_step=lost.step)
+                resumed = self._resume(before_step=lost.step)
+                if not resumed:
+                    self._restart(initial)
 
     def _train(self, resumed: bool) -> None:
         if not resumed:
             if self.settings.rehearse:
-                self.learner.rehearse()
+                self.learner.dry_run()
             self._save(candidate=True)
-        desk = ControlDesk(self.folder) if self.world.leads else None
+        control_reader = ControlReader(self.folder) if self.world.is_rank0 else None
         first_step, first_epoch = self._position
         while True:
-            # However little time a job has, it must get somewhere.
+            # However short its time limit, a job takes at least one step or validation.
             may_time_out = self._position != (first_step, first_epoch)
-            pause = self._confer(desk, may_time_out)
-            if reason := self._reason_to_finish():
+            pause_reason = self._synchronise(control_reader, may_time_out)
+            if finish_reason := self._reason_to_finish():
                 break
             if 0 < self.settings.job.epochs <= len(self.history) - first_epoch:
-                pause = "the job has done its train.job.epochs"
-            if pause:
-                self._note("pause", {"reason": pause})
+                pause_reason = "the job has done its train.job.epochs"
+            if pause_reason:
+                self._log_event("pause", {"reason": pause_reason})
                 self._save()
                 raise Paused(
-                    f"{pause}, so training is saved at step {self.learner.step}. "
+                    f"{pause_reason}, so training is saved at step {self.learner.step}. "
                     "Run the same command to go on."
                 )
             if self._awaits_validation:
                 self._validate(may_time_out)
             else:
                 self._step()
-        self._save(latest=self.saved != self._position)
-        self.world.lead(partial(self._prune, finished=True))
+        self._save(latest=self.saved_position != self._position)
+        self.world.run_on_rank0(partial(self._prune, finished=True))
         if len(self.history) < self.settings.total_epochs:
-            log.info("Finished after %d epochs: %s", len(self.history), reason)
-        for observer in self.observers:
-            observer.run_ended(self.history)
+            log.info("Finished after %d epochs: %s", len(self.history), finish_reason)
+        for callback in self.callbacks:
+            callback.on_train_end(self.history)
 
     @property
     def _position(self) -> tuple[int, int]:
+        """The number of steps taken, and the number of epochs validated."""
         return self.learner.step, len(self.history)
 
     @property
     def _awaits_validation(self) -> bool:
-        return self.learner.main.exhausted and len(self.history) < self.learner.main.epoch
+        loader = self.learner.main_loader
+        return loader.exhausted and len(self.history) < loader.epoch
 
     @property
-    def _metrics(self) -> list[float]:
+    def _dev_metrics(self) -> list[float]:
+        """The value of `train.metric` after each epoch."""
         return [epoch.dev[self.settings.metric] for epoch in self.history]
 
     def _reason_to_finish(self) -> str:
-        if self._awaits_validation or not self.learner.main.exhausted:
+        """Why training should end now, or "". It can end only after an epoch's validation."""
+        if self._awaits_validation or not self.learner.main_loader.exhausted:
             return ""
-        asked = f"{FILE} says finish" if self.control.finish else ""
-        return reason_to_finish(self.history, self.settings) or asked
+        requested = f"{CONTROL_FILE} says finish" if self.control.finish else ""
+        return reason_to_finish(self.history, self.settings) or requested
 
-    def _confer(self, desk: ControlDesk | None, may_time_out: bool) -> str:
-        """Share what only some processes know. Returns a reason to pause, if any has one."""
+    def _synchronise(self, control_reader: ControlReader | None, may_time_out: bool) -> str:
+        """Share signals, clocks and the control file among the ranks, and act on them.
 
-        def news() -> tuple[str, Control | None, bool]:
+        Returns a reason to pause if any rank has one, and otherwise "".
+        """
+
+        def local_status() -> _RankStatus:
             reason = self.interrupts.reason_to_pause(may_time_out)
             minutes = self.settings.checkpoint.every_minutes
-            overdue = 0 < 60 * minutes < time.monotonic() - self.saved_at
-            return reason, desk.at(self.learner.step) if desk else None, overdue
+            overdue = 0 < 60 * minutes < time.monotonic() - self.last_save_time
+            control = control_reader.after(self.learner.step) if control_reader else self.control
+            return _RankStatus(reason, control, overdue)
 
-        reasons, (control, *_), (overdue, *_) = zip(*self.world.each(news), strict=True)
-        if overdue or control.checkpoint != self.control.checkpoint:
-            self._save(latest=self.saved != self._position)
+        statuses = self.world.run_on_all_ranks(local_status)
+        control = statuses[0].control
+        if statuses[0].checkpoint_overdue or control.checkpoint != self.control.checkpoint:
+            self._save(latest=self.saved_position != self._position)
         if control != self.control:
             if control.changes != self.control.changes:
                 log.info("From step %d: %s", self.learner.step + 1, control.changes or "the recipe")
-                self._note("control", control.changes)
+                self._log_event("control", control.changes)
             self.control = control
-            self.learner.adopt(control.applied_to(self.recipe_settings))
-        return f"{self.folder / FILE} says stop" if control.stop else str(max(reasons))
+            self.learner.use_settings(control.applied_to(self.recipe_settings))
+        if control.stop:
+            return f"{self.folder / CONTROL_FILE} says stop"
+        return max(status.pause_reason for status in statuses)
 
     def _step(self) -> None:
-        learner, settings = self.learner, self.settings
-        for observer in self.observers:
-            if learner.main.exhausted or not learner.step:
-                observer.epoch_begins(len(self.history) + 1)
-            observer.step_begins(learner.step + 1)
-        results = learner.take_step(self._metrics)
-        for observer in self.observers:
-            observer.step_ended(learner.step, learner.main.epochs_done)
+        learner, loader, settings = self.learner, self.learner.main_loader, self.settings
+        for callback in self.callbacks:
+            if loader.exhausted or not learner.step:
+                callback.on_epoch_start(len(self.history) + 1)
+            callback.on_step_start(learner.step + 1)
+        results = learner.take_step(self._dev_metrics)
+        for callback in self.callbacks:
+            callback.on_step_end(learner.step, loader.epochs_done)
 
         self.guard.count_skips(learner.step, results, settings.faults)
         if not all(result.applied for result in results):
-            self._note("skip", {"in_a_row": self.guard.skips_in_a_row})
+            self._log_event("skip", {"in_a_row": self.guard.skips_in_a_row})
         if self.guard.has_exploded(learner.step, results, settings.faults):
             self._roll_back()
-        if learner.main.exhausted or learner.step % settings.log.every_steps == 0:
+        if loader.exhausted or learner.step % settings.log.every_steps == 0:
             values = learner.meter.window.take() | {"lr": learner.lr}
-            if scales := [scale.value for scale in learner.updater.scales.values()]:
+            if scales := [scale.value for scale in learner.updater.loss_scales.values()]:
                 values["loss_scale"] = min(scales)
-            for observer in self.observers:
-                observer.measured(learner.step, learner.main.epoch, values)
+            for callback in self.callbacks:
+                callback.on_log(learner.step, loader.epoch, values)
         self._save(
             latest=_is_due(learner.step, settings.checkpoint.every_steps),
             candidate=_is_due(learner.step, settings.faults.snapshot_steps),
         )
 
     def _validate(self, may_time_out: bool) -> None:
-        learner, number = self.learner, self.learner.main.epoch
-        for observer in self.observers:
-            observer.validation_begins(number)
-        keep = partial(save_weights, self.folder / weights_file(number))
+        learner, settings, number = self.learner, self.settings, self.learner.main_loader.epoch
+        for callback in self.callbacks:
+            callback.on_validation_start(number)
+        save = partial(save_weights, self.folder / weights_file(number))
         interrupted = partial(self.interrupts.reason_to_pause, may_time_out)
-        if not (outcome := learner.validate(interrupted, keep)):
+        if not (dev := learner.validate(interrupted, save)):
             return
-        seconds = round(time.monotonic() - self.started, 1)
-        epoch = Epoch(number, learner.step, seconds, learner.meter.epoch.take(), outcome[0])
+        seconds = round(time.monotonic() - self.start_time, 1)
+        epoch = Epoch(number, learner.step, seconds, learner.meter.epoch.take(), dev.metrics)
         self.history.append(epoch)
-        for observer in self.observers:
-            observer.epoch_ended(epoch, outcome[1])
-        if _is_due(number, self.settings.log.picture_epochs):
-            pictures = self.world.lead(learner.pictures)
-            for observer in self.observers:
-                observer.pictured(learner.step, pictures)
-        if self.settings.schedule.reload_best and number in learner.schedule.plateaus(
-            self._metrics
-        ):
-            [best] = best_epochs(self.history, self.settings, 1)
+        for callback in self.callbacks:
+            callback.on_epoch_end(epoch, dev.samples)
+        if _is_due(number, settings.log.picture_epochs):
+            pictures = self.world.run_on_rank0(learner.pictures)
+            for callback in self.callbacks:
+                callback.on_pictures(learner.step, pictures)
+        if settings.schedule.reload_best and number in learner.schedule.plateaus(self._dev_metrics):
+            [best] = best_epochs(self.history, settings, 1)
             file = self.folder / best.weights_file
             learner.load_weights(checkpoints.read_back(load_weights, file, best.step, self.world))
             log.info("No progress: going back to the weights of epoch %d", best.epoch)
-            self._note("reload", {"from_epoch": best.epoch})
-        self._save(latest=_is_due(number, self.settings.checkpoint.every_epochs), candidate=True)
+            self._log_event("reload", {"from_epoch": best.epoch})
+        self._save(latest=_is_due(number, settings.checkpoint.every_epochs), candidate=True)
 
     def _roll_back(self) -> None:
+        """After a loss explosion, go back to the best checkpoint's weights and optimizer state."""
         if self.guard.explosions_in_a_row > 1 and len(self.bests) > 1:
-            self.bests.pop()  # it was taken just after the update that did the damage
+            self.bests.pop()  # it was saved just after the update that did the damage
         best = self.bests[-1]
-        state = checkpoints.read_back(load_state, self.folder / best.file, best.step, self.world)
-        self.learner.roll_back(state)
-        self.guard.rolling = state["guard"]["rolling"]
+        file = self.folder / best.file
+        checkpoint = checkpoints.read_back(Checkpoint.load, file, best.step, self.world)
+        self.learner.roll_back(checkpoint.learner)
+        self.guard.rolling = checkpoint.guard.rolling
         log.warning("Going on from the weights of step %d", best.step)
-        self._note("rollback", {"to_step": best.step})
+        self._log_event("rollback", {"to_step": best.step})
 
     def _save(self, latest: bool = True, candidate: bool = False) -> None:
-        """As the `latest` checkpoint, and if it is a `candidate`, perhaps as the best.
+        """Write a checkpoint under up to two names.
 
-        Only moments that the run's key fixes are candidates, since rollbacks shape the weights.
+        Args:
+            latest: Save it as the checkpoint that the run resumes from.
+            candidate: Save it as the best checkpoint too, if its rolling loss is the lowest yet.
+                A rollback to it changes the final weights. So pass this only at steps that are
+                fixed by the settings that identify the run, and never on a timer or a signal.
         """
-        names = [CHECKPOINT] * latest
+        names = []
         if candidate and not self.guard.explosions_in_a_row:
-            this = Best(self.learner.step, self.learner.main.epoch, self.guard.rolling_loss)
-            if not self.bests or self.bests[-1].yields_to(this, self.settings.best_from_epoch):
-                self.bests = [*self.bests[-1:], this]
-                names.insert(0, this.file)
+            step, epoch = self.learner.step, self.learner.main_loader.epoch
+            current = BestCheckpoint(step, epoch, self.guard.rolling_loss)
+            if not self.bests or current.replaces(self.bests[-1], self.settings.best_from_epoch):
+                self.bests = [*self.bests[-1:], current]
+                names.append(current.file)
+        if latest:
+            names.append(CHECKPOINT)
         if not names:
             return
-        state = self._state()
+        checkpoint = self._checkpoint()
 
         def write() -> None:
-            checkpoints.save_checkpoint(self.folder, state, names)
+            checkpoint.save(self.folder, names)
             if latest:
                 self._prune()
 
-        self.world.lead(write)
+        self.world.run_on_rank0(write)
         if latest:
-            self.saved, self.saved_at = self._position, time.monotonic()
+            self.saved_position, self.last_save_time = self._position, time.monotonic()
 
     def _prune(self, finished: bool = False) -> None:
         checkpoints.prune(self.folder, self.history, self.bests, self.settings, finished)
 
-    def _state(self) -> dict[str, Any]:
-        return self.learner.state_dict() | {
-            "seconds": time.monotonic() - self.started,
-            "setup": self.setup,
-            "history": [asdict(epoch) for epoch in self.history],
-            "guard": asdict(self.guard),
-            "bests": [asdict(best) for best in self.bests],
-        }
+    def _checkpoint(self) -> Checkpoint:
+        """The current state, not copied. All ranks must call this together."""
+        return Checkpoint(
+            learner=self.learner.state_dict(),
+            seconds=time.monotonic() - self.start_time,
+            setup=self.setup,
+            history=self.history,
+            guard=self.guard,
+            bests=self.bests,
+        )
 
-    def _restore(self, before_step: int | None = None) -> bool:
-        """Take the latest whole state, or that before a step. False if that is the beginning."""
-        saved = checkpoints.load_checkpoint(self.folder, self.world, before_step)
-        if before_step is None:
-            # On the host: a run that loses every checkpoint starts again from this.
-            self.beginning = copy_to_host(self._state() | {"average": []})
-            if not saved:
-                return False
-        state = saved or copy_to_host(self.beginning) | {"average": self.learner.average.live}
-        self.control = Control()  # the journal brings its changes back at their steps
-        self.learner.adopt(self.recipe_settings)
-        self.learner.load_state_dict(state)
-        self.started = time.monotonic() - state["seconds"]
-        self.history = [Epoch(**epoch) for epoch in state["history"]]
-        self.guard, self.bests = Guard(**state["guard"]), [Best(**best) for best in state["bests"]]
-        self.saved = self._position
-        if not saved:
+    def _initial_checkpoint(self) -> Checkpoint:
+        """A copy in CPU memory, from which the run restarts if it loses every checkpoint file."""
+        checkpoint = self._checkpoint()
+        checkpoint.learner["average"] = []  # before the first step, the EMA equals the weights
+        return checkpoint.copy_to_host()
+
+    def _resume(self, before_step: int | None = None) -> bool:
+        """Load the latest intact checkpoint, or the latest before a step. False if none is left."""
+        checkpoint = checkpoints.load_checkpoint(self.folder, self.world, before_step)
+        if not checkpoint:
             return False
+        self._require_same_model(checkpoint)
+        self._load(checkpoint)
         log.info("Resuming after step %d", self.learner.step)
-        if state["setup"] != self.setup:
+        if checkpoint.setup != self.setup:
             log.warning(
                 "It ran on %s, and now on %s. The batches stay the same, but the weights will "
                 "differ from an uninterrupted run's.",
-                *(state["setup"], self.setup),
+                checkpoint.setup,
+                self.setup,
             )
         return True
 
-    @property
-    def setup(self) -> str:
-        return f"{self.world.describe()}, {self.learner.updater.precision}"
+    def _require_same_model(self, checkpoint: Checkpoint) -> None:
+        """Raise StapesError if the model's code was edited so that the saved weights do not fit."""
+        saved, present = (
+            {name: weight.shape for name, weight in weights.items()}
+            for weights in (checkpoint.learner["model"], self.task.model.state_dict())
+        )
+        if differing := sorted({name for name, _ in saved.items() ^ present.items()}):
+            raise StapesError(
+                f"{self.folder}: its checkpoint does not fit the model, whose code has changed "
+                f"since. They differ in {some_of(differing)}. Undo that edit, or move that folder "
+                "away to train afresh."
+            )
+
+    def _restart(self, initial: Checkpoint) -> None:
+        checkpoint = initial.copy_to_host()  # training would change the original in place
+        checkpoint.learner["average"] = self.learner.average.live
+        self._load(checkpoint)
+
+    def _load(self, checkpoint: Checkpoint) -> None:
+        self.control = Control()  # the journal replays each change at its step
+        self.learner.use_settings(self.recipe_settings)
+        self.learner.load_state_dict(checkpoint.learner)
+        self.start_time = time.monotonic() - checkpoint.seconds
+        self.history, self.bests = list(checkpoint.history), list(checkpoint.bests)
+        self.guard = checkpoint.guard
+        self.saved_position = self._position
 
     @contextmanager
-    def _observed(self, facts: Mapping[str, Any]) -> Iterator[None]:
+    def _open_callbacks(self, facts: Mapping[str, object]) -> Iterator[None]:
+        """Create the callbacks on rank 0. On exit, close them and the data loaders."""
         folder, settings, learner = self.folder, self.settings, self.learner
-        if self.world.leads:
-            self.observers = [Monitor(folder, settings, self.task.model, learner.step)]
+        if self.world.is_rank0:
+            self.callbacks = [Monitor(folder, settings, self.task.model, learner.step)]
             if settings.log.profile_from_step:
-                self.observers.append(Profiler(folder, settings.log))
+                self.callbacks.append(Profiler(folder, settings.log))
             if settings.log.mllog:
                 schedule = learner.schedule
                 sizes = {
                     "global_batch_size": round(schedule.examples_per_step),
                     "train_samples": round(schedule.examples_per_step * schedule.steps_per_epoch),
-                    "eval_samples": sum(map(len, self.task.dev.plan(0, 0))),
+                    "eval_samples": sum(map(len, self.task.dev.epoch_batches(0, 0))),
                 }
-                self.observers.append(
+                self.callbacks.append(
                     MlLog(folder, settings, {**sizes, **self.task.facts(), **facts})
                 )
         with ExitStack() as stack:
-            for close in (learner.close, *(observer.close for observer in self.observers)):
+            for close in (learner.close, *(callback.close for callback in self.callbacks)):
                 stack.callback(close)
             yield
 
-    def _note(self, kind: str, details: Mapping[str, Any]) -> None:
-        for observer in self.observers:
-            observer.happened(self.learner.step, self.learner.main.epoch, kind, details)
+    def _log_event(self, kind: str, details: Mapping[str, object]) -> None:
+        for callback in self.callbacks:
+            callback.on_event(self.learner.step, self.learner.main_loader.epoch, kind, details)
 
 
 def _is_due(count: int, interval: int) -> bool:

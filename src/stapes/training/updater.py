@@ -1,13 +1,13 @@
-"""Carrying out one update: forward, backward, and an optimizer step."""
+"""One update: the forward and backward passes, gradient clipping and the optimizer step."""
 
 import logging
 import math
 import time
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import NamedTuple, TypedDict
 
 import torch
 from torch import Tensor, nn
@@ -15,210 +15,284 @@ from torch import Tensor, nn
 from stapes.errors import StapesError, some_of
 from stapes.task import Context, Task, Update
 from stapes.training.config import TrainSettings
-from stapes.training.feed import Inputs, Share
-from stapes.training.modules import parameters_in, rate_factors
+from stapes.training.distributed.reducer import GradientReducer
+from stapes.training.distributed.world import World, has_native_bfloat16
+from stapes.training.loader import LocalBatch, StepInputs
+from stapes.training.modules import lr_factors_by_parameter, parameters_in
 from stapes.training.optim.ema import copy_all
-from stapes.training.optim.loss_scale import LossScale
-from stapes.training.optim.optimizer import Optimizer
-from stapes.training.reducer import Reducer
-from stapes.training.world import World, has_native_bfloat16
+from stapes.training.optim.loss_scale import LossScale, LossScaleState
+from stapes.training.optim.optimizer import Optimizer, OptimizerState
 
 log = logging.getLogger(__name__)
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
+# The tensors that each update, by name, carries over to its next batch: an RNN's state in
+# truncated backpropagation through time, for example.
+CarriedState = dict[str, dict[str, Tensor]]
+
+
+class UpdaterState(TypedDict):
+    """The part of a checkpoint that belongs to the `Updater`."""
+
+    optimizers: dict[str, OptimizerState]
+    scales: dict[str, LossScaleState]  # by optimizer; empty unless training in fp16
+    carried: list[CarriedState]  # one for each rank
+
 
 @dataclass
-class Result:
-    """What came of an update. Every process gets the same."""
+class UpdateResult:
+    """The outcome of one update. Apart from the timing, it is the same on every rank.
+
+    Attributes:
+        name: The update's name.
+        terms: For each loss term, its sum over the step and the count that it is divided by.
+        loss: The weighted sum of the terms' means.
+        preparing_seconds: This rank's time in `Batch.to`, which moves batches to the device.
+        ids: The step's examples. If the loss was not finite on some ranks, only their examples.
+        gradient_norm: The L2 norm of the gradient, before clipping.
+        nonfinite_gradients: The names of the parameters whose gradient has an inf or a NaN.
+        overflowed: Whether it was skipped for an fp16 overflow, which a lower loss scale may cure.
+    """
 
     name: str
-    terms: dict[str, tuple[float, float]]  # each one's total and count
+    terms: dict[str, tuple[float, float]]
     loss: float
     preparing_seconds: float
-    ids: list[str]  # of the examples; only those of processes whose loss was not finite, if any
+    ids: list[str]
     gradient_norm: float = math.nan
-    faulty: list[str] = field(default_factory=list)  # parameters whose gradient is not finite
-    overflowed: bool = False  # in float16, which a lower loss scale may cure
+    nonfinite_gradients: list[str] = field(default_factory=list)
+    overflowed: bool = False
 
     @property
     def applied(self) -> bool:
+        """Whether the optimizer stepped. It does not if the loss or the gradient is not finite."""
         return math.isfinite(self.gradient_norm) and math.isfinite(self.loss)
 
 
 @dataclass
-class _Pass:
-    """One process's forward and backward passes for an update."""
+class _RankResult:
+    """The outcome of one rank's forward and backward passes. The dicts are by loss term."""
 
     ids: list[str] = field(default_factory=list)
-    totals: dict[str, Any] = field(default_factory=dict)
+    totals: dict[str, float] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)
     weights: dict[str, float] = field(default_factory=dict)
     preparing_seconds: float = 0
-    too_large: list[str] = field(default_factory=list)  # the examples on which memory ran out
+    out_of_memory_ids: list[str] = field(default_factory=list)  # the batch that did not fit
+
+
+class _Snapshot(NamedTuple):
+    """What a forward pass changes, kept so that a skipped or repeated one can be undone."""
+
+    buffers: list[Tensor]
+    carried: CarriedState
 
 
 class Updater:
+    """Runs a task's updates, with mixed precision, gradient accumulation and DDP.
+
+    A batch that runs out of memory is retried in smaller micro-batches. An update whose loss or
+    gradient is not finite is skipped, and leaves the model as it was.
+    """
+
     def __init__(self, task: Task, settings: TrainSettings, world: World) -> None:
         self.model, self.world = task.model, world
         self.precision = settings.precision
         if self.precision == "auto":
             self.precision = "bf16" if has_native_bfloat16(world.device) else "fp32"
-        factors = rate_factors(task.model, settings.lr_factors)
-        self.clipped = parameters_in(
+        lr_factors = lr_factors_by_parameter(task.model, settings.lr_factors)
+        self.value_clipped = parameters_in(
             task.model, settings.clip_value_in or ["*"], "train.clip_value_in"
         )
-        self.optimizers, self.reducers, self.scales = {}, {}, {}
-        for name, owned in task.optimized().items():
-            if not (parameters := [parameter for parameter in owned if parameter.requires_grad]):
+        self.optimizers: dict[str, Optimizer] = {}
+        self.reducers: dict[str, GradientReducer] = {}
+        self.loss_scales: dict[str, LossScale] = {}
+        for name, parameters in task.optimized().items():
+            trainable = [parameter for parameter in parameters if parameter.requires_grad]
+            if not trainable:
                 raise StapesError("train.freeze leaves nothing to train. Name fewer modules.")
             self.optimizers[name] = Optimizer(
-                parameters,
+                trainable,
                 settings.optimizer,
-                factors,
+                lr_factors,
                 task.hidden_matrices(),
-                self.precision == "bf16",
+                bfloat16=self.precision == "bf16",
             )
-            self.reducers[name] = Reducer(parameters, world, settings.gradient_compression)
+            self.reducers[name] = GradientReducer(trainable, world, settings.gradient_compression)
             if self.precision == "fp16":
-                self.scales[name] = LossScale()
-        self.carried: dict[str, dict[str, Tensor]] = {}
-        stored = task.model.state_dict().keys()
-        self.statistics = [buffer for name, buffer in task.model.named_buffers() if name in stored]
+                self.loss_scales[name] = LossScale()
+        self.carried: CarriedState = {}
+        # The persistent buffers, such as batch normalisation's running statistics.
+        persistent = task.model.state_dict().keys()
+        self.buffers = [buffer for name, buffer in task.model.named_buffers() if name in persistent]
 
     def run(
-        self, update: Update, inputs: Inputs, at: Context, lr: float, settings: TrainSettings
-    ) -> Result:
-        optimizer, before = self.optimizers[update.optimizer], self._snapshot()
-        result = self._differentiate(update, inputs, at, before)
+        self,
+        update: Update,
+        inputs: StepInputs,
+        context: Context,
+        lr: float,
+        settings: TrainSettings,
+    ) -> UpdateResult:
+        """Compute the update's gradient, clip it, and step its optimizer.
+
+        Args:
+            update: The objective, and the name of the optimizer to step.
+            inputs: This rank's batches, whose gradients are accumulated.
+            context: The position in the run, which is passed on to the objective.
+            lr: The learning rate, before `train.lr_factors`.
+            settings: The settings now in force, for clipping and for the switch to SGD.
+
+        Raises:
+            StapesError: If a single example does not fit in memory.
+        """
+        optimizer, snapshot = self.optimizers[update.optimizer], self._snapshot()
+        result = self._compute_gradients(update, inputs, context, snapshot)
         weights = [weight for weight in optimizer.parameters if weight.grad is not None]
-        gradients: list[Any] = [weight.grad for weight in weights]
-        if scale := self.scales.get(update.optimizer):
-            torch._foreach_div_(gradients, scale.value)
-        # Every process holds the same gradient by now, so all of them skip a bad one together.
+        gradients = [weight.grad for weight in weights if weight.grad is not None]
+        if loss_scale := self.loss_scales.get(update.optimizer):
+            torch._foreach_div_(gradients, loss_scale.value)
+        # After the all-reduce every rank has the same gradient, so all skip a bad one together.
         norm = nn.utils.get_total_norm(gradients)
         result.gradient_norm = norm.item()
         if result.applied:
             if settings.clip_norm:
                 nn.utils.clip_grads_with_norm_(weights, settings.clip_norm, norm)
-            if settings.clip_value and (clipped := self.clipped.intersection(weights)):
+            if settings.clip_value and (clipped := self.value_clipped.intersection(weights)):
                 nn.utils.clip_grad_value_(clipped, settings.clip_value)
-            optimizer.step(lr, plain_sgd=0 < settings.sgd.from_epoch <= at.epoch)
+            optimizer.step(lr, plain_sgd=0 < settings.sgd.from_epoch <= context.epoch)
         else:
-            named = self.model.named_parameters()
-            result.faulty = [n for n, p in named if p.grad is not None and not _finite(p.grad)]
-            self._undo(before)
-        if scale and math.isfinite(result.loss):
-            result.overflowed = scale.update(result.applied)
-        optimizer.clear_gradients()
+            result.nonfinite_gradients = [
+                name
+                for name, parameter in self.model.named_parameters()
+                if parameter.grad is not None and not parameter.grad.isfinite().all()
+            ]
+            self._restore(snapshot)
+        if loss_scale and math.isfinite(result.loss):
+            result.overflowed = loss_scale.update(result.applied)
+        optimizer.zero_grad()
         return result
 
-    def rehearse(self, update: Update, inputs: Inputs, at: Context) -> None:
-        """Compute a gradient, and change nothing."""
-        before = self._snapshot()
-        self._differentiate(update, inputs, at, before)
-        self._undo(before)
-        self.optimizers[update.optimizer].clear_gradients()
+    def dry_run(self, update: Update, inputs: StepInputs, context: Context) -> None:
+        """Run forward and backward, and leave the model and the optimizer unchanged."""
+        snapshot = self._snapshot()
+        self._compute_gradients(update, inputs, context, snapshot)
+        self._restore(snapshot)
+        self.optimizers[update.optimizer].zero_grad()
 
-    def _differentiate(self, update: Update, inputs: Inputs, at: Context, before: Any) -> Result:
+    def _compute_gradients(
+        self, update: Update, inputs: StepInputs, context: Context, snapshot: _Snapshot
+    ) -> UpdateResult:
+        """While any rank runs out of memory, all retry with twice as many micro-batches."""
         pieces = 1
         while True:
-            passes = self.world.gather(self._pass(update, inputs, pieces, at))
-            if not (culprits := [one.too_large for one in passes if one.too_large]):
-                return _combine(update.name, passes, inputs.counts, passes[self.world.rank])
-            if len(ids := min(culprits, key=len)) == 1:
+            by_rank = self.world.gather(self._forward_backward(update, inputs, pieces, context))
+            too_large = [result.out_of_memory_ids for result in by_rank if result.out_of_memory_ids]
+            if not too_large:
+                return _combine_ranks(update.name, by_rank, inputs.counts, self.world.rank)
+            if len(ids := min(too_large, key=len)) == 1:
                 raise StapesError(
                     f"memory ran out on {ids[0]} alone. Lower batch.max_seconds (for text, "
                     "max_tokens or window) to leave such examples out, or use a smaller model."
                 )
-            self._undo(before)
-            self.optimizers[update.optimizer].clear_gradients()
+            self._restore(snapshot)
+            self.optimizers[update.optimizer].zero_grad()
             pieces *= 2
             log.warning(
                 "Memory ran out on the batch of %s; trying it in %d pieces. If that happens "
                 "often, lower batch.seconds (for text, tokens) and raise train.accumulate.",
-                *(some_of(ids), pieces),
+                some_of(ids),
+                pieces,
             )
 
-    def _pass(self, update: Update, inputs: Inputs, pieces: int, at: Context) -> _Pass:
-        done, shares = _Pass(), inputs.split(pieces)
-        scale = self.scales[update.optimizer].value if self.scales else 1
+    def _forward_backward(
+        self, update: Update, inputs: StepInputs, pieces: int, context: Context
+    ) -> _RankResult:
+        """Accumulate the gradient over this rank's batches, each split into `pieces`."""
+        result, micro_batches = _RankResult(), inputs.split(pieces)
+        totals: dict[str, Tensor] = {}  # kept on the device, so that it is waited for only once
+        loss_scale = self.loss_scales[update.optimizer].value if self.loss_scales else 1
 
-        def loss_of(share: Share) -> Tensor:
+        def forward(local: LocalBatch) -> Tensor:
             started = time.perf_counter()
-            batch = share.batch.to(self.world.device)
-            done.preparing_seconds += time.perf_counter() - started
-            context = replace(at, carried=self.carried.get(update.name, {}), counts=inputs.counts)
+            batch = local.batch.to(self.world.device)
+            result.preparing_seconds += time.perf_counter() - started
+            carried = self.carried.get(update.name, {})
+            batch_context = replace(context, carried=carried, counts=inputs.counts)
             dtype = DTYPES[self.precision]
-            with torch.autocast(self.world.device.type, dtype, dtype != torch.float32):
-                outcome = update.objective(batch, context)
+            with torch.autocast(self.world.device.type, dtype, enabled=dtype != torch.float32):
+                outcome = update.objective(batch, batch_context)
             if pieces == 1:
-                self.carried[update.name] = {k: x.detach() for k, x in outcome.carried.items()}
-            parts = []
+                self.carried[update.name] = {
+                    name: tensor.detach() for name, tensor in outcome.carried.items()
+                }
+            batch_weight = 0.0 if local.is_dummy else 1.0
+            losses = []
             for name, term in outcome.terms.items():
-                total = share.counted * term.total.detach().float()
-                done.totals[name] = done.totals.get(name, 0) + total
-                done.units[name], done.weights[name] = term.unit, term.weight
-                # DDP averages over the processes, and the counts already include them all.
-                weight = share.counted * term.weight * self.world.size * scale
-                parts.append(weight / max(inputs.counts[term.unit], 1) * term.total.float())
-            return torch.stack(parts).sum()
+                totals[name] = totals.get(name, 0) + batch_weight * term.total.detach().float()
+                result.units[name], result.weights[name] = term.unit, term.weight
+                # The counts already cover all ranks, so undo DDP's averaging over them.
+                weight = batch_weight * term.weight * self.world.size * loss_scale
+                losses.append(weight / max(inputs.counts[term.unit], 1) * term.total.float())
+            return torch.stack(losses).sum()
 
-        if pieces > 1:  # the state belongs to the rows of a whole batch
+        if pieces > 1:  # carried state is per row of a whole batch, so it does not fit a piece
             self.carried.pop(update.name, None)
-        for share in shares:
-            done.ids += share.batch.ids
-            last = share is shares[-1]
-            if not self.reducers[update.optimizer].backward(partial(loss_of, share), last):
-                return _Pass(too_large=list(share.batch.ids))
-        totals = torch.stack(list(done.totals.values())).tolist()
-        done.totals = dict(zip(done.totals, totals, strict=True))
-        return done
+        for local in micro_batches:
+            result.ids += local.batch.ids
+            is_last = local is micro_batches[-1]
+            if not self.reducers[update.optimizer].backward(partial(forward, local), is_last):
+                return _RankResult(out_of_memory_ids=list(local.batch.ids))
+        result.totals = dict(zip(totals, torch.stack(list(totals.values())).tolist(), strict=True))
+        return result
 
-    def _snapshot(self) -> tuple[list[Tensor], dict[str, Any]]:
-        """What a forward pass changes."""
-        return [buffer.clone() for buffer in self.statistics], dict(self.carried)
+    def _snapshot(self) -> _Snapshot:
+        return _Snapshot([buffer.clone() for buffer in self.buffers], dict(self.carried))
 
-    def _undo(self, snapshot: tuple[list[Tensor], dict[str, Any]]) -> None:
-        copy_all(self.statistics, snapshot[0])
-        self.carried = dict(snapshot[1])
+    def _restore(self, snapshot: _Snapshot) -> None:
+        copy_all(self.buffers, snapshot.buffers)
+        self.carried = dict(snapshot.carried)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> UpdaterState:
+        """The state for a checkpoint. All ranks must call this together."""
         return {
-            "optimizers": {name: o.state_dict() for name, o in self.optimizers.items()},
-            "scales": {name: asdict(scale) for name, scale in self.scales.items()},
-            "carried": self.world.gather(
-                {name: _moved(state, "cpu") for name, state in self.carried.items()}
-            ),
+            "optimizers": {
+                name: optimizer.state_dict() for name, optimizer in self.optimizers.items()
+            },
+            "scales": {name: scale.state_dict() for name, scale in self.loss_scales.items()},
+            "carried": self.world.gather(_to_device(self.carried, "cpu")),
         }
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: UpdaterState) -> None:
+        """Restore the state. If the world size has changed, the carried state is dropped."""
         for name, optimizer in self.optimizers.items():
             optimizer.load_state_dict(state["optimizers"][name])
-        self.scales = {name: LossScale(**saved) for name, saved in state["scales"].items()}
+        self.loss_scales = {name: LossScale(**saved) for name, saved in state["scales"].items()}
         self.carried = {}
-        if len(state["carried"]) == self.world.size:  # otherwise the rows are shared differently
-            own = state["carried"][self.world.rank]
-            self.carried = {name: _moved(saved, self.world.device) for name, saved in own.items()}
+        if len(state["carried"]) == self.world.size:  # otherwise each rank now gets other rows
+            self.carried = _to_device(state["carried"][self.world.rank], self.world.device)
 
 
-def _combine(name: str, passes: list[_Pass], counts: Mapping[str, float], own: _Pass) -> Result:
+def _combine_ranks(
+    name: str, by_rank: list[_RankResult], counts: Mapping[str, float], rank: int
+) -> UpdateResult:
     totals: Counter[str] = Counter()
-    units, weights = dict[str, str](), dict[str, float]()
-    for one in passes:
-        totals.update(one.totals)
-        units |= one.units
-        weights |= one.weights
+    units: dict[str, str] = {}
+    weights: dict[str, float] = {}
+    for result in by_rank:
+        totals.update(result.totals)
+        units |= result.units
+        weights |= result.weights
     terms = {term: (float(total), counts[units[term]]) for term, total in totals.items()}
     loss = sum(weights[term] * total / max(count, 1) for term, (total, count) in terms.items())
-    suspects = [one for one in passes if not all(map(math.isfinite, one.totals.values()))]
-    ids = [key for one in suspects or passes for key in one.ids]
-    return Result(name, terms, loss, own.preparing_seconds, ids)
+    failed = [result for result in by_rank if not all(map(math.isfinite, result.totals.values()))]
+    ids = [example for result in failed or by_rank for example in result.ids]
+    return UpdateResult(name, terms, loss, by_rank[rank].preparing_seconds, ids)
 
 
-def _finite(tensor: Tensor) -> bool:
-    return bool(tensor.isfinite().all())
-
-
-def _moved(tensors: Mapping[str, Tensor], device: Any) -> dict[str, Tensor]:
-    return {name: tensor.to(device) for name, tensor in tensors.items()}
+def _to_device(carried: CarriedState, device: torch.device | str) -> CarriedState:
+    return {
+        update: {name: tensor.to(device) for name, tensor in tensors.items()}
+        for update, tensors in carried.items()
+    }

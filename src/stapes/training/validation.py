@@ -1,51 +1,71 @@
-"""Measuring a model on the dev set."""
+"""Evaluating a model on the dev set during training."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 
 from stapes.errors import StapesError
 from stapes.task import Rows, Task, Validation
-from stapes.training.reducer import is_out_of_memory
-from stapes.training.world import World
+from stapes.training.distributed.reducer import is_out_of_memory
+from stapes.training.distributed.world import World
 
-SAMPLES = 4
+LOGGED_SAMPLES = 4
 
 
-def validate(
-    task: Task, world: World, interrupted: Callable[[], object]
-) -> tuple[dict[str, float], list[str]] | None:
-    """The dev metrics and a few predictions, or None if a process was interrupted.
+class DevResult(NamedTuple):
+    """The metrics over the whole dev set, and a few predictions for the logs."""
 
-    Each batch is seen by exactly one process, and they are summed in the order of the plan, so the
-    number of processes does not change the result.
+    metrics: dict[str, float]
+    samples: list[str]
+
+
+def validate(task: Task, world: World, interrupted: Callable[[], object]) -> DevResult | None:
+    """Evaluate the task on its dev set. This leaves the model in evaluation mode.
+
+    Each batch goes to exactly one rank, and the results are summed in batch order, so the world
+    size does not change the metrics.
+
+    Args:
+        task: The task to evaluate.
+        world: The ranks, which must all call this together.
+        interrupted: Called before each batch. A true result abandons the validation.
+
+    Returns:
+        The result, which is the same on every rank, or None if a rank was interrupted.
     """
     task.model.eval()
-    plan = task.dev.plan(0, 0)
+    batches = task.dev.epoch_batches(0, 0)
 
-    def own_batches() -> dict[int, list[Validation]]:
+    def validate_local_batches() -> dict[int, list[Validation]]:
         results = {}
-        for index in range(world.rank, len(plan), world.size):
+        for index in range(world.rank, len(batches), world.size):
             if interrupted():
                 break
-            results[index] = in_pieces(task, plan[index], world.device)
+            results[index] = validate_batch(task, batches[index], world.device)
         return results
 
-    by_index = {i: result for own in world.each(own_batches) for i, result in own.items()}
-    if len(by_index) < len(plan):
+    by_batch: dict[int, list[Validation]] = {}
+    for rank_results in world.run_on_all_ranks(validate_local_batches):
+        by_batch |= rank_results
+    if len(by_batch) < len(batches):
         return None
-    results = [piece for index in range(len(plan)) for piece in by_index[index]]
-    means = {
-        name: sum(result.metrics[name][0] for result in results)
-        / (sum(result.metrics[name][1] for result in results) or 1)
-        for name in task.metrics
-    }
-    return means, [sample for result in results for sample in result.samples][:SAMPLES]
+    results = [result for index in range(len(batches)) for result in by_batch[index]]
+    means = {}
+    for name in task.metrics:
+        sums = [result.metrics[name] for result in results]
+        means[name] = sum(total for total, _ in sums) / (sum(count for _, count in sums) or 1)
+    samples = [sample for result in results for sample in result.samples]
+    return DevResult(means, samples[:LOGGED_SAMPLES])
 
 
 @torch.no_grad()
-def in_pieces(task: Task, rows: Rows, device: torch.device) -> list[Validation]:
-    """A batch that is too large for memory is halved until it fits."""
+def validate_batch(task: Task, rows: Rows, device: torch.device) -> list[Validation]:
+    """Evaluate one dev batch, halving it until it fits in memory. Returns a result for each piece.
+
+    Raises:
+        StapesError: If a single example does not fit.
+    """
     batch = task.dev.load(rows)
     try:
         result = task.validate(batch.to(device))
@@ -56,4 +76,4 @@ def in_pieces(task: Task, rows: Rows, device: torch.device) -> list[Validation]:
     if len(rows) == 1:
         raise StapesError(f"memory ran out on {batch.ids[0]} alone. Take it out of the dev set.")
     halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
-    return [piece for half in halves for piece in in_pieces(task, half, device)]
+    return [result for half in halves for result in validate_batch(task, half, device)]

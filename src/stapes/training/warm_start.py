@@ -1,4 +1,4 @@
-"""Starting a model from another's weights."""
+"""Warm starts: initialising a model from another model's weights, as for fine-tuning."""
 
 import logging
 from collections.abc import Collection, Mapping
@@ -7,7 +7,7 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from stapes.errors import StapesError, some_of
-from stapes.tensor_files import holds_state, load_state, load_weights
+from stapes.io.tensor_files import holds_state, load_state, load_weights
 from stapes.training.config import WarmStartSettings
 from stapes.training.modules import select
 
@@ -15,45 +15,64 @@ log = logging.getLogger(__name__)
 
 
 def warm_start(
-    model: nn.Module, file: Path, settings: WarmStartSettings, other_meaning: Collection[str] = ()
+    model: nn.Module,
+    file: Path,
+    settings: WarmStartSettings,
+    other_vocabulary: Collection[str] = (),
 ) -> dict[str, str]:
-    """Load what the settings ask for, and return what became of each tensor.
+    """Load the weights that `train.warm_start` selects into a model.
 
-    `other_meaning` names tensors that may have the right shape, but belong to other tokens.
+    Args:
+        model: The model to initialise, in place.
+        file: A checkpoint, or a safetensors file of weights.
+        settings: Which modules to load, and whether to skip tensors that do not fit.
+        other_vocabulary: The names of tensors that were trained with another vocabulary, such as
+            an embedding or an output layer. They do not fit even if their shape does.
+
+    Returns:
+        For each tensor in the model or the file, "loaded" or the reason why it was not.
+
+    Raises:
+        StapesError: If nothing would be loaded, or if a selected tensor does not fit and
+            `whatever_fits` is off.
     """
-    given = load_state(file)["model"] if holds_state(file) else load_weights(file)
-    own = model.state_dict()
-    wanted = select(own, settings.only or ["*"], "train.warm_start.only")
-    wanted -= select(own, settings.skip, "train.warm_start.skip")
-    misfits = {
+    source = load_state(file)["model"] if holds_state(file) else load_weights(file)
+    target = model.state_dict()
+    selected = select(target, settings.only or ["*"], "train.warm_start.only")
+    selected -= select(target, settings.skip, "train.warm_start.skip")
+    mismatches = {
         name: reason
-        for name in own
-        if name in wanted and (reason := _misfit(name, own, given, other_meaning))
+        for name in target
+        if name in selected and (reason := _mismatch(name, target, source, other_vocabulary))
     }
-    if misfits and not settings.whatever_fits:
+    if mismatches and not settings.whatever_fits:
         raise StapesError(
-            f"{file}: does not fit the model in {some_of(list(misfits))}: the first is "
-            f"{next(iter(misfits.values()))}. Name such modules in train.warm_start.skip, or set "
-            "train.warm_start.whatever_fits=true."
+            f"{file}: does not fit the model in {some_of(list(mismatches))}: the first is "
+            f"{next(iter(mismatches.values()))}. Name such modules in train.warm_start.skip, or "
+            "set train.warm_start.whatever_fits=true."
         )
-    if not (loaded := wanted - misfits.keys()):
+    if not (loaded := selected - mismatches.keys()):
         raise StapesError(f"{file}: nothing of it would be loaded. Check train.warm_start.")
-    model.load_state_dict({name: given[name] for name in loaded}, strict=False)
+    model.load_state_dict({name: source[name] for name in loaded}, strict=False)
 
-    fates = {name: misfits.get(name, "not asked for") for name in own}
-    fates |= dict.fromkeys(loaded, "loaded")
-    fates |= {name: "not in this model" for name in given if name not in own}
+    statuses = {name: mismatches.get(name, "not asked for") for name in target}
+    statuses |= dict.fromkeys(loaded, "loaded")
+    statuses |= {name: "not in this model" for name in source if name not in target}
     log.info("Warm start from %s", file)
-    for fate in dict.fromkeys(fates.values()):
-        log.info("  %s: %s", fate, some_of([name for name in fates if fates[name] == fate]))
-    return fates
+    for status in dict.fromkeys(statuses.values()):
+        log.info("  %s: %s", status, some_of([key for key in statuses if statuses[key] == status]))
+    return statuses
 
 
-def _misfit(
-    name: str, own: Mapping[str, Tensor], given: Mapping[str, Tensor], other: Collection[str]
+def _mismatch(
+    name: str,
+    target: Mapping[str, Tensor],
+    source: Mapping[str, Tensor],
+    other_vocabulary: Collection[str],
 ) -> str:
-    if name not in given:
+    """Why this tensor cannot be loaded, or "" if it can."""
+    if name not in source:
         return "not in the source"
-    if given[name].shape != own[name].shape:
-        return f"of shape {tuple(given[name].shape)} there and {tuple(own[name].shape)} here"
-    return "made for another vocabulary" if name in other else ""
+    if source[name].shape != target[name].shape:
+        return f"of shape {tuple(source[name].shape)} there and {tuple(target[name].shape)} here"
+    return "made for another vocabulary" if name in other_vocabulary else ""

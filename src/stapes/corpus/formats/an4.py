@@ -8,12 +8,14 @@ from pathlib import Path
 
 from stapes.corpus.config import PrepareSettings
 from stapes.corpus.entry import Entry, Item, Listing, Rejection, Sets
-from stapes.text_files import numbered_lines
+from stapes.corpus.formats import CorpusFormat
+from stapes.io.text_files import numbered_lines
 
-LAYOUT = "AN4: a folder with etc/an4_train.transcription and wav/"
+DESCRIPTION = "AN4: a folder with etc/an4_train.transcription and wav/"
 
 
-def sets(path: Path, settings: PrepareSettings) -> Sets:
+def find_sets(path: Path, settings: PrepareSettings) -> Sets:
+    """Return AN4's `train` and `test` sets, if the folder is AN4 or holds it as `an4/`."""
     for root in (path, path / "an4"):
         if (root / "etc/an4_train.transcription").is_file():
             return {name: partial(_read, root, name) for name in ("train", "test")}
@@ -41,3 +43,6 @@ def _read(root: Path, name: str) -> Iterator[Item]:
     for key, (place, _) in files.items():
         if key not in transcribed:
             yield Rejection(key, "it has no transcript. Add one, or remove this line.", place)
+
+
+FORMAT = CorpusFormat(DESCRIPTION, find_sets)

@@ -1,4 +1,7 @@
-"""The usual names of columns, in a table or in JSON, and what each one holds."""
+"""Recognising the columns of a table or a JSON manifest by their usual names.
+
+A column's role is what it holds: `audio`, `text`, `speaker`, `start` and so on.
+"""
 
 import re
 import unicodedata
@@ -15,7 +18,7 @@ if TYPE_CHECKING:  # `score` starts without pydantic
 
 Columns = Mapping[str, str]  # a column's name by its role, as in `prepare.columns`
 
-# Spellings, without case, spaces or punctuation.
+# The usual names for each role, in lower case and without spaces or punctuation.
 NAMES = {
     "id": "id key uttid utt utteranceid segmentid clipid",
     "audio": "audio audiofilepath audiopath audiofile audiofilename wav wavpath wavfile "
@@ -34,22 +37,22 @@ NAMES = {
     "document": "document documentid docid session conversation conversationid",
     "accent": "accent accents dialect",
 }
-# Beside audio these may mean anything, such as where it was recorded.
+# Only for text-only tables. Beside audio these may mean anything, such as where it was recorded.
 WRITTEN_ROLES = dict.fromkeys(("source", "src", "srctext", "sourcetext"), "text")
 WRITTEN_ROLES |= dict.fromkeys(("target", "tgt"), "translation")
-EXTRAS = ("translation", "language", "document", "accent")  # never a reason to refuse speech
+EXTRAS = ("translation", "language", "document", "accent")  # a fault in these rejects no row
 ROLES = {spelling: role for role, spellings in NAMES.items() for spelling in spellings.split()}
 TIMES = ("start", "end", "duration")
 UNITS = ("s", "sec", "secs", "seconds", "ms", "milliseconds")
 ROLES |= {name + unit: role for name, role in ROLES.items() if role in TIMES for unit in UNITS}
-# These hold a split only if their values are train, dev and test.
+# A column with such a name holds the split only if its values are train, dev and test.
 SPLIT_LIKE = re.compile(r".*split.*|(sub|data)?set(name)?|part(ition)?|fold|usage|phase|group")
 TIME_WORDS = {
     "start": re.compile("start|begin|onset"),
     "end": re.compile(r"(^|[\W_]|seg|segment|utt|clip)end|stop|until|finish"),
     "duration": re.compile(r"^(seg|segment|utt|clip|audio)?[\W_]?(len|dur)"),
 }
-# The other words of a name that says start or end, if it is a time: `seg_begin`, not `start_page`.
+# The words that the name of a time column is made of. `seg_begin` matches, `start_page` does not.
 ABOUT_TIME = re.compile(
     r"(start|begin|onset|end|stop|finish|seg(ment)?|utt(erance)?|clip|audio|time(stamp)?"
     r"|sample|frame|m?sec(ond)?|millisecond|ms|in|at|s|t)+"
@@ -57,18 +60,19 @@ ABOUT_TIME = re.compile(
 
 
 def chosen_columns(settings: "PrepareSettings") -> Columns:
+    """Return `prepare.columns`: the column names that the user has chosen, by role."""
     return {str(role): name for role, name in settings.columns.items()}
 
 
 @lru_cache(1024)
 def plain(name: str) -> str:
-    """Its letters, their marks and its digits, without case."""
+    """Reduce a column's name to its letters, accents and digits, in lower case."""
     folded = unicodedata.normalize("NFKC", name).casefold()
     return "".join(character for character in folded if unicodedata.category(character)[0] in "LMN")
 
 
 def roles(names: Iterable[str], chosen: Columns) -> list[tuple[str, str]]:
-    """Each name that has a role, after the role. What the user has `chosen` comes first."""
+    """Return (role, name) for each name that has a role. The user's `chosen` names win."""
     names = list(names)
     known = {name: role for name, role in ROLES.items() if role not in chosen}
     known |= {plain(name): role for role, name in chosen.items()}
@@ -80,7 +84,10 @@ def roles(names: Iterable[str], chosen: Columns) -> list[tuple[str, str]]:
 
 
 def is_header(names: Iterable[str], chosen: Columns, id_suffices: bool = False) -> bool:
-    """Whether these name a text, and what it is of: audio, features, a translation or an id."""
+    """Whether the names include a text column, and one for audio, features or a translation.
+
+    With `id_suffices`, an id column may take the place of the second.
+    """
     present = {role for role, _ in roles(names, chosen)}
     if id_suffices and "id" in present:
         return "text" in present
@@ -90,9 +97,20 @@ def is_header(names: Iterable[str], chosen: Columns, id_suffices: bool = False) 
 def choose_columns(
     names: Iterable[str], place: str, chosen: Columns, id_suffices: bool = False
 ) -> dict[str, str]:
-    """The name that each role has here.
+    """Decide which column has which role.
 
-    Raises Unusable if a column is lacking, and StapesError if the choice would be a guess.
+    Args:
+        names: The names in a table's header, or the keys of a JSON object.
+        place: The file and line, for messages.
+        chosen: The user's `prepare.columns`.
+        id_suffices: Accept ids and texts with no audio.
+
+    Returns:
+        The column's name for each role that is present.
+
+    Raises:
+        Unusable: If a required column is missing.
+        StapesError: If the choice would be a guess.
     """
     names, columns = list(names), dict[str, str]()
     for role, name in roles(names, chosen):
@@ -115,23 +133,26 @@ def choose_columns(
 
 
 def _require_both_times(columns: Columns, unused: list[str], place: str) -> None:
-    """With only one of them, each transcript would go with more audio than its own."""
+    """Refuse a start without an end, or the reverse, if an unused column may be the other one.
+
+    With only one of the two, each transcript would be paired with too much audio.
+    """
     if "end" in columns and "start" not in columns:
-        given, lacking = "end", ["start"]
+        present, missing = "end", ["start"]
     elif "start" in columns and not columns.keys() & {"end", "duration"}:
-        given, lacking = "start", ["end", "duration"]
+        present, missing = "start", ["end", "duration"]
     else:
         return
-    for role, name in product(lacking, unused):
+    for role, name in product(missing, unused):
         if TIME_WORDS[role].search(name.lower()):
             raise StapesError(
-                f"{place}: '{columns[given]}' is the {given}, and '{name}' may be the {role}. "
+                f"{place}: '{columns[present]}' is the {present}, and '{name}' may be the {role}. "
                 f"Say so with prepare.columns.{role}, or remove that column."
             )
 
 
 def possible_times(unused: Iterable[str]) -> list[str]:
-    """Of the columns that have no role, one named like a start and one like an end; or none."""
+    """Return two unused columns that are named like a start and an end, or an empty list."""
     times = [name for name in unused if ABOUT_TIME.fullmatch(plain(name))]
     starts = [name for name in times if TIME_WORDS["start"].search(name.lower())]
     ends = [name for name in times if re.search("end|stop|finish", name.lower())]

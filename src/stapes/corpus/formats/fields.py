@@ -1,4 +1,4 @@
-"""From a row with named fields, in a table or in JSON, to an entry."""
+"""Turning a row of a table, or a JSON object, into an `Entry`."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -28,39 +28,44 @@ INVISIBLE = (
 )
 CHANNELS = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 ALL_CHANNELS = ("", "mono", "stereo", "both", "all", "mix", "average")
-LATEST = 1e13  # of any time
+LATEST = 1e13  # a larger number is not accepted as a time
 TIME_MARKS = str.maketrans(",\uff0c\uff0e\u066b\uff1a", "....:")  # also full-width and Arabic
 NUMBER_OR_TIME = re.compile(r"\[?[0-9.,: >-]*(m?s)?\]?")
 
 
 @dataclass(frozen=True)
 class _Layout:
-    """What follows from a row's names alone."""
+    """What can be worked out once for all the rows that have the same column names."""
 
     columns: Columns
-    extras: list[tuple[str, str]]  # roles, with their names
-    split_like: list[str]
+    extras: list[tuple[str, str]]  # the role and the name of each optional column
+    split_like: list[str]  # unused columns whose names suggest that they hold the split
     has_other_numbers: bool  # in a column that is not read, and so may hold times
     possible_times: list[str]  # two such columns that are named like a start and an end
-    is_ours: bool  # a manifest that `prepare` wrote
+    is_prepared: bool  # it is a manifest that `prepare` wrote
 
 
 class RowReader:
-    """Turns the rows of one listing into entries, and keeps account of what it passes over."""
+    """Turns the rows of one listing into entries, and records the columns that it does not use.
+
+    Args:
+        listing: The table or manifest that the rows come from.
+        chosen: The user's `prepare.columns`.
+        duration_cuts: Whether a duration with no start selects only that much of a file, as in
+            NeMo. Otherwise it states the whole file's length.
+        id_suffices: Whether only the texts are wanted, so that a row need name no audio.
+    """
 
     def __init__(
         self, listing: Path, chosen: Columns, duration_cuts: bool, id_suffices: bool = False
     ) -> None:
-        """`duration_cuts`: as in NeMo, a duration with no start takes only that much of a file.
-
-        `id_suffices`: the rows are wanted for their texts, and need name no audio.
-        """
         self.listing, self.chosen, self.locate = str(listing), chosen, Locator(listing)
         self.duration_cuts, self.id_suffices = duration_cuts, id_suffices
         self.layouts: dict[tuple[str, ...], _Layout] = {}
         self.unused: dict[str, bool] = {}  # False for a column that proved to hold splits
 
     def __call__(self, row: Fields, place: str) -> Row:
+        """Return the entry for one row, or its rejection. `place` is its file and line."""
         key = split = written = hint = ""
         try:
             layout = self.layouts.get(tuple(row)) or self._add_layout(row)
@@ -71,18 +76,21 @@ class RowReader:
             written = _name(row, layout, "audio")
             entry = self._entry(key, written, row, layout, place)
         except Unusable as fault:
-            return RejectedFields(key, str(fault), place, split, written=written, split_hint=hint)
+            return RejectedFields(
+                key, str(fault), place, split, written_path=written, split_hint=hint
+            )
         entry.split, entry.split_hint = split, hint
         return entry
 
     def remarks(self) -> Iterator[Item]:
-        """To be called after the last row."""
+        """Yield the listing, its moved folders and its unused columns, after the last row."""
         yield Listing(self.listing)
         yield from self.locate.moves
         if names := [f"'{name}'" for name, unused in self.unused.items() if unused and name]:
+            noun = "columns" if len(names) > 1 else "column"
             yield Unread(
                 self.listing,
-                f"no use is known for the column{'s' if names[1:] else ''} {some_of(names, 20)}. "
+                f"no use is known for the {noun} {some_of(names, 20)}. "
                 "If there is one, say which in prepare.columns.",
             )
 
@@ -90,8 +98,8 @@ class RowReader:
         columns = choose_columns(row, self.listing, self.chosen, self.id_suffices)
         if "audio" in columns:
             columns.pop("features", None)
-        is_ours = "checksum" in row and {"id", "audio", "start", "speaker"} <= row.keys()
-        unused = [] if is_ours else [name for name in row if name not in columns.values()]
+        is_prepared = "checksum" in row and {"id", "audio", "start", "speaker"} <= row.keys()
+        unused = [] if is_prepared else [name for name in row if name not in columns.values()]
         self.unused = dict.fromkeys(unused, True) | self.unused
         self.layouts[tuple(row)] = layout = _Layout(
             columns,
@@ -99,7 +107,7 @@ class RowReader:
             [name for name in unused if SPLIT_LIKE.fullmatch(plain(name))],
             any(_may_be_times(row[name]) for name in unused if name),
             possible_times(unused),
-            is_ours,
+            is_prepared,
         )
         return layout
 
@@ -115,17 +123,17 @@ class RowReader:
                 self.unused[name] = True
         entry.language = entry.translation and entry.language
         if "features" in columns:
-            entry.written = _name(row, layout, "features")
-            entry.audio, entry.matrix = matrix_at(entry.written, self.locate)
+            entry.written_path = _name(row, layout, "features")
+            entry.audio, entry.matrix = matrix_at(entry.written_path, self.locate)
         elif written:
-            entry.written, entry.audio = written, self.locate(written)
+            entry.written_path, entry.audio = written, self.locate(written)
             self._set_times(entry, row, layout)
             if "channel" in columns:
                 self._set_channel(entry, row[columns["channel"]], columns["channel"])
-            if layout.is_ours:
-                _copy_places(row, entry)
+            if layout.is_prepared:
+                _copy_archive_offsets(row, entry)
                 entry.no_words = not entry.text
-        elif not (layout.is_ours or (self.id_suffices and key)):  # those may be of written text
+        elif not (layout.is_prepared or (self.id_suffices and key)):  # these need no audio
             if "audio" in columns:
                 raise Unusable("it names no audio file. Fill that in.")
             if not entry.translation:
@@ -140,16 +148,16 @@ class RowReader:
             entry.start = start
             entry.end = start + duration if end is None and duration is not None else end
             if entry.end is None:
-                entry.lacks = "end"
+                entry.missing_times = "end"
         elif end is not None:
-            entry.end, entry.lacks = end, "start"
+            entry.end, entry.missing_times = end, "start"
         else:
             if duration and self.duration_cuts:
                 entry.end, entry.rounding = duration, 1.0 if duration.is_integer() else 0.1
             else:
-                entry.stated = duration
+                entry.stated_duration = duration
             if layout.has_other_numbers:
-                entry.lacks = "times"
+                entry.missing_times = "times"
             if layout.possible_times:
                 with suppress(Unusable):
                     start, end = (seconds(row[name], "") for name in layout.possible_times)
@@ -166,7 +174,7 @@ class RowReader:
         elif word not in ALL_CHANNELS:  # a broadcaster, say, or a kind of line
             self.unused[name] = True
             if not entry.start:
-                entry.lacks = entry.lacks or "times"
+                entry.missing_times = entry.missing_times or "times"
 
 
 def _may_be_times(value: object) -> bool:
@@ -175,7 +183,7 @@ def _may_be_times(value: object) -> bool:
     return bool(NUMBER_OR_TIME.fullmatch(str(value)))
 
 
-def _copy_places(row: Fields, entry: Entry) -> None:
+def _copy_archive_offsets(row: Fields, entry: Entry) -> None:
     match row.get("matrix"), row.get("member"):
         case None, None:
             pass
@@ -197,7 +205,7 @@ def _text(row: Fields, name: str) -> str:
 
 
 def _name(row: Fields, layout: _Layout, role: str) -> str:
-    """An id, a speaker or a path; empty if there is no such column."""
+    """The row's id, speaker, split or path, as `role` says. Empty if there is no such column."""
     name = layout.columns.get(role)
     return "" if name is None else _trimmed(_text(row, name))
 
@@ -212,9 +220,20 @@ def _time(row: Fields, layout: _Layout, role: str) -> float | None:
 
 
 def seconds(value: object, name: str) -> float | None:
-    """From a number, or text such as `1.5`, `1,5` or `0:01:02.5`. None for an empty cell."""
+    """Parse a time in seconds, from a number or from text such as `1.5`, `1,5` or `0:01:02.5`.
+
+    Args:
+        value: A cell of a table, or a JSON value.
+        name: The column's name, for messages. If it ends with `ms`, the value is in milliseconds.
+
+    Returns:
+        The time, or None for an empty cell.
+
+    Raises:
+        Unusable: If the value is not a time.
+    """
     in_ms = _is_milliseconds(name)
-    if type(value) is float and 0 <= value < LATEST and not in_ms:  # most are
+    if type(value) is float and 0 <= value < LATEST and not in_ms:  # the usual case
         return value
     if isinstance(value, str) and (value := _trimmed(value)):
         if in_ms and re.fullmatch(r"\d{1,3}[.,]\d{3}", value):
@@ -237,7 +256,7 @@ def _is_milliseconds(name: str) -> bool:
 
 
 def matrix_at(written: str, locate: Locator) -> tuple[str, int]:
-    """The archive and the offset in a reference such as `feats.ark:13`."""
+    """Return the archive's path and the byte offset, from a reference such as `feats.ark:13`."""
     if written.endswith(("|", "]")):
         raise Unusable("it is a command or a range of rows. Write it out with copy-feats.")
     path, colon, offset = written.rpartition(":")

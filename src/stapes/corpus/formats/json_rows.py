@@ -10,21 +10,22 @@ from stapes.corpus.entry import Item, Rejection
 from stapes.corpus.formats.columns import Columns
 from stapes.corpus.formats.fields import Fields, RowReader
 from stapes.errors import StapesError
-from stapes.text_files import first_characters, numbered_lines, read_text
+from stapes.io.text_files import first_characters, numbered_lines, read_text
 
-JSON_START = re.compile(r'\{\s*"|\[\s*(\{|$)')  # unlike "[noise] yes"
+JSON_START = re.compile(r'\{\s*"|\[\s*(\{|$)')  # does not match "[noise] yes"
 
-Objects = Iterator[tuple[str, Fields] | Rejection]  # each object after its place
+Objects = Iterator[tuple[str, Fields] | Rejection]  # (place, object), or why there is none
 
 
 def objects(path: Path) -> Objects:
-    """orjson refuses nesting beyond 1,024 levels."""
+    """Parse a file of JSON lines, or one JSON array. orjson refuses nesting beyond 1,024 levels."""
     if first_characters(path, 4096).lstrip().startswith("["):
         return objects_of_array(read_text(path), path)
     return objects_of_lines(numbered_lines(path))
 
 
 def objects_of_array(text: str, path: Path) -> Objects:
+    """Parse `text`, the content of `path`, as one JSON array of objects."""
     try:
         items = orjson.loads(text)
     except orjson.JSONDecodeError as error:
@@ -33,6 +34,7 @@ def objects_of_array(text: str, path: Path) -> Objects:
 
 
 def objects_of_lines(lines: Iterable[tuple[str, str]]) -> Objects:
+    """Parse each (place, line) as a JSON object. A line that is none becomes a rejection."""
     for place, line in lines:
         try:
             yield _as_object(orjson.loads(line), place)
@@ -48,6 +50,7 @@ def _as_object(item: object, place: str) -> tuple[str, Fields] | Rejection:
 
 
 def read(path: Path, chosen: Columns) -> Iterator[Item]:
+    """Yield a row for each object of a manifest. `chosen` holds the user's `prepare.columns`."""
     to_row = RowReader(path, chosen, duration_cuts=True)
     for item in objects(path):
         yield item if isinstance(item, Rejection) else to_row(flattened(item[1]), item[0])
@@ -55,7 +58,10 @@ def read(path: Path, chosen: Columns) -> Iterator[Item]:
 
 
 def flattened(row: Fields) -> Fields:
-    """Jasper lists a file for each speed. The original is enough."""
+    """Reduce a row of Jasper's, which lists a file for each perturbed speed, to the original file.
+
+    Any other row is returned as it is.
+    """
     if not isinstance(files := row.get("files"), list) or "transcript" not in row:
         return row
     original = next((f for f in files if isinstance(f, dict) and f.get("speed", 1) == 1), {})

@@ -1,4 +1,4 @@
-"""Kaldi data folders: text, wav.scp or feats.scp, and perhaps utt2spk, segments, translation."""
+"""Kaldi data directories: text, wav.scp or feats.scp, and optionally utt2spk, segments and more."""
 
 from collections.abc import Container, Iterator
 from functools import partial
@@ -6,16 +6,18 @@ from pathlib import Path
 
 from stapes.corpus.config import PrepareSettings
 from stapes.corpus.entry import Entry, Item, Listing, Rejection, Sets, Unread, Unusable
+from stapes.corpus.formats import CorpusFormat
 from stapes.corpus.formats.fields import matrix_at, seconds
 from stapes.corpus.formats.keyed import split_key
 from stapes.corpus.locate import Locator
-from stapes.text_files import numbered_lines
+from stapes.io.text_files import numbered_lines
 
-LAYOUT = "Kaldi: a folder with text, and wav.scp or feats.scp"
+DESCRIPTION = "Kaldi: a folder with text, and wav.scp or feats.scp"
 LISTINGS = ("wav.scp", "feats.scp")
 
 
-def sets(path: Path, settings: PrepareSettings) -> Sets:
+def find_sets(path: Path, settings: PrepareSettings) -> Sets:
+    """Return the one set of a Kaldi data directory, or of its `wav.scp` or `feats.scp`."""
     folder = path.parent if path.name in LISTINGS else path
     present = [name for name in LISTINGS if (folder / name).is_file()]
     if not present and not ((folder / "text").is_file() and (folder / "utt2spk").is_file()):
@@ -25,17 +27,22 @@ def sets(path: Path, settings: PrepareSettings) -> Sets:
 
 
 class _Table:
-    """`key value` lines, each value with its place."""
+    """A Kaldi table of `key value` lines. Each value is kept with its file and line number.
+
+    Args:
+        path: The table's file.
+        known: The keys to expect, or None for a table that defines the keys of the others.
+        needed: Whether it is an error if the file does not exist.
+    """
 
     def __init__(self, path: Path, known: Container[str] | None, needed: bool = True) -> None:
-        """`known`: the keys to expect; None for the table that others take their keys from."""
         self.path, self.name, self.exists = path, path.name, needed or path.exists()
         self.lines: dict[str, tuple[str, str]] = {}
         self.repeats: list[tuple[str, str, str]] = []
         for place, line in numbered_lines(path) if self.exists else ():
             key, value = split_key(line, known)
-            if self.lines.setdefault(key, found := (value, place)) is not found:
-                self.repeats.append((key, *found))
+            if self.lines.setdefault(key, record := (value, place)) is not record:
+                self.repeats.append((key, *record))
         self.ambiguous = {
             key: place for key, value, place in self.repeats if value != self.lines[key][0]
         }
@@ -50,12 +57,14 @@ class _Table:
 
 
 class _Folder:
+    """The tables of one data directory. Iterating over it joins them into rows."""
+
     def __init__(self, folder: Path, features: bool) -> None:
         self.features, self.locate = features, Locator(folder / "text")
         self.sources = _Table(folder / ("feats.scp" if features else "wav.scp"), known=None)
         self.segments = _Table(folder / "segments", known=None, needed=False)
-        self.cut = self.segments.exists and not features
-        self.utterances = (self.segments if self.cut else self.sources).lines
+        self.has_segments = self.segments.exists and not features
+        self.utterances = (self.segments if self.has_segments else self.sources).lines
         self.texts = _Table(folder / "text", self.utterances)
         self.speakers, self.durations, self.translations, self.accents = (
             _Table(folder / name, self.utterances, needed=False)
@@ -74,17 +83,17 @@ class _Folder:
         for key, (_, place) in self.utterances.items():
             if key not in self.texts.lines:
                 yield Rejection(key, f"text has no line for '{key}'. Add one.", place)
-        if self.cut:
-            cut = {
+        if self.has_segments:
+            segmented = {
                 split_key(line, self.sources.lines)[0]
                 for line, _ in self.utterances.values()
                 if line
             }
             for key, (_, place) in self.sources.lines.items():
-                if key not in cut:
+                if key not in segmented:
                     yield Unread(place, f"segments has no line for '{key}'. Add some.")
         tables = [self.texts, self.sources, self.speakers, self.translations, self.accents]
-        tables.append(self.segments if self.cut else self.durations)
+        tables.append(self.segments if self.has_segments else self.durations)
         yield from (Listing(str(table.path)) for table in tables if table.exists)
         yield from self.locate.moves
 
@@ -96,9 +105,9 @@ class _Folder:
             entry.translation = self.translations.find(entry.id)[0]
         if entry.id in self.accents.lines:
             entry.accent = self.accents.find(entry.id)[0]
-        if entry.id in self.durations.lines and not self.cut:
-            entry.stated = seconds(self.durations.find(entry.id)[0], "duration in utt2dur")
-        if self.cut:
+        if entry.id in self.durations.lines and not self.has_segments:
+            entry.stated_duration = seconds(self.durations.find(entry.id)[0], "duration in utt2dur")
+        if self.has_segments:
             segment, entry.where = self.segments.find(entry.id)
             recording, times = split_key(segment, self.sources.lines) if segment else ("", "")
             if len(parts := times.split()) not in (2, 3):
@@ -109,9 +118,12 @@ class _Folder:
                 entry.channel = int(seconds(parts[2], "channel") or 0)
         written, _ = self.sources.find(recording)
         if self.features:
-            entry.written = written
+            entry.written_path = written
             entry.audio, entry.matrix = matrix_at(written, self.locate)
         elif written.endswith("|"):
             entry.audio, entry.piped = written[:-1].strip(), True
         else:
-            entry.written, entry.audio = written, self.locate(written)
+            entry.written_path, entry.audio = written, self.locate(written)
+
+
+FORMAT = CorpusFormat(DESCRIPTION, find_sets)

@@ -7,15 +7,15 @@ SPACES = re.compile("[ \t]+")
 
 
 def split_key(line: str, known: Container[str] | None) -> tuple[str, str]:
-    """A stripped line's key, and the rest.
+    """Split a stripped line into its key and its value.
 
-    As in Kaldi, a key may hold any space but ASCII's. Such a space ends the key only where the
-    longer one is not `known`, as when it was typed with a Chinese or French keyboard. With nothing
-    known, it does so only in a line that has no other space.
+    As in Kaldi, only an ASCII space or a tab is sure to end a key. Any other kind of space, as a
+    Chinese or French keyboard types it, ends the key unless the longer key is in `known`. If
+    `known` is None, it ends the key only in a line that has no ASCII space or tab.
     """
     key, *rest = line.split(maxsplit=1)
     if rest and line[len(key)] not in " \t":
-        longer, *after = SPACES.split(line, maxsplit=1)
-        if (known is None and after) or longer in (known or ()):
-            return longer, "".join(after)
+        longer_key, *after = SPACES.split(line, maxsplit=1)
+        if (known is None and after) or longer_key in (known or ()):
+            return longer_key, "".join(after)
     return key, "".join(rest)

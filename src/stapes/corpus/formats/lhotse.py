@@ -1,21 +1,47 @@
-"""Lhotse's cuts, and its supervisions with their recordings."""
+"""Lhotse's manifests: cuts, or supervisions with their recordings."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict, cast
 
 from stapes.corpus.entry import Entry, Item, Listing, Rejection, Row, Unread, Unusable
-from stapes.corpus.formats.fields import seconds
+from stapes.corpus.formats.fields import Fields, seconds
 from stapes.corpus.formats.json_rows import objects
 from stapes.corpus.locate import Locator
 from stapes.errors import StapesError
 
-TOLERANCE = 0.01  # seconds
+TOLERANCE = 0.01  # seconds by which a supervision may reach outside its cut
+# The classes below describe what Lhotse writes. JSON of another shape raises one of these in use.
 MALFORMED = (KeyError, TypeError, ValueError, AttributeError)
 
 
+class _AudioSource(TypedDict):
+    type: str
+    channels: list[int]
+    source: str
+
+
+class _Recording(TypedDict):
+    sources: list[_AudioSource]
+    transforms: NotRequired[list[object]]
+
+
+class _Supervision(TypedDict):
+    id: str
+    start: float
+    duration: float
+    text: str
+    speaker: NotRequired[str]
+    channel: NotRequired[int | list[int]]
+
+
+class _Cut(TypedDict):
+    start: float
+    duration: float
+
+
 def read_cuts(path: Path) -> Iterator[Item]:
-    """An utterance for each supervision."""
+    """Yield a row for each supervision in a manifest of cuts."""
     locate = Locator(path)
     for item in objects(path):
         if isinstance(item, Rejection):
@@ -35,6 +61,7 @@ def read_cuts(path: Path) -> Iterator[Item]:
 
 
 def read_supervisions(path: Path) -> Iterator[Item]:
+    """Yield a row for each supervision, with its audio from the recordings file beside it."""
     listing = _recordings_beside(path)
     items = [item for item in objects(listing) if not isinstance(item, Rejection)]
     recordings, locate = {str(row.get("id")): row for _, row in items}, Locator(listing)
@@ -70,9 +97,15 @@ def _recordings_beside(path: Path) -> Path:
 
 
 def _row(
-    supervision: Any, recording: Any, cut: Mapping[str, Any] | None, place: str, locate: Locator
+    supervision_json: object,
+    recording_json: object,
+    cut_json: Fields | None,
+    place: str,
+    locate: Locator,
 ) -> Row:
-    key = ""
+    """The JSON is not validated beforehand, for speed. A wrong shape rejects the row."""
+    supervision, cut = cast(_Supervision, supervision_json), cast("_Cut | None", cut_json)
+    recording, key = cast("_Recording | None", recording_json), ""
     try:
         key = str(supervision["id"])
         if not recording:
@@ -95,7 +128,9 @@ def _row(
         return Rejection(key, "it is not as Lhotse writes it. Run `lhotse validate`.", place)
 
 
-def _choose_source(entry: Entry, sources: Any, channel: Any, locate: Locator) -> None:
+def _choose_source(
+    entry: Entry, sources: list[_AudioSource], channel: int | list[int], locate: Locator
+) -> None:
     wanted = set(channel if isinstance(channel, list) else [channel])
     source = next((source for source in sources if wanted <= set(source["channels"])), None)
     if not source or len(wanted) not in (1, len(source["channels"])):
@@ -106,6 +141,6 @@ def _choose_source(entry: Entry, sources: Any, channel: Any, locate: Locator) ->
     if entry.piped:
         entry.audio = source["source"].strip()
     else:
-        entry.written, entry.audio = source["source"], locate(source["source"])
+        entry.written_path, entry.audio = source["source"], locate(source["source"])
     if len(wanted) < len(source["channels"]):
         entry.channel = source["channels"].index(*wanted)

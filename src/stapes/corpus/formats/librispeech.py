@@ -7,13 +7,15 @@ from pathlib import Path
 
 from stapes.corpus.config import PrepareSettings
 from stapes.corpus.entry import Entry, Item, Listing, Rejection, Sets
+from stapes.corpus.formats import CorpusFormat
 from stapes.corpus.formats.keyed import split_key
-from stapes.text_files import numbered_lines
+from stapes.io.text_files import numbered_lines
 
-LAYOUT = "LibriSpeech: a subset with SPEAKER/CHAPTER/*.trans.txt, or a folder of subsets"
+DESCRIPTION = "LibriSpeech: a subset with SPEAKER/CHAPTER/*.trans.txt, or a folder of subsets"
 
 
-def sets(path: Path, settings: PrepareSettings) -> Sets:
+def find_sets(path: Path, settings: PrepareSettings) -> Sets:
+    """Return a set for each LibriSpeech subset, such as `dev-clean`, at or below the path."""
     subsets = groupby(_transcripts(path.resolve()), lambda transcript: transcript.parents[2].name)
     return {name: partial(_read, list(transcripts)) for name, transcripts in subsets}
 
@@ -35,6 +37,9 @@ def _read(transcripts: list[Path]) -> Iterator[Item]:
 
 def _transcripts(folder: Path) -> list[Path]:
     for depth in ("*/*/", "*/*/*/", "LibriSpeech/*/*/*/"):
-        if found := sorted(folder.glob(f"{depth}*.trans.txt")):
-            return found
+        if transcripts := sorted(folder.glob(f"{depth}*.trans.txt")):
+            return transcripts
     return []
+
+
+FORMAT = CorpusFormat(DESCRIPTION, find_sets)

@@ -1,4 +1,7 @@
-"""Files that list utterances, each known by its content, alone or several in a folder."""
+"""The `manifest` format: files that list utterances, recognised by their content.
+
+A source is one such file, or a folder with one for each set.
+"""
 
 import re
 from collections.abc import Iterable
@@ -8,27 +11,28 @@ from pathlib import Path
 
 from stapes.corpus.config import SPLITS, PrepareSettings
 from stapes.corpus.entry import Item, Reader, Rejection, Sets
-from stapes.corpus.formats import json_rows, lhotse, shards, table, written
+from stapes.corpus.formats import CorpusFormat, json_rows, lhotse, shards, table, written
 from stapes.corpus.formats.columns import chosen_columns, is_header
 from stapes.corpus.formats.json_rows import JSON_START
 from stapes.corpus.formats.names import split_named
 from stapes.errors import StapesError
-from stapes.tables import find_table
-from stapes.text_files import first_characters, uncompressed_name
+from stapes.io.tables import find_table
+from stapes.io.text_files import first_characters, uncompressed_name
 
-LAYOUT = (
+DESCRIPTION = (
     "a manifest of NeMo, WeNet, Jasper or Lhotse, WeNet's shards, Common Voice, or a CSV or TSV "
     "file with a header"
 )
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".list", ".csv", ".tsv", ".manifest")
 WORKBOOKS = (".xlsx", ".xls", ".ods")
-SAMPLE = 1 << 16  # characters that decide what a file is
+SAMPLE = 1 << 16  # how many characters are read to recognise a file
 JSON_KEY = re.compile(r'"([^"\n]{1,80})"\s*:')
 
 
-def sets(path: Path, settings: PrepareSettings) -> Sets:
+def find_sets(path: Path, settings: PrepareSettings) -> Sets:
+    """Return a set for a file that lists utterances, or for each such file in a folder."""
     if path.is_file():
-        return {_name(path): known} if (known := reader_of(path, settings)) else {}
+        return {_name(path): reader} if (reader := reader_of(path, settings)) else {}
     files = sorted(file for file in path.glob("[!.~]*") if file.is_file())
     if (path / "clips").is_dir() and (path / "validated.tsv").is_file():
         # Common Voice's other tables repeat these rows, or hold the ones voted down.
@@ -41,11 +45,11 @@ def sets(path: Path, settings: PrepareSettings) -> Sets:
             if reader := reader_of(file, settings):
                 readers[file] = reader
             elif split_named(_name(file)) and "recordings" not in file.name:
-                readers[file] = partial(_read_anyway, file, settings)  # for its complaint
+                readers[file] = partial(_read_anyway, file, settings)  # to say what is wrong
     kinds = {file: getattr(read, "func", None) for file, read in readers.items()}
-    if lhotse.read_cuts in kinds.values():  # they were made from the supervisions
+    if lhotse.read_cuts in kinds.values():  # the cuts repeat the supervisions
         readers = {f: read for f, read in readers.items() if kinds[f] != lhotse.read_supervisions}
-    if set(kinds.values()) == {_read_anyway} and written.sets(path, settings):
+    if set(kinds.values()) == {_read_anyway} and written.find_sets(path, settings):
         return {}
     if not readers and (tars := [file for file in files if file.suffix == ".tar"]):
         return {path.name: lambda: chain.from_iterable(map(shards.read_shard, tars))}
@@ -53,9 +57,14 @@ def sets(path: Path, settings: PrepareSettings) -> Sets:
     return {_name(f) if names.count(_name(f)) == 1 else f.name: read for f, read in readers.items()}
 
 
-def whatever_it_is(path: Path, settings: PrepareSettings) -> Sets:
-    """For a file that no reader knows."""
+def unrecognised_file(path: Path, settings: PrepareSettings) -> Sets:
+    """Return a set for a file that no format recognises. Its reader says what is wrong with it."""
     return {_name(path): _fallback(path, settings)} if path.is_file() else {}
+
+
+def only_complains(read: Reader) -> bool:
+    """Whether a reader is for a file that is not a listing, and exists only to say why not."""
+    return getattr(read, "func", None) is _read_anyway
 
 
 def _name(file: Path) -> str:
@@ -63,7 +72,10 @@ def _name(file: Path) -> str:
 
 
 def reader_of(file: Path, settings: PrepareSettings) -> Reader | None:
-    """None if it is no listing. One with a fault, such as its encoding, has a reader to say so."""
+    """Return the reader for a file, or None if the file does not list utterances.
+
+    A listing with a fault, such as a wrong encoding, still gets a reader, which reports the fault.
+    """
     if file.name.endswith((".tar", ".tar.gz", ".tgz")):
         return partial(shards.read_shard, file)
     start, chosen = first_characters(file, SAMPLE).replace("\0", ""), chosen_columns(settings)
@@ -84,7 +96,11 @@ def reader_of(file: Path, settings: PrepareSettings) -> Reader | None:
 
 
 def _keys_of_objects(file: Path, start: str) -> list[set[str]]:
-    """Of the first few. If the file cannot be parsed, of all that are in its `start`."""
+    """The keys of each of the first 20 JSON objects.
+
+    If the file cannot be parsed, all the keys in `start`, its first characters, count as one
+    object's.
+    """
     try:
         items = list(islice(json_rows.objects(file), 20))
     except StapesError:
@@ -97,9 +113,12 @@ def _read_anyway(file: Path, settings: PrepareSettings) -> Iterable[Item]:
 
 
 def _fallback(file: Path, settings: PrepareSettings) -> Reader:
-    """The reader whose complaint will help most."""
+    """The reader whose error message will help most."""
     if file.suffix.lower() in WORKBOOKS:
         raise StapesError(f"{file}: is a workbook. Save its sheet as CSV UTF-8.")
     if first_characters(file, 4096).lstrip().startswith(("{", "[")):
         return partial(json_rows.read, file, chosen_columns(settings))
     return partial(table.read, file, chosen_columns(settings))
+
+
+FORMAT = CorpusFormat(DESCRIPTION, find_sets)

@@ -1,4 +1,4 @@
-"""LJSpeech's layout: metadata.csv, with bars and no header, beside wavs/."""
+"""LJSpeech's layout: wavs/ beside a metadata.csv that is separated by `|` and has no header."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,16 +6,18 @@ from pathlib import Path
 
 from stapes.corpus.config import PrepareSettings
 from stapes.corpus.entry import Entry, Item, Listing, Rejection, Sets
+from stapes.corpus.formats import CorpusFormat
 from stapes.corpus.formats.columns import chosen_columns, is_header
 from stapes.corpus.formats.text_columns import is_repetitive
 from stapes.errors import StapesError
-from stapes.tables import rows_without_header
-from stapes.text_files import numbered_lines, raw_lines
+from stapes.io.tables import rows_without_header
+from stapes.io.text_files import numbered_lines, raw_lines
 
-LAYOUT = "LJSpeech: a folder with wavs/ and a metadata.csv of id|text|normalised text"
+DESCRIPTION = "LJSpeech: a folder with wavs/ and a metadata.csv of id|text|normalised text"
 
 
-def sets(path: Path, settings: PrepareSettings) -> Sets:
+def find_sets(path: Path, settings: PrepareSettings) -> Sets:
+    """Return the one set of an LJSpeech folder, or of its `metadata.csv`."""
     listing = path / "metadata.csv" if path.is_dir() else path
     if listing.name != "metadata.csv" or not (
         listing.is_file() and listing.with_name("wavs").is_dir()
@@ -47,3 +49,6 @@ def _read(listing: Path) -> Iterator[Item]:
             )
         else:
             yield Rejection(key, "write the line as id|text or id|text|normalised text.", place)
+
+
+FORMAT = CorpusFormat(DESCRIPTION, find_sets)

@@ -1,4 +1,4 @@
-"""What a set's name says of its split."""
+"""Telling the split (train, dev or test) from the name of a set, a file or a folder."""
 
 import re
 from functools import lru_cache
@@ -8,17 +8,18 @@ SPLIT_WORDS = {  # in order of precedence: ESPnet's train_dev is a dev set
     "dev": re.compile(r"dev(el|elopment|set)?|val(id|idation)?"),
     "train": re.compile(r"train(ing|set|data)?"),
 }
-# Latin letters and their accents, so that "Déval" is one word and 语音test has "test".
+# Latin letters, with or without accents. So "Déval" is one word, and 语音test contains "test".
 WORD = re.compile("[a-z\xdf-\xf6\xf8-\u024f\u0300-\u036f\u1e00-\u1eff]+")
 
 
 def words_of(name: str) -> list[str]:
+    """Return the runs of Latin letters in a name, in lower case."""
     return WORD.findall(name.lower())
 
 
 @lru_cache(1024)
 def split_named(name: str) -> str | None:
-    """For names such as `dev-clean`, `an4_train_manifest` or `eval2000`."""
+    """Return the split that a name such as `dev-clean` or `eval2000` stands for, or None."""
     words = words_of(name)
     matching = (split for split, form in SPLIT_WORDS.items() if any(map(form.fullmatch, words)))
     return next(matching, None)

@@ -1,4 +1,4 @@
-"""Sentences and their translations, in files whose header, if any, does not name both."""
+"""Parallel text: tab-separated pairs with no known header, or two line-aligned files."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,14 +9,14 @@ from stapes.corpus.entry import Entry, Item, Listing, Rejection, Row, Unread
 from stapes.corpus.formats.columns import Columns
 from stapes.corpus.formats.text_columns import is_heading, text_columns
 from stapes.errors import StapesError
-from stapes.tables import rows_without_header
-from stapes.text_files import raw_lines, uncompressed_name
+from stapes.io.tables import rows_without_header
+from stapes.io.text_files import raw_lines, uncompressed_name
 
-SAMPLE = 1000  # rows that decide what the columns are
+SAMPLE = 1000  # how many rows are read to recognise the columns
 
 
 def read_tabbed(file: Path, name: str, chosen: Columns) -> Iterator[Item]:
-    """Pairs from the first two columns of text; or plain text, if there is only one."""
+    """Yield pairs from the first two columns of text, or plain text if there is only one."""
     lines = raw_lines(file)
     start = list(islice(lines, SAMPLE))
     widths = Counter(line.count("\t") + 1 for _, line in start if line.strip())
@@ -24,7 +24,7 @@ def read_tabbed(file: Path, name: str, chosen: Columns) -> Iterator[Item]:
     rows = rows_without_header(chain(start, lines), "\t", width)
     sample = list(islice(rows, SAMPLE))
     yield Listing(str(file))
-    # A column that a tenth of the rows have is optional. In a rarer one, a text had a tab.
+    # A column that a tenth of the rows have is optional. A rarer one comes from a tab in a text.
     lengths = sorted((len(cells) for _, cells in sample), reverse=True)
     width = max([width, *lengths[max(1, len(lengths) // 10) :][:1]])
     titles = list(takewhile(lambda row: not any(row[1][1:]), sample))
@@ -34,8 +34,8 @@ def read_tabbed(file: Path, name: str, chosen: Columns) -> Iterator[Item]:
         yield from (Unread(f"{file}:{line}", "it is above the header.") for line, _ in titles)
         yield Unread(f"{file}:{number}", f"it was taken for a header: {', '.join(header)}.")
     columns, others = text_columns([cells[:width] for _, cells in sample], header, chosen, file)
-    for column, holds in others.items():
-        yield Unread(f"{file}, column {column + 1}", holds)
+    for column, why_unread in others.items():
+        yield Unread(f"{file}, column {column + 1}", why_unread)
     for number, cells in chain(sample, rows):
         if cells == header:
             continue
@@ -55,6 +55,10 @@ def read_tabbed(file: Path, name: str, chosen: Columns) -> Iterator[Item]:
 
 
 def read_aligned(file: Path, name: str, suffixes: tuple[str, str]) -> Iterator[Item]:
+    """Yield pairs from two files whose lines correspond, such as `train.de` and `train.en`.
+
+    `file` ends with the first of `suffixes`, and the file of translations with the second.
+    """
     stem = uncompressed_name(file)
     other = file.with_name(stem[: -len(suffixes[0])] + suffixes[1] + file.name.removeprefix(stem))
     yield from (Listing(str(file)), Listing(str(other)))

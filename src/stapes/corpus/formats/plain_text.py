@@ -1,4 +1,4 @@
-"""Text with no audio, for language models. A document takes the place of a speaker."""
+"""Plain text, for language models. Each document takes the place of a speaker."""
 
 import logging
 import re
@@ -10,21 +10,22 @@ from statistics import median
 
 from stapes.corpus.config import PlainTextSettings
 from stapes.corpus.entry import Entry, Item, Listing, Unread
+from stapes.io.text_files import raw_lines
 from stapes.text.sentences import SENTENCE_END
-from stapes.text_files import raw_lines
 
 log = logging.getLogger(__name__)
 
-PART, FEW_HEADINGS = 100, 5  # sentences in each document of a file with fewer headings than that
+# A file with fewer than FEW_HEADINGS headings is cut into documents of PART utterances.
+PART, FEW_HEADINGS = 100, 5
 GUTENBERG = re.compile(r"\*\*\* ?(START|END) OF TH(E|IS) PROJECT GUTENBERG.*")
-LEADING_ID = re.compile(
-    r"^(?![1-9][0-9]*\s)(?=[!-~]*[0-9]{3})[A-Za-z0-9_-]+\s+"
-)  # as in Kaldi's text
+# An utterance id at the start of a line, as in Kaldi's `text` file.
+LEADING_ID = re.compile(r"^(?![1-9][0-9]*\s)(?=[!-~]*[0-9]{3})[A-Za-z0-9_-]+\s+")
 
 Line = tuple[int, str]  # its number, and its text
 
 
 def read(file: Path, name: str, settings: PlainTextSettings) -> Iterator[Item]:
+    """Yield an entry for each line or sentence of a text file. Their ids start with `name`."""
     lines, heading = _body(file), re.compile(settings.heading, re.IGNORECASE)
     unit = settings.unit
     if unit == "auto":
@@ -57,9 +58,9 @@ def _in_parts(
 
 
 def _body(file: Path) -> list[Line]:
-    """Of each book, if it holds several of Project Gutenberg's."""
+    """The file's lines, without Project Gutenberg's header and licence around each book."""
     lines = [(number, text.strip()) for number, text in raw_lines(file)]
-    marks = {number: found[1] for number, text in lines if (found := GUTENBERG.fullmatch(text))}
+    marks = {number: match[1] for number, text in lines if (match := GUTENBERG.fullmatch(text))}
     if marks:
         log.info("%s: leaving out Project Gutenberg's header and licence", file)
     body, inside = [], next(iter(marks.values()), "END") == "END"
@@ -72,12 +73,12 @@ def _body(file: Path) -> list[Line]:
 
 
 def _starts_with_ids(lines: list[str]) -> bool:
-    ids = {found[0] for line in lines if (found := LEADING_ID.match(line))}
+    ids = {match[0] for line in lines if (match := LEADING_ID.match(line))}
     return len(lines) >= 5 and len(ids) > 0.9 * len(lines)
 
 
 def _is_wrapped(lines: list[Line]) -> bool:
-    """Prose in paragraphs, whose lines run to one margin and mostly stop in mid-sentence."""
+    """Whether it is hard-wrapped prose: the lines reach one margin, mostly in mid-sentence."""
     inner = [text for (_, text), (_, following) in pairwise(lines) if text and following]
     if not inner or all(text for _, text in lines):
         return False
@@ -91,10 +92,14 @@ def _is_wrapped(lines: list[Line]) -> bool:
 
 
 def _sentences(lines: Iterable[Line]) -> Iterator[Line]:
-    """Each with the number of its paragraph's first line."""
+    """Cut paragraphs into sentences. Each gets the number of its paragraph's first line."""
     for filled, group in groupby(lines, lambda line: bool(line[1])):
         if filled:
             numbers, texts = zip(*group, strict=True)
             paragraph = " ".join(texts)
             cuts = [0, *(end.end() for end in SENTENCE_END.finditer(paragraph)), len(paragraph)]
-            yield from ((numbers[0], paragraph[a:b]) for a, b in pairwise(cuts) if a < b)
+            yield from (
+                (numbers[0], paragraph[start:stop])
+                for start, stop in pairwise(cuts)
+                if start < stop
+            )

@@ -1,4 +1,4 @@
-"""Audio files, each with a text file beside it."""
+"""The `audio_folder` format: audio files, each with its transcript in a text file beside it."""
 
 import os
 from collections import defaultdict
@@ -10,15 +10,17 @@ from pathlib import Path
 from stapes.audio.reading import SUFFIXES, audio_files
 from stapes.corpus.config import PrepareSettings
 from stapes.corpus.entry import Entry, Item, Listing, Rejection, Sets
+from stapes.corpus.formats import CorpusFormat
 from stapes.corpus.formats.names import split_named
 from stapes.errors import StapesError
-from stapes.text_files import read_text
+from stapes.io.text_files import read_text
 
-LAYOUT = "a folder of audio files, with NAME.txt or NAME.lab beside each"
+DESCRIPTION = "a folder of audio files, with NAME.txt or NAME.lab beside each"
 ENDINGS = (".normalized.txt", ".txt", ".TXT", ".lab")  # the first is LibriTTS's
 
 
-def sets(path: Path, settings: PrepareSettings) -> Sets:
+def find_sets(path: Path, settings: PrepareSettings) -> Sets:
+    """Return one set for the folder, or one for each subfolder if any is named after a split."""
     path = path.resolve()
     files = audio_files(path)
     if not any(settings.untranscribed or _transcript_of(file) for file in files):
@@ -40,11 +42,13 @@ def _read(
 ) -> Iterator[Item]:
     depth = len(root.parts)
     for file in files:
-        # The first folder below the set's own is taken for the speaker's.
+        # The first level of subfolders is taken to name the speakers.
         speaker = file.parts[depth] if len(file.parts) > depth + 1 else ""
         if not (transcript := _transcript_of(file)):
-            lacking = Rejection(file.stem, f"it has no transcript. Add {file.stem}.txt.", str(file))
-            yield Entry("", str(file), "", speaker, str(file)) if untranscribed else lacking
+            rejection = Rejection(
+                file.stem, f"it has no transcript. Add {file.stem}.txt.", str(file)
+            )
+            yield Entry("", str(file), "", speaker, str(file)) if untranscribed else rejection
             continue
         yield Listing(transcript)
         try:
@@ -67,8 +71,8 @@ def _texts_without_audio(root: Path, stems: set[str], shallow: bool) -> Iterator
                     yield text
 
 
-def seems_so(folder: Path) -> bool:
-    """By its first files, so that a large folder of plain audio costs little."""
+def has_transcripts(folder: Path) -> bool:
+    """Whether the folder has audio with transcripts beside it, judged by its first 200 files."""
     files = islice(folder.rglob("*.*"), 200)
     return any(file.suffix.lower() in SUFFIXES and _transcript_of(file) for file in files)
 
@@ -80,3 +84,6 @@ def _transcript_of(file: Path) -> str | None:
 
 def _without_suffix(path: str) -> str:
     return os.path.splitext(path)[0]
+
+
+FORMAT = CorpusFormat(DESCRIPTION, find_sets)

@@ -8,11 +8,12 @@ from stapes.corpus.entry import Item, Rejection, Unread, Unusable
 from stapes.corpus.formats.columns import Columns, choose_columns, is_header
 from stapes.corpus.formats.fields import Fields, RowReader
 from stapes.errors import StapesError
-from stapes.tables import Table, find_table
-from stapes.text_files import raw_lines
+from stapes.io.tables import Table, find_table
+from stapes.io.text_files import raw_lines
 
 
 def read(path: Path, chosen: Columns) -> Iterator[Item]:
+    """Yield a row for each line of a table. `chosen` holds the user's `prepare.columns`."""
     if not (table := find_table(raw_lines(path), partial(is_header, chosen=chosen))):
         raise StapesError(
             f"{path}: has no header that names an audio and a text column. Start it with a line "
@@ -30,7 +31,10 @@ def read(path: Path, chosen: Columns) -> Iterator[Item]:
 def named_rows(
     table: Table, path: Path, chosen: Columns, id_suffices: bool = False
 ) -> Iterator[tuple[str, Fields] | Rejection]:
-    """Each row after its place."""
+    """Yield each row's place and its cells by column name, or a rejection if it is malformed.
+
+    With `id_suffices`, a table of ids and texts is accepted although it names no audio.
+    """
     name, header = str(path), f"{path}:{table.header_line}"
     try:
         columns = choose_columns(table.names, header, chosen, id_suffices)

@@ -1,4 +1,4 @@
-"""Which columns hold text, in a table that does not say: scores, ids and labels stand beside it."""
+"""Guessing which columns of a table hold text, and which hold scores, ids or labels."""
 
 import re
 from collections.abc import Sequence
@@ -9,9 +9,9 @@ from stapes.errors import StapesError, suggest
 
 Rows = Sequence[Sequence[str]]
 
-MOST = 0.9  # of a column's cells
-FEWEST = 5  # cells that can show a label by repeating it
-NUMBER = re.compile(  # or a date, or a time
+MOST = 0.9  # the share of a column's cells that must fit a pattern
+FEWEST = 5  # in fewer cells, repeated values do not show that they are labels
+NUMBER = re.compile(  # also matches dates and times
     r"[-+\u2212]?[.,]?\d[\d.,:/-]*([ T]\d\d:[\d.:+]+)?([eE][-+]?\d+|[%Z])?|nan|NaN|N/?A|\\N"
 )
 IDENTIFIER = re.compile(r"(?=.*[0-9_])[#\w][\w.:/#@+-]*(?<![.:])|https?://[!-~]+", re.ASCII)
@@ -29,7 +29,7 @@ LANGUAGES = """
     telugu th tha thai tr tur turkish uk ukr ukrainian ur urd urdu vi vie vietnamese yue cantonese
     zh cn zho chi cmn chinese mandarin 中文 英文
 """
-# No first sentence is one of these alone, as "no" or "hi" may be.
+# One such cell proves that a row is a header. "no" or "hi" would not, as they may be sentences.
 SURE_HEADINGS = re.compile(r"en|eng|english|src|tgt|trg|(text|sentence|lang)(\d|_\w{1,3})")
 HEADINGS = {*LANGUAGES.split(), "source", "target", "input", "output", "original", "translation"}
 AFTER_HEADING = re.compile(r"[-_(]| (?:sentence|text|language|translation)s?$")
@@ -47,9 +47,11 @@ def is_heading(rows: Rows, chosen: Columns) -> bool:
         return False
     named = {role for role, _ in roles(first, chosen)}
     columns = _columns(rows[1:])
-    # A language that heads a column of languages is a label like those below it.
+    # A language's name at the top of a column of languages is just another label.
     above_text = [
-        cell.casefold() for cell, cells in zip(rows[0], columns, strict=False) if not holds(cells)
+        cell.casefold()
+        for cell, cells in zip(rows[0], columns, strict=False)
+        if not non_text_kind(cells)
     ]
     languages = sum(AFTER_HEADING.split(cell)[0].strip() in HEADINGS for cell in above_text)
     above_numbers = any(
@@ -68,15 +70,26 @@ def is_heading(rows: Rows, chosen: Columns) -> bool:
 def text_columns(
     rows: Rows, header: Sequence[str], chosen: Columns, file: Path
 ) -> tuple[list[int], dict[int, str]]:
-    """The one or two columns to read, counted from 0; and for each other one, why it is not."""
+    """Choose the columns that hold a text and its translation.
+
+    Args:
+        rows: A sample of the table's rows, without the header.
+        header: The columns' names, or an empty list if the table has none.
+        chosen: The user's `prepare.columns`.
+        file: The table, for messages.
+
+    Returns:
+        The indices of the one or two columns to read; and for each other index, why that column is
+            not read.
+    """
     columns = _columns(rows)
-    kinds = {index: holds(cells) for index, cells in enumerate(columns) if cells}
+    kinds = {index: non_text_kind(cells) for index, cells in enumerate(columns) if cells}
     texts = [index for index, kind in kinds.items() if not kind]
-    if not header or "audio" in chosen:  # those are for the corpus of speech that this goes with
+    if not header or "audio" in chosen:  # then the choice is meant for a corpus of speech
         chosen = {}
-    if lacking := [name for name in chosen.values() if plain(name) not in map(plain, header)]:
+    if missing := [name for name in chosen.values() if plain(name) not in map(plain, header)]:
         raise StapesError(
-            f"{file}: has no '{lacking[0]}' for prepare.columns. {suggest(lacking[0], header)}"
+            f"{file}: has no '{missing[0]}' for prepare.columns. {suggest(missing[0], header)}"
         )
     named = {role: header.index(name) for role, name in roles(header[: len(columns)], chosen)}
     varied = [index for index in texts if not is_repetitive(columns[index])]
@@ -85,7 +98,7 @@ def text_columns(
         if chosen or len(texts) > 2:
             texts = texts[:1]
     elif len(varied) >= 2:
-        # "Line 1", "Line 2" and so on are ids, if there is a pair without them.
+        # "Line 1", "Line 2" and so on are ids, provided that two other text columns remain.
         worded = [n for n in varied if not is_repetitive(list(map(_without_digits, columns[n])))]
         texts = worded if len(worded) >= 2 else varied
     elif varied and len(texts) > 1:
@@ -94,7 +107,7 @@ def text_columns(
             f"{file}: column {label + 1} repeats a few values, such as {columns[label][0][:40]!r}, "
             f"so it may be a label and no text. {REMEDY}"
         )
-    elif not texts:  # codes that stand for words, say
+    elif not texts:  # as when the words are written as codes
         texts = [index for index, kind in kinds.items() if kind != "numbers"] or [0, 1]
     others = {
         index: f"it holds {kind or 'further text'}, such as {columns[index][0][:40]!r}. {REMEDY}"
@@ -104,8 +117,8 @@ def text_columns(
     return texts[:2], others
 
 
-def holds(cells: Sequence[str]) -> str:
-    """What a column's filled cells are, if they are not text."""
+def non_text_kind(cells: Sequence[str]) -> str:
+    """Return `numbers`, `ids` or `labels` if a column's filled cells are those; empty for text."""
 
     def mostly(form: re.Pattern[str]) -> bool:
         return sum(bool(form.fullmatch(cell)) for cell in cells) >= MOST * len(cells)
@@ -123,7 +136,7 @@ def holds(cells: Sequence[str]) -> str:
 
 
 def is_repetitive(cells: Sequence[str]) -> bool:
-    """Whether each value comes ten times, on average: titles and speakers do, sentences do not."""
+    """Whether each value occurs ten times on average, as titles do and sentences do not."""
     return 10 * len(set(cells)) <= len(cells)
 
 
@@ -132,6 +145,6 @@ def _without_digits(cell: str) -> str:
 
 
 def _columns(rows: Rows) -> list[list[str]]:
-    """The filled cells of each."""
+    """The filled cells of each column."""
     width = max(map(len, rows), default=0)
     return [[row[n] for row in rows if n < len(row) and row[n]] for n in range(width)]

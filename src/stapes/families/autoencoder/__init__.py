@@ -1,1 +1,1 @@
-"""Speech autoencoders, plain or with an adversary that clears the voice from the latent."""
+"""Speech autoencoders, with an optional adversary that removes the speaker from the latent."""

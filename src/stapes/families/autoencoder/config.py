@@ -1,70 +1,71 @@
-"""The speech autoencoders' sections of a recipe."""
+"""The speech autoencoder family's settings and declaration."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from pydantic import Field
 
+from stapes.config.spans import Ramp
 from stapes.errors import StapesError
-from stapes.families import FOR_TRANSCRIPTS, NOT_FOR_SPEAKING
+from stapes.families.speaking import FrameDecoderFamily
 from stapes.nn.config import SpeechModelSettings
-from stapes.spans import Ramp
 from stapes.synthesis.config import (
-    NOT_FOR_FRAMES,
     FrameDecoderSettings,
     FrameLossSettings,
     SpeakingSettings,
     VoicedSettings,
-    check_speaking,
 )
 
-METRIC = "mcd"
+if TYPE_CHECKING:
+    from stapes.families.building import Builder, Materials
 
 
 class ModelSettings(SpeechModelSettings, VoicedSettings):
     latent: int = Field(0, ge=0)
-    """Project the encoder's output to this width, and normalise it; 0 to take it as it is."""
+    """Width of the latent bottleneck: the encoder's output is projected to it and layer-normalised.
+    With 0 the encoder's output is the latent."""
     decoder: FrameDecoderSettings = FrameDecoderSettings()
     discriminator: int = Field(0, ge=0)
-    """Width of the classifier that looks for the voice in each frame of the latent; 0 for none."""
+    """Hidden width of the adversarial speaker classifier, which predicts the voice from each frame
+    of the latent; 0 for none."""
     discriminator_dropout: float = Field(0.1, ge=0, lt=1)
-    """Dropout in it."""
+    """Dropout in the adversarial speaker classifier."""
 
 
 class LossSettings(FrameLossSettings):
     adversary: Ramp = Ramp()
-    """Weight of the encoder's loss for misleading the discriminator."""
+    """Adversarial weight: the loss gains `adversary × speaker cross-entropy on random labels`."""
 
 
 class DecodeSettings(SpeakingSettings):
     max_ratio: float = Field(2, gt=0)
-    """A decoder that has not stopped is cut off at this many times the input's length."""
+    """The maximum length of the output, as a multiple of the input's. A decoder that has not
+    predicted the stop token by then is cut off."""
 
 
-def unused(model: ModelSettings) -> Sequence[str]:
-    adversarial = () if model.discriminator else ("model.discriminator_dropout", "loss.adversary")
-    return (
-        *NOT_FOR_SPEAKING,
-        *NOT_FOR_FRAMES,
-        *FOR_TRANSCRIPTS,
-        "batch.segment_seconds",
-        *adversarial,
-    )
+class AutoencoderFamily(FrameDecoderFamily[ModelSettings, LossSettings, DecodeSettings]):
+    """A speech autoencoder. With speaker embeddings it does voice or accent conversion."""
 
+    input = "features"
 
-def idle(recipe: Any) -> Mapping[str, str]:
-    return dict(recipe.model.decoder.idle())
+    def idle(self) -> Mapping[str, str]:
+        return self.model.decoder.idle()
 
+    def check(self) -> None:
+        super().check()
+        if self.vocab.type != "none":
+            raise StapesError("an autoencoder reads no text. Set vocab.type=none.")
+        if self.model.discriminator and not self.model.voice_width:
+            raise StapesError(
+                "model.discriminator looks for voices. Set model.voice_width and vocab.voices."
+            )
+        self.refuse("batch.min_tokens", "batch.max_tokens")
+        if not self.model.discriminator:
+            self.refuse("model.discriminator_dropout", "loss.adversary")
 
-def check(recipe: Any) -> None:
-    check_speaking(recipe)
-    if recipe.vocab.type != "none":
-        raise StapesError("an autoencoder reads no text. Set vocab.type=none.")
-    if recipe.model.discriminator and not recipe.model.voice_width:
-        raise StapesError(
-            "model.discriminator looks for voices. Set model.voice_width and vocab.voices."
-        )
+    def build(self, materials: Materials) -> Builder[DecodeSettings]:
+        from stapes.families.autoencoder.builder import AutoencoderBuilder
 
-
-def fewest_frames(model: ModelSettings, loss: LossSettings, tokens: Sequence[int]) -> int:
-    return 1
+        return AutoencoderBuilder(self, materials)

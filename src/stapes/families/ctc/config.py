@@ -1,36 +1,28 @@
-"""The CTC family's sections of a recipe."""
+"""The CTC family's settings and declaration."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from __future__ import annotations
 
-from stapes.families import FOR_SUBTASKS, NO_PICTURES, NOT_FOR_RECOGNISERS
-from stapes.losses.config import CtcLossSettings, ctc_frames
+from typing import TYPE_CHECKING
+
+from stapes.families.base import RecogniserFamily
+from stapes.losses.config import CtcLossSettings
 from stapes.nn.config import SpeechModelSettings
 from stapes.search.config import SearchSettings
 
-METRIC = "wer"
+if TYPE_CHECKING:
+    from stapes.families.building import Materials, RecogniserBuilder
 
 
 class ModelSettings(SpeechModelSettings):
     predicts_unknown: bool = True
-    """Without an output for `<unk>`, as in Jasper, that token is dropped from the targets."""
+    """Whether the CTC head has an output for the unknown token, `<unk>`. If it has none, as in
+    Jasper, that token is dropped from the targets."""
 
 
-LossSettings = CtcLossSettings
-DecodeSettings = SearchSettings
+class CtcFamily(RecogniserFamily[ModelSettings, CtcLossSettings, SearchSettings]):
+    """ASR with connectionist temporal classification (Graves et al., 2006)."""
 
+    def build(self, materials: Materials) -> RecogniserBuilder[SearchSettings]:
+        from stapes.families.ctc.builder import CtcBuilder
 
-def unused(model: ModelSettings) -> Sequence[str]:
-    return *NOT_FOR_RECOGNISERS, *FOR_SUBTASKS
-
-
-def idle(recipe: Any) -> Mapping[str, str]:
-    return NO_PICTURES
-
-
-def check(recipe: Any) -> None:
-    recipe.decode.checked_searches(recipe.model)
-
-
-def fewest_frames(model: ModelSettings, loss: LossSettings, tokens: Sequence[int]) -> int:
-    return model.fewest_frames(ctc_frames(tokens))
+        return CtcBuilder(self, materials)

@@ -1,1 +1,1 @@
-"""The HiFi-GAN denoiser (Su et al., 2020), from waveform to waveform."""
+"""Speech enhancement with the HiFi-GAN denoiser (Su et al., 2020), from waveform to waveform."""

@@ -1,43 +1,44 @@
-"""The language model's sections of a recipe."""
+"""The language model family's settings and declaration."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
+from stapes.batching.config import RunningTextBatchSettings
 from stapes.config import Settings
-from stapes.families import FOR_ANY_ORDER, FOR_SPEECH, FOR_SUBTASKS, FOR_TRANSLATION, NO_PICTURES
+from stapes.families.base import Family
 from stapes.nn.language.config import LanguageModelSettings
 from stapes.search.config import DecodingSettings
 
-METRIC = "perplexity"
-ModelSettings = LanguageModelSettings
+if TYPE_CHECKING:
+    from stapes.families.building import Builder, Materials
 
 
 class LossSettings(Settings):
     smoothing: float = Field(0, ge=0, lt=1)
-    """The probability that the target shares among the wrong tokens, in training."""
+    """Label smoothing, in training only. The correct token's target is `1 - smoothing`, and the
+    other tokens share the rest evenly."""
 
 
 class DecodeSettings(DecodingSettings):
     context: Literal["document", "sentence"] = "document"
-    """Whether a sentence is scored after the earlier ones of its document, or alone."""
+    """Whether a sentence is scored with the earlier sentences of its document as context, or
+    alone."""
 
 
-def unused(model: ModelSettings) -> Sequence[str]:
-    for_sentences = (
-        "batch.utterances",
-        "batch.fewest",
-        "batch.min_tokens",
-        "batch.max_tokens",
-        *FOR_ANY_ORDER,
-    )
-    return *FOR_SPEECH, *FOR_SUBTASKS, *FOR_TRANSLATION, *for_sentences
+class LanguageModelFamily(
+    Family[LanguageModelSettings, LossSettings, DecodeSettings, RunningTextBatchSettings]
+):
+    """A neural language model (LM), for shallow fusion, rescoring, or scoring text."""
 
+    input = "text"
+    output = "log_probability"
+    metric = "perplexity"
+    roles = ("lm",)
 
-def idle(recipe: Any) -> Mapping[str, str]:
-    return NO_PICTURES
+    def build(self, materials: Materials) -> Builder[DecodeSettings]:
+        from stapes.families.lm.builder import LanguageModelBuilder
 
-
-def check(recipe: Any) -> None:
-    recipe.decode.variants()
+        return LanguageModelBuilder(self, materials)

@@ -1,20 +1,26 @@
-"""Tokens to log-probabilities, in the subset of Python that TorchScript compiles."""
+"""Scoring text with a language model. TorchScript compiles it."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
+from stapes.nn.inference import TextScorer
 from stapes.nn.language.model import LanguageModel
 
 
-class Scorer(nn.Module):
-    """A sentence's score includes its end."""
+class Scorer(TextScorer):
+    """Gives each sentence's log-probability, which includes that of its EOS.
+
+    Args:
+        model: The language model.
+        alone: Score each sentence without the context of its document.
+    """
 
     def __init__(self, model: LanguageModel, alone: bool) -> None:
         super().__init__()
-        self.model, self.alone = model, alone
-        self.rows, self.window = 32, 128  # at once, which bounds the memory
+        self.model, self.alone, self.eos_id = model, alone, model.eos_id
+        self.batch_size, self.window = 32, 128  # documents and tokens at once, to bound the memory
 
     def exported_methods(self) -> list[str]:
         return ["score_documents"]
@@ -23,38 +29,48 @@ class Scorer(nn.Module):
         return self._score([[tokens]])[0][0]
 
     def score_documents(self, documents: list[list[list[int]]]) -> list[list[float]]:
-        """Each sentence after those that come before it, in the model's direction."""
+        """The log-probability of each sentence of each document, given as token ids.
+
+        A sentence's context is the sentences before it, or for a backward model those after it.
+        """
         if not self.alone:
             return self._score(documents)
         scores: list[list[float]] = []
         for document in documents:
-            scores.append([own[0] for own in self._score([[tokens] for tokens in document])])
+            scores.append([single[0] for single in self._score([[tokens] for tokens in document])])
         return scores
 
     def _score(self, documents: list[list[list[int]]]) -> list[list[float]]:
         scores: list[list[float]] = []
-        for first in range(0, len(documents), self.rows):
-            texts = [self._joined(document) for document in documents[first : first + self.rows]]
-            totals = self._running_totals(pad_sequence(texts, batch_first=True))
+        for first in range(0, len(documents), self.batch_size):
+            texts = [
+                self._joined(document) for document in documents[first : first + self.batch_size]
+            ]
+            tokens = pad_sequence(texts, batch_first=True, padding_value=float(self.eos_id))
+            totals = self._running_totals(tokens)
             for row, text in enumerate(texts):
-                own = totals[row, (text == 0).nonzero()[:, 0]].diff()
-                listed: list[float] = (own.flip(0) if self.model.backward else own).tolist()
-                scores.append(listed)
+                by_sentence = totals[row, (text == self.eos_id).nonzero()[:, 0]].diff()
+                document_scores: list[float] = (
+                    by_sentence.flip(0) if self.model.backward else by_sentence
+                ).tolist()
+                scores.append(document_scores)
         return scores
 
     def _running_totals(self, tokens: Tensor) -> Tensor:
-        state, picked = self.model.start(tokens.size(0)), [torch.zeros(tokens.size(0), 0)]
+        """The cumulative log-probability (B, L) at each of the tokens (B, L). The first is 0."""
+        state, token_scores = self.model.start(tokens.size(0)), [torch.zeros(tokens.size(0), 0)]
         for start in range(0, tokens.size(1) - 1, self.window):
             piece = tokens[:, start : start + self.window + 1].to(state.device)
             log_probs, state = self.model(piece[:, :-1], state)
-            picked.append(log_probs.gather(2, piece[:, 1:, None])[:, :, 0].cpu())
-        return F.pad(torch.cat(picked, 1).double().cumsum(1), (1, 0))
+            token_scores.append(log_probs.gather(2, piece[:, 1:, None])[:, :, 0].cpu())
+        return F.pad(torch.cat(token_scores, 1).double().cumsum(1), (1, 0))
 
     def _joined(self, document: list[list[int]]) -> Tensor:
-        tokens = [0]
+        """A document as one sequence, with BOS and each EOS, in the model's direction."""
+        tokens = [self.model.bos_id]
         for sentence in document:
-            if 0 in sentence:
-                raise ValueError("Token 0 marks a sentence's ends. Leave it out.")
+            if self.eos_id in sentence:
+                raise ValueError(f"Token {self.eos_id} marks a sentence's ends. Leave it out.")
             tokens += sentence
-            tokens.append(0)
+            tokens.append(self.eos_id)
         return torch.tensor(tokens).flip(0) if self.model.backward else torch.tensor(tokens)

@@ -1,30 +1,37 @@
-"""Training a language model, by truncated backpropagation through time."""
+"""Training a language model by truncated backpropagation through time (BPTT)."""
 
 from collections.abc import Sequence
 
 from torch import Tensor, nn
 
 from stapes.batching.running_text import TextBatch
-from stapes.batching.text_data import TextData
-from stapes.families.lm.config import LossSettings, ModelSettings
-from stapes.losses.smoothing import smoothed_loss
+from stapes.batching.text_data import RunningTextData
+from stapes.families.lm.config import LossSettings
+from stapes.losses.cross_entropy import smoothed_loss
+from stapes.nn.language.config import LanguageModelSettings
 from stapes.nn.language.model import LanguageModel
 from stapes.nn.padding import valid_frames
 from stapes.task import MAIN, Context, Outcome, Task, Term, Update, Validation
 
 
-class LanguageTask(Task):
+class LanguageTask(Task[TextBatch]):
+    """Trains next-token prediction, and carries the model's state from batch to batch."""
+
     model: LanguageModel
     metrics = ("loss",)
 
     def __init__(
-        self, model: LanguageModel, settings: ModelSettings, loss: LossSettings, data: TextData
+        self,
+        model: LanguageModel,
+        settings: LanguageModelSettings,
+        loss: LossSettings,
+        data: RunningTextData,
     ) -> None:
         self.model, self.smoothing = model, loss.smoothing
         self.streams = {MAIN: data.running_text("train", settings.backward)}
         self.dev = data.running_text("dev", settings.backward)
 
-    def updates(self, at: Context) -> Sequence[Update]:
+    def updates(self, at: Context) -> Sequence[Update[TextBatch]]:
         return [Update(self.objective)]
 
     def objective(self, batch: TextBatch, context: Context) -> Outcome:

@@ -1,1 +1,1 @@
-"""Skip-thought vectors (Kiros et al., 2015): a sentence is known by its neighbours."""
+"""Skip-thought vectors (Kiros et al., 2015): sentence embeddings trained on adjacent sentences."""

@@ -6,23 +6,23 @@ from torch import nn
 
 from stapes.batching.sentences import SentenceBatch
 from stapes.batching.text_data import TextData
-from stapes.families.skip_thought.config import LossSettings, ModelSettings
+from stapes.families.skip_thought.config import LossSettings
 from stapes.families.skip_thought.model import SkipThought
-from stapes.losses.smoothing import sentence_loss
+from stapes.losses.cross_entropy import sentence_loss
 from stapes.task import MAIN, Context, Outcome, Task, Term, Update, Validation
 
 
-class SkipThoughtTask(Task):
+class SkipThoughtTask(Task[SentenceBatch]):
+    """Sums the cross-entropies of the previous and of the next sentence."""
+
     model: SkipThought
     metrics = ("loss",)
 
-    def __init__(
-        self, model: SkipThought, settings: ModelSettings, loss: LossSettings, data: TextData
-    ) -> None:
+    def __init__(self, model: SkipThought, loss: LossSettings, data: TextData) -> None:
         self.model, self.smoothing, self.excluded = model, loss.smoothing, data.excluded
         self.streams, self.dev = {MAIN: data.neighbours("train")}, data.neighbours("dev")
 
-    def updates(self, at: Context) -> Sequence[Update]:
+    def updates(self, at: Context) -> Sequence[Update[SentenceBatch]]:
         return [Update(self.objective)]
 
     def objective(self, batch: SentenceBatch, context: Context) -> Outcome:
@@ -40,5 +40,6 @@ class SkipThoughtTask(Task):
         vectors, terms = self.model(batch.source), {}
         for name, tokens in zip(("before", "after"), batch.targets, strict=True):
             log_probs = self.model.predict(vectors, tokens, following=name == "after")
-            terms[name] = Term(sentence_loss(log_probs, tokens, smoothing), "tokens")
+            total = sentence_loss(log_probs, tokens, smoothing, self.model.boundary_id)
+            terms[name] = Term(total, "tokens")
         return terms

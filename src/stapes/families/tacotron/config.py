@@ -1,63 +1,64 @@
-"""Tacotron2's sections of a recipe."""
+"""The Tacotron2 family's settings and declaration."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from pydantic import Field
 
 from stapes.errors import StapesError
-from stapes.families import NOT_FOR_SPEAKING
+from stapes.families.speaking import FrameDecoderFamily
 from stapes.synthesis.config import (
-    NOT_FOR_FRAMES,
     FrameDecoderSettings,
     FrameLossSettings,
     SpeakingSettings,
     VoicedSettings,
-    check_speaking,
 )
 
-METRIC = "mcd"
+if TYPE_CHECKING:
+    from stapes.families.building import Builder, Materials
 
 
 class ModelSettings(VoicedSettings):
     width: int = Field(512, ge=2, multiple_of=2)
-    """Width of the tokens' embedding, and of the encoder."""
+    """Width of the token embedding and of the text encoder."""
     convolutions: int = Field(3, ge=0)
-    """Convolutions before the encoder's BLSTM."""
+    """Number of convolutional layers before the encoder's BLSTM."""
     dropout: float = Field(0.5, ge=0, lt=1)
-    """Dropout after each."""
+    """Dropout after each of the encoder's convolutions."""
     decoder: FrameDecoderSettings = FrameDecoderSettings()
-
-
-LossSettings = FrameLossSettings
 
 
 class DecodeSettings(SpeakingSettings):
     max_ratio: float = Field(20, gt=0)
-    """A decoder that has not stopped is cut off at this many frames for each token."""
+    """The maximum decoder steps, in mel frames for each input token. A decoder that has not
+    predicted the stop token by then is cut off."""
 
 
-def unused(model: ModelSettings) -> Sequence[str]:
-    return *NOT_FOR_SPEAKING, *NOT_FOR_FRAMES, "batch.segment_seconds"
+class TacotronFamily(FrameDecoderFamily[ModelSettings, FrameLossSettings, DecodeSettings]):
+    """Text to speech (TTS) with Tacotron2 (Shen et al., 2018)."""
 
+    input = "text"
 
-def idle(recipe: Any) -> Mapping[str, str]:
-    found = recipe.model.decoder.idle()
-    if not recipe.model.convolutions:
-        found["model.dropout"] = "there are no convolutions. Remove it, or set model.convolutions."
-    return dict(found)
+    def idle(self) -> Mapping[str, str]:
+        idle = self.model.decoder.idle()
+        if not self.model.convolutions:
+            reason = "there are no convolutions. Remove it, or set model.convolutions."
+            idle["model.dropout"] = reason
+        return idle
 
+    def check(self) -> None:
+        super().check()
+        if self.vocab.type == "none":
+            raise StapesError("Tacotron2 reads text. Set vocab.type=char.")
+        if self.prepare.text.lexicon:
+            raise StapesError(
+                "a bundle holds no lexicon, so this model could not read text. Unset "
+                "prepare.text.lexicon; to train on phones, write the transcripts in them."
+            )
 
-def check(recipe: Any) -> None:
-    check_speaking(recipe)
-    if recipe.vocab.type == "none":
-        raise StapesError("Tacotron2 reads text. Set vocab.type=char.")
-    if recipe.prepare.text.lexicon:
-        raise StapesError(
-            "a bundle holds no lexicon, so this model could not read text. Unset "
-            "prepare.text.lexicon; to train on phones, write the transcripts in them."
-        )
+    def build(self, materials: Materials) -> Builder[DecodeSettings]:
+        from stapes.families.tacotron.builder import TacotronBuilder
 
-
-def fewest_frames(model: ModelSettings, loss: LossSettings, tokens: Sequence[int]) -> int:
-    return 1
+        return TacotronBuilder(self, materials)

@@ -1,1 +1,1 @@
-"""The RNN-T, with a stateless or an LSTM predictor, and perhaps an auxiliary CTC head."""
+"""The transducer (RNN-T), with a stateless or LSTM prediction network and optional CTC head."""

@@ -1,46 +1,48 @@
-"""Training the transducer."""
+"""Training the transducer, with the exact RNN-T loss or the pruned one (Kuang et al., 2022)."""
 
 from collections.abc import Mapping
-from functools import partial
-from typing import Any
 
+from pydantic import JsonValue
 from torch import Tensor
 
 from stapes.batching.data import SpeechData
-from stapes.families.transducer.config import LossSettings, ModelSettings, fewest_frames
-from stapes.families.transducer.greedy import GreedySearch
+from stapes.families.transducer.config import TransducerFamily
 from stapes.families.transducer.model import Transducer
+from stapes.families.transducer.search import GreedySearch
 from stapes.losses.joiner import Joiner
 from stapes.losses.matmul import linear
 from stapes.losses.pruned import pruned_transducer_loss
 from stapes.losses.transducer import Lattices, transducer_loss
+from stapes.nn.encoders.config import LstmSettings
 from stapes.recognition.task import Encoded, RecognitionTask
 from stapes.task import Term
 
 
 class TransducerTask(RecognitionTask):
+    """Trains a `Transducer` with the RNN-T loss, and CTC if the model has that head."""
+
     model: Transducer
     unit = "tokens"
 
-    def __init__(
-        self, model: Transducer, settings: ModelSettings, loss: LossSettings, data: SpeechData
-    ) -> None:
-        greedy = GreedySearch(model, settings.validation)
-        super().__init__(model, loss, data, partial(fewest_frames, settings, loss), greedy)
-        self.settings, self.loss = settings, loss
+    def __init__(self, model: Transducer, family: TransducerFamily, data: SpeechData) -> None:
+        greedy = GreedySearch(model, family.model.validation)
+        super().__init__(model, family.loss, data, family.fewest_frames, greedy)
+        self.settings, self.loss = family.model, family.loss
 
     def has_loss(self, batch: Encoded) -> Tensor:
-        return batch.lengths >= batch.target_lengths * self.settings.monotonic
+        fewest_frames = batch.target_lengths if self.settings.monotonic else 0
+        return batch.lengths >= fewest_frames
 
-    def facts(self) -> Mapping[str, Any]:
+    def facts(self) -> Mapping[str, JsonValue]:
+        """What the MLPerf log records about the model, under MLPerf's keys."""
         encoder, predictor = self.settings.encoder, self.settings.predictor
-        facts: dict[str, Any] = {
+        facts: dict[str, JsonValue] = {
             "eval_max_prediction_symbols": self.settings.validation.max_tokens or None
         }
-        if encoder.type == "lstm" and predictor.type == "lstm":
+        if isinstance(encoder, LstmSettings) and predictor.type == "lstm":
             parts = "pre_rnn post_rnn pred_embed dec_rnn joint_pred joint_enc joint_net"
             facts["model_weights_initialization_scale"] = encoder.initial_scale
-            facts["weights_initialization"] = parts.split()
+            facts["weights_initialization"] = [*parts.split()]
         return facts
 
     def terms(self, batch: Encoded, step: int | None) -> dict[str, Term]:
@@ -51,7 +53,7 @@ class TransducerTask(RecognitionTask):
             settings.activation,
             loss.memory_mb,
             loss.skip_below,
-            dropout=settings.joiner_dropout * model.training,
+            dropout=settings.joiner_dropout if model.training else 0.0,
         )
         lattices = Lattices(batch.targets, batch.lengths, batch.target_lengths, settings.monotonic)
         encoded, predicted = model.to_joiner(hidden), model.predictor.along(batch.targets)
@@ -67,14 +69,15 @@ class TransducerTask(RecognitionTask):
                 loss.band,
                 loss.language_smoothing,
                 loss.acoustic_smoothing,
+                blank_id=model.blank_id,
             )
-            warm = 1 if step is None or step >= loss.warmup_steps else step / loss.warmup_steps
+            warmed_up = 1 if step is None or step >= loss.warmup_steps else step / loss.warmup_steps
             terms = {
-                "transducer": Term(pruned.sum(), "tokens", 0.1 + 0.9 * warm),
-                "simple": Term(simple.sum(), "tokens", 1 - (1 - loss.simple_weight) * warm),
+                "transducer": Term(pruned.sum(), "tokens", 0.1 + 0.9 * warmed_up),
+                "simple": Term(simple.sum(), "tokens", 1 - (1 - loss.simple_weight) * warmed_up),
             }
         else:
-            exact = transducer_loss(joiner, encoded, predicted, lattices)
+            exact = transducer_loss(joiner, encoded, predicted, lattices, blank_id=model.blank_id)
             terms = {"transducer": Term(exact.sum(), "tokens")}
 
         if model.ctc is not None:

@@ -1,71 +1,98 @@
-"""The translation family's sections of a recipe."""
+"""The translation family's settings and declaration."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from stapes.batching.config import SentenceBatchSettings, UtteranceBatchSettings
 from stapes.config import ByType, Settings
+from stapes.config.plugins import PLUGIN_ADVICE
 from stapes.errors import StapesError
-from stapes.families import FOR_ANY_ORDER, FOR_RUNNING_TEXT, FOR_SPEECH, FOR_SUBTASKS
+from stapes.families.base import Family, Input
 from stapes.nn.config import SpeechModelSettings, SpliceSettings
 from stapes.nn.decoders.config import TransformerDecoderSettings
-from stapes.nn.encoders.config import SpeechEncoders
+from stapes.nn.encoders.config import ENCODERS, EncoderSettings
 from stapes.nn.stack_config import StackSettings
 from stapes.search.config import BeamSettings
 
-METRIC = "bleu"
+if TYPE_CHECKING:
+    from stapes.families.building import Builder, Materials
+
 
 Weight = Annotated[float, Field(ge=0)]
 
 
 class TextEncoderSettings(StackSettings):
     type: Literal["text"] = "text"
-    """A Transformer with rotary positions that reads text. Only a translator can have it."""
+    """A Transformer encoder of text, with rotary position embeddings (RoPE). Only the translation
+    family can use it."""
     memory: int = Field(0, ge=0)
-    """Each layer also attends to this many tokens of the document's earlier sentences."""
+    """Document context, as in Transformer-XL: each layer also attends to this many tokens of the
+    document's earlier sentences."""
+
+
+# The speech encoders, and the one for text. Nothing writes to it, as a ChainMap would allow.
+SOURCES = ChainMap[str, type[Settings]](ENCODERS, {"text": TextEncoderSettings})  # type: ignore[arg-type]
 
 
 class ModelSettings(Settings):
     splice: SpliceSettings = SpliceSettings()
-    encoder: Annotated[TextEncoderSettings | SpeechEncoders, ByType()] = TextEncoderSettings()
+    encoder: Annotated[TextEncoderSettings | EncoderSettings, ByType(SOURCES, PLUGIN_ADVICE)] = (
+        TextEncoderSettings()
+    )
     decoder: TransformerDecoderSettings = TransformerDecoderSettings()
     bayesian: bool = False
-    """Bayes by backprop: learn a mean and a deviation for each weight of the layers' matrices."""
+    """Bayes by backprop: learn a mean and a standard deviation for each weight of the attention and
+    feed-forward matrices, and sample the weights for each training batch."""
     language_bottleneck: int = Field(64, ge=1)
-    """The narrowest layer of the network that `loss.language_weight` trains."""
+    """Width of the bottleneck layer in the language identification (LID) head that
+    `loss.language_weight` trains."""
 
     @property
     def speech(self) -> SpeechModelSettings | None:
-        if self.encoder.type == "text":
+        """The settings of its speech encoder. None if it translates text."""
+        if isinstance(self.encoder, TextEncoderSettings):
             return None
         return SpeechModelSettings(splice=self.splice, encoder=self.encoder)
 
     @property
     def remembers(self) -> bool:
-        return self.decoder.remembers or getattr(self.encoder, "memory", 0) > 0
+        """Whether a sentence's translation depends on the earlier ones of its document."""
+        in_encoder = isinstance(self.encoder, TextEncoderSettings) and self.encoder.memory > 0
+        return in_encoder or self.decoder.remembers
 
 
 class LossSettings(Settings):
     smoothing: float = Field(0.1, ge=0, lt=1)
-    """The probability that the targets share among the wrong tokens, in training."""
+    """Label smoothing, in training only. The correct token's target is `1 - smoothing`, and the
+    other tokens share the rest evenly."""
     ctc_weight: Weight = 0
-    """Weight of a CTC loss on the encoder. It spells the translation, or with speech and
-    `vocab.source` the transcript."""
+    """The CTC weight: the loss gains `ctc_weight × CTC`, from an auxiliary head on the encoder. Its
+    target is the translation, or the transcript if the input is speech and `vocab.source` is
+    set."""
     mirror_weight: Weight = 0
-    """Weight of a right-to-left decoder's loss, and of the distance between its states and the
-    main decoder's."""
+    """Weight of an auxiliary right-to-left (R2L) decoder. The loss gains `mirror_weight × (its
+    cross-entropy + the mean squared distance between its states and the main decoder's)`."""
     reconstruction_weight: Weight = 0
-    """Weight of another decoder's loss, which predicts the source from the main one's states."""
+    """Weight of source reconstruction. The loss gains `reconstruction_weight × cross-entropy` of a
+    further decoder, which predicts the source text from the main decoder's states."""
     language_weight: Weight = 0
-    """Weight of telling the target language from what each decoder layer reads of the source."""
+    """Weight of language identification (LID). The loss gains `language_weight × cross-entropy` of
+    predicting the target language from each decoder layer's cross-attention output."""
     noise_samples: int = Field(0, ge=0)
-    """Train by noise-contrastive estimation, with this many samples for each token; 0 for the full
-    softmax."""
+    """Train by noise-contrastive estimation (NCE), with this many noise samples for each token; 0
+    for the full softmax."""
     noise_offset: float = 8
-    """It takes a token's score less this for its log-probability."""
+    """The fixed log-normaliser of noise-contrastive estimation, which takes `logit - noise_offset`
+    as a token's log-probability."""
     text_only_weight: Weight = 0
-    """Weight of a further update in each step, on `prepare.more_text` with the encoder zeroed."""
+    """Weight of training on monolingual target text. Each step has a further update, with the loss
+    `text_only_weight × cross-entropy` on `prepare.more_text` and the encoder's output set to
+    zero."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -76,35 +103,59 @@ class LossSettings(Settings):
 
 class DecodeSettings(BeamSettings):
     max_ratio: float = Field(2, gt=0)
-    """A translation has at most 10 tokens more than this times the encoder's length."""
+    """The maximum length ratio. A translation has at most `max_ratio × the length of the encoder's
+    output + 10` tokens."""
     own_tokens: bool = False
-    """Use only the tokens that the target language had in training."""
+    """Vocabulary masking, for a multilingual model: emit only the tokens that occurred in the
+    target language's training text."""
 
 
-def unused(model: ModelSettings) -> Sequence[str]:
-    by_source = () if model.speech else (*FOR_SPEECH, "model.splice")
-    return *by_source, *FOR_RUNNING_TEXT, *FOR_SUBTASKS, *FOR_ANY_ORDER * model.remembers
+class BatchSettings(UtteranceBatchSettings, SentenceBatchSettings):
+    """The settings of both utterances and sentences, since speech translation can use both."""
 
 
-def check(recipe: Any) -> None:
-    model, loss, has_source = recipe.model, recipe.loss, "source" in recipe.vocab.others
-    recipe.decode.variants()
-    if recipe.vocab.of != "translation":
-        raise StapesError("a translator writes the translations. Set vocab.of=translation.")
-    if not model.speech and not has_source:
-        raise StapesError("a translator of text needs its tokens. Set vocab.source.type.")
-    if model.speech and has_source and not loss.ctc_weight:
-        raise StapesError(
-            "with speech, vocab.source is for CTC. Set loss.ctc_weight, or it to none."
-        )
-    if model.speech and not loss.text_only_weight and recipe.batch.is_unusual("tokens", "fewest"):
-        raise StapesError("for speech, batch.tokens and batch.fewest need loss.text_only_weight.")
-    if model.speech and loss.reconstruction_weight:
-        raise StapesError("speech cannot be reconstructed. Set loss.reconstruction_weight=0.")
-    if model.is_unusual("language_bottleneck") and not loss.language_weight:
-        raise StapesError("model.language_bottleneck needs loss.language_weight. Set that.")
+class TranslationFamily(Family[ModelSettings, LossSettings, DecodeSettings, BatchSettings]):
+    """Machine translation (MT) of text, or end-to-end speech translation (ST)."""
 
+    output = "translation"
+    metric = "bleu"
+    extra_vocabularies = ("source",)
+    plots_attention = True
 
-def fewest_frames(model: ModelSettings, loss: LossSettings, tokens: Sequence[int]) -> int:
-    """CTC is only a help here, and passes over an utterance that is too short for it."""
-    return 1
+    @property
+    def input(self) -> Input:
+        return "features" if self.model.speech else "text"
+
+    @property
+    def searches(self) -> Mapping[str, Mapping[str, str | int]]:
+        return {"greedy": {"beam": 1}, "beam": {"beam": 8}}
+
+    def check(self) -> None:
+        model, loss, has_source = self.model, self.loss, "source" in self.vocab.others
+        if self.vocab.of != "translation":
+            raise StapesError("a translator writes the translations. Set vocab.of=translation.")
+        if not model.speech and not has_source:
+            raise StapesError("a translator of text needs its tokens. Set vocab.source.type.")
+        if model.speech and has_source and not loss.ctc_weight:
+            raise StapesError(
+                "with speech, vocab.source is for CTC. Set loss.ctc_weight, or it to none."
+            )
+        if model.speech and not loss.text_only_weight and self.batch.is_unusual("tokens", "fewest"):
+            raise StapesError(
+                "for speech, batch.tokens and batch.fewest need loss.text_only_weight."
+            )
+        if model.speech and loss.reconstruction_weight:
+            raise StapesError("speech cannot be reconstructed. Set loss.reconstruction_weight=0.")
+        if model.is_unusual("language_bottleneck") and not loss.language_weight:
+            raise StapesError("model.language_bottleneck needs loss.language_weight. Set that.")
+        if not model.speech:
+            for_speech = UtteranceBatchSettings.model_fields.keys()
+            for_speech_only = sorted(for_speech - SentenceBatchSettings.model_fields.keys())
+            self.refuse("model.splice", *(f"batch.{name}" for name in for_speech_only))
+        if model.remembers:  # its batches follow documents, in order
+            self.refuse("batch.buckets", "batch.sorted_epochs", "batch.mix")
+
+    def build(self, materials: Materials) -> Builder[DecodeSettings]:
+        from stapes.families.translation.builder import TranslationBuilder
+
+        return TranslationBuilder(self, materials)

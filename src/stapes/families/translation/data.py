@@ -1,94 +1,113 @@
-"""A translator's streams, and what has to hold of its corpus."""
+"""A translator's data streams, and the checks of its corpus."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from stapes.batching.data import SpeechData
+from stapes.batching.corpus import TrainingCorpus
 from stapes.batching.screening import note_unaligned
-from stapes.batching.sentences import SentenceStream
-from stapes.batching.speech import SpeechStream
-from stapes.batching.text_data import TextData
+from stapes.batching.sentences import SentenceBatch, SentenceStream
+from stapes.batching.speech import SpeechBatch, SpeechStream
 from stapes.corpus.manifest import Translated, Utterance, read_split
 from stapes.errors import StapesError
-from stapes.families.translation.config import LossSettings, ModelSettings, fewest_frames
+from stapes.families.translation.config import TranslationFamily
 from stapes.task import MAIN, Stream
-from stapes.text.vocabulary import Vocabulary
+from stapes.text.tokenizer import Tokenizer
 
 TEXT_ONLY = "text_only"
+Pairs = SentenceBatch | SpeechBatch  # in either, the utterances' texts are the translations
 
 
 @dataclass(frozen=True)
 class Streams:
-    """In their utterances, the text is the translation, and the translation the original."""
+    """The training streams by name, the dev stream, and the reason for each excluded utterance.
 
-    training: Mapping[str, Stream]
-    dev: Stream
+    Their utterances have two fields swapped: `text` is the translation, and `translation` is the
+    source text.
+    """
+
+    training: Mapping[str, Stream[Pairs]]
+    dev: Stream[Pairs]
     excluded: Mapping[str, str]
 
 
-def streams_for(
-    data: SpeechData | TextData, settings: ModelSettings, loss: LossSettings, factor: int
-) -> Streams:
-    """`factor` is the encoder's inputs for each of its outputs."""
-    text = TextData(data.folder, data.vocabulary, data.batch, data.findings)
-    _check_held_out(text)
+def streams_for(corpus: TrainingCorpus, family: TranslationFamily, factor: int) -> Streams:
+    """Build the streams. `factor` is the encoder's subsampling factor.
+
+    Raises:
+        StapesError: The dev or test set lacks translations or has an unknown language, or
+            `prepare.more_text` does not suit the recipe.
+    """
+    settings, loss, text = family.model, family.loss, corpus.sentences(family.batch)
+    _check_held_out(corpus)
     main: SpeechStream | SentenceStream
-    dev: Stream
-    if isinstance(data, SpeechData):
-        data, fewest = replace(data, translated=True), partial(fewest_frames, settings, loss)
-        main, excluded = data.training_stream(fewest, in_order=settings.remembers)
-        dev = data.dev_stream()
+    dev: Stream[Pairs]
+    if settings.speech:
+        # CTC is only an auxiliary loss here, so an utterance that is too short for it is kept.
+        speech = replace(corpus.utterances(family.batch), translated=True)
+        main, excluded = speech.training_stream(family.fewest_frames, in_order=settings.remembers)
+        dev = speech.dev_stream()
     else:
-        main, dev, excluded = (
-            text.pairs("train", settings.remembers),
-            text.pairs("dev"),
-            text.excluded,
-        )
+        main, dev = text.pairs("train", settings.remembers), text.pairs("dev")
+        excluded = text.excluded
     if loss.ctc_weight:
-        spoken, lengths = isinstance(main, SpeechStream), _lengths(main, factor)
-        rows = ((u.id, frames, ctc_tokens(u, data.vocabulary, spoken)) for u, frames in lengths)
-        note_unaligned(data.findings, "loss.ctc_weight", rows)
+        is_speech, lengths = isinstance(main, SpeechStream), _lengths(main, factor)
+        rows = ((u.id, frames, ctc_tokens(u, corpus, is_speech)) for u, frames in lengths)
+        note_unaligned(corpus.findings, "loss.ctc_weight", rows)
 
-    alone = text.targets_alone()
-    if bool(alone) != bool(loss.text_only_weight):
+    monolingual = text.targets_alone()
+    if bool(monolingual) != bool(loss.text_only_weight):
         raise StapesError("set both prepare.more_text and loss.text_only_weight, or neither.")
-    if alone and len(data.vocabulary.languages) > 1:
+    if monolingual and len(corpus.vocabulary.languages) > 1:
         raise StapesError("prepare.more_text has no languages, and this model several. Unset it.")
-    return Streams({MAIN: main, TEXT_ONLY: alone} if alone else {MAIN: main}, dev, excluded)
+    return Streams(
+        {MAIN: main, TEXT_ONLY: monolingual} if monolingual else {MAIN: main}, dev, excluded
+    )
 
 
-def ctc_tokens(utterance: Utterance, vocabulary: Vocabulary, spoken: bool) -> list[int]:
-    if spoken and "source" in vocabulary.others:
-        return vocabulary.others["source"].encode(utterance.translation)
-    return vocabulary.encode(utterance.text)
+def ctc_tokenizer(corpus: TrainingCorpus, is_speech: bool) -> Tokenizer:
+    """The CTC loss's tokenizer: `vocab.source` for speech that has one, or else the target's."""
+    return (
+        corpus.vocabulary.others.get("source", corpus.tokenizer) if is_speech else corpus.tokenizer
+    )
 
 
-def count_tokens(data: SpeechData | TextData) -> Tensor:
-    """In the training translations, their ends included."""
-    counts = np.zeros(len(data.vocabulary))
-    for utterance in Translated(read_split(data.folder, "train")):
+def ctc_tokens(utterance: Utterance, corpus: TrainingCorpus, is_speech: bool) -> list[int]:
+    """The auxiliary CTC loss's target, in the tokens of `ctc_tokenizer`."""
+    if is_speech and "source" in corpus.vocabulary.others:
+        return corpus.vocabulary.others["source"].encode(utterance.translation)
+    return corpus.tokenizer.encode(utterance.text)
+
+
+def count_tokens(corpus: TrainingCorpus) -> Tensor:
+    """How often each token, EOS included, occurs in the training translations, (V,)."""
+    tokenizer = corpus.tokenizer
+    counts = np.zeros(len(tokenizer))
+    for utterance in Translated(read_split(corpus.folder, "train")):
         if utterance.text:
-            np.add.at(counts, [*data.vocabulary.encode(utterance.text), 0], 1)
+            np.add.at(counts, [*tokenizer.encode(utterance.text), tokenizer.eos_id], 1)
     return torch.from_numpy(counts)
 
 
 def _lengths(stream: SpeechStream | SentenceStream, factor: int) -> Iterator[tuple[Utterance, int]]:
+    """Each utterance of the stream, with the length of the encoder's output for it."""
     if isinstance(stream, SpeechStream):
         return stream.lengths(factor)
-    return ((stream.utterances[at], stream.source.lengths[at] + 1) for at in stream.members)
+    return (
+        (stream.utterances[index], stream.source.lengths[index] + 1) for index in stream.members
+    )
 
 
-def _check_held_out(data: TextData) -> None:
-    known = list(data.vocabulary.languages)
+def _check_held_out(corpus: TrainingCorpus) -> None:
+    """Refuse a dev or test set with no translations, or with a language that training lacks."""
+    known = list(corpus.vocabulary.languages)
     for split in ("dev", "test"):
-        translated = [u for u in read_split(data.folder, split) if u.translation]
+        translated = [u for u in read_split(corpus.folder, split) if u.translation]
         if not translated:
-            raise StapesError(f"{data.folder}: the {split} set has no translations. Add them.")
+            raise StapesError(f"{corpus.folder}: the {split} set has no translations. Add them.")
         for utterance in translated if len(known) > 1 else ():
             if utterance.language not in known:
                 raise StapesError(

@@ -1,142 +1,164 @@
-"""Training a translator."""
+"""Training a translator: the decoder's cross-entropy, and the auxiliary losses."""
 
 from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from stapes.batching.data import SpeechData
+from stapes.batching.corpus import TrainingCorpus
 from stapes.batching.sentences import SentenceBatch
 from stapes.batching.speech import SpeechBatch
-from stapes.batching.text_data import TextData
 from stapes.families.translation.bayes import drawn_weights
-from stapes.families.translation.config import LossSettings, ModelSettings
-from stapes.families.translation.data import TEXT_ONLY, count_tokens, ctc_tokens, streams_for
-from stapes.families.translation.model import Reading, TranslationModel
-from stapes.families.translation.translator import language_numbers
-from stapes.losses.contrastive import NoiseContrast
+from stapes.families.translation.config import TranslationFamily
+from stapes.families.translation.data import (
+    TEXT_ONLY,
+    Pairs,
+    count_tokens,
+    ctc_tokenizer,
+    ctc_tokens,
+    streams_for,
+)
+from stapes.families.translation.model import EncodedSource, TranslationModel
+from stapes.families.translation.translator import language_ids
+from stapes.losses.cross_entropy import NoiseContrast, sentence_loss
 from stapes.losses.ctc import auxiliary_ctc_loss
-from stapes.losses.smoothing import sentence_loss
 from stapes.nn.decoders.decoder import Decoder
 from stapes.nn.decoders.transformer import SourceAttention
 from stapes.nn.recording import recorded
-from stapes.nn.sentences import padded, predicted_places
+from stapes.nn.sentences import append, padded, predicted_places
 from stapes.recognition.pictures import attention_pictures
 from stapes.task import Context, Outcome, Picture, Task, Term, Update, Validation
 
-Pairs = SentenceBatch | SpeechBatch  # in either, the utterances' texts are the translations
-
 
 def targets_of(batch: Pairs) -> Tensor:
+    """The batch's translations as padded tokens, (B, U)."""
     return batch.targets if isinstance(batch, SpeechBatch) else batch.targets[0]
 
 
-class TranslationTask(Task):
+class TranslationTask(Task[Pairs]):
+    """Trains a `TranslationModel` on text or speech, and perhaps on monolingual text too."""
+
     model: TranslationModel
     metrics = ("loss",)
 
     def __init__(
-        self,
-        model: TranslationModel,
-        settings: ModelSettings,
-        loss: LossSettings,
-        data: SpeechData | TextData,
+        self, model: TranslationModel, family: TranslationFamily, corpus: TrainingCorpus
     ) -> None:
-        self.model, self.loss, self.vocabulary = model, loss, data.vocabulary
-        streams = streams_for(data, settings, loss, model.encoder.factor)
+        loss = family.loss
+        self.model, self.loss, self.corpus = model, loss, corpus
+        self.vocabulary, self.tokenizer = corpus.vocabulary, corpus.tokenizer
+        streams = streams_for(corpus, family, model.encoder.factor)
         self.streams, self.dev, self.excluded = streams.training, streams.dev, streams.excluded
         self.contrast = None
         if loss.noise_samples:
-            counts = count_tokens(data)
+            counts = count_tokens(corpus)
             self.contrast = NoiseContrast(
                 counts, loss.noise_samples, loss.noise_offset, loss.smoothing
             )
 
-    def updates(self, at: Context) -> Sequence[Update]:
-        text_only = Update(self.text_only, stream=TEXT_ONLY, name=TEXT_ONLY)
-        return [Update(self.objective), *[text_only] * (TEXT_ONLY in self.streams)]
+    def updates(self, at: Context) -> Sequence[Update[Pairs]]:
+        updates = [Update(self.objective)]
+        if TEXT_ONLY in self.streams:
+            updates.append(Update(self.text_only, stream=TEXT_ONLY, name=TEXT_ONLY))
+        return updates
 
     def objective(self, batch: Pairs, context: Context) -> Outcome:
         model, targets = self.model, targets_of(batch)
         attentions = (m for m in model.decoder.modules() if isinstance(m, SourceAttention))
-        with drawn_weights(model) as divergences, recorded(attentions) as read:
-            reading = self._read(batch, context)
-            states, past = model.decoder.states(F.pad(targets, (1, 0)), reading.source, [])
+        with drawn_weights(model) as divergences, recorded(attentions) as attended:
+            encoded = self._encode(batch, context)
+            states, past = model.decoder.states(model.decoder.with_bos(targets), encoded.source, [])
         terms = {"translation": Term(self._main_loss(states, targets), "tokens")}
-        terms |= self._auxiliary(batch, reading, states, read)
+        terms |= self._auxiliary(batch, encoded, states, attended)
         if divergences:
-            # Over the step's tokens, and shared by its batches in proportion to theirs.
-            share = predicted_places(targets).sum() / context.counts["tokens"] ** 2
+            # Bayes by backprop's KL term is divided by the step's token count, and split among the
+            # step's batches in proportion to their tokens.
+            share = self._valid(targets).sum() / context.counts["tokens"] ** 2
             terms["divergence"] = Term(torch.stack(divergences).sum() * share, "tokens")
         return Outcome(
-            terms, {"memory": model.state_after(reading, past)} if model.state_size else {}
+            terms, {"memory": model.state_after(encoded, past)} if model.state_size else {}
         )
 
-    def text_only(self, batch: SentenceBatch, context: Context) -> Outcome:
+    def text_only(self, batch: Pairs, context: Context) -> Outcome:
+        """The decoder's loss on monolingual text, with the encoder's output set to zero."""
         decoder, targets = self.model.decoder, targets_of(batch)
         source = decoder.read_nothing(len(targets), self.model.encoder.width)
-        total = self._main_loss(decoder.states(F.pad(targets, (1, 0)), source, [])[0], targets)
+        total = self._main_loss(decoder.states(decoder.with_bos(targets), source, [])[0], targets)
         return Outcome({TEXT_ONLY: Term(total, "tokens", self.loss.text_only_weight)})
 
     def validate(self, batch: Pairs) -> Validation:
-        targets = targets_of(batch)
-        log_probs, _ = self.model.decoder.extend(
-            F.pad(targets, (1, 0)), self._read(batch).source, []
-        )
-        total, count = sentence_loss(log_probs, targets, 0), predicted_places(targets).sum()
+        decoder, targets = self.model.decoder, targets_of(batch)
+        log_probs, _ = decoder.extend(decoder.with_bos(targets), self._encode(batch).source, [])
+        total = sentence_loss(log_probs, targets, 0, self.tokenizer.eos_id)
+        count = self._valid(targets).sum()
         return Validation({"loss": (total.item(), count.item())})
 
     def pictures(self, batch: Pairs) -> Mapping[str, Picture]:
-        source, targets = self._read(batch).source, targets_of(batch)
+        source, targets = self._encode(batch).source, targets_of(batch)
         return attention_pictures(
-            self.model.decoder, source, targets, batch.utterances, self.vocabulary
+            self.model.decoder, source, targets, batch.utterances, self.tokenizer
         )
 
     def hidden_matrices(self) -> Sequence[nn.Parameter]:
         decoders = (part for part in self.model.modules() if isinstance(part, Decoder))
         return [w for part in (self.model.encoder, *decoders) for w in part.hidden_matrices()]
 
-    def _read(self, batch: Pairs, context: Context | None = None) -> Reading:
+    def _encode(self, batch: Pairs, context: Context | None = None) -> EncodedSource:
         if isinstance(batch, SpeechBatch):
             inputs, lengths = batch.features, batch.lengths
         else:
-            inputs, lengths = batch.source, batch.source.count_nonzero(1)
+            inputs, lengths = batch.source, (batch.source != self.model.source_pad_id).sum(1)
         state = torch.zeros(len(inputs), self.model.state_size, device=inputs.device)
         if context:
             state = context.resumed("memory", batch.continues, state)
         return self.model(inputs, lengths, self._languages(batch), state)
 
+    def _valid(self, targets: Tensor) -> Tensor:
+        """A mask (B, U + 1) that is true for the decoder's states that predict a token or EOS."""
+        return predicted_places(targets, self.tokenizer.pad_id)
+
     def _languages(self, batch: Pairs) -> Tensor:
         known, names = list(self.vocabulary.languages), [u.language for u in batch.utterances]
-        return language_numbers(names, known).to(targets_of(batch).device)
+        return language_ids(names, known).to(targets_of(batch).device)
 
     def _main_loss(self, states: Tensor, targets: Tensor) -> Tensor:
-        output, real = self.model.decoder.output, predicted_places(targets)
+        output, valid = self.model.decoder.output, self._valid(targets)
         if self.contrast:
-            return self.contrast(output, states[real], F.pad(targets, (0, 1))[real])
+            return self.contrast(
+                output, states[valid], append(targets, self.tokenizer.eos_id)[valid]
+            )
         log_probs = output(states).log_softmax(2, dtype=torch.float32)
-        return sentence_loss(log_probs, targets, self.loss.smoothing)
+        return sentence_loss(log_probs, targets, self.loss.smoothing, self.tokenizer.eos_id)
 
     def _auxiliary(
-        self, batch: Pairs, reading: Reading, states: Tensor, read: list[Tensor]
+        self, batch: Pairs, encoded: EncodedSource, states: Tensor, attended: list[Tensor]
     ) -> dict[str, Term]:
         model, loss, targets, terms = self.model, self.loss, targets_of(batch), {}
         if model.ctc:
-            spoken = isinstance(batch, SpeechBatch)
-            spelled = padded([ctc_tokens(u, self.vocabulary, spoken) for u in batch.utterances])
-            spelled = spelled.to(targets.device)
-            total = auxiliary_ctc_loss(model.ctc(reading.hidden), reading.lengths, spelled)
+            is_speech = isinstance(batch, SpeechBatch)
+            tokenizer = ctc_tokenizer(self.corpus, is_speech)
+            ctc_targets = [
+                ctc_tokens(utterance, self.corpus, is_speech) for utterance in batch.utterances
+            ]
+            total = auxiliary_ctc_loss(
+                model.ctc(encoded.hidden),
+                encoded.lengths,
+                padded(ctc_targets, tokenizer.pad_id).to(targets.device),
+                blank_id=tokenizer.blank_id,
+                pad_id=tokenizer.pad_id,
+            )
             terms["ctc"] = Term(total, "tokens", loss.ctc_weight)
         if model.mirror:
-            encoded, added = (reading.hidden, reading.lengths), reading.source.added
-            both = model.mirror.losses(states, targets, encoded, added, loss.smoothing)
-            for name, total in zip(("reverse", "mirror"), both, strict=True):
-                terms[name] = Term(total, "tokens", loss.mirror_weight)
+            output, added = (encoded.hidden, encoded.lengths), encoded.source.added
+            reverse, distance = model.mirror.losses(states, targets, output, added, loss.smoothing)
+            terms["reverse"] = Term(reverse, "tokens", loss.mirror_weight)
+            terms["mirror"] = Term(distance, "tokens", loss.mirror_weight)
         if model.reconstruction and isinstance(batch, SentenceBatch):
-            total = model.reconstruction.loss(states, targets, batch.source, loss.smoothing)
+            valid = self._valid(targets)
+            total = model.reconstruction.loss(states, valid, batch.source, loss.smoothing)
             terms["reconstruction"] = Term(total, "tokens", loss.reconstruction_weight)
         if model.language_id:
-            total = model.language_id.loss(read, targets, self._languages(batch), loss.smoothing)
+            valid = self._valid(targets)
+            total = model.language_id.loss(attended, valid, self._languages(batch), loss.smoothing)
             terms["language"] = Term(total, "tokens", loss.language_weight)
         return terms

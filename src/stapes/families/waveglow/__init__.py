@@ -1,1 +1,1 @@
-"""WaveGlow (Prenger et al., 2019): a flow between audio and noise, given its mel frames."""
+"""WaveGlow (Prenger et al., 2019): a vocoder that is a normalising flow, conditioned on mels."""

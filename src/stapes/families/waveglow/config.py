@@ -1,52 +1,59 @@
-"""WaveGlow's sections of a recipe."""
+"""The WaveGlow family's settings and declaration."""
 
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Self
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field, model_validator
 
+from stapes.batching.config import SegmentBatchSettings
 from stapes.config import Formerly, Settings
 from stapes.errors import StapesError
-from stapes.families import NO_PICTURES, NOT_FOR_SEGMENTS
+from stapes.families.base import Family
 from stapes.synthesis.config import (
-    NOT_FOR_FRAMES,
     VocodingSettings,
     VoicedSettings,
     check_vocoding,
     check_voices,
 )
 
-METRIC = "mel_mae"
+if TYPE_CHECKING:
+    from stapes.families.building import Materials, VocoderBuilder
 
 
 class ValidationSettings(Settings):
     sigma: Annotated[float, Field(ge=0), Formerly(0.6)] = 0.6
-    """The deviation of the noise from which each epoch's `mel_mae` and `mel_mse` are made. The
-    scores of the trained model are made with `decode.sigma`."""
+    """Standard deviation of the noise from which validation generates audio, for each epoch's
+    `mel_mae` and `mel_mse`. The trained model is scored with `decode.sigma`."""
 
 
 class ModelSettings(VoicedSettings):
     group: int = Field(8, ge=2, multiple_of=2)
-    """Samples that are folded into channels."""
+    """The number of consecutive samples that are squeezed into channels (WaveGlow's `n_group`)."""
     flows: int = Field(12, ge=1)
-    """Number of flows."""
+    """Number of flow steps, each an invertible 1×1 convolution and an affine coupling layer."""
     exit_every: int = Field(4, ge=1)
-    """Some channels leave after every this many flows."""
+    """Early outputs: some channels leave the flow after every this many steps (WaveGlow's
+    `n_early_every`)."""
     exit_channels: int = Field(2, ge=0, multiple_of=2)
-    """How many leave."""
+    """The number of channels in each early output (WaveGlow's `n_early_size`)."""
     width: int = Field(256, ge=1)
-    """Width of each flow's WaveNet."""
+    """Channels of the WaveNet in each coupling layer."""
     layers: int = Field(8, ge=1, le=16)
-    """Its layers, whose dilations double."""
+    """Layers of each WaveNet. The dilation doubles from one layer to the next."""
     upsampled: int = Field(80, ge=1)
-    """Channels of the mel frames at the rate of the samples."""
+    """Channels of the mel spectrogram after it is upsampled to the audio's sample rate."""
     preemphasis: float = Field(0, ge=0, le=0.99)
-    """The flow models audio that is filtered with this coefficient, and synthesis undoes that."""
+    """The pre-emphasis coefficient. The flow models `x[t] - preemphasis × x[t - 1]`, and synthesis
+    undoes that filter."""
     recompute: bool = False
-    """Save memory: keep only each flow's input, and compute the rest again for the gradient."""
+    """Gradient (activation) checkpointing, to save memory: keep only each flow step's input, and
+    recompute the rest in the backward pass."""
     validation: ValidationSettings = ValidationSettings()
 
     def channels_of(self, flow: int) -> int:
+        """The channels that reach this flow step, counted from 0 at the audio's end."""
         return self.group - flow // self.exit_every * self.exit_channels
 
     @model_validator(mode="after")
@@ -58,30 +65,37 @@ class ModelSettings(VoicedSettings):
 
 class LossSettings(Settings):
     sigma: float = Field(1, gt=0)
-    """The deviation of the noise that training maps the audio to."""
+    """Standard deviation of the Gaussian prior, to which training maps the audio as z. The loss is
+    `z² / (2 × sigma²) - log-determinant`, averaged over the samples."""
 
 
-DecodeSettings = VocodingSettings
+class WaveGlowFamily(Family[ModelSettings, LossSettings, VocodingSettings, SegmentBatchSettings]):
+    """A neural vocoder, from mel frames to a waveform (Prenger et al., 2019)."""
 
+    input = "features"
+    output = "speech"
+    metric = "mel_mae"
+    roles = ("vocoder",)
+    augmentations = ()
 
-def unused(model: ModelSettings) -> Sequence[str]:
-    return *NOT_FOR_SEGMENTS, *NOT_FOR_FRAMES, "features.speeds"
+    def idle(self) -> Mapping[str, str]:
+        if not self.model.exit_channels:
+            return {"model.exit_every": "no channels leave. Remove it, or set model.exit_channels."}
+        if self.model.exit_every >= self.model.flows:
+            reason = "the flows end before the first exit. Remove it, or lower model.exit_every."
+            return {"model.exit_channels": reason}
+        return {}
 
+    def check(self) -> None:
+        check_vocoding(self.features, self.decode, has_vocoder=True)
+        check_voices(self.model, self.vocab)
+        if self.vocab.type != "none":
+            raise StapesError("a vocoder reads no text. Set vocab.type=none.")
+        if (hop := self.features.hop_samples) % self.model.group:
+            raise StapesError(f"a hop has {hop} samples. Set model.group to a divisor of that.")
+        self.refuse("features.speeds", "cmvn.scope", "cmvn.utterance_mean")
 
-def idle(recipe: Any) -> Mapping[str, str]:
-    if not recipe.model.exit_channels:
-        reason = "no channels leave. Remove it, or set model.exit_channels."
-        return {**NO_PICTURES, "model.exit_every": reason}
-    if recipe.model.exit_every >= recipe.model.flows:
-        reason = "the flows end before the first exit. Remove it, or lower model.exit_every."
-        return {**NO_PICTURES, "model.exit_channels": reason}
-    return NO_PICTURES
+    def build(self, materials: Materials) -> VocoderBuilder:
+        from stapes.families.waveglow.builder import WaveGlowBuilder
 
-
-def check(recipe: Any) -> None:
-    check_vocoding(recipe, has_vocoder=True)
-    check_voices(recipe)
-    if recipe.vocab.type != "none":
-        raise StapesError("a vocoder reads no text. Set vocab.type=none.")
-    if (hop := recipe.features.hop_samples) % recipe.model.group:
-        raise StapesError(f"a hop has {hop} samples. Set model.group to a divisor of that.")
+        return WaveGlowBuilder(self, materials)

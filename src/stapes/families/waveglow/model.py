@@ -1,24 +1,25 @@
-"""The flow. Shapes: B segments, G channels of a group, T groups."""
+"""WaveGlow (Prenger et al., 2019): an invertible map between audio and Gaussian noise.
+
+Shapes: B segments, G samples in a group, T groups.
+"""
 
 import math
-from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from stapes.families import Materials
+from stapes.families.building import Materials
 from stapes.families.waveglow.config import ModelSettings
 from stapes.nn.wavenet import Head, WaveNet, WeightNormed, fold, unfold
 from stapes.synthesis.voices import Voices
 
 
 class Flow(nn.Module):
-    """An invertible mix of the channels, and then an affine coupling.
+    """One flow step: an invertible 1×1 convolution (`mix`), and then an affine coupling layer.
 
-    It works on the last `channels`. Those before them have left the flow, and pass through.
+    It transforms the last `channels` channels. The others are early outputs, and pass through.
     """
 
     def __init__(self, channels: int, conditioning: int, settings: ModelSettings) -> None:
@@ -31,43 +32,43 @@ class Flow(nn.Module):
         self.end = Head(width, channels, starts_at_zero=True)
 
     def to_noise(self, signal: Tensor, conditioning: Tensor) -> tuple[Tensor, Tensor]:
-        """Towards the noise, with the logarithm of the Jacobian's determinant over the batch."""
+        """Map (B, G, T) towards noise. Also returns the log-determinant, summed over the batch."""
         kept, changed = _mixed(self.mix, signal[:, -self.channels :]).chunk(2, 1)
         shift, log_scale = self._coupling(kept, conditioning)
-        volume = signal.size(0) * signal.size(2) * torch.linalg.slogdet(self.mix)[1]
+        log_det = signal.size(0) * signal.size(2) * torch.linalg.slogdet(self.mix)[1]
         parts = signal[:, : -self.channels], kept, changed * log_scale.exp() + shift
-        return torch.cat(parts, 1), volume + log_scale.sum()
+        return torch.cat(parts, 1), log_det + log_scale.sum()
 
     def forward(self, signal: Tensor, conditioning: Tensor) -> Tensor:
-        """Towards the audio."""
+        """Map (B, G, T) towards audio: the inverse of `to_noise`."""
         kept, changed = signal[:, -self.channels :].chunk(2, 1)
         shift, log_scale = self._coupling(kept, conditioning)
-        own = torch.cat([kept, (changed - shift) * torch.exp(-log_scale)], 1)
-        inverse = torch.linalg.inv(self.mix.double()).to(own.dtype)
-        return torch.cat([signal[:, : -self.channels], _mixed(inverse, own)], 1)
+        uncoupled = torch.cat([kept, (changed - shift) * torch.exp(-log_scale)], 1)
+        inverse = torch.linalg.inv(self.mix.double()).to(uncoupled.dtype)
+        return torch.cat([signal[:, : -self.channels], _mixed(inverse, uncoupled)], 1)
 
     def _coupling(self, kept: Tensor, conditioning: Tensor) -> tuple[Tensor, Tensor]:
-        both = self.end(self.wavenet(kept, self.condition(conditioning))).chunk(2, 1)
-        return both[0], both[1]
+        halves = self.end(self.wavenet(kept, self.condition(conditioning))).chunk(2, 1)
+        return halves[0], halves[1]
 
 
 def _mixed(matrix: Tensor, signal: Tensor) -> Tensor:
-    """Not as a matrix product, which autocast would round to 8 bits, and the audio with it."""
+    """The 1×1 convolution. It avoids matmul, in which autocast would round the audio to 8 bits."""
     return (matrix[:, :, None] * signal[:, None]).sum(2)
 
 
 class Upsample(nn.ConvTranspose1d):
-    """Spreads each frame over the four hops around it.
+    """The transposed convolution that spreads each mel frame over the four hops around it.
 
-    It is computed as one product and an overlapped sum, since torch's own kernel is several times
-    slower on a CPU when there are few channels.
+    It is computed as one matrix product and an overlap-add, since torch's own kernel is several
+    times slower on a CPU when there are few channels.
     """
 
     def __init__(self, bins: int, channels: int, hop: int) -> None:
         super().__init__(bins, channels, 4 * hop, hop)
 
     def forward(self, frames: Tensor) -> Tensor:  # type: ignore[override]
-        """From (B, hops + 1, bins), the samples between the frames: (B, channels, hops * hop)."""
+        """Upsample frames (B, hops + 1, bins) to (B, channels, hops × hop), between them."""
         spread = F.pad(frames, (0, 0, 1, 1)) @ self.weight.flatten(1)
         parts = spread.unflatten(2, (self.out_channels, 4, -1)).unbind(3)
         summed = parts[0][:, 3:] + parts[1][:, 2:-1] + parts[2][:, 1:-2] + parts[3][:, :-3]
@@ -77,9 +78,11 @@ class Upsample(nn.ConvTranspose1d):
 
 
 class WaveGlow(nn.Module):
+    """The mel upsampler and the flow steps, which are stored in order from noise to audio."""
+
     def __init__(self, settings: ModelSettings, materials: Materials) -> None:
         super().__init__()
-        self.hop, bins = materials.features.hop_samples, materials.features.bins
+        self.hop, bins = materials.front_end.hop_samples, materials.front_end.dimension
         self.group, self.preemphasis, self.recompute = (
             settings.group,
             settings.preemphasis,
@@ -96,25 +99,39 @@ class WaveGlow(nn.Module):
         self.flows = nn.ModuleList(Flow(size, conditioning, settings) for size in sizes)
 
     def to_noise(self, audio: Tensor, frames: Tensor, voices: list[str]) -> tuple[Tensor, Tensor]:
-        """For (B, hops * hop) and (B, hops, bins): noise (B, G, T), and the log-determinant."""
+        """Map audio to noise, as in training.
+
+        Args:
+            audio: (B, hops × hop).
+            frames: Its mel frames, (B, hops, bins).
+            voices: Each segment's voice.
+
+        Returns:
+            The noise (B, G, T), and the log-determinant of the Jacobian, summed over the batch.
+        """
         conditioning = self._conditioning(frames, voices)
         signal = fold(audio - self.preemphasis * F.pad(audio[:, :-1], (1, 0)), self.group)
-        volume = audio.new_zeros(())
+        log_det = audio.new_zeros(())
         for flow in self.flows[::-1]:
-            step: Any = flow.to_noise
+            assert isinstance(flow, Flow)
             if self.recompute and torch.is_grad_enabled():
-                step = partial(checkpoint, step, use_reentrant=False)
-            signal, own = step(signal, conditioning)
-            volume = volume + own
-        return signal, volume
+                signal, step_log_det = checkpoint(
+                    flow.to_noise, signal, conditioning, use_reentrant=False
+                )
+            else:
+                signal, step_log_det = flow.to_noise(signal, conditioning)
+            log_det = log_det + step_log_det
+        return signal, log_det
 
     def to_audio(self, noise: Tensor, frames: Tensor, voices: list[str]) -> Tensor:
+        """Map noise (B, G, T) to audio (B, hops × hop): the inverse of `to_noise`."""
         conditioning, signal = self._conditioning(frames, voices), noise
         for flow in self.flows:
             signal = flow(signal, conditioning)
         return self._deemphasised(unfold(signal))
 
     def generate(self, frames: Tensor, voices: list[str], sigma: float, seed: int) -> Tensor:
+        """Audio for mel frames (B, hops, bins), from noise with standard deviation `sigma`."""
         generator = torch.Generator()
         generator.manual_seed(seed)
         size = [frames.size(0), self.group, frames.size(1) * self.hop // self.group]
@@ -123,14 +140,14 @@ class WaveGlow(nn.Module):
         )
 
     def _conditioning(self, frames: Tensor, voices: list[str]) -> Tensor:
-        # The last hop lies between two frames.
+        # Each hop lies between two frames, so the last frame is repeated.
         frames = torch.cat([frames, frames[:, -1:]], 1)
         frames = self.cmvn(frames, torch.full([frames.size(0)], frames.size(1)))
         grouped = self.upsample(frames).unflatten(2, (-1, self.group)).transpose(1, 2).flatten(2)
         return self.voices(grouped, voices).mT.contiguous()
 
     def _deemphasised(self, audio: Tensor) -> Tensor:
-        """y[t] = x[t] + c * y[t - 1], in as many passes as the length has binary digits."""
+        """Undo pre-emphasis, y[t] = x[t] + c × y[t - 1], in at most log2(length) passes."""
         factor, distance = self.preemphasis, 1
         while factor > 1e-12 and distance < audio.size(1):
             audio = audio + factor * F.pad(audio[:, :-distance], (distance, 0))

@@ -1,1 +1,1 @@
-"""Decoders that attend to an encoder's output, for recognition and translation."""
+"""Attention decoders, for ASR (attention-based encoder-decoder, AED) and translation."""

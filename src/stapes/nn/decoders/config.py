@@ -12,18 +12,20 @@ Size = Annotated[int, Field(ge=1)]
 
 class TransformerDecoderSettings(StackSettings):
     type: Literal["transformer"] = "transformer"
-    """A Transformer, with its norms before each branch."""
+    """A pre-norm Transformer decoder."""
     positions: Literal["sinusoid", "rotary"] = "sinusoid"
-    """Of its own tokens: added to them, as WeNet and ESPnet do, or by their distances."""
+    """The tokens' positional encoding: `sinusoid` is absolute, as in WeNet and ESPnet; `rotary`
+    (RoPE) is relative."""
     source_positions: bool = False
     """Add sinusoids to the encoder's output, which tell the decoder where each frame is."""
     tied: bool = False
-    """The output layer has the embedding's weights."""
+    """Weight tying: the output layer shares the embedding's weights."""
     memory: int = Field(0, ge=0)
     """Each layer also attends to this many tokens of the document's earlier utterances."""
 
     @property
     def remembers(self) -> bool:
+        """Whether it carries a state from one utterance of a document to the next."""
         return self.memory > 0
 
     @model_validator(mode="after")
@@ -43,20 +45,21 @@ class LstmDecoderSettings(Settings):
     layers: Size = 1
     """Number of layers. The first queries the attention."""
     attention: Size = 128
-    """Width in which attention compares the query with each frame."""
+    """The attention dimension, in which the query is compared with each frame."""
     filters: Size = 10
-    """Convolutions over the previous step's attention weights."""
+    """Number of convolution filters over the previous step's attention weights."""
     kernel: Size = 31
-    """Their size, in encoder frames; odd."""
+    """Kernel size of those filters, in encoder frames; odd."""
     bottleneck: Size = 256
     """Width before the output layer."""
     dropout: float = Field(0.1, ge=0, lt=1)
     """Dropout on the embedding and on each layer's output."""
     discourse: bool = False
-    """Start each utterance from the state that the one before it in its document left."""
+    """Start each utterance from the final state of the previous utterance in its document."""
 
     @property
     def remembers(self) -> bool:
+        """Whether it carries a state from one utterance of a document to the next."""
         return self.discourse
 
     @model_validator(mode="after")
@@ -70,6 +73,6 @@ DecoderSettings = Annotated[TransformerDecoderSettings | LstmDecoderSettings, By
 
 
 def plain(settings: DecoderSettings, layers: int) -> DecoderSettings:
-    """For an auxiliary decoder like this one, which remembers no earlier utterance."""
-    forgets = {"memory": 0} if settings.type == "transformer" else {"discourse": False}
-    return settings.model_copy(update={"layers": layers, **forgets})
+    """Settings for an auxiliary decoder: a copy with `layers` layers and no document memory."""
+    no_memory = {"memory": 0} if settings.type == "transformer" else {"discourse": False}
+    return settings.model_copy(update={"layers": layers, **no_memory})

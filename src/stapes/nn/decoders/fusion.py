@@ -9,8 +9,11 @@ from stapes.nn.language.model import LanguageModel
 
 
 class Fusion(nn.Module):
-    """tanh(W [d; gate * l]), where d is from the decoder, l from the language model, and the gate
-    is sigmoid(G [d; l])."""
+    """Gates a language model's features into the decoder's: tanh(W [d; gate * l]).
+
+    Here d comes from the decoder, l from the language model's logits or hidden state, and the gate
+    is sigmoid(G [d; l]).
+    """
 
     def __init__(self, lm: LanguageModel, inputs: int, width: int, from_logits: bool) -> None:
         super().__init__()
@@ -27,9 +30,13 @@ class Fusion(nn.Module):
         return self
 
     def forward(self, hidden: Tensor, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """Also the language model's state after the tokens."""
-        advice, state = self.lm.states(tokens, state)
-        own = self.from_decoder(hidden)
-        advice = self.from_lm(self.lm.output(advice) if self.from_logits else advice)
-        gate = self.gate(torch.cat([own, advice], 2)).sigmoid()
-        return self.bottleneck(torch.cat([own, gate * advice], 2)).tanh(), state
+        """Fuse the decoder's states (N, U, inputs) with the language model's for `tokens` (N, U).
+
+        Returns:
+            The fused states (N, U, width), and the language model's state after the tokens.
+        """
+        lm_hidden, state = self.lm.states(tokens, state)
+        decoded = self.from_decoder(hidden)
+        lm_hidden = self.from_lm(self.lm.output(lm_hidden) if self.from_logits else lm_hidden)
+        gate = self.gate(torch.cat([decoded, lm_hidden], 2)).sigmoid()
+        return self.bottleneck(torch.cat([decoded, gate * lm_hidden], 2)).tanh(), state

@@ -1,1 +1,1 @@
-"""Speech encoders. Every family of recognisers takes any of them."""
+"""Speech encoders. Every ASR family can use any of them."""

@@ -1,54 +1,88 @@
-"""What every encoder offers.
+"""The base class of speech encoders.
 
-Shapes: B utterances, T encoder frames, D width.
+Shapes: B utterances, T encoder frames, D the encoder's width.
 """
 
 from torch import Tensor, nn
 
 
 class Encoder(nn.Module):
-    """In evaluation, an utterance's output depends on neither its padding nor its batch."""
+    """Maps padded features to hidden states, usually at a lower frame rate.
+
+    A subclass sets `width` and `factor`, and defines `layer_outputs`. To stream, it also sets
+    `receptive_field` and `left_padding` and defines `step`; if it has attention, it overrides
+    `forward` to honour `chunk`. The other methods have defaults.
+
+    In evaluation mode, an utterance's output must depend on neither its padding nor the rest of its
+    batch. For the TorchScript export, the code must be in the subset that TorchScript compiles.
+
+    Attributes:
+        width: D, the size of each output frame.
+        factor: The subsampling factor: input frames for each output frame.
+        receptive_field: For streaming, the input frames that `step` needs for one output frame. For
+            n output frames it gets `(n - 1) * factor + receptive_field`.
+        left_padding: For streaming, the frames of zeros to put before a stream's first frame.
+    """
 
     width: int
-    factor: int  # input frames for each output frame
-    # An encoder that streams also has these. A run of n output frames needs
-    # (n - 1) * factor + reach input frames, and the first `lead` of a stream's are zeros.
-    reach: int
-    lead: int
+    factor: int
+    receptive_field: int
+    left_padding: int
 
     def forward(
         self, features: Tensor, lengths: Tensor, chunk: int = 0, left_chunks: int = -1
     ) -> tuple[Tensor, Tensor]:
-        """Zero-padded features (B, frames, bins) to (B, T, D), with the new lengths.
+        """Encode a batch. By default this is the last of `layer_outputs`, with full context.
 
-        With `chunk`, attention sees a frame's own chunk and `left_chunks` before it; -1 for all.
-        An encoder that reads only whole utterances need define no more than `levels`.
+        Args:
+            features: Normalised features (B, frames, bins), padded with zeros.
+            lengths: Frames in each utterance, (B,). They may be on the CPU while `features` is not.
+            chunk: Limit attention to chunks of this many encoder frames; 0 for full context.
+            left_chunks: Earlier chunks that a frame also attends to; -1 for all.
+
+        Returns:
+            The output (B, T, D), whose padding may hold any finite values, and its lengths (B,).
         """
-        return self.levels(features, lengths)[-1]
+        return self.layer_outputs(features, lengths)[-1]
 
-    def levels(self, features: Tensor, lengths: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """Each layer's output and its lengths. The last is what `forward` gives."""
+    def layer_outputs(self, features: Tensor, lengths: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Encode a batch with full context. `features` and `lengths` are as in `forward`.
+
+        Returns:
+            An output (B, T, D) and its lengths (B,) for each of the settings' `readable_layers`, or
+                for the last layer alone if that is 0. The last pair is the encoder's output.
+        """
         raise NotImplementedError
 
     def step(
         self, features: Tensor, offset: int, keep: int, cache: Tensor, other_cache: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """One chunk of one stream, after `offset` output frames. Both caches start empty.
+        """Encode the next chunk of one stream, with the result that `forward` has for it.
 
-        Returns the output (1, n, D) and the caches, which hold no more than `keep` frames for
-        attention unless that is negative.
+        Args:
+            features: The input of n output frames, (1, (n - 1) * factor + receptive_field, bins).
+            offset: The number of output frames before this chunk.
+            keep: The most frames to keep in an attention cache; negative for all.
+            cache: What the previous step returned, in any layout. It has no elements at first.
+            other_cache: A second such cache, for example for convolutions.
+
+        Returns:
+            The output (1, n, D), and the two caches for the next step.
         """
         raise NotImplementedError
 
     def factor_at(self, level: int) -> int:
-        """After that many layers."""
+        """The subsampling factor after `level` layers. Override it if layers subsample."""
         return self.factor
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
+        """The output lengths for these input lengths: by default, ceil(lengths / factor)."""
         return (lengths + self.factor - 1) // self.factor
 
     def hidden_matrices(self) -> list[nn.Parameter]:
+        """The weights that the Muon optimizer orthogonalises: by default, all 2-D ones."""
         return [weight for weight in self.parameters() if weight.dim() == 2]
 
     def compilable(self) -> list[nn.Module]:
+        """The modules to give to `torch.compile`: by default, the whole encoder."""
         return [self]

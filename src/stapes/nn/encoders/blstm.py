@@ -1,4 +1,4 @@
-"""The listener of Listen, Attend and Spell (Chan et al., 2016)."""
+"""A pyramidal BLSTM encoder: the listener of Listen, Attend and Spell (Chan et al., 2016)."""
 
 import math
 
@@ -13,6 +13,8 @@ from stapes.nn.padding import valid_frames
 
 
 class Layer(nn.Module):
+    """Time reduction by `stride`, then a bidirectional LSTM layer."""
+
     def __init__(self, stride: int, settings: BlstmSettings) -> None:
         super().__init__()
         self.stride, self.reduction = stride, settings.reduction
@@ -28,13 +30,15 @@ class Layer(nn.Module):
         if self.reduction == "drop":
             return hidden[:, :: self.stride]
         hidden = hidden * valid_frames(lengths, hidden.size(1), hidden.device)[:, :, None]
-        runs = F.pad(hidden, (0, 0, 0, -hidden.size(1) % self.stride)).unflatten(
+        groups = F.pad(hidden, (0, 0, 0, -hidden.size(1) % self.stride)).unflatten(
             1, (-1, self.stride)
         )
-        return runs.flatten(2) if self.reduction == "concat" else runs.amax(2)
+        return groups.flatten(2) if self.reduction == "concat" else groups.amax(2)
 
 
 class BlstmEncoder(Encoder):
+    """Convolutional subsampling, a layer norm, and BLSTM layers that may subsample further."""
+
     def __init__(self, bins: int, settings: BlstmSettings) -> None:
         super().__init__()
         self.width, self.factor = settings.width, settings.factor
@@ -42,12 +46,12 @@ class BlstmEncoder(Encoder):
         strides = self.strides = list(settings.strides or (1,) * settings.layers)
         self.layers = nn.ModuleList(Layer(stride, settings) for stride in strides)
 
-    def levels(self, features: Tensor, lengths: Tensor) -> list[tuple[Tensor, Tensor]]:
+    def layer_outputs(self, features: Tensor, lengths: Tensor) -> list[tuple[Tensor, Tensor]]:
         hidden, lengths = self.front_end(features, lengths)
-        levels = [(self.norm(hidden), lengths)]
+        layer_outputs = [(self.norm(hidden), lengths)]
         for layer in self.layers:
-            levels.append(layer(levels[-1][0], levels[-1][1]))
-        return levels[1:]
+            layer_outputs.append(layer(layer_outputs[-1][0], layer_outputs[-1][1]))
+        return layer_outputs[1:]
 
     def factor_at(self, level: int) -> int:
         return self.factor // math.prod(self.strides[level:])

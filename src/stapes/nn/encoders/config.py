@@ -1,44 +1,71 @@
 """Settings of the encoders."""
 
+from __future__ import annotations
+
+import inspect
 import math
-from typing import Annotated, Literal, Self
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from stapes.config import ByType, Settings
+from stapes.config import ByType, Settings, has_plain_defaults
+from stapes.config.plugins import PLUGIN_ADVICE, Registry
 from stapes.nn.stack_config import StackSettings
+
+if TYPE_CHECKING:
+    from stapes.nn.encoders.base import Encoder
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 Size = Annotated[int, Field(ge=1)]
 Unit = tuple[Size, Size, Share]  # a convolution's channels, kernel and dropout
 
 
-class CommonSettings(Settings):
+class EncoderSettings(Settings):
+    """The `model.encoder` section. Each encoder has a subclass, which builds it.
+
+    A subclass declares `type: Literal["name"] = "name"` and its own fields, each with a default and
+    a docstring, and defines `build` and `fewest_inputs`. The defaults of the other members describe
+    an encoder that reads whole utterances and offers only its last layer's output. The subclass's
+    module must not import torch, since planning a pipeline imports it.
+    """
+
+    type: str
+    """The encoder's name in recipes. A subclass gives it as the default."""
+
+    @abstractmethod
+    def build(self, input_size: int) -> Encoder:
+        """Build the encoder for inputs (B, frames, input_size). Import its module in here."""
+
+    @abstractmethod
     def fewest_inputs(self, outputs: int) -> int:
-        """The fewest frames from which the encoder makes this many."""
-        raise NotImplementedError
+        """The fewest input frames from which the encoder makes `outputs` frames, for 1 or more.
+
+        It must agree with `Encoder.output_lengths`: for the default, it is `(outputs - 1) * factor
+        + 1`. Training uses it to leave out the utterances that are too short for their transcripts.
+        """
 
     @property
     def attends(self) -> bool:
-        """Whether it has self-attention, which chunks can limit."""
+        """Whether it has self-attention that `decode.chunk` can limit."""
         return False
 
-    def obstacle_to_streaming(self) -> str:
-        """Empty if there is none."""
-        return ""
+    def why_not_streamable(self) -> str:
+        """Why the encoder cannot stream, with the remedy. Empty if it can, with `Encoder.step`."""
+        return "its encoder reads whole utterances. Use another model.encoder.type"
 
     @property
-    def levels(self) -> int:
-        """How many layers' outputs other tasks can read."""
-        return getattr(self, "layers", 0)
+    def readable_layers(self) -> int:
+        """How many layers of `Encoder.layer_outputs` auxiliary losses may read; 0 for none."""
+        return 0
 
 
-class ConformerSettings(CommonSettings):
+class ConformerSettings(EncoderSettings):
     type: Literal["conformer"] = "conformer"
-    """A Conformer behind a convolutional front end."""
+    """A Conformer (Gulati et al., 2020), after convolutional subsampling."""
     front_end: Literal["light", "wenet"] = "light"
-    """`light` is padded, and each of its convolutions has half the channels of the next. `wenet` is
-    WeNet's and ESPnet's: unpadded, and equally wide throughout."""
+    """The convolutional subsampling. `light` is padded, and each of its convolutions has half the
+    channels of the next. `wenet` is WeNet's and ESPnet's: unpadded, and equally wide throughout."""
     subsampling: Literal[2, 4, 8] = 4
     """Feature frames per encoder frame."""
     pool_bins: int = Field(1, ge=1, le=8)
@@ -47,39 +74,50 @@ class ConformerSettings(CommonSettings):
     channels: int = Field(32, ge=4)
     """Channels of the front end's last convolution."""
     width: int = Field(144, ge=2)
-    """Width of the blocks."""
+    """Width of the blocks (the model dimension, d_model)."""
     layers: Size = 4
     """Number of blocks."""
     heads: int = Field(4, ge=0)
     """Self-attention heads. With 0 the blocks are purely convolutional."""
     positions: Literal["rotary", "wenet"] = "rotary"
-    """`rotary` depends on distances alone, so it suits streams of any length. `wenet` scores each
-    key's absolute position, with two learnt biases."""
+    """The positional encoding. `rotary` (RoPE) depends on distances alone, so it suits streams of
+    any length. `wenet` is WeNet's `rel_pos`: it scores each key's absolute position, with two
+    learnt biases."""
     feed_forward: Size = 576
     """Inner width of the feed-forward modules."""
     macaron: bool = True
-    """Two half-weight feed-forward modules in a block, as in the Conformer paper, or one."""
+    """Macaron style: two half-weight feed-forward modules in each block, as in the Conformer paper.
+    If false, a block has one."""
     kernel: Size = 15
     """Size of the depthwise convolution, in encoder frames; odd, unless it is causal."""
     convolution_norm: Literal["layer", "batch"] = "layer"
-    """The normalisation after that convolution."""
+    """The normalisation after the depthwise convolution: layer norm or batch norm."""
     causal: bool = False
-    """That convolution reads no later frames, which streaming needs."""
+    """Make the depthwise convolution causal (no look-ahead), which streaming needs."""
     largest_chunk: int = Field(0, ge=0)
-    """Train about half the batches with attention limited to chunks of a random size up to this, as
-    U2 does with 25; 0 for never."""
+    """Dynamic chunk training: in about half the batches, limit attention to chunks of a random size
+    up to this many encoder frames. U2 uses 25; 0 turns it off."""
     dropout: Share = 0.1
     """Dropout on each module's output."""
 
+    def build(self, input_size: int) -> Encoder:
+        from stapes.nn.encoders.conformer import ConformerEncoder
+
+        return ConformerEncoder(input_size, self)
+
+    @property
+    def readable_layers(self) -> int:
+        return self.layers
+
     def fewest_inputs(self, outputs: int) -> int:
-        unpadded = self.front_end == "wenet" and outputs > 1
+        unpadded = self.front_end == "wenet" and outputs > 1  # a single frame gets padding
         return (outputs - 1) * self.subsampling + (2 * self.subsampling - 1 if unpadded else 1)
 
     @property
     def attends(self) -> bool:
         return self.heads > 0
 
-    def obstacle_to_streaming(self) -> str:
+    def why_not_streamable(self) -> str:
         if not self.causal:
             return "its convolutions read ahead. Set model.encoder.causal=true"
         if self.heads and not self.largest_chunk:
@@ -103,46 +141,60 @@ class ConformerSettings(CommonSettings):
         return self
 
 
-class LstmSettings(CommonSettings):
+class LstmSettings(EncoderSettings):
     type: Literal["lstm"] = "lstm"
-    """MLPerf's: two stacks of LSTM layers that read forwards, with frames joined between."""
+    """The encoder of MLPerf's RNN-T: two unidirectional LSTM stacks, with time reduction
+    between."""
     width: Size = 256
     """Width of each layer."""
     layers_before: Size = 1
     """Layers at the input's frame rate."""
     subsampling: int = Field(2, ge=1, le=16)
-    """This many of their frames are joined into one."""
+    """The time reduction factor: this many frames are concatenated between the two stacks."""
     layers_after: Size = 2
     """Layers at the lower rate."""
     dropout: Share = 0.1
     """Dropout after each layer."""
     initial_scale: float = Field(1, gt=0)
-    """Multiplies the initial weights and biases: torch's, with a forget bias of 1."""
+    """Multiplies the initial weights and biases, which are torch's with a forget-gate bias of 1."""
+
+    def build(self, input_size: int) -> Encoder:
+        from stapes.nn.encoders.lstm import LstmEncoder
+
+        return LstmEncoder(input_size, self)
+
+    def why_not_streamable(self) -> str:
+        return ""
 
     def fewest_inputs(self, outputs: int) -> int:
         return (outputs - 1) * self.subsampling + 1
 
 
-class JasperSettings(CommonSettings):
+class JasperSettings(EncoderSettings):
     type: Literal["jasper"] = "jasper"
     """Jasper's convolutions. Each is given as `[channels, kernel, dropout]`, with an odd kernel."""
     prologue: Unit = (128, 11, 0.1)
     """The first convolution."""
     subsampling: int = Field(2, ge=1, le=16)
-    """Its stride."""
+    """The stride of the first convolution."""
     blocks: tuple[Unit, ...] = Field(((128, 11, 0.1),) * 3, min_length=1)
     """The residual blocks."""
     repeat: Size = 2
     """Convolutions in each block."""
     dense: bool = True
-    """A block's residual comes from the prologue and every earlier block, not just the last."""
+    """Dense residual connections: from the prologue and every earlier block, not just the last."""
     epilogue: tuple[Unit, ...] = ((192, 15, 0.2), (256, 1, 0.2))
     """The last convolutions. The first of them has a dilation of 2."""
+
+    def build(self, input_size: int) -> Encoder:
+        from stapes.nn.encoders.jasper import JasperEncoder
+
+        return JasperEncoder(input_size, self)
 
     def fewest_inputs(self, outputs: int) -> int:
         return (outputs - 1) * self.subsampling + 1
 
-    def obstacle_to_streaming(self) -> str:
+    def why_not_streamable(self) -> str:
         return "Jasper reads ahead. Use another model.encoder.type"
 
     @model_validator(mode="after")
@@ -155,12 +207,14 @@ class JasperSettings(CommonSettings):
         return self
 
 
-class WholeUtteranceSettings(CommonSettings):
+class WholeUtteranceSettings(EncoderSettings):
+    """The convolutional subsampling of the encoders that read only whole utterances."""
+
     front_end: Literal["light", "vgg"] = "light"
-    """`light` is as the Conformer's. `vgg` has two 3×3 convolutions and a 2×2 pooling for each
-    halving."""
+    """`light` is the same as the Conformer's. `vgg` has two 3×3 convolutions and a 2×2 max pooling
+    for each halving of the frame rate."""
     subsampling: Literal[1, 2, 4, 8] = 4
-    """Feature frames for each that the front end gives. With 1 it is a linear layer."""
+    """The front end's subsampling factor. With 1, the front end is a linear layer."""
     pool_bins: int = Field(1, ge=1, le=8)
     """Average this many neighbouring mel bins first."""
     channels: int = Field(32, ge=4)
@@ -168,13 +222,11 @@ class WholeUtteranceSettings(CommonSettings):
 
     @property
     def factor(self) -> int:
+        """The whole encoder's subsampling factor."""
         return self.subsampling
 
     def fewest_inputs(self, outputs: int) -> int:
         return (outputs - 1) * self.factor + 1
-
-    def obstacle_to_streaming(self) -> str:
-        return "its encoder reads whole utterances. Use another model.encoder.type"
 
     @model_validator(mode="after")
     def _check_front_end(self) -> Self:
@@ -193,11 +245,20 @@ class BlstmSettings(WholeUtteranceSettings):
     layers: Size = 2
     """Number of layers."""
     strides: tuple[Size, ...] = ()
-    """Lower the frame rate by so much before each layer, such as `[1, 2, 2]`."""
+    """The subsampling factor before each layer, such as `[1, 2, 2]` for a pyramidal BLSTM."""
     reduction: Literal["drop", "concat", "max_pool"] = "concat"
-    """How those frames become one."""
+    """How a stride merges frames: keep the first, concatenate them, or take their maximum."""
     dropout: Share = 0.1
     """Dropout after each layer."""
+
+    def build(self, input_size: int) -> Encoder:
+        from stapes.nn.encoders.blstm import BlstmEncoder
+
+        return BlstmEncoder(input_size, self)
+
+    @property
+    def readable_layers(self) -> int:
+        return self.layers
 
     @property
     def factor(self) -> int:
@@ -216,8 +277,37 @@ class TransformerSettings(StackSettings, WholeUtteranceSettings):
     type: Literal["transformer"] = "transformer"
     """A Transformer with rotary positions, behind a convolutional front end."""
 
+    def build(self, input_size: int) -> Encoder:
+        from stapes.nn.encoders.transformer import TransformerEncoder
 
-SpeechEncoders = (
-    ConformerSettings | LstmSettings | JasperSettings | BlstmSettings | TransformerSettings
+        return TransformerEncoder(input_size, self)
+
+    @property
+    def readable_layers(self) -> int:
+        return self.layers
+
+
+def _is_encoder(name: str, member: object) -> bool:
+    return (
+        isinstance(member, type)
+        and issubclass(member, EncoderSettings)
+        and not inspect.isabstract(member)
+        and member.model_fields["type"].default == name
+        and has_plain_defaults(member)
+    )
+
+
+ENCODERS: Registry[type[EncoderSettings]] = Registry(
+    "encoders",
+    {
+        "conformer": f"{__name__}:ConformerSettings",
+        "lstm": f"{__name__}:LstmSettings",
+        "jasper": f"{__name__}:JasperSettings",
+        "blstm": f"{__name__}:BlstmSettings",
+        "transformer": f"{__name__}:TransformerSettings",
+    },
+    "a subclass of EncoderSettings with `build` and `fewest_inputs`, whose `type` is that name, "
+    "and which has a plain default for each setting",
+    _is_encoder,
 )
-EncoderSettings = Annotated[SpeechEncoders, ByType()]
+ChosenEncoder = Annotated[EncoderSettings, ByType(ENCODERS, PLUGIN_ADVICE)]

@@ -1,4 +1,4 @@
-"""Jasper (Li et al., 2019).
+"""Jasper (Li et al., 2019): a deep stack of 1-D convolutions with residual connections.
 
 Shapes: B utterances, T frames, C channels.
 """
@@ -7,15 +7,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stapes.nn.batch_norm import MaskedBatchNorm
-from stapes.nn.convolution import as_frames, as_image
-from stapes.nn.dropout import Dropout
 from stapes.nn.encoders.base import Encoder
 from stapes.nn.encoders.config import JasperSettings, Unit
+from stapes.nn.layers import Dropout, MaskedBatchNorm, as_frames, as_image
 from stapes.nn.padding import valid_frames
 
 
 class NormedConvolution(nn.Module):
+    """A convolution over time, then batch norm."""
+
     def __init__(
         self, inputs: int, outputs: int, kernel: int, stride: int = 1, dilation: int = 1
     ) -> None:
@@ -28,18 +28,21 @@ class NormedConvolution(nn.Module):
         self.norm = MaskedBatchNorm(outputs, eps=1e-3)
 
     def forward(self, hidden: Tensor, valid: Tensor) -> Tensor:
-        """(B, T, C) with zeros for padding. `valid` marks the output's frames."""
+        """Convolve (B, T, C), which is padded with zeros. `valid` masks the output's frames."""
         return self.norm(as_frames(self.convolution(as_image(hidden))), valid)
 
 
 class Layer(nn.Module):
+    """The paper's sub-block: convolution, batch norm, any residual, ReLU and dropout."""
+
     def __init__(self, inputs: int, unit: Unit, stride: int = 1, dilation: int = 1) -> None:
         super().__init__()
-        self.normed = NormedConvolution(inputs, unit[0], unit[1], stride, dilation)
-        self.dropout = Dropout(unit[2])
+        channels, kernel, dropout = unit
+        self.normed = NormedConvolution(inputs, channels, kernel, stride, dilation)
+        self.dropout = Dropout(dropout)
 
     def forward(self, hidden: Tensor, valid: Tensor, residual: Tensor | None = None) -> Tensor:
-        """The output has zeros for padding again."""
+        """Map (B, T, C) to the layer's channels, and set the padding to zero again."""
         hidden = self.normed(hidden, valid)
         if residual is not None:
             hidden = hidden + residual
@@ -47,22 +50,26 @@ class Layer(nn.Module):
 
 
 class Block(nn.Module):
+    """`repeat` sub-blocks. Residual connections join the last one through 1×1 convolutions."""
+
     def __init__(self, sources: list[int], unit: Unit, repeat: int) -> None:
-        """`sources` has the channels of each output that it joins. The last is also its input."""
+        """`sources` has the channels of each residual input. The last is also the main input."""
         super().__init__()
         inputs = [sources[-1], *[unit[0]] * (repeat - 1)]
         self.layers = nn.ModuleList(Layer(channels, unit) for channels in inputs)
-        self.residuals = nn.ModuleList(NormedConvolution(each, unit[0], 1) for each in sources)
+        self.residuals = nn.ModuleList(NormedConvolution(source, unit[0], 1) for source in sources)
 
     def forward(self, sources: list[Tensor], valid: Tensor) -> Tensor:
-        joined = [path(sources[at], valid) for at, path in enumerate(self.residuals)]
-        hidden, residual = sources[-1], torch.stack(joined).sum(0)
-        for at, layer in enumerate(self.layers):
-            hidden = layer(hidden, valid, residual if at == len(self.layers) - 1 else None)
+        projected = [path(sources[index], valid) for index, path in enumerate(self.residuals)]
+        hidden, residual = sources[-1], torch.stack(projected).sum(0)
+        for index, layer in enumerate(self.layers):
+            hidden = layer(hidden, valid, residual if index == len(self.layers) - 1 else None)
         return hidden
 
 
 class JasperEncoder(Encoder):
+    """A strided convolution (the prologue), residual blocks, and the epilogue's convolutions."""
+
     def __init__(self, bins: int, settings: JasperSettings) -> None:
         super().__init__()
         self.factor, self.dense = settings.subsampling, settings.dense
@@ -72,8 +79,8 @@ class JasperEncoder(Encoder):
         for unit in settings.blocks:
             self.blocks.append(Block(widths if self.dense else widths[-1:], unit, settings.repeat))
             widths.append(unit[0])
-        for at, unit in enumerate(settings.epilogue):
-            self.epilogue.append(Layer(widths[-1], unit, dilation=2 if at == 0 else 1))
+        for index, unit in enumerate(settings.epilogue):
+            self.epilogue.append(Layer(widths[-1], unit, dilation=2 if index == 0 else 1))
             widths.append(unit[0])
         self.width = widths[-1]
 
@@ -94,5 +101,5 @@ class JasperEncoder(Encoder):
         return [weight for weight in self.parameters() if weight.dim() > 1]
 
     def compilable(self) -> list[nn.Module]:
-        """A convolution would be compiled anew for every shape."""
+        """Only the batch norms, since a convolution would be recompiled for every shape."""
         return [module for module in self.modules() if isinstance(module, MaskedBatchNorm)]

@@ -1,4 +1,4 @@
-"""The convolutional front ends that lower the frame rate."""
+"""Convolutional subsampling: the first layers of an encoder, which lower the frame rate."""
 
 import math
 from itertools import pairwise
@@ -11,7 +11,7 @@ from stapes.errors import StapesError
 from stapes.nn.encoders.config import BlstmSettings, ConformerSettings, TransformerSettings
 from stapes.nn.padding import valid_frames
 
-Whole = BlstmSettings | TransformerSettings
+FullContextSettings = BlstmSettings | TransformerSettings
 
 
 class Subsampling(nn.Module):
@@ -21,26 +21,26 @@ class Subsampling(nn.Module):
     and in a batch.
     """
 
-    def __init__(self, bins: int, settings: ConformerSettings | Whole) -> None:
+    def __init__(self, bins: int, settings: ConformerSettings | FullContextSettings) -> None:
         super().__init__()
         light = settings.front_end == "light"
         self.convolutions = nn.ModuleList()
         self.pool = settings.pool_bins
-        inputs, left = 1, bins // self.pool
+        inputs, output_bins = 1, bins // self.pool
         for halvings_left in reversed(range(settings.subsampling.bit_length() - 1)):
             # Early layers have the most positions, so fewer channels there save the most.
-            outputs = settings.channels >> halvings_left * light
+            outputs = settings.channels >> halvings_left if light else settings.channels
             self.convolutions.append(nn.Conv2d(inputs, outputs, 3, 2, padding=(0, int(light))))
-            inputs, left = outputs, (left + 1 if light else left - 1) // 2
-        if left < 1:
+            inputs, output_bins = outputs, (output_bins + 1 if light else output_bins - 1) // 2
+        if output_bins < 1:
             raise StapesError(
                 f"the encoder's front end leaves none of the {bins} feature bins. Lower "
                 "model.encoder.pool_bins or subsampling, or set model.encoder.front_end=light."
             )
-        self.project = nn.Linear(inputs * left, settings.width)
+        self.project = nn.Linear(inputs * output_bins, settings.width)
 
     def forward(self, features: Tensor) -> Tensor:
-        """(B, frames, bins) to (B, T, D)."""
+        """Map features (B, frames, bins) to (B, T, width)."""
         image = _as_image(features, self.pool)
         for convolution in self.convolutions:
             image = F.relu(convolution(image), inplace=True)
@@ -48,9 +48,9 @@ class Subsampling(nn.Module):
 
 
 class Light(nn.Module):
-    """For whole utterances: a frame for each `factor`, or part of that many."""
+    """`Subsampling` with time padded first, which gives ceil(frames / factor) frames."""
 
-    def __init__(self, bins: int, settings: Whole) -> None:
+    def __init__(self, bins: int, settings: FullContextSettings) -> None:
         super().__init__()
         self.subsampling, self.factor = Subsampling(bins, settings), settings.subsampling
 
@@ -60,25 +60,33 @@ class Light(nn.Module):
 
 
 class Vgg(nn.Module):
-    def __init__(self, bins: int, settings: Whole) -> None:
+    """VGG blocks, then a projection. Each block is two 3×3 convolutions and a 2×2 max pooling."""
+
+    def __init__(self, bins: int, settings: FullContextSettings) -> None:
         super().__init__()
         self.pool, halvings = settings.pool_bins, settings.subsampling.bit_length() - 1
         sizes = [1] + [settings.channels] * 2 * halvings
-        self.convolutions = nn.ModuleList(nn.Conv2d(*two, 3, padding=1) for two in pairwise(sizes))
-        left = math.ceil(bins // self.pool / settings.subsampling)
-        self.project = nn.Linear(sizes[-1] * left, settings.width)
+        self.convolutions = nn.ModuleList(
+            nn.Conv2d(*pair, 3, padding=1) for pair in pairwise(sizes)
+        )
+        output_bins = math.ceil(bins // self.pool / settings.subsampling)
+        self.project = nn.Linear(sizes[-1] * output_bins, settings.width)
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         image = _as_image(features, self.pool)
-        for at, convolution in enumerate(self.convolutions):
+        for index, convolution in enumerate(self.convolutions):
             valid = valid_frames(lengths, image.size(2), image.device)[:, None, :, None]
             image = F.relu(convolution(image)) * valid
-            if at % 2 == 1:
+            if index % 2 == 1:
                 image, lengths = F.max_pool2d(image, 2, ceil_mode=True), (lengths + 1) // 2
         return self.project(image.permute(0, 2, 3, 1).flatten(2)), lengths
 
 
-def whole_front_end(bins: int, settings: Whole) -> nn.Module:
+def whole_front_end(bins: int, settings: FullContextSettings) -> nn.Module:
+    """Build the subsampling of an encoder that reads only whole utterances.
+
+    The module maps features (B, frames, bins) and lengths (B,) to (B, T, width) and new lengths.
+    """
     return (Vgg if settings.front_end == "vgg" else Light)(bins, settings)
 
 

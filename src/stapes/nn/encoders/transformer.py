@@ -1,4 +1,4 @@
-"""A Transformer encoder for speech."""
+"""A Transformer encoder (Vaswani et al., 2017) for speech, with rotary positions."""
 
 from torch import Tensor, nn
 
@@ -10,13 +10,15 @@ from stapes.nn.transformer import Stack
 
 
 class TransformerEncoder(Encoder):
+    """Convolutional subsampling, a layer norm, and Transformer layers with full context."""
+
     def __init__(self, bins: int, settings: TransformerSettings) -> None:
         super().__init__()
         self.width, self.factor = settings.width, settings.factor
         self.front_end, self.norm = whole_front_end(bins, settings), nn.LayerNorm(self.width)
         self.stack = Stack(settings)
 
-    def levels(self, features: Tensor, lengths: Tensor) -> list[tuple[Tensor, Tensor]]:
+    def layer_outputs(self, features: Tensor, lengths: Tensor) -> list[tuple[Tensor, Tensor]]:
         hidden, lengths = self.front_end(features, lengths)
         visible = valid_frames(lengths, hidden.size(1), hidden.device)[:, None, None]
         outputs, _ = self.stack(self.norm(hidden.to(self.norm.weight.dtype)), visible, [])

@@ -1,1 +1,1 @@
-"""The language model: a family of its own, and a part of recognisers and their searches."""
+"""The neural language model (LM): trained by its own family, and used in fusion and rescoring."""

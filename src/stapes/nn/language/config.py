@@ -35,6 +35,6 @@ class LanguageModelSettings(Settings):
         LstmNetworkSettings()
     )
     tied: bool = True
-    """The output layer has the embedding's weights."""
+    """Weight tying: the output layer shares the embedding's weights."""
     backward: bool = False
     """Read from the last token to the first."""

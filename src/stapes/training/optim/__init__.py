@@ -1,1 +1,1 @@
-"""From a gradient to new weights: optimizers, schedules, loss scaling and averages."""
+"""Optimizers, learning-rate schedules, fp16 loss scaling and the EMA of the weights."""

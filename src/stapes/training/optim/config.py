@@ -1,4 +1,4 @@
-"""Settings of the optimizer and of its schedule."""
+"""Settings of the optimizer and of the learning-rate schedule."""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
@@ -6,14 +6,17 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from stapes.config import Settings
-from stapes.spans import Span, split_span
+from stapes.config.spans import Span, split_span
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
 
 
-def _refuse_unused(settings: Settings, section: str, users: Mapping[str, tuple[str, ...]]) -> None:
+def _refuse_unused(
+    settings: Settings, section: str, used_by: Mapping[str, tuple[str, ...]]
+) -> None:
+    """Refuse a changed setting that the chosen `name` ignores. `used_by` lists who uses each."""
     values = dict(settings)
-    for key, names in users.items():
+    for key, names in used_by.items():
         default = type(settings).model_fields[key].default
         if values["name"] not in names and values[key] != default:
             shown = list(default) if isinstance(default, tuple) else str(default).lower()
@@ -24,66 +27,77 @@ def _refuse_unused(settings: Settings, section: str, users: Mapping[str, tuple[s
 
 
 class OptimizerSettings(Settings):
+    """The optimizer and its hyperparameters."""
+
     name: Literal["adamw", "adam", "sgd", "adadelta", "novograd", "lamb", "lamb_capped", "muon"] = (
         "adamw"
     )
-    """`lamb` is Apex's, and `lamb_capped` has no bias correction and caps a weight's norm at 10.
-    `muon` is Muon for the hidden matrices and AdamW for the rest."""
+    """The optimizer. `lamb` is LAMB as in Apex. `lamb_capped` is LAMB without bias correction, and
+    with the weight norm in its trust ratio capped at 10. `muon` uses Muon for the hidden weight
+    matrices, and AdamW for the other parameters."""
     betas: tuple[Beta, Beta] = (0.9, 0.98)
     """Decay rates of the first and second moments."""
     eps: float = Field(1e-8, gt=0)
-    """Added to the divisor. It also sets the size of Adadelta's first steps."""
+    """Epsilon, added to the denominator for numerical stability. It also sets the size of
+    Adadelta's first steps."""
     momentum: Beta = 0.9
     """SGD's momentum, or Adadelta's rho."""
     gradient_averaging: bool = False
-    """NovoGrad: scale each gradient by 1 minus the first beta."""
+    """For NovoGrad: scale each gradient by `1 - betas[0]` as it enters the first moment."""
     weight_decay: float = Field(0.01, ge=0)
-    """Weight decay. Adam, SGD and Adadelta add it to the gradient."""
+    """Weight decay. Adam, SGD and Adadelta add it to the gradient, as an L2 penalty."""
     decay_vectors: bool = False
-    """Also decay weights of one dimension: biases and gains."""
+    """Also apply weight decay to one-dimensional parameters: biases, and the gains of normalisation
+    layers."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         adaptive = ("adamw", "adam", "novograd", "lamb", "lamb_capped", "muon")
-        users = {
+        used_by = {
             "betas": adaptive,
             "eps": (*adaptive, "adadelta"),
             "momentum": ("sgd", "adadelta"),
             "gradient_averaging": ("novograd",),
         }
-        _refuse_unused(self, "train.optimizer", users)
+        _refuse_unused(self, "train.optimizer", used_by)
         return self
 
 
 class ScheduleSettings(Settings):
-    """The rate rises linearly, holds at its peak, and then decays."""
+    """The learning-rate schedule: a linear warm-up, a hold at the peak, and then a decay."""
 
     name: Literal[
         "polynomial", "cosine", "exponential", "inverse_sqrt", "noam", "settling", "plateau"
     ] = "polynomial"
-    """How the rate decays after its hold."""
+    """How the learning rate decays after the warm-up and the hold."""
     warmup: Span = 0.1
-    """Length of the warm-up: a share of the run, or such as `6epochs` or `4000steps`."""
+    """Length of the linear warm-up: a fraction of the run such as `0.1`, or a length such as
+    `6epochs` or `4000steps`."""
     hold: Span = 0.0
-    """How long the rate then stays at its peak, likewise."""
+    """How long the learning rate stays at its peak after the warm-up, in the same units as
+    `warmup`."""
     start_lr: float = Field(0, ge=0)
-    """The rate that the warm-up starts from."""
+    """The learning rate at the start of the warm-up."""
     min_lr: float = Field(0, ge=0)
-    """The decay goes no lower."""
+    """The lowest learning rate that the decay may reach."""
     power: float = Field(1, ge=0)
-    """`polynomial`: 1 is a straight line to zero, and 0 a constant rate."""
+    """For `polynomial`: the exponent. 1 is a linear decay to zero, and 0 a constant learning
+    rate."""
     factor: float = Field(0.9, gt=0, le=1)
-    """`exponential`, `plateau`: each decay multiplies the rate by this."""
+    """Multiplies the learning rate every epoch for `exponential`, and at each plateau for
+    `plateau`."""
     width: int = Field(256, ge=1)
-    """`noam`: the model's width in the formula."""
+    """For `noam`: the model dimension (`d_model`) in the formula."""
     time_constant: Span = 0.2
-    """`settling`: the time in which the distance to `min_lr` shrinks by a factor of e."""
+    """For `settling`: the time in which the distance to `min_lr` shrinks by a factor of e, in the
+    same units as `warmup`."""
     patience: int = Field(0, ge=0)
-    """`plateau`: epochs without a new best `train.metric` that pass before one causes a decay."""
+    """For `plateau`: how many epochs without a new best `train.metric` are tolerated. The next such
+    epoch lowers the learning rate."""
     cooldown: int = Field(0, ge=0)
-    """`plateau`: epochs after a decay that do not count."""
+    """For `plateau`: how many epochs after a decay do not count towards `patience`."""
     reload_best: bool = False
-    """`plateau`: at each decay, go back to the best epoch's weights."""
+    """For `plateau`: at each decay, reload the weights of the best epoch."""
 
     @property
     def has_end(self) -> bool:
@@ -92,14 +106,14 @@ class ScheduleSettings(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        users = {
+        used_by = {
             "power": ("polynomial",),
             "factor": ("exponential", "plateau"),
             "width": ("noam",),
             "time_constant": ("settling",),
             **dict.fromkeys(("patience", "cooldown", "reload_best"), ("plateau",)),
         }
-        _refuse_unused(self, "train.schedule", users)
+        _refuse_unused(self, "train.schedule", used_by)
         if sum(span for span in (self.warmup, self.hold) if not isinstance(span, str)) > 1:
             raise ValueError("keep train.schedule.warmup plus hold within 1, the whole run.")
         if self.name in ("inverse_sqrt", "noam") and not split_span(self.warmup)[0]:
@@ -110,10 +124,12 @@ class ScheduleSettings(Settings):
 
 
 class SgdSwitchSettings(Settings):
+    """Switching to plain SGD for the last epochs."""
+
     from_epoch: int = Field(0, ge=0)
-    """From this epoch on, use plain SGD, with the rate below in place of the schedule; 0 for
-    never."""
+    """Switch to plain SGD from this epoch on; 0 for never. `lr_factor` and `decay` then set the
+    learning rate, in place of the schedule."""
     lr_factor: float = Field(1, gt=0)
-    """SGD starts at `train.lr` times this."""
+    """SGD's first learning rate is `train.lr` times this."""
     decay: float = Field(0.5, gt=0, le=1)
-    """Each later epoch multiplies its rate by this."""
+    """Multiplies SGD's learning rate in each later epoch."""

@@ -1,4 +1,4 @@
-"""An exponential moving average of a model's weights."""
+"""An exponential moving average (EMA) of a model's weights."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,22 +8,29 @@ from torch import nn
 
 
 class MovingAverage:
-    """Averages parameters and floating-point buffers. With a decay of 0 it does nothing."""
+    """The EMA of a model's parameters and floating-point buffers. A decay of 0 disables it.
+
+    Attributes:
+        live: The model's own tensors, detached. Tied weights appear once.
+        averages: The moving average of each of them.
+    """
 
     def __init__(self, model: nn.Module, decay: float) -> None:
         self.decay = decay
-        tied_once = {id(t): t for t in model.state_dict(keep_vars=True).values()}.values()
-        self.live = [t.detach() for t in tied_once if decay and t.is_floating_point()]
+        tensors = model.state_dict(keep_vars=True).values() if decay else []
+        unique = {id(tensor): tensor for tensor in tensors}.values()
+        self.live = [tensor.detach() for tensor in unique if tensor.is_floating_point()]
         self.averages = [tensor.clone() for tensor in self.live]
 
     def update(self, step: int) -> None:
+        """Move the averages towards the current weights, after `step` steps of training."""
         if self.live:
-            # It starts with a short memory, or the initial weights would linger.
+            # The decay is lower in the first steps, so that the initial weights fade quickly.
             torch._foreach_lerp_(self.averages, self.live, 1 - min(self.decay, step / (step + 9)))
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        """The model holds the averages inside the block."""
+        """Swap the averages into the model for the duration of the block."""
         originals = [tensor.clone() for tensor in self.live]
         copy_all(self.live, self.averages)
         try:
@@ -33,5 +40,6 @@ class MovingAverage:
 
 
 def copy_all(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
+    """Copy each source tensor into its target, in place."""
     for target, source in zip(targets, sources, strict=True):
         target.copy_(source)

@@ -1,14 +1,14 @@
-"""Optimizers that scale each tensor's update by a norm. Neither waits for the device."""
-
-from collections.abc import Iterable
-from typing import Any
+"""NovoGrad and LAMB, which scale each tensor's update by a norm. Neither forces a device sync."""
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import ParamsT
+
+Tensors = list[Tensor] | tuple[Tensor, ...]  # what torch's foreach operations take
 
 
 class _Layerwise(torch.optim.Optimizer):
-    def __init__(self, groups: Iterable[Any], betas: tuple[float, float], eps: float) -> None:
+    def __init__(self, groups: ParamsT, betas: tuple[float, float], eps: float) -> None:
         super().__init__(groups, {"lr": 0.0, "weight_decay": 0.0})
         self.betas, self.eps = betas, eps
 
@@ -20,10 +20,12 @@ class _Layerwise(torch.optim.Optimizer):
                 updates = self._updates(weights, gradients, group["weight_decay"])
                 torch._foreach_add_(weights, updates, alpha=-group["lr"])
 
-    def _updates(self, weights: list[Tensor], gradients: list[Tensor], decay: float) -> Any:
+    def _updates(self, weights: list[Tensor], gradients: list[Tensor], decay: float) -> Tensors:
+        """Advance the moments, and return each weight's update, before the learning rate."""
         raise NotImplementedError
 
     def _moments(self, weights: list[Tensor], name: str, scalar: bool = False) -> list[Tensor]:
+        """The state tensor called `name` of each weight, created as zeros on first use."""
         for weight in weights:
             if name not in self.state[weight]:
                 self.state[weight][name] = weight.new_zeros(() if scalar else weight.shape)
@@ -31,61 +33,67 @@ class _Layerwise(torch.optim.Optimizer):
 
 
 class NovoGrad(_Layerwise):
-    """Ginsburg et al., 2019: Adam with one second moment for each tensor."""
+    """NovoGrad (Ginsburg et al., 2019): like Adam, with one scalar second moment for each tensor.
+
+    With `averaging`, each gradient is scaled by `1 - betas[0]` as it enters the first moment.
+    """
 
     def __init__(
-        self, groups: Iterable[Any], betas: tuple[float, float], eps: float, averaging: bool
+        self, groups: ParamsT, betas: tuple[float, float], eps: float, averaging: bool
     ) -> None:
         super().__init__(groups, betas, eps)
         self.averaging = averaging
 
-    def _updates(self, weights: list[Tensor], gradients: list[Tensor], decay: float) -> Any:
-        firsts, seconds = self._moments(weights, "first"), self._moments(weights, "second", True)
-        before, squares = torch.stack(seconds), _norms(gradients).square()
-        after = torch.where(before == 0, squares, before.lerp(squares, 1 - self.betas[1]))
-        torch._foreach_copy_(seconds, after.unbind())
-        scaled = torch._foreach_div(gradients, (after.sqrt() + self.eps).unbind())
+    def _updates(self, weights: list[Tensor], gradients: list[Tensor], decay: float) -> Tensors:
+        exp_avgs = self._moments(weights, "first")
+        exp_avg_sqs = self._moments(weights, "second", scalar=True)
+        previous, squares = torch.stack(exp_avg_sqs), _norms(gradients).square()
+        updated = torch.where(previous == 0, squares, previous.lerp(squares, 1 - self.betas[1]))
+        torch._foreach_copy_(exp_avg_sqs, updated.unbind())
+        scaled = torch._foreach_div(gradients, (updated.sqrt() + self.eps).unbind())
         torch._foreach_add_(scaled, weights, alpha=decay)
-        torch._foreach_mul_(firsts, self.betas[0])
-        torch._foreach_add_(firsts, scaled, alpha=1 - self.betas[0] if self.averaging else 1)
-        return firsts
+        torch._foreach_mul_(exp_avgs, self.betas[0])
+        torch._foreach_add_(exp_avgs, scaled, alpha=1 - self.betas[0] if self.averaging else 1)
+        return exp_avgs
 
 
 class Lamb(_Layerwise):
-    """You et al., 2020: Adam's update, scaled to the norm of the weight.
+    """LAMB (You et al., 2020): Adam's update, scaled by the trust ratio `|weight| / |update|`.
 
-    As in Apex, a tensor without weight decay gets Adam's update as it is. `capped` is the paper's
-    later form: it scales every tensor, has no bias correction, and takes no norm above 10.
+    As in Apex, a tensor without weight decay gets Adam's update unscaled. `capped` selects the
+    paper's later form: it scales every tensor, has no bias correction, and caps `|weight|` at 10.
     """
 
     def __init__(
-        self, groups: Iterable[Any], betas: tuple[float, float], eps: float, capped: bool
+        self, groups: ParamsT, betas: tuple[float, float], eps: float, capped: bool
     ) -> None:
         super().__init__(groups, betas, eps)
         self.capped = capped
 
-    def _updates(self, weights: list[Tensor], gradients: list[Tensor], decay: float) -> Any:
-        firsts: Any = self._moments(weights, "first")
-        seconds: Any = self._moments(weights, "second")
-        torch._foreach_lerp_(firsts, gradients, 1 - self.betas[0])
-        torch._foreach_mul_(seconds, self.betas[1])
-        torch._foreach_addcmul_(seconds, gradients, gradients, 1 - self.betas[1])
+    def _updates(self, weights: list[Tensor], gradients: list[Tensor], decay: float) -> Tensors:
+        exp_avgs: Tensors = self._moments(weights, "first")
+        exp_avg_sqs: Tensors = self._moments(weights, "second")
+        torch._foreach_lerp_(exp_avgs, gradients, 1 - self.betas[0])
+        torch._foreach_mul_(exp_avg_sqs, self.betas[1])
+        torch._foreach_addcmul_(exp_avg_sqs, gradients, gradients, 1 - self.betas[1])
         if not self.capped:
             counts = [self.state[weight].get("count", 0) + 1 for weight in weights]
             for weight, count in zip(weights, counts, strict=True):
                 self.state[weight]["count"] = count
-            firsts = torch._foreach_div(firsts, [1 - self.betas[0] ** n for n in counts])
-            seconds = torch._foreach_div(seconds, [1 - self.betas[1] ** n for n in counts])
-        divisors = torch._foreach_sqrt(seconds)
-        torch._foreach_add_(divisors, self.eps)
-        updates = torch._foreach_div(firsts, divisors)
+            exp_avgs = torch._foreach_div(exp_avgs, [1 - self.betas[0] ** n for n in counts])
+            exp_avg_sqs = torch._foreach_div(exp_avg_sqs, [1 - self.betas[1] ** n for n in counts])
+        denominators = torch._foreach_sqrt(exp_avg_sqs)
+        torch._foreach_add_(denominators, self.eps)
+        updates = torch._foreach_div(exp_avgs, denominators)
         torch._foreach_add_(updates, weights, alpha=decay)
         if decay or self.capped:
-            sizes, lengths = _norms(weights), _norms(updates)
-            ratios = (sizes.clamp_max(10) if self.capped else sizes) / lengths
-            torch._foreach_mul_(updates, ratios.where((sizes > 0) & (lengths > 0), 1).unbind())
+            weight_norms, update_norms = _norms(weights), _norms(updates)
+            numerators = weight_norms.clamp_max(10) if self.capped else weight_norms
+            is_defined = (weight_norms > 0) & (update_norms > 0)
+            trust_ratios = (numerators / update_norms).where(is_defined, 1)
+            torch._foreach_mul_(updates, trust_ratios.unbind())
         return updates
 
 
-def _norms(tensors: Any) -> Tensor:
+def _norms(tensors: Tensors) -> Tensor:
     return torch.stack(torch._foreach_norm(tensors))

@@ -1,19 +1,36 @@
 """Dynamic loss scaling, which keeps small float16 gradients from vanishing."""
 
 from dataclasses import dataclass
+from typing import TypedDict
 
-GROWTH_INTERVAL = 2000  # updates
+GROWTH_INTERVAL = 2000  # the scale doubles after this many finite updates in a row
+
+
+class LossScaleState(TypedDict):
+    """A `LossScale` as a checkpoint stores it."""
+
+    value: float
+    since_change: int
 
 
 @dataclass
 class LossScale:
-    """The rule of `torch.amp.GradScaler`, which cannot span optimizers that step as one."""
+    """The factor that multiplies the loss in fp16 training.
+
+    It follows the rule of `torch.amp.GradScaler`. That class cannot be used here, because it treats
+    each torch optimizer on its own, and several may have to step or skip together.
+    """
 
     value: float = 2.0**16
     since_change: int = 0
 
     def update(self, finite: bool) -> bool:
-        """Whether an update that was not finite may only have overflowed."""
+        """Adjust the scale after an update: halve it if the gradient was not `finite`.
+
+        Returns:
+            True if the gradient was not finite while the scale was above 1. That may be a mere
+            overflow, which the lower scale will cure.
+        """
         self.since_change += 1
         if finite and self.since_change == GROWTH_INTERVAL:
             self.value, self.since_change = 2 * self.value, 0
@@ -22,3 +39,7 @@ class LossScale:
         overflowed = self.value > 1
         self.value, self.since_change = max(1.0, self.value / 2), 0
         return overflowed
+
+    def state_dict(self) -> LossScaleState:
+        """The state for a checkpoint."""
+        return {"value": self.value, "since_change": self.since_change}

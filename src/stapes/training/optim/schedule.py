@@ -1,87 +1,108 @@
-"""Learning-rate schedules: functions of the position and the dev history, with no state to save."""
+"""Learning-rate schedules.
+
+The learning rate is a pure function of the position in the run and of the dev metrics so far, so a
+checkpoint needs no scheduler state.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stapes.spans import RunLength, split_span
+from stapes.config.spans import RunLength, split_span
 from stapes.training.config import TrainSettings
 from stapes.training.optim.config import ScheduleSettings
 
 
 @dataclass(frozen=True)
 class Position:
-    """Where a step lies in its run."""
+    """Where a step lies in its run.
 
-    step: int  # from 1
-    epoch: int  # from 1
-    epochs: float  # done at its midpoint, so that neither the first nor the last rate is zero
+    Attributes:
+        step: The step's number, from 1.
+        epoch: The epoch's number, from 1.
+        epochs: The epochs done at the middle of the step. Taking the middle keeps both the first
+            and the last learning rate above zero.
+    """
+
+    step: int
+    epoch: int
+    epochs: float
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """The learning rate at each step of a run.
+
+    Attributes:
+        settings: The `train` section of the recipe.
+        steps_per_epoch: The steps in the first epoch, which convert between steps and epochs.
+        examples_per_step: The mean global batch size, for `train.reference_batch`.
+    """
+
     settings: TrainSettings
-    steps_per_epoch: int  # the first epoch's; it converts a length from one unit to the other
+    steps_per_epoch: int
     examples_per_step: float
 
     @property
     def run_length(self) -> RunLength:
+        """The length of the run, without its extra epochs."""
         return RunLength(self.settings.max_epochs, self.steps_per_epoch)
 
-    def rate(self, at: Position, metrics: Sequence[float]) -> float:
-        """`metrics` holds `train.metric` for each finished epoch."""
-        train, switch = self.settings, self.settings.sgd
+    def rate(self, position: Position, metrics: Sequence[float]) -> float:
+        """The learning rate at a position, given `train.metric` after each finished epoch."""
+        train, sgd = self.settings, self.settings.sgd
         peak = train.lr
         if train.reference_batch:
             peak *= math.sqrt(self.examples_per_step / train.reference_batch)
-        if at.epoch > train.max_epochs:
+        if position.epoch > train.max_epochs:
             peak *= train.extra.lr_factor
-        if 0 < switch.from_epoch <= at.epoch:
-            return peak * switch.lr_factor * switch.decay ** (at.epoch - switch.from_epoch)
+        if 0 < sgd.from_epoch <= position.epoch:
+            return peak * sgd.lr_factor * sgd.decay ** (position.epoch - sgd.from_epoch)
 
-        shape = train.schedule
-        if shape.name == "noam":
-            peak /= math.sqrt(shape.width * self._steps(shape.warmup))
-        if (warm := self._share(shape.warmup, at)) < 1:
-            return shape.start_lr + (peak - shape.start_lr) * warm
-        return max(self._decayed(peak, at, metrics), min(shape.min_lr, peak))
+        schedule = train.schedule
+        if schedule.name == "noam":
+            peak /= math.sqrt(schedule.width * self._steps(schedule.warmup))
+        if (warmed_up := self._fraction_passed(schedule.warmup, position)) < 1:
+            return schedule.start_lr + (peak - schedule.start_lr) * warmed_up
+        return max(self._decayed(peak, position, metrics), min(schedule.min_lr, peak))
 
-    def _decayed(self, peak: float, at: Position, metrics: Sequence[float]) -> float:
-        shape, end = self.settings.schedule, self.settings.max_epochs
-        start = self._epochs(shape.warmup) + self._epochs(shape.hold)
-        start_step = self._steps(shape.warmup) + self._steps(shape.hold)
-        if shape.has_end and at.epoch > end:  # it is spent, so the extra epochs repeat it
+    def _decayed(self, peak: float, position: Position, metrics: Sequence[float]) -> float:
+        schedule, end = self.settings.schedule, self.settings.max_epochs
+        start = self._epochs(schedule.warmup) + self._epochs(schedule.hold)
+        start_step = self._steps(schedule.warmup) + self._steps(schedule.hold)
+        if schedule.has_end and position.epoch > end:  # the extra epochs decay again
             start, end = end, end + self.settings.extra.epochs
-        done = (at.epochs - start) / (end - start) if start < at.epochs < end else 0.0
-        above_floor = peak - shape.min_lr
-        match shape.name:
+        epochs_done = position.epochs
+        progress = (epochs_done - start) / (end - start) if start < epochs_done < end else 0.0
+        above_floor = peak - schedule.min_lr
+        match schedule.name:
             case "polynomial":
-                return peak * (1 - done) ** shape.power
+                return peak * (1 - progress) ** schedule.power
             case "cosine":
-                return shape.min_lr + above_floor * (1 + math.cos(math.pi * done)) / 2
+                return schedule.min_lr + above_floor * (1 + math.cos(math.pi * progress)) / 2
             case "exponential":
-                decays = at.epoch - math.floor(round(start, 6)) if at.epochs > start else 0
-                return peak * shape.factor**decays
+                decays = position.epoch - math.floor(round(start, 6)) if epochs_done > start else 0
+                return peak * schedule.factor**decays
             case "inverse_sqrt" | "noam":
-                return peak * min(1, math.sqrt(start_step / at.step))
+                return peak * min(1, math.sqrt(start_step / position.step))
             case "settling":
-                time = max(0, at.step - start_step) / self._steps(shape.time_constant)
-                return shape.min_lr + above_floor * math.exp(-time)
+                time = max(0, position.step - start_step) / self._steps(schedule.time_constant)
+                return schedule.min_lr + above_floor * math.exp(-time)
             case "plateau":
-                return peak * shape.factor ** len(self.plateaus(metrics))
+                return peak * schedule.factor ** len(self.plateaus(metrics))
 
     def plateaus(self, metrics: Sequence[float]) -> list[int]:
-        """The epochs after which a `plateau` schedule decays."""
-        shape = self.settings.schedule
-        start = round(self._epochs(shape.warmup) + self._epochs(shape.hold), 6)
-        return _plateaus(shape, metrics, start) if shape.name == "plateau" else []
+        """The epochs after which a `plateau` schedule decays; empty for any other schedule."""
+        schedule = self.settings.schedule
+        start = round(self._epochs(schedule.warmup) + self._epochs(schedule.hold), 6)
+        return _plateaus(schedule, metrics, start) if schedule.name == "plateau" else []
 
-    def _share(self, span: float | str, at: Position) -> float:
-        """How much of a span that begins with the run has passed."""
+    def _fraction_passed(self, span: float | str, position: Position) -> float:
+        """The fraction that has passed of a span that starts with the run, such as the warm-up."""
         amount, unit = split_span(span)
         if not amount:
             return 1
-        return at.step / amount if unit == "steps" else at.epochs / self._epochs(span)
+        return position.step / amount if unit == "steps" else position.epochs / self._epochs(span)
 
     def _epochs(self, span: float | str) -> float:
         amount, unit = split_span(span)
@@ -93,14 +114,14 @@ class Schedule:
         return self.run_length.steps_in(span)
 
 
-def _plateaus(shape: ScheduleSettings, metrics: Sequence[float], start: float) -> list[int]:
+def _plateaus(schedule: ScheduleSettings, metrics: Sequence[float], start: float) -> list[int]:
     epochs: list[int] = []
-    best, stale = math.inf, 0
+    best, bad_epochs = math.inf, 0
     for epoch, metric in enumerate(metrics, 1):
-        best, stale = (metric, 0) if metric < best else (best, stale + 1)
-        if epoch < start or (epochs and epoch <= epochs[-1] + shape.cooldown):
-            stale = 0
-        if stale > shape.patience:
+        best, bad_epochs = (metric, 0) if metric < best else (best, bad_epochs + 1)
+        if epoch < start or (epochs and epoch <= epochs[-1] + schedule.cooldown):
+            bad_epochs = 0
+        if bad_epochs > schedule.patience:
             epochs.append(epoch)
-            stale = 0
+            bad_epochs = 0
     return epochs

@@ -1,0 +1,29 @@
+"""Run a bundle on prepared sets, and write its hypotheses as SPLIT.hyp files: transcripts,
+translations, log-probabilities or lists of generated audio."""
+
+from argparse import ArgumentParser, Namespace
+
+from stapes.cli.options import add_paths, add_recipe, add_sharding
+from stapes.cli.settings import recipe_for
+from stapes.stages.decode import DEFAULT_SPLITS, decode, decode_shard
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_paths(parser, "model", "data", out=("DIR", "the folder for the hypotheses"))
+    parser.add_argument(
+        "--splits",
+        nargs="+",
+        default=DEFAULT_SPLITS,
+        metavar="NAME",
+        help="the sets to decode (default: dev test)",
+    )
+    add_recipe(parser, default=None)
+    add_sharding(parser)
+
+
+def run(options: Namespace) -> None:
+    paths, recipe = (options.model, options.data, options.out), recipe_for("decode", options)
+    if options.shard:
+        decode_shard(*paths, recipe, shard=options.shard, splits=options.splits)
+    else:
+        decode(*paths, recipe, splits=options.splits, gather=options.gather)

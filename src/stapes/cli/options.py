@@ -1,0 +1,111 @@
+"""Options that several commands take. This module is quick to import, for `stapes score`."""
+
+from argparse import ArgumentParser, ArgumentTypeError
+from pathlib import Path
+
+from stapes.io.shards import Shard
+
+# The options that name an earlier stage's output, each with its metavar and its help.
+STAGE_OUTPUTS = {
+    "data": ("DIR", "the manifests: the output of `stapes prepare`"),
+    "features": ("DIR", "the output of `stapes features`"),
+    "cmvn": ("FILE", "the CMVN statistics: the output of `stapes cmvn`"),
+    "vocab": ("DIR", "the tokenizer: the output of `stapes vocab`"),
+    "train": ("DIR", "a finished run: the output of `stapes train`"),
+    "model": ("DIR", "a trained model's bundle: the output of `stapes average`"),
+}
+
+
+def add_paths(parser: ArgumentParser, *inputs: str, out: tuple[str, str]) -> None:
+    """Add required options for these `STAGE_OUTPUTS`, and `--out` with that metavar and help."""
+    options = {name: STAGE_OUTPUTS[name] for name in inputs} | {"out": out}
+    for name, (metavar, meaning) in options.items():
+        parser.add_argument(f"--{name}", type=Path, required=True, metavar=metavar, help=meaning)
+
+
+def add_recipe(
+    parser: ArgumentParser, default: str | None = "rnnt", otherwise: str = "the bundle's own"
+) -> None:
+    """Add `--recipe` and `--set`. If `default` is None, the help gives `otherwise` for it."""
+    parser.add_argument(
+        "--recipe",
+        default=default,
+        metavar="NAME_OR_FILE",
+        help=f"a recipe's name or its YAML file (default: {default or otherwise})",
+    )
+    add_overrides(parser, "override settings by their dotted keys")
+
+
+def add_overrides(
+    parser: ArgumentParser, meaning: str = "override decode settings, such as decode.beam=4"
+) -> None:
+    """Add `--set`, with `meaning` as its help."""
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help=f"{meaning}; may be repeated",
+    )
+
+
+def add_source(parser: ArgumentParser) -> None:
+    """Add `--source`, which names a corpus."""
+    from stapes.corpus.catalog import DOWNLOADS, EMBEDDED
+
+    names = ", ".join([*EMBEDDED, *DOWNLOADS])
+    parser.add_argument(
+        "--source",
+        required=True,
+        metavar="PATH",
+        help=f"the corpus: a folder, a file, or one of: {names}",
+    )
+
+
+def add_model(parser: ArgumentParser) -> None:
+    """Add `--model`, for a command that runs a trained model on the user's files."""
+    parser.add_argument(
+        "--model",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help="a trained model's bundle, such as an experiment's model/ folder",
+    )
+
+
+def add_jobs(parser: ArgumentParser) -> None:
+    """Add `--jobs`."""
+    parser.add_argument(
+        "--jobs", type=_positive, metavar="N", help="parallel jobs (default: one per core)"
+    )
+
+
+def add_sharding(parser: ArgumentParser) -> None:
+    """Add `--shard` and `--gather`, which divide a stage among several machines."""
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument("--shard", type=_shard, metavar="K/N", help="do only shard K of N, from 1")
+    group.add_argument(
+        "--gather", type=_positive, metavar="N", help="merge the results of N finished shards"
+    )
+
+
+def add_overwrite(parser: ArgumentParser) -> None:
+    """Add `--overwrite`. See `stapes.stages.overwriting`."""
+    parser.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="also replace files that Stapes did not write, or that were edited since",
+    )
+
+
+def _positive(text: str) -> int:
+    if not text.isdigit() or int(text) < 1:
+        raise ArgumentTypeError("give a whole number from 1")
+    return int(text)
+
+
+def _shard(text: str) -> Shard:
+    number, _, count = text.partition("/")
+    if not (number.isdigit() and count.isdigit() and 1 <= int(number) <= int(count)):
+        raise ArgumentTypeError("give a part and the number of parts, such as 1/4")
+    return Shard(int(number), int(count))

@@ -1,0 +1,42 @@
+"""Train a model under torchrun, with DDP if there are several processes. The same command resumes
+an interrupted run from its checkpoint, and reuses a finished one."""
+
+from argparse import ArgumentParser, Namespace
+from contextlib import nullcontext
+from pathlib import Path
+
+from stapes.cli.options import STAGE_OUTPUTS, add_paths, add_recipe
+from stapes.cli.settings import recipe_for
+from stapes.stages.train import train
+from stapes.training.distributed.launch import under_launcher, under_torchrun
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_paths(parser, "data", out=("DIR", "the folder for the finished run's weights and logs"))
+    for name in ("features", "cmvn", "vocab"):
+        metavar, meaning = STAGE_OUTPUTS[name]
+        parser.add_argument(
+            f"--{name}", type=Path, metavar=metavar, help=f"{meaning}, if the model uses it"
+        )
+    parser.add_argument(
+        "--runs",
+        type=Path,
+        metavar="DIR",
+        help="the folder in which every run keeps its checkpoints (default: runs, beside --out)",
+    )
+    add_recipe(parser)
+
+
+def run(options: Namespace) -> None:
+    # Each of torchrun's workers runs this same command, and leaves its errors to the launcher.
+    with under_launcher() if under_torchrun() else nullcontext():
+        train(
+            options.data,
+            options.out,
+            recipe_for("train", options),
+            features=options.features,
+            cmvn=options.cmvn,
+            vocab=options.vocab,
+            runs=options.runs,
+            worker_arguments=options.arguments,
+        )

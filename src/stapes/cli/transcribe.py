@@ -1,0 +1,83 @@
+"""Speech recognition (ASR) for recordings of any length. By default it prints a line for each: its
+path, a tab, and its transcript."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import closing
+from pathlib import Path
+
+from stapes.audio.recording import Recording, truncation
+from stapes.cli.audio_files import each_file, find_audio
+from stapes.cli.options import add_overrides
+from stapes.cli.settings import decode_changes
+from stapes.cli.transcript_output import TranscriptWriter, add_formats
+from stapes.errors import StapesError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--model",
+        type=Path,
+        required=True,
+        metavar="DIR_OR_FILE",
+        help="an ASR model's bundle, or an export",
+    )
+    parser.add_argument("audio", nargs="+", help="files or folders, at any sample rate")
+    add_formats(parser, "text")
+    parser.add_argument(
+        "--max-seconds",
+        type=_seconds,
+        metavar="N",
+        help="segment longer audio at its pauses (default: the longest training utterance, "
+        "within 5 to 30)",
+    )
+    parser.add_argument(
+        "--channel",
+        type=_channel,
+        metavar="N|each",
+        help="use only this channel, from 0, or transcribe each separately (default: the mix of "
+        "all)",
+    )
+    add_overrides(parser)
+
+
+def run(options: Namespace) -> None:
+    files = find_audio(options.audio)
+    channels = {file: _channels_of(file) for file in files} if options.channel == "each" else None
+    writer = TranscriptWriter(options, files, channels)
+
+    from stapes.inference.loading import load
+
+    transcriber = load(options.model, **decode_changes(options.set))
+    transcriber.max_seconds = options.max_seconds or transcriber.max_seconds
+    needs_times = writer.formats != ["text"]
+    if needs_times and transcriber.why_no_word_times:
+        raise StapesError(f"{options.model}: {transcriber.why_no_word_times}")
+
+    def transcribe(file: str) -> None:
+        for channel in channels[file] if channels else [options.channel]:
+            transcript = transcriber.transcribe(file, times=needs_times, channel=channel)
+            writer(file, transcript)
+        if transcript.truncated:
+            raise truncation(file)
+
+    with closing(writer):
+        each_file(files, transcribe)
+
+
+def _channels_of(file: str) -> range:
+    try:
+        return range(Recording(file).channels)
+    except StapesError:  # transcribing the file will report it
+        return range(1)
+
+
+def _channel(text: str) -> int | str:
+    if text != "each" and not text.isdecimal():
+        raise ArgumentTypeError("give a number from 0, or each")
+    return text if text == "each" else int(text)
+
+
+def _seconds(text: str) -> float:
+    if not 1 <= float(text) <= 3600:
+        raise ArgumentTypeError("give from 1 to 3600 seconds")
+    return float(text)

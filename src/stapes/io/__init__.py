@@ -1,0 +1,1 @@
+"""Files, digests, locks and the terminal. Nothing here knows of speech."""

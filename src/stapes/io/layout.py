@@ -1,0 +1,36 @@
+"""The names of the files in a bundle and in a results folder, for use without importing torch."""
+
+from pathlib import Path
+
+from stapes.errors import StapesError
+
+INDEX, WEIGHTS, RECIPE = "bundle.json", "model.safetensors", "recipe.yaml"
+SEARCH_FILES = "decode"  # a bundle's folder for its language model, vocoder or hotwords
+# The results' folder for audio, n-best lists, and the hypotheses of the searches in `decode.also`.
+DECODED = "decoded"
+
+
+def hypothesis_file(split: str, search: str) -> str:
+    """Where a split's hypotheses go, within the results folder. The main search is named ''."""
+    return f"{DECODED}/{split}-{search}.hyp" if search else f"{split}.hyp"
+
+
+def audio_folder(split: str, search: str) -> str:
+    """Where the audio that a model makes for a split goes, within the results folder."""
+    return f"{DECODED}/{split}-{search}" if search else f"{DECODED}/{split}"
+
+
+def model_in(path: Path) -> Path:
+    """The bundle in an experiment's folder. Any other path is returned as it is."""
+    return path / "model" if (path / "model" / INDEX).is_file() else path
+
+
+def require_bundle(folder: Path, setting: str = "") -> None:
+    """Raise StapesError unless the folder is a bundle. Any `setting` starts the message."""
+    for name in (INDEX, WEIGHTS, RECIPE):
+        if not (folder / name).is_file():
+            place = f"{setting}: {folder}" if setting else folder
+            raise StapesError(
+                f"{place}: has no {name}, so it is no bundle. Name the model/ folder of an "
+                "experiment."
+            )

@@ -1,0 +1,120 @@
+"""Tensors on disk, as safetensors. Nothing is pickled."""
+
+import json
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from stapes.errors import StapesError
+from stapes.io.files import parse_json, replacing
+
+STATE_VERSION = 1
+
+
+class DamagedFile(StapesError):
+    """A safetensors file is missing or corrupt, as opposed to intact but not readable now."""
+
+
+def _damaged(path: Path, symptom: object) -> DamagedFile:
+    return DamagedFile(
+        f"{path}: not a whole safetensors file ({symptom}). Copy it again from where it was made."
+    )
+
+
+def save_weights(
+    path: Path, weights: Mapping[str, Tensor], metadata: dict[str, str] | None = None
+) -> None:
+    """Write named tensors, from any device, to a safetensors file atomically."""
+    # Cloned, because safetensors refuses tied weights.
+    tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in weights.items()}
+    with replacing(path) as scratch:
+        scratch.write_bytes(save(tensors, metadata))
+
+
+def load_weights(path: Path) -> dict[str, Tensor]:
+    """Read a safetensors file onto the CPU. Raises DamagedFile if it is missing or corrupt."""
+    return _load(path)[0]
+
+
+def save_state(path: Path, state: Mapping[str, object]) -> None:
+    """Write a checkpoint: nested dicts and lists of tensors and JSON values, with a checksum."""
+    tensors: dict[str, Tensor] = {}
+
+    def extract_tensor(tensor: Tensor) -> dict[str, str]:
+        tensors[name := str(len(tensors))] = tensor.detach().cpu()
+        return {"tensor": name}
+
+    text = json.dumps({"version": STATE_VERSION, **state}, default=extract_tensor)
+    save_weights(path, tensors, {"state": text, "checksum": _checksum(text, tensors)})
+
+
+def load_state(path: Path) -> dict[str, Any]:
+    """Read a checkpoint that `save_state` wrote, with its tensors on the CPU.
+
+    Raises:
+        DamagedFile: It is missing or corrupt. The checkpoints of Stapes 0.1 have no checksum.
+    """
+    mapped, metadata = _load(path)
+    # The tensors are memory-mapped, and would change if the file were overwritten during the run.
+    tensors, text = (
+        {name: tensor.clone() for name, tensor in mapped.items()},
+        metadata.get("state", ""),
+    )
+    try:
+        parse_json(text, str(path))
+    except StapesError:
+        raise _damaged(path, "it holds no run's state") from None
+    parse_json(text, str(path), STATE_VERSION)
+    if "checksum" in metadata and metadata["checksum"] != _checksum(text, tensors):
+        raise _damaged(path, "its checksum differs")
+
+    def restore_tensor(node: dict[str, object]) -> object:
+        if list(node) == ["tensor"] and isinstance(name := node["tensor"], str):
+            return tensors[name]
+        return node
+
+    return dict(json.loads(text, object_hook=restore_tensor))
+
+
+def _checksum(text: str, tensors: Mapping[str, Tensor]) -> str:
+    crc = zlib.crc32(text.encode())
+    for name, tensor in sorted(tensors.items()):
+        crc = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), crc)
+        if tensor.numel():
+            values = tensor.contiguous().as_strided([tensor.numel()], [1])
+            crc = zlib.crc32(values.view(torch.uint8).numpy().data, crc)
+    return f"{crc:08x}"
+
+
+def holds_state(path: Path) -> bool:
+    """Whether a safetensors file is a checkpoint from `save_state`, and not only weights."""
+    with _opened(path) as file:
+        return "state" in (file.metadata() or {})
+
+
+def _load(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    with _opened(path) as file:
+        names = file.keys()
+        return {name: file.get_tensor(name) for name in names}, file.metadata() or {}
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[safe_open]:
+    try:
+        path.open("rb").close()  # safetensors reports any failure to open as a missing file
+        with safe_open(path, "pt") as file:
+            yield file
+    except FileNotFoundError:
+        raise _damaged(path, "it does not exist") from None
+    except SafetensorError as error:
+        raise _damaged(path, error) from None
+    except OSError as error:
+        error.filename = str(path)
+        raise StapesError.of(error) from None

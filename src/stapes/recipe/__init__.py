@@ -1,0 +1,322 @@
+"""Recipes: every setting of every stage, checked before anything runs.
+
+A recipe is put together from several sources, each of which overrides those before it: the recipes
+that it extends, its own file, params.yaml, and the command line.
+
+A setting is called idle if the other values leave it without effect, as the width of SpecAugment's
+masks is when there are no masks. Asking for an idle setting is refused, but inheriting one is not.
+`idle.py` finds them, and `choices.py` tells which values the user asked for.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import fields
+from functools import cache
+from pathlib import Path
+from typing import Self, cast
+
+from pydantic import PrivateAttr, create_model
+
+from stapes.audio.config import CmvnSettings, FeatureSettings
+from stapes.batching.config import AugmentSettings, BatchSettings, UtteranceBatchSettings
+from stapes.config import Settings, build, with_value
+from stapes.config.assignments import Assignment, Tree, as_assignments, read_assignments
+from stapes.config.export import ExportSettings
+from stapes.config.plugins import PLUGIN_ADVICE
+from stapes.corpus.config import PrepareSettings
+from stapes.errors import StapesError, suggest
+from stapes.families import FAMILIES
+from stapes.families.base import Family
+from stapes.io.resources import TEMPLATE, shipped
+from stapes.nn.encoders.config import ENCODERS, EncoderSettings
+from stapes.recipe.batch_kinds import without_other_kinds
+from stapes.recipe.choices import Choices, value_and_default
+from stapes.recipe.idle import Idle, RunSize, find_idle
+from stapes.recipe.sections import SECTIONS
+from stapes.search.config import DecodingSettings
+from stapes.text.config import OTHERS, VocabSettings
+from stapes.training.config import AverageSettings, TrainSettings
+
+DEFAULT_FAMILY = "transducer"
+CHOSEN = "chosen"  # a key in the train stage's settings file: see `Recipe.note_for_training`
+# The settings that decide how many steps a run takes, and on how many processes.
+SIZING = ("batch.", "train.max_epochs", "train.extra.epochs", "train.accumulate", "train.processes")
+
+
+class Recipe(Settings):
+    """The settings of one experiment, in sections. `load_recipe` reads and validates one."""
+
+    family: str = DEFAULT_FAMILY
+    """The kind of model, which decides what `model`, `loss`, `batch` and `decode` hold."""
+    prepare: PrepareSettings = PrepareSettings()
+    features: FeatureSettings = FeatureSettings()
+    cmvn: CmvnSettings = CmvnSettings()
+    vocab: VocabSettings = VocabSettings()
+    model: Settings
+    loss: Settings
+    batch: BatchSettings
+    augment: AugmentSettings = AugmentSettings()
+    train: TrainSettings = TrainSettings()
+    average: AverageSettings = AverageSettings()
+    export: ExportSettings = ExportSettings()
+    decode: DecodingSettings
+    _choices: Choices = PrivateAttr(Choices())
+
+    @property
+    def name(self) -> str:
+        """The name or the path that `load_recipe` was given. Empty for a stored recipe."""
+        return self._choices.recipe_name
+
+    def sections(self, *names: str) -> Tree:
+        """The values of these sections, as nested dictionaries of JSON types."""
+        tree = self.model_dump(mode="json")
+        return {name: tree[name] for name in names}
+
+    @property
+    def spec(self) -> Family:
+        """Its family's declaration, holding this recipe's values."""
+        sections = {field.name: getattr(self, field.name) for field in fields(Family)[1:]}
+        return FAMILIES[self.family](self.family, **sections)
+
+    def with_search(self, decode: DecodingSettings) -> Self:
+        """A copy with another `decode` section. Call `check_search` to validate it."""
+        return self.model_copy(update={"decode": decode})
+
+    def check_search(self) -> None:
+        """Raise StapesError if `decode`, or a search in `decode.also`, does not suit the model."""
+        self.spec.check()
+        self.decode.variants()
+
+    @property
+    def plugin_digests(self) -> list[str]:
+        """Digests of the source of the plugins that add its family or its encoder, if any do."""
+        digests = [FAMILIES.code_digest(self.family)]
+        for _, section in self.model:
+            if isinstance(section, EncoderSettings):
+                digests.append(ENCODERS.code_digest(section.type))
+        return list(filter(None, digests))
+
+    def check_across_stages(self) -> None:
+        """Raise StapesError if sections contradict each other, or if a chosen setting is idle.
+
+        Call it only on a whole recipe. One stage's settings file lacks the other stages' sections.
+        """
+        self._check_sections()
+        self.export.chosen(self.spec.why_not_exportable)
+        mix = self.batch.mix if isinstance(self.batch, UtteranceBatchSettings) else {}
+        if unknown := mix.keys() - self.prepare.also.keys():
+            raise StapesError(
+                f"batch.mix names the corpus '{min(unknown)}'. Give its path as "
+                f"prepare.also.{min(unknown)}."
+            )
+        self.refuse_idle(type(self).model_fields)
+
+    def check_for_training(self) -> None:
+        """The part of `check_across_stages` that the `train` stage can do by itself.
+
+        That stage reads the earlier stages' sections from their outputs. It is not told `decode`,
+        so the default search stands in for that.
+        """
+        self.with_search(type(self.decode)())._check_sections()
+        self.refuse_idle(SECTIONS["train"])
+
+    def _check_sections(self) -> None:
+        spec = self.spec
+        self.check_search()
+        spec.refuse(*_unused_by(spec))
+        self._check_augmentation()
+        if not spec.outputs_audio and self.vocab.type == "none":
+            raise StapesError(f"the family {self.family} needs tokens. Set another vocab.type.")
+        if self.train.metric in spec.diagnostic_metrics:
+            raise StapesError(
+                f"a lower {self.train.metric} is no better. Set train.metric to loss."
+            )
+
+    def idle(self) -> dict[str, str]:
+        """The idle settings: for each dotted key, why it has no effect, and the remedy.
+
+        The answer depends neither on the corpus nor on the hardware.
+        """
+        return {key: idle.reason for key, idle in find_idle(self, RunSize()).items()}
+
+    def without_idle(self) -> Self:
+        """A copy with every idle setting reset. Recipes that differ only in those become equal."""
+        recipe = self
+        for key, idle in find_idle(self, RunSize()).items():
+            if (module := key.removeprefix("train.lr_factors.")) != key:
+                others = {name: f for name, f in recipe.train.lr_factors.items() if name != module}
+                recipe = with_value(recipe, ("train", "lr_factors"), others)
+            else:
+                neutral = idle.neutral or value_and_default(self, key)[1]
+                recipe = with_value(recipe, tuple(key.split(".")), neutral)
+        return recipe
+
+    def refuse_idle(self, sections: Collection[str]) -> None:
+        """Raise StapesError if the user chose an idle setting in one of these sections.
+
+        A setting is accepted if it had an effect where it was written, and became idle only when a
+        later source switched its feature off.
+        """
+        for key, idle, assignment in self._idle_assignments(RunSize()):
+            if assignment.key[0] in sections:
+                as_written = self._as_author_saw_it(assignment)
+                if as_written is not None and key in as_written.idle():
+                    raise StapesError(f"{assignment.place}: {key} does nothing: {idle.reason}")
+
+    def note_for_training(self) -> Tree:
+        """An entry for the `train` stage's settings file, with the keys for `refuse_idle_in_run`.
+
+        That file lists every value, so the stage could not otherwise tell which the user chose.
+        """
+        keys = self._chosen_keys_that_depend_on_size()
+        return {CHOSEN: " ".join(keys)} if keys else {}
+
+    def _chosen_keys_that_depend_on_size(self) -> list[str]:
+        """The keys that the user chose, and that too few steps or processes would leave idle.
+
+        A key is left out if a later source changed the size of the run, as for a quick trial.
+        """
+        keys, already_idle = list(self._choices.noted_keys), self.idle()
+        for key, _, assignment in self._idle_assignments(RunSize(steps_per_epoch=1, processes=1)):
+            _, later = self._choices.split_after(assignment.source)
+            is_resized = any(".".join(change.key).startswith(SIZING) for change in later)
+            if key in already_idle or is_resized:
+                continue
+            if self._as_author_saw_it(assignment) is not None:
+                keys.append(key)
+        return keys
+
+    def refuse_idle_in_run(self, steps_per_epoch: int, processes: int) -> None:
+        """Like `refuse_idle`, for settings that prove idle only once the run's size is known.
+
+        An example is a warm-up of more steps than the whole run has.
+        """
+        chosen = self._chosen_keys_that_depend_on_size()
+        for key, idle in find_idle(self, RunSize(steps_per_epoch, processes)).items():
+            if key in chosen:
+                raise StapesError(f"{key} does nothing: {idle.reason}")
+
+    def _idle_assignments(self, size: RunSize) -> Iterator[tuple[str, Idle, Assignment]]:
+        """Yield each idle setting that the user set, with its key, its reason and its assignment.
+
+        A value of zero, false or empty, or the default, asks for nothing, and is left out.
+        """
+        for key, idle in find_idle(self, size).items():
+            value, default = value_and_default(self, key)
+            asks_for_something = value and value not in (default, idle.neutral)
+            if asks_for_something and (assignment := self._choices.users_assignment(key)):
+                yield key, idle, assignment
+
+    def _as_author_saw_it(self, assignment: Assignment) -> Self | None:
+        """The recipe as it stood at the end of the assignment's source, before any later one.
+
+        Returns None if that is no valid recipe, or if Stapes wrote that source and no person did.
+        """
+        earlier, later = self._choices.split_after(assignment.source)
+        family = Assignment(("family",), self.family, assignment.place)
+        try:
+            recipe = build(type(self), [*earlier, family]) if later else self
+        except StapesError:  # it is valid only with the later sources
+            return None
+        return None if self._choices.is_written_by_stapes(assignment.source, recipe) else recipe
+
+    def keeping_enough(self) -> Self:
+        """A copy whose `train.keep` keeps at least the checkpoints that `average` will need."""
+        choose, keep = self.average.choose, self.train.keep
+        keep = keep.model_copy(update={choose: max(getattr(keep, choose), self.average.count)})
+        return self.model_copy(update={"train": self.train.model_copy(update={"keep": keep})})
+
+    def _check_augmentation(self) -> None:
+        if self.features.type == "mfcc":
+            on_bins = [key for key in ("warp", "hiss", "colour_db") if getattr(self.augment, key)]
+            if remedy := " ".join(f"augment.{key}=0" for key in on_bins):
+                raise StapesError(f"MFCCs have no mel bins to work on. Set {remedy}.")
+        if self.augment.speed and self.features.speeds != (1,):
+            raise StapesError(
+                "augment.speed computes features from the audio, so the stored copies would go "
+                "unused. Set features.speeds=[1] with it."
+            )
+
+
+def _unused_by(spec: Family) -> Iterator[str]:
+    """Yield the keys and sections that every recipe has, but that this family does not use."""
+    yield from spec.skipped_sections
+    for name in AugmentSettings.model_fields:
+        if name not in spec.augmentations:
+            yield f"augment.{name}"
+    yield from (f"vocab.{name}" for name in OTHERS if name not in spec.extra_vocabularies)
+    if spec.output != "translation":
+        yield "vocab.of"
+    yield "prepare.more_text" if spec.outputs_audio else "vocab.voices"
+
+
+@cache
+def recipe_class(family: type[Family]) -> type[Recipe]:
+    """The subclass of `Recipe` with this family's `model`, `loss`, `decode` and `batch`."""
+    model, loss, decode, batch = cast(tuple[type[Settings], ...], family.section_types)
+    return create_model(
+        "Recipe",
+        __base__=Recipe,
+        model=(model, model()),
+        loss=(loss, loss()),
+        decode=(decode, decode()),
+        batch=(batch, batch()),
+    )
+
+
+def recipe_names() -> list[str]:
+    """The names of the recipes in the project's `recipes/` folder, and of those shipped."""
+    folders = (Path("recipes"), TEMPLATE / "recipes")
+    return sorted({path.stem for folder in folders for path in folder.glob("*.yaml")})
+
+
+def load_recipe(name_or_file: str | Path, overrides: str | Sequence[Assignment] = ()) -> Recipe:
+    """Read a recipe, with those that it extends, and validate each of its settings.
+
+    Args:
+        name_or_file: A recipe's name, such as `rnnt`, or the path of its YAML file.
+        overrides: Changes to it, such as `"train.max_epochs=3 decode.beam=4"`.
+
+    Raises:
+        StapesError: If there is no such recipe, or a setting is unknown or invalid.
+    """
+    name, overrides = str(name_or_file), as_assignments(overrides)
+    assignments = [*_with_ancestors(_find(name, Path(), "recipe"), ()), *overrides]
+    family = DEFAULT_FAMILY
+    if chosen := next((a for a in reversed(assignments) if a.key == ("family",)), None):
+        family = str(chosen.value)
+        if family not in FAMILIES:
+            advice = f"{suggest(family, FAMILIES)} {PLUGIN_ADVICE}"
+            raise StapesError(f"{chosen.place}: there is no family '{family}'. {advice}")
+    notes = [a.value for a in assignments if a.key == (CHOSEN,)]
+    model = recipe_class(FAMILIES[family])
+    assignments = [a for a in assignments if a.key != (CHOSEN,)]
+    assignments = without_other_kinds(assignments, model, family)
+    recipe = build(model, assignments)
+    recipe._choices = Choices(assignments, str(notes[-1]).split() if notes else (), name)
+    return recipe
+
+
+def _find(name: str, beside: Path, place: str) -> Path:
+    """The file of a recipe: in the folder `beside`, or else among the named recipes."""
+    for path in (beside / name, beside / f"{name}.yaml", shipped(f"recipes/{name}.yaml")):
+        if path.is_file():
+            return path
+    raise StapesError(f"{place}: there is no recipe '{name}'. {suggest(name, recipe_names())}")
+
+
+def _with_ancestors(path: Path, descendants: tuple[Path, ...]) -> list[Assignment]:
+    """A recipe file's assignments, after those of the recipes that it extends."""
+    inherited, in_file = [], []
+    assignments = read_assignments(path)
+    if not assignments:
+        raise StapesError(f"{path}: sets nothing. Start it with a line such as 'extends: rnnt'.")
+    for assignment in assignments:
+        if assignment.key != ("extends",):
+            in_file.append(assignment)
+            continue
+        parent = _find(str(assignment.value), path.parent, assignment.place)
+        lineage = (*descendants, path.resolve())
+        if parent.resolve() in lineage:
+            raise StapesError(f"{assignment.place}: the recipe extends itself. Name another.")
+        inherited = _with_ancestors(parent, lineage)
+    return [*inherited, *in_file]

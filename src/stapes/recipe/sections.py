@@ -1,0 +1,14 @@
+"""The sections of a recipe that each stage reads. Its output depends on no other section."""
+
+SECTIONS: dict[str, tuple[str, ...]] = {
+    "prepare": ("prepare",),
+    "features": ("features",),
+    "cmvn": ("cmvn",),
+    "vocab": ("vocab",),
+    "train": ("family", "model", "loss", "batch", "augment", "train"),
+    "average": ("family", "average", "decode"),  # the bundle carries the search
+    "export": ("family", "decode", "export"),
+    "decode": ("family", "decode"),
+    "score": (),
+    "report": (),
+}

@@ -1,0 +1,271 @@
+"""Choosing the run for a request: a finished one to reuse, one to resume, or a new one."""
+
+import itertools
+import logging
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from stapes import __version__
+from stapes.errors import StapesError, some_of
+from stapes.io.digests import digest
+from stapes.io.files import replacing
+from stapes.recipe.revisions import reason_for
+from stapes.runs import first_release
+from stapes.runs.definition import RunDefinition
+from stapes.runs.drift import count_held_out, held_out_now, share_changed
+from stapes.runs.inputs import free_kept_inputs, keep_inputs, kept_data
+from stapes.runs.record import Record, Request, name_for
+from stapes.training import run_folder
+
+log = logging.getLogger(__name__)
+
+# A request that differs from a finished run only in these may continue from that run's end.
+EXTRA = {"train.extra.epochs", "train.extra.lr_factor"}
+# A run is no longer used if a fix to `prepare` changes more than this share of its training set, or
+# shows that it has trained on more than this share of the dev and test sets.
+HARMLESS_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class Run:
+    """An existing run: its folder and its record."""
+
+    folder: Path
+    record: Record
+
+    @property
+    def is_finished(self) -> bool:
+        return run_folder.is_finished(self.folder)
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether it has saved any weights, and so has work that could be lost."""
+        return any(self.folder.glob("*.safetensors"))
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The run that is to answer a request.
+
+    Attributes:
+        folder: The run's folder. For a new run it does not exist yet.
+        why_afresh: For a new run, why the nearest existing one will not do. Empty if there is none.
+        parent: For a new run, a finished one that it continues for `train.extra.epochs`.
+    """
+
+    folder: Path
+    why_afresh: str = ""
+    parent: Path | None = None
+
+
+def choose(definition: RunDefinition) -> Choice:
+    """Choose the run for a request.
+
+    The first choice is a run that answers it, finished or not. The second is a new run that
+    continues a shorter finished one, and the last is a new run from scratch.
+
+    This writes nothing, except to migrate a run of Stapes 0.1 that turns out to match.
+    """
+    request, known = definition.request, _recorded_runs(definition.runs)
+    differences = {run.folder: request.differences(run.record) for run in known}
+    if all(differences.values()):
+        for folder in first_release.unlinked_runs(definition.runs):
+            record, differences[folder] = first_release.migrate(folder, definition, ignoring=EXTRA)
+            known = [*(run for run in known if run.folder != folder), Run(folder, record)]
+    known.sort(key=lambda run: (run.record.began, len(run.folder.name), run.folder.name))
+
+    if same := [run for run in known if not differences[run.folder]]:
+        # Take the latest, but prefer one made by this very code, in case an edit was undone.
+        by_this_code = [
+            run
+            for run in same
+            if run.record.code.get(__version__) == definition.code
+            and run.record.plugins == definition.plugins
+        ]
+        run = (by_this_code or same)[-1]
+        if not (objection := _objection(run, definition)):
+            return Choice(run.folder)
+        return Choice(_new_folder(definition), f"{run.folder} {objection}")
+    shorter = [run for run in known if differences[run.folder].keys() <= EXTRA]
+    if parent := _parent(shorter, definition):
+        return Choice(_new_folder(definition), parent=parent)
+    if not (begun := [run.folder for run in reversed(known) if run.has_begun]):
+        return Choice(_new_folder(definition))
+    nearest = min(
+        begun, key=lambda folder: ("family" in differences[folder], len(differences[folder]))
+    )
+    in_words = some_of([*differences[nearest].values()])
+    return Choice(_new_folder(definition), f"{nearest} differs in {in_words}")
+
+
+def _recorded_runs(runs_folder: Path) -> list[Run]:
+    folders = (file.parent for file in runs_folder.glob(f"[!.]*/{run_folder.REQUEST}"))
+    return [Run(folder, Record.load(folder)) for folder in folders]
+
+
+def _new_folder(definition: RunDefinition) -> Path:
+    """A folder named by the request's digest, with `-2`, `-3` and so on if that is taken."""
+    name = name_for(definition.request.parts)
+    names = itertools.chain([name], (f"{name}-{attempt}" for attempt in itertools.count(2)))
+    return next(folder for name in names if not (folder := definition.runs / name).exists())
+
+
+def _objection(run: Run, definition: RunDefinition) -> str:
+    """Why a run cannot be used, though its record matches the request. Empty if it can."""
+    if not run.has_begun:
+        return ""
+    leaks = _leaks(run, definition)
+    if len(leaks) > HARMLESS_SHARE * count_held_out(definition.inputs):
+        return f"has trained on what is now held out: {some_of(leaks)}"
+    return _why_outdated(run, definition) if run.is_finished else ""
+
+
+def _leaks(run: Run, definition: RunDefinition) -> list[str]:
+    """The ids of the utterances that the run has trained on, and that are now held out."""
+    began_with, asked = kept_data(run.folder), definition.request.parts["prepare"]
+    first = run.record.first["prepare"]
+    # A text model skips the sentences that the test set has, so its data depends on that set too.
+    is_same_data = first.made == asked.made and (first == asked or not definition.inputs.is_text)
+    return held_out_now(began_with, definition.inputs) if began_with and not is_same_data else []
+
+
+def _why_outdated(run: Run, definition: RunDefinition) -> str:
+    """Why a finished run must be repeated: its code, a named model or its data has changed."""
+    record, asked = run.record, definition.request.parts
+    if record.code.get(__version__, definition.code) != definition.code:
+        return "was finished before the source of Stapes was edited"
+    # A family of Stapes 0.1 that has since become a plugin has no digest on record.
+    if record.plugins and record.plugins != definition.plugins:
+        return "was finished before the source of its plugins was edited"
+    revised = [
+        name
+        for part, origin in asked.items()
+        for name, number in origin.revisions.items()
+        if all(known.revisions.get(name, 1) < number for known in record.origins[part])
+    ]
+    if besides_prepare := [name for name in revised if name != "prepare"]:
+        return f"was finished before {reason_for(besides_prepare[0])}"
+    for setting in asked:
+        if "." in setting and not record.has_seen(setting, asked[setting]):
+            return f"was finished with other weights as {setting}"
+    began_with = kept_data(run.folder)
+    if began_with and not record.has_seen("prepare", asked["prepare"]):
+        share = share_changed(began_with, definition.inputs.paths.data)
+        # Within one version any change counts. Across an upgrade, it takes a declared revision of
+        # `prepare` and a change that is not harmless.
+        is_same_version = __version__ in record.code
+        if (is_same_version and share > 0) or (revised and share > HARMLESS_SHARE):
+            return f"read {share:.1%} of its training set otherwise than Stapes now does"
+    return ""
+
+
+def _parent(shorter: list[Run], definition: RunDefinition) -> Path | None:
+    """The longest finished run that the request can continue, of those that differ only in `EXTRA`.
+
+    Up to its end, that run must have had the learning rates that the requested run would have.
+
+    Raises:
+        StapesError: If that run stopped early.
+    """
+    train, parents = definition.recipe.train, {}
+    for run in shorter:
+        settings = run.record.first["train"].settings
+        epochs, factor = settings["train.extra.epochs"], settings["train.extra.lr_factor"]
+        same_lr = not epochs or (factor == train.extra.lr_factor and not train.schedule.has_end)
+        can_resume = run.is_finished and (run.folder / run_folder.CHECKPOINT).exists()
+        if isinstance(epochs, int) and epochs < train.extra.epochs and same_lr and can_resume:
+            parents[epochs] = run  # the latest of its length
+    for epochs, run in sorted(parents.items(), reverse=True):
+        if _objection(run, definition):
+            continue
+        if len(run_folder.Training.load(run.folder).history) < train.max_epochs + epochs:
+            raise StapesError(
+                f"{run.folder}: ended early, so train.extra.epochs cannot continue it. Start from "
+                "its weights with train.warm_start.path."
+            )
+        return run.folder
+    return None
+
+
+def take_up(choice: Choice, definition: RunDefinition) -> Record:
+    """Get the chosen run ready to train, and return its record. The caller holds the run's lock.
+
+    A run that has begun only has this request added to its record. Any other gets a fresh folder,
+    with its own copy of the inputs, or with its parent's checkpoints.
+    """
+    folder, parts = choice.folder, definition.request.parts
+    if folder.exists() and (run := Run(folder, Record.load(folder))).has_begun:
+        began_with = kept_data(folder)
+        if began_with and not run.record.has_seen("prepare", parts["prepare"]):
+            _log_drift(folder, share_changed(began_with, definition.inputs.paths.data))
+        definition.request.note_in(run.record)
+        run.record.save(folder)
+        return run.record
+
+    if choice.why_afresh:
+        log.info("Training afresh: %s.", choice.why_afresh)
+    began = datetime.now(UTC).isoformat(timespec="microseconds")
+    record = Record(began=began, origins={part: [origin] for part, origin in parts.items()})
+    with replacing(folder) as scratch:
+        scratch.mkdir()
+        if choice.parent:
+            log.info("Continuing the finished run in %s", choice.parent)
+            run_folder.branch(choice.parent, scratch)
+            record = _continued(Record.load(choice.parent), began, definition.request)
+        else:
+            keep_inputs(definition.inputs.paths, scratch)
+        record.save(scratch)
+    return record
+
+
+def _continued(parent: Record, began: str, request: Request) -> Record:
+    """The record of a run that continues `parent`, and so keeps its inputs and its defaults."""
+    asked = request.parts["train"]
+    train = asked.adding(settings=asked.settings | request.defaults_of_its_time(parent))
+    origins = parent.origins | {"train": [train]}
+    record = Record(began=began, origins=origins, resolved=parent.resolved)
+    request.note_in(record)
+    return record
+
+
+def _log_drift(folder: Path, share: float) -> None:
+    if share:
+        log.info(
+            "Stapes now reads %.1f%% of the training set otherwise. This run goes on with the data "
+            "that it began with; to start anew, move %s away.",
+            *(100 * share, folder),
+        )
+
+
+def publish(folder: Path, definition: RunDefinition) -> None:
+    """Link a finished run into the stage's output, and record that it answers this request."""
+    record, training = Record.load(folder), run_folder.Training.load(folder)
+    definition.request.note_in(record)
+    record.code[__version__], record.plugins = definition.code, definition.plugins
+    record.save(folder)
+    free_kept_inputs(folder)
+    if leaks := _leaks(Run(folder, record), definition):
+        log.warning("It has trained on %d utterances that are now held out.", len(leaks))
+    facts: dict[str, object] = {
+        "key": folder.name,
+        "request": digest(name_for(record.first), training.steering),
+        "corpus_features": definition.has_corpus_features,
+        "steering": training.steering,
+        "held_out_since": leaks,
+    }
+    # The run may have matched by its data's content, though `prepare.text` has changed. The bundle
+    # then gets today's settings. But a text model that began with other data must keep normalising
+    # its input as it did in training.
+    is_same_data = record.first["prepare"].made == definition.request.parts["prepare"].made
+    if is_same_data or not definition.inputs.is_text:
+        facts["text"] = definition.recipe.prepare.text.model_dump(exclude={"lexicon"})
+    run_folder.Training(folder, training.record | facts).publish(definition.out)
+
+
+def reuse(folder: Path, definition: RunDefinition) -> None:
+    """Log that a finished run is reused, and publish it. The caller holds the run's lock."""
+    log.info("Reusing the finished run in %s", folder)
+    if steering := run_folder.Training.load(folder).steering_in_words():
+        log.info("It was steered: %s. For the recipe's own run, move that folder away.", steering)
+    publish(folder, definition)

@@ -1,0 +1,249 @@
+"""The training worker: what each process (each DDP rank under torchrun) does in `train`."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import torch
+from pydantic import JsonValue
+from torch import nn
+
+from stapes.audio.config import WaveformSettings
+from stapes.batching.config import UtteranceBatchSettings
+from stapes.batching.corpus import TrainingCorpus
+from stapes.batching.libraries import check_libraries
+from stapes.batching.screening import Screen
+from stapes.bundle import Bundle
+from stapes.bundle.blueprint import Blueprint
+from stapes.config import named_models
+from stapes.config.export import has_torchscript
+from stapes.corpus.manifest import read_split
+from stapes.export.torchscript import try_scripting
+from stapes.io.digests import digest
+from stapes.io.files import write_json
+from stapes.io.provenance import describe_environment
+from stapes.nn.language.config import LanguageModelSettings
+from stapes.recipe import Recipe
+from stapes.recipe.named import check_bundle
+from stapes.runs import finding
+from stapes.runs.definition import RunDefinition
+from stapes.runs.finding import Choice
+from stapes.runs.inputs import InputPaths, Inputs, paths_to_go_on_with
+from stapes.runs.record import Record, recipe_with
+from stapes.text import vocabulary
+from stapes.text.tokenizer import Tokenizer
+from stapes.training import run_folder
+from stapes.training.config import JobSettings
+from stapes.training.distributed import slurm
+from stapes.training.distributed.world import World, has_native_bfloat16
+from stapes.training.interrupts import Interrupts, Paused
+from stapes.training.loop import Trainer
+from stapes.training.warm_start import warm_start
+
+log = logging.getLogger(__name__)
+
+PRECISION = "train.precision"
+
+
+def work(run: RunDefinition, world: World, interrupts: Interrupts) -> None:
+    """Find and lock the run's folder, and then train, resume, or reuse a finished run.
+
+    Every rank must call this.
+
+    Args:
+        run: The recipe and the inputs to train with.
+        world: The group of training processes.
+        interrupts: The signals that pause training. The job's deadline is set on it here.
+
+    Raises:
+        Paused: A signal or the deadline came first. The same command resumes the run.
+    """
+    interrupts.deadline = time.monotonic() + world.run_on_rank0(
+        lambda: _time_limit_seconds(run.recipe.train.job)
+    )
+    choice = world.run_on_rank0(lambda: finding.choose(run))
+    while True:
+        with _locked(locked := choice.folder, world, interrupts):
+            # Another job may have begun or finished a run since.
+            choice = world.run_on_rank0(lambda: finding.choose(run))
+            if choice.folder != locked:
+                continue
+            if world.run_on_rank0(partial(run_folder.is_finished, locked)):
+                world.run_on_rank0(partial(finding.reuse, locked, run))
+            else:
+                _train(run, choice, world, interrupts)
+            return
+
+
+def _time_limit_seconds(job: JobSettings) -> float:
+    """How long this job may train, by `train.job.minutes` and by SLURM's time limit."""
+    return min(60 * job.minutes or math.inf, slurm.seconds_left() - job.margin_seconds)
+
+
+@contextmanager
+def _locked(folder: Path, world: World, interrupts: Interrupts) -> Iterator[None]:
+    """Hold the run's lock. Rank 0 polls for it, as one long wait would time out the other ranks."""
+    lock, has_logged = run_folder.run_lock(folder), False
+    while not world.run_on_rank0(lambda: run_folder.acquire_now(lock)):
+        if not has_logged:
+            log.info("Another process is training %s; waiting for it to end", folder)
+            has_logged = True
+        if any(world.run_on_all_ranks(interrupts.signalled)):
+            raise Paused("the job was interrupted while it waited for the other to end.")
+        time.sleep(0.5)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interrupts) -> None:
+    folder = choice.folder
+    record, paths = world.run_on_rank0(lambda: _open_record(run, choice, world.device))
+    inputs = Inputs(recipe_with(run.recipe, run.request.defaults_of_its_time(record)), paths)
+    recipe = inputs.recipe
+    torch.set_flush_denormal(True)  # denormals are many times slower, and too small to matter
+    for key, _, mark in named_models(recipe):
+        if bundle := paths.bundles.get(setting := ".".join(key)):
+            check_bundle(setting, bundle, mark, recipe, inputs.vocabulary)
+    named = {key.rpartition(".")[2]: Bundle.load(path) for key, path in paths.bundles.items()}
+    blueprint = Blueprint(recipe, inputs.vocabulary, inputs.cmvn, _fused_lm_settings(recipe, named))
+    for key, _, mark in named_models(recipe):
+        if mark.same_tokens and (bundle := paths.bundles.get(setting := ".".join(key))):
+            blueprint.require_same_tokenizer(named[key[-1]].blueprint, setting, bundle)
+    torch.manual_seed(recipe.train.seed)
+    builder, corpus = blueprint.build(), _corpus(inputs, blueprint.tokenizer)
+    model = builder.model
+    task = builder.task(corpus, {name: bundle.model for name, bundle in named.items()})
+    warm_start_report = None
+    if run.start:  # every rank loads it, since DDP would broadcast only the trainable weights
+        warm_start_report = world.run_on_all_ranks(lambda: _warm_start(run, blueprint, model))[0]
+    untrained = Bundle(blueprint, builder, {})
+    code = world.run_on_rank0(lambda: _set_up(run, folder, untrained, warm_start_report))
+    precision = record.resolved.get(PRECISION, recipe.train.precision)
+    settings = recipe.train.model_copy(update={"precision": precision})
+    trainer = Trainer(task, settings, world, folder, interrupts)
+
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    log.info("Training %s parameters on %s", f"{parameters:,}", trainer.setup)
+    log.info("Checkpoints, TensorBoard logs and control.yaml: %s", folder)
+    spec = recipe.spec
+    if (spec.uses_features or spec.output == "transcript") and inputs.vocabulary.of == "text":
+        screen = Screen(blueprint.tokenizer, spec.front_end, corpus.findings)
+        screen.held_out(read_split(paths.data, "test"))
+    corpus.findings.tell()
+
+    history = trainer.run(_mlperf_data_settings(recipe), recipe.refuse_idle_in_run)
+
+    def save_results() -> None:
+        other_models = {part: origin.made for part, origin in record.first.items() if "." in part}
+        results = {
+            "version": run_folder.VERSION,
+            "key": folder.name,
+            "code": code,
+            "inputs": inputs.digests | record.first["train"].sources | other_models,
+            "environment": describe_environment() | {"hardware": trainer.setup},
+            "parameters": parameters,
+            "longest_seconds": max(
+                u.duration for u in read_split(paths.data, "train") if u.id not in task.excluded
+            ),
+            "excluded": task.excluded,
+            "findings": corpus.findings.by_kind,
+            "pictures": trainer.learner.pictures(),
+            "epochs": [asdict(epoch) for epoch in history],
+            "steering": run_folder.Training(folder, {}).steering,
+        }
+        run_folder.Training(folder, results).save()
+        finding.publish(folder, run)
+
+    world.run_on_rank0(save_results)
+
+
+def _open_record(
+    run: RunDefinition, choice: Choice, device: torch.device
+) -> tuple[Record, InputPaths]:
+    """Start or resume the run's record, and resolve `train.precision=auto` once for the run."""
+    record = finding.take_up(choice, run)
+    if run.recipe.train.precision == "auto" and PRECISION not in record.resolved:
+        record.resolved[PRECISION] = "bf16" if has_native_bfloat16(device) else "fp32"
+        record.save(choice.folder)
+    return record, paths_to_go_on_with(choice.folder, run.inputs)
+
+
+def _fused_lm_settings(recipe: Recipe, named: Mapping[str, Bundle]) -> LanguageModelSettings | None:
+    """The settings of the language model that becomes a part of this model, if one does."""
+    for key, _, mark in named_models(recipe.model):
+        if mark.becomes_part:
+            settings = named[key[-1]].blueprint.recipe.model
+            assert isinstance(settings, LanguageModelSettings)
+            return settings
+    return None
+
+
+def _corpus(inputs: Inputs, tokenizer: Tokenizer) -> TrainingCorpus:
+    speakers = inputs.cmvn.speakers if inputs.cmvn else {}
+    front_end, augment = inputs.recipe.spec.front_end, inputs.recipe.augment
+    source = front_end if isinstance(front_end, WaveformSettings) else inputs.store
+    return TrainingCorpus(
+        inputs.paths.data, inputs.vocabulary, tokenizer, augment, source, speakers
+    )
+
+
+def _set_up(
+    run: RunDefinition,
+    folder: Path,
+    untrained: Bundle,
+    warm_start_report: dict[str, str] | None,
+) -> list[str]:
+    """Check a new run's augmentation data and export, and save the blueprint in its folder.
+
+    Returns:
+        The digest of each version of the code that has trained this run.
+    """
+    if run.recipe.train.rehearse and not (folder / run_folder.CHECKPOINT).exists():
+        check_libraries(run.recipe.augment)
+        if has_torchscript() and "torchscript" in untrained.spec.export_formats:
+            try_scripting(
+                untrained.for_inference(), untrained.spec, untrained.blueprint.input_tokenizer
+            )
+    untrained.blueprint.save(folder / "inputs")
+    if warm_start_report:
+        write_json(folder / "inputs" / "warm_start.json", warm_start_report)
+    return run_folder.note_code(folder, digest(run.code, run.plugins) if run.plugins else run.code)
+
+
+def _warm_start(run: RunDefinition, blueprint: Blueprint, model: nn.Module) -> dict[str, str]:
+    """Load initial weights from another model, and return what happened to each tensor."""
+    assert run.start
+    places = (run.start.parent, run.start.parent / "inputs")
+    incompatible = set[str]()
+    if folder := next((place for place in places if (place / vocabulary.INDEX).exists()), None):
+        file = folder / vocabulary.TABLE  # it lists the tokens of that model's tokenizer
+        table = file.read_text("utf-8", "replace") if file.exists() else None
+        incompatible = blueprint.tensors_unlike(vocabulary.Vocabulary.load(folder), table)
+    return warm_start(model, run.start, run.recipe.train.warm_start, incompatible)
+
+
+def _mlperf_data_settings(recipe: Recipe) -> dict[str, JsonValue]:
+    """The batching and augmentation settings for the MLPerf log, under its (misspelt) keys."""
+    augment, batch = recipe.augment, recipe.batch
+    if not (recipe.spec.uses_features and isinstance(batch, UtteranceBatchSettings)):
+        return {}
+    speeds = augment.speeds(recipe.features.speeds)
+    return {
+        "data_train_max_duration": batch.max_seconds or None,
+        "data_train_num_buckets": batch.buckets or None,
+        "data_speed_perturbaton_min": min(speeds),
+        "data_speed_perturbaton_max": max(speeds),
+        "data_spec_augment_freq_n": augment.frequency_masks,
+        "data_spec_augment_freq_min": 0,
+        "data_spec_augment_freq_max": augment.frequency_width,
+        "data_spec_augment_time_n": augment.time_masks,
+        "data_spec_augment_time_min": 0,
+        "data_spec_augment_time_max": augment.time_share,
+    }

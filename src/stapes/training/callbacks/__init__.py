@@ -1,0 +1,1 @@
+"""Callbacks, which log, display or profile a run without changing it."""

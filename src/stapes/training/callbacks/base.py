@@ -1,0 +1,43 @@
+"""The hooks that the trainer calls as a run proceeds."""
+
+from collections.abc import Mapping, Sequence
+
+from stapes.task import Picture
+from stapes.training.history import Epoch
+
+
+class Callback:
+    """The base class of callbacks, whose hooks all do nothing.
+
+    Only rank 0 has callbacks. Steps and epochs are numbered from 1.
+    """
+
+    def on_epoch_start(self, epoch: int) -> None:
+        """Called before the first step of an epoch."""
+
+    def on_step_start(self, step: int) -> None:
+        """Called before each step."""
+
+    def on_step_end(self, step: int, epochs_done: float) -> None:
+        """Called after each step, with the progress in epochs, such as 1.5."""
+
+    def on_log(self, step: int, epoch: int, values: Mapping[str, float]) -> None:
+        """Called with the learning rate, and the mean training statistics since the last call."""
+
+    def on_event(self, step: int, epoch: int, kind: str, details: Mapping[str, object]) -> None:
+        """Called for an unusual event: `skip`, `rollback`, `reload`, `control` or `pause`."""
+
+    def on_validation_start(self, epoch: int) -> None:
+        """Called before validation, and again if an interrupted validation is repeated."""
+
+    def on_epoch_end(self, epoch: Epoch, samples: Sequence[str]) -> None:
+        """Called after validation, with the epoch's results and a few dev predictions."""
+
+    def on_pictures(self, step: int, pictures: Mapping[str, Picture]) -> None:
+        """Called every `train.log.picture_epochs`, with plots such as attention weights."""
+
+    def on_train_end(self, history: Sequence[Epoch]) -> None:
+        """Called when the run has finished, but not when it pauses or fails."""
+
+    def close(self) -> None:
+        """Release resources. Called however training ends."""

@@ -1,0 +1,155 @@
+"""A run's standard logging: a progress bar, console lines, `log.jsonl` and TensorBoard."""
+
+import json
+import logging
+import math
+import textwrap
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from tensorboard.compat.proto import event_pb2, summary_pb2  # type: ignore[import-untyped]
+from tensorboard.summary.writer.record_writer import RecordWriter  # type: ignore[import-untyped]
+from torch import Tensor, nn
+from torch.utils.tensorboard import summary
+
+from stapes.errors import writing_to
+from stapes.io.console import ALSO_IN_BAR, progress_bar
+from stapes.io.files import append_line
+from stapes.task import Picture
+from stapes.training.callbacks.base import Callback
+from stapes.training.config import TrainSettings
+from stapes.training.history import Epoch
+from stapes.training.run_folder import LOG
+
+log = logging.getLogger(__name__)
+
+CONSOLE_SECONDS = 30  # between lines on the console, within an epoch
+HISTOGRAM_BINS = 24
+ZOOM = 6  # pictures are enlarged by this factor, or TensorBoard would blur their cells
+
+
+class Monitor(Callback):
+    """Shows progress on the console, and writes the same values to `log.jsonl` and TensorBoard.
+
+    Args:
+        folder: The run folder.
+        settings: The `train` section of the recipe.
+        model: The model, for histograms of its weights.
+        step: The number of steps already taken, if the run is resuming.
+    """
+
+    def __init__(self, folder: Path, settings: TrainSettings, model: nn.Module, step: int) -> None:
+        self.epochs, self.histogram_epochs = settings.total_epochs, settings.log.histogram_epochs
+        self.model = model
+        self.log_file = folder / LOG
+        self.tensorboard = _EventWriter(folder / "tensorboard", step + 1)
+        self.bar = progress_bar()
+        self.bar_task = self.bar.add_task("Training", total=self.epochs, status="")
+        self.bar.start()
+        self.last_print_time = time.monotonic()
+
+    def on_step_end(self, step: int, epochs_done: float) -> None:
+        title = f"Epoch {min(int(epochs_done) + 1, self.epochs)}/{self.epochs}"
+        self.bar.update(self.bar_task, completed=epochs_done, description=title)
+
+    def on_log(self, step: int, epoch: int, values: Mapping[str, float]) -> None:
+        self._log_scalars(step, epoch, "train", values)
+        if time.monotonic() - self.last_print_time > CONSOLE_SECONDS:
+            self._print(f"epoch {epoch}/{self.epochs}  step {step}  {_format_values(values)}")
+
+    def on_event(self, step: int, epoch: int, kind: str, details: Mapping[str, object]) -> None:
+        self._log_json(step, epoch, kind, details)
+        self._log_text(step, f"events/{kind}", json.dumps(details))
+
+    def on_epoch_end(self, epoch: Epoch, samples: Sequence[str]) -> None:
+        self._log_scalars(epoch.step, epoch.epoch, "dev", epoch.dev)
+        self._log_json(epoch.step, epoch.epoch, "samples", {"samples": samples})
+        self._log_text(epoch.step, "dev/samples", "\n\n".join(samples))
+        if self.histogram_epochs and epoch.epoch % self.histogram_epochs == 0:
+            named = self.model.named_parameters()
+            weights = {
+                name: self._log_histogram(name, weight, epoch.step) for name, weight in named
+            }
+            self._log_json(epoch.step, epoch.epoch, "histograms", {"weights": weights})
+        self.bar.update(self.bar_task, status=f"dev: {_format_values(epoch.dev)}")
+        self._print(
+            f"epoch {epoch.epoch}/{self.epochs}  step {epoch.step}  {_format_values(epoch.train)}  "
+            f"dev: {_format_values(epoch.dev)}  {epoch.seconds:.0f} s"
+        )
+
+    def on_pictures(self, step: int, pictures: Mapping[str, Picture]) -> None:
+        for name, picture in pictures.items():
+            image = np.array(picture["values"]).repeat(ZOOM, 0).repeat(ZOOM, 1)
+            self.tensorboard.add(summary.image(f"dev/{name}", image, dataformats="HW"), step)
+
+    def close(self) -> None:
+        if not self.bar.disable:
+            self.bar.stop()
+
+    def _log_scalars(self, step: int, epoch: int, kind: str, values: Mapping[str, float]) -> None:
+        finite = {name: value if math.isfinite(value) else None for name, value in values.items()}
+        self._log_json(step, epoch, kind, finite)
+        for name, value in values.items():
+            self.tensorboard.add(summary.scalar(f"{kind}/{name}", value), step)
+
+    def _log_text(self, step: int, tag: str, text: str) -> None:
+        # Indenting makes it a Markdown code block, so a transcript is never read as markup.
+        self.tensorboard.add(summary.text(tag, textwrap.indent(text, "    ")), step)
+
+    def _log_histogram(self, name: str, weight: Tensor, step: int) -> dict[str, object]:
+        """Write a weight's histogram to TensorBoard, and return it for `log.jsonl`."""
+        values = weight.detach().float().cpu().flatten().nan_to_num(0, 0, 0)
+        counts, edges = (part.tolist() for part in values.histogram(HISTOGRAM_BINS))
+        histogram = summary.histogram_raw(
+            f"weights/{name}",
+            min=edges[0],
+            max=edges[-1],
+            num=len(values),
+            sum=values.sum().item(),
+            sum_squares=values.square().sum().item(),
+            bucket_limits=edges[1:],
+            bucket_counts=counts,
+        )
+        self.tensorboard.add(histogram, step)
+        return {"low": edges[0], "high": edges[-1], "counts": list(map(int, counts))}
+
+    def _log_json(self, step: int, epoch: int, kind: str, values: Mapping[str, object]) -> None:
+        append_line(
+            self.log_file, json.dumps({"kind": kind, "step": step, "epoch": epoch, **values})
+        )
+
+    def _print(self, text: str) -> None:
+        log.info("%s", text, extra=ALSO_IN_BAR)
+        self.last_print_time = time.monotonic()
+
+
+class _EventWriter:
+    """Writes a TensorBoard event file synchronously.
+
+    torch's `SummaryWriter` writes from a thread. On a full disk that thread dies with a traceback,
+    and can leave training waiting for it.
+
+    TensorBoard discards whatever earlier jobs logged from `first_step` on.
+    """
+
+    def __init__(self, folder: Path, first_step: int) -> None:
+        folder.mkdir(exist_ok=True)
+        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+        self.file = folder / f"events.out.tfevents.{seconds:010d}.{nanoseconds:09d}"
+        self._write(step=first_step, file_version="brain.Event:2")
+        start = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
+        self._write(step=first_step, session_log=start)
+
+    def add(self, summary: summary_pb2.Summary, step: int) -> None:
+        self._write(step=step, summary=summary)
+
+    def _write(self, **fields: object) -> None:
+        event = event_pb2.Event(wall_time=time.time(), **fields)
+        with writing_to(self.file), self.file.open("ab") as stream:
+            RecordWriter(stream).write(event.SerializeToString())
+
+
+def _format_values(values: Mapping[str, float]) -> str:
+    return "  ".join(f"{name} {value:.4g}" for name, value in values.items())

@@ -1,0 +1,1 @@
+"""Distributed data-parallel (DDP) training, under torchrun and SLURM."""

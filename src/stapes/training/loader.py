@@ -1,0 +1,199 @@
+"""A data loader that gives each rank its part of every batch, and can resume at any batch."""
+
+import signal
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from stapes.errors import StapesError
+from stapes.io.machine import die_with_parent, usable_cores
+from stapes.task import Batch, Rows, Stream
+from stapes.training.config import TrainSettings
+from stapes.training.distributed.world import World
+from stapes.training.interrupts import SIGNALS
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class LocalBatch:
+    """One rank's part of a global batch."""
+
+    rows: Rows
+    batch: Batch
+    # If a batch has fewer examples than there are ranks, the spare ranks repeat its first example
+    # with a loss weight of zero, because DDP needs every rank in every backward pass.
+    is_dummy: bool = False
+
+
+@dataclass(frozen=True)
+class StepInputs:
+    """The batches that one rank takes from one stream for one step.
+
+    Attributes:
+        stream: The stream that they came from.
+        batches: One batch, or several with gradient accumulation.
+        counts: The step's size in each unit, such as tokens, summed over all batches and ranks.
+    """
+
+    stream: Stream
+    batches: Sequence[LocalBatch]
+    counts: Mapping[str, float]
+
+    def split(self, pieces: int) -> Sequence[LocalBatch]:
+        """Reload each batch as up to `pieces` micro-batches, which need less memory."""
+        if pieces == 1:
+            return self.batches
+        return [
+            LocalBatch(rows, self.stream.load(rows), local.is_dummy)
+            for local in self.batches
+            for rows in np.array_split(local.rows, min(pieces, len(local.rows)))
+        ]
+
+
+class ResumableLoader:
+    """Loads a stream's batches for one rank, epoch after epoch.
+
+    Its whole state is two counters, so resuming does not load the batches that it skips.
+
+    Attributes:
+        epoch: The current epoch, from 1.
+        batches_taken: How many of this epoch's batches have been handed out.
+        batches: This epoch's global batches, not yet loaded.
+    """
+
+    def __init__(self, stream: Stream, settings: TrainSettings, world: World) -> None:
+        self.stream, self.settings, self.world = stream, settings, world
+        default_workers = 0 if world.device.type == "cpu" else min(4, usable_cores())
+        self.workers = default_workers if settings.workers == "auto" else settings.workers
+        self.epoch = 0
+        self._iterator: Iterator[LocalBatch | StapesError] | None = None
+        self.seek(1, 0)
+
+    def seek(self, epoch: int, batches_taken: int) -> None:
+        """Move to the point where this many of that epoch's batches have been taken."""
+        if epoch != self.epoch:
+            self.batches = self.stream.epoch_batches(self.settings.seed, epoch)
+        self.epoch, self.batches_taken = epoch, batches_taken
+        self.close()
+
+    def close(self) -> None:
+        """Shut down the worker processes. They block the signal that Python sends at exit."""
+        getattr(self._iterator, "_shutdown_workers", lambda: None)()
+        self._iterator = None
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether all of this epoch's batches have been taken."""
+        return self.batches_taken == len(self.batches)
+
+    @property
+    def epochs_done(self) -> float:
+        """The progress in epochs: 1.5 is halfway through the second."""
+        return self.epoch - 1 + self.batches_taken / len(self.batches)
+
+    def count_steps(self) -> int:
+        """The number of optimizer steps in this epoch, given gradient accumulation."""
+        steps = position = 0
+        while position < len(self.batches):
+            steps, position = steps + 1, self._end_of_step(position)
+        return steps
+
+    def next_step(self) -> StepInputs:
+        """Load the batches of the next step, starting a new epoch if this one is exhausted.
+
+        The last step of an epoch may get fewer batches. All ranks must call this together.
+        """
+        if self.exhausted:
+            self.seek(self.epoch + 1, 0)
+        if self._iterator is None:
+            self._iterator = self._start_loading(self.batches[self.batches_taken :])
+        start, end = self.batches_taken, self._end_of_step(self.batches_taken)
+        self.batches_taken = end
+        return self._step_inputs([next(self._iterator) for _ in range(start, end)])
+
+    def load_alone(self, rows: Rows) -> StepInputs:
+        """Load any global batch as a step of its own, without changing the position."""
+        dataset = _LocalBatches(self.stream, [rows], self.world.rank, self.world.size)
+        return self._step_inputs([dataset[0]])
+
+    def _end_of_step(self, start: int) -> int:
+        """The index after the last batch of the step that starts with batch `start`."""
+        if not (min_tokens := self.settings.accumulate_tokens):
+            return min(start + self.settings.accumulate, len(self.batches))
+        tokens, end = 0.0, start
+        while tokens < min_tokens and end < len(self.batches):
+            sizes = self.stream.measure(self.batches[end])
+            if "tokens" not in sizes:
+                raise StapesError("this model's batches have no tokens. Use train.accumulate.")
+            tokens, end = tokens + sizes["tokens"], end + 1
+        return end
+
+    def _step_inputs(self, loaded: Sequence[LocalBatch | StapesError]) -> StepInputs:
+        """Sum the counts over all ranks. If loading failed on one rank, all raise its error."""
+        batches = [local for local in loaded if isinstance(local, LocalBatch)]
+
+        def local_counts() -> list[Mapping[str, float]]:
+            for error in loaded:
+                if isinstance(error, StapesError):
+                    raise error
+            return [local.batch.counts for local in batches if not local.is_dummy]
+
+        totals: Counter[str] = Counter()
+        for counts in chain.from_iterable(self.world.run_on_all_ranks(local_counts)):
+            totals.update(counts)
+        return StepInputs(self.stream, batches, dict(totals))
+
+    def _start_loading(self, batches: Sequence[Rows]) -> Iterator[LocalBatch | StapesError]:
+        loader = DataLoader(
+            _LocalBatches(self.stream, batches, self.world.rank, self.world.size),
+            batch_size=None,
+            num_workers=self.workers,
+            collate_fn=_identity,
+            worker_init_fn=_init_worker,
+            generator=torch.Generator(),  # or it would draw from the global RNG, as dropout does
+        )
+        # A job scheduler signals every process of a job, but the current step still needs its
+        # batches. So block those signals while the workers start: they inherit the mask.
+        previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+        try:
+            return iter(loader)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
+
+
+@dataclass
+class _LocalBatches(Dataset[LocalBatch | StapesError]):
+    """A dataset whose items are this rank's parts of the global batches."""
+
+    stream: Stream
+    batches: Sequence[Rows]
+    rank: int
+    world_size: int
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __getitem__(self, index: int) -> LocalBatch | StapesError:
+        global_rows = self.batches[index]
+        is_dummy = self.rank >= len(global_rows)
+        rows = global_rows[:1] if is_dummy else global_rows[self.rank :: self.world_size]
+        try:
+            return LocalBatch(rows, self.stream.load(rows), is_dummy)
+        except (StapesError, OSError) as error:
+            # Returned, because DataLoader wraps an error raised in a worker in a traceback.
+            return StapesError.of(error)
+
+
+def _init_worker(_: int) -> None:
+    die_with_parent()
+
+
+def _identity(item: T) -> T:
+    return item

@@ -1,0 +1,182 @@
+"""Run folders, which keep a run's checkpoints out of reach of Snakemake and DVC.
+
+Both engines delete a stage's outputs before they run it. So each run has a folder of its own, with
+a record of what was requested, and only a finished run is hard-linked into the `train` stage's
+output. No run folder is ever deleted.
+"""
+
+import csv
+import io
+import json
+import logging
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from stapes.errors import StapesError
+from stapes.io.files import (
+    link_all,
+    read_json,
+    read_json_lines,
+    replacing_folder,
+    write_json,
+    write_text,
+)
+from stapes.io.layout import WEIGHTS
+from stapes.training.history import Epoch
+
+log = logging.getLogger(__name__)
+
+VERSION = 1
+RECORD = "training.json"  # written last: a run that has it is finished
+CHECKPOINT, JOURNAL = "checkpoint.safetensors", "changes.jsonl"
+LOGS = LOG, MLLOG = "log.jsonl", "mllog.txt"
+REQUEST, BEGAN_WITH = "run.json", "began_with"
+RESULT_FILES = (
+    *(RECORD, REQUEST, "curves.csv", *LOGS, JOURNAL),
+    *("epoch-*.safetensors", "inputs", BEGAN_WITH),
+)
+
+
+@dataclass(frozen=True)
+class Training:
+    """A finished training run.
+
+    Attributes:
+        folder: Its run folder, or the output of the `train` stage.
+        record: The contents of its `training.json`.
+    """
+
+    folder: Path
+    record: dict[str, Any]
+
+    @classmethod
+    def load(cls, folder: Path) -> "Training":
+        """Read a finished run. Raises `StapesError` if its record is missing or damaged."""
+        if not (folder / RECORD).is_file():
+            raise StapesError(f"{folder}: has no {RECORD}. Name the output of `stapes train`.")
+        needs = {"key": str, "code": list[str], "inputs": dict[str, str], "epochs": list[Epoch]}
+        needs |= {"findings": dict, "environment": dict}
+        remedy = "Delete it, and run the same command to have it written again."
+        return cls(folder, read_json(folder / RECORD, VERSION, needs, remedy))
+
+    @property
+    def history(self) -> list[Epoch]:
+        """The results of each epoch."""
+        return [Epoch(**epoch) for epoch in self.record["epochs"]]
+
+    @property
+    def steering(self) -> list[dict[str, object]]:
+        """The changes made through `control.yaml`: each has a `step`, and the `values` after it."""
+        journal = self.folder / JOURNAL
+        return read_json_lines(journal, {"step": int, "values": dict}) if journal.exists() else []
+
+    def steering_in_words(self) -> str:
+        """The changes made through `control.yaml` as one line of text; empty if there were none."""
+        changes = []
+        for entry in self.steering:
+            values = json.dumps(entry["values"]).strip("{}").replace('"', "")
+            changes.append(f"after step {entry['step']}, {values or 'as in the recipe'}")
+        if changes and "finish: true" in changes[-1]:
+            changes.append(f"so it ended with epoch {len(self.history)}")
+        return "; ".join(changes)
+
+    def save(self) -> None:
+        """Write `curves.csv` and then `training.json`, which marks the run as finished."""
+        rows = [
+            {"epoch": epoch.epoch}
+            | {f"train_{name}": round(value, 5) for name, value in epoch.train.items()}
+            | {f"dev_{name}": round(value, 5) for name, value in epoch.dev.items()}
+            for epoch in self.history
+        ]
+        table = io.StringIO()
+        writer = csv.DictWriter(
+            table, {key: None for row in rows for key in row}, lineterminator="\n"
+        )
+        writer.writeheader()
+        writer.writerows(rows)
+        write_text(self.folder / "curves.csv", table.getvalue())
+        write_json(self.folder / RECORD, self.record)
+
+    def publish(self, target: Path) -> None:
+        """Replace the folder `target` with hard links to this run's results."""
+        with replacing_folder(target, owns=RESULT_FILES) as scratch:
+            for pattern in RESULT_FILES:
+                for path in self.folder.glob(pattern):
+                    link_all(path, scratch / path.name)
+            # Not a hard link, because Snakemake changes this file's modification time.
+            write_json(scratch / RECORD, self.record)
+
+
+def note_code(folder: Path, code: str) -> list[str]:
+    """Record the digest of the code now training this run, and return all such digests in order."""
+    path = folder / "code.txt"
+    versions = path.read_text().split() if path.exists() else []
+    if versions[-1:] != [code]:
+        if versions:
+            log.info("The code has changed since this run began; it continues with the new code")
+        versions.append(code)
+        write_text(path, "\n".join(versions) + "\n")
+    return versions
+
+
+def is_finished(folder: Path) -> bool:
+    """Whether the folder holds a finished run."""
+    return (folder / RECORD).is_file()
+
+
+def run_lock(folder: Path) -> BaseFileLock:
+    """The lock that a job holds while it trains in this run folder.
+
+    All attempts at the same request share one lock. The operating system releases it however its
+    holder dies.
+    """
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(folder.with_name(f".{folder.name.partition('-')[0]}.lock"))
+
+
+def acquire_now(lock: BaseFileLock) -> bool:
+    """Take the lock if it is free, without waiting, and return whether that worked."""
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        return False
+    return True
+
+
+def branch(parent: Path, folder: Path) -> None:
+    """Fill the empty `folder` to continue the finished run `parent`, which stays unchanged."""
+    linked = (JOURNAL, "inputs", BEGAN_WITH, "tensorboard")
+    for path in parent.iterdir():
+        if path.name in LOGS:  # logs are appended to in place, so they cannot be shared
+            shutil.copyfile(path, folder / path.name)
+        elif path.suffix == ".safetensors" or path.name in linked:
+            link_all(path, folder / path.name)
+
+
+def weights_in(path: Path) -> Path:
+    """The weights file that a warm start from `path` reads.
+
+    Args:
+        path: A bundle, a safetensors file, or a finished run, whose last epoch is taken.
+
+    Raises:
+        StapesError: If there are no weights, or the run is unfinished.
+    """
+    if is_finished(path):
+        return path / Training.load(path).history[-1].weights_file
+    if (path / CHECKPOINT).exists():
+        raise StapesError(
+            f"train.warm_start.path: the run in {path} is unfinished, so its weights may yet "
+            f"change. Name a copy of its {CHECKPOINT}, or of an epoch's file."
+        )
+    for file in (path, path / WEIGHTS):
+        if file.is_file():
+            return file
+    raise StapesError(
+        f"train.warm_start.path: there are no weights at {path}. Name a bundle, a finished run or "
+        "a safetensors file."
+    )
