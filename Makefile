@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest --no-loadscope-reorder
 # The tests start hundreds of processes, and each would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run setup test test-slow test-slurm test-long lint bench
+.PHONY: run setup test test-slow test-slurm test-long lint bench docs
 
 run: setup
 	$(BIN)/snakemake --cores all train_rnnt
@@ -37,6 +37,10 @@ lint: .venv/installed-dev
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks
 
+# The manual as a website, in site/. To read and search it: .venv/bin/mkdocs serve
+docs: .venv/installed-docs
+	$(BIN)/mkdocs build
+
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Stapes needs Python 3.11 or later: make PYTHON=python3.11")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -46,4 +50,8 @@ bench: .venv/installed-dev
 
 .venv/installed-dev: .venv/installed
 	$(PIP) --editable '.[dev]'
+	touch $@
+
+.venv/installed-docs: .venv/installed
+	$(PIP) --editable '.[docs]'
 	touch $@
