@@ -10,12 +10,13 @@ from operator import attrgetter
 from pathlib import Path
 
 from stapes.corpus.config import PrepareSettings
-from stapes.corpus.download import Archive, cache_folder, fetch
+from stapes.corpus.download import Archive, fetch
 from stapes.corpus.entry import Entry, Row, Sets
 from stapes.corpus.formats.finding import FORMATS, SetFinder
 from stapes.corpus.sets import Reading, read_path, read_sets
 from stapes.errors import StapesError, suggest
 from stapes.io.digests import digest, digest_each, file_digest, file_stamp
+from stapes.io.machine import cache_folder
 from stapes.io.resources import shipped
 
 log = logging.getLogger(__name__)

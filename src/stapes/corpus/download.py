@@ -17,6 +17,7 @@ from filelock import FileLock
 from stapes.errors import StapesError
 from stapes.io.console import track
 from stapes.io.files import replacing
+from stapes.io.machine import cache_folder
 
 log = logging.getLogger(__name__)
 
@@ -35,13 +36,6 @@ class Archive:
     @property
     def name(self) -> str:
         return self.url.rpartition("/")[2]
-
-
-def cache_folder() -> Path:
-    """Return the folder for downloads: `$STAPES_CACHE`, or else `stapes` in the user's cache."""
-    if chosen := os.environ.get("STAPES_CACHE"):
-        return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stapes"
 
 
 def fetch(archive: Archive) -> Path:

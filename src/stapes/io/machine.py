@@ -1,9 +1,10 @@
-"""How many cores this process may use, and ending it with its parent."""
+"""This process's cores and cache folder, and ending it with its parent."""
 
 import ctypes
 import os
 import signal
 import sys
+from pathlib import Path
 
 
 def usable_cores() -> int:
@@ -14,6 +15,13 @@ def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def cache_folder() -> Path:
+    """The folder for downloads: `$STAPES_CACHE`, or else `stapes` in the user's cache."""
+    if chosen := os.environ.get("STAPES_CACHE"):
+        return Path(chosen).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stapes"
 
 
 def die_with_parent() -> None:

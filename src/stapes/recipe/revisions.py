@@ -7,7 +7,9 @@ else makes a new version of Stapes repeat a finished run for the sake of its cod
 from pathlib import Path
 
 from stapes.config import named_models
+from stapes.io.code import code_digest
 from stapes.io.layout import RECIPE
+from stapes.io.resources import PACKAGE
 from stapes.recipe import Recipe
 from stapes.recipe.stored import load_stored
 
@@ -16,6 +18,11 @@ REASONS = {
     "family": "its family's results changed",
     "masks": "SpecAugment's masks were moved behind the normalisation",
 }
+
+
+def code_of(stage: str, recipe: Recipe) -> str:
+    """The digest of the source code that decides a stage's output for this recipe."""
+    return code_digest(sorted((PACKAGE / "stages").glob(f"{stage}.py")))
 
 
 def revisions_of(stage: str, recipe: Recipe) -> dict[str, int]:
