@@ -75,7 +75,7 @@ def release(monkeypatch):
 
     def release(version, code):
         monkeypatch.setattr(finding, "__version__", version)
-        monkeypatch.setattr(definition, "source_digest", lambda: code)
+        monkeypatch.setattr(definition, "code_of", lambda *_: code)
 
     return release
 

@@ -11,8 +11,6 @@ import psutil
 import pytest
 
 from helpers import ENVIRONMENT, is_alive, run, stapes, wait_for
-from stapes.io.provenance import TRAINING_SOURCE, source_digest
-from stapes.io.resources import PACKAGE
 from stapes.training.run_folder import Training
 
 
@@ -70,15 +68,6 @@ def test_a_mistake_found_by_a_worker_shows_no_traceback(prepared, tmp_path):
     result = run(*prepared.train, f"--out={tmp_path}/out", "--set=train.metric=ver", check=False)
     assert result.returncode == 1
     assert "Did you mean 'wer'?" in result.stdout and "Traceback" not in result.stdout
-
-
-@pytest.mark.parametrize(
-    ("file", "matters"), [("nn/encoders/conformer.py", True), ("report/page.py", False)]
-)
-def test_only_the_training_source_counts_as_code(tmp_path, file, matters):
-    copy = shutil.copytree(PACKAGE, tmp_path / "stapes", ignore=shutil.ignore_patterns("project"))
-    (copy / file).write_text("# edited")
-    assert (source_digest(TRAINING_SOURCE, copy) != source_digest()) == matters
 
 
 def test_a_terminal_gets_a_live_bar_and_the_log_gets_plain_lines(prepared, tmp_path):

@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import NamedTuple, TypeVar, cast
 
 from stapes.errors import StapesError
-from stapes.io.digests import digest, file_digest
+from stapes.io.code import code_digest
 
 PROJECT_MODULE = "stapes_plugins"  # a file or a package in the working directory
 PLUGIN_ADVICE = (
@@ -78,14 +78,14 @@ class Registry(Mapping[str, Member]):
         return cast(Member, member)
 
     def code_digest(self, name: str) -> str:
-        """A digest of the source of the plugin that adds a member. Empty for Stapes's own."""
+        """The digest of the code of a member's plugin, comments aside. Empty for Stapes's own."""
         if name in self.built_in:
             return ""
         member, packages = self[name], {self._plugins()[name].package}
         if isinstance(member, type):  # it may be defined in one package, and listed by another
             packages.add(member.__module__.partition(".")[0])
         files = [file for package in sorted(packages - {"stapes"}) for file in _source_of(package)]
-        return digest(list(map(file_digest, files)))
+        return code_digest(files)
 
     def _plugins(self) -> dict[str, Provider]:
         providers: dict[str, Provider] = {}
@@ -103,7 +103,7 @@ def _source_of(package: str) -> list[Path]:
     """The Python files of an imported top-level package or module."""
     module = sys.modules[package]
     folders = map(Path, getattr(module, "__path__", ()))
-    files = [file for folder in folders for file in sorted(folder.rglob("*.py"))]
+    files = [file for folder in folders for file in sorted(folder.rglob("[!.]*.py"))]
     return files or [Path(str(module.__file__))]
 
 

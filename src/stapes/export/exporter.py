@@ -29,7 +29,6 @@ from stapes.nn.speech_model import SpeechModel
 from stapes.recognition.inputs import input_of
 from stapes.scoring.alignment import Alignment
 from stapes.scoring.signals import mel_errors
-from stapes.scoring.wer import Counts
 from stapes.search.config import DecodingSettings
 from stapes.text.tokenizer import symbol_table
 from stapes.text.vocabulary import Vocabulary
@@ -214,7 +213,9 @@ class Exporter:
 
     def _error_rate(self, texts: Mapping[str, str]) -> float:
         """The mixed error rate in percent: WER, with Chinese and Japanese counted by character."""
-        return Counts.of(Alignment.of(u.text, texts[u.id], "mixed") for u in self.checked).rate
+        alignments = [Alignment.of(u.text, texts[u.id], "mixed") for u in self.checked]
+        units = sum(alignment.words for alignment in alignments)
+        return 100 * sum(alignment.errors for alignment in alignments) / units if units else 0
 
     def _input_of(self, utterance: Utterance) -> ModelInput:
         if self.spec.input == "text":

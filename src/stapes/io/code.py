@@ -2,6 +2,8 @@
 
 import ast
 import json
+import os
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
@@ -11,8 +13,11 @@ from stapes.errors import StapesError
 from stapes.io.digests import digest, file_digest
 from stapes.io.files import write_text
 from stapes.io.machine import cache_folder
+from stapes.io.stamps import SETTLED_SECONDS
 
 MOST_REMEMBERED = 5000  # files in the cache, which is enough for a dozen versions of Stapes
+
+_by_stamp: dict[tuple[int, ...], str] = {}  # the digests of the files that this process has read
 
 
 def code_digest(files: Iterable[Path]) -> str:
@@ -20,18 +25,41 @@ def code_digest(files: Iterable[Path]) -> str:
 
     Parsing takes some fifty times as long as hashing. So each file's result is kept in the user's
     cache folder, under the digest of its bytes.
+
+    Raises:
+        StapesError: If a Python file has a syntax error.
     """
     known, digests = _syntax_digests(cache := cache_folder() / "code.json"), []
     count = len(known)
     for file in files:
-        content = file_digest(file)
-        if file.suffix == ".py" and content not in known:
-            known[content] = digest(_syntax(ast.parse(file.read_bytes(), file)))
+        content = _content_digest(file)
+        if content not in known and file.suffix == ".py":
+            known[content] = digest(_syntax(_parse(file)))
         digests.append(known.get(content, content))
     if len(known) > count:
         with suppress(OSError, StapesError):  # the cache may be read-only, and only saves time
             write_text(cache, json.dumps(dict([*known.items()][-MOST_REMEMBERED:])))
     return digest(digests)
+
+
+def _content_digest(file: Path) -> str:
+    """Hash a file's bytes. Many stages list the same file, so it is read again only if edited."""
+    status = os.stat(file)
+    stamp = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    content = _by_stamp.get(stamp) or file_digest(file)
+    if time.time() - status.st_ctime > SETTLED_SECONDS:
+        _by_stamp[stamp] = content
+    return content
+
+
+def _parse(file: Path) -> ast.Module:
+    try:
+        return ast.parse(file.read_bytes(), file)
+    except SyntaxError as error:
+        place = f"{file}:{error.lineno}" if error.lineno else file
+        raise StapesError(f"{place}: has a syntax error: {error.msg}. Mend it.") from None
+    except ValueError as error:  # null bytes, before Python 3.12
+        raise StapesError(f"{file}: is not Python: {error}. Restore it.") from None
 
 
 @cache

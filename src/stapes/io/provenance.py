@@ -1,4 +1,4 @@
-"""Recording which code and environment made a result, without revealing the user's paths."""
+"""Recording which environment made a result, without revealing the user's paths."""
 
 import os
 import platform
@@ -8,41 +8,13 @@ from importlib import metadata
 from pathlib import Path
 
 from stapes import __version__
-from stapes.io.digests import digest, file_digest
-from stapes.io.resources import PACKAGE
 
-# The packages and modules whose code decides what a run learns.
-TRAINING_SOURCE = (
-    *(
-        "audio",
-        "batching",
-        "families",
-        "runs",
-        "losses",
-        "nn",
-        "recognition",
-        "search",
-        "synthesis",
-    ),
-    *("text", "training", "bundle/blueprint.py", "config/spans.py", "stages/worker.py", "task.py"),
-    *("corpus/documents.py", "corpus/manifest.py"),
-    *("scoring/alignment.py", "scoring/signals.py", "scoring/units.py"),  # the dev metrics
-)
 # Where a path can begin in a text: not inside a word, a fraction, an address or a tag like </s>.
 PATH_START = re.compile(
     r"(?<![^\s=:,;'\"`(\[])(?:file://|[A-Za-z]:|~\w*|\.\.)?[/\\](?=[^\s/\\\"'])"
 )
 REST_OF_PATH = re.compile(r"[^\s:,;'\"`()\[\]<>|]*")
 LONGEST_PATH = 4096
-
-
-def source_digest(parts: tuple[str, ...] = TRAINING_SOURCE, package: Path = PACKAGE) -> str:
-    """Hash the Python source of `parts`, which are packages or modules within `package`."""
-    roots = [package / part for part in parts]
-    files = [file for root in roots for file in ([root] if root.is_file() else root.rglob("*.py"))]
-    return digest(
-        sorted((file.relative_to(package).as_posix(), file_digest(file)) for file in files)
-    )
 
 
 def describe_environment() -> dict[str, str]:

@@ -19,7 +19,6 @@ from stapes.export.sherpa import tell_if_unsuited
 from stapes.io.digests import digest, file_digest
 from stapes.io.files import read_json, write_if_changed
 from stapes.io.layout import hypothesis_file
-from stapes.io.provenance import source_digest
 from stapes.pipeline.about import describe
 from stapes.pipeline.graph import STAGES, TRACKED
 from stapes.pipeline.params import AUTO, Params
@@ -33,7 +32,7 @@ from stapes.recipe.named import (
     refuse_own_output,
 )
 from stapes.recipe.origin import files_named
-from stapes.recipe.revisions import revisions_of
+from stapes.recipe.revisions import code_of, revisions_of
 from stapes.scoring.metrics import summarise
 from stapes.text.config import TokenSettings
 from stapes.training.run_folder import acquire_now
@@ -297,7 +296,7 @@ class Experiment:
         """A digest of the training code, and of the noise and RIR files."""
         return digest(
             __version__,
-            source_digest(),
+            code_of("train", self.recipe),
             libraries_digest(self.recipe.augment),
             *self.recipe.plugin_digests,
         )

@@ -1,4 +1,4 @@
-"""Revisions: how a release declares that it has changed a result.
+"""The code behind a stage's result: its digest within a version, and its revisions across versions.
 
 When you fix a wrong result, raise that stage's number here, or the family's `revision`. Nothing
 else makes a new version of Stapes repeat a finished run for the sake of its code.
@@ -8,12 +8,15 @@ from pathlib import Path
 
 from stapes.config import named_models
 from stapes.io.code import code_digest
+from stapes.io.digests import digest
 from stapes.io.layout import RECIPE
-from stapes.io.resources import PACKAGE
 from stapes.recipe import Recipe
+from stapes.recipe.sections import SECTIONS
+from stapes.recipe.stage_code import source_files
 from stapes.recipe.stored import load_stored
 
 STAGE_REVISIONS = {"prepare": 2}  # every other stage's is 1
+MODEL_STAGES = ("train", "average", "bundle", "export", "decode")  # these run a model's plugins
 REASONS = {
     "family": "its family's results changed",
     "masks": "SpecAugment's masks were moved behind the normalisation",
@@ -21,8 +24,29 @@ REASONS = {
 
 
 def code_of(stage: str, recipe: Recipe) -> str:
-    """The digest of the source code that decides a stage's output for this recipe."""
-    return code_digest(sorted((PACKAGE / "stages").glob(f"{stage}.py")))
+    """The digest of the source code that decides a stage's output, comments and docstrings aside.
+
+    It covers the files that `stage_code.py` lists, and `plugins_of` the stage. The plugin that
+    reads a corpus is not among them, since the source picks it: see the source's fingerprint.
+
+    Raises:
+        StapesError: If one of those files has a syntax error.
+    """
+    own, plugins = code_digest(source_files(stage)), plugins_of(stage, recipe)
+    return digest(own, plugins) if plugins else own
+
+
+def plugins_of(stage: str, recipe: Recipe) -> list[str]:
+    """Digests of the plugins that a stage runs: the model's, and those of bundles that it loads."""
+    if stage not in MODEL_STAGES:
+        return []
+    named = (
+        Path(name).expanduser()
+        for key, name, mark in named_models(recipe)
+        if mark.roles and key[0] in SECTIONS.get(stage, ())
+    )
+    recipes = [recipe, *(load_stored(path) for path in named if (path / RECIPE).is_file())]
+    return [plugin for each in recipes for plugin in each.plugin_digests]
 
 
 def revisions_of(stage: str, recipe: Recipe) -> dict[str, int]:

@@ -13,12 +13,11 @@ from stapes.errors import StapesError
 from stapes.io.digests import digest, file_digest
 from stapes.io.files import read_json
 from stapes.io.layout import INDEX
-from stapes.io.provenance import source_digest
 from stapes.recipe import Recipe
 from stapes.recipe import origin as origins
 from stapes.recipe.named import content_digest, locate, refuse_own_output
 from stapes.recipe.origin import Origin, read_origin
-from stapes.recipe.revisions import revisions_of
+from stapes.recipe.revisions import code_of, plugins_of, revisions_of
 from stapes.recipe.sections import SECTIONS
 from stapes.runs.inputs import InputPaths, Inputs
 from stapes.runs.record import Parts, Request
@@ -39,6 +38,7 @@ class RunDefinition:
         start: The weights file of a warm start, or None.
         request: What is compared with each run's record.
         code: The digest of the source code that would train it.
+        plugins: The digests of the plugins among that code.
 
     Raises:
         StapesError: If an input is missing, is not needed, or does not match the others.
@@ -77,7 +77,7 @@ class RunDefinition:
         start = places.get("train.warm_start.path")
         self.start = start and run_folder.weights_in(start)
         self.request = Request(self.recipe, parts)
-        self.code, self.plugins = source_digest(), self.recipe.plugin_digests
+        self.code, self.plugins = code_of("train", self.recipe), plugins_of("train", self.recipe)
 
     @property
     def has_corpus_features(self) -> bool:

@@ -133,11 +133,11 @@ def _leaks(run: Run, definition: RunDefinition) -> list[str]:
 def _why_outdated(run: Run, definition: RunDefinition) -> str:
     """Why a finished run must be repeated: its code, a named model or its data has changed."""
     record, asked = run.record, definition.request.parts
-    if record.code.get(__version__, definition.code) != definition.code:
-        return "was finished before the source of Stapes was edited"
     # A family of Stapes 0.1 that has since become a plugin has no digest on record.
     if record.plugins and record.plugins != definition.plugins:
         return "was finished before the source of its plugins was edited"
+    if record.code.get(__version__, definition.code) != definition.code:
+        return "was finished before the source of Stapes was edited"
     revised = [
         name
         for part, origin in asked.items()

@@ -24,7 +24,6 @@ from stapes.config import named_models
 from stapes.config.export import has_torchscript
 from stapes.corpus.manifest import read_split
 from stapes.export.torchscript import try_scripting
-from stapes.io.digests import digest
 from stapes.io.files import write_json
 from stapes.io.provenance import describe_environment
 from stapes.nn.language.config import LanguageModelSettings
@@ -214,7 +213,7 @@ def _set_up(
     untrained.blueprint.save(folder / "inputs")
     if warm_start_report:
         write_json(folder / "inputs" / "warm_start.json", warm_start_report)
-    return run_folder.note_code(folder, digest(run.code, run.plugins) if run.plugins else run.code)
+    return run_folder.note_code(folder, run.code)
 
 
 def _warm_start(run: RunDefinition, blueprint: Blueprint, model: nn.Module) -> dict[str, str]:

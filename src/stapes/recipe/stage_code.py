@@ -1,0 +1,115 @@
+"""The source files that decide each stage's output.
+
+An entry is a file or a whole package, relative to `stapes/`. One that begins with `!` is left out
+of the others. Code that only plans, checks settings, finds runs, writes files or prints belongs to
+no stage. A test runs the stages, and fails if one executes code that its list lacks.
+"""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from stapes.io.resources import PACKAGE
+
+SUFFIXES = (".py", ".html")
+
+_READING_AUDIO = (
+    *("audio/channels.py", "audio/containers.py", "audio/media.py", "audio/mp3.py"),
+    *("audio/reading.py", "audio/recording.py", "audio/samples.py", "audio/sndfile.py"),
+    "audio/spool.py",
+)
+_FRONT_END = (
+    *("audio/config.py", "audio/fbank.py", "audio/front_end.py", "audio/mel_scale.py"),
+    *("audio/mel_spectrogram.py", "audio/torchaudio_support.py"),
+)
+_STORED_FEATURES = ("audio/archive.py", "audio/config.py", "audio/store.py")
+_MANIFESTS = ("corpus/manifest.py",)
+_USERS_TEXT_FILES = ("io/tables.py", "io/text_files.py")
+_NORMALISATION = ("text/config.py", "text/english.py", "text/languages.py", "text/normalise.py")
+_TOKENIZER = ("text/pieces.py", "text/spelling.py", "text/tokenizer.py", "text/vocabulary.py")
+_LEARNING_TOKENS = (
+    *("corpus/vocabularies.py", "text/learning.py", "text/reuse.py", "io/text_files.py"),
+    *(*_MANIFESTS, *_NORMALISATION, *_TOKENIZER),
+)
+_BLUEPRINT = ("bundle/blueprint.py", "audio/cmvn.py", "io/tensor_files.py", *_TOKENIZER)
+_MODEL = (
+    *("families", "nn", "recognition", "search", "synthesis"),
+    *("audio/archive.py", "audio/waveforms.py", "losses/config.py"),
+    *(*_BLUEPRINT, *_FRONT_END, *_MANIFESTS, *_NORMALISATION, *_READING_AUDIO),
+)
+_INFERENCE = (*_MODEL, "bundle", "io/text_files.py", "text/sentences.py")
+_SCORING = (
+    *("scoring", "audio/mel_scale.py", *_NORMALISATION, *_READING_AUDIO, *_USERS_TEXT_FILES),
+    # References are read as `prepare` reads them.
+    *("corpus/entry.py", "corpus/formats", "corpus/ids.py", "corpus/transcripts.py", *_MANIFESTS),
+)
+
+STAGE_CODE: dict[str, tuple[str, ...]] = {
+    "prepare": (
+        *("stages/prepare.py", "corpus", "audio/archive.py", "audio/levels.py", "audio/pipes.py"),
+        *("text/sentences.py", *_NORMALISATION, *_READING_AUDIO, *_USERS_TEXT_FILES),
+        *("!corpus/documents.py", "!corpus/transcripts.py", "!corpus/vocabularies.py"),
+        "!corpus/writing.py",
+    ),
+    "resolve": ("stages/resolve.py", "recipe/resolved.py", *_LEARNING_TOKENS),
+    "features": (
+        *("stages/features.py", "audio/extraction.py"),
+        *(*_FRONT_END, *_MANIFESTS, *_READING_AUDIO, *_STORED_FEATURES),
+    ),
+    "cmvn": ("stages/cmvn.py", "audio/cmvn.py", *_STORED_FEATURES),
+    "vocab": ("stages/vocab.py", "recipe/resolved.py", *_LEARNING_TOKENS),
+    "train": (
+        *("stages/worker.py", "task.py", "training", "batching", "losses", "config/spans.py"),
+        *("audio/effects.py", "corpus/documents.py", "corpus/findings.py", "runs/inputs.py"),
+        *("scoring/alignment.py", "scoring/signals.py", "scoring/units.py"),  # the dev metrics
+        *(*_MODEL, *_STORED_FEATURES, "!training/average.py"),
+        # Validation searches greedily, on whole utterances, and times no words.
+        *("!search/arpa.py", "!search/hotwords.py", "!search/ngram.py", "!search/trie.py"),
+        *("!recognition/alignment.py", "!recognition/chunks.py", "!recognition/inputs.py"),
+        *("!recognition/stream.py", "!recognition/transcript.py", "!recognition/words.py"),
+        *("!synthesis/recordings.py", "!synthesis/script.py"),
+    ),
+    "average": (
+        *("stages/average.py", "training/average.py", "training/history.py"),
+        *("bundle/__init__.py", "io/provenance.py", "recipe/stored.py", *_BLUEPRINT),
+    ),
+    "bundle": (
+        *("stages/bundle.py", "bundle/__init__.py", "io/provenance.py", "recipe/stored.py"),
+        *_BLUEPRINT,
+    ),
+    "export": (
+        *("stages/export.py", "export", "config/export.py", "io/provenance.py", *_INFERENCE),
+        *("scoring/alignment.py", "scoring/signals.py", "scoring/units.py"),  # its checks
+    ),
+    "decode": (
+        *("stages/decode.py", "inference/audio_sets.py", "inference/sets.py", *_INFERENCE),
+        *("audio/blocks.py", "audio/effects.py", "audio/pauses.py", "corpus/documents.py"),
+        *("batching/buckets.py", "batching/libraries.py", "batching/waveform.py"),
+        # These write the files that `score` reads.
+        *("scoring/normalisation.py", "scoring/perplexity.py", "scoring/transcripts.py"),
+    ),
+    "score": ("stages/score.py", *_SCORING),
+    "report": (
+        *("stages/report.py", "report", "corpus/findings.py", "io/provenance.py", *_SCORING),
+        "training/history.py",
+    ),
+}
+
+
+def source_files(stage: str) -> list[Path]:
+    """The files of Stapes whose code decides a stage's output, in a fixed order."""
+    listed: set[str] = set()
+    left_out: set[str] = set()
+    for entry in STAGE_CODE[stage]:
+        (left_out if entry[0] == "!" else listed).update(_files_in(entry.removeprefix("!")))
+    return [PACKAGE / name for name in sorted(listed - left_out)]
+
+
+def _files_in(entry: str) -> Iterator[str]:
+    path = os.path.join(PACKAGE, entry)
+    if os.path.isdir(path):
+        for name in os.listdir(path):
+            if not name.startswith((".", "__pycache__")):  # an editor's backups begin with a dot
+                yield from _files_in(f"{entry}/{name}")
+    elif entry.endswith(SUFFIXES) and os.path.exists(path):
+        yield entry
