@@ -80,7 +80,6 @@ def with_made_up_setting(folder, default):
     (folder / "recipes").symlink_to(ROOT / "recipes")
     for name, old, new in (
         ("__init__.py", '__version__ = "', f'__version__ = "{default}.'),
-        ("training/config.py", "import NamesModel", "import NamesModel, Formerly"),
         (
             "training/config.py",
             "    max_epochs: Count",

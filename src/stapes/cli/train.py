@@ -16,8 +16,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     for name in ("features", "cmvn", "vocab"):
         metavar, meaning = STAGE_OUTPUTS[name]
         parser.add_argument(
-            f"--{name}", type=Path, metavar=metavar, help=f"{meaning}, if the model uses it"
+            f"--{name}", metavar=metavar, help=f"{meaning}; empty or left out if the model has none"
         )
+    parser.add_argument(
+        "--resolved",
+        metavar="FILE",
+        help="the output of `stapes resolve`, if any: a new run records what `auto` came to",
+    )
     parser.add_argument(
         "--runs",
         type=Path,
@@ -37,6 +42,7 @@ def run(options: Namespace) -> None:
             features=options.features,
             cmvn=options.cmvn,
             vocab=options.vocab,
+            resolved=options.resolved,
             runs=options.runs,
             worker_arguments=options.arguments,
         )

@@ -41,6 +41,7 @@ class InputPaths:
     cmvn: Path | None
     vocab: Path | None
     bundles: Mapping[str, Path] = field(default_factory=dict)  # named models, by dotted key
+    resolved: Path | None = None  # only recorded: the other inputs were made with its values
 
 
 class Inputs:

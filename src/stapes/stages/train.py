@@ -52,6 +52,7 @@ def train(
     features: StrPath | None = None,
     cmvn: StrPath | None = None,
     vocab: StrPath | None = None,
+    resolved: StrPath | None = None,
     runs: StrPath | None = None,
     worker_arguments: Sequence[str] = (),
 ) -> FinishedRun:
@@ -69,6 +70,8 @@ def train(
         features: The output of `features`, if the model uses it.
         cmvn: The output of `cmvn`, if the model uses it.
         vocab: The output of `vocab`, if the model uses it.
+        resolved: The output of `resolve`, if any. A new run records what each `auto` came to. For
+            this and the three before it, an empty string means none.
         runs: The folder in which every run keeps its checkpoints. By default, `runs` beside `out`.
         worker_arguments: For the command line only: its own arguments, which each worker then
             repeats. By default the workers get this call's paths and a copy of `recipe`.
@@ -84,7 +87,9 @@ def train(
     out = Path(out)
     check_replaceable(out, run_folder.RESULT_FILES)
     recipe = recipe.keeping_enough()
-    paths = InputPaths(Path(data), _path(features), _path(cmvn), _path(vocab))
+    paths = InputPaths(
+        Path(data), _path(features), _path(cmvn), _path(vocab), resolved=_path(resolved)
+    )
     runs_folder = _path(runs) or Path(os.path.abspath(out)).parent / "runs"
     if under_torchrun():
         _work(recipe, paths, runs_folder, out)
@@ -105,7 +110,7 @@ def train(
 
 
 def _path(path: StrPath | None) -> Path | None:
-    return None if path is None else Path(path)
+    return Path(path) if path else None
 
 
 def _work(recipe: Recipe, paths: InputPaths, runs_folder: Path, out: Path) -> None:
@@ -135,6 +140,7 @@ def _arguments_for(recipe: Recipe, definition: RunDefinition) -> Iterator[list[s
             "features": paths.features,
             "cmvn": paths.cmvn,
             "vocab": paths.vocab,
+            "resolved": paths.resolved,
             "runs": definition.runs,
             "out": definition.out,
             "recipe": file,

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from stapes.config import NamesModel, Settings
+from stapes.config import Formerly, NamesModel, Settings
 from stapes.config.spans import split_span
 from stapes.training.optim.config import (
     OptimizerSettings,
@@ -135,6 +135,9 @@ class TrainSettings(Settings):
     """Number of epochs: passes over the training set."""
     seed: int = Field(0, ge=0, lt=1 << 63)
     """Random seed for the initial weights, the order of batches, augmentation and dropout."""
+    attempt: Annotated[Count, Formerly(1)] = 1
+    """Raise it to train again from scratch, where a run with the same settings would be reused or
+    resumed. It changes nothing else, so on a CPU the weights come out the same."""
     lr: float = Field(1e-3, gt=0)
     """Peak learning rate. For the `noam` schedule, it is the constant factor in the formula
     instead."""
