@@ -3,7 +3,7 @@
 import logging
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -12,13 +12,16 @@ from typing import NamedTuple
 
 from stapes.audio.archive import Location, Matrix, read_foreign, write_archive
 from stapes.audio.config import FeatureSettings
+from stapes.audio.listing import listing_of, matches_listing, read_listing, write_listing
+from stapes.audio.pool import Pool
 from stapes.audio.reading import Clip, read_clip, resample
 from stapes.audio.store import SHARDS, feature_key, write_index, write_split
 from stapes.errors import StapesError
 from stapes.io.console import track
 from stapes.io.digests import digest
-from stapes.io.files import read_json, write_json
 from stapes.io.machine import die_with_parent
+from stapes.io.project import ProjectPaths
+from stapes.io.stamps import remembered_digest
 
 log = logging.getLogger(__name__)
 
@@ -37,34 +40,30 @@ class Item(NamedTuple):
 
 @dataclass(frozen=True)
 class Archive:
-    """One ark file of features, named after its audio and settings so it never goes stale."""
+    """One ark file of features, named after its audio, settings and code so it never goes stale."""
 
     folder: Path
     settings: FeatureSettings
     items: Sequence[Item]
+    code: str  # a digest of the code that computes features
 
     @cached_property
     def file(self) -> Path:
         settings = self.settings.model_dump(exclude={"max_stored"})
-        return self.folder / f"{digest(settings, [(i.id, i.checksum) for i in self.items])}.ark"
+        audio = [(item.id, item.checksum) for item in self.items]
+        return self.folder / f"{digest(settings, audio, self.code)}.ark"
 
-    @property
-    def listing(self) -> Path:
-        """The JSON file beside the archive, with its size and each matrix's offset and frames."""
-        return self.file.with_suffix(".json")
-
-    def write(self) -> None:
-        """Compute the features, and write the archive and then its listing."""
-        locations = write_archive(self.file, self._matrices())
-        matrices = {key: [location.offset, location.frames] for key, location in locations.items()}
-        write_json(self.listing, {"bytes": self.file.stat().st_size, "matrices": matrices})
+    def write(self) -> Path:
+        """Compute the features, write the archive and then its listing, and return its path."""
+        write_listing(self.file, write_archive(self.file, self._matrices()))
+        return self.file
 
     def contents(self) -> Iterator[tuple[str, str, Location]]:
         """Yield each matrix's key, speaker and location."""
-        matrices = read_json(self.listing)["matrices"]
+        locations = read_listing(self.file)
         for item, speed in product(self.items, self.settings.speeds):
             key = feature_key(item.id, speed)
-            yield key, item.speaker, Location(self.file, *matrices[key])
+            yield key, item.speaker, locations[key]
 
     def _matrices(self) -> Iterator[tuple[str, Matrix]]:
         import torch  # imported late, so that a run that reuses every archive never loads it
@@ -94,78 +93,98 @@ class Archive:
 
 
 def is_whole(archive: Path) -> bool:
-    """Whether the archive was written completely: its listing exists, and gives its size."""
-    try:
-        listing = read_json(archive.with_suffix(".json"), needs={"bytes": int, "matrices": dict})
-        return bool(listing["bytes"] == archive.stat().st_size)
-    except (StapesError, FileNotFoundError):
-        return False
+    """Whether the archive is complete and intact: it has the size and checksum in its listing.
+
+    Inside a `remembering` block, an archive whose stamp is known is not read again.
+    """
+    return matches_listing(archive, remembered_digest)
 
 
 def plan_archives(
-    splits: Mapping[str, Sequence[Item]], settings: FeatureSettings, folder: Path
+    splits: Mapping[str, Sequence[Item]], settings: FeatureSettings, folder: Path, code: str
 ) -> dict[str, list[Archive]]:
-    """Group each split's utterances into archives. Only `train` gets speed-perturbed copies."""
+    """Group each split's utterances into archives. Only `train` gets speed-perturbed copies.
+
+    Args:
+        splits: The utterances to store, by split.
+        settings: The features to compute.
+        folder: The store.
+        code: A digest of the code that computes features. Other code gives other names.
+    """
     unperturbed = settings.model_copy(update={"speeds": (1.0,)})
     return {
         split: [
-            Archive(folder / SHARDS, settings if split == "train" else unperturbed, group)
+            Archive(folder / SHARDS, settings if split == "train" else unperturbed, group, code)
             for group in _groups(items)
         ]
         for split, items in splits.items()
     }
 
 
-def write_missing(archives: Sequence[Archive], jobs: int) -> None:
-    """Compute the archives that are missing or incomplete, in up to `jobs` processes."""
-    missing = [archive for archive in archives if not is_whole(archive.file)]
-    log.info(
-        "Features: computing %d archives, reusing %d", len(missing), len(archives) - len(missing)
-    )
-    if missing:
-        missing.sort(key=lambda archive: -len(archive.items))
-        try:
-            with ProcessPoolExecutor(min(jobs, len(missing)), initializer=die_with_parent) as pool:
-                list(track(pool.map(Archive.write, missing), len(missing), "Features"))
-        except BrokenExecutor:
-            raise StapesError(
-                "a worker was killed. Run the same command to go on, with fewer --jobs if memory "
-                "ran out."
-            ) from None
+def write_missing(archives: Sequence[Archive], jobs: int, pool: Path | None = None) -> None:
+    """Compute the archives that are missing or damaged, in up to `jobs` processes.
+
+    With a `pool`, those that it has are taken from it, and all the others are added to it.
+    """
+    shared = Pool(pool, is_whole) if pool else None
+
+    def reuse(archive: Archive) -> bool:
+        if not is_whole(archive.file):
+            return bool(shared and shared.fetch(archive.file))
+        if shared:
+            shared.add(archive.file)
+        return True
+
+    with ThreadPoolExecutor(jobs) as threads:
+        reused = list(threads.map(reuse, archives))
+    missing = [archive for archive, is_there in zip(archives, reused, strict=True) if not is_there]
+    log.info("Features: computing %d archives, reusing %d", len(missing), sum(reused))
+    if not missing:
+        return
+    missing.sort(key=lambda archive: -len(archive.items))
+    try:
+        with ProcessPoolExecutor(min(jobs, len(missing)), initializer=die_with_parent) as workers:
+            for file in track(workers.map(Archive.write, missing), len(missing), "Features"):
+                if shared:
+                    shared.add(file)
+    except BrokenExecutor:
+        raise StapesError(
+            "a worker was killed. Run the same command to go on, with fewer --jobs if memory "
+            "ran out."
+        ) from None
 
 
-def extract(
+def index_archives(
     plan: Mapping[str, Sequence[Archive]],
     settings: FeatureSettings,
     audio: Mapping[str, str],
     folder: Path,
-    jobs: int,
+    paths: ProjectPaths,
 ) -> None:
-    """Bring a feature store up to date: compute missing archives, index all, and delete the rest.
+    """Finish a feature store: index the planned archives, and delete any others.
 
     Args:
-        plan: Each split's archives, from `plan_archives`.
-        settings: The features to compute.
+        plan: Each split's archives, from `plan_archives`. They have all been written.
+        settings: The features that they hold.
         audio: The digest of each split's audio, which the index records.
         folder: The store.
-        jobs: The most processes to use.
+        paths: Spells the archives' paths for the scp files.
     """
-    wanted = [archive for group in plan.values() for archive in group]
-    write_missing(wanted, jobs)
     shards = {
         split: write_split(
             folder,
             split,
             (matrix for archive in group for matrix in archive.contents()),
             len(settings.speeds) if split == "train" else 1,
+            paths,
         )
         for split, group in plan.items()
     }
     write_index(folder, settings, shards, audio)
-    current = {archive.file for archive in wanted}
+    current = {archive.file for group in plan.values() for archive in group}
     for file in set((folder / SHARDS).glob("[0-9a-f]" * 16 + ".ark")) - current:
         file.unlink()
-        file.with_suffix(".json").unlink(missing_ok=True)
+        listing_of(file).unlink(missing_ok=True)
 
 
 def _groups(items: Sequence[Item]) -> Iterator[Sequence[Item]]:

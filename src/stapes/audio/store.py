@@ -1,7 +1,10 @@
 """The feature store: the folder of Kaldi archives and indexes that the `features` stage writes."""
 
 import io
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tokenize import TokenError
@@ -11,9 +14,13 @@ from numpy.typing import NDArray
 
 from stapes.audio.archive import COMPUTE_AGAIN, Location, Matrix, check_matrix, read_matrix
 from stapes.audio.config import FeatureSettings
+from stapes.audio.listing import listing_of, matches_listing
 from stapes.config import stored_section
 from stapes.errors import StapesError
+from stapes.io.digests import file_digest
 from stapes.io.files import read_json, replacing, write_json, write_lines
+from stapes.io.machine import usable_cores
+from stapes.io.project import ProjectPaths
 from stapes.io.text_files import raw_lines
 
 VERSION = 1
@@ -24,7 +31,12 @@ NEEDS = {
     "settings": {"type": str, "bins": int},
     "audio": dict.fromkeys(("train", "dev"), str),
     "shards": dict.fromkeys(("train", "dev"), list[str]),
+    "checksums?": {"*": str},
 }
+TABLES = (
+    "index.npy",
+    "utt2spk",
+)  # the files of each split, besides its archives, that Stapes reads
 
 
 def feature_key(utterance_id: str, speed: float) -> str:
@@ -33,7 +45,11 @@ def feature_key(utterance_id: str, speed: float) -> str:
 
 
 def write_split(
-    folder: Path, split: str, matrices: Iterable[tuple[str, str, Location]], speeds: int
+    folder: Path,
+    split: str,
+    matrices: Iterable[tuple[str, str, Location]],
+    speeds: int,
+    paths: ProjectPaths,
 ) -> list[str]:
     """Write a split's index, and the scp, utt2num_frames and utt2spk files for Kaldi's tools.
 
@@ -42,6 +58,7 @@ def write_split(
         split: Its name, such as `train`.
         matrices: Each matrix's key, speaker and location, in the manifest's order.
         speeds: How many consecutive matrices each utterance has.
+        paths: Spells the archives' paths for the scp file.
 
     Returns:
         The archives' file names, in the order that the index numbers them.
@@ -59,11 +76,11 @@ def write_split(
     np.save(content := io.BytesIO(), np.array(index, np.int64).reshape(-1, speeds, 3))
     with replacing(folder / f"{split}.index.npy") as scratch:
         scratch.write_bytes(content.getvalue())
-    # Kaldi's tools need absolute paths. Stapes reads only the index, so the folder can be moved.
-    paths = {archive: archive.absolute() for archive in archive_numbers}
+    # The scp file is for Kaldi's tools. Stapes reads only the index, so the folder can be moved.
+    spelt = {archive: paths.relative(str(archive.absolute())) for archive in archive_numbers}
     write_lines(
         folder / f"{split}.scp",
-        (f"{key} {paths[location.archive]}:{location.offset}" for key, _, location in rows),
+        (f"{key} {spelt[location.archive]}:{location.offset}" for key, _, location in rows),
     )
     write_lines(
         folder / f"{split}.utt2num_frames",
@@ -79,9 +96,14 @@ def write_index(
     shards: Mapping[str, Sequence[str]],
     audio: Mapping[str, str],
 ) -> None:
-    """Write features.json: the settings, and each split's archive names and audio digest."""
+    """Write features.json: the settings, and each split's archives, audio digest and checksums."""
     content = {"settings": settings.model_dump(mode="json"), "audio": audio, "shards": shards}
-    write_json(folder / INDEX, {"version": VERSION, **content})
+    checksums = {name: file_digest(folder / name) for name in _table_names(shards)}
+    write_json(folder / INDEX, {"version": VERSION, **content, "checksums": checksums})
+
+
+def _table_names(splits: Iterable[str]) -> list[str]:
+    return [f"{split}.{table}" for split in splits for table in TABLES]
 
 
 @dataclass(frozen=True)
@@ -120,6 +142,36 @@ class FeatureStore:
             raise _damaged(folder / INDEX) from None
         self.audio: dict[str, str] = index["audio"]  # the digest of each split's audio
         self.shards: dict[str, list[str]] = index["shards"]  # each split's archive names
+        self.checksums: dict[str, str] = index.get("checksums", {})  # of the tables, by file name
+
+    def verify(self, splits: Iterable[str]) -> None:
+        """Read all the archives and indexes of these splits, and compare their checksums.
+
+        A damaged file is deleted, so that the engines and the `features` stage make it again. A
+        store from before checksums is checked by its archives' sizes alone.
+
+        Raises:
+            StapesError: If a file is missing or damaged.
+        """
+        splits = list(splits)
+        files = [self.folder / SHARDS / name for split in splits for name in self.shards[split]]
+        files += [self.folder / name for name in _table_names(splits) if name in self.checksums]
+        with ThreadPoolExecutor(usable_cores()) as threads:
+            intact = list(threads.map(self._is_intact, files))
+        if damaged := [
+            file for file, is_intact in zip(files, intact, strict=True) if not is_intact
+        ]:
+            for file in damaged:
+                _discard(file)
+            others = f", and so are {len(damaged) - 1} more files" if damaged[1:] else ""
+            raise StapesError(f"{damaged[0]}: is missing, cut short or damaged{others}. {REMEDY}")
+
+    def _is_intact(self, file: Path) -> bool:
+        if not file.is_file():
+            return False
+        if file.name in self.checksums:
+            return file_digest(file) == self.checksums[file.name]
+        return matches_listing(file) or not (self.checksums or listing_of(file).exists())
 
     def table(self, split: str) -> Table:
         """Open a split. A truncated archive is refused now, and not in the middle of an epoch."""
@@ -143,6 +195,16 @@ class FeatureStore:
             raise _damaged(file) from None
         if remaining:
             raise _damaged(file)
+
+
+def _discard(file: Path) -> None:
+    """Delete a damaged file, if the store may be written to."""
+    # Its other hard links, as in a pool, share the damage. With a new time, they are read again
+    # even by a process that remembers their digests.
+    with suppress(OSError):
+        os.utime(file)
+    with suppress(OSError):
+        file.unlink()
 
 
 def _read_index(file: Path, archives: int) -> NDArray[np.int64]:

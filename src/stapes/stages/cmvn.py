@@ -40,13 +40,16 @@ def cmvn(
         The statistics.
 
     Raises:
-        StapesError: If the features have no frames, or `cmvn.file` does not match them.
+        StapesError: If the features are damaged or have no frames, or if `cmvn.file` does not match
+            them.
     """
     features = Path(features)
     recipe.refuse_idle(SECTIONS["cmvn"])
     settings, store = recipe.cmvn, FeatureStore(features)
     if settings.scope == "speaker" and store.settings.max_stored:
         raise StapesError("cmvn.scope=speaker needs every speaker. Unset features.max_stored.")
+    if kaldi or not settings.file:
+        store.verify(SPEAKER_SPLITS if settings.scope == "speaker" else ["train"])
     statistics = _read(settings, store) if settings.file else _compute(settings, store)
     if not statistics.overall.frames:
         raise StapesError(f"{features}: has no training frames. Lower features.frame_ms.")

@@ -8,8 +8,8 @@ import numpy as np
 
 from stapes.audio.archive import read_foreign
 from stapes.audio.config import FeatureSettings
-from stapes.audio.extraction import Archive, Item, extract, plan_archives, write_missing
-from stapes.audio.store import FeatureStore
+from stapes.audio.extraction import Archive, Item, index_archives, plan_archives, write_missing
+from stapes.audio.store import SHARDS, FeatureStore
 from stapes.corpus.config import SPLITS
 from stapes.corpus.manifest import read_split, require_audio, split_digests
 from stapes.errors import StapesError
@@ -17,9 +17,11 @@ from stapes.io import shards
 from stapes.io.digests import digest
 from stapes.io.files import write_json
 from stapes.io.machine import usable_cores
+from stapes.io.project import ProjectPaths
 from stapes.io.shards import Shard
 from stapes.recipe import Recipe
 from stapes.recipe.origin import origin_of, write_origin
+from stapes.recipe.revisions import code_of
 from stapes.recipe.sections import SECTIONS
 from stapes.stages import StrPath, explaining_os_errors
 
@@ -32,6 +34,8 @@ def features(
     *,
     jobs: int | None = None,
     gather: int | None = None,
+    pool: StrPath | None = None,
+    project: StrPath | None = None,
 ) -> FeatureStore:
     """Compute the features of every split, with speed-perturbed copies of the training set.
 
@@ -41,6 +45,9 @@ def features(
         recipe: Its `features` section is used.
         jobs: The most processes to use. By default, one per core.
         gather: If `features_shard` has computed the archives, the number of shards.
+        pool: A folder through which several stores share archives. Those that it has are
+            hard-linked into `out`, or else copied, and the others are added to it.
+        project: If `out` is inside this folder, the scp files have paths relative to it.
 
     Returns:
         The features, opened for reading.
@@ -50,18 +57,26 @@ def features(
             the recipe, or if a shard is missing or out of date.
     """
     data, out = Path(data), Path(out)
+    paths = ProjectPaths(Path(project) if project else None, [out])
     plan = _plan(data, out, recipe)
     if gather:
         shards.gather(out, gather, _plan_digest(plan))
     audio_digests = {split: split_digests(data, split)["audio"] for split in SPLITS}
-    extract(plan, recipe.features, audio_digests, out, jobs or usable_cores())
+    write_missing([*chain(*plan.values())], jobs or usable_cores(), _checked_pool(pool, out))
+    index_archives(plan, recipe.features, audio_digests, out, paths)
     write_origin(out, origin_of(recipe, "features"))
     return FeatureStore(out)
 
 
 @explaining_os_errors()
 def features_shard(
-    data: StrPath, out: StrPath, recipe: Recipe, *, shard: Shard, jobs: int | None = None
+    data: StrPath,
+    out: StrPath,
+    recipe: Recipe,
+    *,
+    shard: Shard,
+    jobs: int | None = None,
+    pool: StrPath | None = None,
 ) -> None:
     """Compute one shard of the features, as one of several jobs.
 
@@ -73,10 +88,12 @@ def features_shard(
         recipe: Its `features` section is used.
         shard: This job's share, such as `Shard(1, 4)` for the first of four.
         jobs: The most processes to use. By default, one per core.
+        pool: As for `features`.
     """
     data, out = Path(data), Path(out)
     plan = _plan(data, out, recipe)
-    write_missing(shard.pick([*chain(*plan.values())]), jobs or usable_cores())
+    archives = shard.pick([*chain(*plan.values())])
+    write_missing(archives, jobs or usable_cores(), _checked_pool(pool, out))
     write_json(shards.shard_file(out, *shard), {"subject": _plan_digest(plan)})
 
 
@@ -89,7 +106,17 @@ def _plan(data: Path, out: Path, recipe: Recipe) -> dict[str, list[Archive]]:
     precomputed = (item for item in chain(*items.values()) if item.matrix is not None)
     if first := next(precomputed, None):
         _check_precomputed(first, settings)
-    return plan_archives(items, settings, out)
+    return plan_archives(items, settings, out, code_of("features", recipe))
+
+
+def _checked_pool(pool: StrPath | None, out: Path) -> Path | None:
+    if not pool:
+        return None
+    if (folder := Path(pool)).is_file():
+        raise StapesError(f"{folder}: is a file. Name a folder for the pool of archives.")
+    if folder.resolve() == (out / SHARDS).resolve():
+        raise StapesError(f"{folder}: is the store's own folder. Name another for the pool.")
+    return folder
 
 
 def _plan_digest(plan: Mapping[str, Sequence[Archive]]) -> str:
