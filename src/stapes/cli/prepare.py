@@ -1,6 +1,7 @@
 """Read a corpus, check it, and write train, dev, test and rejected manifests, and a report."""
 
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from stapes.cli.options import add_jobs, add_paths, add_recipe, add_source
 from stapes.cli.settings import recipe_for
@@ -12,7 +13,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_paths(parser, out=("DIR", "the folder for the manifests"))
     add_recipe(parser)
     add_jobs(parser)
+    parser.add_argument(
+        "--project",
+        type=Path,
+        metavar="DIR",
+        help="write relative paths for files inside this folder, so that it can be moved or cloned",
+    )
 
 
 def run(options: Namespace) -> None:
-    prepare(options.source, options.out, recipe_for("prepare", options), jobs=options.jobs)
+    recipe = recipe_for("prepare", options)
+    prepare(options.source, options.out, recipe, jobs=options.jobs, project=options.project)

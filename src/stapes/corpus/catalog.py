@@ -2,8 +2,8 @@
 
 import logging
 import os
+import shlex
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
 from operator import attrgetter
@@ -12,12 +12,16 @@ from pathlib import Path
 from stapes.corpus.config import PrepareSettings
 from stapes.corpus.download import Archive, fetch
 from stapes.corpus.entry import Entry, Row, Sets
+from stapes.corpus.formats import listings
 from stapes.corpus.formats.finding import FORMATS, SetFinder
 from stapes.corpus.sets import Reading, read_path, read_sets
 from stapes.errors import StapesError, suggest
-from stapes.io.digests import digest, digest_each, file_digest, file_stamp
-from stapes.io.machine import cache_folder
+from stapes.io.digests import digest, digest_each, file_stamp
+from stapes.io.machine import cache_folder, usable_cores
+from stapes.io.project import ProjectPaths
 from stapes.io.resources import shipped
+from stapes.io.stamps import remembered_digests
+from stapes.io.text_files import uncompressed_name
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +42,8 @@ TRAIN_500 = _openslr(12, "train-other-500", "d1a0fd59409feb2c614ce4d30c387708")
 DEV = _openslr(12, "dev-clean", "42e2234ba48799c1f50f24a7926300a1")
 TEST = _openslr(12, "test-clean", "32fa31d27d2e1cad72775fee3f4849a9")
 
-FILES_AT_ONCE = 2000  # how many files are handed to the hashing threads at once
+# A corpus that does not exist yet is taken to be a file if its name ends like this.
+FILE_SUFFIXES = (*listings.SUFFIXES, ".txt", ".scp", ".tar", ".tgz", ".src", ".tgt")
 ENTRY_CONTENT = attrgetter(
     *("id", "split", "text", "no_words", "speaker", "accent", "document", "translation"),
     *("language", "start", "end", "stated_duration", "channel", "member", "matrix"),
@@ -60,12 +65,34 @@ class Source:
     name: str  # also the name of its folder of results
     path: Path | None  # None for a download, which never changes once it is cached
 
+    @property
+    def place(self) -> Path:
+        """Its path, or for a download the cache."""
+        return self.path or cache_folder()
+
+    @property
+    def location(self) -> str:
+        """What tells it from another corpus of the same name, spelt as `corpus=` takes it.
+
+        That is its known name, or else its path, which is relative if it is inside the working
+        directory.
+        """
+        if not self.path:
+            return self.name
+        paths = ProjectPaths(Path.cwd(), [self.path])
+        location = paths.relative(str(self.path))
+        if self.name in EMBEDDED and location == paths.relative(str(_embedded(self.name))):
+            return self.name
+        return f"./{location}" if location in (*EMBEDDED, *DOWNLOADS) else location
+
     def reading(self, settings: PrepareSettings) -> Reading:
         """Read the rows, after downloading whatever the cache lacks.
 
         This is quick enough for planning: it opens no audio, and does not search for unread files.
         """
         if self.path:
+            if not self.path.exists():
+                raise _missing(self.location, self.path)
             return read_path(self.path, settings)
         sets: Sets = {}
         finder = SetFinder(settings, built_in_only=True)
@@ -97,20 +124,27 @@ class Source:
         """Return the rows of `survey`, under the default settings if none are given."""
         return self.survey(settings or PrepareSettings()).rows
 
-    def fingerprint(self, settings: PrepareSettings) -> str:
+    def fingerprint(self, settings: PrepareSettings, project: Path | None = None) -> str:
         """Return a digest that tells the engines when `prepare` has to run again.
 
-        It covers the listings' bytes, the audio files' sizes and times, and the rows and source
-        code of any plugin that reads them. It opens no audio and downloads nothing.
+        It covers the bytes of the listings and the audio, their paths as `prepare` writes them, and
+        the rows and source code of any plugin that reads them. It downloads nothing. Inside a
+        `remembering` block, it reads only the audio whose stamp is new.
+
+        Args:
+            settings: The recipe's `prepare` section. With `trust_durations` no audio is read, and
+                its sizes and times stand for its bytes.
+            project: As for `prepare`. The digest is then the same in a clone in another folder.
         """
+        paths = ProjectPaths(project, [self.place])
         if not self.path:
-            return digest(self.name, str(cache_folder()))
+            return digest(self.name, paths.relative(os.path.realpath(self.place)))
         reading = self.reading(settings)
+        contents = _contents(reading, settings, usable_cores())
         return digest_each(
             chain(
-                (f"{row.where} {row.id} {row.split}" for row in reading.rows),
-                map(_content, reading.listings),
-                (f"{file} {file_stamp(file)}" for file in reading.media),
+                (f"{paths.relative(row.where)} {row.id} {row.split}" for row in reading.rows),
+                map(" ".join, zip(map(paths.relative, reading.files), contents, strict=True)),
                 _rows_from_plugins(reading),
                 map(FORMATS.code_digest, sorted(reading.plugins)),
             )
@@ -124,17 +158,22 @@ class Source:
         """
         if not self.path:
             return self.name
-        contents = list(map(_content, reading.listings))
-        # Audio whose duration is trusted is not read.
-        describe = file_stamp if settings.trust_durations else _content
-        with ThreadPoolExecutor(jobs) as pool:
-            for start in range(0, len(reading.media), FILES_AT_ONCE):
-                contents += pool.map(describe, reading.media[start : start + FILES_AT_ONCE])
         # File names decide ids and splits. A name outside the source is in a listing already.
-        base = os.path.realpath(self.path)
-        names = (file.removeprefix(base) if file.startswith(base) else "" for file in reading.files)
-        files = map(" ".join, zip(names, contents, strict=True))
+        bases = os.path.realpath(self.path), str(self.path)
+        names = (
+            next((file.removeprefix(base) for base in bases if file.startswith(base)), "")
+            for file in reading.files
+        )
+        files = map(" ".join, zip(names, _contents(reading, settings, jobs), strict=True))
         return digest_each(chain(files, _rows_from_plugins(reading)))
+
+
+def _contents(reading: Reading, settings: PrepareSettings, jobs: int) -> list[str]:
+    """The digest of each of `reading.files`. It is empty for one that cannot be read."""
+    if settings.trust_durations:
+        # The time is all that shows an edit which keeps the size, such as a change of volume.
+        return [*remembered_digests(reading.listings, jobs), *map(file_stamp, reading.media)]
+    return remembered_digests(reading.files, jobs)
 
 
 def _rows_from_plugins(reading: Reading) -> Iterator[str]:
@@ -153,32 +192,43 @@ def _rows_from_plugins(reading: Reading) -> Iterator[str]:
             yield f"{row.id} {row.split}"
 
 
-def _content(file: str) -> str:
-    """The digest of a file's bytes, which a checkout that only renews its time leaves alone."""
-    try:
-        return file_digest(Path(file)) if os.path.isfile(file) else ""
-    except OSError:  # its row is a rejection
-        return ""
+def find_source(corpus: str, must_exist: bool = True) -> Source:
+    """Resolve a `corpus=` value.
 
+    Args:
+        corpus: A known name or a path. A known name wins over a folder of the same name; write
+            `./name` for the folder.
+        must_exist: If false, the path may be one that is still to be made. Its suffix then says
+            whether it will be a file or a folder, and so what its name is.
 
-def find_source(corpus: str) -> Source:
-    """Resolve a `corpus=` value, which is a known name or a path.
-
-    A known name wins over a folder of the same name. Write `./name` for the folder.
+    Raises:
+        StapesError: If the path must exist, and does not.
     """
     if corpus in DOWNLOADS:
         return Source(corpus, None)
     if corpus in EMBEDDED:
-        return Source(corpus, shipped(f"data/{corpus}").absolute())
+        return Source(corpus, _embedded(corpus))
     path = Path(os.path.abspath(os.path.expanduser(corpus)))
-    if not corpus or not path.exists():
-        names = suggest(corpus, [*EMBEDDED, *DOWNLOADS])
-        raise StapesError(
-            f"corpus '{corpus}' does not exist (looked for {path}). "
-            f"Give the path of a folder or a file, or a known name. {names}"
-        )
-    if path.is_dir():
+    if not corpus or (must_exist and not path.exists()):
+        raise _missing(corpus, path)
+    is_named_as_file = uncompressed_name(path).lower().endswith(FILE_SUFFIXES)
+    if path.is_dir() or not (path.exists() or is_named_as_file):
         return Source(path.name, path)
     stem = path.name.partition(".")[0]
     generic = stem.lower() in ("data", "metadata", "manifest", "cuts", "wav", "feats", "")
     return Source(path.parent.name if generic else stem, path)
+
+
+def _embedded(name: str) -> Path:
+    return shipped(f"data/{name}").absolute()
+
+
+def _missing(corpus: str, path: Path) -> StapesError:
+    pointers = (f"{tracked}.dvc" for tracked in (path, *path.parents))
+    if pointer := next(filter(os.path.isfile, pointers), None):
+        target = ProjectPaths(Path.cwd(), [path]).relative(pointer)
+        remedy = f"DVC tracks it: run `dvc pull {shlex.quote(target)}`."
+    else:
+        names = suggest(corpus, [*EMBEDDED, *DOWNLOADS])
+        remedy = f"Give the path of a folder or a file, or a known name. {names}"
+    return StapesError(f"corpus '{corpus}' does not exist (looked for {path}). {remedy}")

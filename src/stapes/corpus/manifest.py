@@ -1,6 +1,7 @@
 """Reading and writing a prepared corpus: a JSON-lines manifest for each split, and a summary."""
 
 import mmap
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -12,11 +13,20 @@ import orjson
 
 from stapes.audio.reading import Clip
 from stapes.corpus.config import MAIN_CORPUS, MORE_TEXT
+from stapes.corpus.relative_audio import RelativeAudio
 from stapes.errors import StapesError
 from stapes.io.digests import digest_each, file_digest
-from stapes.io.files import Needs, read_json, read_json_lines, write_json_lines
+from stapes.io.files import (
+    Needs,
+    read_json,
+    read_json_lines,
+    replacing,
+    write_json,
+    write_json_lines,
+)
 
-VERSION = 1
+VERSION = 2
+ABSOLUTE_VERSION = 1  # of manifests with no relative path, which every release can read
 SUMMARY, REJECTED, NOTES = "corpus.json", "rejected.jsonl", "notes.jsonl"
 UNREAD = "unread.jsonl"
 HELD_OUT_TEXT = "held_out_text"  # the kind of note for a transcript that dev or test has too
@@ -71,7 +81,7 @@ class Utterance:
     """One line of a manifest: checked audio with its normalised text, or text alone."""
 
     id: str
-    audio: str  # an absolute path; empty for text-only data
+    audio: str  # an absolute path, once it has been read; empty for text-only data
     start: float  # seconds
     duration: float  # seconds
     text: str
@@ -123,11 +133,11 @@ class Manifest(Sequence[Utterance]):
     """The utterances in a manifest file.
 
     The file is memory-mapped and a line is parsed only when it is asked for, so several processes
-    share a million rows in the page cache.
+    share a million rows in the page cache. Relative audio paths are made absolute.
     """
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.absolute = path, RelativeAudio(path)
         with path.open("rb") as file:
             size = path.stat().st_size
             self.content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b""
@@ -152,16 +162,31 @@ class Manifest(Sequence[Utterance]):
     def __getitem__(self, index: int | slice) -> Utterance | list[Utterance]:
         if isinstance(index, slice):
             return [self[position] for position in range(len(self))[index]]
+        row = self.row(index)
+        if not row.keys() <= FIELDS:  # the user has added fields
+            row = {name: value for name, value in row.items() if name in FIELDS}
+        try:
+            return Utterance(**row)  # type: ignore[arg-type]
+        except TypeError:
+            raise self._damaged(index) from None
+
+    def row(self, index: int) -> dict[str, object]:
+        """Return one line's JSON object, with an absolute path for its audio."""
         line = self.lines.item(index)
         try:
-            row = orjson.loads(self.content[self.ends.item(line) + 1 : self.ends.item(line + 1)])
-            if not row.keys() <= FIELDS:  # the user has added fields
-                row = {name: value for name, value in row.items() if name in FIELDS}
-            return Utterance(**row)
-        except (ValueError, TypeError, AttributeError):
-            raise StapesError(
-                f"{self.path}:{line + 1}: not a JSON object with {', '.join(REQUIRED)}. {RERUN}"
-            ) from None
+            row: dict[str, object] = orjson.loads(
+                self.content[self.ends.item(line) + 1 : self.ends.item(line + 1)]
+            )
+            if not isinstance(audio := row["audio"], str):
+                raise TypeError
+        except (ValueError, TypeError, KeyError):
+            raise self._damaged(index) from None
+        row["audio"] = self.absolute(audio)
+        return row
+
+    def _damaged(self, index: int) -> StapesError:
+        place = f"{self.path}:{self.lines.item(index) + 1}"
+        return StapesError(f"{place}: not a JSON object with {', '.join(REQUIRED)}. {RERUN}")
 
     def __iter__(self) -> Iterator[Utterance]:
         return map(self.__getitem__, range(len(self)))
@@ -251,6 +276,30 @@ def write_split(folder: Path, split: str, utterances: Sequence[Utterance]) -> di
     """Write a split's manifest, and return its digests as `split_digests` would."""
     write_json_lines(file := folder / f"{split}.jsonl", map(Utterance.as_row, utterances))
     return {"file": file_digest(file), **_digests(utterances)}
+
+
+def copy_manifests(source: Path, target: Path) -> None:
+    """Copy a prepared corpus's summary and lists, so that they can be read from anywhere.
+
+    Args:
+        source: A folder that `prepare` wrote.
+        target: A new folder. It gets real files, never links, and their audio paths are absolute.
+    """
+    summary = read_summary(source)
+    is_absolute = summary.get("version", ABSOLUTE_VERSION) == ABSOLUTE_VERSION
+    rewritten = {} if is_absolute else {f"{split}.jsonl": split for split in summary["splits"]}
+    with replacing(target) as scratch:
+        scratch.mkdir()
+        for file in (source / SUMMARY, *source.glob("*.jsonl")):
+            if split := rewritten.get(file.name):
+                manifest, copy = Manifest(file), scratch / file.name
+                write_json_lines(copy, map(manifest.row, range(len(manifest))))
+                digests = split_digests(source, split) | {"file": file_digest(copy)}
+                summary["splits"][split]["digests"] = digests
+            else:
+                shutil.copyfile(file, scratch / file.name)
+        if rewritten:
+            write_json(scratch / SUMMARY, {**summary, "version": ABSOLUTE_VERSION})
 
 
 def split_digests(folder: Path, split: str) -> dict[str, str]:

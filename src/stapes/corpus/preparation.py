@@ -5,9 +5,11 @@ Every row that was read ends up either in a manifest or in `rejected.jsonl`.
 
 import logging
 import math
+import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, fields, replace
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +22,7 @@ from stapes.corpus.findings import Findings
 from stapes.corpus.leaked_text import leaked_text
 from stapes.corpus.leaks import find_leaks
 from stapes.corpus.manifest import (
+    ABSOLUTE_VERSION,
     HELD_OUT_TEXT,
     NOTES,
     REJECTED,
@@ -37,13 +40,24 @@ from stapes.corpus.split import complete_splits
 from stapes.errors import StapesError
 from stapes.io.digests import digest
 from stapes.io.files import write_json, write_json_lines
+from stapes.io.project import ProjectPaths
 
 log = logging.getLogger(__name__)
 
 EDGES = (0, 0.5, 1, 2, 3, 4, 6, 8, 12, 16, 20, 30, 60)  # of the duration histogram, in seconds
 
 
-def write_corpus(source: str, settings: PrepareSettings, out: Path, jobs: int) -> CorpusSummary:
+def project_paths(
+    project: Path | None, source: str, settings: PrepareSettings, out: Path
+) -> ProjectPaths:
+    """Return the `paths` for `write_corpus`, with which files inside `project` are relative."""
+    corpora = source, *settings.also.values(), *settings.more_text
+    return ProjectPaths(project, [*(find_source(corpus).place for corpus in corpora), out])
+
+
+def write_corpus(
+    source: str, settings: PrepareSettings, out: Path, jobs: int, paths: ProjectPaths | None = None
+) -> CorpusSummary:
     """Prepare a corpus, and log what was found.
 
     Args:
@@ -51,12 +65,14 @@ def write_corpus(source: str, settings: PrepareSettings, out: Path, jobs: int) -
         settings: The recipe's `prepare` section.
         out: The folder for the manifests.
         jobs: How many threads decode the audio.
+        paths: From `project_paths`. By default, every path that is written is absolute.
 
     Returns:
         The summary. If it has `faults`, the corpus cannot be used: the lists of rejected rows,
             unread files and notes are written, but no manifest and no `corpus.json`.
     """
-    checked, summary = _prepare(source, settings, out, jobs)
+    paths = paths or ProjectPaths(None)
+    checked, summary = _prepare(source, settings, out, jobs, paths)
     for split, size in summary["splits"].items():
         spoken = f", {size['speakers']} speakers, {size['seconds'] / 60:.1f} min"
         log.info(
@@ -67,9 +83,21 @@ def write_corpus(source: str, settings: PrepareSettings, out: Path, jobs: int) -
     (out / SUMMARY).unlink(missing_ok=True)  # without it, no stage takes older manifests
     if not summary["faults"]:
         for split, utterances in checked.splits.items():
+            if _make_relative(utterances, out, paths):
+                summary["version"] = VERSION
             summary["splits"][split]["digests"] = write_split(out, split, utterances)
         write_json(out / SUMMARY, summary)
     return summary
+
+
+def _make_relative(utterances: Sequence[Utterance], out: Path, paths: ProjectPaths) -> bool:
+    """Name the project's audio from `out`, in place. Returns whether there was any."""
+    from_out, is_any = cache(partial(paths.relative_from, out)), False
+    for utterance in utterances:
+        if paths.relative(utterance.audio) != utterance.audio:
+            folder, name = os.path.split(utterance.audio)
+            utterance.audio, is_any = f"{from_out(folder)}/{name}", True
+    return is_any
 
 
 def _log_rejected(rejected: Sequence[Rejection], read: int) -> None:
@@ -88,7 +116,7 @@ def _log_rejected(rejected: Sequence[Rejection], read: int) -> None:
 
 
 def _prepare(
-    source: str, settings: PrepareSettings, out: Path, jobs: int
+    source: str, settings: PrepareSettings, out: Path, jobs: int, paths: ProjectPaths
 ) -> tuple[Checked, CorpusSummary]:
     """The checked corpus and its summary. Any `faults` there say why it cannot be used."""
     rows, unread, sources = _read_sources(source, settings, jobs)
@@ -105,11 +133,11 @@ def _prepare(
     checked.notes = [note for note in checked.notes if note.id in kept]
     checked.notes += _repeats(splits) + _compare_with_training(splits, settings)
     checked.notes += _held_out_sentences(splits)
-    write_json_lines(out / REJECTED, map(_as_row, checked.rejected))
-    write_json_lines(out / UNREAD, map(asdict, unread))
+    write_json_lines(out / REJECTED, (_as_row(rejection, paths) for rejection in checked.rejected))
+    write_json_lines(out / UNREAD, (_as_row(item, paths) for item in unread))
     write_json_lines(out / NOTES, map(asdict, checked.notes))
     return checked, {
-        "version": VERSION,
+        "version": ABSOLUTE_VERSION,
         "sources": sources,
         "read": read,
         "kept": len(kept),
@@ -122,8 +150,10 @@ def _prepare(
     }
 
 
-def _as_row(rejection: Rejection) -> dict[str, str]:
-    return {field.name: getattr(rejection, field.name) for field in fields(Rejection)}
+def _as_row(item: Rejection | Unread, paths: ProjectPaths) -> dict[str, str]:
+    kind = Rejection if isinstance(item, Rejection) else Unread
+    row = {field.name: getattr(item, field.name) for field in fields(kind)}
+    return row | {"where": paths.in_text(item.where), "reason": paths.in_text(item.reason)}
 
 
 def _read_sources(

@@ -91,7 +91,7 @@ def unread_files(folder: Path, reading: Reading, settings: PrepareSettings) -> I
 
 
 def _files_below(root: Path, folder_errors: list[OSError]) -> Iterator[str]:
-    """Yield all files but hidden ones and what `prepare` wrote. A linked folder is entered once."""
+    """Yield all files but hidden ones, DVC's and `prepare`'s. A linked folder is entered once."""
     seen = set(map(str, root.resolve().parents))  # a link may lead upwards
     for parent, folders, names in os.walk(root, onerror=folder_errors.append, followlinks=True):
         if REJECTED in names or (real := os.path.realpath(parent)) in seen:
@@ -99,7 +99,8 @@ def _files_below(root: Path, folder_errors: list[OSError]) -> Iterator[str]:
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__")))
-        yield from (f"{parent}/{name}" for name in sorted(names) if not name.startswith((".", "~")))
+        shown = (name for name in sorted(names) if not name.startswith((".", "~")))
+        yield from (f"{parent}/{name}" for name in shown if not name.endswith(".dvc"))
 
 
 def _lists_audio(file: Path) -> bool:

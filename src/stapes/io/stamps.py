@@ -5,8 +5,10 @@ again, and counts as changed only if its bytes are.
 """
 
 import os
+import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +21,7 @@ from stapes.io.files import replacing
 
 # A file this young could be edited again with no change to its stamp, where times are coarse.
 SETTLED_SECONDS = 2
+FILES_AT_ONCE = 2000  # how many files are handed to the hashing threads at once
 
 
 @dataclass
@@ -57,12 +60,46 @@ def remembered_digest(path: Path) -> str:
     """`file_digest`, which inside a `remembering` block reads only files with a new stamp."""
     if not _memos:
         return file_digest(path)
-    memo, status = _memos[-1], os.stat(path)
+    memo = _memos[-1]
+    stamp, is_settled = _stamp(os.stat(path))
+    content = memo.used.get(stamp) or memo.loaded.get(stamp) or file_digest(path)
+    if is_settled:
+        memo.used[stamp] = content
+    return content
+
+
+def remembered_digests(files: Sequence[str], jobs: int) -> list[str]:
+    """`remembered_digest` of many files. `jobs` threads read those that are not remembered.
+
+    The digest is empty for a path that is not a regular file, or that cannot be read.
+    """
+    memo = _memos[-1] if _memos else Memo({})
+    digests, unknown = [""] * len(files), []
+    for number, file in enumerate(files):  # in one thread, as several would only wait for the GIL
+        try:
+            status = os.stat(file)
+        except (OSError, ValueError):
+            continue
+        stamp, _ = _stamp(status)
+        if content := memo.loaded.get(stamp) or memo.used.get(stamp):
+            digests[number] = memo.used[stamp] = content
+        elif stat.S_ISREG(status.st_mode):
+            unknown.append(number)
+
+    def read(number: int) -> None:
+        with suppress(OSError):
+            digests[number] = remembered_digest(Path(files[number]))
+
+    with ThreadPoolExecutor(jobs) as threads:
+        for start in range(0, len(unknown), FILES_AT_ONCE):
+            list(threads.map(read, unknown[start : start + FILES_AT_ONCE]))
+    return digests
+
+
+def _stamp(status: os.stat_result) -> tuple[str, bool]:
+    """A file's stamp, and whether the file is old enough for any edit to change that."""
     # The change time shows an edit whose tool restored the modification time. But a new hard link
     # moves it too, so it is left out for a file that has several, such as a feature archive.
     changed = status.st_ctime_ns if status.st_nlink == 1 else status.st_mtime_ns
     stamp = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {changed}"
-    content = memo.used.get(stamp) or memo.loaded.get(stamp) or file_digest(path)
-    if time.time() - changed / 1e9 > SETTLED_SECONDS:
-        memo.used[stamp] = content
-    return content
+    return stamp, time.time() - changed / 1e9 > SETTLED_SECONDS

@@ -8,6 +8,7 @@ from types import UnionType
 from typing import NotRequired, TypedDict, TypeGuard
 
 from stapes.audio.reading import Clip
+from stapes.corpus.relative_audio import RelativeAudio
 from stapes.errors import StapesError
 from stapes.io.files import parse_json
 from stapes.io.text_files import numbered_lines
@@ -56,7 +57,7 @@ def read_recordings(path: Path) -> dict[str, Recording]:
     A relative path starts from the list's folder if the file is there, and otherwise from the
     working directory.
     """
-    recordings = {}
+    recordings, absolute = {}, RelativeAudio(path)
     for place, line in numbered_lines(path):
         listed = dict(zip(("id", "audio"), line.split(maxsplit=1), strict=False))
         fields: Mapping[str, object] = parse_json(line, place) if line.startswith("{") else listed
@@ -75,7 +76,8 @@ def read_recordings(path: Path) -> dict[str, Recording]:
             )
         if (key := str(row["id"])) in recordings:
             raise StapesError(f"{place}: '{key}' appears twice. Keep one line for each id.")
-        audio = _beside(path, row["audio"])
+        is_prepared = "checksum" in fields
+        audio = Path(absolute(row["audio"])) if is_prepared else _beside(path, row["audio"])
         in_tar = (member[0], member[1]) if "member" in row else None
         clip = Clip(audio, start, row.get("duration"), row.get("channel"), in_tar)
         noisy = Clip(_beside(path, row["input"])) if "input" in row else None

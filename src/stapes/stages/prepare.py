@@ -4,12 +4,15 @@ import logging
 import os
 from pathlib import Path
 
+from pydantic import JsonValue
+
 from stapes.corpus.config import SPLITS
 from stapes.corpus.manifest import REJECTED, CorpusSummary
-from stapes.corpus.preparation import write_corpus
+from stapes.corpus.preparation import project_paths, write_corpus
 from stapes.errors import StapesError
 from stapes.io.files import write_text
 from stapes.io.machine import usable_cores
+from stapes.io.project import ProjectPaths
 from stapes.recipe import Recipe
 from stapes.recipe.origin import (
     manifests_digest,
@@ -28,7 +31,12 @@ PAGE = "check.html"
 
 @explaining_os_errors()
 def prepare(
-    source: StrPath, out: StrPath, recipe: Recipe, *, jobs: int | None = None
+    source: StrPath,
+    out: StrPath,
+    recipe: Recipe,
+    *,
+    jobs: int | None = None,
+    project: StrPath | None = None,
 ) -> CorpusSummary:
     """Read a corpus, check every utterance, and write its train, dev and test manifests.
 
@@ -37,6 +45,8 @@ def prepare(
         out: The folder for the manifests, `rejected.jsonl` and the report `check.html`.
         recipe: Its `prepare` section is used.
         jobs: How many threads decode the audio. By default, one per core.
+        project: Files inside this folder are named by relative paths, so that the output is the
+            same wherever the folder is. By default, all paths are absolute.
 
     Returns:
         The size of each split, and how many rows were read, kept and rejected.
@@ -50,14 +60,24 @@ def prepare(
     has_manifests = any((out / f"{split}.jsonl").exists() for split in SPLITS)
     if has_manifests and not (out / REJECTED).exists():
         raise StapesError(f"{out}: has manifests that are not ours. Name another folder.")
+    paths = project_paths(Path(project) if project else None, source, recipe.prepare, out)
     set_aside_first_manifests(out)
-    summary = write_corpus(source, recipe.prepare, out, jobs or usable_cores())
+    summary = write_corpus(source, recipe.prepare, out, jobs or usable_cores(), paths)
     write_text(out / PAGE, render_check(source, summary, out))
     if summary["faults"]:
         faults = "\n".join(f"{source}: {fault}" for fault in summary["faults"])
         raise StapesError(f"{faults}\n{out / PAGE} and {REJECTED} beside it list them.")
     origin = origin_of(recipe, "prepare", manifests_digest(out))
+    origin = origin.adding(settings=_with_relative_paths(origin.settings, paths))
     write_origin(out, origin.adding(sources={"the corpus": summary["sources"], **origin.sources}))
     if summary["rejected"]:
         log.warning("%s and %s beside it list all.", out / PAGE, REJECTED)
     return summary
+
+
+def _with_relative_paths(value: JsonValue, paths: ProjectPaths) -> JsonValue:
+    if isinstance(value, dict):
+        return {key: _with_relative_paths(inner, paths) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_with_relative_paths(inner, paths) for inner in value]
+    return paths.relative(value) if isinstance(value, str) else value

@@ -1,5 +1,6 @@
 """Turning a row of a table, or a JSON object, into an `Entry`."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -18,6 +19,7 @@ from stapes.corpus.formats.columns import (
 )
 from stapes.corpus.formats.names import split_named
 from stapes.corpus.locate import Locator
+from stapes.corpus.relative_audio import RelativeAudio
 from stapes.errors import some_of
 
 Fields = Mapping[str, object]  # a row's values by their names
@@ -60,6 +62,7 @@ class RowReader:
         self, listing: Path, chosen: Columns, duration_cuts: bool, id_suffices: bool = False
     ) -> None:
         self.listing, self.chosen, self.locate = str(listing), chosen, Locator(listing)
+        self.absolute = RelativeAudio(listing)
         self.duration_cuts, self.id_suffices = duration_cuts, id_suffices
         self.layouts: dict[tuple[str, ...], _Layout] = {}
         self.unused: dict[str, bool] = {}  # False for a column that proved to hold splits
@@ -74,6 +77,9 @@ class RowReader:
                     self.unused[name] = False
             key, split = _name(row, layout, "id"), _name(row, layout, "split")
             written = _name(row, layout, "audio")
+            if layout.is_prepared:
+                absolute = self.absolute(written)
+                written = absolute if absolute == written or os.path.lexists(absolute) else written
             entry = self._entry(key, written, row, layout, place)
         except Unusable as fault:
             return RejectedFields(

@@ -53,7 +53,8 @@ def read_shard(path: Path, written: str = "") -> Iterator[Item]:
         raise StapesError(
             f"{path}: not a whole, uncompressed tar file. Decompress it, or copy it again."
         ) from None
-    yield Listing(file := os.path.realpath(path))
+    # As for any audio, a link to the file is kept: its target may be in DVC's cache.
+    yield Listing(file := os.path.join(os.path.realpath(path.parent), path.name))
     if unread_members:
         yield Unread(
             str(path), f"only audio and .txt files in it are read, not {some_of(unread_members)}."
