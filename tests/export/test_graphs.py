@@ -16,7 +16,7 @@ from stapes.config.assignments import parse_overrides
 from stapes.corpus.manifest import read_split
 from stapes.errors import StapesError
 from stapes.export import graphs, torchscript
-from stapes.export.graphs import SUFFIXES
+from stapes.export.layout import SUFFIXES
 from stapes.io.files import read_json, write_json
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params

@@ -17,7 +17,7 @@ from stapes.io.files import read_json, write_json
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params
 from stapes.recipe import load_recipe, recipe_names
-from stapes.recipe.stored import carry_search
+from stapes.recipe.bundling import carry_search
 
 
 def decoded(model, prepared, out, *options):

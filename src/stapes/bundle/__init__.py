@@ -13,16 +13,15 @@ from torch import Tensor, nn
 
 from stapes.audio.samples import Samples
 from stapes.audio.waveforms import checked_waveform
-from stapes.bundle.blueprint import FILES, Blueprint
+from stapes.bundle.blueprint import Blueprint
 from stapes.bundle.searches import search_with, stream_settings
 from stapes.config import build, named_models
 from stapes.config.assignments import Assignment
 from stapes.errors import StapesError, suggest
 from stapes.families.base import Family, Output
 from stapes.families.building import Builder, Helpers, RecogniserBuilder, VocoderBuilder
-from stapes.io.digests import file_digest
-from stapes.io.files import read_json, replacing_folder, write_json
-from stapes.io.layout import INDEX, RECIPE, SEARCH_FILES, WEIGHTS, require_bundle
+from stapes.io.bundle_index import verify_bundle
+from stapes.io.layout import RECIPE, WEIGHTS
 from stapes.io.tensor_files import load_weights, save_weights
 from stapes.nn.inference import (
     Enhancer,
@@ -33,6 +32,7 @@ from stapes.nn.inference import (
     Translator,
 )
 from stapes.nn.language.model import LanguageModel
+from stapes.recipe.bundling import writing_bundle
 from stapes.recipe.named import check_bundle, locate
 from stapes.recognition.heads import Heads
 from stapes.recognition.recogniser import Recogniser
@@ -43,8 +43,6 @@ from stapes.synthesis.recordings import Speech, converted, rendered
 from stapes.synthesis.script import script_of
 from stapes.synthesis.voices import checked_voice
 from stapes.text.normalise import Normaliser
-
-VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,7 @@ class Bundle:
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
-        """Open a bundle.
+        """Open a bundle, after comparing its files with their checksums.
 
         Args:
             folder: The bundle's folder, such as an experiment's `model/`.
@@ -81,8 +79,7 @@ class Bundle:
             StapesError: The folder is no bundle, is damaged, or is from a newer Stapes.
         """
         folder = Path(folder)
-        require_bundle(folder)
-        index = read_json(folder / INDEX, VERSION, {"provenance": dict}, "Copy the bundle again.")
+        index = verify_bundle(folder)
         blueprint = Blueprint.load(folder)
         builder = blueprint.build()
         try:
@@ -92,7 +89,7 @@ class Bundle:
                 f"{folder / WEIGHTS}: does not fit {RECIPE} and the vocabulary beside it. Restore "
                 f"the bundle's own files. {str(error).splitlines()[1].strip()}"
             ) from None
-        return cls(blueprint, builder, index["provenance"])
+        return cls(blueprint, builder, index.provenance)
 
     @property
     def model(self) -> nn.Module:
@@ -468,8 +465,6 @@ def write_bundle(
     provenance: Mapping[str, object],
 ) -> None:
     """Write a bundle atomically, replacing an earlier one in that folder."""
-    with replacing_folder(folder, (INDEX, WEIGHTS, SEARCH_FILES, *FILES)) as scratch:
-        blueprint.save(scratch, as_bundle=True)
+    with writing_bundle(folder, blueprint.recipe, provenance) as scratch:
+        blueprint.save_in_bundle(scratch)
         save_weights(scratch / WEIGHTS, weights)
-        index = {"version": VERSION, "weights": file_digest(scratch / WEIGHTS)}
-        write_json(scratch / INDEX, index | {"provenance": provenance})

@@ -10,24 +10,18 @@ import torch
 
 from stapes.audio.cmvn import CmvnStatistics
 from stapes.config import build_stored, named_models
-from stapes.config.assignments import Tree, read_assignments, to_yaml
+from stapes.config.assignments import read_assignments, to_yaml
 from stapes.errors import StapesError
 from stapes.families.building import Builder, Materials
 from stapes.io.files import write_text
-from stapes.io.layout import RECIPE
-from stapes.io.provenance import portable
+from stapes.io.layout import CMVN, FUSED_LM, RECIPE
 from stapes.nn.cmvn import Cmvn
 from stapes.nn.language.config import LanguageModelSettings
 from stapes.recipe import Recipe
-from stapes.recipe.stored import carry_search, load_stored
+from stapes.recipe.stored import load_stored, stored_tree
 from stapes.text import vocabulary as vocabulary_files
 from stapes.text.tokenizer import Tokenizer, check_tokenizer, special_ids, symbol_table
 from stapes.text.vocabulary import Vocabulary
-
-CMVN, FUSED_LM = "cmvn.json", "fused_lm.yaml"
-FILES = (RECIPE, CMVN, FUSED_LM, *vocabulary_files.FILES)
-# The sections of a recipe that decide what is trained. They are stored with the model.
-SECTIONS = ("family", "features", "cmvn", "vocab", "model", "loss", "batch", "augment", "train")
 
 
 @dataclass(frozen=True)
@@ -55,21 +49,17 @@ class Blueprint:
         cmvn = CmvnStatistics.load(folder / CMVN) if "cmvn" in recipe.spec.input_stages else None
         return cls(recipe, Vocabulary.load(folder), cmvn, fused)
 
-    def save(self, folder: Path, as_bundle: bool = False) -> None:
-        """Write the recipe, the vocabulary and the CMVN statistics.
+    def save(self, folder: Path) -> None:
+        """Write the recipe, the vocabulary and the CMVN statistics, as a run stores them."""
+        write_text(folder / RECIPE, to_yaml(stored_tree(self.recipe)))
+        self._save_materials(folder, self.vocabulary)
 
-        Args:
-            folder: The folder to write into.
-            as_bundle: Whether to store the search too, and to leave out this machine's paths.
-        """
-        recipe = self.recipe
-        skipped = recipe.spec.skipped_sections
-        tree = recipe.sections(*(name for name in SECTIONS if name not in skipped))
-        tree["prepare"] = {"text": recipe.prepare.text.model_dump(exclude={"lexicon"})}
-        if as_bundle:
-            tree = _without_paths(tree) | {"decode": carry_search(recipe, folder)}
-        write_text(folder / RECIPE, to_yaml(tree))
-        (self.vocabulary.portable() if as_bundle else self.vocabulary).save(folder)
+    def save_in_bundle(self, folder: Path) -> None:
+        """Write all but the recipe, which a bundle stores with its search, and no local path."""
+        self._save_materials(folder, self.vocabulary.portable())
+
+    def _save_materials(self, folder: Path, vocabulary: Vocabulary) -> None:
+        vocabulary.save(folder)
         if self.tokenizer is not self.vocabulary:  # the table must list the ids that the model uses
             write_text(folder / vocabulary_files.TABLE, symbol_table(self.tokenizer))
         if self.cmvn:
@@ -145,11 +135,3 @@ class Blueprint:
 def _dummy_vocabulary(size: int) -> Vocabulary:
     """A vocabulary of empty tokens, for building a model whose shapes alone matter."""
     return Vocabulary("word", [""] * size)
-
-
-def _without_paths(tree: Tree) -> Tree:
-    sections = {
-        key: _without_paths(value) for key, value in tree.items() if isinstance(value, dict)
-    }
-    texts = {key: portable(value) for key, value in tree.items() if isinstance(value, str)}
-    return tree | sections | texts

@@ -16,7 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     overrides = parse_overrides(options.set, "--set")
-    refuse_ignored("average", overrides)
+    refuse_ignored("average", overrides, also=["decode"])  # its bundle can carry a search too
     if options.recipe:
         recipe = load_recipe(options.recipe, overrides)
     else:

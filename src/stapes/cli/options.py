@@ -12,7 +12,7 @@ STAGE_OUTPUTS = {
     "cmvn": ("FILE", "the CMVN statistics: the output of `stapes cmvn`"),
     "vocab": ("DIR", "the tokenizer: the output of `stapes vocab`"),
     "train": ("DIR", "a finished run: the output of `stapes train`"),
-    "model": ("DIR", "a trained model's bundle: the output of `stapes average`"),
+    "model": ("DIR", "a trained model's bundle: the output of `stapes average` or `bundle`"),
 }
 
 
@@ -46,6 +46,16 @@ def add_overrides(
         default=[],
         metavar="KEY=VALUE",
         help=f"{meaning}; may be repeated",
+    )
+
+
+def add_resolved(parser: ArgumentParser) -> None:
+    """Add `--resolved`. An empty value, as an engine may give, is the same as none."""
+    parser.add_argument(
+        "--resolved",
+        default="",
+        metavar="FILE",
+        help="what `auto` settings came to: the output of `stapes resolve` (default: decide them)",
     )
 
 

@@ -28,13 +28,13 @@ def recipe_for(stage: str, options: Namespace) -> Recipe:
     return recipe
 
 
-def refuse_ignored(stage: str, overrides: Sequence[Assignment]) -> None:
-    """Raise StapesError for an override of a section that this stage does not read."""
+def refuse_ignored(stage: str, overrides: Sequence[Assignment], also: Sequence[str] = ()) -> None:
+    """Raise StapesError for an override of a section that is not this stage's, nor in `also`."""
     for override in overrides:
         if (section := override.key[0]) not in Recipe.model_fields:
             advice = suggest(section, Recipe.model_fields)
             raise StapesError(f"--set: there is no section '{section}'. {advice}")
-        if section not in SECTIONS[stage]:
+        if section not in (*SECTIONS[stage], *also):
             first_reader = next(name for name in SECTIONS if section in SECTIONS[name])
             command = section if section in SECTIONS else first_reader
             key = ".".join(override.key)

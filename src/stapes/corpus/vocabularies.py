@@ -1,26 +1,75 @@
 """Training all of a recipe's tokenizers on a training set."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from stapes.corpus.manifest import Utterance
 from stapes.errors import StapesError
 from stapes.text.config import VocabSettings
-from stapes.text.learning import learn_vocabulary
+from stapes.text.learning import AutoSize, auto_size, has_text, is_learnt, learn_vocabulary
 from stapes.text.vocabulary import Vocabulary
 
 
-def learn_vocabularies(utterances: Sequence[Utterance], settings: VocabSettings) -> Vocabulary:
-    """Train the main tokenizer and any auxiliary ones.
+def auto_sizes(utterances: Sequence[Utterance], settings: VocabSettings) -> dict[str, AutoSize]:
+    """Decide each `auto` size of a vocabulary that is to be learnt.
 
     Args:
         utterances: The training set.
         settings: The recipe's `vocab` section.
 
     Returns:
+        The sizes by dotted key, such as `vocab.source.size`. There is none for a vocabulary that
+            has no text to learn from.
+    """
+    sections = {"vocab": settings} | {f"vocab.{n}": other for n, other in settings.others.items()}
+    undecided = {name: s for name, s in sections.items() if s.size == "auto" and is_learnt(s)}
+    if not undecided:
+        return {}
+    texts, by_language = _training_text(utterances, settings)
+    sizes = {}
+    for name, section in undecided.items():
+        own_texts = _main_text(texts, by_language) if name == "vocab" else texts
+        if has_text(own_texts):
+            sizes[f"{name}.size"] = auto_size(own_texts, section)
+    return sizes
+
+
+def learn_vocabularies(
+    utterances: Sequence[Utterance], settings: VocabSettings, resolved: VocabSettings | None = None
+) -> Vocabulary:
+    """Train the main tokenizer and any auxiliary ones.
+
+    Args:
+        utterances: The training set.
+        settings: The recipe's `vocab` section.
+        resolved: That section with its `auto_sizes` filled in, if they have been decided.
+
+    Returns:
         The main vocabulary. It also holds the auxiliary ones, the tokens that each target language
             uses, and the names of a TTS model's voices.
     """
+    resolved = resolved or settings
+    texts, by_language = _training_text(utterances, settings)
+    vocabulary = learn_vocabulary(_main_text(texts, by_language), settings, resolved.size)
+    vocabulary.of = settings.of
+    for name, other_settings in settings.others.items():
+        try:
+            size = resolved.others[name].size
+            vocabulary.others[name] = learn_vocabulary(texts, other_settings, size)
+        except StapesError as error:
+            raise StapesError(str(error).replace("vocab.", f"vocab.{name}.")) from None
+    for language in sorted(by_language.keys() - {""}):
+        used = {token for row in vocabulary.encode_all(by_language[language]) for token in row}
+        vocabulary.languages[language] = sorted(used)
+    if (kind := settings.voices) != "none":
+        vocabulary.voice_kind, vocabulary.voices = kind, _voices(utterances, kind)
+    return vocabulary
+
+
+def _training_text(
+    utterances: Sequence[Utterance], settings: VocabSettings
+) -> tuple[list[str], dict[str, list[str]]]:
+    """The transcripts, and if the model writes translations, those by their language."""
     texts, by_language = [], defaultdict(list)
     for utterance in utterances:
         texts.append(utterance.text)
@@ -36,20 +85,12 @@ def learn_vocabularies(utterances: Sequence[Utterance], settings: VocabSettings)
             f"some translations name their language, and others, such as '{by_language[''][0]}', "
             "do not. Name it for all."
         )
-    translations = [text for group in by_language.values() for text in group]
-    vocabulary = learn_vocabulary(translations or texts, settings)
-    vocabulary.of = settings.of
-    for name, other_settings in settings.others.items():
-        try:
-            vocabulary.others[name] = learn_vocabulary(texts, other_settings)
-        except StapesError as error:
-            raise StapesError(str(error).replace("vocab.", f"vocab.{name}.")) from None
-    for language in sorted(by_language.keys() - {""}):
-        used = {token for row in vocabulary.encode_all(by_language[language]) for token in row}
-        vocabulary.languages[language] = sorted(used)
-    if (kind := settings.voices) != "none":
-        vocabulary.voice_kind, vocabulary.voices = kind, _voices(utterances, kind)
-    return vocabulary
+    return texts, by_language
+
+
+def _main_text(texts: list[str], by_language: Mapping[str, list[str]]) -> list[str]:
+    """What the main vocabulary is learnt from: the translations, if there are any."""
+    return [text for group in by_language.values() for text in group] or texts
 
 
 def _voices(utterances: Sequence[Utterance], kind: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Writing a bundle's exports, and checking each against the bundle on dev utterances."""
 
+import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
@@ -16,14 +17,20 @@ from stapes.config.export import ExportSettings, Format
 from stapes.corpus.manifest import Utterance
 from stapes.errors import StapesError
 from stapes.export import graphs, sherpa, torchscript
-from stapes.export.layout import GRAPHS_VERSION, GRAPHS_VERSION_WITH_VOCABULARY, PLACES, RECORD
+from stapes.export.layout import (
+    GRAPHS_VERSION,
+    GRAPHS_VERSION_WITH_VOCABULARY,
+    PLACES,
+    RECORD,
+    SUFFIXES,
+    TOKENS,
+)
 from stapes.export.portable import PortableRecogniser
 from stapes.export.recogniser_graphs import graphs_of, predictor_sizes, sherpa_metadata
 from stapes.export.standalone import Answer, ModelInput, answer
 from stapes.families.base import RecogniserFamily
-from stapes.io.digests import file_digest
+from stapes.io.checksums import checksums_of
 from stapes.io.files import write_json
-from stapes.io.provenance import portable
 from stapes.nn.inference import InferenceModel
 from stapes.nn.speech_model import SpeechModel
 from stapes.recognition.inputs import input_of
@@ -87,10 +94,10 @@ class Exporter:
         torchscript.save_scripted(self.model, path, self.sample_rate, self.bundle.longest_seconds)
         actual = torchscript.run_alone(path, self.inputs, self.spec.output)
         self._check(path.name, actual, self._answers(self.model))
-        decode = {
-            name: portable(value) if isinstance(value, str) else value
-            for name, value in self.decode.model_dump(exclude={"also"}).items()
-        }
+        decode = self.decode.model_dump(exclude={"also"})
+        for name, value in decode.items():
+            if isinstance(value, str) and os.sep in value:  # the same wherever the files lie
+                decode[name] = f".../{Path(value).name}"
         return Written(
             path=path.name,
             bytes=path.stat().st_size,
@@ -136,10 +143,9 @@ class Exporter:
             stretch, metadata = sherpa.frame_stretch(spec), sherpa_metadata(heads)
             table = sherpa.token_table(tokenizer.spellings)
         folder.mkdir()
-        (folder / "tokens.txt").write_bytes(table)
-        digests = {}
+        (folder / TOKENS).write_bytes(table)
         for part, (graph, program) in self._programs(stretch).items():
-            file = folder / f"{part}{graphs.SUFFIXES[name]}"
+            file = folder / f"{part}{SUFFIXES[name]}"
             if name == "torch_export":
                 graphs.save_program(program, file)
             elif name == "onnx":
@@ -151,13 +157,12 @@ class Exporter:
                     fp32_file = Path(scratch, file.name)
                     graphs.save_onnx(program, graph, metadata.get(part, {}), fp32_file)
                     graphs.quantise(fp32_file, file)
-            digests[file.name] = file_digest(file)
         is_vocabulary = isinstance(tokenizer, Vocabulary)
         record = {
             "version": GRAPHS_VERSION_WITH_VOCABULARY if is_vocabulary else GRAPHS_VERSION,
             "format": name,
             "graphs": [*self._programs(stretch)],
-            "digests": digests,
+            "digests": checksums_of(folder),
             "sherpa_onnx": for_sherpa,
             **predictor_sizes(heads),
             "max_symbols": spec.max_symbols,

@@ -18,7 +18,6 @@ from stapes.errors import StapesError
 from stapes.export.archives import require_whole
 from stapes.export.layout import EXPORT_AGAIN
 
-SUFFIXES = {"onnx": ".onnx", "onnx_int8": ".onnx", "torch_export": ".pt2"}
 Run = Callable[..., Sequence[Tensor]]  # a loaded graph, from its input tensors to its outputs
 
 

@@ -19,8 +19,8 @@ from torch.nn import functional as F
 from stapes.audio.config import FeatureSettings
 from stapes.audio.front_end import build_front_end
 from stapes.errors import StapesError
-from stapes.export.graphs import SUFFIXES, Run, load_graph
-from stapes.export.layout import EXPORT_AGAIN, GRAPHS_VERSION, RECORD
+from stapes.export.graphs import Run, load_graph
+from stapes.export.layout import EXPORT_AGAIN, GRAPHS_VERSION, RECORD, SUFFIXES
 from stapes.export.recogniser_graphs import without_fillers
 from stapes.io.digests import file_digest
 from stapes.io.files import read_json
@@ -83,14 +83,13 @@ class PortableRecogniser:
         except ValueError:
             raise StapesError(f"{folder / RECORD}: has damaged features. {EXPORT_AGAIN}") from None
         self.features, self.sample_rate = build_front_end(features), features.sample_rate
-        self.graphs: dict[str, Run] = {}
-        for name in record["graphs"]:
-            file = folder / f"{name}{SUFFIXES[record['format']]}"
+        files = {name: folder / f"{name}{SUFFIXES[record['format']]}" for name in record["graphs"]}
+        for file in sorted({*files.values(), *(folder / name for name in record["digests"])}):
             if not file.is_file():
                 raise StapesError(f"{file}: there is no such file. {EXPORT_AGAIN}")
             if record["digests"] and record["digests"].get(file.name) != file_digest(file):
                 raise StapesError(f"{file}: is not the file that was exported. {EXPORT_AGAIN}")
-            self.graphs[name] = load_graph(file)
+        self.graphs: dict[str, Run] = {name: load_graph(file) for name, file in files.items()}
 
     def spell(self, emissions: Sequence[Emission]) -> str:
         """Join the emitted tokens into text."""

@@ -8,10 +8,11 @@ from typing import cast
 from stapes.bundle import Bundle
 from stapes.config.export import has_torchscript
 from stapes.errors import StapesError
-from stapes.export.layout import EXPORT_AGAIN, PLACES, RECORD
+from stapes.export.layout import EXPORT_AGAIN, PLACES, RECORD, VERSION
 from stapes.export.portable import PortableRecogniser
 from stapes.export.torchscript import load_scripted
 from stapes.inference.transcriber import Transcriber
+from stapes.io.checksums import verify_checksums
 from stapes.io.files import read_json
 from stapes.io.layout import INDEX, model_in
 from stapes.recognition.inputs import best_device
@@ -52,6 +53,8 @@ def load(model: str | os.PathLike[str], **decode: object) -> Transcriber:
     if path.suffix in (".onnx", ".pt2") and (path.parent / RECORD).is_file():
         path = path.parent
     if path.is_dir() and "formats" in read_json(path / RECORD, remedy=EXPORT_AGAIN):
+        record = read_json(path / RECORD, VERSION, {"checksums?": dict[str, str]}, EXPORT_AGAIN)
+        verify_checksums(path / RECORD, record.get("checksums", {}), EXPORT_AGAIN)
         return load(_first_usable_export(path))
     if path.is_dir():
         portable = PortableRecogniser(path)

@@ -13,6 +13,7 @@ import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,6 +33,8 @@ Needs = Mapping[str, object]
 RERUN = "Mend it, or rerun the stage that wrote it."
 
 SCRATCH_PATTERNS = (".*.partial", ".*.former")  # the temporary files of a write in progress
+# What other programs leave in any folder. Nothing is lost with it.
+LITTER = (".DS_Store", ".snakemake_timestamp", *SCRATCH_PATTERNS)
 HOST = f"{zlib.crc32(os.fsencode(os.uname().nodename)):08x}"
 CLAIM = re.compile(r"(?P<stem>\.(?P<name>.+)\.[0-9a-f]{8})\.(?P<host>[0-9a-f]{8})", re.DOTALL)
 ABANDONED_SECONDS = 3600
@@ -266,13 +269,26 @@ def check_replaceable(path: Path, owns: Iterable[str]) -> None:
     """Raise StapesError if `path` is a file, or holds anything that no glob in `owns` matches."""
     if path.is_file():
         raise StapesError(f"{path}: is a file. Name a folder to write.")
-    patterns = (*owns, ".DS_Store", *SCRATCH_PATTERNS)
-    replaceable = {file for pattern in patterns for file in path.glob(pattern)}
-    if others := sorted(set(path.glob("*")) - replaceable):
+    if others := unowned(path, owns):
         raise StapesError(
-            f"{path}: holds other files, such as {others[0].name}, which would be lost. "
-            "Name a new or empty folder."
+            f"{path}: holds other files, such as {others[0].relative_to(path)}, which would be "
+            "lost. Name a new or empty folder."
         )
+
+
+def unowned(folder: Path, owns: Iterable[str]) -> list[Path]:
+    """What a folder holds, if it exists, that no glob in `owns` matches. Links may dangle.
+
+    `onnx` matches that folder with all that is in it, and `onnx/*.onnx` only those files.
+    """
+    patterns = [pattern.partition("/") for pattern in (*owns, *LITTER)]
+    others = []
+    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+        within = [rest for name, _, rest in patterns if fnmatchcase(path.name, name)]
+        if "" in within or (within and not path.exists()):
+            continue
+        others += unowned(path, within) if within and path.is_dir() else [path]
+    return others
 
 
 def remove(path: Path) -> None:

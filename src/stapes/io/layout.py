@@ -5,7 +5,9 @@ from pathlib import Path
 from stapes.errors import StapesError
 
 INDEX, WEIGHTS, RECIPE = "bundle.json", "model.safetensors", "recipe.yaml"
+CMVN, FUSED_LM = "cmvn.json", "fused_lm.yaml"
 SEARCH_FILES = "decode"  # a bundle's folder for its language model, vocoder or hotwords
+HOTWORDS = "hotwords.txt"  # within SEARCH_FILES
 # The results' folder for audio, n-best lists, and the hypotheses of the searches in `decode.also`.
 DECODED = "decoded"
 
@@ -13,6 +15,16 @@ DECODED = "decoded"
 def hypothesis_file(split: str, search: str) -> str:
     """Where a split's hypotheses go, within the results folder. The main search is named ''."""
     return f"{DECODED}/{split}-{search}.hyp" if search else f"{split}.hyp"
+
+
+def nbest_file(split: str) -> str:
+    """Where a split's n-best lists go, within the results folder."""
+    return f"{DECODED}/{split}.nbest.jsonl"
+
+
+def searches_file(split: str) -> str:
+    """Where `decode` lists the searches that it ran on a split, within the results folder."""
+    return f"{DECODED}/{split}.searches.json"
 
 
 def audio_folder(split: str, search: str) -> str:

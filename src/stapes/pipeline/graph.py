@@ -47,7 +47,7 @@ STAGES = {
         ("train/training.json",),
     ),
     "average": Stage(
-        SECTIONS["average"],
+        (*SECTIONS["average"], "decode"),
         ("train",),
         ("model",),
         ("model/bundle.json", "model/model.safetensors"),

@@ -2,11 +2,13 @@
 
 SECTIONS: dict[str, tuple[str, ...]] = {
     "prepare": ("prepare",),
+    "resolve": ("vocab",),
     "features": ("features",),
     "cmvn": ("cmvn",),
     "vocab": ("vocab",),
     "train": ("family", "model", "loss", "batch", "augment", "train"),
-    "average": ("family", "average", "decode"),  # the bundle carries the search
+    "average": ("family", "average"),
+    "bundle": ("family", "decode"),
     "export": ("family", "decode", "export"),
     "decode": ("family", "decode"),
     "score": (),

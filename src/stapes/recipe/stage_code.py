@@ -32,6 +32,7 @@ _LEARNING_TOKENS = (
     *(*_MANIFESTS, *_NORMALISATION, *_TOKENIZER),
 )
 _BLUEPRINT = ("bundle/blueprint.py", "audio/cmvn.py", "io/tensor_files.py", *_TOKENIZER)
+_BUNDLING = ("recipe/bundling.py", "recipe/stored.py", "io/bundle_index.py", "io/provenance.py")
 _MODEL = (
     *("families", "nn", "recognition", "search", "synthesis"),
     *("audio/archive.py", "audio/waveforms.py", "losses/config.py"),
@@ -57,7 +58,7 @@ STAGE_CODE: dict[str, tuple[str, ...]] = {
         *(*_FRONT_END, *_MANIFESTS, *_READING_AUDIO, *_STORED_FEATURES),
     ),
     "cmvn": ("stages/cmvn.py", "audio/cmvn.py", *_STORED_FEATURES),
-    "vocab": ("stages/vocab.py", "recipe/resolved.py", *_LEARNING_TOKENS),
+    "vocab": ("stages/vocab.py", "stages/resolve.py", "recipe/resolved.py", *_LEARNING_TOKENS),
     "train": (
         *("stages/worker.py", "task.py", "training", "batching", "losses", "config/spans.py"),
         *("audio/effects.py", "corpus/documents.py", "corpus/findings.py", "runs/inputs.py"),
@@ -71,12 +72,9 @@ STAGE_CODE: dict[str, tuple[str, ...]] = {
     ),
     "average": (
         *("stages/average.py", "training/average.py", "training/history.py"),
-        *("bundle/__init__.py", "io/provenance.py", "recipe/stored.py", *_BLUEPRINT),
+        *("bundle/__init__.py", *_BLUEPRINT, *_BUNDLING),
     ),
-    "bundle": (
-        *("stages/bundle.py", "bundle/__init__.py", "io/provenance.py", "recipe/stored.py"),
-        *_BLUEPRINT,
-    ),
+    "bundle": ("stages/bundle.py", *_BUNDLING),
     "export": (
         *("stages/export.py", "export", "config/export.py", "io/provenance.py", *_INFERENCE),
         *("scoring/alignment.py", "scoring/signals.py", "scoring/units.py"),  # its checks

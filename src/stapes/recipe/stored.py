@@ -1,7 +1,6 @@
 """The recipes that runs and bundles store, and the search (`decode` section) that a bundle has."""
 
 import logging
-import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress, product
@@ -12,19 +11,26 @@ from stapes.config.assignments import Assignment, Tree, as_assignments, read_ass
 from stapes.config.plugins import PLUGIN_ADVICE
 from stapes.errors import StapesError
 from stapes.families import FAMILIES
-from stapes.io.layout import RECIPE, SEARCH_FILES, require_bundle
+from stapes.io.layout import HOTWORDS, RECIPE, require_bundle
 from stapes.recipe import Recipe, recipe_class
 from stapes.recipe.batch_kinds import without_other_kinds
 from stapes.search.config import DecodingSettings
 
 log = logging.getLogger(__name__)
 
-# Settings of `decode` that say how an experiment is scored, and not how its model is used.
-FOR_SCORING = ("also", "nbest", "recogniser", "noise", "snr_db")
+# The sections of a recipe that decide what is trained. They are stored with the model.
+TRAINED = ("family", "features", "cmvn", "vocab", "model", "loss", "batch", "augment", "train")
 # Settings of `decode` that name a file or a model, each with the name of its copy in the bundle.
-COPIED = {"lm": "lm", "vocoder": "vocoder", "hotword_file": "hotwords.txt"}
+COPIED = {"lm": "lm", "vocoder": "vocoder", "hotword_file": HOTWORDS}
 # Settings of `decode` that choose the kind of search, most important first. The rest only tune it.
 CHOOSING = ("method", "vocoder", "griffin_lim", "lm", "hotwords", "hotword_file", "beam")
+
+
+def stored_tree(recipe: Recipe) -> Tree:
+    """The settings that a run or a bundle stores with its model, apart from the search."""
+    skipped = recipe.spec.skipped_sections
+    tree = recipe.sections(*(name for name in TRAINED if name not in skipped))
+    return tree | {"prepare": {"text": recipe.prepare.text.model_dump(exclude={"lexicon"})}}
 
 
 def load_stored(folder: str | Path, overrides: str | Sequence[Assignment] = ()) -> Recipe:
@@ -125,25 +131,3 @@ def changed_search(recipe: Recipe, changes: Sequence[Assignment]) -> DecodingSet
             log.info("This search has no use for the model's %s.", ", ".join(dropped))
         return decode
     raise faults[0]
-
-
-def carry_search(recipe: Recipe, bundle: Path) -> Tree:
-    """Copy the search's language model, vocoder and hotwords into a bundle.
-
-    Returns:
-        The `decode` section for the bundle's recipe. It names the copies, and has none of the
-            settings that are only for scoring.
-    """
-    fields = type(recipe.decode).model_fields
-    scoring_defaults = {name: fields[name].default for name in FOR_SCORING if name in fields}
-    unscored = recipe.with_search(recipe.decode.model_copy(update=scoring_defaults))
-    section = changed_search(unscored, []).model_dump(mode="json", exclude=set(FOR_SCORING))
-    for setting, name in COPIED.items():
-        if section.get(setting):
-            source, section[setting] = Path(section[setting]).expanduser(), f"{SEARCH_FILES}/{name}"
-            if source.is_file() and setting == "lm":
-                section[setting] += ".arpa" + source.suffix.removeprefix(".arpa")
-            (bundle / SEARCH_FILES).mkdir(exist_ok=True)
-            copy = shutil.copytree if source.is_dir() else shutil.copyfile
-            copy(source, bundle / section[setting])
-    return section

@@ -9,9 +9,9 @@ from stapes.config import Settings, stored_section
 from stapes.config.assignments import Assignment, as_assignments
 from stapes.corpus.config import PrepareSettings
 from stapes.errors import StapesError
-from stapes.io.digests import digest, file_digest
-from stapes.io.layout import WEIGHTS
+from stapes.io.digests import digest
 from stapes.recipe import Recipe, load_recipe
+from stapes.recipe.bundling import refuse_starting_point
 from stapes.recipe.named import check_search, refuse_own_output
 from stapes.recipe.stored import load_stored, require_same_family
 from stapes.stages import StrPath, explaining_os_errors
@@ -36,7 +36,7 @@ def average(train: StrPath, out: StrPath, recipe: Recipe | None = None) -> list[
         train: The output of `train`.
         out: The folder for the bundle. It is replaced as a whole.
         recipe: Its `average` section is used, and its `decode` section becomes the bundle's search.
-            By default it is `default_recipe(train)`.
+            By default it is `default_recipe(train)`. `bundle` changes the search afterwards.
 
     Returns:
         The numbers of the epochs that were averaged.
@@ -47,9 +47,7 @@ def average(train: StrPath, out: StrPath, recipe: Recipe | None = None) -> list[
     """
     training, out = Training.load(Path(train)), Path(out)
     recipe = _bundle_recipe(training, recipe or default_recipe(train))
-    weights = out / WEIGHTS
-    if weights.is_file() and file_digest(weights) in training.record["inputs"].values():
-        raise StapesError(f"{out}: is what this run started from. Name another folder.")
+    refuse_starting_point(out, training.record)
     if recipe.average.choose == "best":
         epochs = best_epochs(training.history, recipe.train, recipe.average.count)
     else:

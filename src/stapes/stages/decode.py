@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from stapes.corpus.manifest import (
 from stapes.io import shards
 from stapes.io.digests import digest, file_digest
 from stapes.io.files import write_json, write_json_lines
-from stapes.io.layout import DECODED, audio_folder, hypothesis_file
+from stapes.io.layout import audio_folder, hypothesis_file, nbest_file
 from stapes.io.shards import WHOLE, Shard
 from stapes.recipe import Recipe
 from stapes.recipe.named import content_digest
@@ -27,6 +28,7 @@ from stapes.scoring import normalisation
 from stapes.scoring.transcripts import write_transcripts
 from stapes.search.config import BeamSettings, DecodingSettings
 from stapes.stages import StrPath, explaining_os_errors
+from stapes.stages.outputs import decode_outputs, record_searches
 from stapes.text.config import TextSettings
 from stapes.text.normalise import Normaliser
 
@@ -39,7 +41,7 @@ AudioRow = dict[str, str | bool]  # a line of the hypothesis file of a model tha
 Results = Mapping[str, Mapping[str, Nbest | AudioRow]]
 
 DEFAULT_SPLITS = ("dev", "test")
-GENERATED_AUDIO = "[0-9]" * 5 + "*-*.wav"  # a glob: the utterance's number, and then its id
+AUDIO_COLUMNS = {"audio", "input"}  # those of an `AudioRow` that name a file
 
 
 @explaining_os_errors()
@@ -59,7 +61,7 @@ def decode(
     `decode.also` go into the folder `decoded`.
 
     Args:
-        model: A bundle: the output of `average`.
+        model: A bundle: the output of `average` or `bundle`.
         data: The output of `prepare`.
         out: The folder for the hypotheses. Other files in it are left alone.
         recipe: Its `decode` section is used. By default it is the bundle's own.
@@ -83,9 +85,9 @@ def decode(
         results = _run_model(model, data, out, settings, sets, WHOLE)
     text_settings = load_stored(model).prepare.text.model_dump(exclude={"lexicon"})
     for split, utterances in sets.items():
-        for stale in out.glob(hypothesis_file(split, "*")):
-            stale.unlink()
         in_order = {u.id: results[split][u.id] for u in utterances}
+        _clear_earlier(out, split, in_order)
+        record_searches(out, split, settings.also)
         if recipe.spec.outputs_audio:
             _write_audio_lists(out, split, in_order, settings)
         else:
@@ -111,7 +113,7 @@ def decode_shard(
     When all are done, call `decode` with `gather` to write the hypotheses.
 
     Args:
-        model: A bundle: the output of `average`.
+        model: A bundle: the output of `average` or `bundle`.
         data: The output of `prepare`.
         out: The folder for the hypotheses, the same for every shard.
         recipe: Its `decode` section is used. By default it is the bundle's own.
@@ -182,7 +184,7 @@ def _normalised_for_model(sets: Splits, settings: TextSettings, data: Path) -> S
 
 def _inputs_digest(model: Path, data: Path, settings: DecodingSettings, sets: Splits) -> str:
     """A digest of everything that decides the results, by which an outdated shard is noticed."""
-    files = sorted(path for path in model.iterdir() if path.is_file())
+    files = sorted(path for path in model.glob("[!.]*") if path.is_file())
     manifests = {split: split_digests(data, split) for split in sets}
     digests = [*map(file_digest, files), *settings.file_digests()]
     for key, name, mark in named_models(settings, ("decode",)):
@@ -198,6 +200,22 @@ def _gather(out: Path, count: int, inputs_digest: str, sets: Splits) -> dict[str
     }
 
 
+def _clear_earlier(out: Path, split: str, results: Results) -> None:
+    """Delete what an earlier `decode` wrote for the split. The audio of these results stays."""
+    generated = {
+        out / audio_folder(split, search) / str(result[column])
+        for by_search in results.values()
+        for search, result in by_search.items()
+        if isinstance(result, dict)
+        for column in result.keys() & AUDIO_COLUMNS
+    }
+    for file in set(decode_outputs(out, [split])) - generated:
+        file.unlink()
+        if file.suffix == ".wav":
+            with suppress(OSError):  # the folder has more in it
+                file.parent.rmdir()
+
+
 def _write_texts(out: Path, split: str, results: Results, settings: DecodingSettings) -> None:
     def nbest(key: str, search: str) -> Nbest:
         result = results[key][search]
@@ -211,27 +229,22 @@ def _write_texts(out: Path, split: str, results: Results, settings: DecodingSett
         }
         for key in results
     )
-    write_json_lines(out / DECODED / f"{split}.nbest.jsonl", rows)
+    write_json_lines(out / nbest_file(split), rows)
     for search in (*settings.also, ""):  # the main one last: to the engines, its file means done
         best_texts = {key: nbest(key, search)[0][0] for key in results}
         write_transcripts(out / hypothesis_file(split, search), best_texts)
 
 
 def _write_audio_lists(out: Path, split: str, results: Results, settings: DecodingSettings) -> None:
-    """List each search's audio, by paths relative to the list, and delete any from earlier runs."""
-    folders = audio_folder(split, ""), audio_folder(split, "*")
-    stale = {file for folder in folders for file in out.glob(f"{folder}/{GENERATED_AUDIO}")}
+    """List each search's audio, by paths relative to the list."""
     for search in (*settings.also, ""):
         listing, rows = out / hypothesis_file(split, search), []
         for key, by_search in results.items():
             result = by_search[search]
             assert isinstance(result, dict)
             row = {"id": key, **result}
-            for column in row.keys() & {"audio", "input"}:
+            for column in row.keys() & AUDIO_COLUMNS:
                 file = out / audio_folder(split, search) / str(row[column])
-                stale.discard(file)
                 row[column] = file.relative_to(listing.parent).as_posix()
             rows.append(row)
         write_json_lines(listing, rows)
-    for file in stale:
-        file.unlink()

@@ -1,7 +1,6 @@
 """The `export` stage: a bundle as TorchScript, ONNX or torch.export, verified on dev utterances."""
 
 import logging
-import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,8 +8,10 @@ import numpy as np
 
 from stapes.corpus.manifest import Utterance, read_split
 from stapes.errors import StapesError
-from stapes.export.layout import LABEL, PLACES, RECORD, VERSION
+from stapes.export.earlier import earlier_export
+from stapes.export.layout import INPUT_TOKENIZER, RECORD, UNITS, VERSION
 from stapes.export.sherpa import tell_if_unsuited
+from stapes.io.checksums import checksums_of
 from stapes.io.files import replacing_folder, write_json, write_text
 from stapes.recipe import Recipe
 from stapes.recipe.sections import SECTIONS
@@ -25,9 +26,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-UNITS = "units.txt"
-INPUT_TOKENIZER = "input"  # the folder for the tokenizer of a model whose input is text
-
 
 @explaining_os_errors()
 def export(
@@ -41,7 +39,7 @@ def export(
     """Export a bundle, and keep each format only if it agrees with the bundle on dev utterances.
 
     Args:
-        model: A bundle: the output of `average`.
+        model: A bundle: the output of `average` or `bundle`.
         data: The output of `prepare`, for its dev set.
         out: The folder for the exports. It is replaced as a whole.
         recipe: Its `export` and `decode` sections are used. By default it is the bundle's own.
@@ -73,7 +71,7 @@ def export(
             raise StapesError(f"{model}: cannot be exported: {why_no_audio}")
         formats = []
     tell_if_unsuited(bundle.spec, formats)
-    with replacing_folder(out, _earlier_exports(out)) as scratch:
+    with replacing_folder(out, earlier_export(out)) as scratch:
         exporter = Exporter(bundle, recipe.decode, recipe.export, checked, scratch)
         written: dict[str, Written] = {name: exporter.write(name) for name in formats}
         record = {
@@ -87,7 +85,7 @@ def export(
             write_text(scratch / UNITS, symbol_table(blueprint.tokenizer))
         if bundle.spec.input == "text":
             _save_input_tokenizer(blueprint.input_tokenizer, scratch / INPUT_TOKENIZER)
-        write_json(scratch / RECORD, record)
+        write_json(scratch / RECORD, record | {"checksums": checksums_of(scratch)})
     for entry in written.values():
         log.info(
             "Exported %s; it agrees with the bundle on %d of %d dev utterances",
@@ -118,20 +116,3 @@ def _save_input_tokenizer(tokenizer: Tokenizer, folder: Path) -> None:
     if tokenizer.piece_model:
         tokenizer.piece_model = renumbered(tokenizer.piece_model, tokenizer.tokens)
     tokenizer.save(folder)
-
-
-def _earlier_exports(folder: Path) -> list[str]:
-    """The names in the folder that an earlier export wrote, and that may therefore be replaced.
-
-    A name such as `model.pt` could be the user's own file, and Snakemake deletes `export.json`
-    before a rerun. So each is recognised by its content.
-    """
-    names = [RECORD, UNITS]
-    names += [name for name in PLACES.values() if (folder / name / RECORD).exists()]
-    if (folder / INPUT_TOKENIZER / vocabulary.INDEX).exists():
-        names.append(INPUT_TOKENIZER)
-    if zipfile.is_zipfile(script := folder / PLACES["torchscript"]):
-        with zipfile.ZipFile(script) as archive:
-            if any(member.endswith(LABEL) for member in archive.namelist()):
-                names.append(script.name)
-    return names

@@ -5,6 +5,7 @@ Scoring plain text files imports neither pydantic nor any audio library, so it s
 
 import logging
 import os
+import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -33,6 +34,10 @@ log = logging.getLogger(__name__)
 
 TEXT_METRICS = ("wer", "bleu", "perplexity")
 DETAILS = ("speakers", "alignments", "confusions", "wenet")  # what `show` may ask for
+# How a file of scores begins: with a set's name, and soon after it a main metric.
+START_OF_SCORES = re.compile(
+    rb'\{\n  ".+": \{\n(    .*\n)*?    "(%s)": ' % "|".join(SUMMARIES).encode()
+)
 
 
 @dataclass(frozen=True)
@@ -185,11 +190,15 @@ def _as_list(texts: str | Sequence[str]) -> list[str]:
 
 
 def _holds_scores(file: Path) -> bool:
-    """Whether the file is an earlier result of this stage, even a copied or restored one."""
+    """Whether the file is an earlier result of this stage, even a copied or damaged one."""
+    if not os.path.isfile(file):
+        return False
     with suppress(StapesError):
-        sets = read_json(file, needs={"*": {"utterances": int}}).values() if file.is_file() else ()
-        return bool(sets) and all(scores.keys() & SUMMARIES.keys() for scores in sets)
-    return False
+        sets = read_json(file, needs={"*": {"utterances": int}}).values()
+        return all(scores.keys() & SUMMARIES.keys() for scores in sets)
+    content = file.read_bytes()
+    is_damaged = b"\0" in content or b"\n}" not in content  # zeroed in part, or cut short
+    return is_damaged and bool(START_OF_SCORES.match(content) or not content.strip(b"\0"))
 
 
 def _measure(references: Path, hypotheses: Path, options: _Options) -> SetScore:

@@ -3,6 +3,7 @@
 import io
 from collections import Counter
 from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
@@ -15,23 +16,63 @@ from stapes.text.vocabulary import SPACE, SPECIALS, Vocabulary, units_of
 MAX_AUTO_SIZE = 500
 
 
-def learn_vocabulary(texts: Sequence[str], settings: TokenSettings) -> Vocabulary:
+class AutoSize(NamedTuple):
+    """What `size: auto` comes to. For subwords it is an upper limit, and otherwise exact."""
+
+    size: int
+    reason: str
+
+
+def is_learnt(settings: TokenSettings) -> bool:
+    """Whether the settings ask for a vocabulary from the text, and not from files or none."""
+    return str(settings.type) != "none" and not (settings.table or settings.pieces)
+
+
+def auto_size(texts: Sequence[str], settings: TokenSettings) -> AutoSize:
+    """Decide the size of a vocabulary of this type for normalised texts, without learning it."""
+    texts, specials = _without_unknown(texts), " and ".join(SPECIALS)
+    if settings.type in ("char", "word"):
+        count = len(_unit_counts(texts, settings.type))
+        units = "characters" if settings.type == "char" else "words"
+        return AutoSize(count + len(SPECIALS), f"the text's {count} {units}, with {specials}")
+    _, smallest = _required_pieces(texts)
+    if smallest > MAX_AUTO_SIZE:
+        return AutoSize(
+            smallest, f"an upper limit, which the text's characters and {specials} fill"
+        )
+    return AutoSize(MAX_AUTO_SIZE, "an upper limit; a small text gives fewer subwords")
+
+
+def has_text(texts: Sequence[str]) -> bool:
+    """Whether there is anything in the texts to learn a vocabulary from."""
+    return any(text.replace(UNKNOWN_WORD, "").strip() for text in texts)
+
+
+def learn_vocabulary(
+    texts: Sequence[str], settings: TokenSettings, decided: int | Literal["auto"] = "auto"
+) -> Vocabulary:
     """Learn a vocabulary from normalised texts, or reuse the files that the settings name.
+
+    Args:
+        texts: The training text.
+        settings: The vocabulary's settings. A size that they give must be met exactly.
+        decided: If their size is `auto`, the most tokens to learn. By default, `auto_size`.
 
     Raises:
         StapesError: Every text is empty, or the vocabulary cannot have the size that was set.
     """
     if str(settings.type) == "none":
         return Vocabulary.empty()
-    if settings.table or settings.pieces:
+    if not is_learnt(settings):
         vocabulary = reuse_vocabulary(settings)
     else:
-        # A transcript may itself hold <unk>, which must not be learnt as text.
-        texts = [part.strip() for text in texts for part in text.split(UNKNOWN_WORD)]
-        if not any(texts):
+        if not has_text(texts):
             raise StapesError("every training transcript is empty. Check the corpus's text.")
+        size = decided if settings.size == "auto" else settings.size
+        if size == "auto":
+            size = auto_size(texts, settings).size
         learn = _count_units if settings.type in ("char", "word") else _learn_pieces
-        vocabulary = learn(texts, settings)
+        vocabulary = learn(_without_unknown(texts), settings, size)
     if settings.size not in ("auto", len(vocabulary)):
         raise StapesError(
             f"vocab.size is {settings.size}, but there are {len(vocabulary)} {settings.type} "
@@ -40,22 +81,33 @@ def learn_vocabulary(texts: Sequence[str], settings: TokenSettings) -> Vocabular
     return vocabulary
 
 
-def _count_units(texts: Sequence[str], settings: TokenSettings) -> Vocabulary:
-    counts = Counter(unit for text in texts for unit in units_of(text, settings.type))
-    commonest = sorted(counts, key=lambda unit: (-counts[unit], unit))
-    if settings.size != "auto":
-        if settings.type == "char":
-            _require_room(settings.size, len(counts) + len(SPECIALS))
-        commonest = commonest[: settings.size - len(SPECIALS)]
+def _without_unknown(texts: Sequence[str]) -> list[str]:
+    """Cut the texts at each <unk>. A transcript may hold it, but it must not be learnt as text."""
+    return [part.strip() for text in texts for part in text.split(UNKNOWN_WORD)]
+
+
+def _unit_counts(texts: Sequence[str], kind: str) -> Counter[str]:
+    return Counter(unit for text in texts for unit in units_of(text, kind))
+
+
+def _count_units(texts: Sequence[str], settings: TokenSettings, size: int) -> Vocabulary:
+    counts = _unit_counts(texts, settings.type)
+    if settings.type == "char":
+        _require_room(size, len(counts) + len(SPECIALS))
+    commonest = sorted(counts, key=lambda unit: (-counts[unit], unit))[: size - len(SPECIALS)]
     return Vocabulary(settings.type, [*SPECIALS, *sorted(commonest)])
 
 
-def _learn_pieces(texts: Sequence[str], settings: TokenSettings) -> Vocabulary:
+def _required_pieces(texts: Sequence[str]) -> tuple[list[str], int]:
+    """The texts' symbols, such as [noise], and the fewest tokens that can spell the texts."""
     joined = " ".join(texts)
     symbols = sorted(set(SYMBOL.findall(joined)) - set(SPECIALS))
     characters = {SPACE, *set(SYMBOL.sub("", joined))} - {" "}
-    smallest = len(characters) + len(symbols) + len(SPECIALS)
-    size = max(smallest, MAX_AUTO_SIZE) if settings.size == "auto" else settings.size
+    return symbols, len(characters) + len(symbols) + len(SPECIALS)
+
+
+def _learn_pieces(texts: Sequence[str], settings: TokenSettings, size: int) -> Vocabulary:
+    symbols, smallest = _required_pieces(texts)
     _require_room(size, smallest)
     model = io.BytesIO()
     SentencePieceTrainer.train(

@@ -22,7 +22,12 @@ VERSION = 1
 INDEX = "vocab.json"
 PIECE_MODEL = "sentencepiece.model"
 TABLE = "tokens.txt"  # for people and other tools; a vocabulary is loaded from INDEX
-FILES = (INDEX, PIECE_MODEL, TABLE, *OTHERS)
+# Every file that a vocabulary may have, with those of its auxiliary ones.
+FILES = tuple(
+    folder + name
+    for folder in ("", *(f"{other}/" for other in OTHERS))
+    for name in (INDEX, PIECE_MODEL, TABLE)
+)
 
 SPECIALS = ("<blank>", UNKNOWN_WORD)  # ids 0 and 1, where WeNet and sherpa-onnx have them
 UNKNOWN = SPECIALS.index(UNKNOWN_WORD)

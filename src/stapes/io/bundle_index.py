@@ -1,0 +1,62 @@
+"""A bundle's `bundle.json`: its format version, its provenance, and the checksums of its files."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import JsonValue
+
+from stapes.io.checksums import checksums_of, verify_checksums
+from stapes.io.files import read_json, write_json
+from stapes.io.layout import HOTWORDS, INDEX, RECIPE, WEIGHTS, require_bundle
+
+VERSION = 2
+NEEDS = {"provenance": dict, "weights?": str, "checksums?": dict[str, str]}
+COPY_AGAIN = "Copy the bundle again."
+# The files that a user may edit, and that have no checksum. The same goes for the bundle of a
+# language model or a vocoder inside this one.
+EDITABLE = (INDEX, RECIPE, HOTWORDS)
+
+
+class BundleIndex(NamedTuple):
+    """What a bundle records of its training.
+
+    Attributes:
+        provenance: What was recorded about the run.
+        weights: The digest of the weights that the run gave, even if a user has since replaced
+            them. It is empty in a bundle of Stapes 0.1.
+    """
+
+    provenance: dict[str, JsonValue]
+    weights: str
+
+
+def write_index(folder: Path, provenance: Mapping[str, object], weights: str = "") -> None:
+    """Write the index of a bundle whose other files are all there.
+
+    Args:
+        folder: The bundle.
+        provenance: As in `BundleIndex`.
+        weights: As in `BundleIndex`. By default, the digest of the weights in the folder.
+    """
+    checksums = checksums_of(folder, leave_out=EDITABLE)
+    index = {"version": VERSION, "weights": weights or checksums[WEIGHTS], "checksums": checksums}
+    write_json(folder / INDEX, index | {"provenance": provenance})
+
+
+def verify_bundle(folder: Path) -> BundleIndex:
+    """Compare a bundle's files with their checksums. Those of Stapes 0.1 have none, and pass.
+
+    Returns:
+        What its index records.
+
+    Raises:
+        StapesError: If the folder is no bundle or is from a newer Stapes, or if a file is missing
+            or has changed. The message names that file.
+    """
+    require_bundle(folder)
+    index = read_json(folder / INDEX, VERSION, NEEDS, COPY_AGAIN)
+    weights = index.get("weights", "")
+    checksums = ({WEIGHTS: weights} if weights else {}) | index.get("checksums", {})
+    verify_checksums(folder / INDEX, checksums, COPY_AGAIN)
+    return BundleIndex(index["provenance"], weights)

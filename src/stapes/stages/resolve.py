@@ -1,0 +1,60 @@
+"""The `resolve` stage: decide the `auto` settings that depend on the corpus.
+
+Those that depend on the hardware are decided by `train`, and those of the search by the family.
+"""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from stapes.corpus.manifest import read_split
+from stapes.corpus.vocabularies import auto_sizes
+from stapes.recipe import Recipe
+from stapes.recipe.resolved import Resolved
+from stapes.recipe.sections import SECTIONS
+from stapes.stages import StrPath, explaining_os_errors
+
+log = logging.getLogger(__name__)
+
+Decisions = Mapping[str, tuple[JsonValue, str]]  # by dotted key, a value and the reason for it
+
+
+@explaining_os_errors()
+def resolve(data: StrPath, out: StrPath, recipe: Recipe) -> Resolved:
+    """Decide the `auto` settings that depend on the corpus, and log each with its reason.
+
+    Those are the sizes of the vocabularies that are to be learnt.
+
+    Args:
+        data: The output of `prepare`.
+        out: The JSON file to write.
+        recipe: Its `vocab` section is used.
+
+    Returns:
+        The values and their reasons. There are none if no such setting is `auto`.
+
+    Raises:
+        StapesError: If the settings do not suit the corpus.
+    """
+    recipe.refuse_idle(SECTIONS["resolve"])
+    resolved = decide(Path(data), recipe)
+    resolved.save(Path(out))
+    if not resolved.values:
+        log.info("No setting is left for the corpus to decide")
+    return resolved
+
+
+def decide(data: Path, recipe: Recipe) -> Resolved:
+    """Make and log the decisions of `resolve` for the corpus in `data`, and write nothing."""
+    decisions = _vocabulary_sizes(data, recipe)
+    for key, (value, reason) in decisions.items():
+        log.info("%s=auto comes to %s: %s", key, value, reason)
+    return Resolved.of(decisions, data, recipe)
+
+
+def _vocabulary_sizes(data: Path, recipe: Recipe) -> Decisions:
+    if "vocab" not in recipe.spec.input_stages:
+        return {}
+    return auto_sizes(read_split(data, "train"), recipe.vocab)
