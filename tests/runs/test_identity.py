@@ -1,65 +1,28 @@
 """Which run answers a request, with every stage run alone and in this process."""
 
 import shutil
+from dataclasses import replace
 from itertools import permutations
 
 import pytest
 import soundfile
 from projects import read_otherwise
+from single_stages import PAUSE, Work
 
-from helpers import TINY_RECIPE, noise, spoken_rows, stapes, write_kaldi
+from helpers import noise, stapes
+from stapes import __version__
+from stapes.audio.extraction import Archive
 from stapes.config.assignments import parse_overrides
 from stapes.corpus import preparation
 from stapes.corpus.manifest import read_split
 from stapes.families.transducer.config import TransducerFamily
 from stapes.io.files import read_json, write_json
-from stapes.recipe import load_recipe, revisions
+from stapes.recipe import load_recipe, origin, revisions
 from stapes.recipe.origin import Origin
 from stapes.runs import definition, finding
 from stapes.runs.record import Record, Request
-from stapes.stages import worker
-from stapes.training.run_folder import Training
-
-PAUSE = "train.job.epochs=1"
-
-
-class Work:
-    """A folder in which a user runs the stages one at a time, again and again."""
-
-    def __init__(self, folder, capsys):
-        self.folder, self.capsys = folder, capsys
-        self.corpus = write_kaldi(folder / "corpus", spoken_rows(12))
-        (folder / "tiny.yaml").write_text(TINY_RECIPE.replace("24}", "8, speeds: [1]}"))
-
-    def stage(self, name, *inputs, out, settings=""):
-        paths = [f"--{flag}={self.folder / flag}" for flag in inputs]
-        paths += [f"--source={self.corpus}"] if name == "prepare" else []
-        recipe = f"--recipe={self.folder}/tiny.yaml"
-        return stapes(name, *paths, recipe, f"--out={self.folder / out}", "--set", settings)
-
-    def prepare(self, prepare="", cmvn="", vocab=""):
-        assert self.stage("prepare", out="data", settings=prepare) == 0
-        assert self.stage("features", "data", out="features") == 0
-        assert self.stage("cmvn", "features", out="cmvn", settings=cmvn) == 0
-        assert self.stage("vocab", "data", out="vocab", settings=vocab) == 0
-
-    def train(self, settings="", status=0):
-        """What it printed."""
-        self.capsys.readouterr()
-        inputs = ("data", "features", "cmvn", "vocab")
-        returned = self.stage("train", *inputs, out="train", settings=settings)
-        printed = self.capsys.readouterr().err
-        assert returned == status, printed
-        return printed
-
-    @property
-    def weights(self):
-        training = Training.load(self.folder / "train")
-        return (training.folder / training.history[-1].weights_file).read_bytes()
-
-    @property
-    def runs(self):
-        return sorted(self.folder.glob("runs/*/"))
+from stapes.stages import cmvn, vocab, worker
+from stapes.text.vocabulary import Vocabulary
 
 
 @pytest.fixture
@@ -71,11 +34,16 @@ def work(tmp_path, capsys, worker_in_process):
 
 @pytest.fixture
 def release(monkeypatch):
-    """Stands for another version of Stapes, or for an edit to this one."""
+    """Stands for another version of Stapes, or for an edit to this one's train stage or another."""
 
-    def release(version, code):
-        monkeypatch.setattr(finding, "__version__", version)
-        monkeypatch.setattr(definition, "code_of", lambda *_: code)
+    def release(version, code, **others):
+        def code_of(stage, recipe):
+            return {"train": code, **others}.get(stage) or revisions.code_of(stage, recipe)
+
+        for module in (finding, origin):
+            monkeypatch.setattr(module, "__version__", version)
+        for module in (definition, finding, origin):
+            monkeypatch.setattr(module, "code_of", code_of)
 
     return release
 
@@ -92,6 +60,78 @@ def test_a_finished_run_outlives_an_upgrade_and_not_an_edit(work, release):
     assert f"Reusing the finished run in {work.runs[1]}\n" in work.train()
     release("10", "edited again")
     assert "Training afresh" in work.train() and len(work.runs) == 3
+
+
+def test_an_edit_to_the_features_repeats_a_finished_run_and_an_upgrade_does_not(work, release):
+    def after(version, features):
+        release(version, "trainer", features=features)
+        work.prepare()
+        return work.train()
+
+    after("8", "log")
+    edited = "before the source of the features stage was edited"
+    assert edited in after("8", "log10")
+    assert f"Reusing the finished run in {work.runs[0]}\n" in after("8", "log")
+    assert "Reusing the finished run" in after("9", "faster")
+    assert edited in after("9", "faster, and log10") and len(work.runs) == 3
+
+
+@pytest.mark.parametrize(
+    ("stage", "function", "edit"),
+    [
+        (cmvn, "_compute", lambda made: replace(made, utterance_mean=not made.utterance_mean)),
+        (vocab, "learn_vocabularies", lambda made: Vocabulary("word", [*made.tokens, "zebra"])),
+    ],
+)
+def test_an_edit_to_cmvn_or_vocab_repeats_a_run_if_it_changes_their_output(
+    work, release, monkeypatch, stage, function, edit
+):
+    name, unedited = stage.__name__.rpartition(".")[2], getattr(stage, function)
+    work.train()
+    release(__version__, "", **{name: "tidied"})
+    work.prepare()
+    assert "Reusing the finished run" in work.train()
+    release(__version__, "", **{name: "changed"})
+    monkeypatch.setattr(stage, function, lambda *given: edit(unedited(*given)))
+    work.prepare()
+    assert f"before the source of the {name} stage was edited" in work.train()
+
+
+def test_a_paused_run_keeps_its_features_after_an_edit(work, release, monkeypatch):
+    work.train("train.attempt=2")
+    uninterrupted = work.weights
+    work.train(PAUSE, status=75)
+    release(__version__, "", features="edited")
+    matrices = Archive._matrices
+    monkeypatch.setattr(Archive, "_matrices", lambda a: ((k, m / 2.3) for k, m in matrices(a)))
+    shutil.rmtree(work.folder / "features")
+    work.prepare()
+    printed = work.train()
+    assert "Resuming after step" in printed and "features stage was edited since" in printed
+    assert work.weights == uninterrupted
+    assert "Training afresh" in work.train() and work.weights != uninterrupted
+
+
+@pytest.mark.parametrize("edit", [{"code": "edited"}, {"code": "newer", "features": "edited"}])
+def test_an_edit_counts_though_train_has_not_run_since_the_upgrade(work, release, edit):
+    work.train()
+    release("9", "newer")
+    recipe = load_recipe(work.folder / "tiny.yaml")
+    finding.note_upgrade(work.folder / "train", work.folder / "runs", recipe)
+    release("9", **edit)
+    finding.note_upgrade(work.folder / "train", work.folder / "runs", recipe)
+    work.prepare()
+    assert "was edited" in work.train() and len(work.runs) == 2
+
+
+def test_another_attempt_trains_afresh(work):
+    work.train()
+    first = work.weights
+    assert "To train afresh instead, set train.attempt=2." in work.train()
+    printed = work.train("train.attempt=2")
+    assert "differs in train.attempt (1 there, 2 here)" in printed and "epoch 1/2" in printed
+    assert work.weights == first and len(work.runs) == 2
+    assert "set train.attempt=3." in work.train("train.attempt=2")
 
 
 def test_a_familys_revision_repeats_its_finished_runs_and_resumes_the_paused(

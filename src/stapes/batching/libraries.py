@@ -5,7 +5,9 @@ from pathlib import Path
 from stapes.audio.reading import Samples, audio_files, read_audio
 from stapes.batching.config import AugmentSettings
 from stapes.errors import StapesError
-from stapes.io.digests import digest, file_stamp
+from stapes.io.digests import digest
+from stapes.io.machine import usable_cores
+from stapes.io.stamps import remembered_digests
 
 USED_SECONDS = 60  # only this much of each file's start is read
 
@@ -28,13 +30,17 @@ def libraries(settings: AugmentSettings) -> list[list[Path]]:
 
 
 def folder_digest(folder: str, setting: str) -> str:
-    """Hash a folder by its files' names, sizes and times, since it can hold many gigabytes."""
-    return digest([(file.name, file_stamp(str(file))) for file in library(folder, setting)])
+    """Hash a folder's audio by its content. It may be many gigabytes: see `stamps.remembering`."""
+    return digest(_contents(library(folder, setting)))
 
 
 def libraries_digest(settings: AugmentSettings) -> str:
     """Hash the noise and RIR folders together, as `folder_digest` does."""
-    return digest([folder_digest(*pair) for pair in _folders(settings)])
+    return digest([_contents(files) for files in libraries(settings)])
+
+
+def _contents(files: list[Path]) -> list[str]:
+    return remembered_digests([*map(str, files)], usable_cores())
 
 
 def _folders(settings: AugmentSettings) -> list[tuple[str, str]]:

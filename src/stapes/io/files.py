@@ -334,13 +334,16 @@ def append_line(path: Path, line: str) -> None:
 
 
 def link_all(source: Path, target: Path) -> None:
-    """Hard-link a file, or every file in a folder, to `target`. Copy where that fails."""
+    """Hard-link a file, or every file in a folder, to `target`. Copy where that fails.
+
+    A symbolic link is followed, so the result outlives whatever it pointed into.
+    """
     if source.is_dir():
         target.mkdir()
         for child in source.iterdir():
             link_all(child, target / child.name)
         return
     try:
-        os.link(source, target)
+        os.link(os.path.realpath(source), target)
     except OSError:  # another file system, or one without hard links
         shutil.copy2(source, target)

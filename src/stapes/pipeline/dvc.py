@@ -13,7 +13,7 @@ from pathlib import Path
 from stapes.io.files import link_all, replacing, write_text
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.graph import STAGES, TRACKED
-from stapes.training.run_folder import BEGAN_WITH, Training, is_finished
+from stapes.runs.finding import adopt
 
 UNUSED = '{"unused": "by this recipe"}\n'
 
@@ -80,14 +80,7 @@ def give_outputs(experiment: Experiment, stage: str) -> None:
 
 def adopt_pulled_run(experiment: Experiment) -> None:
     """Make a run folder for a run that came with `dvc pull`, so that it is not trained again."""
-    if is_finished(TRACKED / "train"):
-        pulled = Training.load(TRACKED / "train")
-        folder = experiment.runs / pulled.record["key"]
-        if not folder.exists():
-            pulled.publish(folder)
-            if not (folder / BEGAN_WITH).exists() and (TRACKED / "data").is_dir():
-                (folder / BEGAN_WITH).mkdir()  # a run of release 0.1 is identified by its data
-                link_all(TRACKED / "data", folder / BEGAN_WITH / "data")
+    adopt(TRACKED / "train", TRACKED / "data", experiment.runs)
 
 
 def _mirror(source: Path, target: Path) -> None:

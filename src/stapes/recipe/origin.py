@@ -11,6 +11,7 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
 from pydantic_core import to_jsonable_python
 
+from stapes import __version__
 from stapes.audio.store import FeatureStore
 from stapes.config import Leaf, Settings, former_mark, former_value, leaves
 from stapes.corpus.manifest import SUMMARY, read_summary, split_digests
@@ -18,11 +19,13 @@ from stapes.errors import StapesError
 from stapes.io.digests import digest, file_digest
 from stapes.io.files import link_all, read_json, replacing, write_json
 from stapes.recipe import Recipe
-from stapes.recipe.revisions import revisions_of
+from stapes.recipe.revisions import code_of, revisions_of
 
 VERSION = 1
 FILE = "origin.json"  # in a stage's folder; an output that is one JSON file has an `origin` key
 FIRST_MANIFESTS = "from-0.1"  # the subfolder that keeps the manifests that Stapes 0.1 wrote
+# The stages whose origins name their code. A change to `prepare` is judged by its manifests.
+WITH_CODE = ("features", "cmvn", "vocab")
 
 
 class Origin(BaseModel):
@@ -38,6 +41,10 @@ class Origin(BaseModel):
     """Digests of the bytes of the user's files, by the setting that names them."""
     revisions: dict[str, int] = {}
     """The revisions of the code that made it, as `revisions_of` gives them."""
+    stapes: str = ""
+    """The version of Stapes that made it, if its stage is one of `WITH_CODE`."""
+    code: str = ""
+    """The digest of that stage's source code in that version, as `code_of` gives it."""
     made: str = ""
     """A digest of the output's content."""
     made_from: str = ""
@@ -138,6 +145,8 @@ def origin_of(recipe: Recipe, stage: str, made: str = "", made_from: str = "") -
     """
     sources = {key: file_digest(path) for key, path in files_named(recipe, stage).items()}
     asked = Origin.asked({stage: getattr(recipe, stage)})
+    if stage in WITH_CODE:
+        asked = asked.adding(stapes=__version__, code=code_of(stage, recipe))
     return asked.adding(
         sources=sources, revisions=revisions_of(stage, recipe), made=made, made_from=made_from
     )

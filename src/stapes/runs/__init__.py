@@ -12,5 +12,6 @@ The modules use these words:
 
 `definition.py` builds the request, `record.py` compares it with a record, and `finding.py` chooses
 the run. `inputs.py` keeps the inputs that a run began with, `drift.py` compares those with today's,
-and `first_release.py` gives a record to the runs of Stapes 0.1.
+`output.py` writes the stage's output, and `first_release.py` gives a record to the runs of
+Stapes 0.1.
 """

@@ -1,18 +1,18 @@
 """The request made of the `train` stage. It imports no torch, so a run is found at once."""
 
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 from stapes.batching.config import AugmentSettings
-from stapes.batching.libraries import libraries
+from stapes.batching.libraries import libraries_digest
 from stapes.config import Settings, named_models
 from stapes.corpus.manifest import read_split
 from stapes.errors import StapesError
-from stapes.io.digests import digest, file_digest
+from stapes.io.digests import digest
 from stapes.io.files import read_json
 from stapes.io.layout import INDEX
+from stapes.io.stamps import remembering
 from stapes.recipe import Recipe
 from stapes.recipe import origin as origins
 from stapes.recipe.named import content_digest, locate, refuse_own_output
@@ -68,7 +68,7 @@ class RunDefinition:
             revisions=revisions_of("train", self.recipe)
         )
         if self.recipe.augment.noise.folder or self.recipe.augment.reverb.folder:
-            sounds = {"augment": _sounds_digest(self.recipe.augment)}
+            sounds = {"augment": _sounds_digest(self.recipe.augment, runs_folder)}
             parts["train"] = parts["train"].adding(sources=sounds)
         for setting, (name, mark) in named.items():
             parts[setting] = _origin_of_model(
@@ -112,10 +112,11 @@ def training_origin(
     return Origin(settings={"family": recipe.family, **settings}, chosen=["family", *chosen])
 
 
-def _sounds_digest(augment: AugmentSettings) -> str:
-    """A digest of the noise and RIR files, hashed in parallel as they can be many gigabytes."""
-    with ThreadPoolExecutor() as pool:
-        return digest([list(pool.map(file_digest, files)) for files in libraries(augment)])
+def _sounds_digest(augment: AugmentSettings, runs_folder: Path) -> str:
+    """A digest of the noise and RIR files. They can be many gigabytes, so each is read once."""
+    memo = runs_folder / f".{digest(augment.noise.folder, augment.reverb.folder)}.stamps"
+    with remembering(memo):
+        return libraries_digest(augment)
 
 
 def _earlier_origins(inputs: Inputs) -> Parts:

@@ -2,20 +2,28 @@
 
 import itertools
 import logging
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 from stapes import __version__
+from stapes.corpus.config import MORE_TEXT
+from stapes.corpus.manifest import copy_manifests
 from stapes.errors import StapesError, some_of
 from stapes.io.digests import digest
 from stapes.io.files import replacing
-from stapes.recipe.revisions import reason_for
+from stapes.recipe import Recipe
+from stapes.recipe.origin import WITH_CODE, split_digest
+from stapes.recipe.revisions import code_of, reason_for
+from stapes.recipe.stored import load_stored
 from stapes.runs import first_release
 from stapes.runs.definition import RunDefinition
 from stapes.runs.drift import count_held_out, held_out_now, share_changed
 from stapes.runs.inputs import free_kept_inputs, keep_inputs, kept_data
+from stapes.runs.output import copy_results, write_output
 from stapes.runs.record import Record, Request, name_for
+from stapes.text.vocabulary import Vocabulary
 from stapes.training import run_folder
 
 log = logging.getLogger(__name__)
@@ -83,10 +91,12 @@ def choose(definition: RunDefinition) -> Choice:
             if run.record.code.get(__version__) == definition.code
             and run.record.plugins == definition.plugins
         ]
-        run = (by_this_code or same)[-1]
-        if not (objection := _objection(run, definition)):
-            return Choice(run.folder)
-        return Choice(_new_folder(definition), f"{run.folder} {objection}")
+        objections: dict[Path, str] = {}
+        for folder, run in {run.folder: run for run in (*by_this_code[::-1], same[-1])}.items():
+            if not (objection := _objection(run, definition)):
+                return Choice(folder)
+            objections[folder] = f"{folder} {objection}"
+        return Choice(_new_folder(definition), next(iter(objections.values())))
     shorter = [run for run in known if differences[run.folder].keys() <= EXTRA]
     if parent := _parent(shorter, definition):
         return Choice(_new_folder(definition), parent=parent)
@@ -105,10 +115,14 @@ def _recorded_runs(runs_folder: Path) -> list[Run]:
 
 
 def _new_folder(definition: RunDefinition) -> Path:
-    """A folder named by the request's digest, with `-2`, `-3` and so on if that is taken."""
-    name = name_for(definition.request.parts)
-    names = itertools.chain([name], (f"{name}-{attempt}" for attempt in itertools.count(2)))
-    return next(folder for name in names if not (folder := definition.runs / name).exists())
+    """A folder named by the request's digest."""
+    return _free_folder(definition.runs, name_for(definition.request.parts))
+
+
+def _free_folder(runs_folder: Path, name: str) -> Path:
+    """The folder of this name, or with `-2`, `-3` and so on if that is taken."""
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return next(folder for name in names if not (folder := runs_folder / name).exists())
 
 
 def _objection(run: Run, definition: RunDefinition) -> str:
@@ -118,7 +132,15 @@ def _objection(run: Run, definition: RunDefinition) -> str:
     leaks = _leaks(run, definition)
     if len(leaks) > HARMLESS_SHARE * count_held_out(definition.inputs):
         return f"has trained on what is now held out: {some_of(leaks)}"
-    return _why_outdated(run, definition) if run.is_finished else ""
+    if not run.is_finished:
+        return ""
+    return _why_outdated(run, definition) or _damage(run, definition)
+
+
+def _damage(run: Run, definition: RunDefinition) -> str:
+    """Name a finished run's damaged weights, except any that the stage's output can restore."""
+    damaged = run_folder.Training.load(run.folder).damaged_weights(spare=definition.out)
+    return f"has missing or damaged weights: {some_of(damaged)}" if damaged else ""
 
 
 def _leaks(run: Run, definition: RunDefinition) -> list[str]:
@@ -138,6 +160,8 @@ def _why_outdated(run: Run, definition: RunDefinition) -> str:
         return "was finished before the source of its plugins was edited"
     if record.code.get(__version__, definition.code) != definition.code:
         return "was finished before the source of Stapes was edited"
+    if edited := _edited_stages(record, definition.request):
+        return f"was trained on inputs from before the source of the {edited[0]} stage was edited"
     revised = [
         name
         for part, origin in asked.items()
@@ -158,6 +182,21 @@ def _why_outdated(run: Run, definition: RunDefinition) -> str:
         if (is_same_version and share > 0) or (revised and share > HARMLESS_SHARE):
             return f"read {share:.1%} of its training set otherwise than Stapes now does"
     return ""
+
+
+def _edited_stages(record: Record, request: Request) -> list[str]:
+    """The stages whose outputs now come from edited code, and so may not be what the run had.
+
+    Each version of Stapes is compared with its own code as the run first saw it, so an upgrade is
+    no edit. Nor is a change that leaves the output's content as it was.
+    """
+    edited = []
+    for stage in filter(request.parts.__contains__, WITH_CODE):
+        now = request.parts[stage]
+        then = next((known for known in record.origins[stage] if known.stapes == now.stapes), now)
+        if now.code != then.code and not (now.made and now.made == then.made):
+            edited.append(stage)
+    return edited
 
 
 def _parent(shorter: list[Run], definition: RunDefinition) -> Path | None:
@@ -198,7 +237,13 @@ def take_up(choice: Choice, definition: RunDefinition) -> Record:
     if folder.exists() and (run := Run(folder, Record.load(folder))).has_begun:
         began_with = kept_data(folder)
         if began_with and not run.record.has_seen("prepare", parts["prepare"]):
-            _log_drift(folder, share_changed(began_with, definition.inputs.paths.data))
+            _log_drift(share_changed(began_with, definition.inputs.paths.data))
+        if edited := _edited_stages(run.record, definition.request):
+            log.warning(
+                "The source of the %s stage was edited since this run began. It goes on with the "
+                "inputs that it began with; to start anew, raise train.attempt.",
+                edited[0],
+            )
         definition.request.note_in(run.record)
         run.record.save(folder)
         return run.record
@@ -229,19 +274,23 @@ def _continued(parent: Record, began: str, request: Request) -> Record:
     return record
 
 
-def _log_drift(folder: Path, share: float) -> None:
+def _log_drift(share: float) -> None:
     if share:
         log.info(
             "Stapes now reads %.1f%% of the training set otherwise. This run goes on with the data "
-            "that it began with; to start anew, move %s away.",
-            *(100 * share, folder),
+            "that it began with; to start anew, raise train.attempt.",
+            100 * share,
         )
 
 
 def publish(folder: Path, definition: RunDefinition) -> None:
-    """Link a finished run into the stage's output, and record that it answers this request."""
+    """Copy a finished run into the stage's output, and record that it answers this request."""
     record, training = Record.load(folder), run_folder.Training.load(folder)
+    if not training.checksums:  # it was finished before they were kept
+        training.save()
+        training = run_folder.Training.load(folder)
     definition.request.note_in(record)
+    _note_version(record, definition.recipe)
     record.code[__version__], record.plugins = definition.code, definition.plugins
     record.save(folder)
     free_kept_inputs(folder)
@@ -249,7 +298,9 @@ def publish(folder: Path, definition: RunDefinition) -> None:
         log.warning("It has trained on %d utterances that are now held out.", len(leaks))
     facts: dict[str, object] = {
         "key": folder.name,
-        "request": digest(name_for(record.first), training.steering),
+        # An adopted run has it already, from before the paths in its record were shortened.
+        "request": training.record.get("request")
+        or digest(name_for(record.first), training.steering),
         "corpus_features": definition.has_corpus_features,
         "steering": training.steering,
         "held_out_since": leaks,
@@ -260,12 +311,122 @@ def publish(folder: Path, definition: RunDefinition) -> None:
     is_same_data = record.first["prepare"].made == definition.request.parts["prepare"].made
     if is_same_data or not definition.inputs.is_text:
         facts["text"] = definition.recipe.prepare.text.model_dump(exclude={"lexicon"})
-    run_folder.Training(folder, training.record | facts).publish(definition.out)
+    published = run_folder.Training(folder, training.record | facts)
+    write_output(published, record, definition.request, definition.out)
 
 
 def reuse(folder: Path, definition: RunDefinition) -> None:
     """Log that a finished run is reused, and publish it. The caller holds the run's lock."""
+    training, attempt = run_folder.Training.load(folder), definition.recipe.train.attempt
     log.info("Reusing the finished run in %s", folder)
-    if steering := run_folder.Training.load(folder).steering_in_words():
-        log.info("It was steered: %s. For the recipe's own run, move that folder away.", steering)
+    if steering := training.steering_in_words():
+        log.info("It was steered: %s.", steering)
+    log.info("To train afresh instead, set train.attempt=%d.", attempt + 1)
+    training.restore_weights(spare=definition.out)
     publish(folder, definition)
+
+
+def _note_version(record: Record, recipe: Recipe) -> None:
+    """Add this version's code to a finished run's record, where that has none of this version."""
+    record.code.setdefault(__version__, code_of("train", recipe))
+    for stage in filter(record.origins.__contains__, WITH_CODE):
+        known = record.origins[stage]
+        if all(origin.stapes != __version__ for origin in known):
+            known.append(known[-1].adding(stapes=__version__, code=code_of(stage, recipe)))
+
+
+def note_upgrade(train_output: Path, runs_folder: Path, recipe: Recipe) -> None:
+    """Record that this version of Stapes keeps the run that made an output of `train`.
+
+    A pipeline calls this when it keeps an earlier version's output without running the stage. A
+    later edit to this version then retrains the run, and is not taken for a part of the upgrade.
+    It does nothing if there is no such run, or if the run knows this version already.
+
+    Args:
+        train_output: The stage's output.
+        runs_folder: The folder that holds every run.
+        recipe: The recipe that it is kept for.
+    """
+    if not run_folder.is_finished(train_output):
+        return
+    folder = _folder_of(run_folder.Training.load(train_output), runs_folder)
+    if folder and (folder / run_folder.REQUEST).exists():
+        lock = run_folder.run_lock(folder)
+        if __version__ not in Record.load(folder).code and run_folder.acquire_now(lock):
+            try:
+                _note_version(record := Record.load(folder), recipe)
+                record.save(folder)
+            finally:
+                lock.release()
+
+
+def adopt(train_output: Path, data: Path, runs_folder: Path) -> Path | None:
+    """Make a finished run from an output of `train` that came from elsewhere, as by `dvc pull`.
+
+    The `train` stage then reuses that run for the same request. The run gets copies of all files.
+    It has no checkpoint, so `train.extra.epochs` cannot continue it.
+
+    Args:
+        train_output: The stage's output.
+        data: The output of `prepare` that it was made for.
+        runs_folder: The folder that holds every run.
+
+    Returns:
+        The run's folder. If it was there already, nothing is written and no weights are read. None
+            if the output is missing, damaged or for other data, or if a job is training that run.
+    """
+    if not run_folder.is_finished(train_output):
+        return None
+    try:
+        training = run_folder.Training.load(train_output)
+        if folder := _folder_of(training, runs_folder):
+            return folder
+        lock = run_folder.run_lock(runs_folder / _name_of(training))
+        if not (_is_for_data(training, data) and run_folder.acquire_now(lock)):
+            return None
+        try:
+            return _folder_of(training, runs_folder) or _copy_as_run(training, data, runs_folder)
+        finally:
+            lock.release()
+    except (StapesError, OSError) as error:
+        log.warning("%s cannot be reused as a finished run: %s", train_output, error)
+        return None
+
+
+def _name_of(training: run_folder.Training) -> str:
+    """The name of the folder that a run was published from, made safe to use as one."""
+    return re.sub(r"[^\w-]", "_", training.record["key"])
+
+
+def _folder_of(training: run_folder.Training, runs_folder: Path) -> Path | None:
+    """The finished run of which this output is a copy, if the runs folder has it."""
+    stem = _name_of(training).partition("-")[0]
+    for file in sorted(runs_folder.glob(f"{stem}*/{run_folder.RECORD}")):
+        run = run_folder.Training.load(file.parent)
+        is_same = run.checksums == training.checksums or not training.checksums
+        # As digests, since a metric may be NaN.
+        if is_same and digest(run.record["epochs"]) == digest(training.record["epochs"]):
+            return run.folder
+    return None
+
+
+def _is_for_data(training: run_folder.Training, data: Path) -> bool:
+    """Whether an output was published for these manifests."""
+    if not (training.folder / run_folder.REQUEST).exists():
+        return not training.checksums  # from Stapes 0.1, whose key is checked as it is migrated
+    splits = [split for split in ("train", "dev", MORE_TEXT) if split in training.record["inputs"]]
+    used = digest([split_digest(data, split) for split in splits])
+    return any(known.made == used for known in Record.load(training.folder).origins["prepare"])
+
+
+def _copy_as_run(training: run_folder.Training, data: Path, runs_folder: Path) -> Path:
+    if damaged := training.damaged_weights():
+        raise StapesError(f"{training.folder / damaged[0]}: is missing or damaged.")
+    Vocabulary.load(training.folder / "inputs")  # these refuse a folder that came only in part
+    load_stored(training.folder / "inputs")
+    with replacing(folder := _free_folder(runs_folder, _name_of(training))) as scratch:
+        scratch.mkdir()
+        copy_results(training.folder, scratch)
+        copy_manifests(data, scratch / run_folder.BEGAN_WITH / "data")
+    log.info("Adopted %s as the finished run %s", training.folder, folder)
+    return folder

@@ -1,7 +1,6 @@
 """What a run trains on: the earlier stages' outputs, and the copies of them that it keeps."""
 
 import os
-import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,13 +10,13 @@ from pathlib import Path
 
 from stapes.audio.cmvn import CmvnStatistics
 from stapes.audio.config import CmvnSettings
-from stapes.audio.extraction import is_whole
 from stapes.audio.store import FeatureStore
 from stapes.config import Settings, stored_section
 from stapes.corpus.config import MORE_TEXT, SPLITS, PrepareSettings
 from stapes.corpus.manifest import (
     SUMMARY,
     Utterance,
+    copy_manifests,
     read_split,
     read_summary,
     split_digests,
@@ -30,6 +29,8 @@ from stapes.recipe.origin import split_digest
 from stapes.text.config import TextSettings, VocabSettings
 from stapes.text.vocabulary import Vocabulary
 from stapes.training.run_folder import BEGAN_WITH
+
+FEATURE_SPLITS = ("train", "dev")  # those whose features training reads
 
 
 @dataclass(frozen=True)
@@ -117,9 +118,8 @@ def keep_inputs(paths: InputPaths, run: Path) -> None:
     Features are far too large to copy. They are hard-linked if that is possible, and else not kept.
     """
     with replacing(run / BEGAN_WITH) as kept:
-        (kept / "data").mkdir(parents=True)
-        for file in (paths.data / SUMMARY, *paths.data.glob("*.jsonl")):
-            shutil.copyfile(file, kept / "data" / file.name)
+        kept.mkdir()
+        copy_manifests(paths.data, kept / "data")
         if paths.vocab:
             Vocabulary.load(paths.vocab).save(kept / "vocab")
         if paths.cmvn:
@@ -136,11 +136,11 @@ def keep_inputs(paths: InputPaths, run: Path) -> None:
 def _link_features(features: Path, target: Path) -> None:
     store = FeatureStore(features)
     files = [file for file in features.iterdir() if file.is_file() and file.suffix != ".scp"]
-    archives = [archive for split in ("train", "dev") for archive in store.table(split).archives]
+    archives = [archive for split in FEATURE_SPLITS for archive in store.table(split).archives]
     for file in (*files, *archives, *(archive.with_suffix(".json") for archive in archives)):
         link = target / file.relative_to(features)
         link.parent.mkdir(parents=True, exist_ok=True)
-        os.link(file, link)
+        os.link(file.resolve(), link)  # the file may be a symbolic link into DVC's cache
 
 
 def free_kept_inputs(run: Path) -> None:
@@ -161,6 +161,9 @@ def paths_to_go_on_with(run: Path, today: Inputs) -> InputPaths:
 
     Today's take the place of any that it has not kept, or that are damaged. If the corpus has
     moved, the audio paths in the run's own manifests are updated.
+
+    Raises:
+        StapesError: If it needs today's features, and they are damaged.
     """
     kept, current = run / BEGAN_WITH, today.paths
 
@@ -182,6 +185,8 @@ def paths_to_go_on_with(run: Path, today: Inputs) -> InputPaths:
         paths = replace(paths, data=current.data, features=current.features)
     elif not today.is_text:
         _follow_audio(paths.data, current.data)
+    if today.store and paths.features == current.features:
+        today.store.verify(FEATURE_SPLITS)
     if paths.cmvn and today.cmvn and paths.data == current.data:
         # Today's manifests may have speakers for whom the kept statistics have no entry.
         known = CmvnStatistics.load(paths.cmvn).speakers
@@ -215,7 +220,6 @@ def _intact_features(kept: Path, current: Path) -> Path:
     A hard link shares any damage to its file. Running `features` again repairs only today's.
     """
     with suppress(StapesError, OSError):
-        store = FeatureStore(kept)
-        if all(map(is_whole, (a for s in ("train", "dev") for a in store.table(s).archives))):
-            return kept
+        FeatureStore(kept).verify(FEATURE_SPLITS)
+        return kept
     return current

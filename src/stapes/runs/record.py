@@ -36,7 +36,7 @@ class Record(BaseModel):
 
     version: int = VERSION
     began: str = ""
-    """When the run began, in UTC. Empty for a run of Stapes 0.1."""
+    """When the run began, in UTC. Empty for a run of Stapes 0.1, or from another machine."""
     origins: dict[str, list[Origin]]
     """For each part, the origin that the run began with, and then those of the later requests that
     it has answered."""
@@ -95,7 +95,7 @@ class Request:
                 differences[part] = part
             else:
                 # It is enough to agree with any one of the requests that the run has answered.
-                candidates = (self._part_differences(part, known) for known in record.origins[part])
+                candidates = (self.part_differences(part, known) for known in record.origins[part])
                 nearest = min(candidates, key=len)
                 differences |= nearest
         # Another family or type has other settings altogether, so name only that difference.
@@ -110,7 +110,7 @@ class Request:
                 differences.pop(derived, None)
         return differences
 
-    def _part_differences(self, part: str, recorded: Origin) -> dict[str, str]:
+    def part_differences(self, part: str, recorded: Origin) -> dict[str, str]:
         """Like `differences`, for one part and one of the origins that a run recorded for it."""
         asked = self.parts[part]
         # The run was reused after a default had changed, though it trained with the old value. It

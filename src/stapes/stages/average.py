@@ -8,7 +8,6 @@ from pathlib import Path
 from stapes.config import Settings, stored_section
 from stapes.config.assignments import Assignment, as_assignments
 from stapes.corpus.config import PrepareSettings
-from stapes.errors import StapesError
 from stapes.io.digests import digest
 from stapes.recipe import Recipe, load_recipe
 from stapes.recipe.bundling import refuse_starting_point
@@ -52,12 +51,7 @@ def average(train: StrPath, out: StrPath, recipe: Recipe | None = None) -> list[
         epochs = best_epochs(training.history, recipe.train, recipe.average.count)
     else:
         epochs = last_epochs(training.history, recipe.average.count)
-    files = [training.folder / epoch.weights_file for epoch in epochs]
-    if missing := [file for file in files if not file.exists()]:
-        raise StapesError(
-            f"{missing[0]}: was not kept. Lower average.count. To train again and keep enough, "
-            f"move the run {training.record['key']} out of the runs folder."
-        )
+    files = [training.weights_of(epoch) for epoch in epochs]
 
     # These import torch, which a mistake found above need not wait for.
     from stapes.bundle import write_bundle

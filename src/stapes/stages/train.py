@@ -85,7 +85,7 @@ def train(
             files, or if training fails.
     """
     out = Path(out)
-    check_replaceable(out, run_folder.RESULT_FILES)
+    check_replaceable(out, run_folder.OUTPUT_FILES)
     recipe = recipe.keeping_enough()
     paths = InputPaths(
         Path(data), _path(features), _path(cmvn), _path(vocab), resolved=_path(resolved)

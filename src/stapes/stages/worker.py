@@ -33,6 +33,7 @@ from stapes.runs import finding
 from stapes.runs.definition import RunDefinition
 from stapes.runs.finding import Choice
 from stapes.runs.inputs import InputPaths, Inputs, paths_to_go_on_with
+from stapes.runs.output import remove_paths_from_recipe
 from stapes.runs.record import Record, recipe_with
 from stapes.text import vocabulary
 from stapes.text.tokenizer import Tokenizer
@@ -211,6 +212,7 @@ def _set_up(
                 untrained.for_inference(), untrained.spec, untrained.blueprint.input_tokenizer
             )
     untrained.blueprint.save(folder / "inputs")
+    remove_paths_from_recipe(folder / "inputs")  # now, while the project is where they point
     if warm_start_report:
         write_json(folder / "inputs" / "warm_start.json", warm_start_report)
     return run_folder.note_code(folder, run.code)

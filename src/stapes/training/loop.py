@@ -146,7 +146,8 @@ class Trainer:
             if 0 < self.settings.job.epochs <= len(self.history) - first_epoch:
                 pause_reason = "the job has done its train.job.epochs"
             if pause_reason:
-                self._log_event("pause", {"reason": pause_reason})
+                reason = pause_reason.replace(str(self.folder / CONTROL_FILE), CONTROL_FILE)
+                self._log_event("pause", {"reason": reason})  # the log is shared, so no path
                 self._save()
                 raise Paused(
                     f"{pause_reason}, so training is saved at step {self.learner.step}. "

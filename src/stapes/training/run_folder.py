@@ -1,8 +1,8 @@
 """Run folders, which keep a run's checkpoints out of reach of Snakemake and DVC.
 
 Both engines delete a stage's outputs before they run it. So each run has a folder of its own, with
-a record of what was requested, and only a finished run is hard-linked into the `train` stage's
-output. No run folder is ever deleted.
+a record of what was requested, and only a finished run is copied into the `train` stage's output.
+No run folder is ever deleted.
 """
 
 import csv
@@ -17,14 +17,8 @@ from typing import Any
 from filelock import BaseFileLock, FileLock, Timeout
 
 from stapes.errors import StapesError
-from stapes.io.files import (
-    link_all,
-    read_json,
-    read_json_lines,
-    replacing_folder,
-    write_json,
-    write_text,
-)
+from stapes.io.digests import file_digest
+from stapes.io.files import link_all, read_json, read_json_lines, replacing, write_json, write_text
 from stapes.io.layout import WEIGHTS
 from stapes.training.history import Epoch
 
@@ -35,10 +29,9 @@ RECORD = "training.json"  # written last: a run that has it is finished
 CHECKPOINT, JOURNAL = "checkpoint.safetensors", "changes.jsonl"
 LOGS = LOG, MLLOG = "log.jsonl", "mllog.txt"
 REQUEST, BEGAN_WITH = "run.json", "began_with"
-RESULT_FILES = (
-    *(RECORD, REQUEST, "curves.csv", *LOGS, JOURNAL),
-    *("epoch-*.safetensors", "inputs", BEGAN_WITH),
-)
+EPOCH_FILES = "epoch-*.safetensors"
+RESULT_FILES = (RECORD, REQUEST, "curves.csv", *LOGS, JOURNAL, EPOCH_FILES, "inputs")
+OUTPUT_FILES = (*RESULT_FILES, BEGAN_WITH)  # what the stage's output has had, in any release
 
 
 @dataclass(frozen=True)
@@ -59,7 +52,7 @@ class Training:
         if not (folder / RECORD).is_file():
             raise StapesError(f"{folder}: has no {RECORD}. Name the output of `stapes train`.")
         needs = {"key": str, "code": list[str], "inputs": dict[str, str], "epochs": list[Epoch]}
-        needs |= {"findings": dict, "environment": dict}
+        needs |= {"findings": dict, "environment": dict, "weights?": dict[str, str]}
         remedy = "Delete it, and run the same command to have it written again."
         return cls(folder, read_json(folder / RECORD, VERSION, needs, remedy))
 
@@ -67,6 +60,60 @@ class Training:
     def history(self) -> list[Epoch]:
         """The results of each epoch."""
         return [Epoch(**epoch) for epoch in self.record["epochs"]]
+
+    @property
+    def checksums(self) -> dict[str, str]:
+        """The digest of each kept epoch's file, by name. Empty for a run from before checksums."""
+        return dict(self.record.get("weights", {}))
+
+    def weights_of(self, epoch: Epoch) -> Path:
+        """The file with an epoch's weights, after it has been read and checked.
+
+        Raises:
+            StapesError: If the run did not keep that epoch, or if its file is missing or damaged.
+        """
+        file = self.folder / epoch.weights_file
+        if file.name not in self.checksums and not file.exists():
+            raise StapesError(
+                f"{file}: was not kept. Lower average.count, or raise train.attempt to train again "
+                "and keep enough."
+            )
+        if file.name in self.checksums and not self._is_intact(file):
+            raise StapesError(
+                f"{file}: is missing or damaged. Run the train stage again to have it restored."
+            )
+        return file
+
+    def damaged_weights(self, spare: Path | None = None) -> list[str]:
+        """The names of the weights files that are missing or fail their checksums.
+
+        Any of which the folder `spare` has an intact copy are left out. See `restore_weights`.
+        """
+        folders = [self.folder, spare] if spare else [self.folder]
+        return [
+            name
+            for name in self.checksums
+            if not any(self._is_intact(folder / name) for folder in folders)
+        ]
+
+    def restore_weights(self, spare: Path) -> None:
+        """Replace each damaged weights file with its copy in the folder `spare`.
+
+        Raises:
+            StapesError: If that copy is missing or damaged too.
+        """
+        for name in self.damaged_weights():
+            if not self._is_intact(spare / name):
+                raise StapesError(
+                    f"{self.folder / name}: is missing or damaged. Run the same command to train "
+                    "again."
+                )
+            log.warning("%s is missing or damaged; restoring it from %s", self.folder / name, spare)
+            with replacing(self.folder / name) as scratch:
+                shutil.copyfile(spare / name, scratch)
+
+    def _is_intact(self, file: Path) -> bool:
+        return file.is_file() and file_digest(file) == self.checksums[file.name]
 
     @property
     def steering(self) -> list[dict[str, object]]:
@@ -85,7 +132,10 @@ class Training:
         return "; ".join(changes)
 
     def save(self) -> None:
-        """Write `curves.csv` and then `training.json`, which marks the run as finished."""
+        """Write `curves.csv` and then `training.json`, which marks the run as finished.
+
+        The checksums of the weights that are in the folder now are added to it.
+        """
         rows = [
             {"epoch": epoch.epoch}
             | {f"train_{name}": round(value, 5) for name, value in epoch.train.items()}
@@ -99,16 +149,8 @@ class Training:
         writer.writeheader()
         writer.writerows(rows)
         write_text(self.folder / "curves.csv", table.getvalue())
-        write_json(self.folder / RECORD, self.record)
-
-    def publish(self, target: Path) -> None:
-        """Replace the folder `target` with hard links to this run's results."""
-        with replacing_folder(target, owns=RESULT_FILES) as scratch:
-            for pattern in RESULT_FILES:
-                for path in self.folder.glob(pattern):
-                    link_all(path, scratch / path.name)
-            # Not a hard link, because Snakemake changes this file's modification time.
-            write_json(scratch / RECORD, self.record)
+        weights = {file.name: file_digest(file) for file in sorted(self.folder.glob(EPOCH_FILES))}
+        write_json(self.folder / RECORD, self.record | {"weights": weights})
 
 
 def note_code(folder: Path, code: str) -> list[str]:
@@ -164,10 +206,11 @@ def weights_in(path: Path) -> Path:
         path: A bundle, a safetensors file, or a finished run, whose last epoch is taken.
 
     Raises:
-        StapesError: If there are no weights, or the run is unfinished.
+        StapesError: If there are no weights, or the run is unfinished or damaged.
     """
     if is_finished(path):
-        return path / Training.load(path).history[-1].weights_file
+        training = Training.load(path)
+        return training.weights_of(training.history[-1])
     if (path / CHECKPOINT).exists():
         raise StapesError(
             f"train.warm_start.path: the run in {path} is unfinished, so its weights may yet "
