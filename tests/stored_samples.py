@@ -1,7 +1,9 @@
-"""python tests/stored_samples.py tests/stored/NAME
+"""python tests/stored_samples.py tests/stored/NAME [--project]
 
 Writes a small sample of each stored format. A release that changes a format adds a folder. No
 folder is ever changed or removed, as each stands for files that users have.
+
+With `--project` it writes only a corpus, with its manifests and features under relative paths.
 """
 
 import os
@@ -13,7 +15,7 @@ from pathlib import Path
 import torch
 from random_models import babble, random_bundle, saved, speaking_bundle, text_bundle
 
-from helpers import spoken_rows, stapes, write_kaldi
+from helpers import noise, spoken_rows, stapes, write_kaldi
 from stapes.bundle import Bundle
 from stapes.io.files import write_json
 
@@ -131,8 +133,20 @@ def write(out, scratch):
     write_json(out / "fingerprints.json", found)
 
 
+def write_project(out):
+    corpus = write_kaldi(out / "corpus", [(key, key, "one", noise(key, 1600)) for key in "abc"])
+    data, project = out / "prepared", f"--project={out}"
+    assert stapes("prepare", f"--source={corpus}", f"--out={data}", project) == 0
+    (data / "check.html").unlink()
+    options = f"--data={data}", f"--out={out / 'features'}", f"--set={MELS}"
+    assert stapes("features", *options, project) == 0
+
+
 if __name__ == "__main__":
     os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")
     torch.set_num_threads(1)
-    with tempfile.TemporaryDirectory() as name:
-        write(Path(sys.argv[1]), Path(name))
+    if "--project" in sys.argv:
+        write_project(Path(sys.argv[1]))
+    else:
+        with tempfile.TemporaryDirectory() as name:
+            write(Path(sys.argv[1]), Path(name))

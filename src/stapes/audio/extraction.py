@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from stapes.audio.archive import Location, Matrix, read_foreign, write_archive
 from stapes.audio.config import FeatureSettings
-from stapes.audio.listing import listing_of, matches_listing, read_listing, write_listing
+from stapes.audio.listing import is_whole, listing_of, read_listing, write_listing
 from stapes.audio.pool import Pool
 from stapes.audio.reading import Clip, read_clip, resample
 from stapes.audio.store import SHARDS, feature_key, write_index, write_split
@@ -21,7 +21,6 @@ from stapes.io.console import track
 from stapes.io.digests import digest
 from stapes.io.machine import die_with_parent
 from stapes.io.project import ProjectPaths
-from stapes.io.stamps import remembered_digest
 
 log = logging.getLogger(__name__)
 
@@ -92,14 +91,6 @@ class Archive:
         return matrix.astype("float32")
 
 
-def is_whole(archive: Path) -> bool:
-    """Whether the archive is complete and intact: it has the size and checksum in its listing.
-
-    Inside a `remembering` block, an archive whose stamp is known is not read again.
-    """
-    return matches_listing(archive, remembered_digest)
-
-
 def plan_archives(
     splits: Mapping[str, Sequence[Item]], settings: FeatureSettings, folder: Path, code: str
 ) -> dict[str, list[Archive]]:
@@ -126,7 +117,7 @@ def write_missing(archives: Sequence[Archive], jobs: int, pool: Path | None = No
 
     With a `pool`, those that it has are taken from it, and all the others are added to it.
     """
-    shared = Pool(pool, is_whole) if pool else None
+    shared = Pool(pool) if pool else None
 
     def reuse(archive: Archive) -> bool:
         if not is_whole(archive.file):

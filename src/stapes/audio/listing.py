@@ -1,6 +1,6 @@
 """An archive's listing: the JSON file beside it, with its size, its checksum and its matrices."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from stapes.audio.archive import Location
@@ -29,12 +29,10 @@ def read_listing(archive: Path) -> dict[str, Location]:
     return {key: Location(archive, offset, frames) for key, (offset, frames) in matrices.items()}
 
 
-def matches_listing(archive: Path, digest_of: Callable[[Path], str] = file_digest) -> bool:
-    """Whether an archive and its listing both exist, and agree.
+def is_whole(archive: Path) -> bool:
+    """Whether an archive and its listing both exist, and agree. It reads the whole archive.
 
-    Args:
-        archive: The ark file. If its listing has no checksum, only its size is compared.
-        digest_of: Hashes the file's bytes.
+    If the listing has no checksum, as an earlier release's, only the size is compared.
 
     Raises:
         PermissionError: If either may not be read, which says nothing of whether it is intact.
@@ -46,6 +44,6 @@ def matches_listing(archive: Path, digest_of: Callable[[Path], str] = file_diges
             return False
         if "checksum" not in listing:
             return True
-        return bool(listing["checksum"] == digest(digest_of(archive), listing["matrices"]))
+        return bool(listing["checksum"] == digest(file_digest(archive), listing["matrices"]))
     except (StapesError, FileNotFoundError):
         return False

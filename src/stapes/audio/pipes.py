@@ -49,7 +49,7 @@ def capture(command: str, folder: Path) -> Path:
         content = bytearray(output.read())
     _mend_lengths(content)
     file = folder / f"{hashlib.sha256(content).hexdigest()[:16]}.wav"
-    if not file.exists():
+    if not file.is_file() or file.read_bytes() != content:
         with replacing(file) as scratch:
             scratch.write_bytes(content)
     return file

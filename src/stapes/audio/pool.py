@@ -7,11 +7,10 @@ hard links and never depend on the pool, which any process may add to, or delete
 import logging
 import os
 import shutil
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from stapes.audio.listing import listing_of
+from stapes.audio.listing import is_whole, listing_of
 from stapes.errors import StapesError
 from stapes.io.files import replacing
 
@@ -23,18 +22,17 @@ class Pool:
 
     Args:
         folder: The pool. It is made when it is first added to.
-        is_whole: Tells whether an archive is intact.
     """
 
-    def __init__(self, folder: Path, is_whole: Callable[[Path], bool]) -> None:
-        self.folder, self.is_whole, self.has_warned = folder, is_whole, False
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.has_warned = folder, False
 
     def fetch(self, archive: Path) -> bool:
         """Put the pool's archive of this name at `archive`. Returns whether it had a whole one."""
         with suppress(OSError, StapesError):
             if (pooled := self.folder / archive.name).exists():
                 _share(pooled, archive)
-                return self.is_whole(archive)  # only now, as another process may have replaced it
+                return is_whole(archive)  # only now, as another process may have replaced it
         return False
 
     def add(self, archive: Path) -> None:
@@ -52,7 +50,7 @@ class Pool:
         pairs = (pooled, archive), (listing_of(pooled), listing_of(archive))
         with suppress(OSError):
             if not any(ours.is_symlink() for ours, _ in pairs):
-                return all(ours.samefile(theirs) for ours, theirs in pairs) or self.is_whole(pooled)
+                return all(ours.samefile(theirs) for ours, theirs in pairs) or is_whole(pooled)
         return False
 
 

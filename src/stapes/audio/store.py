@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from stapes.audio.archive import COMPUTE_AGAIN, Location, Matrix, check_matrix, read_matrix
 from stapes.audio.config import FeatureSettings
-from stapes.audio.listing import listing_of, matches_listing
+from stapes.audio.listing import is_whole, listing_of
 from stapes.config import stored_section
 from stapes.errors import StapesError
 from stapes.io.digests import file_digest
@@ -33,10 +33,8 @@ NEEDS = {
     "shards": dict.fromkeys(("train", "dev"), list[str]),
     "checksums?": {"*": str},
 }
-TABLES = (
-    "index.npy",
-    "utt2spk",
-)  # the files of each split, besides its archives, that Stapes reads
+# The files of each split, besides its archives, that Stapes reads.
+TABLES = ("index.npy", "utt2spk")
 
 
 def feature_key(utterance_id: str, speed: float) -> str:
@@ -77,7 +75,7 @@ def write_split(
     with replacing(folder / f"{split}.index.npy") as scratch:
         scratch.write_bytes(content.getvalue())
     # The scp file is for Kaldi's tools. Stapes reads only the index, so the folder can be moved.
-    spelt = {archive: paths.relative(str(archive.absolute())) for archive in archive_numbers}
+    spelt = {archive: paths.relative(os.path.abspath(archive)) for archive in archive_numbers}
     write_lines(
         folder / f"{split}.scp",
         (f"{key} {spelt[location.archive]}:{location.offset}" for key, _, location in rows),
@@ -171,7 +169,7 @@ class FeatureStore:
             return False
         if file.name in self.checksums:
             return file_digest(file) == self.checksums[file.name]
-        return matches_listing(file) or not (self.checksums or listing_of(file).exists())
+        return is_whole(file) or not (self.checksums or listing_of(file).exists())
 
     def table(self, split: str) -> Table:
         """Open a split. A truncated archive is refused now, and not in the middle of an epoch."""

@@ -3,7 +3,7 @@
 import logging
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from operator import attrgetter
@@ -18,7 +18,7 @@ from stapes.corpus.sets import Reading, read_path, read_sets
 from stapes.errors import StapesError, suggest
 from stapes.io.digests import digest, digest_each, file_stamp
 from stapes.io.machine import cache_folder, usable_cores
-from stapes.io.project import ProjectPaths
+from stapes.io.project import NO_PROJECT, ProjectPaths
 from stapes.io.resources import shipped
 from stapes.io.stamps import remembered_digests
 from stapes.io.text_files import uncompressed_name
@@ -71,18 +71,20 @@ class Source:
         return self.path or cache_folder()
 
     @property
+    def is_embedded(self) -> bool:
+        """Whether it is the embedded corpus of its name, whether named or given by its path."""
+        return self.name in EMBEDDED and self.place.resolve() == _embedded(self.name).resolve()
+
+    @property
     def location(self) -> str:
         """What tells it from another corpus of the same name, spelt as `corpus=` takes it.
 
         That is its known name, or else its path, which is relative if it is inside the working
         directory.
         """
-        if not self.path:
+        if not self.path or self.is_embedded:
             return self.name
-        paths = ProjectPaths(Path.cwd(), [self.path])
-        location = paths.relative(str(self.path))
-        if self.name in EMBEDDED and location == paths.relative(str(_embedded(self.name))):
-            return self.name
+        location = ProjectPaths(Path.cwd(), [self.path]).relative(str(self.path))
         return f"./{location}" if location in (*EMBEDDED, *DOWNLOADS) else location
 
     def reading(self, settings: PrepareSettings) -> Reading:
@@ -132,15 +134,15 @@ class Source:
         `remembering` block, it reads only the audio whose stamp is new.
 
         Args:
-            settings: The recipe's `prepare` section. With `trust_durations` no audio is read, and
-                its sizes and times stand for its bytes.
+            settings: The recipe's `prepare` section. With `trust_durations`, audio outside the
+                project is not read: its sizes and times stand for its bytes.
             project: As for `prepare`. The digest is then the same in a clone in another folder.
         """
-        paths = ProjectPaths(project, [self.place])
+        paths = project_paths(project, [self])
         if not self.path:
             return digest(self.name, paths.relative(os.path.realpath(self.place)))
         reading = self.reading(settings)
-        contents = _contents(reading, settings, usable_cores())
+        contents = _contents(reading, settings, usable_cores(), paths)
         return digest_each(
             chain(
                 (f"{paths.relative(row.where)} {row.id} {row.split}" for row in reading.rows),
@@ -150,7 +152,13 @@ class Source:
             )
         )
 
-    def content_digest(self, reading: Reading, settings: PrepareSettings, jobs: int) -> str:
+    def content_digest(
+        self,
+        reading: Reading,
+        settings: PrepareSettings,
+        jobs: int,
+        paths: ProjectPaths = NO_PROJECT,
+    ) -> str:
         """Return a digest of the source's content, by which a training run is recognised.
 
         It covers the bytes of every file in `reading`, and stays the same if the corpus is moved.
@@ -164,16 +172,31 @@ class Source:
             next((file.removeprefix(base) for base in bases if file.startswith(base)), "")
             for file in reading.files
         )
-        files = map(" ".join, zip(names, _contents(reading, settings, jobs), strict=True))
+        files = map(" ".join, zip(names, _contents(reading, settings, jobs, paths), strict=True))
         return digest_each(chain(files, _rows_from_plugins(reading)))
 
 
-def _contents(reading: Reading, settings: PrepareSettings, jobs: int) -> list[str]:
+def project_paths(project: Path | None, sources: Iterable[Source], *places: Path) -> ProjectPaths:
+    """Return how paths are spelt relative to `project`, for these corpora and other `places`.
+
+    An embedded corpus counts as inside, even if it is the copy that is installed with Stapes.
+    """
+    sources = list(sources)
+    embedded = {f"data/{source.name}": source.place for source in sources if source.is_embedded}
+    return ProjectPaths(project, [*(source.place for source in sources), *places], embedded)
+
+
+def _contents(
+    reading: Reading, settings: PrepareSettings, jobs: int, paths: ProjectPaths
+) -> list[str]:
     """The digest of each of `reading.files`. It is empty for one that cannot be read."""
-    if settings.trust_durations:
-        # The time is all that shows an edit which keeps the size, such as a change of volume.
-        return [*remembered_digests(reading.listings, jobs), *map(file_stamp, reading.media)]
-    return remembered_digests(reading.files, jobs)
+    if not settings.trust_durations:
+        return remembered_digests(reading.files, jobs)
+    # The time is all that shows an edit which keeps the size, such as a change of volume. But a
+    # project's files have other times in each clone, so those are read after all.
+    hashed = [*reading.listings, *filter(paths.is_inside, reading.media)]
+    digests = dict(zip(hashed, remembered_digests(hashed, jobs), strict=True))
+    return [digests[file] if file in digests else file_stamp(file) for file in reading.files]
 
 
 def _rows_from_plugins(reading: Reading) -> Iterator[str]:

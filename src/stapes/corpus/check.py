@@ -13,6 +13,7 @@ from stapes.corpus.manifest import Note, Utterance
 from stapes.corpus.texts import normalise_texts
 from stapes.errors import StapesError
 from stapes.io.console import track
+from stapes.io.project import NO_PROJECT, ProjectPaths
 from stapes.text.config import TextSettings
 
 LONGEST_TEXT, LONGEST_ID = 20_000, 1000  # characters
@@ -34,7 +35,13 @@ class Checked:
     notes: list[Note] = field(default_factory=list)
 
 
-def check(rows: list[Row], settings: PrepareSettings, captures: Path, jobs: int) -> Checked:
+def check(
+    rows: list[Row],
+    settings: PrepareSettings,
+    captures: Path,
+    jobs: int,
+    paths: ProjectPaths = NO_PROJECT,
+) -> Checked:
     """Normalise the texts and decode all the audio, so that a bad file shows before training.
 
     Args:
@@ -42,13 +49,14 @@ def check(rows: list[Row], settings: PrepareSettings, captures: Path, jobs: int)
         settings: The recipe's `prepare` section.
         captures: The folder for the audio that piped commands write.
         jobs: How many threads decode the audio.
+        paths: Tells which files are inside the project.
     """
     # Dev and test come first, so that a training row is the one rejected for a repeated id.
     rows.sort(key=lambda row: row.split not in SPLITS[1:])
     _screen(rows)
     text, notes = normalise_texts([row for row in rows if isinstance(row, Entry)], settings.text)
     checked = Checked(text, notes=notes)
-    inspector = Inspector(settings, captures, needs_text=_needs_text(rows, settings))
+    inspector = Inspector(settings, captures, paths, needs_text=_needs_text(rows, settings))
     for row, result in track(_inspect(rows, inspector, jobs), len(rows), "Checking"):
         if isinstance(result, Rejection):
             checked.rejected.append(result)

@@ -116,6 +116,11 @@ class PrepareSettings(Settings):
             return 0 if split == "test" else 0.5
         return self.max_rejected_share
 
+    @property
+    def other_corpora(self) -> list[str]:
+        """The names or paths in `also` and `more_text`."""
+        return [*self.also.values(), *self.more_text]
+
     def for_other_corpus(self) -> Self:
         """Return the settings for a corpus in `also` or `more_text`.
 

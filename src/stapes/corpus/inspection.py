@@ -5,7 +5,7 @@ import math
 import os
 import threading
 from collections import defaultdict
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,8 @@ from stapes.corpus.entry import Entry
 from stapes.corpus.manifest import Note, Utterance
 from stapes.errors import StapesError
 from stapes.io.digests import file_stamp
+from stapes.io.project import ProjectPaths
+from stapes.io.stamps import remembered_digest
 
 SHORTEST_SECONDS = 0.05
 OVERSHOOT_SECONDS = 0.1  # a segment that ends this little past its file is clipped to it
@@ -38,15 +40,18 @@ class Inspector:
     Args:
         settings: The recipe's `prepare` section.
         captures: The folder for the audio that piped commands write.
+        paths: Tells which files are inside the project.
         needs_text: Whether audio with speech must have a transcript.
     """
 
-    def __init__(self, settings: PrepareSettings, captures: Path, needs_text: bool) -> None:
+    def __init__(
+        self, settings: PrepareSettings, captures: Path, paths: ProjectPaths, needs_text: bool
+    ) -> None:
         self.needs_text = needs_text
         self.settings, self.captures = settings, Path(os.path.abspath(captures))
         self.captured: dict[str, str | StapesError] = {}
         self.running: dict[str, threading.Lock] = defaultdict(threading.Lock)
-        self.stamp = lru_cache(1024)(_stamp)
+        self.stamp = lru_cache(1024)(partial(_stamp, paths))
 
     def trusts(self, entry: Entry) -> bool:
         """Whether the entry is accepted without decoding its audio, under `trust_durations`.
@@ -209,7 +214,10 @@ def _checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def _stamp(path: str) -> str:
+def _stamp(paths: ProjectPaths, path: str) -> str:
+    """What stands for the samples of a file that is not decoded."""
+    if paths.is_inside(path) and os.path.isfile(path):  # a clone has other paths and times
+        return remembered_digest(Path(path))
     if not (stamp := file_stamp(path)):
         raise StapesError(f"{path}: no such audio file. Check the path.")
     return f"{path} {stamp}"

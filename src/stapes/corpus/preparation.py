@@ -40,23 +40,15 @@ from stapes.corpus.split import complete_splits
 from stapes.errors import StapesError
 from stapes.io.digests import digest
 from stapes.io.files import write_json, write_json_lines
-from stapes.io.project import ProjectPaths
+from stapes.io.project import NO_PROJECT, ProjectPaths
 
 log = logging.getLogger(__name__)
 
 EDGES = (0, 0.5, 1, 2, 3, 4, 6, 8, 12, 16, 20, 30, 60)  # of the duration histogram, in seconds
 
 
-def project_paths(
-    project: Path | None, source: str, settings: PrepareSettings, out: Path
-) -> ProjectPaths:
-    """Return the `paths` for `write_corpus`, with which files inside `project` are relative."""
-    corpora = source, *settings.also.values(), *settings.more_text
-    return ProjectPaths(project, [*(find_source(corpus).place for corpus in corpora), out])
-
-
 def write_corpus(
-    source: str, settings: PrepareSettings, out: Path, jobs: int, paths: ProjectPaths | None = None
+    source: str, settings: PrepareSettings, out: Path, jobs: int, paths: ProjectPaths = NO_PROJECT
 ) -> CorpusSummary:
     """Prepare a corpus, and log what was found.
 
@@ -65,13 +57,12 @@ def write_corpus(
         settings: The recipe's `prepare` section.
         out: The folder for the manifests.
         jobs: How many threads decode the audio.
-        paths: From `project_paths`. By default, every path that is written is absolute.
+        paths: From `catalog.project_paths`. By default, every path that is written is absolute.
 
     Returns:
         The summary. If it has `faults`, the corpus cannot be used: the lists of rejected rows,
             unread files and notes are written, but no manifest and no `corpus.json`.
     """
-    paths = paths or ProjectPaths(None)
     checked, summary = _prepare(source, settings, out, jobs, paths)
     for split, size in summary["splits"].items():
         spoken = f", {size['speakers']} speakers, {size['seconds'] / 60:.1f} min"
@@ -82,6 +73,8 @@ def write_corpus(
     _log_rejected(checked.rejected, summary["read"])
     (out / SUMMARY).unlink(missing_ok=True)  # without it, no stage takes older manifests
     if not summary["faults"]:
+        if MORE_TEXT not in checked.splits:
+            (out / f"{MORE_TEXT}.jsonl").unlink(missing_ok=True)
         for split, utterances in checked.splits.items():
             if _make_relative(utterances, out, paths):
                 summary["version"] = VERSION
@@ -92,9 +85,11 @@ def write_corpus(
 
 def _make_relative(utterances: Sequence[Utterance], out: Path, paths: ProjectPaths) -> bool:
     """Name the project's audio from `out`, in place. Returns whether there was any."""
+    if not paths.is_inside(os.path.abspath(out)):  # it would not move with the project
+        return False
     from_out, is_any = cache(partial(paths.relative_from, out)), False
     for utterance in utterances:
-        if paths.relative(utterance.audio) != utterance.audio:
+        if paths.is_inside(utterance.audio):
             folder, name = os.path.split(utterance.audio)
             utterance.audio, is_any = f"{from_out(folder)}/{name}", True
     return is_any
@@ -119,9 +114,9 @@ def _prepare(
     source: str, settings: PrepareSettings, out: Path, jobs: int, paths: ProjectPaths
 ) -> tuple[Checked, CorpusSummary]:
     """The checked corpus and its summary. Any `faults` there say why it cannot be used."""
-    rows, unread, sources = _read_sources(source, settings, jobs)
+    rows, unread, sources = _read_sources(source, settings, jobs, paths)
     read = len(rows)
-    checked = check(rows, settings, out / "audio", jobs)
+    checked = check(rows, settings, out / "audio", jobs, paths)
     for name in settings.also:
         for utterance in checked.splits.get(name, ()):
             utterance.corpus = name
@@ -157,7 +152,7 @@ def _as_row(item: Rejection | Unread, paths: ProjectPaths) -> dict[str, str]:
 
 
 def _read_sources(
-    source: str, settings: PrepareSettings, jobs: int
+    source: str, settings: PrepareSettings, jobs: int, paths: ProjectPaths
 ) -> tuple[list[Row], list[Unread], str]:
     """Read the source, `prepare.also` and `prepare.more_text`.
 
@@ -168,7 +163,7 @@ def _read_sources(
 
     def survey(name: str, settings: PrepareSettings) -> Reading:
         reading = (corpus := find_source(name)).survey(settings)
-        digests.append(corpus.content_digest(reading, settings, jobs))
+        digests.append(corpus.content_digest(reading, settings, jobs, paths))
         return reading
 
     main = survey(source, settings)

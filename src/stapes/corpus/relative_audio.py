@@ -1,7 +1,11 @@
 """Finding the audio that one of our own manifests names by a relative path."""
 
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
+
+from stapes.io.resources import shipped
 
 
 class RelativeAudio:
@@ -24,9 +28,18 @@ class RelativeAudio:
             return written
         folder, _, name = written.rpartition("/")
         if folder not in self.folders:
-            places = [os.path.normpath(os.path.join(start, folder)) for start in self.starts]
+            places = list(self._places(folder))
             found = next((place for place in places if os.path.lexists(f"{place}/{name}")), None)
             if not found:
                 return f"{places[0]}/{name}"
             self.folders[folder] = os.path.realpath(found)
         return f"{self.folders[folder]}/{name}"
+
+    def _places(self, folder: str) -> Iterator[str]:
+        for start in self.starts:
+            yield os.path.normpath(os.path.join(start, folder))
+        # A manifest that was copied to another depth no longer leads up to its project's root.
+        from_root = re.sub(r"^(\.\.(/|$))+", "", folder)
+        # A project need not have its own copy of an embedded corpus.
+        is_embedded = from_root.startswith("data/embedded")
+        yield os.path.abspath(shipped(from_root) if is_embedded else from_root)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from stapes.errors import StapesError
@@ -18,14 +18,25 @@ class ProjectPaths:
         folder: The project. With None, no path is inside it, and nothing is rewritten.
         places: Files or folders as the user named them, such as a corpus. One that is named through
             a link in the project, as when `data` leads to another disk, counts as inside.
+        shipped: Folders that come with Stapes, by their paths in a project. Each counts as being
+            there if the project has no copy of its own.
     """
 
-    def __init__(self, folder: Path | None, places: Iterable[Path] = ()) -> None:
+    def __init__(
+        self,
+        folder: Path | None,
+        places: Iterable[Path] = (),
+        shipped: Mapping[str, Path] | None = None,
+    ) -> None:
         self.prefixes: dict[str, str] = {}  # absolute, and the same relative; both end with a slash
         self.root = os.path.realpath(folder) if folder else ""
         if folder:
             if not folder.is_dir():
                 raise StapesError(f"{folder}: is no folder. Name the project's folder.")
+            for inside, copy in (shipped or {}).items():
+                if not (folder / inside).exists():
+                    for spelling in (os.path.abspath(copy), os.path.realpath(copy)):
+                        self.prefixes[_slashed(spelling)] = _slashed(inside)
             self.prefixes[_slashed(self.root)] = ""
             for place in (folder, *places):
                 self._follow_links(Path(os.path.abspath(place)))
@@ -51,16 +62,18 @@ class ProjectPaths:
         prefix = self._prefix_of(path)
         return self.prefixes[prefix] + path[len(prefix) :] if prefix else path
 
+    def is_inside(self, path: str) -> bool:
+        """Whether an absolute path is the project's folder, or lies in it."""
+        return bool(self._prefix_of(f"{path}/"))
+
     def relative(self, path: str) -> str:
         """Return an absolute path relative to the project if it is inside, and else as it is."""
         return self._rewritten(f"{path}/")[:-1] or (path and ".")
 
     def relative_from(self, start: Path, path: str) -> str:
-        """Like `relative`, but return the way from the folder `start`, as in `../../data/wav`."""
-        if os.path.isabs(inside := self.relative(path)):
-            return path
-        ends = inside, self.relative(os.path.abspath(start))
-        return os.path.relpath(*(os.path.join(self.root, end) for end in ends))
+        """Return the way from one folder of the project to a path in it, as in `../../data/wav`."""
+        ends = path, os.path.abspath(start)
+        return os.path.relpath(*(os.path.join(self.root, self.relative(end)) for end in ends))
 
     def in_text(self, text: str) -> str:
         """Return a message or a setting, with each path in it rewritten as by `relative`."""
@@ -74,3 +87,6 @@ class ProjectPaths:
 
 def _slashed(folder: str) -> str:
     return os.path.join(folder, "")
+
+
+NO_PROJECT = ProjectPaths(None)  # leaves every path as it is

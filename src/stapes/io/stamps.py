@@ -61,7 +61,7 @@ def remembered_digest(path: Path) -> str:
     if not _memos:
         return file_digest(path)
     memo = _memos[-1]
-    stamp, is_settled = _stamp(os.stat(path))
+    stamp, is_settled = _stamp(path.name, os.stat(path))
     content = memo.used.get(stamp) or memo.loaded.get(stamp) or file_digest(path)
     if is_settled:
         memo.used[stamp] = content
@@ -80,7 +80,7 @@ def remembered_digests(files: Sequence[str], jobs: int) -> list[str]:
             status = os.stat(file)
         except (OSError, ValueError):
             continue
-        stamp, _ = _stamp(status)
+        stamp, _ = _stamp(file, status)
         if content := memo.loaded.get(stamp) or memo.used.get(stamp):
             digests[number] = memo.used[stamp] = content
         elif stat.S_ISREG(status.st_mode):
@@ -96,10 +96,11 @@ def remembered_digests(files: Sequence[str], jobs: int) -> list[str]:
     return digests
 
 
-def _stamp(status: os.stat_result) -> tuple[str, bool]:
+def _stamp(name: str, status: os.stat_result) -> tuple[str, bool]:
     """A file's stamp, and whether the file is old enough for any edit to change that."""
     # The change time shows an edit whose tool restored the modification time. But a new hard link
-    # moves it too, so it is left out for a file that has several, such as a feature archive.
-    changed = status.st_ctime_ns if status.st_nlink == 1 else status.st_mtime_ns
+    # moves it too, so it is left out for shared feature archives: every run links to them.
+    is_shared_archive = status.st_nlink > 1 and name.endswith(".ark")
+    changed = status.st_mtime_ns if is_shared_archive else status.st_ctime_ns
     stamp = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {changed}"
     return stamp, time.time() - changed / 1e9 > SETTLED_SECONDS

@@ -179,7 +179,11 @@ def set_aside_first_manifests(data: Path) -> None:
 
     That release's runs can be identified only by the manifests that they began with.
     """
-    if (data / SUMMARY).exists() and not any((data / n).exists() for n in (FILE, FIRST_MANIFESTS)):
+    try:
+        is_first = "sources" not in read_summary(data)
+    except StapesError:  # there are none, or they are too damaged to identify anything
+        return
+    if is_first and not (data / FIRST_MANIFESTS).exists():
         with replacing(data / FIRST_MANIFESTS) as scratch:
             scratch.mkdir()
             for file in (data / SUMMARY, *data.glob("*.jsonl")):

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
+from stapes.corpus.catalog import find_source, project_paths
 from stapes.corpus.config import SPLITS
-from stapes.corpus.manifest import REJECTED, CorpusSummary
-from stapes.corpus.preparation import project_paths, write_corpus
+from stapes.corpus.manifest import REJECTED, UNREAD, CorpusSummary
+from stapes.corpus.preparation import write_corpus
 from stapes.errors import StapesError
 from stapes.io.files import write_text
 from stapes.io.machine import usable_cores
@@ -27,6 +28,7 @@ from stapes.stages import StrPath, explaining_os_errors
 log = logging.getLogger(__name__)
 
 PAGE = "check.html"
+MARKS = (REJECTED, UNREAD, PAGE)  # any of them shows that `prepare` has written to a folder
 
 
 @explaining_os_errors()
@@ -45,8 +47,8 @@ def prepare(
         out: The folder for the manifests, `rejected.jsonl` and the report `check.html`.
         recipe: Its `prepare` section is used.
         jobs: How many threads decode the audio. By default, one per core.
-        project: Files inside this folder are named by relative paths, so that the output is the
-            same wherever the folder is. By default, all paths are absolute.
+        project: A folder that holds `out`. Files inside it are named by relative paths, so that the
+            output is the same wherever the folder is. By default, all paths are absolute.
 
     Returns:
         The size of each split, and how many rows were read, kept and rejected.
@@ -58,9 +60,10 @@ def prepare(
     source, out = os.fspath(source), Path(out)
     recipe.refuse_idle(SECTIONS["prepare"])
     has_manifests = any((out / f"{split}.jsonl").exists() for split in SPLITS)
-    if has_manifests and not (out / REJECTED).exists():
+    if has_manifests and not any(os.path.lexists(out / name) for name in MARKS):
         raise StapesError(f"{out}: has manifests that are not ours. Name another folder.")
-    paths = project_paths(Path(project) if project else None, source, recipe.prepare, out)
+    corpora = map(find_source, (source, *recipe.prepare.other_corpora))
+    paths = project_paths(Path(project) if project else None, corpora, out)
     set_aside_first_manifests(out)
     summary = write_corpus(source, recipe.prepare, out, jobs or usable_cores(), paths)
     write_text(out / PAGE, render_check(source, summary, out))
