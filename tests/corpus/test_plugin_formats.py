@@ -227,6 +227,8 @@ def test_an_edit_that_changes_no_row_and_a_move_keep_the_trained_run(corpus, ins
     install(ENTRY, absolute)
     fingerprint, content = digests(corpus)
     install(ENTRY, f"{absolute}  # a comment")
+    assert digests(corpus) == (fingerprint, content)
+    install(ENTRY, absolute.replace("str(", "format("))
     assert digests(corpus)[0] != fingerprint and digests(corpus)[1] == content
     assert digests(corpus.rename(tmp_path / "moved"))[1] == content
 
@@ -272,5 +274,5 @@ def test_an_engine_prepares_again_after_each_edit(tmp_path, engine):
     assert prepares()
     soundfile.write(project.corpus / "sound/a.wav", noise("another", 5000), 16000)
     assert prepares()
-    append(plugin, "# an edit\n")
+    append(plugin, "EDITED = True\n")
     assert prepares()

@@ -183,6 +183,9 @@ def test_a_copy_of_relative_manifests_stands_alone(project, tmp_path, monkeypatc
     assert all(split_digests(copy, "test")[key] == digests[key] for key in ("audio", "labels"))
     assert read_summary(copy)["version"] == 1
 
+    copy_manifests(copy, copy, splits=["test"])
+    assert [split for split in SPLITS if (copy / f"{split}.jsonl").exists()] == ["test"]
+
 
 def test_a_plain_copy_of_relative_manifests_is_read_from_the_projects_root(project):
     prepare_here()

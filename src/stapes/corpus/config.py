@@ -118,7 +118,7 @@ class PrepareSettings(Settings):
 
     @property
     def other_corpora(self) -> list[str]:
-        """The names or paths in `also` and `more_text`."""
+        """The corpora that `also` and `more_text` name."""
         return [*self.also.values(), *self.more_text]
 
     def for_other_corpus(self) -> Self:

@@ -2,7 +2,7 @@
 
 import mmap
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -278,27 +278,31 @@ def write_split(folder: Path, split: str, utterances: Sequence[Utterance]) -> di
     return {"file": file_digest(file), **_digests(utterances)}
 
 
-def copy_manifests(source: Path, target: Path) -> None:
+def copy_manifests(source: Path, target: Path, splits: Collection[str] | None = None) -> None:
     """Copy a prepared corpus's summary and lists, so that they can be read from anywhere.
 
     Args:
         source: A folder that `prepare` wrote.
-        target: A new folder. It gets real files, never links, and their audio paths are absolute.
+        target: The folder to write or replace. It gets real files, never links, and their audio
+            paths are absolute.
+        splits: The splits whose manifests to copy. By default, all.
     """
     summary = read_summary(source)
     is_absolute = summary.get("version", ABSOLUTE_VERSION) == ABSOLUTE_VERSION
-    rewritten = {} if is_absolute else {f"{split}.jsonl": split for split in summary["splits"]}
     with replacing(target) as scratch:
         scratch.mkdir()
         for file in (source / SUMMARY, *source.glob("*.jsonl")):
-            if split := rewritten.get(file.name):
-                manifest, copy = Manifest(file), scratch / file.name
+            copy, is_manifest = scratch / file.name, file.stem in summary["splits"]
+            if is_manifest and splits is not None and file.stem not in splits:
+                continue
+            if is_manifest and not is_absolute:
+                manifest = Manifest(file)
                 write_json_lines(copy, map(manifest.row, range(len(manifest))))
-                digests = split_digests(source, split) | {"file": file_digest(copy)}
-                summary["splits"][split]["digests"] = digests
+                digests = split_digests(source, file.stem) | {"file": file_digest(copy)}
+                summary["splits"][file.stem]["digests"] = digests
             else:
-                shutil.copyfile(file, scratch / file.name)
-        if rewritten:
+                shutil.copyfile(file, copy)
+        if not is_absolute:
             write_json(scratch / SUMMARY, {**summary, "version": ABSOLUTE_VERSION})
 
 
