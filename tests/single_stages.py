@@ -14,8 +14,8 @@ class Work:
         self.corpus = write_kaldi(folder / "corpus", spoken_rows(12))
         (folder / "tiny.yaml").write_text(TINY_RECIPE.replace("24}", "8, speeds: [1]}"))
 
-    def stage(self, name, *inputs, out, settings=""):
-        paths = [f"--{flag}={self.folder / flag}" for flag in inputs]
+    def stage(self, name, *inputs, out, settings="", options=()):
+        paths = [*options, *(f"--{flag}={self.folder / flag}" for flag in inputs)]
         paths += [f"--source={self.corpus}"] if name == "prepare" else []
         recipe = f"--recipe={self.folder}/tiny.yaml"
         return stapes(name, *paths, recipe, f"--out={self.folder / out}", "--set", settings)
@@ -26,11 +26,12 @@ class Work:
         assert self.stage("cmvn", "features", out="cmvn", settings=cmvn) == 0
         assert self.stage("vocab", "data", out="vocab", settings=vocab) == 0
 
-    def train(self, settings="", status=0):
+    def train(self, settings="", status=0, resolved=""):
         """What it printed."""
         self.capsys.readouterr()
         inputs = ("data", "features", "cmvn", "vocab")
-        returned = self.stage("train", *inputs, out="train", settings=settings)
+        options = [f"--resolved={resolved}"]
+        returned = self.stage("train", *inputs, out="train", settings=settings, options=options)
         printed = self.capsys.readouterr().err
         assert returned == status, printed
         return printed

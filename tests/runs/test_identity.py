@@ -23,6 +23,7 @@ from stapes.runs import definition, finding
 from stapes.runs.record import Record, Request
 from stapes.stages import cmvn, vocab, worker
 from stapes.text.vocabulary import Vocabulary
+from stapes.training.run_folder import Training
 
 
 @pytest.fixture
@@ -313,6 +314,34 @@ def test_auto_is_matched_as_auto_and_stays_what_it_came_to(work, monkeypatch):
     printed = work.train("train.precision=auto")
     assert "Resuming after step" in printed and "fp32" in printed and "bf16" not in printed
     assert "bf16" in work.train("train.precision=auto train.seed=1")
+
+
+def test_a_run_records_what_auto_came_to_when_it_began(work, monkeypatch):
+    monkeypatch.setattr(worker, "has_native_bfloat16", lambda _: False)
+    sized = "vocab.type=bpe vocab.size=auto"
+    assert work.stage("resolve", "data", out="resolved", settings=sized) == 0
+    assert work.stage("vocab", "data", "resolved", out="vocab", settings=sized) == 0
+    decided = read_json(file := work.folder / "resolved")
+    size = decided["values"]["vocab.size"]
+    work.train(f"train.precision=auto {PAUSE}", status=75, resolved=file)
+    write_json(file, decided | {"values": {"vocab.size": size + 1}})
+    work.train("train.precision=auto", resolved=file)
+    expected = {"vocab.size": size, "train.precision": "fp32"}
+    assert Record.load(work.runs[0]).resolved == expected
+    assert Training.load(work.folder / "train").record["resolved"] == expected
+    write_json(file, decided | {"made_from": "another corpus"})
+    assert f"{file}: was made from other data" in work.train(status=1, resolved=file)
+
+
+def test_an_empty_path_means_that_there_is_no_such_input(work, capsys):
+    paths = (f"--data={work.folder}/data", f"--out={work.folder}/train", "--resolved=")
+    lacking = ("--features=", "--cmvn=", f"--vocab={work.folder}/vocab")
+    tiny = "--set=model.network.width=8 train.max_epochs=1"
+    assert stapes("train", *paths, *lacking, "--recipe=lm_lstm", tiny) == 0
+    assert len(Training.load(work.folder / "train").history) == 1
+    given = (f"--{name}={work.folder / name}" for name in ("features", "cmvn"))
+    assert stapes("train", *paths, *given, "--vocab=") == 1
+    assert "--vocab: this model of the family transducer needs it" in capsys.readouterr().err
 
 
 def test_a_steered_run_says_so_wherever_it_is_used(work):

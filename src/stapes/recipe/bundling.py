@@ -44,7 +44,7 @@ def writing_bundle(
     """
     with replacing_folder(folder, earlier_bundle(folder)) as scratch:
         yield scratch
-        tree = _without_paths(stored_tree(recipe)) | {"decode": carry_search(recipe, scratch)}
+        tree = portable_tree(stored_tree(recipe)) | {"decode": carry_search(recipe, scratch)}
         write_text(scratch / RECIPE, to_yaml(tree))
         write_index(scratch, provenance, weights)
 
@@ -112,9 +112,8 @@ def _copy_each(source: Path, target: Path, names: Iterable[str]) -> None:
             shutil.copyfile(source / name, target / name)
 
 
-def _without_paths(tree: Tree) -> Tree:
-    sections = {
-        key: _without_paths(value) for key, value in tree.items() if isinstance(value, dict)
-    }
+def portable_tree(tree: Tree) -> Tree:
+    """A copy of nested settings, with their paths rewritten by `portable`."""
+    sections = {key: portable_tree(value) for key, value in tree.items() if isinstance(value, dict)}
     texts = {key: portable(value) for key, value in tree.items() if isinstance(value, str)}
     return tree | sections | texts

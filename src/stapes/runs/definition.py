@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from pydantic import JsonValue
+
 from stapes.batching.config import AugmentSettings
 from stapes.batching.libraries import libraries_digest
 from stapes.config import Settings, named_models
@@ -17,6 +19,7 @@ from stapes.recipe import Recipe
 from stapes.recipe import origin as origins
 from stapes.recipe.named import content_digest, locate, refuse_own_output
 from stapes.recipe.origin import Origin, read_origin
+from stapes.recipe.resolved import Resolved
 from stapes.recipe.revisions import code_of, plugins_of, revisions_of
 from stapes.recipe.sections import SECTIONS
 from stapes.runs.inputs import InputPaths, Inputs
@@ -35,6 +38,7 @@ class RunDefinition:
         out: The stage's output folder.
         inputs: The earlier stages' outputs, opened.
         recipe: The recipe, with the earlier stages' sections read from their outputs.
+        resolved: What the `resolve` stage decided for `auto` settings, by dotted key.
         start: The weights file of a warm start, or None.
         request: What is compared with each run's record.
         code: The digest of the source code that would train it.
@@ -62,6 +66,9 @@ class RunDefinition:
         self.inputs = Inputs(recipe, replace(paths, bundles=bundles))
         self.recipe = self.inputs.recipe
         self.recipe.check_for_training()
+        self.resolved: dict[str, JsonValue] = {}
+        if paths.resolved:
+            self.resolved = Resolved.load_for(paths.resolved, paths.data, recipe, "train").values
 
         parts = _earlier_origins(self.inputs)
         parts["train"] = training_origin(self.recipe, Origin.asked).adding(

@@ -251,7 +251,8 @@ def take_up(choice: Choice, definition: RunDefinition) -> Record:
     if choice.why_afresh:
         log.info("Training afresh: %s.", choice.why_afresh)
     began = datetime.now(UTC).isoformat(timespec="microseconds")
-    record = Record(began=began, origins={part: [origin] for part, origin in parts.items()})
+    origins = {part: [origin] for part, origin in parts.items()}
+    record = Record(began=began, origins=origins, resolved=definition.resolved)
     with replacing(folder) as scratch:
         scratch.mkdir()
         if choice.parent:

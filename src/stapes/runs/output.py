@@ -11,12 +11,12 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from stapes.config.assignments import Tree, to_yaml
+from stapes.config.assignments import to_yaml
 from stapes.io.files import replacing_folder, write_json, write_text
 from stapes.io.layout import RECIPE
-from stapes.io.provenance import portable
 from stapes.io.text_files import read_text
 from stapes.io.yaml import parse_yaml
+from stapes.recipe.bundling import portable_tree
 from stapes.recipe.origin import Origin
 from stapes.runs.record import Record, Request
 from stapes.text.pieces import without_paths
@@ -55,13 +55,8 @@ def _copy(source: Path, target: Path) -> None:
 def remove_paths_from_recipe(folder: Path) -> None:
     """Rewrite the paths in the folder's stored recipe, as `portable` does."""
     stored = parse_yaml(read_text(folder / RECIPE))
-    if isinstance(stored, dict) and (rewritten := _portable_tree(stored)) != stored:
+    if isinstance(stored, dict) and (rewritten := portable_tree(stored)) != stored:
         write_text(folder / RECIPE, to_yaml(rewritten))
-
-
-def _portable_tree(tree: Tree) -> Tree:
-    sections = {key: _portable_tree(v) for key, v in tree.items() if isinstance(v, dict)}
-    return tree | sections | {key: portable(v) for key, v in tree.items() if isinstance(v, str)}
 
 
 def _shared_record(record: Record, request: Request) -> Record:

@@ -147,6 +147,7 @@ def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interru
             "key": folder.name,
             "code": code,
             "inputs": inputs.digests | record.first["train"].sources | other_models,
+            "resolved": record.resolved,
             "environment": describe_environment() | {"hardware": trainer.setup},
             "parameters": parameters,
             "longest_seconds": max(
