@@ -1,17 +1,19 @@
 """Finding a corpus by its name or path, and telling whether it has changed."""
 
+import json
 import os
 import time
 from pathlib import Path
 
 import pytest
 
-from helpers import ROOT, noise, write_kaldi
+from helpers import ROOT, noise, stapes, write_kaldi
 from stapes.corpus.catalog import find_source
 from stapes.corpus.config import PrepareSettings
 from stapes.errors import StapesError
 from stapes.io import stamps
 from stapes.io.digests import file_digest
+from stapes.io.files import remove
 
 
 @pytest.fixture(autouse=True)
@@ -119,3 +121,37 @@ def test_a_missing_corpus_that_dvc_tracks_is_to_be_pulled(pointer, remedy):
     Path(pointer).write_text("outs: []\n")
     with pytest.raises(StapesError, match=remedy):
         find_source("my data/calls.csv")
+
+
+def leave_unpulled(*paths):
+    for path in paths:
+        remove(path)
+        Path(f"{path}.dvc").write_text("outs: []\n")
+
+
+@pytest.mark.parametrize(
+    ("source", "parts", "command"),
+    [
+        ("corpus", "wav", "dvc pull corpus/wav.dvc"),
+        ("corpus/calls.csv", "wav", "dvc pull corpus/wav.dvc"),
+        ("corpus", "text utt2spk wav wav.scp calls.csv", "dvc pull corpus/calls.csv.dvc corpus/"),
+        ("corpus", "text utt2spk wav.scp wav/a.wav wav/b.wav wav/c.wav", "dvc pull`"),
+    ],
+)
+def test_a_corpus_that_lacks_tracked_parts_is_to_be_pulled(corpus, source, parts, command, capsys):
+    (corpus / "calls.csv").write_text("audio,text\nwav/a.wav,a\nwav/b.wav,b\nwav/c.wav,c\n")
+    leave_unpulled(*(corpus / part for part in parts.split()))
+    assert stapes("prepare", "--source", source, "--out=data") == 1
+    assert f"which is missing: run `{command}" in capsys.readouterr().err
+
+
+def test_a_set_that_was_not_pulled_does_not_go_unnoticed():
+    for split in ("train", "test"):
+        rows = [(f"{split}{n}", f"{split}{n}", "one", noise(f"{split}{n}", 1600)) for n in range(3)]
+        write_kaldi(Path("corpus", split), rows)
+    leave_unpulled(Path("corpus/test"))
+    assert stapes("prepare", "--source=corpus", "--out=data", "--project=.") == 0
+    assert json.loads(Path("data/unread.jsonl").read_text()) == {
+        "where": "corpus/test",
+        "reason": "it is missing. DVC tracks it: run `dvc pull corpus/test.dvc`.",
+    }

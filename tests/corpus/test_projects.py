@@ -68,9 +68,14 @@ def test_a_clone_whose_corpus_is_links_into_a_cache_prepares_the_same(
     LAYOUTS[layout](Path("corpus"), sets)
     second = clone(first, tmp_path / "elsewhere/second")
     link_to_cache(second / "corpus", second / ".dvc/cache")
+    third = clone(first, tmp_path / "third")
+    link_to_cache(third / "corpus", third / ".dvc/cache", os.link)
+    for path in list((third / "corpus").rglob("*")):  # what the engines leave in a corpus
+        Path(f"{path}.dvc").write_text(f"outs:\n- path: {path.name}\n")
+        path.with_name(".snakemake_timestamp").touch()
 
     fingerprints = set()
-    for folder in (first, second):
+    for folder in (first, second, third):
         monkeypatch.chdir(folder)
         prepare_here(settings="prepare.allow_pipes=true prepare.max_rejected_share=0.5")
         fingerprints.add(
@@ -78,7 +83,8 @@ def test_a_clone_whose_corpus_is_links_into_a_cache_prepares_the_same(
         )
         audio = [file for file in audio_of(DATA).values() if file]
         assert all(os.path.isfile(file) and file.startswith(f"{folder}/") for file in audio)
-    assert contents(first / DATA) == contents(second / DATA) and len(fingerprints) == 1
+    assert contents(first / DATA) == contents(second / DATA) == contents(third / DATA)
+    assert len(fingerprints) == 1
     assert not any(bytes(tmp_path) in content for content in contents(first / DATA).values())
 
 
@@ -226,6 +232,11 @@ def delete_lists(folder):
             file.unlink()
 
 
+def delete_reports(folder):
+    for name in ("rejected.jsonl", "unread.jsonl", "notes.jsonl", "check.html"):
+        (folder / "data" / name).unlink()
+
+
 def zero_all(folder):
     for name, content in contents(folder).items():
         (folder / name).write_bytes(bytes(len(content)))
@@ -235,6 +246,10 @@ def make_read_only_links(folder):
     link_to_cache(folder, folder.with_name("cache"))
 
 
+def make_hard_links(folder):
+    link_to_cache(folder, folder.with_name("cache"), os.link)
+
+
 def make_dangling_links(folder):
     make_read_only_links(folder)
     shutil.rmtree(folder.with_name("cache"))
@@ -242,25 +257,38 @@ def make_dangling_links(folder):
 
 @pytest.mark.parametrize(
     "damage",
-    [delete_declared_outputs, delete_lists, zero_all, make_read_only_links, make_dangling_links],
+    [
+        *(delete_declared_outputs, delete_lists, delete_reports, zero_all),
+        *(make_read_only_links, make_hard_links, make_dangling_links),
+    ],
 )
-def test_both_stages_replace_what_is_left_of_their_output(damage, project):
+def test_the_stages_replace_what_is_left_of_their_output(damage, project):
     scp = Path("corpus/wav.scp")
     scp.write_text(scp.read_text().replace("wav/u0.wav", "cat corpus/wav/u0.wav |"))
 
-    def run_both():
+    def run_stages():
         prepare_here(settings="prepare.allow_pipes=true")
         assert stapes("features", "--data", DATA, "--out=outs/features", "--project=.") == 0
+        assert stapes("cmvn", "--features=outs/features", "--out=outs/cmvn.json") == 0
 
-    run_both()
+    run_stages()
     whole = contents(outs := project / "outs")
     damage(outs)
     cached = contents(project / "cache")
     marks = {f"{stage}/.snakemake_timestamp": b"" for stage in ("data", "features")}
     for mark in marks:
         (outs / mark).touch()
-    run_both()
+    run_stages()
     assert contents(outs) == whole | marks and contents(project / "cache") == cached
+
+
+def test_manifests_that_a_user_copied_and_edited_are_not_replaced(project, capsys):
+    prepare_here()
+    delete_reports(Path("outs"))
+    (DATA / "dev.jsonl").write_text(edited := (DATA / "dev.jsonl").read_text().replace("word", "w"))
+    assert stapes("prepare", "--source=corpus", "--out", DATA) == 1
+    assert "manifests that are not ours" in capsys.readouterr().err
+    assert (DATA / "dev.jsonl").read_text() == edited
 
 
 def test_extra_text_that_is_no_longer_asked_for_is_not_left_behind(project):

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -11,10 +10,11 @@ from pathlib import Path
 
 from stapes.corpus.config import PrepareSettings
 from stapes.corpus.download import Archive, fetch
-from stapes.corpus.entry import Entry, Row, Sets
+from stapes.corpus.entry import Entry, Row, Sets, Unread
 from stapes.corpus.formats import listings
 from stapes.corpus.formats.finding import FORMATS, SetFinder
 from stapes.corpus.sets import Reading, read_path, read_sets
+from stapes.corpus.unpulled import pointer_to, pull_command, unpulled_pointers
 from stapes.errors import StapesError, suggest
 from stapes.io.digests import digest, digest_each, file_stamp
 from stapes.io.machine import cache_folder, usable_cores
@@ -95,12 +95,24 @@ class Source:
         if self.path:
             if not self.path.exists():
                 raise _missing(self.location, self.path)
-            return read_path(self.path, settings)
+            try:
+                return read_path(self.path, settings)
+            except StapesError as error:
+                error.args = (f"{error}{self.hint_to_pull()}",)
+                raise
         sets: Sets = {}
         finder = SetFinder(settings, built_in_only=True)
         for archive in DOWNLOADS[self.name]:
             sets |= finder.find_sets(fetch(archive))
         return read_sets(sets, self.name, settings)
+
+    def hint_to_pull(self) -> str:
+        """A line to add to an error, if DVC has not pulled something in the corpus's folder."""
+        folder = self.path and (self.path if self.path.is_dir() else self.path.parent)
+        if not (pointers := folder and unpulled_pointers(folder)):
+            return ""
+        missing = pointers[0].with_suffix("")
+        return f"\nDVC tracks {missing}, which is missing: run `{pull_command(pointers)}`."
 
     def survey(self, settings: PrepareSettings) -> Reading:
         """Read the rows for `prepare`: also settle their channels, and log the unread files."""
@@ -114,6 +126,9 @@ class Source:
         settle_channels([row for row in reading.rows if isinstance(row, Entry)])
         if self.path and self.path.is_dir():
             reading.unread += unread_files(self.path, reading, settings)
+            for pointer in unpulled_pointers(self.path):
+                reason = f"it is missing. {_remedy_for_unpulled(pointer)}"
+                reading.unread.append(Unread(str(pointer.with_suffix("")), reason))
         for unread in reading.unread[:MOST_LOGGED]:
             log.warning("%s: was not read: %s", unread.where, unread.reason)
         if len(reading.unread) > MOST_LOGGED:
@@ -246,11 +261,13 @@ def _embedded(name: str) -> Path:
     return shipped(f"data/{name}").absolute()
 
 
+def _remedy_for_unpulled(pointer: Path) -> str:
+    return f"DVC tracks it: run `{pull_command([pointer])}`."
+
+
 def _missing(corpus: str, path: Path) -> StapesError:
-    pointers = (f"{tracked}.dvc" for tracked in (path, *path.parents))
-    if pointer := next(filter(os.path.isfile, pointers), None):
-        target = ProjectPaths(Path.cwd(), [path]).relative(pointer)
-        remedy = f"DVC tracks it: run `dvc pull {shlex.quote(target)}`."
+    if pointer := pointer_to(path):
+        remedy = _remedy_for_unpulled(pointer)
     else:
         names = suggest(corpus, [*EMBEDDED, *DOWNLOADS])
         remedy = f"Give the path of a folder or a file, or a known name. {names}"

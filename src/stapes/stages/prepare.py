@@ -8,9 +8,10 @@ from pydantic import JsonValue
 
 from stapes.corpus.catalog import find_source, project_paths
 from stapes.corpus.config import SPLITS
-from stapes.corpus.manifest import REJECTED, UNREAD, CorpusSummary
+from stapes.corpus.manifest import REJECTED, UNREAD, CorpusSummary, read_summary
 from stapes.corpus.preparation import write_corpus
 from stapes.errors import StapesError
+from stapes.io.digests import file_digest
 from stapes.io.files import write_text
 from stapes.io.machine import usable_cores
 from stapes.io.project import ProjectPaths
@@ -59,23 +60,36 @@ def prepare(
     """
     source, out = os.fspath(source), Path(out)
     recipe.refuse_idle(SECTIONS["prepare"])
-    has_manifests = any((out / f"{split}.jsonl").exists() for split in SPLITS)
-    if has_manifests and not any(os.path.lexists(out / name) for name in MARKS):
+    if _has_users_manifests(out):
         raise StapesError(f"{out}: has manifests that are not ours. Name another folder.")
-    corpora = map(find_source, (source, *recipe.prepare.other_corpora))
+    corpora = [find_source(corpus) for corpus in (source, *recipe.prepare.other_corpora)]
     paths = project_paths(Path(project) if project else None, corpora, out)
     set_aside_first_manifests(out)
     summary = write_corpus(source, recipe.prepare, out, jobs or usable_cores(), paths)
     write_text(out / PAGE, render_check(source, summary, out))
     if summary["faults"]:
         faults = "\n".join(f"{source}: {fault}" for fault in summary["faults"])
-        raise StapesError(f"{faults}\n{out / PAGE} and {REJECTED} beside it list them.")
+        hints = "".join(corpus.hint_to_pull() for corpus in corpora)
+        raise StapesError(f"{faults}\n{out / PAGE} and {REJECTED} beside it list them.{hints}")
     origin = origin_of(recipe, "prepare", manifests_digest(out))
     origin = origin.adding(settings=_with_relative_paths(origin.settings, paths))
     write_origin(out, origin.adding(sources={"the corpus": summary["sources"], **origin.sources}))
     if summary["rejected"]:
         log.warning("%s and %s beside it list all.", out / PAGE, REJECTED)
     return summary
+
+
+def _has_users_manifests(out: Path) -> bool:
+    """Whether a folder has manifests, with no sign that `prepare` wrote them as they are."""
+    manifests = [file for split in SPLITS if (file := out / f"{split}.jsonl").exists()]
+    if not manifests or any(os.path.lexists(out / name) for name in MARKS):
+        return False
+    try:
+        splits = read_summary(out)["splits"]
+    except StapesError:
+        return True
+    written = {split.get("digests", {}).get("file") for split in splits.values()}
+    return not written.issuperset(map(file_digest, manifests))
 
 
 def _with_relative_paths(value: JsonValue, paths: ProjectPaths) -> JsonValue:
