@@ -2,17 +2,16 @@
 
 from stapes.pipeline.snakemake import Pipeline
 
-limits = workflow.resource_settings
-pipeline = Pipeline(
-    config,
-    cores=limits.cores or 1,
-    cluster=workflow.remote_exec or "slurm_profile" in limits.resources,
-)
+pipeline = Pipeline(workflow, version=2)
+RESULTS = pipeline.results  # OUT/CORPUS/{experiment}
+SHARED = pipeline.shared  # OUT/CORPUS/shared
 
 
 wildcard_constraints:
+    experiment="[^/]+",
     key="[^/]+",
     shard="[0-9]+",
+    shards="[0-9]+",
 
 
 # Not in an included file, where Snakemake would not take it for the default.
@@ -32,7 +31,7 @@ include: "workflow/rules/shards.smk"
 
 
 onstart:
-    pipeline.lock()
+    pipeline.start()
 
 
 onsuccess:

@@ -1,78 +1,126 @@
-# params.yaml chooses the recipe and the corpus; this file stays as it is. Stages work under
-# OUT/CORPUS/, as with Snakemake, and DVC tracks links to their outputs in dvc_outs/.
-vars:
-  - run: PATH="$PATH:.venv/bin" stapes dvc  # so that `.venv/bin/dvc repro` works unactivated
-
+# params.yaml chooses the recipe and the corpus. The stages write to dvc_outs/, and `publish` copies
+# the results to OUT/CORPUS/NAME/. The PATH lets `.venv/bin/dvc repro` work unactivated.
 stages:
   configure:
-    desc: Split the settings by stage, and look for changes in the corpus and the code.
-    cmd: ${run} configure
+    desc: Write down what DVC cannot see, which is the recipe, the corpus and the code.
+    cmd: PATH="$PATH:.venv/bin" stapes dvc configure
     always_changed: true
-    outs: [dvc_outs/settings]
+    deps: [data]
+    outs:
+      - dvc_outs/configure: {persist: true}
   prepare:
-    cmd: ${run} prepare
-    deps: [dvc_outs/settings/prepare.yaml]
-    outs: [dvc_outs/data]
+    cmd: PATH="$PATH:.venv/bin" stapes dvc prepare
+    params: [corpus, prepare]
+    deps: [dvc_outs/configure/prepare.json]
+    outs: [dvc_outs/data, dvc_outs/records/prepare.json]
+  resolve:
+    cmd: PATH="$PATH:.venv/bin" stapes dvc resolve
+    params: [vocab]
+    deps: [dvc_outs/configure/resolve.json, dvc_outs/data, dvc_outs/records/prepare.json]
+    outs: [dvc_outs/resolved.json, dvc_outs/records/resolve.json]
   features:
-    cmd: ${run} features
-    deps: [dvc_outs/settings/features.yaml, dvc_outs/data]
-    outs: [dvc_outs/features]
+    cmd: PATH="$PATH:.venv/bin" stapes dvc features
+    params: [features]
+    deps: [dvc_outs/configure/features.json, dvc_outs/data, dvc_outs/records/prepare.json]
+    outs: [dvc_outs/features, dvc_outs/records/features.json]
   cmvn:
-    cmd: ${run} cmvn
-    deps: [dvc_outs/settings/cmvn.yaml, dvc_outs/features]
-    outs: [dvc_outs/cmvn.json]
+    cmd: PATH="$PATH:.venv/bin" stapes dvc cmvn
+    params: [cmvn]
+    deps: [dvc_outs/configure/cmvn.json, dvc_outs/features, dvc_outs/records/features.json]
+    outs: [dvc_outs/cmvn.json, dvc_outs/records/cmvn.json]
   vocab:
-    cmd: ${run} vocab
-    deps: [dvc_outs/settings/vocab.yaml, dvc_outs/data]
-    outs: [dvc_outs/vocab]
+    cmd: PATH="$PATH:.venv/bin" stapes dvc vocab
+    params: [vocab]
+    deps:
+      - dvc_outs/configure/vocab.json
+      - dvc_outs/data
+      - dvc_outs/records/prepare.json
+      - dvc_outs/resolved.json
+      - dvc_outs/records/resolve.json
+    outs: [dvc_outs/vocab, dvc_outs/records/vocab.json]
   train:
-    cmd: ${run} train
+    cmd: PATH="$PATH:.venv/bin" stapes dvc train
+    params: [recipe, model, loss, batch, augment, train]
     deps:
-      - dvc_outs/settings/train.yaml
+      - dvc_outs/configure/train.json
       - dvc_outs/data
+      - dvc_outs/records/prepare.json
+      - dvc_outs/resolved.json
+      - dvc_outs/records/resolve.json
       - dvc_outs/features
+      - dvc_outs/records/features.json
       - dvc_outs/cmvn.json
+      - dvc_outs/records/cmvn.json
       - dvc_outs/vocab
-    outs: [dvc_outs/train]
+      - dvc_outs/records/vocab.json
+    outs: [dvc_outs/train, dvc_outs/records/train.json]
   average:
-    cmd: ${run} average
-    deps: [dvc_outs/settings/average.yaml, dvc_outs/train]
-    outs: [dvc_outs/model]
+    cmd: PATH="$PATH:.venv/bin" stapes dvc average
+    params: [average]
+    deps: [dvc_outs/configure/average.json, dvc_outs/train, dvc_outs/records/train.json]
+    outs: [dvc_outs/average, dvc_outs/records/average.json]
+  bundle:
+    cmd: PATH="$PATH:.venv/bin" stapes dvc bundle
+    params: [decode]
+    deps: [dvc_outs/configure/bundle.json, dvc_outs/average, dvc_outs/records/average.json]
+    outs: [dvc_outs/model, dvc_outs/records/bundle.json]
   export:
-    cmd: ${run} export
-    deps: [dvc_outs/settings/export.yaml, dvc_outs/data, dvc_outs/model]
-    outs: [dvc_outs/export]
-  decode:
-    cmd: ${run} decode
-    deps: [dvc_outs/settings/decode.yaml, dvc_outs/data, dvc_outs/model]
-    outs: [dvc_outs/dev.hyp, dvc_outs/test.hyp, dvc_outs/decoded]
-  score:
-    cmd: ${run} score
+    cmd: PATH="$PATH:.venv/bin" stapes dvc export
+    params: [decode, export]
     deps:
-      - dvc_outs/settings/score.yaml
+      - dvc_outs/configure/export.json
       - dvc_outs/data
-      - dvc_outs/dev.hyp
-      - dvc_outs/test.hyp
-      - dvc_outs/decoded
-    outs: [dvc_outs/metrics.json]
-  report:
-    cmd: ${run} report
-    deps:
-      - dvc_outs/settings/report.yaml
-      - dvc_outs/data
-      - dvc_outs/train
+      - dvc_outs/records/prepare.json
       - dvc_outs/model
-      - dvc_outs/export
+      - dvc_outs/records/bundle.json
+    outs: [dvc_outs/export, dvc_outs/records/export.json]
+  decode:
+    cmd: PATH="$PATH:.venv/bin" stapes dvc decode
+    params: [decode]
+    deps:
+      - dvc_outs/configure/decode.json
+      - dvc_outs/data
+      - dvc_outs/records/prepare.json
+      - dvc_outs/model
+      - dvc_outs/records/bundle.json
+    outs: [dvc_outs/dev.hyp, dvc_outs/test.hyp, dvc_outs/decoded, dvc_outs/records/decode.json]
+  score:
+    cmd: PATH="$PATH:.venv/bin" stapes dvc score
+    deps:
+      - dvc_outs/configure/score.json
+      - dvc_outs/data
+      - dvc_outs/records/prepare.json
       - dvc_outs/dev.hyp
       - dvc_outs/test.hyp
       - dvc_outs/decoded
+      - dvc_outs/records/decode.json
+    outs: [dvc_outs/metrics.json, dvc_outs/records/score.json]
+  report:
+    cmd: PATH="$PATH:.venv/bin" stapes dvc report
+    params: [recipe, corpus, out, name, prepare, features, cmvn, vocab, model, loss, batch,
+      augment, train, average, export, decode]
+    deps:
+      - dvc_outs/configure/report.json
+      - dvc_outs/data
+      - dvc_outs/records/prepare.json
+      - dvc_outs/train
+      - dvc_outs/records/train.json
+      - dvc_outs/model
+      - dvc_outs/records/bundle.json
+      - dvc_outs/export
+      - dvc_outs/records/export.json
+      - dvc_outs/dev.hyp
+      - dvc_outs/test.hyp
+      - dvc_outs/decoded
+      - dvc_outs/records/decode.json
       - dvc_outs/metrics.json
-    outs: [dvc_outs/report.html]
+      - dvc_outs/records/score.json
+    outs: [dvc_outs/report.html, dvc_outs/records/report.json]
   publish:
-    desc: Link whatever DVC took from its cache into OUT/CORPUS/, and print the score.
-    cmd: ${run} publish
+    desc: Copy the results to OUT/CORPUS/NAME/, and print the score.
+    cmd: PATH="$PATH:.venv/bin" stapes dvc publish
     always_changed: true
-    deps: [dvc_outs/report.html]
+    deps: [dvc_outs/report.html, dvc_outs/records/report.json]
 
 params: [params.yaml]
 metrics: [dvc_outs/metrics.json]

@@ -6,11 +6,17 @@ name: null         # results go to OUT/CORPUS/NAME; null is the recipe's name, a
 
 # Any setting of a recipe can be overridden here (docs/settings.md); null keeps the recipe's value.
 # `dvc exp run -S` takes the keys listed here as they are, and any other with a + before it.
+prepare: {}
+features: {}
+cmvn: {}
 vocab:
   type: null
   size: null
+model: {}
+loss: {}
 batch:
   seconds: null
+augment: {}
 train:
   max_epochs: null
   seed: null
@@ -19,8 +25,12 @@ train:
 average:
   choose: null
   count: null
+export: {}
 decode:
   beam: null
+
+# For your own rules and stages (docs/steps.md).
+user: {}
 
 # What each stage asks for with `--profile profiles/slurm` (docs/slurm.md).
 slurm:

@@ -80,12 +80,17 @@ def main() -> None:
     ]
     for experiment in experiments:
         experiment.write_settings()
-    for stage in ("prepare", "features", "cmvn", "vocab"):
+    for stage in ("prepare", "resolve", "features", "cmvn", "vocab"):
         stapes(*experiments[0].arguments(stage))
     write_noisy_test_set(manifests := experiments[0].outputs("prepare")[0], *held_out)
 
     def train_and_score(experiment: Experiment) -> str:
-        for stage, *options in (["train"], ["average"], ["decode", "--splits", "test", "noisy"]):
+        for stage, *options in (
+            ["train"],
+            ["average"],
+            ["bundle"],
+            ["decode", "--splits", "test", "noisy"],
+        ):
             stapes(*experiment.arguments(stage), *options)
         pairs = (
             (f"--ref={manifests}/{s}.jsonl", f"--hyp={experiment.results}/{s}.hyp")

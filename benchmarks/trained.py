@@ -29,7 +29,7 @@ def build(name: str, settings: str, stages: tuple[str, ...]) -> Experiment:
         Params(out=Path("exp/benchmarks"), name=name, overrides=overrides), "rnnt"
     )
     experiment.write_settings()
-    for stage in ("prepare", "features", "cmvn", "vocab", *stages):
+    for stage in ("prepare", "resolve", "features", "cmvn", "vocab", *stages):
         command = [sys.executable, "-m", "stapes", *experiment.arguments(stage)]
         subprocess.run(command, check=True, capture_output=True)
     return experiment
@@ -40,8 +40,8 @@ def _trained() -> tuple[Experiment, Bundle]:
     settings = (
         f"model.joiner={JOINER} model.monotonic=false train.max_epochs=25 loss.consistency_weight=0"
     )
-    experiment = build("trained", settings, ("train", "average"))
-    bundle = Bundle.load(experiment.outputs("average")[0])
+    experiment = build("trained", settings, ("train", "average", "bundle"))
+    bundle = Bundle.load(experiment.outputs("bundle")[0])
     # The corpus has about 100 tokens. The rest get rows that cost as much and never win.
     learnt = bundle.model.output
     bundle.model.output = nn.Linear(JOINER, VOCABULARY)

@@ -1,23 +1,38 @@
-"""A user's project with a tiny corpus, under a path that shells find awkward."""
+"""Users' projects with a tiny corpus, for the tests that run Snakemake and DVC."""
 
 import json
+import os
 import re
-from dataclasses import dataclass
+import shutil
+import tempfile
+from dataclasses import dataclass, field, replace
+from hashlib import md5
 from pathlib import Path
 
-from helpers import TINY_RECIPE, run, spoken_rows, stapes, write_kaldi
+import pytest
+import torch
+import yaml
+
+from helpers import ROOT, TINY_RECIPE, run, spoken_rows, stapes, write_kaldi
 from stapes.audio import extraction
+from stapes.config.assignments import parse_overrides
 from stapes.corpus import inspection
+from stapes.io.resources import PACKAGE
+from stapes.pipeline.experiment import Experiment
+from stapes.pipeline.params import load_params
 
 AWKWARD = "my données (v2)"
-STAGES = {"prepare", "features", "cmvn", "vocab", "train"}
-STAGES |= {"average", "export", "decode", "score", "report"}
+BEFORE_TRAINING = {"prepare", "resolve", "features", "cmvn", "vocab"}
+STAGES = BEFORE_TRAINING | {"train", "average", "bundle", "export", "decode", "score", "report"}
 
 
 @dataclass
 class Project:
+    """The corpus lies outside it, and every path is one that shells find awkward."""
+
     folder: Path
     corpus_name: str = "it's $mine"
+    environment: dict = field(default_factory=dict)
 
     @classmethod
     def create(cls, parent):
@@ -68,17 +83,131 @@ class Project:
         return {path: path.stat().st_mtime_ns for path in self.root.glob(pattern)}
 
     def run(self, *command, check=True):
-        self.output = run(*command, cwd=self.folder, check=check).stdout
+        self.output = run(*command, cwd=self.folder, check=check, env=self.environment).stdout
         return self.output
 
     def snakemake(self, *options, check=True):
         """The stages that ran, or would."""
         self.run("snakemake", "--cores", "1", "train_tiny", *options, check=check)
-        return set(re.findall(r"rule (\w+):", self.output)) & STAGES
+        return self.rules & STAGES
+
+    @property
+    def rules(self):
+        return set(re.findall(r"rule (\w+):", self.output))
 
     def dvc(self, *arguments, check=True):
         self.run("dvc", *arguments, check=check)
         return set(re.findall(r"Running stage '(\w+)'", self.output)) & STAGES
+
+    @property
+    def has_trained(self):
+        """Whether the last command trained a model, rather than reusing one."""
+        return "epoch 1/" in self.output
+
+    def commit(self):
+        self.run("git", "add", "--all")
+        self.run("git", "commit", "--allow-empty", "--message", "Save")
+        return self.run("git", "rev-parse", "HEAD").strip()
+
+    def set(self, key, value):
+        """Set a dotted key in params.yaml."""
+        tree = section = yaml.safe_load((file := self.folder / "params.yaml").read_text())
+        *path, name = key.split(".")
+        for part in path:
+            section = section.setdefault(part, {})
+        section[name] = value
+        file.write_text(yaml.safe_dump(tree, sort_keys=False))
+
+    def edit_stapes(self, name, old, new):
+        """Edit a source file, in a copy of Stapes that this project's commands then use."""
+        package = self.folder.parent / "edited/src/stapes"
+        if not package.exists():
+            shutil.copytree(PACKAGE, package)
+            (package.parents[1] / "recipes").symlink_to(ROOT / "recipes")
+        self.environment = {"PYTHONPATH": str(package.parent)}
+        self.edit(package / name, old, new)
+
+    def fresh(self, settings=""):
+        """The `essence` of what params.yaml asks for, made from nothing and without an engine."""
+        with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as out:
+            patch.chdir(self.folder)
+            for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}.items():
+                patch.setenv(name, value)
+            params = replace(load_params(parse_overrides([settings], "")), out=Path(out))
+            (experiment := Experiment(params, params.recipe)).write_settings()
+            for stage in list(experiment.stages)[:-1]:
+                assert stapes(*experiment.arguments(stage)) == 0
+            torch.set_flush_denormal(False)
+            return essence(experiment.results)
+
+
+@dataclass
+class PlainProject(Project):
+    """The corpus lies in it, in data/, and the recipe is as quick as can be."""
+
+    corpus_name: str = "calls"
+
+    @classmethod
+    def create(cls, parent):
+        project = cls(parent / "project")
+        assert stapes("init", project.folder) == 0
+        write_kaldi(project.corpus, spoken_rows(12))
+        quick = "export: {formats: []}\ndecode: {beam: 1}\n"
+        (project.folder / "recipes/tiny.yaml").write_text(TINY_RECIPE + quick)
+        project.edit("params.yaml", "recipe: rnnt", "recipe: tiny")
+        project.edit("params.yaml", "corpus: embedded", "corpus: data/calls")
+        return project
+
+    @property
+    def corpus(self):
+        return self.folder / "data" / self.corpus_name
+
+    @property
+    def root(self):
+        return self.folder / "exp" / self.corpus_name
+
+    def keep(self):
+        """Return a function that puts the project back as it is now, in the same place."""
+        kept = self.folder.parents[1] / f"{self.folder.parent.name}-kept"
+        shutil.copytree(self.folder, kept, symlinks=True)
+
+        def restored():
+            shutil.rmtree(self.folder.parent)
+            return PlainProject(shutil.copytree(kept, self.folder, symlinks=True))
+
+        return restored
+
+    def spoil_transcripts(self):
+        """Give every transcript a word more. Returns a function that undoes it."""
+        text = (file := self.corpus / "text").read_text()
+        file.write_text(text.replace("\n", " zebra\n"))
+        return lambda: file.write_text(text)
+
+
+def essence(results):
+    """What must be the same in two results folders of the same request."""
+    names = ("model/model.safetensors", "model/recipe.yaml", "model/tokens.txt")
+    names += ("dev.hyp", "test.hyp", "metrics.json")
+    files = (file for part in ("model", "export") for file in (results / part).rglob("[!.]*"))
+    listing = sorted(str(file.relative_to(results)) for file in files)
+    digests = {name: md5((results / name).read_bytes()).hexdigest() for name in names}
+    return digests | {"files": listing}
+
+
+def zero_second_half(file):
+    """Damage a file in place, as a full disk might, and leave its size and time as they were."""
+    before = file.stat()
+    file.chmod(0o644)
+    with file.open("r+b") as stream:
+        stream.seek(before.st_size // 2)
+        stream.write(bytes(before.st_size - before.st_size // 2))
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def run_recorded(experiment, stage):
+    """Run a stage in this process as an engine would, so that it leaves its record."""
+    record = experiment.jobs[stage].record_file
+    assert stapes(*experiment.arguments(stage), f"--record={record}") == 0
 
 
 def read_otherwise(monkeypatch, change):

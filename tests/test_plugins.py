@@ -9,13 +9,14 @@ from pathlib import Path
 import pytest
 import soundfile
 import torch
-from projects import Project
+from projects import Project, run_recorded
 
 from helpers import blocks, run, spoken_rows, stapes
 from stapes.bundle import Bundle
 from stapes.config.assignments import parse_overrides
 from stapes.errors import StapesError
 from stapes.pipeline.experiment import Experiment
+from stapes.pipeline.freshness import why_stale
 from stapes.pipeline.params import Params
 from stapes.recipe import load_recipe
 from stapes.training.run_folder import Training
@@ -54,7 +55,7 @@ def plan(prepared, recipe, settings):
 
 def run_stages(experiment, *stages):
     for stage in stages or experiment.stages:
-        assert stapes(*experiment.arguments(stage)) == 0, stage
+        run_recorded(experiment, stage)
 
 
 def forget_imports():
@@ -67,7 +68,7 @@ def test_the_manuals_family_runs_through_every_stage(prepared, project, worker_i
     write_shown("new_family.md", project / "stapes_plugins", ["__init__.py", "builder.py"])
     Path("interctc.yaml").write_text(blocks("new_family.md", "yaml")[0])
     experiment = plan(prepared, "interctc.yaml", "train.max_epochs=3 decode.beam=1")
-    assert len(experiment.stages) == 10
+    assert len(experiment.stages) == 12
     run_stages(experiment)
     first, _, last = Training.load(experiment.results / "train").history
     assert last.train["middle"] < first.train["middle"]
@@ -98,8 +99,8 @@ def test_a_projects_encoder_trains_and_an_edit_to_it_trains_again(
     network.write_text(network.read_text().replace("(stacked)", "(stacked / 2)"))
     forget_imports()
     after = plan(prepared, str(prepared.recipe), f"{GRU} decode.beam=1")
-    assert after.settings_file("train") != before.settings_file("train")
-    assert after.settings_file("features") == before.settings_file("features")
+    assert why_stale(after.jobs["train"], after.recipe) == "its source code was edited"
+    assert not why_stale(after.jobs["features"], after.recipe)
     monkeypatch.setattr("stapes.runs.finding.__version__", "99.0")  # an upgrade keeps other runs
     run_stages(after, "train")
     assert "of its plugins was edited" in capsys.readouterr().err

@@ -2,6 +2,3 @@
 # which the system releases.
 rerun-incomplete: true
 nolock: true
-# Each stage's settings file is one of its inputs, so file times say everything. They also hold
-# for what DVC built, of which Snakemake has no record.
-rerun-triggers: [mtime]

@@ -250,7 +250,7 @@ def test_a_plugin_leaves_the_digests_of_other_formats_alone(install, tmp_path):
 
 def test_planning_with_it_imports_no_torch(corpus, tmp_path):
     code = "import sys; from stapes.pipeline.experiment import Experiment, Params; "
-    code += "Experiment(Params(corpus='corpus'), 'rnnt').settings_file('prepare'); "
+    code += "Experiment(Params(corpus='corpus'), 'rnnt').write_settings(); "
     code += "print({'stapes_plugins', 'torch'} & sys.modules.keys())"
     assert run(sys.executable, "-c", code, cwd=tmp_path).stdout.endswith("{'stapes_plugins'}\n")
 

@@ -216,6 +216,6 @@ def test_the_engines_and_the_train_stage_refuse_before_any_step(
     assert "--set: train.best_from_epoch does nothing" in capsys.readouterr().err
 
     (late := experiment("train.log.profile_from_step=9000")).write_settings()
-    assert stapes(*train, "--recipe", late.settings_file("train")) == 1
+    assert stapes(*train, "--recipe", late.jobs["train"].settings_file) == 1
     assert "train.log.profile_from_step does nothing" in capsys.readouterr().err
     assert not list(tmp_path.rglob("checkpoint.safetensors"))

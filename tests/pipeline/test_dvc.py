@@ -8,6 +8,7 @@ from ruamel.yaml import YAML
 
 from helpers import ROOT, blocks
 from stapes.pipeline import graph
+from stapes.pipeline.dvc_files import params_of
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -15,12 +16,18 @@ pytestmark = pytest.mark.timeout(900)
 def test_dvc_yaml_is_the_graph():
     stages = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
     assert list(stages) == ["configure", *graph.STAGES, "publish"]
+
+    def written(name):
+        paths = (*graph.STAGES[name].outputs, f"records/{name}.json")
+        return [f"dvc_outs/{path}" for path in paths]
+
     for name, stage in graph.STAGES.items():
-        needed = [output for need in stage.needs for output in graph.STAGES[need].outputs]
+        needed = [path for need in stage.needs for path in written(need)]
+        assert stages[name].pop("params", []) == params_of(name)
         assert stages[name] == {
-            "cmd": f"${{run}} {name}",
-            "deps": [f"dvc_outs/{path}" for path in (f"settings/{name}.yaml", *needed)],
-            "outs": [f"dvc_outs/{path}" for path in stage.outputs],
+            "cmd": f'PATH="$PATH:.venv/bin" stapes dvc {name}',
+            "deps": [f"dvc_outs/configure/{name}.json", *needed],
+            "outs": written(name),
         }
 
 
@@ -28,15 +35,13 @@ def test_dvc_yaml_is_the_graph():
 def project(tmp_path_factory):
     project = Project.create(tmp_path_factory.mktemp("dvc"))
     project.first_stages = project.dvc("repro")
-    project.run("git", "add", "--all")
-    project.run("git", "commit", "--message", "First run")
+    project.commit()
     return project
 
 
-def test_every_stage_runs_once_and_snakemake_agrees_that_all_is_done(project):
+def test_every_stage_runs_once(project):
     assert project.first_stages == STAGES
     assert project.dvc("repro") == set()
-    assert project.snakemake() == set()
 
 
 def test_metrics_and_plots(project):
@@ -49,7 +54,7 @@ def test_metrics_and_plots(project):
 
 def test_snakemake_reaches_the_same_weights_and_dvc_does_not_retrain_them(project, tmp_path):
     other = Project.create(tmp_path)
-    other.snakemake("--until", "average")
+    other.snakemake("--until", "bundle")
     assert other.weights == project.weights
     other.dvc("repro", "train")
     assert "Reusing the finished run" in other.output and "epoch 1" not in other.output
@@ -80,14 +85,12 @@ def test_a_clone_pulls_the_model_and_does_not_retrain(project, tmp_path):
 def test_overrides_take_effect_or_stop_and_edits_are_noticed(project):
     weights = project.weights
     ran = project.dvc("exp", "run", "-S", "decode.beam=2")
-    assert {"average", "export", "decode"} <= ran and not ran & {"features", "train"}
+    assert ran == {"bundle", "export", "decode", "score", "report"}
     assert project.exported_beam == 2
 
-    ran = project.dvc("exp", "run", "average", "-S", "train.lr=1e-3", "-S", "name=auto")
-    assert ran == {"train", "average"}
-    assert (
-        project.root / "tiny+decode.beam=2+lr=0.001/model/model.safetensors"
-    ).read_bytes() != weights
+    ran = project.dvc("exp", "run", "bundle", "-S", "train.lr=1e-3")
+    assert ran == {"train", "average", "bundle"}
+    assert (project.folder / "dvc_outs/model/model.safetensors").read_bytes() != weights
 
     assert project.dvc("exp", "run", "-S", "+train.rate=1", check=False) == set()
     assert "unknown setting 'train.rate'" in project.output
@@ -112,9 +115,11 @@ def test_several_searches_are_scored_and_a_hotword_file_is_watched(tmp_path):
     assert "with joint, WER" in project.output
     assert "test-joint" in project.run("dvc", "metrics", "show")
     assert "test-joint" in (project.results / "report.html").read_text()
-    assert project.snakemake() == set()
+    project.snakemake()
+    assert not project.has_trained
     (project.folder / "hot.txt").write_text("door\nlight\n")
-    assert project.snakemake("--dry-run") == {"average", "export", "decode", "score", "report"}
+    assert project.snakemake("--dry-run") == {"bundle", "export", "decode", "score", "report"}
+    assert project.dvc("repro", "bundle") == {"bundle"}
 
 
 @pytest.mark.slow
@@ -123,9 +128,7 @@ def test_made_audio_can_be_scored_in_a_clone(tmp_path):
     recipe = "extends: tacotron2\ntrain: {max_epochs: 1}\ndecode: {iterations: 2}"
     (project.folder / "recipes/tiny.yaml").write_text(recipe)
     assert project.dvc("repro") == STAGES
-    assert project.snakemake() == set()
-    project.run("git", "add", "--all")
-    project.run("git", "commit", "--message", "First run")
+    project.commit()
 
     clone = pulled(project, tmp_path / "elsewhere")
     assert clone.dvc("repro", "--force", "--single-item", "configure", "score") == {"score"}
@@ -139,13 +142,12 @@ def test_a_queued_sweep_shares_its_features_and_can_be_compared(tmp_path):
     project.rename_corpus("mine")
     project.edit("params.yaml", f"corpus: ../{AWKWARD}/mine", f"corpus: {project.corpus}")
     project.edit("recipes/tiny.yaml", "extends: rnnt", "extends: rnnt\nexport: {formats: []}")
-    project.run("git", "add", "--all")
-    project.run("git", "commit", "--message", "Start")
+    project.commit()
     [commands] = (block for block in blocks("comparing.md", "sh") if block.startswith("dvc"))
     for command in commands.splitlines():
         project.run(*command.replace("$PWD", str(tmp_path)).split())
     assert project.run("dvc", "exp", "show", "--csv").count("auto") == 2
-    assert len([*tmp_path.glob("exp/mine/shared/features-*")]) == 1
+    assert len([*tmp_path.glob("exp/mine/shared/archives/**/*.ark")]) == 3  # one for each split
     assert "tiny+seed=1: train.seed=1 (not 0)" in project.run(
         "stapes", "compare", tmp_path / "exp/mine"
     )

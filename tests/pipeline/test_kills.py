@@ -23,8 +23,8 @@ CASES = [("snakemake", 1), ("dvc", 2)]
 if "STAPES_TEST_KILLS" in os.environ:
     CASES += [("snakemake", 2), ("dvc", 1)]
 COMMANDS = {
-    "snakemake": ["snakemake", "--cores", "1", "train_tiny", "--until", "average"],
-    "dvc": ["dvc", "repro", "--no-run-cache", "average"],
+    "snakemake": ["snakemake", "--cores", "1", "train_tiny", "--until", "bundle"],
+    "dvc": ["dvc", "repro", "--no-run-cache", "bundle"],
 }
 
 
@@ -48,7 +48,9 @@ def test_killed_runs_end_with_the_weights_of_an_uninterrupted_one(engine, proces
     project.edit("params.yaml", "processes: null", f"processes: {processes}")
     command, log = COMMANDS[engine], tmp_path / "log"
     project.run(*command)
-    expected, kills, started = project.weights, Counter(), []
+    made = project.results if engine == "snakemake" else project.folder / "dvc_outs"
+    weights = made / "model/model.safetensors"
+    expected, kills, started = weights.read_bytes(), Counter(), []
 
     def logged_bytes():
         return sum(path.stat().st_size for path in project.root.glob("runs/*/log.jsonl"))
@@ -57,7 +59,7 @@ def test_killed_runs_end_with_the_weights_of_an_uninterrupted_one(engine, proces
 
     def check_and_start_afresh():
         wait_for(lambda: not any(map(is_alive, started)))  # orphans of a killed engine
-        assert project.weights == expected
+        assert weights.read_bytes() == expected
         for folder in (project.root, project.folder / "dvc_outs", project.folder / ".dvc/cache"):
             shutil.rmtree(folder, ignore_errors=True)
 

@@ -10,6 +10,7 @@ from stapes.config.assignments import parse_overrides
 from stapes.errors import StapesError
 from stapes.io.files import read_json
 from stapes.pipeline.experiment import Experiment
+from stapes.pipeline.freshness import check_files
 from stapes.pipeline.params import Params
 
 QUICK = "vocab: {type: word}\ntrain: {max_epochs: 1, precision: fp32, rehearse: false%s}\n"
@@ -17,7 +18,9 @@ QUICK = "vocab: {type: word}\ntrain: {max_epochs: 1, precision: fp32, rehearse: 
 
 def experiment(recipe, settings, name=None):
     params = Params(name=name, overrides=parse_overrides([settings], "test"))
-    (made := Experiment(params, recipe)).signature  # noqa: B018 (it looks for the files)
+    made = Experiment(params, recipe)
+    for job in made.jobs.values():
+        check_files(job, made.recipe)
     return made
 
 
@@ -76,10 +79,11 @@ def test_both_engines_build_the_named_models_first_and_follow_their_edits(tmp_pa
         if "readout" not in name:
             assert fused.state_dict()[name].equal(weight) != name.startswith("decoder.output"), name
     assert all(map(torch.equal, fused.decoder.fusion.lm.parameters(), words.parameters()))
-    assert project.snakemake() == set()
+    project.snakemake()
+    assert not project.has_trained
 
     project.edit("recipes/words.yaml", "max_epochs: 1", "max_epochs: 2")
-    project.snakemake("--until", "export")
+    project.snakemake("--until", "bundle")
     trained = re.findall(r"output: .*/(\w+)/train/training.json", project.output)
     assert trained == ["words", "tiny"]
 

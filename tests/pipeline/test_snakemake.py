@@ -1,13 +1,12 @@
 import json
 import os
 import time
-from types import SimpleNamespace
 
 import pytest
 import soundfile
-from projects import STAGES, Project
+from projects import BEFORE_TRAINING, STAGES, Project
 
-from stapes.pipeline.snakemake import Pipeline
+from stapes.pipeline.results import lock_results
 
 
 @pytest.mark.slow
@@ -21,38 +20,37 @@ def test_every_stage_runs_and_then_exactly_what_changed(tmp_path):
     for name in ("model/model.safetensors", "export/model.pt", "test.hyp", "report.html"):
         assert (project.results / name).stat().st_size
 
-    upstream = {"prepare", "features", "cmvn", "vocab"}
-    assert project.snakemake("-n", "--config", "set=train.lr=1e-3") == STAGES - upstream
-    assert project.snakemake("-n", "--config", "set=name=other") == STAGES - upstream
+    assert project.snakemake("-n", "--config", "set=train.lr=1e-3") == STAGES - BEFORE_TRAINING
+    assert project.snakemake("-n", "--config", "set=name=other") == STAGES - BEFORE_TRAINING
     assert project.snakemake() == set()  # and those dry runs changed nothing
     beam = ("--config", "set=decode.beam=2")
-    assert project.snakemake(*beam) == {"average", "export", "decode", "score", "report"}
+    assert project.snakemake(*beam) == {"bundle", "export", "decode", "score", "report"}
     assert project.exported_beam == 2
     assert "decode" in project.snakemake("-n")  # going back is a change too
 
     # So is going over to a vocabulary that is older than the model.
     other = ("--config", "set=vocab.type=bpe")
-    assert project.snakemake(*other, "--until", "vocab") == {"vocab"}
+    assert project.snakemake(*other, "--until", "vocab") == {"resolve", "vocab"}
     now = time.time()
     for path in project.results.rglob("*"):
         os.utime(path, (now, now))
-    assert project.snakemake("-n", *other) == STAGES - upstream
+    assert project.snakemake("-n", *other) == STAGES - BEFORE_TRAINING
 
     # One transcript edited: the vocabulary and what follows rebuild; the features are reused.
-    archives, weights = project.times("**/*.ark"), project.weights
+    archives, weights = project.times("shared/archives/**/*.ark"), project.weights
     [manifest] = project.root.glob("shared/*/data/train.jsonl")
     first = json.loads(manifest.read_text().splitlines()[0])
     project.edit(project.corpus / "text", first["text"], "zebra")
     project.snakemake()
     assert "zebra" in (project.results / "model/tokens.txt").read_text()
     assert project.weights != weights
-    assert archives and project.times("**/*.ark") == archives
+    assert archives and project.times("shared/archives/**/*.ark") == archives
 
     samples, rate = soundfile.read(first["audio"])
     soundfile.write(first["audio"], samples[::-1], rate)
     assert project.snakemake("-n") == STAGES
     project.snakemake("--until", "features")
-    assert len(project.times("**/*.ark").keys() - archives.keys()) == 1
+    assert len(project.times("shared/archives/**/*.ark").keys() - archives.keys()) == 1
 
 
 @pytest.mark.parametrize(
@@ -75,23 +73,10 @@ def test_with_no_target_it_builds_the_recipe_in_params(tmp_path):
     assert "rule report:" in planned and "tiny/report.html" in planned
 
 
-def test_a_cluster_job_finds_its_recipe_without_a_target(tmp_path, monkeypatch):
-    monkeypatch.chdir(Project.create(tmp_path).folder)
-    config = {"set": "name=variant"}
-    main, job = Pipeline(config), Pipeline(config)
-    main.target("tiny")(None)
-    [experiment] = main.requested["tiny"]
-    for stage, key in (("train", "variant"), ("features", experiment.key("features"))):
-        assert job.command(stage)(SimpleNamespace(key=key))[3:] == experiment.arguments(stage)
-
-
-def test_two_runs_cannot_write_one_results_folder(tmp_path, monkeypatch):
+def test_two_runs_cannot_write_one_results_folder(tmp_path):
     project = Project.create(tmp_path)
-    monkeypatch.chdir(project.folder)
-    first = Pipeline({})
-    first.target("tiny")(None)
-    first.lock()
-    assert project.snakemake("--config", "set=train.seed=1", check=False) == set()
+    with lock_results(project.results):
+        assert project.snakemake("--config", "set=train.seed=1", check=False) == set()
     assert "another run is writing here" in project.output
 
 

@@ -2,17 +2,19 @@ import json
 import re
 import shlex
 import shutil
-from types import SimpleNamespace
 
 import pytest
+from projects import run_recorded
 
 from helpers import stapes
 from stapes.config.assignments import parse_overrides
 from stapes.errors import StapesError
 from stapes.io.files import read_json
 from stapes.pipeline.experiment import Experiment
-from stapes.pipeline.params import Params
-from stapes.pipeline.snakemake import Pipeline
+from stapes.pipeline.job import Job
+from stapes.pipeline.params import Params, load_params
+from stapes.pipeline.planning import Planner
+from stapes.pipeline.snakemake_config import read_config
 from stapes.pipeline.sweeps import name_for, parse_sweep
 from stapes.report.about import About
 
@@ -26,6 +28,13 @@ SMALL = "model.network.width=16 model.network.layers=1 train.rehearse=false voca
 PAUSE = "train.job.epochs=1"
 
 
+def planner(config):
+    """What Snakemake would plan with this `--config`."""
+    read = read_config([], config)
+    sweep = parse_sweep(shlex.join(read.sweep.values()))
+    return Planner(load_params(read.assignments), sweep, keeps_recipe=False, may_write=False)
+
+
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     """Language models, which train in a moment: two seeds at each of two rates."""
@@ -35,19 +44,13 @@ def runs(tmp_path_factory):
         for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}.items():
             patch.setenv(name, value)
         patch.setattr("torch.set_flush_denormal", lambda _: None)
-        config = {
-            "corpus": str(root / "book.txt"),
-            "out": str(root),
-            "set": f"{SMALL} train.max_epochs=3 batch.tokens=96 export.formats=[]",
-        }
-        pipeline = Pipeline(
-            config | {"name": "lm_lstm", "sweep": "train.lr=1e-4,3e-2 train.seed=0,1"}
-        )
-        pipeline.target("lm_lstm")(None)
-        for experiment in pipeline.requested["lm_lstm"]:
+        settings = f"{SMALL} train.max_epochs=3 batch.tokens=96 export.formats=[]"
+        config = {"corpus": str(root / "book.txt"), "out": str(root), "set": settings}
+        config |= {"name": "lm_lstm", "sweep": "train.lr=1e-4,3e-2 train.seed=0,1"}
+        for experiment in planner(config).request("lm_lstm"):
+            experiment.write_settings()
             for stage in experiment.stages:
-                assert stapes(*experiment.arguments(stage)) == 0
-                experiment.write_receipt(stage)
+                run_recorded(experiment, stage)
     return root / "book"
 
 
@@ -118,8 +121,7 @@ def test_a_run_that_was_finished_early_says_so_and_is_not_pooled(
             assert stapes(*experiment.arguments(stage), f"--set={PAUSE}") == 75
             [run] = experiment.runs.glob("[!.]*/")
             (run / "control.yaml").write_text("finish: true\n")
-        assert stapes(*experiment.arguments(stage)) == 0
-        experiment.write_receipt(stage)
+        run_recorded(experiment, stage)
     page = (experiment.results / "report.html").read_text()
     assert re.search(r"steered it: after step \d+, finish: true; so it ended with epoch 1", page)
     assert "does not repeat the steering" in page and "recipe, before the steering" in page
@@ -132,9 +134,11 @@ def test_a_run_that_was_finished_early_says_so_and_is_not_pooled(
 def test_a_setting_that_an_earlier_release_lacked_is_no_difference(runs, tmp_path, capsys):
     first = sorted(runs.glob("lm*"))[0]
     earlier = shutil.copytree(runs, tmp_path / "book") / first.name
-    receipt = earlier / "settings/report.yaml"
-    text, removed = re.subn(r" +inner_marks: .*\n", "", receipt.read_text())
-    receipt.write_text(text)
+    removed = 0
+    for record in earlier.glob("records/*.json"):
+        text, count = re.subn(r' +"inner_marks": .*,\n', "", record.read_text())
+        record.write_text(text)
+        removed += count
     assert removed and compared(capsys, first, earlier, "--json")["runs"][1]["differs"] == {}
 
 
@@ -157,11 +161,9 @@ def test_a_sweep_has_every_combination_under_its_own_name():
 
 def test_another_sweep_does_not_replace_the_first_and_a_clusters_job_finds_its_own(tmp_path):
     config = {"out": str(tmp_path), "sweep": "train.seed=0,1", "set": "train.lr=1e-3"}
-    Pipeline(config).target("rnnt")(None)
-    command = Pipeline(config, cluster=True).command("average")(
-        SimpleNamespace(key="rnnt+lr=0.001+seed=1")
-    )
-    assert f"--out={tmp_path}/embedded/rnnt+lr=0.001+seed=1/model" in command
+    results = tmp_path / "embedded/rnnt+lr=0.001+seed=1"
+    planner(config).owner("average", results).write_settings()
+    assert f"--out={results}/average" in Job.find(results, "average").arguments
 
 
 @pytest.mark.parametrize(
@@ -182,9 +184,8 @@ def test_the_command_in_the_report_asks_for_the_same_run(tmp_path):
     experiment = Experiment(params, "rnnt")
     experiment.write_settings()
     _, _, _, target, _, *config = shlex.split(
-        About.load(experiment.settings_file("report")).command
+        About.load(experiment.jobs["report"].settings_file).command
     )
-    pipeline = Pipeline(dict(word.split("=", 1) for word in config))
-    pipeline.target(target.removeprefix("train_"))(None)
-    [again] = pipeline.requested["rnnt"]
+    again = planner(dict(word.split("=", 1) for word in config))
+    [again] = again.request(target.removeprefix("train_"))
     assert again.recipe == experiment.recipe and again.results == experiment.results

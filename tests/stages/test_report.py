@@ -156,7 +156,7 @@ def test_the_page_holds_no_path_outside_the_project(results, tmp_path, monkeypat
         corpus=str(home / "calls.csv"), out=results.parent, name="auto", overrides=overrides
     )
     settings = {"decode": {"hotword_file": overrides[0].value}}
-    about = describe(params, "rnnt", results, results / "data", settings)
+    about = describe(params, "rnnt", results, settings)
     (tmp_path / "about.yaml").write_text(to_yaml(asdict(about)))
     row = {"id": f"{home}/a.wav", "where": f"{home}/calls.csv:3", "split": "train"}
     row["reason"] = f"{home}/a.wav: is gone."

@@ -1,41 +1,88 @@
+rule settings:
+    """Write a stage's settings: its sections of the recipe, after every override."""
+    localrule: True
+    input:
+        pipeline.can_plan,
+    output:
+        f"{pipeline.root}/{{place}}/plan/{{stage}}.yaml",
+    log:
+        f"{pipeline.root}/{{place}}/logs/{{stage}}-settings.log",
+    params:
+        text=pipeline.settings,
+    wildcard_constraints:
+        place="(shared/)?[^/]+",
+    conda:
+        "../envs/programs.yaml"
+    shell:
+        "printf %s {params.text:q} > {output:q}"
+
+
 rule prepare:
     """Read the corpus into checked manifests."""
     input:
         unpack(pipeline.inputs("prepare")),
     output:
-        pipeline.outputs("prepare"),
-        receipt=pipeline.receipt("prepare"),
+        f"{SHARED}/prepare-{{key}}/data/corpus.json",
+        f"{SHARED}/prepare-{{key}}/data/train.jsonl",
+        f"{SHARED}/prepare-{{key}}/data/dev.jsonl",
+        f"{SHARED}/prepare-{{key}}/data/test.jsonl",
+        record=f"{SHARED}/prepare-{{key}}/records/prepare.json",
     log:
-        pipeline.log("prepare"),
+        f"{SHARED}/prepare-{{key}}/logs/prepare.log",
     params:
-        command=pipeline.command("prepare"),
+        path=pipeline.paths("prepare"),
     threads: pipeline.threads("prepare")
     resources:
         **pipeline.resources("prepare"),
     conda:
         "../envs/programs.yaml"
     shell:
-        "{params.command:q} && cp {input.settings:q} {output.receipt:q}"
+        "stapes prepare --source={params.path[source]:q} --out={params.path[out]:q}"
+        " --recipe={input.settings:q} --record={output.record:q} --log={log:q}"
+
+
+rule resolve:
+    """Decide the `auto` settings that depend on the corpus."""
+    input:
+        unpack(pipeline.inputs("resolve")),
+    output:
+        f"{SHARED}/resolve-{{key}}/resolved.json",
+        record=f"{SHARED}/resolve-{{key}}/records/resolve.json",
+    log:
+        f"{SHARED}/resolve-{{key}}/logs/resolve.log",
+    params:
+        path=pipeline.paths("resolve"),
+    threads: pipeline.threads("resolve")
+    resources:
+        **pipeline.resources("resolve"),
+    conda:
+        "../envs/programs.yaml"
+    shell:
+        "stapes resolve --data={params.path[data]:q} --out={params.path[out]:q}"
+        " --recipe={input.settings:q} --record={output.record:q} --log={log:q}"
 
 
 rule features:
-    """Compute features. Archives whose audio is unchanged are kept."""
+    """Compute features. An archive whose audio is unchanged comes from the pool."""
     input:
         unpack(pipeline.inputs("features")),
     output:
-        pipeline.outputs("features"),
-        receipt=pipeline.receipt("features"),
+        f"{SHARED}/features-{{key}}/features/features.json",
+        record=f"{SHARED}/features-{{key}}/records/features.json",
     log:
-        pipeline.log("features"),
+        f"{SHARED}/features-{{key}}/logs/features.log",
     params:
-        command=pipeline.command("features"),
+        path=pipeline.paths("features"),
+        options=pipeline.options("features"),
     threads: pipeline.threads("features")
     resources:
         **pipeline.resources("features"),
     conda:
         "../envs/programs.yaml"
     shell:
-        "{params.command:q} && cp {input.settings:q} {output.receipt:q}"
+        "stapes features --data={params.path[data]:q} --pool={params.path[pool]:q}"
+        " --out={params.path[out]:q} {params.options:q}"
+        " --recipe={input.settings:q} --record={output.record:q} --log={log:q}"
 
 
 rule cmvn:
@@ -43,19 +90,20 @@ rule cmvn:
     input:
         unpack(pipeline.inputs("cmvn")),
     output:
-        pipeline.outputs("cmvn"),
-        receipt=pipeline.receipt("cmvn"),
+        f"{SHARED}/cmvn-{{key}}/cmvn.json",
+        record=f"{SHARED}/cmvn-{{key}}/records/cmvn.json",
     log:
-        pipeline.log("cmvn"),
+        f"{SHARED}/cmvn-{{key}}/logs/cmvn.log",
     params:
-        command=pipeline.command("cmvn"),
+        path=pipeline.paths("cmvn"),
     threads: pipeline.threads("cmvn")
     resources:
         **pipeline.resources("cmvn"),
     conda:
         "../envs/programs.yaml"
     shell:
-        "{params.command:q} && cp {input.settings:q} {output.receipt:q}"
+        "stapes cmvn --features={params.path[features]:q} --out={params.path[out]:q}"
+        " --recipe={input.settings:q} --record={output.record:q} --log={log:q}"
 
 
 rule vocab:
@@ -63,16 +111,18 @@ rule vocab:
     input:
         unpack(pipeline.inputs("vocab")),
     output:
-        pipeline.outputs("vocab"),
-        receipt=pipeline.receipt("vocab"),
+        f"{SHARED}/vocab-{{key}}/vocab/vocab.json",
+        record=f"{SHARED}/vocab-{{key}}/records/vocab.json",
     log:
-        pipeline.log("vocab"),
+        f"{SHARED}/vocab-{{key}}/logs/vocab.log",
     params:
-        command=pipeline.command("vocab"),
+        path=pipeline.paths("vocab"),
     threads: pipeline.threads("vocab")
     resources:
         **pipeline.resources("vocab"),
     conda:
         "../envs/programs.yaml"
     shell:
-        "{params.command:q} && cp {input.settings:q} {output.receipt:q}"
+        "stapes vocab --data={params.path[data]:q} --resolved={params.path[resolved]:q}"
+        " --out={params.path[out]:q}"
+        " --recipe={input.settings:q} --record={output.record:q} --log={log:q}"

@@ -3,39 +3,45 @@ rule decode:
     input:
         unpack(pipeline.inputs("decode")),
     output:
-        pipeline.outputs("decode"),
-        receipt=pipeline.receipt("decode"),
+        f"{RESULTS}/dev.hyp",
+        f"{RESULTS}/test.hyp",
+        record=f"{RESULTS}/records/decode.json",
     log:
-        pipeline.log("decode"),
+        f"{RESULTS}/logs/decode.log",
     params:
-        command=pipeline.command("decode"),
+        path=pipeline.paths("decode"),
+        options=pipeline.options("decode"),
     threads: pipeline.threads("decode")
     resources:
         **pipeline.resources("decode"),
     conda:
         "../envs/programs.yaml"
     shell:
-        "{params.command:q} && cp {input.settings:q} {output.receipt:q}"
+        "stapes decode --model={params.path[model]:q} --data={params.path[data]:q}"
+        " --out={params.path[out]:q} {params.options:q}"
+        " --recipe={input.settings:q} --record={output.record:q} --log={log:q}"
 
 
 rule score:
-    """Measure the word error rates."""
+    """Measure the word error rate, or the family's own metric."""
     input:
         unpack(pipeline.inputs("score")),
     output:
-        pipeline.outputs("score"),
-        receipt=pipeline.receipt("score"),
+        f"{RESULTS}/metrics.json",
+        record=f"{RESULTS}/records/score.json",
     log:
-        pipeline.log("score"),
+        f"{RESULTS}/logs/score.log",
     params:
-        command=pipeline.command("score"),
+        path=pipeline.paths("score"),
+        options=pipeline.options("score"),
     threads: pipeline.threads("score")
     resources:
         **pipeline.resources("score"),
     conda:
         "../envs/programs.yaml"
     shell:
-        "{params.command:q} && cp {input.settings:q} {output.receipt:q}"
+        "stapes score {params.options:q} --out={params.path[out]:q}"
+        " --record={output.record:q} --log={log:q}"
 
 
 rule report:
@@ -43,16 +49,18 @@ rule report:
     input:
         unpack(pipeline.inputs("report")),
     output:
-        pipeline.outputs("report"),
-        receipt=pipeline.receipt("report"),
+        f"{RESULTS}/report.html",
+        record=f"{RESULTS}/records/report.json",
     log:
-        pipeline.log("report"),
+        f"{RESULTS}/logs/report.log",
     params:
-        command=pipeline.command("report"),
+        path=pipeline.paths("report"),
     threads: pipeline.threads("report")
     resources:
         **pipeline.resources("report"),
     conda:
         "../envs/programs.yaml"
     shell:
-        "{params.command:q} && cp {input.settings:q} {output.receipt:q}"
+        "stapes report --results={params.path[results]:q} --data={params.path[data]:q}"
+        " --out={params.path[out]:q}"
+        " --about={input.settings:q} --record={output.record:q} --log={log:q}"

@@ -3,41 +3,67 @@ rule train:
     input:
         unpack(pipeline.inputs("train")),
     output:
-        pipeline.outputs("train"),
-        receipt=pipeline.receipt("train"),
+        f"{RESULTS}/train/training.json",
+        record=f"{RESULTS}/records/train.json",
     log:
-        pipeline.log("train"),
+        f"{RESULTS}/logs/train.log",
     params:
-        command=pipeline.command("train"),
+        path=pipeline.paths("train"),
     threads: pipeline.threads("train")
     resources:
         **pipeline.resources("train"),
-    # Inside a job, a retry would start again in the time that has just run out.
-    retries: 0 if workflow.remote_exec else pipeline.resubmissions
+    retries: pipeline.resubmissions
     conda:
         "../envs/programs.yaml"
     shell:
-        "{params.command:q} && cp {input.settings:q} {output.receipt:q}"
+        "{pipeline.srun}stapes train --data={params.path[data]:q}"
+        " --resolved={params.path[resolved]:q} --features={params.path[features]:q}"
+        " --cmvn={params.path[cmvn]:q} --vocab={params.path[vocab]:q}"
+        " --runs={params.path[runs]:q} --out={params.path[out]:q}"
+        " --recipe={input.settings:q} --record={output.record:q} --log={log:q}"
 
 
 rule average:
-    """Average checkpoints into the bundle."""
+    """Average the weights of several epochs."""
     input:
         unpack(pipeline.inputs("average")),
     output:
-        pipeline.outputs("average"),
-        receipt=pipeline.receipt("average"),
+        f"{RESULTS}/average/bundle.json",
+        record=f"{RESULTS}/records/average.json",
     log:
-        pipeline.log("average"),
+        f"{RESULTS}/logs/average.log",
     params:
-        command=pipeline.command("average"),
+        path=pipeline.paths("average"),
     threads: pipeline.threads("average")
     resources:
         **pipeline.resources("average"),
     conda:
         "../envs/programs.yaml"
     shell:
-        "{params.command:q} && cp {input.settings:q} {output.receipt:q}"
+        "stapes average --train={params.path[train]:q} --out={params.path[out]:q}"
+        " --recipe={input.settings:q} --record={output.record:q} --log={log:q}"
+
+
+rule bundle:
+    """Put the weights and the search into one movable folder."""
+    input:
+        unpack(pipeline.inputs("bundle")),
+    output:
+        f"{RESULTS}/model/bundle.json",
+        f"{RESULTS}/model/model.safetensors",
+        record=f"{RESULTS}/records/bundle.json",
+    log:
+        f"{RESULTS}/logs/bundle.log",
+    params:
+        path=pipeline.paths("bundle"),
+    threads: pipeline.threads("bundle")
+    resources:
+        **pipeline.resources("bundle"),
+    conda:
+        "../envs/programs.yaml"
+    shell:
+        "stapes bundle --model={params.path[model]:q} --out={params.path[out]:q}"
+        " --recipe={input.settings:q} --record={output.record:q} --log={log:q}"
 
 
 rule export:
@@ -45,16 +71,18 @@ rule export:
     input:
         unpack(pipeline.inputs("export")),
     output:
-        pipeline.outputs("export"),
-        receipt=pipeline.receipt("export"),
+        f"{RESULTS}/export/export.json",
+        record=f"{RESULTS}/records/export.json",
     log:
-        pipeline.log("export"),
+        f"{RESULTS}/logs/export.log",
     params:
-        command=pipeline.command("export"),
+        path=pipeline.paths("export"),
     threads: pipeline.threads("export")
     resources:
         **pipeline.resources("export"),
     conda:
         "../envs/programs.yaml"
     shell:
-        "{params.command:q} && cp {input.settings:q} {output.receipt:q}"
+        "stapes export --model={params.path[model]:q} --data={params.path[data]:q}"
+        " --out={params.path[out]:q}"
+        " --recipe={input.settings:q} --record={output.record:q} --log={log:q}"

@@ -9,10 +9,12 @@ import argparse
 import importlib
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from stapes.errors import StapesError
 from stapes.io.console import start_logging
+from stapes.pipeline.graph import STAGES
 
 
 def run_command(arguments: Sequence[str]) -> None:
@@ -22,10 +24,35 @@ def run_command(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog=f"stapes {command}", description=module.__doc__)
     module.add_arguments(parser)
     parser.add_argument("--log", type=Path, metavar="FILE", help="also append messages here")
+    if command in STAGES:
+        parser.add_argument(
+            "--record",
+            type=Path,
+            metavar="FILE",
+            help="for the pipeline: afterwards, write here what the outputs were made from",
+        )
     options = parser.parse_args(rest, argparse.Namespace(arguments=arguments))
     _check_log(options)
     start_logging(options.log)
-    module.run(options)
+    with _recording(command, options) if getattr(options, "record", None) else nullcontext():
+        module.run(options)
+
+
+def _recording(stage: str, options: argparse.Namespace) -> AbstractContextManager[None]:
+    """The context that writes `--record`, by the job that the pipeline planned beside it."""
+    from stapes.pipeline.freshness import recording
+    from stapes.pipeline.job import Job
+    from stapes.training.distributed.launch import is_first_process
+
+    job = Job.find(options.record.parent.parent, stage)
+    if not job or job.record_file != options.record or Path(job.paths["out"]) != options.out:
+        raise StapesError(
+            f"{options.record}: the pipeline has planned no such job. Leave --record out of a "
+            "command of your own."
+        )
+    if getattr(options, "set", None):
+        raise StapesError("--record would not show --set. Put the settings in params.yaml.")
+    return recording(job) if stage != "train" or is_first_process() else nullcontext()
 
 
 def _check_log(options: argparse.Namespace) -> None:

@@ -19,7 +19,7 @@ PROJECT_FILES = (
     *("params.yaml", "recipes", "data"),
 )
 GITIGNORES = {
-    ".gitignore": "/exp/\n/.snakemake/\n/dvc_plots/\n/.venv/\n__pycache__/\n",
+    ".gitignore": "/exp/\n/dvc_outs/\n/.snakemake/\n/dvc_plots/\n/.venv/\n__pycache__/\n",
     ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
 }
 

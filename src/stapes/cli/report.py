@@ -19,7 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--about",
         type=Path,
         metavar="FILE",
-        help="the experiment's settings/report.yaml, for the command that reproduces it",
+        help="the experiment's plan/report.yaml, for the command that reproduces it",
     )
     add_paths(parser, "data", out=("FILE", "the HTML page; its audio clips go beside it"))
     add_overwrite(parser)

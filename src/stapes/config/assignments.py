@@ -154,6 +154,15 @@ def parse_setting(word: str, place: str) -> Assignment:
     return Assignment(tuple(key.lstrip("+").split(".")), value, place, (text, ()))
 
 
+def flattened(tree: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """Yield each setting in a nested tree as its dotted key and its value."""
+    for name, value in tree.items():
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
 def to_yaml(tree: Mapping[str, object]) -> str:
     """Write nested settings as the text of a YAML file."""
     return dump_yaml(json.loads(json.dumps(tree)))  # through JSON, so that no alias appears

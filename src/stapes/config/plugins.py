@@ -17,8 +17,9 @@ from typing import NamedTuple, TypeVar, cast
 
 from stapes.errors import StapesError
 from stapes.io.code import code_digest
+from stapes.io.resources import in_project
 
-PROJECT_MODULE = "stapes_plugins"  # a file or a package in the working directory
+PROJECT_MODULE = "stapes_plugins"  # a file or a package in the project's folder
 PLUGIN_ADVICE = (
     f"If a plugin adds it, install that package, or work in the folder of its {PROJECT_MODULE}.py."
 )
@@ -135,7 +136,7 @@ def _entry_points(search_path: tuple[str, ...]) -> metadata.EntryPoints:
 
 
 def _in_project(kind: str) -> list[tuple[str, Provider]]:
-    files = (Path(PROJECT_MODULE, "__init__.py"), Path(f"{PROJECT_MODULE}.py"))
+    files = map(in_project, (f"{PROJECT_MODULE}/__init__.py", f"{PROJECT_MODULE}.py"))
     if not (file := next((file for file in files if file.is_file()), None)):
         return []
     table = vars(_import_file(file.resolve())).get(kind.upper(), {})

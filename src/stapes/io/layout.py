@@ -10,6 +10,8 @@ SEARCH_FILES = "decode"  # a bundle's folder for its language model, vocoder or 
 HOTWORDS = "hotwords.txt"  # within SEARCH_FILES
 # The results' folder for audio, n-best lists, and the hypotheses of the searches in `decode.also`.
 DECODED = "decoded"
+PLAN = "plan"  # beside a stage's outputs: the settings files that the pipeline gives to its stages
+REFERENCES = "references"  # the results' copy of the dev and test manifests that were scored
 
 
 def hypothesis_file(split: str, search: str) -> str:

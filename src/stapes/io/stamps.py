@@ -35,6 +35,10 @@ class Memo:
         """The value that this key had when it was first asked for."""
         return self.used.setdefault(key, self.loaded.get(key, value))
 
+    def keep_all(self) -> None:
+        """Save again those that were not asked for, after a check that stopped early."""
+        self.used = self.loaded | self.used
+
 
 _memos: list[Memo] = []  # the innermost `remembering` block's is last
 

@@ -1,6 +1,5 @@
 """Describing an experiment for its report, with the command that runs it again."""
 
-import os
 import re
 import shlex
 from pathlib import Path
@@ -10,14 +9,13 @@ from stapes.pipeline.params import Params
 from stapes.report.about import About
 
 
-def describe(params: Params, recipe: str, results: Path, data: Path, settings: Tree) -> About:
+def describe(params: Params, recipe: str, results: Path, settings: Tree) -> About:
     """Describe an experiment for its report.
 
     Args:
         params: What the user asked for.
         recipe: The recipe's name, or the path of its file.
         results: The experiment's results folder.
-        data: The folder of its manifests.
         settings: Its resolved recipe.
     """
     config = [f"corpus={params.corpus}", f"out={params.out}"]
@@ -31,7 +29,7 @@ def describe(params: Params, recipe: str, results: Path, data: Path, settings: T
         target = "all"
         config.append(f"recipe={recipe}")
     command = shlex.join(["snakemake", "--cores", "all", target, "--config", *config])
-    return About(command, os.path.relpath(data, results), settings)
+    return About(command, settings, name=results.name, corpus=results.parent.name)
 
 
 def _escaped(word: str) -> str:

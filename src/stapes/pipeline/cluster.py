@@ -61,11 +61,13 @@ class SlurmSettings(Settings):
     partition: str = ""
     """The partition for all stages that name none; empty for the cluster's default."""
     prepare: Request = Request()
+    resolve: Request = Request()
     features: ShardedRequest = ShardedRequest()
     cmvn: Request = Request()
     vocab: Request = Request()
     train: TrainRequest = TrainRequest()
     average: Request = Request()
+    bundle: Request = Request()
     export: Request = Request()
     decode: DecodeRequest = DecodeRequest()
     score: Request = Request()

@@ -3,72 +3,48 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from stapes.io.layout import DECODED
-from stapes.recipe.sections import SECTIONS
+from stapes.io.layout import DECODED, REFERENCES
 
 TRACKED = Path("dvc_outs")  # where DVC tracks the outputs
 
+# The version of the files that `stapes init` copies. Raise it when a rule or a stage changes.
+WORKFLOW_VERSION = 2
+UPGRADE = "Run `stapes init --upgrade .` in the project's folder; it keeps your edits."
+
 
 class Stage(NamedTuple):
-    """One node of the graph.
+    """One node of the graph. `recipe.sections.SECTIONS` has the settings that it reads.
 
     Attributes:
-        sections: The sections of the recipe that it reads. It sees no others.
         needs: The stages whose outputs it reads.
-        outputs: The files and folders that it writes, as DVC tracks them.
-        markers: The files among the outputs that Snakemake watches, and deletes before a rerun.
+        outputs: The files and folders that it writes.
         shared: Whether recipes share its outputs if their settings agree up to this stage.
+        extras: The folders that go with its outputs in a results folder. DVC does not track them.
     """
 
-    sections: tuple[str, ...]
     needs: tuple[str, ...]
     outputs: tuple[str, ...]
-    markers: tuple[str, ...]
     shared: bool = False
+    extras: tuple[str, ...] = ()
 
 
 STAGES = {
-    "prepare": Stage(
-        SECTIONS["prepare"],
-        (),
-        ("data",),
-        ("data/corpus.json", "data/train.jsonl", "data/dev.jsonl", "data/test.jsonl"),
-        shared=True,
-    ),
-    "features": Stage(
-        SECTIONS["features"], ("prepare",), ("features",), ("features/features.json",), shared=True
-    ),
-    "cmvn": Stage(SECTIONS["cmvn"], ("features",), ("cmvn.json",), ("cmvn.json",), shared=True),
-    "vocab": Stage(SECTIONS["vocab"], ("prepare",), ("vocab",), ("vocab/vocab.json",), shared=True),
-    "train": Stage(
-        SECTIONS["train"],
-        ("prepare", "features", "cmvn", "vocab"),
-        ("train",),
-        ("train/training.json",),
-    ),
-    "average": Stage(
-        (*SECTIONS["average"], "decode"),
-        ("train",),
-        ("model",),
-        ("model/bundle.json", "model/model.safetensors"),
-    ),
-    "export": Stage(
-        SECTIONS["export"],
-        ("prepare", "average"),
-        ("export",),
-        ("export/export.json",),
-    ),
-    "decode": Stage(
-        SECTIONS["decode"],
-        ("prepare", "average"),
-        ("dev.hyp", "test.hyp", DECODED),
-        ("dev.hyp", "test.hyp"),
-    ),
-    "score": Stage(SECTIONS["score"], ("prepare", "decode"), ("metrics.json",), ("metrics.json",)),
+    "prepare": Stage((), ("data",), shared=True),
+    "resolve": Stage(("prepare",), ("resolved.json",), shared=True),
+    "features": Stage(("prepare",), ("features",), shared=True),
+    "cmvn": Stage(("features",), ("cmvn.json",), shared=True),
+    "vocab": Stage(("prepare", "resolve"), ("vocab",), shared=True),
+    "train": Stage(("prepare", "resolve", "features", "cmvn", "vocab"), ("train",)),
+    "average": Stage(("train",), ("average",)),
+    "bundle": Stage(("average",), ("model",)),
+    "export": Stage(("prepare", "bundle"), ("export",)),
+    "decode": Stage(("prepare", "bundle"), ("dev.hyp", "test.hyp", DECODED)),
+    "score": Stage(("prepare", "decode"), ("metrics.json",), extras=(REFERENCES,)),
     "report": Stage(
-        SECTIONS["report"],
-        ("prepare", "train", "average", "export", "decode", "score"),
+        ("prepare", "train", "bundle", "export", "decode", "score"),
         ("report.html",),
-        ("report.html",),
+        extras=("report_clips",),
     ),
 }
+# The stage that writes each file or folder.
+MAKERS = {path: name for name, stage in STAGES.items() for path in (*stage.outputs, *stage.extras)}

@@ -1,45 +1,52 @@
 """The glue between Snakemake's rules and the graph."""
 
+from __future__ import annotations
+
 import os
 import re
 import shlex
+import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+import sysconfig
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Protocol, TypedDict
+from typing import TYPE_CHECKING, Protocol
 
-from stapes.config.assignments import Assignment, parse_overrides
 from stapes.corpus.catalog import find_source
 from stapes.errors import StapesError, suggest
-from stapes.io.files import write_if_changed
+from stapes.io.records import record_file
+from stapes.io.resources import PROJECT_VARIABLE
 from stapes.io.shards import shard_file
 from stapes.pipeline.dvc import adopt_pulled_run
 from stapes.pipeline.experiment import Experiment
-from stapes.pipeline.graph import STAGES
-from stapes.pipeline.params import CHOICES, load_params
-from stapes.pipeline.sweeps import SET, parse_sweep, variants
-from stapes.recipe import recipe_names
+from stapes.pipeline.freshness import NEVER_RAN
+from stapes.pipeline.graph import MAKERS, STAGES, UPGRADE, WORKFLOW_VERSION
+from stapes.pipeline.job import Job
+from stapes.pipeline.params import USER, load_params
+from stapes.pipeline.planning import AFTER_ANOTHER, Planner
+from stapes.pipeline.results import keep_from_git, lock_results, refuse_other_corpus, summary
+from stapes.pipeline.snakemake_config import read_config
+from stapes.pipeline.sweeps import parse_sweep
+from stapes.recipe import recipe_from, recipe_names
+
+if TYPE_CHECKING:
+    from snakemake.workflow import Workflow
+
+SETTINGS_RULE = "settings"
 
 
 class Wildcards(Protocol):
-    """A job's wildcards, as Snakemake passes them. A shard's job also has `shard`."""
+    """A job's wildcards, as Snakemake passes them."""
 
-    @property
-    def key(self) -> str:
-        """The name of a results folder, or the digest in the name of a shared stage's folder."""
-
-
-class RuleInputs(TypedDict):
-    """The named input files of a job."""
-
-    settings: str
-    needs: list[str]
+    def get(self, name: str, /) -> str | None:
+        """A wildcard's value, or None if the rule has no such wildcard."""
 
 
 # A resource's value, or a function that Snakemake calls to get it for each job.
 Resource = int | str | Callable[[Wildcards], str]
+Files = Callable[[Wildcards], list[str]]  # an input function
 
 
 @contextmanager
@@ -48,121 +55,145 @@ def _plain_errors() -> Iterator[None]:
     try:
         yield
     except (StapesError, OSError) as error:
-        print(f"stapes: error: {error}", file=sys.stderr, flush=True)
+        print(f"stapes: error: {StapesError.of(error)}", file=sys.stderr, flush=True)
         os._exit(1)
 
 
 class Pipeline:
-    """Gives each rule in the Snakefile its inputs, outputs, command and resources.
+    """Tells the rules in the Snakefile their inputs, paths and resources.
 
-    Paths are patterns with the wildcard `{key}`, which stands for the name of a results folder, or
-    for the digest of a shared stage's settings.
+    Snakemake goes by file times and by its own metadata, neither of which sees the corpus, the
+    code, or what DVC wrote. So the input functions also force each job whose record is out of date.
 
     Args:
-        config: Snakemake's `config`, as given with `--config`.
-        cores: The number of cores that Snakemake may use on this machine.
-        cluster: Whether this Snakemake submits jobs to SLURM, or runs inside such a job.
+        workflow: Snakemake's `workflow`.
+        version: The version of the Snakefile and its rules.
+
+    Attributes:
+        results: The pattern of a results folder, with the wildcard `{experiment}` for its name.
+        shared: The folder of the shared stages' folders, each named `STAGE-{key}`.
+        recipes: The names of the recipes.
     """
 
-    def __init__(self, config: Mapping[str, object], cores: int = 1, cluster: bool = False) -> None:
-        self.cores, self.cluster = cores, cluster
+    def __init__(self, workflow: Workflow, version: int = 1, **_: object) -> None:
         with _plain_errors():
-            self.params = load_params(_assignments(config))
-            self.sweep = parse_sweep(str(config.get("sweep") or ""))
-            self.recipes = recipe_names()
-            self.root = self.params.out / find_source(self.params.corpus).name
-            if re.search("[{}]", str(self.root)):
-                raise StapesError(
-                    f"{self.root}: Snakemake cannot write to a path with braces. Rename it."
-                )
-            if cluster and re.search("[$`]", str(self.root)):
-                raise StapesError(
-                    f"{self.root}: Snakemake would let a job's shell expand this path. Rename it, "
-                    "or link to it, without $ or `."
-                )
-        self.config_recipe = self.params.recipe if "recipe" in config else None
-        self.requested: dict[str, list[Experiment]] = {}  # by recipe, one for each variant
-        # The requested experiments and those whose models they use, by results folder.
-        self.involved: dict[Path, Experiment] = {}
+            if version != WORKFLOW_VERSION:
+                remedy = UPGRADE if version < WORKFLOW_VERSION else "Upgrade Stapes."
+                raise StapesError(f"this Snakefile is for another version of Stapes. {remedy}")
+            _prepare_environment(Path(workflow.basedir))
+            given = workflow.config_settings.config
+            config = read_config(workflow.config_settings.configfiles, given)
+            self.params = load_params(config.assignments)
+            sweep = parse_sweep(shlex.join(config.sweep.values()))
+            self.root = self.params.out / find_source(self.params.corpus, must_exist=False).name
+            limits = workflow.resource_settings
+            self.is_cluster = workflow.remote_exec or "slurm_profile" in limits.resources
+            _check_path(self.root, self.is_cluster)
+        workflow.config[USER] = self.params.user
+        self.workflow, self.cores = workflow, limits.cores or 1
+        self.results, self.shared = f"{self.root}/{{experiment}}", f"{self.root}/shared"
+        self.recipes = recipe_names()
+        self.given_recipe = self.params.recipe if "recipe" in given else None
+        keeps_recipe = not self.given_recipe and ("name" in given or not self.params.name)
+        may_write = not workflow.output_settings.dryrun
+        self.planner = Planner(self.params, sweep, keeps_recipe, may_write)
+        self._jobs: dict[tuple[str, Path], Job | None] = {}
 
-    def target(self, recipe: str) -> Callable[[object], list[str]]:
-        """The input function of the target `train_<recipe>`.
+    def target(self, recipe: str) -> Files:
+        """The input function of the target `train_<recipe>`: the record of every stage."""
 
-        A recipe is read only when its target is requested, since `set` may be invalid for others.
-        """
-
-        def inputs(_: object) -> list[str]:
+        def records(_: Wildcards) -> list[str]:
             with _plain_errors():
-                requested = self.requested.get(recipe) or self._request(recipe)
+                if self.given_recipe not in (None, recipe):
+                    raise StapesError(
+                        f"--config: recipe={self.given_recipe} contradicts train_{recipe}."
+                    )
+                requested = self.planner.request(recipe)
             others = [other for experiment in requested for other in experiment.others.values()]
-            jobs = [(experiment, stage) for experiment in requested for stage in experiment.stages]
-            jobs += [(other, stage) for other in others for stage in other.when_named]
-            return [str(path) for owner, stage in jobs for path in owner.markers(stage)]
+            jobs = [job for experiment in requested for job in experiment.jobs.values()]
+            jobs += [other.jobs[stage] for other in others for stage in other.when_named]
+            return [str(job.record_file) for job in jobs]
+
+        return records
+
+    def output(self, path: str, recipe: str | None = None) -> Files:
+        """An input function for a rule of your own, which finds any stage's output.
+
+        Args:
+            path: A file or a folder as the stage names it, such as `data/train.jsonl` or `model`.
+            recipe: The recipe whose output it is. By default that of the rule's `{experiment}`
+                wildcard, or else the one in params.yaml. A sweep has a file for each variant.
+        """
+        with _plain_errors():
+            if not (stage := MAKERS.get(top := Path(path).parts[0])):
+                raise StapesError(f"no stage writes '{top}'. {suggest(top, MAKERS)}")
+
+        def files(wildcards: Wildcards) -> list[str]:
+            with _plain_errors():
+                if recipe or not wildcards.get("experiment"):
+                    experiments = self.planner.request(recipe or self.params.recipe)
+                elif owner := self.planner.owner("train", self._folder("train", wildcards)):
+                    experiments = [owner]
+                else:
+                    return [_unknown(self._folder("train", wildcards))]
+                if any(stage not in experiment.stages for experiment in experiments):
+                    raise StapesError(f"{path}: {experiments[0].name} has no {stage} stage.")
+            return [str(experiment.folder(stage) / path) for experiment in experiments]
+
+        return files
+
+    def inputs(self, stage: str) -> Callable[[Wildcards], Mapping[str, str | list[str]]]:
+        """The input function of a stage's rule: its settings file, and earlier stages' records."""
+
+        def inputs(wildcards: Wildcards) -> Mapping[str, str | list[str]]:
+            if not (job := self._job(stage, wildcards)):
+                return {"settings": _unknown(self._folder(stage, wildcards))}
+            needs = [record_file(folder, need) for need, folder in job.needs.items()]
+            needs += [record_file(named.results, "bundle") for named in job.named.values()]
+            if job.shards > 1 and not wildcards.get("shard"):
+                out = Path(job.paths["out"])
+                needs += [shard_file(out, k, job.shards) for k in range(1, job.shards + 1)]
+            corpus = self._made_by_users_rules(job) if stage == "prepare" else []
+            return {"settings": str(job.settings_file), "needs": [*map(str, needs), *corpus]}
 
         return inputs
 
-    def inputs(self, stage: str) -> Callable[[Wildcards], RuleInputs]:
-        """The input function of a stage's rule: its settings file, and earlier stages' outputs."""
+    def paths(self, stage: str) -> Callable[[Wildcards], dict[str, str]]:
+        """A function that gives each job of a stage its command's paths, by option."""
+        return lambda wildcards: self._planned(stage, wildcards).paths
 
-        def inputs(wildcards: Wildcards) -> RuleInputs:
-            experiment = self._owner(stage, wildcards.key)
-            earlier = [(experiment, need) for need in experiment.stages[stage].needs]
-            earlier += [(other, "average") for other in experiment.others_for(stage)]
-            needs = [str(path) for owner, need in earlier for path in owner.markers(need)]
-            if self._gathers(stage, wildcards):
-                shards = range(1, self.params.slurm.shards(stage) + 1)
-                file = self.shard_output(stage).replace("{key}", wildcards.key)
-                needs += [file.replace("{shard}", str(shard)) for shard in shards]
-            return {"settings": str(experiment.settings_file(stage)), "needs": needs}
+    def options(self, stage: str) -> Callable[[Wildcards], list[str]]:
+        """A function that gives each job of a stage the options that vary: see `Job.options`."""
+        return lambda wildcards: self._planned(stage, wildcards).options
 
-        return inputs
+    def settings(self, wildcards: Wildcards) -> str:
+        """The text of the settings file of the stage that the wildcard `{stage}` names."""
+        return self._planned(str(wildcards.get("stage")), wildcards).text
 
-    def shard_output(self, stage: str) -> str:
-        """The pattern of the file that one shard of a stage writes."""
-        folder = self._pattern(stage) / ("features" if stage == "features" else "")
-        return str(shard_file(folder, "{shard}", self.params.slurm.shards(stage)))
+    def can_plan(self, wildcards: Wildcards) -> list[str]:
+        """The input function of the rule that writes it. No input is needed, if it can be done."""
+        stage = str(wildcards.get("stage"))
+        is_known = stage in STAGES and self._job(stage, wildcards)
+        return [] if is_known else [_unknown(self._folder(stage, wildcards))]
 
-    def receipt(self, stage: str) -> str:
-        """The pattern of a stage's receipt: a copy of the settings that made its outputs."""
-        return str(self._pattern(stage) / "settings" / f"{stage}.yaml")
-
-    def outputs(self, stage: str) -> list[str]:
-        """The patterns of the output files that Snakemake watches for a stage."""
-        return [str(self._pattern(stage) / name) for name in STAGES[stage].markers]
-
-    def log(self, stage: str, sharded: bool = False) -> str:
-        """The pattern of a stage's log file, or with `sharded`, of one shard's."""
-        name = f"{stage}-{{shard}}" if sharded else stage
-        return str(self._pattern(stage) / "logs" / f"{name}.log")
-
-    def command(self, stage: str) -> Callable[[Wildcards], list[str]]:
-        """A function that gives the command line for each job of a stage."""
-
-        def command(wildcards: Wildcards) -> list[str]:
-            arguments = self._owner(stage, wildcards.key).arguments(stage)
-            shards, srun = self.params.slurm.shards(stage), []
-            if shard := getattr(wildcards, "shard", None):
-                log = self.log(stage, sharded=True).format(key=wildcards.key, shard=shard)
-                arguments += [f"--shard={shard}/{shards}", f"--log={log}"]
-            elif shards > 1:
-                arguments.append(f"--gather={shards}")
-            if self.cluster and stage == "train":
-                nodes, cpus = self.params.slurm.train.nodes, self.params.slurm.train.cpus
-                srun = ["srun", f"--nodes={nodes}", f"--ntasks={nodes}", f"--cpus-per-task={cpus}"]
-                srun.append("--wait=60")  # if one node exits, NCCL would leave the others hanging
-            return [*srun, sys.executable, "-m", "stapes", *arguments]
-
-        return command
+    def maker(self, wildcards: Wildcards) -> list[str]:
+        """The input function for what lies in a stage's folder `{output}`: that stage's record."""
+        stage = MAKERS[str(wildcards.get("output"))]
+        if not wildcards.get("file"):
+            # Snakemake refuses one rule's output within another's, lest one delete the other. But
+            # a rule without a command deletes nothing.
+            self.workflow.dag.check_directory_outputs = lambda: None
+        return [str(record_file(self._folder(stage, wildcards), stage))]
 
     def threads(self, stage: str) -> int:
         """The number of cores for each job of a stage."""
-        if self.cluster:
+        if self.is_cluster:
             return int(getattr(self.params.slurm, stage).cpus)
         return self.cores if stage in ("prepare", "features", "train", "decode") else 1
 
     def resources(self, stage: str, sharded: bool = False) -> dict[str, Resource]:
         """The SLURM resources for a stage, or with `sharded` for one shard; empty off a cluster."""
-        if not self.cluster:
+        if not self.is_cluster:
             return {}
         slurm = self.params.slurm
         gathers = slurm.shards(stage) > 1 and not sharded
@@ -171,130 +202,142 @@ class Pipeline:
             extra = resources.get("slurm_extra", "")
 
             def options(wildcards: Wildcards) -> str:
-                margin = self._owner(stage, wildcards.key).recipe.train.job.margin_seconds
+                recipe = recipe_from({"train": self._planned(stage, wildcards).settings["train"]})
+                margin = recipe.train.job.margin_seconds
                 return f"--ntasks-per-node=1 --signal=USR1@{margin} {extra}".strip()
 
             resources["slurm_extra"] = options
         return resources
 
     @property
-    def resubmissions(self) -> int:
-        """How many times Snakemake retries the training job."""
-        return self.params.slurm.train.resubmissions if self.cluster else 0
+    def srun(self) -> str:
+        """What starts the training command once on each node of a SLURM job; empty off a cluster.
 
-    def lock(self) -> None:
-        """Lock the results folders, so that two runs cannot mix their outputs in one of them."""
-        with _plain_errors():
-            targets = {experiment.results for experiment in self._all_requested}
-            self.locks = [
-                experiment.lock()
-                for results, experiment in self.involved.items()
-                if results in targets or any(map(experiment.is_stale, experiment.when_named))
-            ]
-
-    def summary(self) -> str:
-        """The text to print at the end: each finished experiment's scores and paths."""
-        finished = [
-            experiment
-            for experiment in self._all_requested
-            if experiment.markers("report")[0].exists()
-        ]
-        parts = [experiment.summary() for experiment in finished]
-        if len(finished) > 1:
-            folders = [str(experiment.results) for experiment in finished]
-            parts.append("Next: " + shlex.join(["stapes", "compare", *folders]))
-        return "\n\n".join(parts)
+        It is no `params` of the rule, so that a move to or from a cluster reruns nothing.
+        """
+        nodes, cpus = self.params.slurm.train.nodes, self.params.slurm.train.cpus
+        # Without --wait, NCCL would leave the other nodes hanging if one exits.
+        srun = f"srun --nodes={nodes} --ntasks={nodes} --cpus-per-task={cpus} --wait=60 "
+        return srun if self.is_cluster else ""
 
     @property
-    def _all_requested(self) -> list[Experiment]:
-        return list(chain(*self.requested.values()))
+    def resubmissions(self) -> int:
+        """How many times Snakemake retries the training job."""
+        # Inside a job, a retry would start again in the time that has just run out.
+        submits = self.is_cluster and not self.workflow.remote_exec
+        return self.params.slurm.train.resubmissions if submits else 0
 
-    def _gathers(self, stage: str, wildcards: Wildcards) -> bool:
-        """Whether this job merges the outputs of a sharded stage."""
-        return self.params.slurm.shards(stage) > 1 and not hasattr(wildcards, "shard")
-
-    def _pattern(self, stage: str) -> Path:
-        return self.root / (f"shared/{stage}-{{key}}" if STAGES[stage].shared else "{key}")
-
-    def _request(self, recipe: str) -> list[Experiment]:
-        if self.config_recipe not in (None, recipe):
-            raise StapesError(f"--config: recipe={self.config_recipe} contradicts train_{recipe}.")
-        experiments = self._variants(recipe)
-        for experiment in experiments:
-            if any(other.results == experiment.results for other in self._all_requested):
-                raise StapesError(
-                    f"two recipes cannot both be named {self.params.name}. Run one at a time."
-                )
-            self._involve(experiment)
-            adopt_pulled_run(experiment)
-        self.requested[recipe] = experiments
-        return experiments
-
-    def _variants(self, recipe: str) -> list[Experiment]:
-        return [Experiment(params, recipe) for params in variants(self.params, recipe, self.sweep)]
-
-    def _involve(self, experiment: Experiment) -> None:
-        known = self.involved.setdefault(experiment.results, experiment)
-        if known.recipe != experiment.recipe:
-            raise StapesError(
-                f"{experiment.results}: is wanted with two sets of settings, as a target and by "
-                "the recipe that names it. Run one at a time, or put the settings in the recipes."
-            )
-        experiment.write_settings()
-        for stage in experiment.stages:
-            if not experiment.is_current(stage):
-                experiment.settings_file(stage).touch()  # newer than the outputs, so it reruns
-        write_if_changed(experiment.results / "settings" / "recipe", experiment.lineage[0])
-        for other in experiment.others.values():
-            self._involve(other)
-
-    def _owner(self, stage: str, key: str) -> Experiment:
-        """The experiment that a job belongs to.
-
-        A job on a cluster reads the Snakefile again and requests no target. No experiment is known
-        then, so this searches the recipes for one.
-        """
-        folder = Path(str(self._pattern(stage)).replace("{key}", key))
-        recipe_file = folder / "settings" / "recipe"
-        recipes = [recipe_file.read_text()] if recipe_file.exists() else self.recipes
-        for experiment in chain(self.involved.values(), self._experiments(recipes)):
-            if stage in experiment.stages and experiment.folder(stage) == folder:
-                return experiment
+    def start(self) -> None:
+        """Lock the results folders that are about to be written, so that no two runs mix there."""
+        names = {job.wildcards.get("experiment") for job in self.workflow.dag.needrun_jobs()}
+        written = [each for each in self.planner.involved.values() if each.results.name in names]
         with _plain_errors():
-            raise StapesError(
-                f"{folder}: no recipe makes this. Ask for a target such as train_rnnt."
-            )
+            self.locks = [lock_results(experiment.results) for experiment in written]
+            for each in written:
+                refuse_other_corpus(each.results, each.source, each.recipe.prepare)
+            if any(self._jobs.values()):
+                results = (experiment.results for experiment in written)
+                keep_from_git(Path(self.shared), self.root / "runs", *results)
+                adopt_pulled_run(self.root / "runs")
 
-    def _experiments(self, recipes: Iterable[str]) -> Iterator[Experiment]:
-        """The experiments of each recipe that accepts the overrides, and those that they use."""
-        for recipe in recipes:
-            with suppress(StapesError):
-                experiments = self._variants(recipe)
-                for experiment in experiments:  # the list grows, so this reaches every depth
-                    experiments += experiment.others.values()
-                yield from experiments
+    def summary(self) -> str:
+        """The text to print at the end: the scores and paths of each experiment that finished."""
+        outputs = {str(file) for job in self.workflow.dag.jobs for file in job.output}
+        finished = [
+            experiment.results
+            for experiment in chain(*self.planner.requested.values())
+            if str(record := experiment.jobs["report"].record_file) in outputs and record.exists()
+        ]
+        parts = [summary(results) for results in finished]
+        if len(finished) > 1:
+            parts.append("Next: " + shlex.join(["stapes", "compare", *map(str, finished)]))
+        return "\n\n".join(parts)
+
+    def _folder(self, stage: str, wildcards: Wildcards) -> Path:
+        if key := wildcards.get("key"):
+            return Path(self.shared, f"{stage}-{key}")
+        return self.root / str(wildcards.get("experiment") or wildcards.get("place"))
+
+    def _planned(self, stage: str, wildcards: Wildcards) -> Job:
+        job = self._job(stage, wildcards)
+        assert job  # Snakemake has dropped any other job, for lack of its input
+        return job
+
+    def _job(self, stage: str, wildcards: Wildcards) -> Job | None:
+        """The job that writes where the wildcards say. None if this command has no such job."""
+        if (key := (stage, folder := self._folder(stage, wildcards))) not in self._jobs:
+            with _plain_errors():
+                if not self.workflow.is_main_process:  # as on a cluster's node: it was planned
+                    self._jobs[key] = Job.find(folder, stage)
+                elif experiment := self.planner.owner(stage, folder):
+                    self._jobs[key] = self._plan(experiment, stage)
+                else:
+                    self._jobs[key] = None
+        return self._jobs[key]
+
+    def _plan(self, experiment: Experiment, stage: str) -> Job:
+        """Return a stage's job, and have Snakemake run it if its record is out of date."""
+        asked, forced = self.workflow.dag_settings, self.workflow.dag.forcefiles
+        job = self.planner.job(experiment, stage, bool(asked.forceall or asked.forcerun))
+        if stage == "prepare":
+            for corpus in (self.params.corpus, *experiment.recipe.prepare.other_corpora):
+                find_source(corpus, must_exist=not self._rule_outputs_in(corpus))
+        if reason := self.planner.why_stale(experiment, stage):
+            forced.add(str(job.record_file))
+        if reason not in ("", NEVER_RAN, AFTER_ANOTHER):
+            name = stage if STAGES[stage].shared else f"{stage} of {job.folder.name}"
+            print(f"stapes: {name} is out of date: {reason}.", file=sys.stderr, flush=True)
+        file = job.settings_file
+        if file.is_file() and file.read_bytes() != job.text.encode():
+            if asked.allowed_rules and SETTINGS_RULE not in asked.allowed_rules:
+                raise StapesError(f"{file}: has changed. Add {SETTINGS_RULE} to --allowed-rules.")
+            forced.add(str(file))
+        return job
+
+    def _made_by_users_rules(self, job: Job) -> list[str]:
+        """The files of a job's corpora that other rules make, which must then run first."""
+        corpora = job.corpus, *recipe_from(job.settings).prepare.other_corpora
+        return [file for corpus in corpora for file in self._rule_outputs_in(corpus)]
+
+    def _rule_outputs_in(self, corpus: str) -> list[str]:
+        """The outputs of any rule that are this corpus, lie in it, or are its folder."""
+        if not (path := find_source(corpus, must_exist=False).path):
+            return []
+        files: list[str] = []
+        for rule in self.workflow.rules:
+            if rule.has_wildcards():
+                files += filter(rule.is_producer, {os.path.relpath(path), str(path)})
+                continue
+            for file in map(str, rule.output):
+                made = Path(os.path.abspath(file))
+                if made.is_relative_to(path) or path.is_relative_to(made):
+                    files.append(file)
+        return files
 
 
-def _assignments(config: Mapping[str, object]) -> list[Assignment]:
-    assignments = []
-    for key, value in config.items():
-        if key == "set":
-            assignments += parse_overrides([str(value or "")], SET)
-        elif key in CHOICES:
-            assignments.append(Assignment((key,), _as_typed(key, value), "--config"))
-        elif key != "sweep":
-            raise StapesError(
-                f"--config: unknown key '{key}'. {suggest(key, [*CHOICES, 'set', 'sweep'])} "
-                'A recipe\'s settings go in set="train.max_epochs=3".'
-            )
-    return assignments
+def _unknown(folder: Path) -> str:
+    """The name of an input that cannot exist, for a job that no recipe has.
+
+    Snakemake then takes the files in that folder as they are. If one is a target, or is missing,
+    this is what it reports.
+    """
+    return f"(nothing that was asked for makes {folder}: give its recipe, name and set in --config)"
 
 
-def _as_typed(key: str, value: object) -> object:
-    """The value as the user typed it. Snakemake turns `name=007` into 7, so read `sys.argv`."""
-    if isinstance(value, int | float):
-        words = (word.removeprefix("--config=") for word in reversed(sys.argv))
-        for word in words:
-            if word.startswith(f"{key}="):
-                return word.removeprefix(f"{key}=").strip("'\"")
-    return value
+def _prepare_environment(project: Path) -> None:
+    """Let the rules' commands find `stapes`, and with `--directory` the project's own files."""
+    if not project.samefile(Path.cwd()):
+        os.environ[PROJECT_VARIABLE] = str(project)
+    scripts = sysconfig.get_path("scripts")
+    if shutil.which("stapes", path=scripts) not in (None, shutil.which("stapes")):
+        os.environ["PATH"] = f"{scripts}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+
+
+def _check_path(root: Path, is_cluster: bool) -> None:
+    if re.search("[{}]", str(root)):
+        raise StapesError(f"{root}: Snakemake cannot write to a path with braces. Rename it.")
+    if is_cluster and re.search("[$`]", str(root)):
+        raise StapesError(
+            f"{root}: Snakemake would let a job's shell expand this path. Rename it, or link to "
+            "it, without $ or `."
+        )

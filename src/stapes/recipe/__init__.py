@@ -8,7 +8,7 @@ masks is when there are no masks. Asking for an idle setting is refused, but inh
 `idle.py` finds them, and `choices.py` tells which values the user asked for.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import fields
 from functools import cache
 from pathlib import Path
@@ -19,14 +19,15 @@ from pydantic import PrivateAttr, create_model
 from stapes.audio.config import CmvnSettings, FeatureSettings
 from stapes.batching.config import AugmentSettings, BatchSettings, UtteranceBatchSettings
 from stapes.config import Settings, build, with_value
-from stapes.config.assignments import Assignment, Tree, as_assignments, read_assignments
+from stapes.config.assignments import Assignment, Tree, as_assignments, flattened, read_assignments
 from stapes.config.export import ExportSettings
 from stapes.config.plugins import PLUGIN_ADVICE
 from stapes.corpus.config import PrepareSettings
 from stapes.errors import StapesError, suggest
 from stapes.families import FAMILIES
 from stapes.families.base import Family
-from stapes.io.resources import TEMPLATE, shipped
+from stapes.io.layout import PLAN
+from stapes.io.resources import TEMPLATE, in_project, project_folders, shipped
 from stapes.nn.encoders.config import ENCODERS, EncoderSettings
 from stapes.recipe.batch_kinds import without_other_kinds
 from stapes.recipe.choices import Choices, value_and_default
@@ -38,6 +39,7 @@ from stapes.training.config import AverageSettings, TrainSettings
 
 DEFAULT_FAMILY = "transducer"
 CHOSEN = "chosen"  # a key in the train stage's settings file: see `Recipe.note_for_training`
+JOB = "job"  # a key in each stage's settings file, for the pipeline alone
 # The settings that decide how many steps a run takes, and on how many processes.
 SIZING = ("batch.", "train.max_epochs", "train.extra.epochs", "train.accumulate", "train.processes")
 
@@ -265,8 +267,8 @@ def recipe_class(family: type[Family]) -> type[Recipe]:
 
 def recipe_names() -> list[str]:
     """The names of the recipes in the project's `recipes/` folder, and of those shipped."""
-    folders = (Path("recipes"), TEMPLATE / "recipes")
-    return sorted({path.stem for folder in folders for path in folder.glob("*.yaml")})
+    folders = (*project_folders(), TEMPLATE)
+    return sorted({path.stem for folder in folders for path in folder.glob("recipes/*.yaml")})
 
 
 def load_recipe(name_or_file: str | Path, overrides: str | Sequence[Assignment] = ()) -> Recipe:
@@ -279,8 +281,22 @@ def load_recipe(name_or_file: str | Path, overrides: str | Sequence[Assignment] 
     Raises:
         StapesError: If there is no such recipe, or a setting is unknown or invalid.
     """
-    name, overrides = str(name_or_file), as_assignments(overrides)
-    assignments = [*_with_ancestors(_find(name, Path(), "recipe"), ()), *overrides]
+    name = str(name_or_file)
+    return _built([*recipe_assignments(name), *as_assignments(overrides)], name)
+
+
+def recipe_from(sections: Mapping[str, object]) -> Recipe:
+    """The recipe with these sections, as `Recipe.sections` gives them, and otherwise defaults."""
+    values = ((key, value) for key, value in flattened(sections) if value is not None)
+    return _built([Assignment(tuple(key.split(".")), v, "a record") for key, v in values], "")
+
+
+def recipe_assignments(name_or_file: str) -> list[Assignment]:
+    """What a recipe's file sets, after what the recipes that it extends set. Nothing is checked."""
+    return _with_ancestors(_find(name_or_file, Path(), "recipe"), ())
+
+
+def _built(assignments: Sequence[Assignment], name: str) -> Recipe:
     family = DEFAULT_FAMILY
     if chosen := next((a for a in reversed(assignments) if a.key == ("family",)), None):
         family = str(chosen.value)
@@ -289,16 +305,22 @@ def load_recipe(name_or_file: str | Path, overrides: str | Sequence[Assignment] 
             raise StapesError(f"{chosen.place}: there is no family '{family}'. {advice}")
     notes = [a.value for a in assignments if a.key == (CHOSEN,)]
     model = recipe_class(FAMILIES[family])
-    assignments = [a for a in assignments if a.key != (CHOSEN,)]
+    assignments = [a for a in assignments if a.key != (CHOSEN,) and not _is_of_job(a)]
     assignments = without_other_kinds(assignments, model, family)
     recipe = build(model, assignments)
     recipe._choices = Choices(assignments, str(notes[-1]).split() if notes else (), name)
     return recipe
 
 
+def _is_of_job(assignment: Assignment) -> bool:
+    """Whether it is under the `job` key of a settings file, and no mistake for `train.job`."""
+    return assignment.key[0] == JOB and Path(assignment.source).parent.name == PLAN
+
+
 def _find(name: str, beside: Path, place: str) -> Path:
     """The file of a recipe: in the folder `beside`, or else among the named recipes."""
-    for path in (beside / name, beside / f"{name}.yaml", shipped(f"recipes/{name}.yaml")):
+    nearby = (in_project(beside / file) for file in (name, f"{name}.yaml"))
+    for path in (*nearby, shipped(f"recipes/{name}.yaml")):
         if path.is_file():
             return path
     raise StapesError(f"{place}: there is no recipe '{name}'. {suggest(name, recipe_names())}")

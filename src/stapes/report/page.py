@@ -6,17 +6,18 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from stapes.config.assignments import to_yaml
+from stapes.config.assignments import flattened, to_yaml
 from stapes.corpus.manifest import Manifest, read_summary
 from stapes.errors import StapesError
 from stapes.io.files import read_json, write_text
 from stapes.io.layout import INDEX, hypothesis_file
+from stapes.io.records import Lineage
 from stapes.report.about import About
 from stapes.report.curves import draw_curves, draw_pictures
 from stapes.report.data import data_section
 from stapes.report.players import ClipFolder
 from stapes.report.privacy import portable_command, portable_name, portable_value
-from stapes.report.runs import METRICS, Scores, flattened, read_metrics, run_settings
+from stapes.report.runs import METRICS, SCORED_BY, Scores, lineage_of, read_metrics, run_settings
 from stapes.scoring import audio
 from stapes.scoring.bleu import read_pairs
 from stapes.scoring.comparison import Comparison
@@ -45,7 +46,9 @@ def write_page(page: Path, results: Path, data: Path, about_file: Path | None) -
             one by one. Without it, the report gives no command that reproduces the experiment.
     """
     about = About.load(about_file) if about_file else None
-    settings = run_settings(results, about)
+    lineage = lineage_of(results, (*SCORED_BY, "export"))
+    recorded = lineage or about
+    settings = run_settings(results, dict(recorded.settings) if recorded else None)
     flat_settings = dict(flattened(settings))
     training, metrics, clips = Training.load(results / "train"), _metrics(results), ClipFolder(page)
     kind = kind_of(metrics["test"])
@@ -59,15 +62,17 @@ def write_page(page: Path, results: Path, data: Path, about_file: Path | None) -
     )
     text = templates.get_template("audio.html" if kind in OF_AUDIO else f"{kind}.html").render(
         kind=kind,
-        name=portable_name(results.absolute().name, flat_settings),
-        corpus_name=_corpus_name(results, about),
+        name=portable_name((about and about.name) or results.absolute().name, flat_settings),
+        corpus_name=about.corpus if about else "",
+        mixed=lineage.mixed if lineage else [],
+        resolved=training.record.get("resolved", {}),
         metrics=metrics,
         remarks={name: remarks(metrics[name]) for name in ("test", "dev") if name in metrics},
         training=training.record,
         steering=training.steering_in_words(),
         curves=Markup(draw_curves(training.history)),
         averaged=bundle["provenance"]["epochs"],
-        command=about and portable_command(about.command, flat_settings),
+        command=portable_command(_command(about, lineage), flat_settings),
         recipe=to_yaml({name: portable_value(section) for name, section in settings.items()}),
         export=read_json(export, needs=EXPORT_NEEDS) if export.exists() else None,
         pictures=Markup(draw_pictures(training.record.get("pictures", {}))),
@@ -91,13 +96,12 @@ def _metrics(results: Path) -> dict[str, Scores]:
     return metrics
 
 
-def _corpus_name(results: Path, about: About | None) -> str:
-    """The name of the folder above the results, which the pipeline names after the corpus.
-
-    Stages that were run one by one may have their results anywhere. The folder could then be the
-    user's home, so its name is left out.
-    """
-    return results.absolute().parent.name if about else ""
+def _command(about: About | None, lineage: Lineage | None) -> str:
+    """The command that reproduces the results. Empty if it would ask for other settings."""
+    if about and lineage:
+        asked = {name: about.settings.get(name) for name in lineage.settings}
+        return about.command if asked == lineage.settings and not lineage.mixed else ""
+    return about.command if about else ""
 
 
 def _examples(results: Path, data: Path, scores: Scores, clips: ClipFolder) -> dict[str, object]:

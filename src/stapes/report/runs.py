@@ -1,6 +1,6 @@
 """Loading finished experiments, with their scores and settings, for reports and comparisons."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import reduce
@@ -11,15 +11,16 @@ from typing import Self
 from pydantic import JsonValue
 
 from stapes.config import former_mark, leaves
-from stapes.config.assignments import Tree, read_assignments
+from stapes.config.assignments import Tree, flattened, read_assignments
 from stapes.corpus.manifest import read_split
 from stapes.errors import StapesError
-from stapes.io.digests import digest, digest_each
+from stapes.io.digests import digest, digest_each, file_digest
 from stapes.io.files import read_json
-from stapes.io.layout import RECIPE
+from stapes.io.layout import INDEX, RECIPE, REFERENCES
+from stapes.io.records import RECORDS, Lineage, StageRecord
 from stapes.recipe.sections import SECTIONS
 from stapes.recipe.stored import load_stored
-from stapes.report.about import About
+from stapes.report.about import FIRST_FILE, About
 from stapes.scoring.metrics import SUMMARIES, kind_of
 from stapes.scoring.normalisation import normaliser
 from stapes.scoring.rules import Rules
@@ -29,6 +30,9 @@ from stapes.training.run_folder import Training
 METRICS, SEED = "metrics.json", "train.seed"
 # The sections of a recipe that a run folder stores.
 TRAINING_SECTIONS = ("features", *SECTIONS["train"])
+SCORED_BY = ("train", "bundle", "decode", "score")  # the stages behind a score
+# For some stages, a small output that would differ if the stage had since been run by hand.
+WITNESSES = {"train": "train/training.json", "bundle": f"model/{INDEX}", "decode": "test.hyp"}
 
 Scores = dict[str, JsonValue]  # one split's entry in metrics.json
 
@@ -57,9 +61,20 @@ class Run:
     def load(cls, folder: Path) -> Self:
         """Read a results folder. Raises `StapesError` if it is unfinished or damaged."""
         metrics, training = read_metrics(folder), Training.load(folder / "train")
-        receipt = folder / "settings" / "report.yaml"  # absent if stages were run one by one
-        about = About.load(receipt) if receipt.exists() else None
-        data, tree = folder / (about.data if about else "data"), run_settings(folder, about)
+        data, recorded = folder / REFERENCES, None
+        if lineage := lineage_of(folder, SCORED_BY):
+            if remade := [stage for stage in SCORED_BY if stage in lineage.mixed]:
+                raise StapesError(
+                    f"{folder}: {remade[0]} has run again since its scores were made. Finish the "
+                    "experiment, or leave it out."
+                )
+            recorded = dict[str, object](lineage.settings)
+        elif (folder / FIRST_FILE).exists() and not (folder / RECORDS).exists():
+            about = About.load(folder / FIRST_FILE)
+            data, recorded = folder / about.data, about.settings
+        elif not data.is_dir():  # the stages were run one by one
+            data = folder / "data"
+        tree = run_settings(folder, recorded)
         # A setting that was added to Stapes after this run must not show as a difference.
         newer_defaults = {
             ".".join(leaf.key): leaf.field.default
@@ -132,16 +147,37 @@ def read_metrics(results: Path) -> dict[str, Scores]:
     return metrics
 
 
-def run_settings(results: Path, about: About | None) -> Tree:
+def lineage_of(results: Path, stages: Sequence[str]) -> Lineage | None:
+    """What the outputs of these stages descend from, by their records.
+
+    Returns:
+        None if the records do not describe the model and its hypotheses, as when one of those was
+        made by hand.
+    """
+    records = {stage: StageRecord.find(results, stage) for stage in stages}
+    for stage, witness in WITNESSES.items():
+        record, file = records[stage], results / witness
+        if record and file.is_file() and record.outputs.get(witness) != file_digest(file):
+            return None
+    if not records["decode"]:
+        return None
+    return reduce(Lineage.joined, (record.handed_on for record in records.values() if record))
+
+
+def run_settings(results: Path, recorded: Tree | None) -> Tree:
     """The settings that produced these results.
 
     A training run may have been reused from an earlier version of Stapes. A setting whose default
     has changed since then has the value that the run was trained with.
+
+    Args:
+        results: The results folder.
+        recorded: The settings in its records, or None if there are none.
     """
     inputs = results / "train" / "inputs"
-    if about is None:  # then only the sections stored in the run and the bundle are known
+    if recorded is None:  # then only the sections stored in the run and the bundle are known
         return _stored_sections(inputs) | _stored_sections(results / "model")
-    tree, trained = deepcopy(about.settings), load_stored(inputs)
+    tree, trained = deepcopy(recorded), load_stored(inputs)
     values = trained.model_dump(mode="json")
     for leaf in leaves(trained):
         if former_mark(leaf.field) and leaf.key[0] in TRAINING_SECTIONS and leaf.key[0] in tree:
@@ -209,12 +245,3 @@ def differences(run: Run, baseline: Run) -> dict[str, object]:
     if any(key == "family" or key.endswith(".type") for key in changed):
         return {key: value for key, value in changed.items() if key in baseline.settings}
     return changed | dict.fromkeys(baseline.settings.keys() - run.settings.keys())
-
-
-def flattened(tree: Tree, prefix: str = "") -> Iterator[tuple[str, object]]:
-    """Yield each setting in a nested tree as its dotted key and its value."""
-    for name, value in tree.items():
-        if isinstance(value, dict):
-            yield from flattened(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", value

@@ -27,7 +27,7 @@ def report(
         results: The folder with `train/`, `model/`, `test.hyp`, `metrics.json` and any `export/`.
         data: The output of `prepare`.
         out: The HTML file to write. The audio clips that it plays go into a folder beside it.
-        about: The experiment's `settings/report.yaml`, if Snakemake or DVC ran it. The report then
+        about: The experiment's `plan/report.yaml`, if Snakemake or DVC ran it. The report then
             gives the command that reproduces it.
         overwrite: Whether `out` may replace a file that is not a report.
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from stapes.errors import StapesError
 from stapes.io.machine import die_with_parent, usable_cores
 from stapes.training.config import TrainSettings
-from stapes.training.distributed.slurm import Nodes
+from stapes.training.distributed.slurm import Nodes, nodes_of_step
 from stapes.training.interrupts import PEER_ENDED, SIGNAL_FILE, Paused, on_signals
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,17 @@ TUNING = {
 def under_torchrun() -> bool:
     """Whether this process is a worker that torchrun started."""
     return "LOCAL_RANK" in os.environ and "WORLD_SIZE" in os.environ
+
+
+def is_first_process() -> bool:
+    """Whether this is the one process, of all that run the same command, that sees it through.
+
+    That is the first node's launcher, or rank 0 if the user ran torchrun.
+    """
+    if under_torchrun():
+        return LAUNCHER not in os.environ and os.environ.get("RANK", "0") == "0"
+    nodes = nodes_of_step()
+    return not nodes or nodes.index == 0
 
 
 def launch(arguments: Sequence[str], settings: TrainSettings, nodes: Nodes | None) -> None:

@@ -1,0 +1,203 @@
+"""Freshness by content: writing a stage's record, and telling from it whether to rerun the stage.
+
+A stage's outputs are fresh if they are whole, and were made from the settings, the earlier outputs,
+the user's files and the code that there are now. File times play no part.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from pathlib import Path
+
+from stapes import __version__
+from stapes.batching.libraries import libraries, libraries_digest
+from stapes.config import named_models, with_value
+from stapes.config.assignments import Tree, flattened, spelt
+from stapes.corpus.catalog import find_source
+from stapes.errors import StapesError, some_of
+from stapes.io.digests import digest
+from stapes.io.records import Code, Lineage, StageRecord, digests_of, files_in, record_file
+from stapes.io.stamps import Memo, remembered_digest, remembering
+from stapes.pipeline.job import Job
+from stapes.pipeline.results import digests_of_extras, keep_references
+from stapes.recipe import Recipe, load_recipe, recipe_from
+from stapes.recipe.named import content_digest
+from stapes.recipe.origin import files_named
+from stapes.recipe.revisions import code_of, reason_for, revisions_of
+from stapes.recipe.sections import SECTIONS
+from stapes.stages.outputs import decode_outputs
+
+CORPUS = "the corpus"
+NEVER_RAN = "it has no record"
+
+
+def why_stale(job: Job, recipe: Recipe, may_write: bool = True) -> str:
+    """Why a job must run, given that the jobs before it need not. Empty if its outputs are fresh.
+
+    Args:
+        job: The job.
+        recipe: Its experiment's recipe.
+        may_write: Whether to save the digests of any files that had to be read, for the next time.
+    """
+    if not (record := StageRecord.find(job.folder, job.stage)):
+        return NEVER_RAN
+    if record.asked != digest(job.settings):
+        return _changed_settings(record.lineage.settings, job.settings)
+    inherited, own = _inherited(job), SECTIONS[job.stage]
+    for name, made in inherited.inputs.items():
+        if record.lineage.inputs.get(name) != made:
+            return f"it was made from another output of {name}"
+    earlier = {name: section for name, section in inherited.settings.items() if name not in own}
+    if not earlier.items() <= record.lineage.settings.items() or record.lineage.mixed:
+        return _changed_settings(record.lineage.settings, earlier)
+    with remembering(job.memo_file, may_write) as memo:
+        reason = (
+            why_outdated(record.code, code_now(job.stage, recipe), memo)
+            or _changed_sources(record.sources, sources_of(job, recipe))
+            or record.damage(job.folder)
+        )
+        if reason:
+            memo.keep_all()
+    return reason
+
+
+def _changed_settings(recorded: Mapping[str, object], asked: Mapping[str, object]) -> str:
+    was = dict(flattened(recorded))
+    changes = [
+        f"{key} is {spelt(value)}, and was {spelt(was[key])}"
+        for key, value in flattened(asked)
+        if was.get(key, value) != value
+    ]
+    return some_of(changes) if changes else "its settings have changed"
+
+
+def _changed_sources(recorded: Mapping[str, str], now: Mapping[str, str]) -> str:
+    changed = [name for name in {**recorded, **now} if recorded.get(name) != now.get(name)]
+    return f"the files of {some_of(changed)} have changed" if changed else ""
+
+
+def code_now(stage: str, recipe: Recipe) -> Code:
+    """The code that would run a stage now."""
+    revisions = revisions_of(stage, recipe)
+    return Code(stapes=__version__, digest=code_of(stage, recipe), revisions=revisions)
+
+
+def why_outdated(then: Code, now: Code, memo: Memo) -> str:
+    """Why an output of the code `then` must be made again by the code `now`. Empty if it need not.
+
+    Another version of Stapes keeps it, unless that declares a revision. The memo notes that
+    version's code when it is first seen, so that a later edit to it counts too.
+    """
+    if revised := [name for name, n in now.revisions.items() if then.revisions.get(name, 1) < n]:
+        return f"it was made before {reason_for(revised[0])}"
+    unedited = then.digest
+    if then.stapes != now.stapes:
+        unedited = memo.first_seen(f"{then.stapes} {then.digest} as {now.stapes}", now.digest)
+    return "" if now.digest == unedited else "its source code was edited"
+
+
+def sources_of(job: Job, recipe: Recipe) -> dict[str, str]:
+    """The digests of the user's files that a job reads, by the setting that names them."""
+    sources = _single_files(job, recipe)
+    if job.stage == "prepare":
+        project, settings = Path() if job.is_tracked else None, recipe.prepare
+        sources[CORPUS] = find_source(job.corpus).fingerprint(settings, project)
+        if others := [find_source(other) for other in settings.other_corpora]:
+            prints = [other.fingerprint(settings.for_other_corpus(), project) for other in others]
+            sources["the other corpora"] = digest(prints)
+    if job.stage == "train" and (recipe.augment.noise.folder or recipe.augment.reverb.folder):
+        sources["augment"] = libraries_digest(recipe.augment)
+    return sources
+
+
+def check_files(job: Job, recipe: Recipe) -> None:
+    """Raise StapesError now if a job would miss a file that a setting names, hours from now."""
+    _single_files(job, recipe)
+    if job.stage == "train":
+        libraries(recipe.augment)
+
+
+def _single_files(job: Job, recipe: Recipe) -> dict[str, str]:
+    sections = SECTIONS[job.stage]
+    sources = {key: remembered_digest(path) for key, path in files_named(recipe, job.stage).items()}
+    if "decode" in sections and (files := recipe.decode.file_digests()):
+        sources["decode"] = digest(files)
+    for key, name, mark in named_models(recipe):
+        if key[0] in sections and (setting := ".".join(key)) not in job.named:
+            sources[setting] = content_digest(setting, name, mark)
+    return sources
+
+
+@contextmanager
+def recording(job: Job) -> Iterator[None]:
+    """Write a job's record after the block has run it, unless the block raises.
+
+    Raises:
+        StapesError: If an earlier stage's outputs, or the user's files, change under the pipeline.
+    """
+    job.record_file.unlink(missing_ok=True)
+    inherited = lineage = _inherited(job)
+    if inherited.mixed and not job.is_tracked:  # DVC's users may ask for it, by freezing a stage
+        raise _remade_meanwhile(job, inherited.mixed)
+    own: Tree = {}
+    if sections := SECTIONS[job.stage]:
+        asked = load_recipe(job.settings_file)
+        own = asked.sections(*sections)
+        lineage = lineage.joined(Lineage(settings=with_names(job, asked).sections(*sections)))
+    recipe = recipe_from({**lineage.settings, **own})
+    with remembering(job.memo_file):
+        code, sources = code_now(job.stage, recipe), sources_of(job, recipe)
+        yield
+        if changed := _changed_sources(sources, sources_of(job, recipe)):
+            raise StapesError(f"{changed} while {job.stage} ran. Run the same command again.")
+        # Training has its own copy of what it began with, so hours of it are not in vain.
+        if job.stage != "train" and (now := _inherited(job)) != inherited:
+            raise _remade_meanwhile(job, inherited.joined(now).mixed)
+        if job.stage == "score" and not job.is_tracked:
+            keep_references(job.needs["prepare"] / "data", job.folder)
+        StageRecord(
+            stage=job.stage,
+            recipe=job.recipe,
+            corpus=job.corpus,
+            asked=digest(job.settings),
+            sources=sources,
+            code=code,
+            lineage=lineage,
+            outputs=digests_of(_files_written(job), job.folder),
+            extras={} if job.is_tracked else digests_of_extras(job.folder, job.stage),
+        ).save(job.folder)
+
+
+def _remade_meanwhile(job: Job, stages: Sequence[str]) -> StapesError:
+    return StapesError(
+        f"{job.folder}: another command has made the output of {some_of(stages)} again since this "
+        "one began. Run the same command again."
+    )
+
+
+def with_names(job: Job, recipe: Recipe) -> Recipe:
+    """The recipe with each other recipe that the job reads as its name, and not as a path."""
+    for setting, named in job.named.items():
+        recipe = with_value(recipe, tuple(setting.split(".")), named.recipe)
+    return recipe
+
+
+def _files_written(job: Job) -> Collection[Path]:
+    if job.stage == "decode":  # the user may keep files of their own among these
+        return decode_outputs(job.folder)
+    return [file for output in job.outputs for file in files_in(output)]
+
+
+def _inherited(job: Job) -> Lineage:
+    """What a job's inputs descend from, by their records."""
+    earlier = [_record(folder, stage).handed_on for stage, folder in job.needs.items()]
+    named = {key: _record(other.results, "bundle").made for key, other in job.named.items()}
+    return reduce(Lineage.joined, earlier, Lineage(inputs=named))
+
+
+def _record(folder: Path, stage: str) -> StageRecord:
+    if not (record := StageRecord.find(folder, stage)):
+        raise StapesError(
+            f"{record_file(folder, stage)}: is missing or damaged. Run {stage} first."
+        )
+    return record
