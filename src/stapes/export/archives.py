@@ -1,5 +1,6 @@
 """The zip archives that TorchScript and `torch.export` write."""
 
+import re
 import shutil
 import zipfile
 import zlib
@@ -8,6 +9,11 @@ from typing import BinaryIO
 
 from stapes.errors import StapesError
 from stapes.export.layout import EXPORT_AGAIN
+
+# Members that torch loads without. The debug records quote source code, with its paths on this
+# machine, and the id is a hash of the members as they were before we rewrote them.
+LEFT_OUT = (".debug_pkl", "/serialization_id")
+CONSTANTS = re.compile(rb"(?:^  \w+ : Final\[.*\n)+", re.MULTILINE)  # in a class of TorchScript
 
 
 def is_archive(path: Path) -> bool:
@@ -33,12 +39,21 @@ def require_whole(path: Path) -> list[str]:
     raise StapesError(f"{path}: is damaged or cut short. {EXPORT_AGAIN}")
 
 
-def copy_without(source: BinaryIO, path: Path, suffix: str) -> None:
-    """Copy an archive to `path`, without the members whose names end with `suffix`."""
+def copy_reproducibly(source: BinaryIO, path: Path) -> None:
+    """Copy a TorchScript archive to `path`, so that a model has the same bytes on any machine."""
     with zipfile.ZipFile(source) as original, zipfile.ZipFile(path, "w") as copy:
         for member in original.infolist():
-            if not member.filename.endswith(suffix):
-                entry = zipfile.ZipInfo(member.filename)
-                entry.compress_type, entry.file_size = member.compress_type, member.file_size
-                with original.open(member) as reader, copy.open(entry, "w") as writer:
+            if member.filename.endswith(LEFT_OUT):
+                continue
+            entry = zipfile.ZipInfo(member.filename)
+            entry.compress_type, entry.file_size = member.compress_type, member.file_size
+            with original.open(member) as reader, copy.open(entry, "w") as writer:
+                if member.filename.endswith(".py"):
+                    writer.write(_with_sorted_constants(reader.read()))
+                else:
                     shutil.copyfileobj(reader, writer)
+
+
+def _with_sorted_constants(code: bytes) -> bytes:
+    """torch lists a class's constants in the order of a set, which differs in each process."""
+    return CONSTANTS.sub(lambda lines: b"".join(sorted(lines[0].splitlines(keepends=True))), code)

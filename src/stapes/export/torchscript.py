@@ -15,7 +15,7 @@ import torch
 
 from stapes.config.export import require_torchscript
 from stapes.errors import StapesError
-from stapes.export.archives import copy_without, is_archive, require_whole
+from stapes.export.archives import copy_reproducibly, is_archive, require_whole
 from stapes.export.layout import EXPORT_AGAIN, LABEL, VERSION
 from stapes.export.standalone import Answer, ModelInput
 from stapes.families.base import Family, Output
@@ -53,8 +53,7 @@ def save_scripted(
             torch.jit.export(getattr(type(model), name))
         scripted = torch.jit.script(copy.deepcopy(model).requires_grad_(False))
         torch.jit.save(scripted, archive, _extra_files={LABEL: label})
-        # The debug records quote source code, with its paths on this machine.
-        copy_without(archive, path, ".debug_pkl")
+        copy_reproducibly(archive, path)
 
 
 def try_scripting(model: InferenceModel, spec: Family, tokenizer: Tokenizer) -> None:
