@@ -121,3 +121,8 @@ def files_in(folder):
     """The bytes of every file under a folder, by relative path."""
     files = (file for file in Path(folder).rglob("*") if file.is_file())
     return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
+
+
+def zero_second_half(file):
+    whole = file.read_bytes()
+    file.write_bytes(whole[: len(whole) // 2].ljust(len(whole), b"\0"))

@@ -7,7 +7,7 @@ import pytest
 import torch
 from random_models import saved, speaking_bundle
 
-from helpers import files_in, run, stapes
+from helpers import ROOT, files_in, run, stapes, zero_second_half
 from stapes.stages.outputs import decode_outputs, is_replaceable, users_files
 
 # Each stage, with the file that marks its output as done.
@@ -48,11 +48,6 @@ def stage(prepared, trained, tmp_path_factory):
         return stapes(name, *options[name], f"--out={out}", *more)
 
     return run_stage
-
-
-def zero_second_half(file):
-    whole = file.read_bytes()
-    file.write_bytes(whole[: len(whole) // 2].ljust(len(whole), b"\0"))
 
 
 def dangle(file):
@@ -100,10 +95,52 @@ def test_a_users_file_in_an_output_stops_its_replacement(stage, name, mine, tmp_
     assert files_in(out) == before
 
 
-@pytest.mark.parametrize("mine", ["recipe.yaml", "model.safetensors"])
-def test_one_file_with_a_bundles_name_is_not_taken_for_a_bundle(stage, mine, tmp_path):
-    (tmp_path / mine).write_text("mine")
-    assert stage("bundle", tmp_path) == 1 and files_in(tmp_path) == {mine: b"mine"}
+@pytest.mark.parametrize(
+    ("name", "mine"),
+    [
+        *(("bundle", name) for name in ("recipe.yaml", "model.safetensors", "bundle.json")),
+        *(("bundle", name) for name in ("cmvn.json", "decode/hotwords.txt")),
+        ("average", "recipe.yaml tokens.txt"),
+        ("average", "model.safetensors vocab.json"),
+        *(("vocab", name) for name in ("vocab.json", "tokens.txt", "sentencepiece.model")),
+        ("export", "units.txt onnx/encoder.onnx"),
+        ("resolve", "resolved.json"),
+    ],
+)
+def test_a_users_files_are_not_taken_for_ours_by_their_names(stage, name, mine, tmp_path, capsys):
+    for file in map(tmp_path.joinpath, mine.split()):
+        file.parent.mkdir(exist_ok=True)
+        file.write_text('{\n  "version": 1,\n  "mine": true\n}\n')
+    before = files_in(tmp_path)
+    assert stage(name, tmp_path) == 1 and "would be lost" in capsys.readouterr().err
+    assert files_in(tmp_path) == before
+
+
+@pytest.mark.parametrize("kept", ["recipe.yaml tokens.txt", "bundle.json"])
+def test_a_bundle_is_replaced_when_little_of_it_is_left(stage, kept, tmp_path):
+    assert stage("bundle", tmp_path) == 0
+    whole = files_in(tmp_path)
+    for name in whole.keys() - kept.split():
+        (tmp_path / name).unlink()
+    assert stage("bundle", tmp_path) == 0 and files_in(tmp_path) == whole
+
+
+@pytest.mark.parametrize("has_index", [True, False])
+@pytest.mark.parametrize(("name", "stored"), [("vocab", "vocab"), ("average", "bundles/rnnt")])
+def test_the_first_releases_output_is_replaced(stage, name, stored, has_index, tmp_path):
+    out = shutil.copytree(ROOT / "tests/stored/1" / stored, tmp_path / "out")
+    if not has_index:
+        (out / MARKERS[name]).unlink()
+    assert stage(name, out) == 0 == stage(name, tmp_path / "fresh")
+    assert files_in(out) == files_in(tmp_path / "fresh")
+
+
+def test_vocab_leaves_other_stages_outputs_whole(stage, prepared, trained, tmp_path):
+    model = shutil.copytree(trained / "model", tmp_path / "model")
+    assert stage("vocab", model) == 1 and files_in(model) == files_in(trained / "model")
+    data = shutil.copytree(prepared.data, tmp_path / "data")
+    assert stage("vocab", data) == 0 == stage("vocab", data)
+    assert files_in(prepared.data).items() < files_in(data).items()
 
 
 def test_a_finished_runs_output_is_replaceable(trained):

@@ -26,8 +26,12 @@ def earlier_export(folder: Path) -> list[str]:
         names.append(script.name)
     has_export = any(os.path.lexists(folder / name) for name in names)
     for name, suffix in SUFFIXES.items():
-        is_expected = has_export if listed is None else name in listed
-        if is_expected or os.path.lexists(folder / PLACES[name] / RECORD):
+        place = folder / PLACES[name]
+        if listed is None:
+            is_expected = has_export and os.path.lexists(place / TOKENS)
+        else:
+            is_expected = name in listed
+        if is_expected or os.path.lexists(place / RECORD):
             files = (RECORD, TOKENS, *(graph + suffix for graph in GRAPHS))
             names += [f"{PLACES[name]}/{file}" for file in files]
     if has_export or os.path.lexists(folder / INPUT_TOKENIZER / vocabulary.INDEX):
@@ -53,4 +57,4 @@ def _is_our_script(file: Path, is_listed: bool) -> bool:
         with file.open("rb") as stream:
             head = stream.read(30 + len(FIRST_MEMBER))
         begins_as_ours = (head[:4], head[10:14], head[30:]) == (ZIP_MAGIC, ZIP_DATE, FIRST_MEMBER)
-        return is_listed or begins_as_ours or not head
+        return is_listed or begins_as_ours or not any(head)

@@ -45,7 +45,10 @@ def load(model: str | os.PathLike[str], **decode: object) -> Transcriber:
             bundle.recogniser(None, **decode), bundle.longest_seconds, bundle, decode
         )
     if not (path.is_file() or (path / RECORD).is_file()):
-        raise StapesError(f"{path}: is no model. Name a model/ folder, or an export.")
+        raise StapesError(
+            f"{path}: is no model, as it has no {INDEX} or {RECORD}. Name a whole model/ folder, "
+            "or an export."
+        )
     if decode:
         raise StapesError(
             f"{path}: an export's search is fixed. For other settings, name the bundle."

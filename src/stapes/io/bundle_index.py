@@ -1,12 +1,13 @@
 """A bundle's `bundle.json`: its format version, its provenance, and the checksums of its files."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import JsonValue
 
 from stapes.io.checksums import checksums_of, verify_checksums
+from stapes.io.digests import file_digest
 from stapes.io.files import read_json, write_json
 from stapes.io.layout import HOTWORDS, INDEX, RECIPE, WEIGHTS, require_bundle
 
@@ -44,8 +45,12 @@ def write_index(folder: Path, provenance: Mapping[str, object], weights: str = "
     write_json(folder / INDEX, index | {"provenance": provenance})
 
 
-def verify_bundle(folder: Path) -> BundleIndex:
+def verify_bundle(folder: Path, digest_of: Callable[[Path], str] = file_digest) -> BundleIndex:
     """Compare a bundle's files with their checksums. Those of Stapes 0.1 have none, and pass.
+
+    Args:
+        folder: The bundle.
+        digest_of: Gives a file's digest. By default, every file is read.
 
     Returns:
         What its index records.
@@ -58,5 +63,5 @@ def verify_bundle(folder: Path) -> BundleIndex:
     index = read_json(folder / INDEX, VERSION, NEEDS, COPY_AGAIN)
     weights = index.get("weights", "")
     checksums = ({WEIGHTS: weights} if weights else {}) | index.get("checksums", {})
-    verify_checksums(folder / INDEX, checksums, COPY_AGAIN)
+    verify_checksums(folder / INDEX, checksums, COPY_AGAIN, digest_of)
     return BundleIndex(index["provenance"], weights)

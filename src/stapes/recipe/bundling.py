@@ -1,21 +1,24 @@
 """Writing all of a bundle but its tensors. Unlike `stapes.bundle`, this imports no torch."""
 
+import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from stapes.config.assignments import Tree, to_yaml
 from stapes.errors import StapesError
+from stapes.io.bundle_index import NEEDS as INDEX_NEEDS
 from stapes.io.bundle_index import verify_bundle, write_index
 from stapes.io.digests import file_digest
-from stapes.io.files import replacing_folder, unowned, write_text
+from stapes.io.files import read_json, replacing_folder, write_text
 from stapes.io.layout import CMVN, FUSED_LM, HOTWORDS, INDEX, RECIPE, SEARCH_FILES, WEIGHTS
 from stapes.io.provenance import portable
 from stapes.recipe import Recipe
-from stapes.recipe.stored import COPIED, changed_search, stored_tree
+from stapes.recipe.stored import COPIED, changed_search, load_stored, stored_tree
 from stapes.text import vocabulary
 
+MAIN_FILES = (INDEX, RECIPE, WEIGHTS, vocabulary.INDEX, vocabulary.TABLE)  # every bundle has these
 MODEL_FILES = (WEIGHTS, CMVN, FUSED_LM, *vocabulary.FILES)  # the same whatever the search is
 WITHOUT_SEARCH = (INDEX, RECIPE, *MODEL_FILES)  # all that a language model or a vocoder has
 BUNDLE_FILES = (
@@ -45,20 +48,33 @@ def writing_bundle(
     with replacing_folder(folder, earlier_bundle(folder)) as scratch:
         yield scratch
         tree = portable_tree(stored_tree(recipe)) | {"decode": carry_search(recipe, scratch)}
-        write_text(scratch / RECIPE, to_yaml(tree))
+        # The file has no checksum. With the family last, a copy that is cut short is refused.
+        family = tree.pop("family")
+        write_text(scratch / RECIPE, to_yaml(tree | {"family": family}))
         write_index(scratch, provenance, weights)
 
 
 def earlier_bundle(folder: Path) -> tuple[str, ...]:
-    """The globs of the files in a folder that may be what is left of a bundle, and be replaced.
+    """The globs of the files in a folder that are what is left of a bundle, and may be replaced.
 
-    Users have files named `recipe.yaml` and `model.safetensors` too. So if the folder has one of
-    those and nothing else, it is taken for theirs.
+    Users have files with a bundle's names too. So with only one or two of `MAIN_FILES` in the
+    folder, their content must show that they are ours.
     """
-    present = unowned(folder, ())
-    if len(present) == 1 and present[0].name in (RECIPE, WEIGHTS) and present[0].exists():
-        return ()
-    return BUNDLE_FILES
+    count = sum(os.path.lexists(folder / name) for name in MAIN_FILES)
+    if count >= 3 or not any(path.is_file() for path in _files_named(folder, BUNDLE_FILES)):
+        return BUNDLE_FILES
+    with suppress(StapesError):
+        if (folder / INDEX).exists():
+            read_json(folder / INDEX, needs=INDEX_NEEDS)
+            return BUNDLE_FILES
+        if count == 2:
+            load_stored(folder)
+            return BUNDLE_FILES
+    return ()
+
+
+def _files_named(folder: Path, globs: Iterable[str]) -> Iterator[Path]:
+    return (path for pattern in globs for path in folder.glob(pattern))
 
 
 def refuse_starting_point(folder: Path, provenance: Mapping[str, object]) -> None:

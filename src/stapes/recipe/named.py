@@ -12,8 +12,9 @@ from pathlib import Path
 from stapes.config import NamesModel, named_models
 from stapes.errors import StapesError, some_of, suggest
 from stapes.families import FAMILIES
-from stapes.io.digests import file_digest
-from stapes.io.layout import WEIGHTS, require_bundle
+from stapes.io.bundle_index import verify_bundle
+from stapes.io.layout import INDEX, WEIGHTS, require_bundle
+from stapes.io.stamps import remembered_digest
 from stapes.io.text_files import first_characters
 from stapes.nn.language.config import LanguageModelSettings
 from stapes.recipe import Recipe, recipe_names
@@ -43,14 +44,22 @@ def locate(setting: str, name: str) -> Path:
 
 
 def content_digest(setting: str, name: str, mark: NamesModel) -> str:
-    """The digest of a named model's weights, or of the file itself for an ARPA n-gram model."""
+    """The digest of a named model's weights, or of the file itself for an ARPA n-gram model.
+
+    Raises:
+        StapesError: If the weights are those of a bundle that is damaged.
+    """
     path = locate(setting, name)
     if not mark.roles:
-        return file_digest(weights_in(path))
-    if path.is_file():
-        return file_digest(path)
-    require_bundle(path, setting)
-    return file_digest(path / WEIGHTS)
+        file = weights_in(path)
+    elif path.is_file():
+        file = path
+    else:
+        require_bundle(path, setting)
+        file = path / WEIGHTS
+    if file.name == WEIGHTS and (file.parent / INDEX).is_file():
+        verify_bundle(file.parent, remembered_digest)
+    return remembered_digest(file)
 
 
 def refuse_own_output(setting: str, named: Path, outputs: Iterable[Path], remedy: str) -> None:

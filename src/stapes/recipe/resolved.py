@@ -1,6 +1,7 @@
 """What a recipe's `auto` settings came to on one corpus: the output of the `resolve` stage."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
@@ -16,6 +17,8 @@ from stapes.recipe.sections import SECTIONS
 
 VERSION = 1
 NEEDS = {"values": dict, "reasons": dict[str, str], "settings": dict, "made_from": str}
+# What every file that `save` writes has, at its start and near its end.
+FIRST_BYTES, LAST_KEY = b'{\n  "version": %d,\n  "values": {' % VERSION, b'\n  "made_from": "'
 RESOLVE_AGAIN = "Run `stapes resolve` again, with this corpus and recipe."
 
 
@@ -96,6 +99,17 @@ class Resolved:
                     ) from None
                 recipe = with_value(recipe, leaf.key, value)
         return recipe
+
+
+def holds_resolved(file: Path) -> bool:
+    """Whether `Resolved.save` wrote the file, even if it is now cut short or zeroed in part."""
+    with suppress(StapesError):
+        return bool(read_json(file, needs=NEEDS))
+    with file.open("rb") as stream:
+        content = stream.read(1 << 20)
+    if content.startswith(b"\0"):
+        return LAST_KEY in content or not content.strip(b"\0")
+    return FIRST_BYTES.startswith(content[: len(FIRST_BYTES)].rstrip(b"\0"))
 
 
 def _asked(recipe: Recipe, sections: Collection[str]) -> dict[str, JsonValue]:

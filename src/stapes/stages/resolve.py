@@ -11,8 +11,9 @@ from pydantic import JsonValue
 
 from stapes.corpus.manifest import read_split
 from stapes.corpus.vocabularies import auto_sizes
+from stapes.errors import StapesError
 from stapes.recipe import Recipe
-from stapes.recipe.resolved import Resolved
+from stapes.recipe.resolved import Resolved, holds_resolved
 from stapes.recipe.sections import SECTIONS
 from stapes.stages import StrPath, explaining_os_errors
 
@@ -36,11 +37,14 @@ def resolve(data: StrPath, out: StrPath, recipe: Recipe) -> Resolved:
         The values and their reasons. There are none if no such setting is `auto`.
 
     Raises:
-        StapesError: If the settings do not suit the corpus.
+        StapesError: If the settings do not suit the corpus, or if `out` is a file of the user's.
     """
+    data, out = Path(data), Path(out)
     recipe.refuse_idle(SECTIONS["resolve"])
-    resolved = decide(Path(data), recipe)
-    resolved.save(Path(out))
+    if out.is_file() and not holds_resolved(out):
+        raise StapesError(f"{out}: was not written by resolve, and would be lost. Name a new file.")
+    resolved = decide(data, recipe)
+    resolved.save(out)
     if not resolved.values:
         log.info("No setting is left for the corpus to decide")
     return resolved
