@@ -53,6 +53,7 @@ nav:
       - corpora.md
       - checking.md
       - running.md
+      - stages.md
       - comparing.md
       - recognisers.md
       - attention.md

@@ -1,13 +1,14 @@
 """The `bundle` stage gives a model its search, and a damaged bundle is refused wherever it goes."""
 
 import re
+import shlex
 import shutil
 from types import SimpleNamespace
 
 import pytest
 from random_models import random_arpa, saved, text_bundle
 
-from helpers import files_in, stapes, zero_second_half
+from helpers import ROOT, blocks, files_in, stapes, zero_second_half
 from stapes import load
 from stapes.bundle import Bundle
 from stapes.corpus.manifest import read_split
@@ -139,3 +140,22 @@ def test_the_recipe_and_the_hotwords_may_be_edited(model):
     recipe.write_text(recipe.read_text().replace("beam: 3", "beam: 6"))
     (model / "decode/hotwords.txt").write_text("door\n")
     assert Bundle.load(model).blueprint.recipe.decode.beam == 6
+
+
+def test_a_bundle_of_the_first_release_gains_checksums(tmp_path):
+    bundle(ROOT / "tests/stored/1/bundles/translate", tmp_path)
+    assert Bundle.load(tmp_path).spec.name == "translation"
+    zero_second_half(tmp_path / "source/vocab.json")
+    with pytest.raises(StapesError, match=r"source/vocab\.json: is damaged: its checksum"):
+        Bundle.load(tmp_path)
+
+
+def test_the_manuals_commands_run(prepared, trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(prepared.data, "work/data")
+    shutil.copytree(trained / "model", "work/model")
+    (tmp_path / "names.txt").write_text("the\n")
+    for command in "".join(blocks("stages.md", "sh")).splitlines():
+        assert stapes(*shlex.split(command)[1:]) == 0
+    search = load_stored("work/wide").decode
+    assert (search.beam, search.hotword_file) == (4, f"{tmp_path}/work/wide/decode/hotwords.txt")
