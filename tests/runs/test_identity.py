@@ -184,7 +184,8 @@ def test_a_run_that_keeps_its_manifests_follows_the_audio(work, monkeypatch):
     work.corpus = work.corpus.rename(work.folder / "moved")
     read_otherwise(monkeypatch, lambda samples: samples * 0.999)
     work.prepare()
-    assert "Resuming after step" in work.train(noisy)
+    assert "Resuming after step" in work.train(f"{noisy} train.job.minutes=1e-9", status=75)
+    assert "Resuming after step" in work.train(noisy)  # the new paths are not taken for damage
 
 
 def test_a_mended_reader_repeats_the_finished_runs_whose_data_it_changes(

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 import soundfile
+from projects import read_otherwise
 from single_stages import PAUSE, Work
 from stored_samples import train
 
@@ -15,7 +16,7 @@ from stapes.runs import finding
 from stapes.runs.inputs import InputPaths, keep_inputs
 from stapes.training import run_folder
 
-LAST = "epoch-2.safetensors"
+LAST, CMVN = "epoch-2.safetensors", "inputs/cmvn.json"
 
 
 @pytest.fixture
@@ -40,6 +41,12 @@ def spoil(file):
     with file.open("r+b") as stream:
         stream.seek(size // 2)
         stream.write(bytes(size - size // 2))
+
+
+def alter_a_digit(file):
+    """Damage after which a JSON file still parses."""
+    before, _, after = file.read_text().partition(".")
+    file.write_text(f"{before}.7{after}")
 
 
 def move_to_cache(cache, *outputs):
@@ -93,38 +100,60 @@ def test_a_damaged_output_is_refused_by_name_and_written_again(work, tmp_path, c
         (out / "training.json").unlink()
         (out / ".snakemake_timestamp").touch()
 
-    for harm in (lambda: spoil(out / LAST), (out / LAST).unlink):
-        harm()
+    for file, harm in ((out / LAST, spoil), (out / LAST, os.unlink), (out / CMVN, alter_a_digit)):
+        harm(file)
         assert stapes("average", f"--train={out}", f"--out={tmp_path}/model") == 1
-        assert f"{out / LAST}: is missing or damaged" in capsys.readouterr().err
+        assert f"{file}: is missing or damaged" in capsys.readouterr().err
         assert "Reusing" in work.train() and content_of(out) == whole
     for harm in (dangle, as_snakemake_leaves_it):
         harm()
         assert "Reusing" in work.train() and content_of(out) == whole
 
 
-def test_a_runs_damaged_weights_are_restored_from_the_output_or_else_trained_again(work):
+def test_a_runs_damaged_files_are_restored_from_the_output_or_else_trained_again(work):
     work.train()
     whole, [first] = work.weights, work.runs
     spoil(first / LAST)
     assert f"{first / LAST} is missing or damaged; restoring it" in work.train()
     assert (first / LAST).read_bytes() == work.weights == whole
+    inputs = content_of(first / "inputs")
+    alter_a_digit(first / CMVN)
+    (first / "inputs/vocab.json").unlink()
+    assert f"{first / CMVN} is missing or damaged; restoring it" in work.train()
+    assert content_of(first / "inputs") == content_of(work.folder / "train/inputs") == inputs
 
     spoil(first / LAST)
     assert "is missing or damaged" in work.train(f"train.warm_start.path={first}", status=1)
     shutil.rmtree(work.folder / "train")
-    assert f"{first} has missing or damaged weights: {LAST}" in work.train(PAUSE, status=75)
+    assert f"{first} has missing or damaged files: {LAST}" in work.train(PAUSE, status=75)
     assert "Resuming after step" in work.train()
     assert work.weights == whole and len(work.runs) == 2
+
+
+def test_a_paused_runs_damaged_inputs_are_copied_again_or_else_refused(work, monkeypatch):
+    work.train(PAUSE, status=75)
+    kept = work.runs[0] / "began_with"
+    whole = content_of(kept)
+    alter_a_digit(kept / "cmvn.json")
+    spoil(kept / "data/train.jsonl")
+    (kept / "vocab/vocab.json").unlink()
+    printed = work.train("train.job.minutes=1e-9", status=75)
+    assert f"{kept}/cmvn.json is missing or damaged; copying it again" in printed
+    assert content_of(kept) == whole
+
+    read_otherwise(monkeypatch, lambda samples: samples * 0.5)
+    work.prepare()
+    alter_a_digit(kept / "cmvn.json")
+    assert f"{kept}/cmvn.json: is missing or damaged, and the run" in work.train(status=1)
 
 
 def test_a_run_from_before_checksums_gets_them(work):
     work.train()
     record = read_json(file := work.runs[0] / "training.json")
-    checksums = record.pop("weights")
+    checksums = record.pop("checksums")
     write_json(file, record)
     assert "Reusing" in work.train()
-    assert read_json(work.folder / "train/training.json")["weights"] == checksums != {}
+    assert read_json(work.folder / "train/training.json")["checksums"] == checksums != {}
 
 
 def test_damaged_features_are_refused_by_name_before_training(work):
@@ -194,12 +223,14 @@ def test_an_adopted_output_leaves_a_paused_run_of_its_name_alone(work, pulled):
     before = content_of(paused)
     assert pulled.adopt() == pulled.adopt() == paused.with_name(f"{work.runs[0].name}-2")
     assert "Reusing the finished run" in pulled.train() and content_of(paused) == before
+    assert content_of(pulled.folder / "train") == content_of(work.folder / "train")
 
 
 def test_an_output_that_is_damaged_or_for_other_data_is_not_adopted(pulled):
     out = pulled.folder / "pulled_train"
     for file, harm in (
         (out / LAST, spoil),
+        (out / CMVN, alter_a_digit),
         (out / "training.json", spoil),
         (out / "training.json", os.unlink),
         (out / "run.json", os.unlink),

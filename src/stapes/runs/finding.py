@@ -20,7 +20,7 @@ from stapes.recipe.stored import load_stored
 from stapes.runs import first_release
 from stapes.runs.definition import RunDefinition
 from stapes.runs.drift import count_held_out, held_out_now, share_changed
-from stapes.runs.inputs import free_kept_inputs, keep_inputs, kept_data
+from stapes.runs.inputs import free_kept_inputs, keep_inputs, kept_data, repair_kept_inputs
 from stapes.runs.output import copy_results, write_output
 from stapes.runs.record import Record, Request, name_for
 from stapes.text.vocabulary import Vocabulary
@@ -138,18 +138,27 @@ def _objection(run: Run, definition: RunDefinition) -> str:
 
 
 def _damage(run: Run, definition: RunDefinition) -> str:
-    """Name a finished run's damaged weights, except any that the stage's output can restore."""
-    damaged = run_folder.Training.load(run.folder).damaged_weights(spare=definition.out)
-    return f"has missing or damaged weights: {some_of(damaged)}" if damaged else ""
+    """Name a finished run's damaged files, except any that the stage's output can restore."""
+    damaged = run_folder.Training.load(run.folder).damaged_files(spare=definition.out)
+    return f"has missing or damaged files: {some_of(damaged)}" if damaged else ""
 
 
 def _leaks(run: Run, definition: RunDefinition) -> list[str]:
     """The ids of the utterances that the run has trained on, and that are now held out."""
-    began_with, asked = kept_data(run.folder), definition.request.parts["prepare"]
-    first = run.record.first["prepare"]
+    began_with = kept_data(run.folder)
+    if not began_with or "prepare" in _unchanged_parts(run.record, definition):
+        return []
+    return held_out_now(began_with, definition.inputs)
+
+
+def _unchanged_parts(record: Record, definition: RunDefinition) -> set[str]:
+    """The parts of the request whose content is still what the run began with."""
+    first, asked = record.first, definition.request.parts
+    unchanged = {part for part in asked if first[part].made == asked[part].made}
     # A text model skips the sentences that the test set has, so its data depends on that set too.
-    is_same_data = first.made == asked.made and (first == asked or not definition.inputs.is_text)
-    return held_out_now(began_with, definition.inputs) if began_with and not is_same_data else []
+    if definition.inputs.is_text and first["prepare"] != asked["prepare"]:
+        unchanged.discard("prepare")
+    return unchanged
 
 
 def _why_outdated(run: Run, definition: RunDefinition) -> str:
@@ -235,6 +244,8 @@ def take_up(choice: Choice, definition: RunDefinition) -> Record:
     """
     folder, parts = choice.folder, definition.request.parts
     if folder.exists() and (run := Run(folder, Record.load(folder))).has_begun:
+        unchanged = _unchanged_parts(run.record, definition)
+        repair_kept_inputs(folder, definition.inputs.paths, unchanged)
         began_with = kept_data(folder)
         if began_with and not run.record.has_seen("prepare", parts["prepare"]):
             _log_drift(share_changed(began_with, definition.inputs.paths.data))
@@ -297,11 +308,13 @@ def publish(folder: Path, definition: RunDefinition) -> None:
     free_kept_inputs(folder)
     if leaks := _leaks(Run(folder, record), definition):
         log.warning("It has trained on %d utterances that are now held out.", len(leaks))
+    # An adopted run keeps the key and the request that it was first published with. Its folder may
+    # have another name here, and the paths in its record were shortened.
+    identity = {"key": folder.name, "request": digest(name_for(record.first), training.steering)}
+    if "request" in training.record:
+        identity = {name: training.record[name] for name in identity}
     facts: dict[str, object] = {
-        "key": folder.name,
-        # An adopted run has it already, from before the paths in its record were shortened.
-        "request": training.record.get("request")
-        or digest(name_for(record.first), training.steering),
+        **identity,
         "corpus_features": definition.has_corpus_features,
         "steering": training.steering,
         "held_out_since": leaks,
@@ -323,7 +336,7 @@ def reuse(folder: Path, definition: RunDefinition) -> None:
     if steering := training.steering_in_words():
         log.info("It was steered: %s.", steering)
     log.info("To train afresh instead, set train.attempt=%d.", attempt + 1)
-    training.restore_weights(spare=definition.out)
+    training.restore_files(spare=definition.out)
     publish(folder, definition)
 
 
@@ -404,7 +417,7 @@ def _folder_of(training: run_folder.Training, runs_folder: Path) -> Path | None:
     stem = _name_of(training).partition("-")[0]
     for file in sorted(runs_folder.glob(f"{stem}*/{run_folder.RECORD}")):
         run = run_folder.Training.load(file.parent)
-        is_same = run.checksums == training.checksums or not training.checksums
+        is_same = run.weights_checksums == training.weights_checksums or not training.checksums
         # As digests, since a metric may be NaN.
         if is_same and digest(run.record["epochs"]) == digest(training.record["epochs"]):
             return run.folder
@@ -421,7 +434,7 @@ def _is_for_data(training: run_folder.Training, data: Path) -> bool:
 
 
 def _copy_as_run(training: run_folder.Training, data: Path, runs_folder: Path) -> Path:
-    if damaged := training.damaged_weights():
+    if damaged := training.damaged_files():
         raise StapesError(f"{training.folder / damaged[0]}: is missing or damaged.")
     Vocabulary.load(training.folder / "inputs")  # these refuse a folder that came only in part
     load_stored(training.folder / "inputs")

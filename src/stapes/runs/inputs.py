@@ -1,7 +1,8 @@
 """What a run trains on: the earlier stages' outputs, and the copies of them that it keeps."""
 
+import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -23,14 +24,20 @@ from stapes.corpus.manifest import (
     write_split,
 )
 from stapes.errors import StapesError
-from stapes.io.files import link_all, remove, replacing
+from stapes.io.files import link_all, read_json, remove, replacing, write_json
 from stapes.recipe import Recipe
 from stapes.recipe.origin import split_digest
 from stapes.text.config import TextSettings, VocabSettings
 from stapes.text.vocabulary import Vocabulary
-from stapes.training.run_folder import BEGAN_WITH
+from stapes.training.run_folder import BEGAN_WITH, checksums_matching
+
+log = logging.getLogger(__name__)
 
 FEATURE_SPLITS = ("train", "dev")  # those whose features training reads
+# What a run copies into `began_with/`, and the stage that made each. Features and named models are
+# only linked, and have checksums of their own.
+COPIES = {"data": "prepare", "vocab": "vocab", "cmvn.json": "cmvn"}
+CHECKSUMS, VERSION = "checksums.json", 1  # of those copies
 
 
 @dataclass(frozen=True)
@@ -119,11 +126,7 @@ def keep_inputs(paths: InputPaths, run: Path) -> None:
     """
     with replacing(run / BEGAN_WITH) as kept:
         kept.mkdir()
-        copy_manifests(paths.data, kept / "data")
-        if paths.vocab:
-            Vocabulary.load(paths.vocab).save(kept / "vocab")
-        if paths.cmvn:
-            CmvnStatistics.load(paths.cmvn).save(kept / "cmvn.json")
+        _copy_inputs(paths, kept, COPIES)
         for setting, bundle in paths.bundles.items():
             link_all(bundle, kept / setting)
         if paths.features:
@@ -131,6 +134,54 @@ def keep_inputs(paths: InputPaths, run: Path) -> None:
                 _link_features(paths.features, kept / "features")
             except OSError:
                 remove(kept / "features")
+
+
+def _copy_inputs(paths: InputPaths, kept: Path, names: Collection[str]) -> None:
+    """Write these of the `COPIES` into the folder `kept`."""
+    if "data" in names:
+        copy_manifests(paths.data, kept / "data")
+    if "vocab" in names and paths.vocab:
+        Vocabulary.load(paths.vocab).save(kept / "vocab")
+    if "cmvn.json" in names and paths.cmvn:
+        CmvnStatistics.load(paths.cmvn).save(kept / "cmvn.json")
+    _save_checksums(kept)
+
+
+def _checksums_now(kept: Path) -> dict[str, str]:
+    return checksums_matching(kept, *COPIES, *(f"{name}/**/[!.]*" for name in COPIES))
+
+
+def _save_checksums(kept: Path) -> None:
+    write_json(kept / CHECKSUMS, {"version": VERSION, "checksums": _checksums_now(kept)})
+
+
+def repair_kept_inputs(run: Path, today: InputPaths, unchanged: Collection[str]) -> None:
+    """Check a run's copies of its inputs, and copy any that is damaged again.
+
+    Args:
+        run: The run's folder. One from before checksums were kept is left as it is.
+        today: The inputs of today's request.
+        unchanged: The stages whose outputs still have the content that the run began with.
+
+    Raises:
+        StapesError: If a copy is damaged, and today's input differs from what it held.
+    """
+    if not ((kept := run / BEGAN_WITH) / CHECKSUMS).exists():
+        return
+    remedy = "Delete it, and the run resumes without that check."
+    stored = read_json(kept / CHECKSUMS, VERSION, {"checksums": dict[str, str]}, remedy)
+    to_copy = set()
+    for file, _ in sorted(stored["checksums"].items() - _checksums_now(kept).items()):
+        name = file.partition("/")[0]
+        if COPIES.get(name) not in unchanged:
+            raise StapesError(
+                f"{kept / file}: is missing or damaged, and the run began with other content than "
+                "today's. Restore it, or raise train.attempt to train afresh."
+            )
+        log.warning("%s is missing or damaged; copying it again", kept / file)
+        to_copy.add(name)
+    if to_copy:
+        _copy_inputs(today, kept, to_copy)
 
 
 def _link_features(features: Path, target: Path) -> None:
@@ -146,7 +197,7 @@ def _link_features(features: Path, target: Path) -> None:
 def free_kept_inputs(run: Path) -> None:
     """Delete a finished run's links to features and named models. Its manifests stay."""
     for path in (run / BEGAN_WITH).glob("*"):
-        if path.name not in ("data", "vocab", "cmvn.json"):
+        if path.name not in (*COPIES, CHECKSUMS):
             remove(path)
 
 
@@ -159,7 +210,7 @@ def kept_data(run: Path) -> Path | None:
 def paths_to_go_on_with(run: Path, today: Inputs) -> InputPaths:
     """The inputs that a run trains or resumes on: those that it began with, wherever possible.
 
-    Today's take the place of any that it has not kept, or that are damaged. If the corpus has
+    Today's take the place of any that it has not kept, and of damaged features. If the corpus has
     moved, the audio paths in the run's own manifests are updated.
 
     Raises:
@@ -211,7 +262,9 @@ def _follow_audio(kept: Path, today: Path) -> None:
 
     for split, utterances in began_with.items():
         if any(u.audio != present_path(u) for u in utterances):
+            (kept.parent / CHECKSUMS).unlink(missing_ok=True)  # so a kill cannot look like damage
             write_split(kept, split, [replace(u, audio=present_path(u)) for u in utterances])
+            _save_checksums(kept.parent)
 
 
 def _intact_features(kept: Path, current: Path) -> Path:

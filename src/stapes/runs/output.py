@@ -33,7 +33,10 @@ def write_output(training: Training, record: Record, request: Request, out: Path
         for file in (scratch / "inputs").rglob(PIECE_MODEL):
             file.write_bytes(without_paths(file.read_bytes()))
         _shared_record(record, request).save(scratch)
-        write_json(scratch / run_folder.RECORD, training.record)
+        # Removing paths may have changed these files, for a run of Stapes 0.1.
+        inputs = run_folder.checksums_matching(scratch, run_folder.INPUT_FILES)
+        checksums = training.weights_checksums | inputs
+        write_json(scratch / run_folder.RECORD, training.record | {"checksums": checksums})
 
 
 def copy_results(source: Path, target: Path) -> None:

@@ -11,6 +11,7 @@ import json
 import logging
 import shutil
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ CHECKPOINT, JOURNAL = "checkpoint.safetensors", "changes.jsonl"
 LOGS = LOG, MLLOG = "log.jsonl", "mllog.txt"
 REQUEST, BEGAN_WITH = "run.json", "began_with"
 EPOCH_FILES = "epoch-*.safetensors"
+INPUT_FILES = "inputs/**/[!.]*"  # the recipe, the tokenizer and the CMVN that the weights go with
 RESULT_FILES = (RECORD, REQUEST, "curves.csv", *LOGS, JOURNAL, EPOCH_FILES, "inputs")
 OUTPUT_FILES = (*RESULT_FILES, BEGAN_WITH)  # what the stage's output has had, in any release
 
@@ -52,7 +54,7 @@ class Training:
         if not (folder / RECORD).is_file():
             raise StapesError(f"{folder}: has no {RECORD}. Name the output of `stapes train`.")
         needs = {"key": str, "code": list[str], "inputs": dict[str, str], "epochs": list[Epoch]}
-        needs |= {"findings": dict, "environment": dict, "weights?": dict[str, str]}
+        needs |= {"findings": dict, "environment": dict, "checksums?": dict[str, str]}
         remedy = "Delete it, and run the same command to have it written again."
         return cls(folder, read_json(folder / RECORD, VERSION, needs, remedy))
 
@@ -63,14 +65,22 @@ class Training:
 
     @property
     def checksums(self) -> dict[str, str]:
-        """The digest of each kept epoch's file, by name. Empty for a run from before checksums."""
-        return dict(self.record.get("weights", {}))
+        """The digests of the weights and of the files in `inputs/`, by relative path.
+
+        It is empty for a run that was finished before checksums were kept.
+        """
+        return dict(self.record.get("checksums", {}))
+
+    @property
+    def weights_checksums(self) -> dict[str, str]:
+        """The checksums of the kept epochs' weights alone."""
+        return {name: value for name, value in self.checksums.items() if fnmatch(name, EPOCH_FILES)}
 
     def weights_of(self, epoch: Epoch) -> Path:
-        """The file with an epoch's weights, after it has been read and checked.
+        """The file with an epoch's weights, after checking it and the `inputs/` that it goes with.
 
         Raises:
-            StapesError: If the run did not keep that epoch, or if its file is missing or damaged.
+            StapesError: If the run did not keep that epoch, or if a file is missing or damaged.
         """
         file = self.folder / epoch.weights_file
         if file.name not in self.checksums and not file.exists():
@@ -78,32 +88,35 @@ class Training:
                 f"{file}: was not kept. Lower average.count, or raise train.attempt to train again "
                 "and keep enough."
             )
-        if file.name in self.checksums and not self._is_intact(file):
-            raise StapesError(
-                f"{file}: is missing or damaged. Run the train stage again to have it restored."
-            )
+        other_epochs = self.weights_checksums.keys() - {file.name}
+        for name in self.checksums:
+            if name not in other_epochs and not self._is_intact(self.folder, name):
+                raise StapesError(
+                    f"{self.folder / name}: is missing or damaged. Run the train stage again to "
+                    "have it restored."
+                )
         return file
 
-    def damaged_weights(self, spare: Path | None = None) -> list[str]:
-        """The names of the weights files that are missing or fail their checksums.
+    def damaged_files(self, spare: Path | None = None) -> list[str]:
+        """The relative paths of the files that are missing or fail their checksums.
 
-        Any of which the folder `spare` has an intact copy are left out. See `restore_weights`.
+        Any of which the folder `spare` has an intact copy are left out. See `restore_files`.
         """
         folders = [self.folder, spare] if spare else [self.folder]
         return [
             name
             for name in self.checksums
-            if not any(self._is_intact(folder / name) for folder in folders)
+            if not any(self._is_intact(folder, name) for folder in folders)
         ]
 
-    def restore_weights(self, spare: Path) -> None:
-        """Replace each damaged weights file with its copy in the folder `spare`.
+    def restore_files(self, spare: Path) -> None:
+        """Replace each damaged file with its copy in the folder `spare`.
 
         Raises:
             StapesError: If that copy is missing or damaged too.
         """
-        for name in self.damaged_weights():
-            if not self._is_intact(spare / name):
+        for name in self.damaged_files():
+            if not self._is_intact(spare, name):
                 raise StapesError(
                     f"{self.folder / name}: is missing or damaged. Run the same command to train "
                     "again."
@@ -112,8 +125,8 @@ class Training:
             with replacing(self.folder / name) as scratch:
                 shutil.copyfile(spare / name, scratch)
 
-    def _is_intact(self, file: Path) -> bool:
-        return file.is_file() and file_digest(file) == self.checksums[file.name]
+    def _is_intact(self, folder: Path, name: str) -> bool:
+        return (folder / name).is_file() and file_digest(folder / name) == self.checksums[name]
 
     @property
     def steering(self) -> list[dict[str, object]]:
@@ -134,7 +147,7 @@ class Training:
     def save(self) -> None:
         """Write `curves.csv` and then `training.json`, which marks the run as finished.
 
-        The checksums of the weights that are in the folder now are added to it.
+        The checksums of the weights and the `inputs/` that are in the folder now are added to it.
         """
         rows = [
             {"epoch": epoch.epoch}
@@ -149,8 +162,14 @@ class Training:
         writer.writeheader()
         writer.writerows(rows)
         write_text(self.folder / "curves.csv", table.getvalue())
-        weights = {file.name: file_digest(file) for file in sorted(self.folder.glob(EPOCH_FILES))}
-        write_json(self.folder / RECORD, self.record | {"weights": weights})
+        checksums = checksums_matching(self.folder, EPOCH_FILES, INPUT_FILES)
+        write_json(self.folder / RECORD, self.record | {"checksums": checksums})
+
+
+def checksums_matching(folder: Path, *patterns: str) -> dict[str, str]:
+    """The digest of each file that one of these globs matches, by its path within `folder`."""
+    files = sorted(file for pattern in patterns for file in folder.glob(pattern) if file.is_file())
+    return {file.relative_to(folder).as_posix(): file_digest(file) for file in files}
 
 
 def note_code(folder: Path, code: str) -> list[str]:
