@@ -170,6 +170,8 @@ def test_an_edit_is_noticed_in_the_package_that_defines_a_listed_encoder(
     monkeypatch.syspath_prepend(package.parent)
     Path("stapes_plugins.py").write_text("from defined_elsewhere import ENCODERS\n")
     before = load_recipe("rnnt", GRU).plugin_digests
+    (package / "gru.py").write_text(f"# A comment\n{(package / 'gru.py').read_text()}")
+    assert load_recipe("rnnt", GRU).plugin_digests == before
     (package / "gru.py").write_text((package / "gru.py").read_text().replace("2 *", "4 *"))
     assert load_recipe("rnnt", GRU).plugin_digests != before
 

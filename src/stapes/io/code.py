@@ -15,6 +15,7 @@ from stapes.io.files import write_text
 from stapes.io.machine import cache_folder
 from stapes.io.stamps import SETTLED_SECONDS
 
+CACHE_FILE = "code-1.json"  # raise its number whenever `_syntax` changes
 MOST_REMEMBERED = 5000  # files in the cache, which is enough for a dozen versions of Stapes
 
 _by_stamp: dict[tuple[int, ...], str] = {}  # the digests of the files that this process has read
@@ -29,7 +30,7 @@ def code_digest(files: Iterable[Path]) -> str:
     Raises:
         StapesError: If a Python file has a syntax error.
     """
-    known, digests = _syntax_digests(cache := cache_folder() / "code.json"), []
+    known, digests = _syntax_digests(cache := cache_folder() / CACHE_FILE), []
     count = len(known)
     for file in files:
         content = _content_digest(file)

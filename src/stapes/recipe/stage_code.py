@@ -2,7 +2,11 @@
 
 An entry is a file or a whole package, relative to `stapes/`. One that begins with `!` is left out
 of the others. Code that only plans, checks settings, finds runs, writes files or prints belongs to
-no stage. A test runs the stages, and fails if one executes code that its list lacks.
+no stage. `tests/test_stage_code.py` fails if a file is placed nowhere, or if a stage executes code
+that its list lacks.
+
+`train` lists nothing of `scoring/`, though it measures its dev metrics with it: an edit to scoring
+is meant to score a model again, and must not cost its training.
 """
 
 import os
@@ -23,7 +27,7 @@ _FRONT_END = (
     *("audio/mel_spectrogram.py", "audio/torchaudio_support.py"),
 )
 _STORED_FEATURES = ("audio/archive.py", "audio/config.py", "audio/store.py")
-_MANIFESTS = ("corpus/manifest.py",)
+_MANIFESTS = ("corpus/manifest.py", "corpus/relative_audio.py")
 _USERS_TEXT_FILES = ("io/tables.py", "io/text_files.py")
 _NORMALISATION = ("text/config.py", "text/english.py", "text/languages.py", "text/normalise.py")
 _TOKENIZER = ("text/pieces.py", "text/spelling.py", "text/tokenizer.py", "text/vocabulary.py")
@@ -38,17 +42,19 @@ _MODEL = (
     *("audio/archive.py", "audio/waveforms.py", "losses/config.py"),
     *(*_BLUEPRINT, *_FRONT_END, *_MANIFESTS, *_NORMALISATION, *_READING_AUDIO),
 )
-_INFERENCE = (*_MODEL, "bundle", "io/text_files.py", "text/sentences.py")
+_INFERENCE = (*_MODEL, "bundle", "io/text_files.py", "recipe/stored.py", "text/sentences.py")
 _SCORING = (
     *("scoring", "audio/mel_scale.py", *_NORMALISATION, *_READING_AUDIO, *_USERS_TEXT_FILES),
     # References are read as `prepare` reads them.
-    *("corpus/entry.py", "corpus/formats", "corpus/ids.py", "corpus/transcripts.py", *_MANIFESTS),
+    *("corpus/entry.py", "corpus/formats", "corpus/ids.py", "corpus/locate.py"),
+    *("corpus/transcripts.py", *_MANIFESTS),
 )
 
 STAGE_CODE: dict[str, tuple[str, ...]] = {
     "prepare": (
         *("stages/prepare.py", "corpus", "audio/archive.py", "audio/levels.py", "audio/pipes.py"),
         *("text/sentences.py", *_NORMALISATION, *_READING_AUDIO, *_USERS_TEXT_FILES),
+        *("report/data.py", "report/check.html", "report/data.html", "report/frame.html"),
         *("!corpus/documents.py", "!corpus/transcripts.py", "!corpus/vocabularies.py"),
         "!corpus/writing.py",
     ),
@@ -62,7 +68,6 @@ STAGE_CODE: dict[str, tuple[str, ...]] = {
     "train": (
         *("stages/worker.py", "task.py", "training", "batching", "losses", "config/spans.py"),
         *("audio/effects.py", "corpus/documents.py", "corpus/findings.py", "runs/inputs.py"),
-        *("scoring/alignment.py", "scoring/signals.py", "scoring/units.py"),  # the dev metrics
         *(*_MODEL, *_STORED_FEATURES, "!training/average.py"),
         # Validation searches greedily, on whole utterances, and times no words.
         *("!search/arpa.py", "!search/hotwords.py", "!search/ngram.py", "!search/trie.py"),
@@ -89,7 +94,7 @@ STAGE_CODE: dict[str, tuple[str, ...]] = {
     "score": ("stages/score.py", *_SCORING),
     "report": (
         *("stages/report.py", "report", "corpus/findings.py", "io/provenance.py", *_SCORING),
-        "training/history.py",
+        *("recipe/stored.py", "training/history.py", "training/run_folder.py"),
     ),
 }
 
