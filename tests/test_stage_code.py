@@ -28,7 +28,7 @@ PLUMBING = (
     *("recipe/origin.py", "recipe/revisions.py", "recipe/stage_code.py", "stages/train.py"),
     *("runs/__init__.py", "runs/definition.py", "runs/drift.py", "runs/finding.py"),
     *("runs/first_release.py", "runs/output.py", "runs/record.py"),
-    *("io/checksums.py", "io/code.py", "io/digests.py", "io/stamps.py"),
+    *("io/checksums.py", "io/code.py", "io/digests.py", "io/records.py", "io/stamps.py"),
     # Finding, writing and sharing files
     *("io/__init__.py", "io/console.py", "io/files.py", "io/layout.py", "io/machine.py"),
     *("io/project.py", "io/resources.py", "io/shards.py", "audio/listing.py", "audio/pool.py"),

@@ -303,6 +303,11 @@ def test_a_paused_run_is_not_taken_for_one_from_other_weights(work):
     whole = bundle("whole")
     work.train(whole, status=75)
     shutil.copy(work.folder / "steered/model.safetensors", work.folder / "whole")
+    assert "model.safetensors: is damaged" in work.train(whole, status=1)
+    checksums = read_json(work.folder / "steered/bundle.json")["checksums"]
+    write_json(
+        index := work.folder / "whole/bundle.json", read_json(index) | {"checksums": checksums}
+    )
     assert "differs in the files of train.warm_start.path" in work.train(whole, status=75)
     shutil.rmtree(max(work.runs, key=lambda run: Record.load(run).began))
     assert "differs in the files of train.warm_start.path" in work.train(steered, status=75)
