@@ -60,6 +60,7 @@ nav:
       - features.md
       - training.md
       - resuming.md
+      - upgrading.md
       - slurm.md
       - search.md
       - combining.md

@@ -22,11 +22,26 @@ from stapes.training.run_folder import Training
 STORED = ROOT / "tests/stored/project-0.1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
 TO_THE_END = "train.job.epochs=0"
+USERS_RULE = """
+
+rule keep_metrics:
+    input:
+        "exp/calls/finished/metrics.json",
+    output:
+        "kept.json",
+    shell:
+        "cp {input} {output}"
+"""
 
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(project := shutil.copytree(STORED / "project", tmp_path / "project"))
+    params = project / "params.yaml"
+    params.write_text(params.read_text().replace("recipe: rnnt ", "recipe: finished  # mine "))
+    with (project / "Snakefile").open("a") as snakefile:
+        snakefile.write(USERS_RULE)
+    assert stapes("init", "--upgrade", project) == 0
     return project
 
 
@@ -67,8 +82,12 @@ def test_snakemake_resumes_the_paused_run_and_keeps_the_finished(project):
     assert run(*transcribe).stdout == EXPECTED["said"]
     assert "Nothing to be done" in run("snakemake", "--cores=1", *targets).stdout
 
-    run("git", "init")
-    (project / "params.yaml").write_text("recipe: finished\ncorpus: calls.csv\n")
+    metrics = project / "exp/calls/finished/metrics.json"
+    metrics.unlink()
+    run("snakemake", "--cores=1", "kept.json", "--config", f"set={TO_THE_END}")
+    assert (project / "kept.json").read_text() == metrics.read_text()
+
+    run("git", "init")  # the user's params.yaml names the recipe
     printed = run("dvc", "repro", "train").stdout
     assert "Reusing the finished run" in printed and "Migrated" not in printed
 
