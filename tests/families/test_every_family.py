@@ -303,7 +303,7 @@ def test_a_gpu_trains_in_bfloat16_and_then_agrees_with_the_cpu(
     recipe, corpus, tmp_path, worker_in_process
 ):
     experiment = experiment_for(recipe, corpus, tmp_path, f"{BY_HEART} train.precision=bf16")
-    for stage in ("train", "average"):
+    for stage in ("train", "average", "bundle"):
         assert stapes(*experiment.arguments(stage)) == 0
     utterances, found = read_split(experiment.outputs("prepare")[0], "test"), []
     for device in ("cuda", "cpu"):
