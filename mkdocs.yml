@@ -54,6 +54,7 @@ nav:
       - checking.md
       - running.md
       - stages.md
+      - steps.md
       - comparing.md
       - recognisers.md
       - attention.md

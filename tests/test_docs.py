@@ -109,7 +109,8 @@ def test_the_tutorial_works_without_its_trainings(tmp_path, monkeypatch, capsys)
 
 def test_the_recipes_and_the_cluster_settings_are_valid(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    pages = [page.name for page in PAGES[2:] if page.name not in ("slurm.md", "new_family.md")]
+    others = ("slurm.md", "new_family.md", "steps.md")  # their YAML is no recipe of ours
+    pages = [page.name for page in PAGES[2:] if page.name not in others]
     for text in (block for page in pages for block in blocks(page, "yaml")):
         (tmp_path / "shown.yaml").write_text(text)
         load_recipe("shown.yaml").check_across_stages()

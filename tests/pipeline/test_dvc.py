@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 import soundfile
-from projects import AWKWARD, STAGES, Project
+from projects import STAGES, Project
 from ruamel.yaml import YAML
 
 from helpers import ROOT, blocks
@@ -140,14 +140,11 @@ def test_made_audio_can_be_scored_in_a_clone(tmp_path):
 def test_a_queued_sweep_shares_its_features_and_can_be_compared(tmp_path):
     project = Project.create(tmp_path)
     project.rename_corpus("mine")
-    project.edit("params.yaml", f"corpus: ../{AWKWARD}/mine", f"corpus: {project.corpus}")
     project.edit("recipes/tiny.yaml", "extends: rnnt", "extends: rnnt\nexport: {formats: []}")
     project.commit()
     [commands] = (block for block in blocks("comparing.md", "sh") if block.startswith("dvc"))
     for command in commands.splitlines():
-        project.run(*command.replace("$PWD", str(tmp_path)).split())
+        project.run(*command.split())
     assert project.run("dvc", "exp", "show", "--csv").count("auto") == 2
-    assert len([*tmp_path.glob("exp/mine/shared/archives/**/*.ark")]) == 3  # one for each split
-    assert "tiny+seed=1: train.seed=1 (not 0)" in project.run(
-        "stapes", "compare", tmp_path / "exp/mine"
-    )
+    assert len([*project.root.glob("shared/archives/**/*.ark")]) == 3  # one for each split
+    assert "tiny+seed=1: train.seed=1 (not 0)" in project.run("stapes", "compare", project.root)
