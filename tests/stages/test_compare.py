@@ -62,7 +62,7 @@ def compared(capsys, *arguments):
 
 
 def test_seeds_are_pooled_and_a_real_gain_is_called_one(runs, capsys):
-    assert len([*runs.glob("shared/*")]) == 2  # the manifests and the vocabulary
+    assert len([*runs.glob("shared/*")]) == 3  # of prepare, resolve and vocab
     comparison = compared(capsys, runs, "--json")
     assert [row["differs"] for row in comparison["runs"]] == [
         {},
@@ -100,7 +100,8 @@ def test_a_copy_may_be_chance_and_several_tests_are_corrected(runs, tmp_path, ca
 def test_runs_on_other_data_are_not_paired_and_stale_scores_are_refused(runs, tmp_path, capsys):
     first = sorted(runs.glob("lm*"))[0]
     shutil.copytree(runs, tmp_path / "book")
-    [manifest] = tmp_path.glob("book/shared/prepare-*/data/test.jsonl")
+    shutil.rmtree(tmp_path / "book/shared")  # results keep their own references
+    manifest = tmp_path / "book" / first.name / "references/test.jsonl"
     manifest.write_text(manifest.read_text().replace(" is ", " is not "))
     dev, test = compared(capsys, first, tmp_path / "book" / first.name, "--json")["tests"]
     assert "p" in dev and test["verdict"].startswith("not comparable")

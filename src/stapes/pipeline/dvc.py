@@ -41,6 +41,7 @@ from stapes.pipeline.results import (
 from stapes.recipe import recipe_assignments, recipe_from
 from stapes.recipe.sections import SECTIONS
 from stapes.report.players import ClipFolder
+from stapes.report.runs import made_otherwise
 from stapes.runs.finding import adopt
 
 log = logging.getLogger(__name__)
@@ -107,13 +108,12 @@ def publish() -> str:
             if not all(_is_published(record, results) for record in records):
                 _copy_results(records, results)
     adopt_pulled_run(experiment.runs)
-    asked, made = experiment.as_asked.model_dump(mode="json"), records[-1].lineage
-    differing = {name for name, section in made.settings.items() if asked[name] != section}
-    if differing := differing | set(made.mixed):
+    asked = experiment.as_asked.model_dump(mode="json")
+    if differing := made_otherwise(records[-1].lineage, asked):
         log.warning(
             "These results were not made with the present %s, since a stage was frozen or left "
             "out. The report gives what they were made with.",
-            some_of(sorted(differing)),
+            some_of(differing),
         )
     return summary(results)
 

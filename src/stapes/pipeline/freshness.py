@@ -143,7 +143,8 @@ def recording(job: Job) -> Iterator[None]:
     if sections := SECTIONS[job.stage]:
         asked = load_recipe(job.settings_file)
         own = asked.sections(*sections)
-        lineage = lineage.joined(Lineage(settings=with_names(job, asked).sections(*sections)))
+        used = (name for name in sections if name not in asked.spec.skipped_sections)
+        lineage = lineage.joined(Lineage(settings=with_names(job, asked).sections(*used)))
     recipe = recipe_from({**lineage.settings, **own})
     with remembering(job.memo_file):
         code, sources = code_now(job.stage, recipe), sources_of(job, recipe)

@@ -17,7 +17,15 @@ from stapes.report.curves import draw_curves, draw_pictures
 from stapes.report.data import data_section
 from stapes.report.players import ClipFolder
 from stapes.report.privacy import portable_command, portable_name, portable_value
-from stapes.report.runs import METRICS, SCORED_BY, Scores, lineage_of, read_metrics, run_settings
+from stapes.report.runs import (
+    METRICS,
+    SCORED_BY,
+    Scores,
+    lineage_of,
+    made_otherwise,
+    read_metrics,
+    run_settings,
+)
 from stapes.scoring import audio
 from stapes.scoring.bleu import read_pairs
 from stapes.scoring.comparison import Comparison
@@ -98,10 +106,9 @@ def _metrics(results: Path) -> dict[str, Scores]:
 
 def _command(about: About | None, lineage: Lineage | None) -> str:
     """The command that reproduces the results. Empty if it would ask for other settings."""
-    if about and lineage:
-        asked = {name: about.settings.get(name) for name in lineage.settings}
-        return about.command if asked == lineage.settings and not lineage.mixed else ""
-    return about.command if about else ""
+    if not about or (lineage and made_otherwise(lineage, about.settings)):
+        return ""
+    return about.command
 
 
 def _examples(results: Path, data: Path, scores: Scores, clips: ClipFolder) -> dict[str, object]:

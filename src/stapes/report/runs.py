@@ -18,6 +18,7 @@ from stapes.io.digests import digest, digest_each, file_digest
 from stapes.io.files import read_json
 from stapes.io.layout import INDEX, RECIPE, REFERENCES
 from stapes.io.records import RECORDS, Lineage, StageRecord
+from stapes.recipe import recipe_from
 from stapes.recipe.sections import SECTIONS
 from stapes.recipe.stored import load_stored
 from stapes.report.about import FIRST_FILE, About
@@ -162,6 +163,13 @@ def lineage_of(results: Path, stages: Sequence[str]) -> Lineage | None:
     if not records["decode"]:
         return None
     return reduce(Lineage.joined, (record.handed_on for record in records.values() if record))
+
+
+def made_otherwise(lineage: Lineage, asked: Tree) -> list[str]:
+    """The sections or stages in which outputs of this lineage depart from the recipe `asked`."""
+    # As a recipe, the lineage gains any settings that Stapes has gained since.
+    made = recipe_from(lineage.settings).sections(*lineage.settings)
+    return sorted({name for name in made if made[name] != asked.get(name)} | {*lineage.mixed})
 
 
 def run_settings(results: Path, recorded: Tree | None) -> Tree:
