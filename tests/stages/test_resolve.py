@@ -67,3 +67,8 @@ def test_a_file_for_other_settings_or_data_is_refused(prepared, tmp_path):
     file.write_text(file.read_text().replace(resolved.made_from, "other"))
     with pytest.raises(StapesError, match="made from other data"):
         vocab(prepared.data, tmp_path, recipe, resolved=file)
+
+
+def test_a_value_that_its_setting_cannot_have_is_refused():
+    with pytest.raises(StapesError, match=r"vocab\.size cannot be many.*`stapes resolve`"):
+        Resolved({"vocab.size": "many"}).applied_to(load_recipe("rnnt"))

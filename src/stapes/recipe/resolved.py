@@ -91,8 +91,9 @@ class Resolved:
         """
         for leaf in list(leaves(recipe)):
             if leaf.value == "auto" and (key := ".".join(leaf.key)) in self.values:
+                kind: TypeAdapter[object] = TypeAdapter(leaf.field.rebuild_annotation())
                 try:
-                    value = TypeAdapter(leaf.field.annotation).validate_python(self.values[key])
+                    value = kind.validate_python(self.values[key])
                 except ValidationError:
                     raise StapesError(
                         f"--resolved: {key} cannot be {self.values[key]}. {RESOLVE_AGAIN}"
