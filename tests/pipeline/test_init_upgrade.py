@@ -48,6 +48,7 @@ STAGE = """\
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(project := shutil.copytree(VERSIONS / "1", tmp_path / "a project"))
+    (project / "data").mkdir()
     return project
 
 
@@ -113,7 +114,12 @@ def test_an_unedited_project_gets_the_new_files_and_asks_for_the_same(project, u
     asked = values("params.yaml")
     assert upgrade() == ""
     assert read_files(project) == NEW and values("params.yaml").items() >= asked.items()
-    assert files_in(project).keys() - NEW.keys() == {".gitignore", "data/README.md"}
+    assert files_in(project).keys() - NEW.keys() == {".gitignore"}
+
+
+def test_the_folder_that_dvc_depends_on_is_created(upgrade):
+    Path("data").rmdir()
+    assert "data: dvc.yaml depends on this folder" in upgrade() and Path("data").is_dir()
 
 
 def test_a_new_project_is_up_to_date(tmp_path):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
-from stapes.io.files import replacing, write_text
+from stapes.io.files import replacing
 from stapes.io.text_files import read_text
 from stapes.pipeline.graph import TRACKED, WORKFLOW_VERSION
 from stapes.pipeline.upgrade.blocks import Merged
@@ -21,7 +21,7 @@ from stapes.pipeline.upgrade.templates import Texts, project_versions, template
 from stapes.pipeline.upgrade.yaml_blocks import read_mapping
 
 INCLUDE = re.compile(r"""^\s*include:\s*["']([^"'{}]+)["']""", re.MULTILINE)
-DATA_README = "Corpora that belong to this project go here. dvc.yaml depends on this folder.\n"
+EMPTY_DATA = "dvc.yaml depends on this folder. Commit a file in it, or a clone will lack it."
 
 
 @dataclass
@@ -132,8 +132,9 @@ def _add_what_dvc_needs(folder: Path, outcome: Outcome) -> None:
         _write_bytes(gitignore, ending.join([*content.splitlines(), pattern, b""]))
         outcome.changed.append(gitignore)
     if (folder / "dvc.yaml").exists() and not os.path.lexists(folder / "data"):
-        write_text(readme := folder / "data/README.md", DATA_README)  # git keeps no empty folder
-        outcome.changed.append(readme)
+        (folder / "data").mkdir()  # and empty, as `stapes prepare --out data` would need it
+        outcome.changed.append(folder / "data")
+        outcome.notes.append((folder / "data", EMPTY_DATA))
 
 
 def _save_original(file: Path) -> Path:
