@@ -127,13 +127,14 @@ def test_a_new_setting_and_then_a_new_default_orphan_no_run(project, tmp_path):
     later = with_made_up_setting(tmp_path / "later", default=1)
     printed = train("finished", "paused")
     assert "Resuming after step 2" in printed and "Reusing the finished run" in printed
-    assert "saved at step 4" in printed and "afresh" not in printed
+    assert "saved at step 4" in printed and "Training afresh" not in printed
 
     later = with_made_up_setting(tmp_path / "later", default=5)
+    (project / "exp/calls/finished/records/train.json").unlink()  # else no run is even looked for
     # The run of `text` has seen no Stapes between the first and this one.
     printed = train("finished", "paused", "text", settings=TO_THE_END)
     assert printed.count("Resuming after step") == 2 and "Reusing the finished run" in printed
-    assert "afresh" not in printed
+    assert "Training afresh" not in printed
     for results in ("calls/paused", "calls/text"):
         assert_ended_as_it_would_have(project, results)
 
