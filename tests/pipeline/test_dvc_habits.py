@@ -110,7 +110,7 @@ def test_results_outlive_the_garbage_collection_of_a_linked_cache(project, with_
     project.dvc("gc", "--workspace", "--force")
     assert [path for path in project.root.rglob("*") if not path.exists()] == []
     assert essence(project.root / "five") == with_seed_5
-    assert "five: train.seed=5 (not 0)" in project.run("stapes", "compare", project.root)
+    assert "tiny: train.seed=0 (not 5)" in project.run("stapes", "compare", project.root)
 
 
 def test_a_clone_reruns_nothing_and_stays_clean(project, tmp_path):

@@ -46,7 +46,7 @@ def test_an_edit_to_the_features_code_reruns_them_and_what_follows(project):
 
 
 def test_an_edit_to_the_scoring_code_reruns_only_the_scoring(project):
-    project.edit_stapes("scoring/wer.py", "return 100 * self.errors", "return self.errors")
+    project.edit_stapes("scoring/wer.py", "100 * sum(errors)", "sum(errors)")
     assert project.snakemake() == {"score", "report"}
     assert json.loads((project.results / "metrics.json").read_text())["test"]["wer"] < 5
     assert project.dvc("repro") == {"score", "report"}
@@ -134,8 +134,9 @@ def test_a_damaged_archive_is_computed_again_and_a_damaged_bundle_is_refused(pro
     said = project.run("stapes", "transcribe", "--model", project.results, audio, check=False)
     assert "model.safetensors" in said and "damaged" in said and "Traceback" not in said
 
-    archives = project.root.glob("shared/features-*/features/shards/*.ark")
-    zero_second_half(max(archives, key=lambda file: file.stat().st_size))
+    largest = max(project.root.glob("shared/**/*.ark"), key=lambda file: file.stat().st_size)
+    for copy in project.root.glob(f"shared/**/{largest.name}"):  # the pool has one too
+        zero_second_half(copy)
     assert {"features", "bundle"} <= project.snakemake()
     assert "computing 1 archives, reusing 2" in project.output
     assert essence(project.results) == before and not project.has_trained

@@ -101,8 +101,8 @@ def test_runs_on_other_data_are_not_paired_and_stale_scores_are_refused(runs, tm
     first = sorted(runs.glob("lm*"))[0]
     shutil.copytree(runs, tmp_path / "book")
     shutil.rmtree(tmp_path / "book/shared")  # results keep their own references
-    manifest = tmp_path / "book" / first.name / "references/test.jsonl"
-    manifest.write_text(manifest.read_text().replace(" is ", " is not "))
+    for manifest in tmp_path.glob("book/*/references/test.jsonl"):
+        manifest.write_text(manifest.read_text().replace(" is ", " is not "))
     dev, test = compared(capsys, first, tmp_path / "book" / first.name, "--json")["tests"]
     assert "p" in dev and test["verdict"].startswith("not comparable")
     assert stapes("compare", tmp_path / "book") == stapes("compare", tmp_path) == 1

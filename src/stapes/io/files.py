@@ -34,7 +34,7 @@ RERUN = "Mend it, or rerun the stage that wrote it."
 
 SCRATCH_PATTERNS = (".*.partial", ".*.former")  # the temporary files of a write in progress
 # What other programs leave in any folder. Nothing is lost with it.
-LITTER = (".DS_Store", ".snakemake_timestamp", *SCRATCH_PATTERNS)
+LITTER = (".gitkeep", ".DS_Store", ".snakemake_timestamp", *SCRATCH_PATTERNS)
 HOST = f"{zlib.crc32(os.fsencode(os.uname().nodename)):08x}"
 CLAIM = re.compile(r"(?P<stem>\.(?P<name>.+)\.[0-9a-f]{8})\.(?P<host>[0-9a-f]{8})", re.DOTALL)
 ABANDONED_SECONDS = 3600

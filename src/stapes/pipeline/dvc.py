@@ -42,7 +42,7 @@ from stapes.recipe import recipe_assignments, recipe_from
 from stapes.recipe.sections import SECTIONS
 from stapes.report.players import ClipFolder
 from stapes.report.runs import made_otherwise
-from stapes.runs.finding import adopt
+from stapes.runs.finding import adopt, note_upgrade
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +61,8 @@ def configure() -> None:
     refuse_other_corpus(_destination(experiment), experiment.source, experiment.recipe.prepare)
     keep_from_git(experiment.root / "shared", experiment.runs)
     adopt_pulled_run(experiment.runs)
+    if (trained := StageRecord.find(TRACKED, "train")) and trained.recipe == experiment.name:
+        note_upgrade(TRACKED / "train", experiment.runs, experiment.recipe)
     for stage in STAGES:
         write_if_changed(CONFIGURED / f"{stage}.json", _unseen_by_dvc(experiment, stage))
 
@@ -73,12 +75,7 @@ def run_stage(stage: str, run: Runner) -> None:
     """
     check_dvc_yaml()
     watched, experiment = watched_values(stage), _experiment()
-    file = CONFIGURED / f"{stage}.json"
-    if not file.is_file() or file.read_text("utf-8") != _unseen_by_dvc(experiment, stage):
-        raise StapesError(
-            f"{file}: is out of date: the recipe, the data or the code has changed since "
-            "`configure` ran. Run `dvc repro configure`, and then this command again."
-        )
+    _check_configured(experiment, stage)
     if stage in experiment.stages:
         _build_others(experiment, stage, run)
         _run_job(_tracked_job(experiment, stage), run)
@@ -97,6 +94,8 @@ def publish() -> str:
     """Copy the results from `dvc_outs/` to the experiment's folder, and return their summary."""
     check_dvc_yaml()
     experiment, records = _experiment(), [_whole_record(stage) for stage in OWN_STAGES]
+    for stage in STAGES:  # DVC would have skipped them all, unless `configure` ran first
+        _check_configured(experiment, stage)
     results = _destination(experiment)
     with lock_results(results):
         refuse_other_corpus(results, experiment.source, experiment.recipe.prepare)
@@ -121,6 +120,15 @@ def publish() -> str:
 def adopt_pulled_run(runs: Path) -> None:
     """Make a run folder for a run that came with `dvc pull`, so that it is not trained again."""
     adopt(TRACKED / "train", TRACKED / "data", runs)
+
+
+def _check_configured(experiment: Experiment, stage: str) -> None:
+    file = CONFIGURED / f"{stage}.json"
+    if not file.is_file() or file.read_text("utf-8") != _unseen_by_dvc(experiment, stage):
+        raise StapesError(
+            f"{file}: is out of date: the recipe, the data or the code has changed since "
+            "`configure` ran. Run `dvc repro configure`, and then this command again."
+        )
 
 
 def _experiment() -> Experiment:

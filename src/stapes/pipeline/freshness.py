@@ -25,6 +25,7 @@ from stapes.recipe.named import content_digest
 from stapes.recipe.origin import files_named
 from stapes.recipe.revisions import code_of, reason_for, revisions_of
 from stapes.recipe.sections import SECTIONS
+from stapes.runs.finding import note_upgrade
 from stapes.stages.outputs import decode_outputs
 
 CORPUS = "the corpus"
@@ -58,6 +59,8 @@ def why_stale(job: Job, recipe: Recipe, may_write: bool = True) -> str:
         )
         if reason:
             memo.keep_all()
+    if job.stage == "train" and record.code.stapes != __version__ and may_write and not reason:
+        note_upgrade(job.outputs[0], job.root / "runs", recipe)
     return reason
 
 

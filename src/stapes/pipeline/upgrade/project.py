@@ -21,7 +21,6 @@ from stapes.pipeline.upgrade.templates import Texts, project_versions, template
 from stapes.pipeline.upgrade.yaml_blocks import read_mapping
 
 INCLUDE = re.compile(r"""^\s*include:\s*["']([^"'{}]+)["']""", re.MULTILINE)
-EMPTY_DATA = "dvc.yaml depends on this folder. Commit a file in it, or a clone will lack it."
 
 
 @dataclass
@@ -132,9 +131,9 @@ def _add_what_dvc_needs(folder: Path, outcome: Outcome) -> None:
         _write_bytes(gitignore, ending.join([*content.splitlines(), pattern, b""]))
         outcome.changed.append(gitignore)
     if (folder / "dvc.yaml").exists() and not os.path.lexists(folder / "data"):
-        (folder / "data").mkdir()  # and empty, as `stapes prepare --out data` would need it
-        outcome.changed.append(folder / "data")
-        outcome.notes.append((folder / "data", EMPTY_DATA))
+        (folder / "data").mkdir()  # `configure` depends on it, in a clone too
+        (keeper := folder / "data/.gitkeep").touch()
+        outcome.changed.append(keeper)
 
 
 def _save_original(file: Path) -> Path:
