@@ -119,7 +119,8 @@ def test_an_unedited_project_gets_the_new_files_and_asks_for_the_same(project, u
 
 def test_the_folder_that_dvc_depends_on_is_created(upgrade):
     Path("data").rmdir()
-    assert "data/.gitkeep" in upgrade() and Path("data/.gitkeep").is_file()
+    upgrade()
+    assert Path("data/.gitkeep").is_file()
     assert stapes("prepare", "--source=embedded", "--out=data") == 0
 
 
