@@ -85,7 +85,12 @@ def untrained(prepared, tmp_path_factory):
 @pytest.mark.parametrize("place", ["onnx", "onnx_int8"])
 @pytest.mark.parametrize("method", ["greedy_search", "modified_beam_search"])
 def test_a_trained_model_gives_its_text_and_times(prepared, trained, exported, place, method):
-    utterances, bundle = read_split(prepared.data, "train")[:6], Bundle.load(trained / "model")
+    bundle = Bundle.load(trained / "model")
+    greedy = bundle.recogniser(beam=1)
+    # Which utterances the model has learnt to the last word depends on the CPU's rounding.
+    train = read_split(prepared.data, "train")[:8]
+    utterances = [u for u in train if greedy(torch.from_numpy(read_clip(u.clip)[0])) == u.text]
+    assert len(utterances) >= 6
     waveforms = [read_clip(utterance.clip)[0] for utterance in utterances]
     results = in_sherpa(exported / place, waveforms, tidy=True, decoding_method=method)
     assert [result.text.strip() for result in results] == [u.text for u in utterances]
