@@ -183,7 +183,7 @@ def test_a_run_is_found_after_single_stages_have_written_over_its_inputs(
 ):
     for stage, output in (("prepare", "data"), ("features", "features")):
         [folder] = project.glob(f"exp/rough/shared/{stage}-*/{output}")
-        folder.rename(project / output)
+        shutil.copytree(folder, project / output, dirs_exist_ok=True)
     shutil.rmtree(project / "exp/rough/shared")
     learnt_from = ("--data=data", "--features=features", "--cmvn=cmvn.json", "--vocab=vocab")
     for command in (

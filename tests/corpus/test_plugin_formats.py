@@ -250,7 +250,9 @@ def test_a_plugin_leaves_the_digests_of_other_formats_alone(install, tmp_path):
 
 def test_planning_with_it_imports_no_torch(corpus, tmp_path):
     code = "import sys; from stapes.pipeline.experiment import Experiment, Params; "
-    code += "Experiment(Params(corpus='corpus'), 'rnnt').write_settings(); "
+    code += "from stapes.pipeline.freshness import sources_of; "
+    code += "planned = Experiment(Params(corpus='corpus'), 'rnnt'); "
+    code += "sources_of(planned.jobs['prepare'], planned.recipe); "
     code += "print({'stapes_plugins', 'torch'} & sys.modules.keys())"
     assert run(sys.executable, "-c", code, cwd=tmp_path).stdout.endswith("{'stapes_plugins'}\n")
 

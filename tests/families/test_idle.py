@@ -9,9 +9,9 @@ from helpers import ROOT, stapes
 from stapes.config.assignments import parse_overrides, to_yaml
 from stapes.errors import StapesError
 from stapes.pipeline.experiment import Experiment
-from stapes.pipeline.graph import STAGES
 from stapes.pipeline.params import Params
 from stapes.recipe import Recipe, load_recipe, recipe_names
+from stapes.recipe.sections import SECTIONS
 from stapes.training.distributed.slurm import nodes_of_step
 from stapes.training.distributed.world import World
 from stapes.training.learner import Learner
@@ -148,7 +148,7 @@ def test_a_copy_of_a_shipped_recipe_may_switch_off_what_it_came_with(tmp_path):
 
 
 def handed_to_training(recipe, folder):
-    tree = recipe.sections(*STAGES["train"].sections) | recipe.note_for_training()
+    tree = recipe.sections(*SECTIONS["train"]) | recipe.note_for_training()
     (folder / "train.yaml").write_text(to_yaml(tree))
     return load_recipe(folder / "train.yaml")
 
