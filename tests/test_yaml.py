@@ -108,25 +108,18 @@ def test_random_settings_read_back_as_they_were_written():
         assert repr(parse_yaml(text)) == repr(parse_with_dvc(text, "a.yaml")) == repr(tree), text
 
 
-def test_random_settings_are_written_as_ruamel_writes_them():
-    rng, compared = random.Random(0), 0
+def test_random_settings_that_ruamel_wrote_are_read_as_it_reads_them():
+    rng = random.Random(0)
     for _ in range(300):
-        tree = random_tree(rng, 3 * WORDS + PUNCTUATION)
-        expected, text = reference_dump(tree), to_yaml(tree)
-        assert outcome(parse_yaml, expected) == outcome(reference_load, expected), expected
-        # Two layouts differ: where ruamel loses a space by breaking a line at two of them, and a
-        # double-quoted string that takes several lines, each of which PyYAML ends with a backslash.
-        if reference_load(expected) == tree and "\\\n" not in text:
-            assert text == expected
-            compared += 1
-    assert compared > 200
+        text = reference_dump(random_tree(rng, 3 * WORDS + PUNCTUATION))
+        assert outcome(parse_yaml, text) == outcome(reference_load, text), text
 
 
 @pytest.mark.parametrize("name", recipe_names())
-def test_a_recipe_is_written_with_the_bytes_that_engines_have_seen(name):
+def test_a_recipe_is_written_so_that_ruamel_reads_it_back(name):
     tree = load_recipe(name).model_dump(mode="json")
     tree["paths"] = {"long": "/corpora" * 12, "spaced": ["/My Recordings/Tuesday's calls" * 4]}
-    assert to_yaml(tree) == reference_dump(tree)
+    assert reference_load(to_yaml(tree)) == tree
 
 
 def test_assignments_know_their_lines_and_what_was_typed(tmp_path):

@@ -227,39 +227,12 @@ _Loader.add_constructor(f"{TAG}map", _Loader.construct_dict)
 
 
 class _Dumper(_Resolver, yaml.SafeDumper):
-    """Lays settings out as ruamel.yaml does, which wrote them for Stapes 0.1.
-
-    A stage's settings file is an input of both engines, so other bytes would rerun the stage.
-    """
+    """Quotes the strings that YAML 1.2 would read as something else."""
 
     __init__ = yaml.SafeDumper.__init__
-    event: yaml.ScalarEvent  # whenever the methods here are called
-    indent: int
-
-    def represent_float(self, data: float) -> yaml.ScalarNode:
-        node = super().represent_float(data)
-        node.value = node.value.replace(".0e", "e")  # only YAML 1.1 needs the point in 1.0e-05
-        return node
+    event: yaml.ScalarEvent  # whenever a scalar's style is chosen
 
     def choose_scalar_style(self) -> str:
         style = super().choose_scalar_style()
         # Double quotes escape these, where single quotes would double them or break the line.
         return '"' if style and re.search("['\n\x85\u2028\u2029]", self.event.value) else style
-
-    def write_plain(self, text: str, split: bool = True) -> None:
-        """Write an unquoted scalar, with a line break before a word that would pass the margin."""
-        if not split or self.root_context:
-            super().write_plain(text, split)
-            return
-        # A line break reads back as one space, so words that have more between them stay together.
-        for position, word in enumerate(re.split("(?<! ) (?! )", text)):
-            is_full = position > 0 and self.column >= self.best_width
-            if not (is_full or self.whitespace):
-                self.write_indicator("", need_whitespace=True)
-            end = self.column + len(word.partition(" ")[0])
-            if is_full or (end > self.best_width and self.column > self.indent):
-                self.write_indent()
-            self.write_indicator(word, need_whitespace=False)
-
-
-_Dumper.add_representer(float, _Dumper.represent_float)
