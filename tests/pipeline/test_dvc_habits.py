@@ -1,12 +1,13 @@
 """DVC's own commands do what its manual says."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
 from projects import BEFORE_TRAINING, STAGES, PlainProject, essence
 
-from helpers import ENVIRONMENT, files_in, wait_for
+from helpers import ENVIRONMENT, files_in, spoken_rows, wait_for, write_kaldi
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("dvc_habits")]
 
@@ -97,6 +98,27 @@ def test_a_frozen_stage_stays_and_the_report_gives_the_settings_that_made_it(pro
     assert "seed: 0" in (page := report_of(project.results)) and "seed=5" not in page
     project.dvc("unfreeze", "train")
     assert project.dvc("repro", "train") == {"train"} and project.has_trained
+
+
+def test_stages_that_were_left_out_do_not_hide_a_change_of_corpus(project):
+    project.spoil_transcripts()
+    project.dvc("repro", "configure")
+    project.dvc("repro", "--downstream", "report")
+    assert "were not made with the present corpus" in project.output
+
+    shutil.copytree(project.corpus, project.corpus.with_name("more"))
+    project.set("corpus", "data/more")
+    project.dvc("repro", "configure")
+    project.dvc("repro", "--downstream", "report", check=False)
+    assert "was made from data/calls, and the corpus is now data/more" in project.output
+    assert not (project.folder / "exp/more/tiny").exists()
+
+
+def test_a_model_that_was_frozen_on_another_corpus_does_not_claim_the_results_folder(project):
+    write_kaldi(project.corpus.with_name("more"), spoken_rows(12, first=3))
+    project.edit(project.results / "records/train.json", "data/calls", "data/more")
+    project.dvc("repro", "configure")
+    assert "another corpus" not in project.output
 
 
 def test_results_outlive_the_garbage_collection_of_a_linked_cache(project, with_seed_5):

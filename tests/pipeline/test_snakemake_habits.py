@@ -106,3 +106,57 @@ def test_after_delete_all_output_everything_is_made_again_but_the_run(project):
     assert not (project.results / "model/model.safetensors").exists()
     assert project.snakemake() == STAGES and not project.has_trained
     assert essence(project.results) == before
+
+
+@pytest.mark.parametrize("target", ["model", "model/tokens.txt"])
+def test_forcing_any_output_runs_its_stage(project, target):
+    assert ask_for(project, "-n", "--force", f"exp/calls/tiny/{target}") == {"bundle"}
+
+
+def test_touch_does_not_pass_old_scores_off_as_new(project):
+    seeded = ("--config", "set=train.seed=5")
+    project.snakemake("--touch", *seeded)
+    assert "--touch changes no record" in project.output and "WER" not in project.output
+    assert project.snakemake("-n", *seeded) == FROM_TRAINING
+
+
+def test_a_rule_of_the_users_completes_a_corpus_that_cannot_be_read(project):
+    with (project.folder / "Snakefile").open("a") as snakefile:
+        snakefile.write('\nrule label:\n    output: "data/calls/text"\n    shell: "true"\n')
+    (project.corpus / "text").unlink()
+    assert project.snakemake("-n") == STAGES and "label" in project.rules
+
+
+def test_a_rule_of_the_users_may_have_a_wildcard_named_as_ours(project):
+    with (project.folder / "Snakefile").open("a") as snakefile:
+        snakefile.write(
+            '\nrule take:\n    input: pipeline.output("test.hyp")\n'
+            '    output: RESULTS + "/{key}.copy"\n    shell: "cp {input} {output}"\n'
+        )
+    assert ask_for(project, "-n", "exp/calls/tiny/a.copy") == set() and project.rules == {"take"}
+
+
+def test_what_read_audio_that_was_edited_during_a_run_is_not_kept(project):
+    commands = project.run("snakemake", "-np", "--forceall")
+    features, decode = (
+        shlex.split(re.findall(rf"stapes {stage} .*", commands)[0])
+        for stage in ("features", "decode")
+    )
+    first, second, *_ = sorted(project.corpus.glob("wav/*"))
+    audio = first.read_bytes()
+    shutil.copyfile(second, first)
+    project.run(*decode)
+    first.write_bytes(audio)
+    assert project.snakemake("-n") == {"decode", "score", "report"}
+
+    shutil.copyfile(second, first)
+    assert "have changed since prepare read them" in project.run(*features, check=False)
+    assert "Features:" not in project.output
+
+
+def test_scores_keep_their_settings_when_a_later_run_is_interrupted(project):
+    project.snakemake("--until=bundle", "--config", "set=decode.beam=2")
+    for name in ("records/decode.json", "dev.hyp", "test.hyp"):  # as when `decode` has begun
+        (project.results / name).unlink()
+    said = project.run("stapes", "compare", project.results, check=False)
+    assert "bundle has run again since its scores were made" in said

@@ -9,7 +9,7 @@ watches each stage's sections of params.yaml. `configure` writes down what DVC c
 import json
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,7 +24,7 @@ from stapes.io.records import Code, StageRecord, record_file
 from stapes.io.stamps import remembering
 from stapes.pipeline.dvc_files import check_dvc_yaml, complete_params, params_of, watched_values
 from stapes.pipeline.experiment import Experiment, scoring_settings
-from stapes.pipeline.freshness import code_now, sources_of, why_outdated, why_stale
+from stapes.pipeline.freshness import READ_AUDIO, code_now, sources_of, why_outdated, why_stale
 from stapes.pipeline.graph import STAGES, TRACKED
 from stapes.pipeline.job import Job
 from stapes.pipeline.params import AUTO, FILE, load_params
@@ -76,9 +76,13 @@ def run_stage(stage: str, run: Runner) -> None:
     check_dvc_yaml()
     watched, experiment = watched_values(stage), _experiment()
     _check_configured(experiment, stage)
+    if stage != "prepare":
+        _check_corpus(experiment)
     if stage in experiment.stages:
         _build_others(experiment, stage, run)
         _run_job(_tracked_job(experiment, stage), run)
+        if stage in READ_AUDIO:  # or DVC would file the outputs under the audio as it was before
+            _check_configured(experiment, "prepare")
     else:
         _write_placeholders(stage)
     # DVC reads the params when the command has ended, and would file the outputs under those.
@@ -96,6 +100,7 @@ def publish() -> str:
     experiment, records = _experiment(), [_whole_record(stage) for stage in OWN_STAGES]
     for stage in STAGES:  # DVC would have skipped them all, unless `configure` ran first
         _check_configured(experiment, stage)
+    _check_corpus(experiment)
     results = _destination(experiment)
     with lock_results(results):
         refuse_other_corpus(results, experiment.source, experiment.recipe.prepare)
@@ -108,7 +113,7 @@ def publish() -> str:
                 _copy_results(records, results)
     adopt_pulled_run(experiment.runs)
     asked = experiment.as_asked.model_dump(mode="json")
-    if differing := made_otherwise(records[-1].lineage, asked):
+    if differing := sorted({*made_otherwise(records[-1].lineage, asked), *_files_passed_over()}):
         log.warning(
             "These results were not made with the present %s, since a stage was frozen or left "
             "out. The report gives what they were made with.",
@@ -129,6 +134,25 @@ def _check_configured(experiment: Experiment, stage: str) -> None:
             f"{file}: is out of date: the recipe, the data or the code has changed since "
             "`configure` ran. Run `dvc repro configure`, and then this command again."
         )
+
+
+def _check_corpus(experiment: Experiment) -> None:
+    """Raise StapesError if results of one corpus would go into the folder of another."""
+    prepared = StageRecord.find(TRACKED, "prepare")
+    if prepared and find_source(prepared.corpus, must_exist=False).name != experiment.source.name:
+        raise StapesError(
+            f"{TRACKED / 'data'}: was made from {prepared.corpus}, and the corpus is now "
+            f"{experiment.source.location}. Run `dvc repro`, with prepare unfrozen."
+        )
+
+
+def _files_passed_over() -> Iterator[str]:
+    """Yield the user's files, such as `corpus`, that have changed since a stage last read them."""
+    for stage in STAGES:
+        if record := StageRecord.find(TRACKED, stage):
+            now = _section(read_json(CONFIGURED / f"{stage}.json"), "sources")
+            changed = (name for name, then in record.sources.items() if now.get(name) != then)
+            yield from (name.removeprefix("the ") for name in changed)
 
 
 def _experiment() -> Experiment:

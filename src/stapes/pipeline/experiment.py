@@ -130,12 +130,6 @@ class Experiment:
         return [other for key, other in self.others.items() if key[0] in SECTIONS[stage]]
 
     @property
-    def corpus_paths(self) -> list[Path]:
-        """The absolute paths of the corpus and of any further ones, other than downloads."""
-        others = (find_source(each, must_exist=False) for each in self.recipe.prepare.other_corpora)
-        return [source.path for source in (self.source, *others) if source.path]
-
-    @property
     def to_bundle(self) -> list[str]:
         """The stages up to and including `bundle`."""
         return [*self.stages][: [*self.stages].index("bundle") + 1]

@@ -6,6 +6,7 @@ the user's files and the code that there are now. File times play no part.
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 
@@ -30,6 +31,7 @@ from stapes.stages.outputs import decode_outputs
 
 CORPUS = "the corpus"
 NEVER_RAN = "it has no record"
+READ_AUDIO = ("features", "decode")  # the later stages whose outputs come from the corpus's audio
 
 
 def why_stale(job: Job, recipe: Recipe, may_write: bool = True) -> str:
@@ -151,9 +153,12 @@ def recording(job: Job) -> Iterator[None]:
     recipe = recipe_from({**lineage.settings, **own})
     with remembering(job.memo_file):
         code, sources = code_now(job.stage, recipe), sources_of(job, recipe)
+        was_as_prepared = _check_audio(job, recipe)
         yield
         if changed := _changed_sources(sources, sources_of(job, recipe)):
             raise StapesError(f"{changed} while {job.stage} ran. Run the same command again.")
+        if not (_check_audio(job, recipe) and was_as_prepared):
+            sources[CORPUS] = "edited after prepare"  # so that the next run finds it out of date
         # Training has its own copy of what it began with, so hours of it are not in vain.
         if job.stage != "train" and (now := _inherited(job)) != inherited:
             raise _remade_meanwhile(job, inherited.joined(now).mixed)
@@ -170,6 +175,25 @@ def recording(job: Job) -> Iterator[None]:
             outputs=digests_of(_files_written(job), job.folder),
             extras={} if job.is_tracked else digests_of_extras(job.folder, job.stage),
         ).save(job.folder)
+
+
+def _check_audio(job: Job, recipe: Recipe) -> bool:
+    """Whether any audio that the job reads is, like the rest of the corpus, as `prepare` read it.
+
+    Raises:
+        StapesError: If not, and the stage is `features`. It names its archives after what `prepare`
+            read, so the features of other audio would be reused under those names.
+    """
+    if job.stage not in READ_AUDIO:
+        return True
+    prepare = replace(job, stage="prepare", folder=job.needs["prepare"])
+    with remembering(prepare.memo_file, save=False):
+        changed = _changed_sources(
+            _record(prepare.folder, "prepare").sources, sources_of(prepare, recipe)
+        )
+    if changed and job.stage == "features":
+        raise StapesError(f"{changed} since prepare read them. Run it again, from prepare on.")
+    return not changed
 
 
 def _remade_meanwhile(job: Job, stages: Sequence[str]) -> StapesError:

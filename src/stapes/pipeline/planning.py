@@ -10,7 +10,7 @@ from stapes.config.assignments import Assignment
 from stapes.errors import StapesError
 from stapes.io.records import StageRecord
 from stapes.pipeline.experiment import Experiment, results_name
-from stapes.pipeline.freshness import NEVER_RAN, check_files, why_stale
+from stapes.pipeline.freshness import check_files, why_stale
 from stapes.pipeline.graph import STAGES
 from stapes.pipeline.job import Job
 from stapes.pipeline.params import Params
@@ -114,14 +114,21 @@ class Planner:
             earlier += [(other, "bundle") for other in experiment.others_for(stage)]
             if any([self.why_stale(*each) for each in earlier]):  # noqa: C419 (checks them all)
                 reason = AFTER_ANOTHER
-            elif stage == "prepare" and not all(map(Path.exists, experiment.corpus_paths)):
-                reason = NEVER_RAN
+            elif stage == "prepare":
+                reason = self._why_prepare(experiment)
             else:
                 reason = why_stale(job, experiment.recipe, self.may_write)
             if reason:
                 check_files(job, experiment.recipe)
             self._reasons[job.record_file] = reason
         return self._reasons[job.record_file]
+
+    def _why_prepare(self, experiment: Experiment) -> str:
+        """A corpus that cannot be read is no error yet: a user's rule may be about to make it."""
+        try:
+            return why_stale(experiment.jobs["prepare"], experiment.recipe, self.may_write)
+        except StapesError as error:
+            return str(error).splitlines()[0].partition(". ")[0].rstrip(".")  # without the remedy
 
     def job(self, experiment: Experiment, stage: str, is_forced: bool) -> Job:
         """A stage's job, split as the `slurm` section says.

@@ -45,16 +45,15 @@ def refuse_other_corpus(results: Path, source: Source, settings: PrepareSettings
 
     A corpus that was moved, or copied unchanged, keeps its results.
     """
-    records = (StageRecord.find(results, stage) for stage in OWN_STAGES)
-    record = next(filter(None, records), None)
-    if not record or record.corpus == source.location:
-        return
-    first = find_source(record.corpus, must_exist=False)
-    if first.path and not first.path.exists():
+    records = filter(None, (StageRecord.find(results, stage) for stage in OWN_STAGES))
+    corpora = (find_source(record.corpus, must_exist=False) for record in records)
+    # A stage that DVC froze may have been made from a corpus of another name.
+    first = next((corpus for corpus in corpora if corpus.name == source.name), None)
+    if not first or first.location == source.location or (first.path and not first.path.exists()):
         return
     if not (first.path and source.path and _is_same_corpus(first, source, settings)):
         raise StapesError(
-            f"{results}: has the results of {record.corpus}, and {source.location} is another "
+            f"{results}: has the results of {first.location}, and {source.location} is another "
             "corpus of that name. Set another name or out, or delete that folder."
         )
 

@@ -130,12 +130,12 @@ class Pipeline:
 
         def files(wildcards: Wildcards) -> list[str]:
             with _plain_errors():
-                if recipe or not wildcards.get("experiment"):
+                if recipe or not (name := wildcards.get("experiment")):
                     experiments = self.planner.request(recipe or self.params.recipe)
-                elif owner := self.planner.owner("train", self._folder("train", wildcards)):
+                elif owner := self.planner.owner("train", self.root / name):
                     experiments = [owner]
                 else:
-                    return [_unknown(self._folder("train", wildcards))]
+                    return [_unknown(self.root / name)]
                 if any(stage not in experiment.stages for experiment in experiments):
                     raise StapesError(f"{path}: {experiments[0].name} has no {stage} stage.")
             return [str(experiment.folder(stage) / path) for experiment in experiments]
@@ -178,12 +178,16 @@ class Pipeline:
 
     def maker(self, wildcards: Wildcards) -> list[str]:
         """The input function for what lies in a stage's folder `{output}`: that stage's record."""
-        stage = MAKERS[str(wildcards.get("output"))]
-        if not wildcards.get("file"):
+        output, file = str(wildcards.get("output")), wildcards.get("file") or ""
+        folder = self._folder(stage := MAKERS[output], wildcards)
+        record, forced = str(record_file(folder, stage)), self.workflow.dag.forcefiles
+        if str(folder / output / file) in forced:  # as by `--force`, which is meant for the stage
+            forced.add(record)
+        if not file:
             # Snakemake refuses one rule's output within another's, lest one delete the other. But
             # a rule without a command deletes nothing.
             self.workflow.dag.check_directory_outputs = lambda: None
-        return [str(record_file(self._folder(stage, wildcards), stage))]
+        return [record]
 
     def threads(self, stage: str) -> int:
         """The number of cores for each job of a stage."""
@@ -242,6 +246,8 @@ class Pipeline:
 
     def summary(self) -> str:
         """The text to print at the end: the scores and paths of each experiment that finished."""
+        if self.workflow.touch:  # the scores that are there may be of other settings
+            return "stapes: --touch changes no record, so a stage that was out of date still is."
         outputs = {str(file) for job in self.workflow.dag.jobs for file in job.output}
         finished = [
             experiment.results

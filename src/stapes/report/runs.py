@@ -160,7 +160,7 @@ def lineage_of(results: Path, stages: Sequence[str]) -> Lineage | None:
         record, file = records[stage], results / witness
         if record and file.is_file() and record.outputs.get(witness) != file_digest(file):
             return None
-    if not records["decode"]:
+    if not (records["decode"] or records["score"]):  # an interrupted `decode` leaves no record
         return None
     return reduce(Lineage.joined, (record.handed_on for record in records.values() if record))
 
