@@ -225,11 +225,14 @@ def test_an_installed_package_adds_an_encoder_and_a_format_under_each_engine(tmp
     project.edit("recipes/tiny.yaml", conformer, "{type: gru, width: 8}")
 
     weights = []
-    for command in ("snakemake --cores 1 train_tiny --until average", "dvc repro average"):
+    for command, outputs in (
+        ("snakemake --cores 1 train_tiny --until bundle", project.results),
+        ("dvc repro bundle", project.folder / "dvc_outs"),
+    ):
         shutil.rmtree(project.root, ignore_errors=True)
         output = run(*command.split(), cwd=project.folder, env={"PYTHONPATH": search_path}).stdout
         assert "Reusing" not in output
-        first, last = Training.load(project.results / "train").history
+        first, last = Training.load(outputs / "train").history
         assert last.dev["loss"] < first.dev["loss"]
-        weights.append(project.weights)
+        weights.append((outputs / "model/model.safetensors").read_bytes())
     assert weights[0] == weights[1] and b"encoder.backwards.weight_hh_l0" in weights[0]

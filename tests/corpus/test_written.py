@@ -253,3 +253,12 @@ def test_stray_carriage_returns_shift_no_pair(tmp_path):
     assert [(row.text, row.translation) for row in rows] == [
         (f"src {n}", f"tgt {n}") for n in range(20)
     ]
+
+
+def test_a_models_tokens_inside_the_corpus_are_not_its_text(tmp_path):
+    (model := tmp_path / "book/exp/lm/model").mkdir(parents=True)
+    (tmp_path / "book/story.txt").write_text("".join(f"sentence {n}\n" for n in range(60)))
+    (model / "tokens.txt").write_text("<blank> 0\n<unk> 1\n")
+    (model / "vocab.json").write_text("{}")
+    splits, _ = prepare(tmp_path / "book", tmp_path / "data")
+    assert {u.text.split()[0] for split in splits.values() for u in split} == {"sentence"}

@@ -150,8 +150,11 @@ def test_what_read_audio_that_was_edited_during_a_run_is_not_kept(project):
     assert project.snakemake("-n") == {"decode", "score", "report"}
 
     shutil.copyfile(second, first)
+    for archive in project.root.glob("shared/**/*.ark"):
+        archive.unlink()
+    project.run(*(word for word in features if not word.startswith("--record")), "--shard=1/1")
     assert "have changed since prepare read them" in project.run(*features, check=False)
-    assert "Features:" not in project.output
+    assert "Features:" not in project.output and not [*project.root.glob("shared/**/*.ark")]
 
 
 def test_scores_keep_their_settings_when_a_later_run_is_interrupted(project):

@@ -192,8 +192,17 @@ def _check_audio(job: Job, recipe: Recipe) -> bool:
             _record(prepare.folder, "prepare").sources, sources_of(prepare, recipe)
         )
     if changed and job.stage == "features":
+        _discard_archives_since(prepare.record_file, job)
         raise StapesError(f"{changed} since prepare read them. Run it again, from prepare on.")
     return not changed
+
+
+def _discard_archives_since(prepared: Path, features: Job) -> None:
+    """Delete the archives that this job or its shards may have computed from the edited audio."""
+    for archive in list(features.outputs[0].rglob("*.ark")):
+        if archive.stat().st_mtime_ns >= prepared.stat().st_mtime_ns:
+            Path(features.paths["pool"], archive.name).unlink(missing_ok=True)
+            archive.unlink()
 
 
 def _remade_meanwhile(job: Job, stages: Sequence[str]) -> StapesError:

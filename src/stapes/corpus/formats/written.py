@@ -32,8 +32,9 @@ def find_sets(path: Path, settings: PrepareSettings) -> Sets:
     readers = {}
     for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
         parts = file.relative_to(folder).parts
-        is_skipped = file != path and any(
-            part.lower().startswith((".", "~", "readme", "licen", "_about")) for part in parts
+        is_skipped = file != path and (
+            any(part.lower().startswith((".", "~", "readme", "licen", "_about")) for part in parts)
+            or _is_symbol_table(file)
         )
         if file.is_file() and not is_skipped and (suffix := _suffix(file, settings)):
             name = "-".join([*parts[:-1], uncompressed_name(file)])[: -len(suffix) - 1]
@@ -49,6 +50,12 @@ def find_sets(path: Path, settings: PrepareSettings) -> Sets:
     if len(readers) > 1 and not any(map(split_named, readers)):
         return {path.name: lambda: chain.from_iterable(read() for read in readers.values())}
     return dict(readers)
+
+
+def _is_symbol_table(file: Path) -> bool:
+    """Whether it lists a model's tokens, as when results are kept inside the corpus's folder."""
+    indexes = (file.with_name(name) for name in ("vocab.json", "export.json"))
+    return file.name in ("tokens.txt", "units.txt") and any(map(Path.exists, indexes))
 
 
 def _suffix(file: Path, settings: PrepareSettings) -> str:
