@@ -8,7 +8,8 @@ import os
 import random
 import shutil
 import time
-from itertools import count
+from functools import reduce
+from itertools import chain, count
 
 import pytest
 import soundfile
@@ -21,13 +22,14 @@ from stapes.io.yaml import parse_yaml
 MINUTES = float(os.environ.get("STAPES_TEST_HISTORIES", 0))
 ROUNDS = 12 if MINUTES else 4  # each ends with a full run
 
+# Each is set to this value, or back to null for the recipe's.
 FOR_TRAINING = {
-    "train.seed": [0, 1],
-    "vocab.type": ["word", "char"],
-    "features.bins": [24, 20],
-    "prepare.text.case": ["lower", "upper"],
+    "train.seed": 1,
+    "vocab.type": "char",
+    "features.bins": 20,
+    "prepare.text.case": "upper",
 }
-AFTER_TRAINING = {"decode.beam": [1, 2], "average.count": [1, 2]}
+AFTER_TRAINING = {"decode.beam": 2, "average.count": 1}
 FILES = ["test.hyp", "metrics.json", "model", "model/tokens.txt", "train/training.json"]
 
 
@@ -54,15 +56,12 @@ class History:
     def results(self):
         return self.project.folder / "exp" / self.corpus.name / (self.params["name"] or "tiny")
 
+    def setting(self, key):
+        return reduce(lambda section, name: (section or {}).get(name), key.split("."), self.params)
+
     def request(self, *settings):
-        """A digest of the corpus's content and of these settings. Each one's first value is the
-        recipe's own."""
-        values = {}
-        for key, choices in (item for table in settings for item in table.items()):
-            value = self.params
-            for name in key.split("."):
-                value = (value or {}).get(name)
-            values[key] = choices[0] if value is None else value
+        """A digest of the corpus's content, and of what params.yaml has for these settings."""
+        values = {key: self.setting(key) for key in chain(*settings)}
         content = {name: data.hex() for name, data in files_in(self.corpus).items()}
         return digest(self.corpus.name, content, values)
 
@@ -103,8 +102,9 @@ class History:
                 os.utime(file, (1e9, 1e9))
 
     def change_a_setting(self):
-        key, values = self.rng.choice([*FOR_TRAINING.items(), *AFTER_TRAINING.items()])
-        self.project.set(key, value := self.rng.choice(values))
+        key, other = self.rng.choice([*FOR_TRAINING.items(), *AFTER_TRAINING.items()])
+        value = None if self.setting(key) == other else other
+        self.project.set(key, value)
         return f"{key}={value}"
 
     def _an_output(self):
