@@ -10,6 +10,7 @@ import json
 import logging
 import os
 from collections.abc import Callable, Iterator
+from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,11 +24,11 @@ from stapes.io.layout import PLAN
 from stapes.io.records import Code, StageRecord, record_file
 from stapes.io.stamps import remembering
 from stapes.pipeline.dvc_files import check_dvc_yaml, complete_params, params_of, watched_values
-from stapes.pipeline.experiment import Experiment, scoring_settings
+from stapes.pipeline.experiment import Experiment, results_name, scoring_settings
 from stapes.pipeline.freshness import READ_AUDIO, code_now, sources_of, why_outdated, why_stale
 from stapes.pipeline.graph import STAGES, TRACKED
 from stapes.pipeline.job import Job
-from stapes.pipeline.params import AUTO, FILE, load_params
+from stapes.pipeline.params import FILE, load_params
 from stapes.pipeline.results import (
     OWN_STAGES,
     copy_outputs,
@@ -182,8 +183,9 @@ def _destination(experiment: Experiment) -> Path:
     results, params = experiment.results, experiment.params
     if not params.workspace:
         return results
-    workspace_name = watched_values("report", params.workspace / FILE)["name"]
-    if params.name not in (None, AUTO, workspace_name):
+    with chdir(params.workspace):
+        at_home = load_params()
+    if params.name and results.name != results_name(at_home, at_home.recipe):
         return results
     return results.with_name(f"{results.name}+{os.environ.get('DVC_EXP_NAME', 'temp')}")
 

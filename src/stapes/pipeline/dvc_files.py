@@ -25,9 +25,9 @@ def params_of(stage: str) -> list[str]:
     return [*choices, *(name for name in SECTIONS[stage] if name in KEYS)]
 
 
-def watched_values(stage: str, file: Path = FILE) -> Tree:
+def watched_values(stage: str) -> Tree:
     """The values that DVC would record for a stage's `params` now."""
-    tree = _read_mapping(file)
+    tree = _read_mapping(FILE)
     return {key: tree.get(key) for key in params_of(stage)}
 
 
