@@ -83,7 +83,7 @@ def test_both_engines_build_the_named_models_first_and_follow_their_edits(tmp_pa
     assert not project.has_trained
 
     project.edit("recipes/words.yaml", "max_epochs: 1", "max_epochs: 2")
-    project.snakemake("--until", "bundle")
+    project.snakemake("--until", "export")
     trained = re.findall(r"output: .*/(\w+)/train/training.json", project.output)
     assert trained == ["words", "tiny"]
 

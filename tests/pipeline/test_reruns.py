@@ -124,6 +124,7 @@ def test_dvc_puts_back_what_is_deleted_or_damaged(project):
     shutil.rmtree(project.results / "decoded")
     for folder in (project.results, project.folder / "dvc_outs"):
         zero_second_half(folder / "model/model.safetensors")
+        zero_second_half(folder / "train/training.json")
     project.dvc("repro")
     assert essence(project.results) == before and (project.results / "decoded").is_dir()
 

@@ -10,7 +10,7 @@ import json
 import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import chdir
+from contextlib import chdir, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -63,7 +63,8 @@ def configure() -> None:
     keep_from_git(experiment.root / "shared", experiment.runs)
     adopt_pulled_run(experiment.runs)
     if (trained := StageRecord.find(TRACKED, "train")) and trained.recipe == experiment.name:
-        note_upgrade(TRACKED / "train", experiment.runs, experiment.recipe)
+        with suppress(StapesError):  # DVC is about to replace a damaged output
+            note_upgrade(TRACKED / "train", experiment.runs, experiment.recipe)
     for stage in STAGES:
         write_if_changed(CONFIGURED / f"{stage}.json", _unseen_by_dvc(experiment, stage))
 
