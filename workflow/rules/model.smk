@@ -11,12 +11,13 @@ rule train:
         path=pipeline.paths("train"),
     threads: pipeline.threads("train")
     resources:
+        srun=pipeline.srun,
         **pipeline.resources("train"),
     retries: pipeline.resubmissions
     conda:
         "../envs/programs.yaml"
     shell:
-        "{pipeline.srun}stapes train --data={params.path[data]:q}"
+        "{resources.srun}stapes train --data={params.path[data]:q}"
         " --resolved={params.path[resolved]:q} --features={params.path[features]:q}"
         " --cmvn={params.path[cmvn]:q} --vocab={params.path[vocab]:q}"
         " --runs={params.path[runs]:q} --out={params.path[out]:q}"

@@ -217,7 +217,8 @@ class Pipeline:
     def srun(self) -> str:
         """What starts the training command once on each node of a SLURM job; empty off a cluster.
 
-        It is no `params` of the rule, so that a move to or from a cluster reruns nothing.
+        The rule has it among its resources, and not its params, so that a move to or from a
+        cluster reruns nothing.
         """
         nodes, cpus = self.params.slurm.train.nodes, self.params.slurm.train.cpus
         # Without --wait, NCCL would leave the other nodes hanging if one exits.
