@@ -40,6 +40,17 @@ def writing_to(path: Path | str) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def needing_extra(extra: str, what: str) -> Iterator[None]:
+    """Turn a failed import in the block into the advice to install an extra, which `what` needs."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise StapesError(
+            f"{what} needs the package {error.name}. Run: pip install 'stapes[{extra}]'"
+        ) from None
+
+
 def some_of(names: Sequence[str], shown: int = 4) -> str:
     """List the first `shown` names for a message, and count the rest: `a, b and 3 more`."""
     rest = f" and {len(names) - shown} more" if len(names) > shown else ""

@@ -1,7 +1,7 @@
 """The bundle: a trained model and everything needed to use it, in one movable folder."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Self, cast
@@ -32,8 +32,12 @@ from stapes.nn.inference import (
     Translator,
 )
 from stapes.nn.language.model import LanguageModel
+from stapes.pretrained.base import Base
+from stapes.pretrained.hub import is_published
 from stapes.recipe.bundling import writing_bundle
 from stapes.recipe.named import check_bundle, locate
+from stapes.recipe.published import recipe_as_published
+from stapes.recipe.stored import load_stored
 from stapes.recognition.heads import Heads
 from stapes.recognition.recogniser import Recogniser
 from stapes.recognition.stream import Pacing, Stream
@@ -43,6 +47,7 @@ from stapes.synthesis.recordings import Speech, converted, rendered
 from stapes.synthesis.script import script_of
 from stapes.synthesis.voices import checked_voice
 from stapes.text.normalise import Normaliser
+from stapes.text.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
@@ -66,11 +71,14 @@ class Bundle:
     provenance: Mapping[str, JsonValue]
 
     @classmethod
-    def load(cls, folder: str | Path) -> Self:
-        """Open a bundle, after comparing its files with their checksums.
+    def load(cls, folder: str | Path, *, language: str = "") -> Self:
+        """Open a bundle, after comparing its files with their checksums, or a published model.
 
         Args:
-            folder: The bundle's folder, such as an experiment's `model/`.
+            folder: The bundle's folder, such as an experiment's `model/`. Or a Hugging Face folder,
+                or as a string, a name on its hub such as `openai/whisper-tiny`.
+            language: The language of the speech, as `prepare.text.language` takes it, in place of
+                the one that the model was trained on.
 
         Returns:
             The bundle, with its network on the CPU and in evaluation mode.
@@ -78,9 +86,18 @@ class Bundle:
         Raises:
             StapesError: The folder is no bundle, is damaged, or is from a newer Stapes.
         """
+        spoken = [Assignment(("prepare", "text", "language"), language, "language")]
+        if is_published(folder):
+            base = Base.find(str(folder))
+            recipe = recipe_as_published(base, spoken if language else ())
+            blueprint = Blueprint(recipe, Vocabulary.empty(), base=base)
+            (builder := blueprint.build_pretrained()).model.eval()
+            return cls(blueprint, builder, {"base": dict(base.identity)})
         folder = Path(folder)
         index = verify_bundle(folder)
         blueprint = Blueprint.load(folder)
+        if language:
+            blueprint = replace(blueprint, recipe=load_stored(folder, spoken))
         builder = blueprint.build()
         try:
             builder.model.eval().load_state_dict(load_weights(folder / WEIGHTS))

@@ -9,14 +9,19 @@ from typing import Self
 import torch
 
 from stapes.audio.cmvn import CmvnStatistics
-from stapes.config import build_stored, named_models
+from stapes.config import build_stored, named_models, published_models, with_value
 from stapes.config.assignments import read_assignments, to_yaml
 from stapes.errors import StapesError
 from stapes.families.building import Builder, Materials
 from stapes.io.files import write_text
-from stapes.io.layout import CMVN, FUSED_LM, RECIPE
+from stapes.io.layout import BASE, CMVN, FUSED_LM, RECIPE
 from stapes.nn.cmvn import Cmvn
+from stapes.nn.config import SpeechModelSettings
 from stapes.nn.language.config import LanguageModelSettings
+from stapes.pretrained.base import Base
+from stapes.pretrained.config import PretrainedEncoderSettings
+from stapes.pretrained.tokenizer import published_tokenizer
+from stapes.pretrained.weights import PublishedWeights
 from stapes.recipe import Recipe
 from stapes.recipe.stored import load_stored, stored_tree
 from stapes.text import vocabulary as vocabulary_files
@@ -33,12 +38,14 @@ class Blueprint:
         vocabulary: The output of the `vocab` stage. The model's token ids are those of `tokenizer`.
         cmvn: The CMVN statistics, if the family uses the `cmvn` stage.
         fused_lm: The settings of a language model that is a part of the network, if it has one.
+        base: The published model that it starts from, if there is one.
     """
 
     recipe: Recipe
     vocabulary: Vocabulary
     cmvn: CmvnStatistics | None = None
     fused_lm: LanguageModelSettings | None = None
+    base: Base | None = None
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -47,16 +54,22 @@ class Blueprint:
         if any(mark.becomes_part for _, _, mark in named_models(recipe.model)):
             fused = build_stored(LanguageModelSettings, read_assignments(folder / FUSED_LM))
         cmvn = CmvnStatistics.load(folder / CMVN) if "cmvn" in recipe.spec.input_stages else None
-        return cls(recipe, Vocabulary.load(folder), cmvn, fused)
+        if not (base := Base.load(folder)) and published_models(recipe):
+            raise StapesError(f"{folder}: has no {BASE}/. Copy the whole folder again.")
+        return cls(recipe, Vocabulary.load(folder), cmvn, fused, base)
 
     def save(self, folder: Path) -> None:
         """Write the recipe, the vocabulary and the CMVN statistics, as a run stores them."""
         write_text(folder / RECIPE, to_yaml(stored_tree(self.recipe)))
         self._save_materials(folder, self.vocabulary)
+        if self.base:
+            self.base.save(folder)
 
     def save_in_bundle(self, folder: Path) -> None:
         """Write all but the recipe, which a bundle stores with its search, and no local path."""
         self._save_materials(folder, self.vocabulary.portable())
+        if self.base:
+            self.base.save(folder, is_portable=True)
 
     def _save_materials(self, folder: Path, vocabulary: Vocabulary) -> None:
         vocabulary.save(folder)
@@ -69,7 +82,12 @@ class Blueprint:
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        """The model's tokenizer: the vocabulary, unless its family declares another."""
+        """The model's tokenizer: the vocabulary, unless its family declares another.
+
+        A model that starts from a published one, and skips the `vocab` stage, has that model's.
+        """
+        if self.base and "vocab" not in self.recipe.spec.input_stages:
+            return published_tokenizer(self.base)
         tokenizer = self.recipe.spec.tokenizer(self.vocabulary)
         if tokenizer is not self.vocabulary:
             check_tokenizer(tokenizer, self.recipe.spec.name)
@@ -95,14 +113,29 @@ class Blueprint:
         """Return the family's builder, which holds a new model with random weights."""
         return self._build(self.vocabulary, self.tokenizer)
 
+    def build_pretrained(self) -> Builder:
+        """Return the builder with the model as training starts it: from the base model's weights.
+
+        Any new weights are drawn from `train.seed`, so every call gives the same model.
+        """
+        assert self.base
+        torch.manual_seed(self.recipe.train.seed)
+        builder = self.build()
+        builder.load_base(PublishedWeights(self.base.snapshot()))
+        return builder
+
     def _build(self, vocabulary: Vocabulary, tokenizer: Tokenizer) -> Builder:
         recipe, cmvn = self.recipe, None
         if statistics := self.cmvn:
             overall = statistics.overall
             mean, deviation = map(torch.from_numpy, (overall.mean, overall.deviation))
             cmvn = Cmvn(mean, deviation, statistics.utterance_mean, statistics.scope)
+        encoder = recipe.model.encoder if isinstance(recipe.model, SpeechModelSettings) else None
+        if self.base and isinstance(encoder, PretrainedEncoderSettings):
+            recipe = with_value(recipe, ("model", "encoder"), encoder.bound_to(self.base))
         spec = recipe.spec
-        return spec.build(Materials(vocabulary, tokenizer, spec.front_end, cmvn, self.fused_lm))
+        parts = vocabulary, tokenizer, spec.front_end, cmvn, self.fused_lm, self.base
+        return spec.build(Materials(*parts))
 
     def tensors_unlike(self, vocabulary: Vocabulary, table: str | None = None) -> set[str]:
         """Name the weights whose rows stand for other tokens or voices in another model.

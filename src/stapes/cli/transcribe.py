@@ -47,7 +47,7 @@ def run(options: Namespace) -> None:
 
     from stapes.inference.loading import load
 
-    transcriber = load(options.model, **decode_changes(options.set))
+    transcriber = load(options.model, language="", **decode_changes(options.set))
     transcriber.max_seconds = options.max_seconds or transcriber.max_seconds
     needs_times = writer.formats != ["text"]
     if needs_times and transcriber.why_no_word_times:

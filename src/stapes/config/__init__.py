@@ -50,6 +50,7 @@ class Settings(BaseModel):
 
 
 S = TypeVar("S", bound=Settings)
+Mark = TypeVar("Mark")
 
 
 class ByType:
@@ -110,6 +111,11 @@ class NamesModel:
 
 
 @dataclass(frozen=True)
+class NamesPublished:
+    """Marks the setting that names the published model which a model starts from."""
+
+
+@dataclass(frozen=True)
 class Formerly:
     """Marks a setting that is new since the first release, or whose default has changed.
 
@@ -150,11 +156,20 @@ def leaves(settings: Settings, prefix: Key = ()) -> Iterator[Leaf]:
 
 def named_models(settings: Settings, prefix: Key = ()) -> Iterator[tuple[Key, str, NamesModel]]:
     """Yield the key, the value and the mark of each `NamesModel` setting that names a model."""
+    return _marked(settings, NamesModel, prefix)
+
+
+def published_models(settings: Settings) -> dict[str, str]:
+    """The value of each `NamesPublished` setting that has one, by its dotted key."""
+    return {".".join(key): name for key, name, _ in _marked(settings, NamesPublished, ())}
+
+
+def _marked(settings: Settings, kind: type[Mark], prefix: Key) -> Iterator[tuple[Key, str, Mark]]:
     for name, field in type(settings).model_fields.items():
         if isinstance(value := getattr(settings, name), Settings):
-            yield from named_models(value, (*prefix, name))
+            yield from _marked(value, kind, (*prefix, name))
         for mark in field.metadata:
-            if value and isinstance(mark, NamesModel):
+            if value and isinstance(mark, kind):
                 yield (*prefix, name), value, mark
 
 

@@ -26,6 +26,7 @@ from stapes.config.export import Format
 from stapes.corpus.config import PrepareSettings
 from stapes.losses.config import ctc_frames
 from stapes.nn.config import SpeechModelSettings
+from stapes.pretrained.config import PretrainedEncoderSettings
 from stapes.search.config import DecodingSettings, SearchSettings
 from stapes.text.config import VocabSettings
 
@@ -258,7 +259,7 @@ class RecogniserFamily(Family[SpeechModel, Loss, Search, UtteranceBatchSettings]
 
     @property
     def input(self) -> Input:
-        return "features"
+        return "waveform" if self.model.encoder.takes_waveform else "features"
 
     @property
     def output(self) -> Output:
@@ -291,6 +292,8 @@ class RecogniserFamily(Family[SpeechModel, Loss, Search, UtteranceBatchSettings]
     @property
     def export_formats(self) -> Sequence[Format]:
         """The graphs of ONNX and `torch.export` start from features, and end in the `head`."""
+        if isinstance(self.model.encoder, PretrainedEncoderSettings):
+            return []
         return get_args(Format) if self.head and self.input == "features" else ["torchscript"]
 
     def fewest_frames(self, tokens: Sequence[int]) -> int:

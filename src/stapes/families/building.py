@@ -1,7 +1,7 @@
 """The half of the family contract that needs torch: building a model, its task and its search."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Generic
 
@@ -16,6 +16,9 @@ from stapes.nn.inference import InferenceModel
 from stapes.nn.language.config import LanguageModelSettings
 from stapes.nn.language.model import LanguageModel
 from stapes.nn.speech_model import SpeechModel
+from stapes.pretrained.base import Base
+from stapes.pretrained.encoder import PretrainedEncoder
+from stapes.pretrained.weights import PublishedWeights
 from stapes.recognition.heads import Heads
 from stapes.recognition.recogniser import Recogniser
 from stapes.recognition.stream import StreamingSearch
@@ -52,6 +55,8 @@ class Materials:
     """The output of the `cmvn` stage. None if the family skips that."""
     fused_lm: LanguageModelSettings | None = None
     """The settings of a language model that is a part of this model, as in cold fusion."""
+    base: Base | None = None
+    """The published model that it starts from, if a `NamesPublished` setting names one."""
 
     @property
     def cmvn(self) -> Cmvn:
@@ -90,6 +95,12 @@ class Builder(ABC, Generic[Decode]):
 
     model: nn.Module
     """Its state dict is what checkpoints and bundles store."""
+    new_weights: Collection[str] = ()
+    """After `load_base`: the names in that state dict which the base model did not supply."""
+
+    def load_base(self, weights: PublishedWeights) -> None:
+        """Start from the weights of `Materials.base`, and set `new_weights`."""
+        raise NotImplementedError
 
     @abstractmethod
     def task(self, corpus: TrainingCorpus, named: NamedModels) -> Task:
@@ -125,6 +136,14 @@ class RecogniserBuilder(Builder[Search]):
     def __init__(self, model: SpeechModel, heads: Heads, materials: Materials) -> None:
         self.model, self.heads, self.materials = model, heads, materials
         self.tokenizer = materials.tokenizer
+
+    def load_base(self, weights: PublishedWeights) -> None:
+        """Load the encoder. A subclass may go on to load heads, and take them off `new_weights`."""
+        assert isinstance(self.model.encoder, PretrainedEncoder)
+        self.model.encoder.load(weights)
+        self.new_weights = {
+            name for name in self.model.state_dict() if not name.startswith("encoder.")
+        }
 
     def search(self, decode: Search, fusion: FusionScorer) -> nn.Module:
         """A module from the encoder's output (B, T, D) and its lengths (B,) to n-best lists."""

@@ -15,11 +15,12 @@ from stapes.inference.transcriber import Transcriber
 from stapes.io.checksums import verify_checksums
 from stapes.io.files import read_json
 from stapes.io.layout import INDEX, model_in
+from stapes.pretrained.hub import is_published
 from stapes.recognition.inputs import best_device
 from stapes.recognition.recogniser import Recogniser
 
 
-def load(model: str | os.PathLike[str], **decode: object) -> Transcriber:
+def load(model: str | os.PathLike[str], *, language: str = "", **decode: object) -> Transcriber:
     """Open a trained ASR model for transcription.
 
     A bundle runs on a GPU if there is one, and an export runs on the CPU. TorchScript and
@@ -27,7 +28,9 @@ def load(model: str | os.PathLike[str], **decode: object) -> Transcriber:
 
     Args:
         model: The path of a bundle (an experiment's `model/` folder), of its `export/` folder, or
-            of one export in that, such as `export/model.pt` or `export/onnx`.
+            of one export in that, such as `export/model.pt` or `export/onnx`. Or a published
+            model: a Hugging Face folder, or a name on its hub such as `openai/whisper-tiny`.
+        language: The language of the speech, such as `nl`, for a model that must be told it.
         **decode: Settings of the `decode` section, such as `beam=4`, which change the search that
             the bundle carries. An export's search is fixed, so it takes none.
 
@@ -38,8 +41,8 @@ def load(model: str | os.PathLike[str], **decode: object) -> Transcriber:
         StapesError: The path holds no ASR model, the model is damaged, or a setting is invalid.
     """
     path = model_in(Path(model))
-    if (path / INDEX).is_file():
-        bundle = Bundle.load(path)
+    if (path / INDEX).is_file() or is_published(model):
+        bundle = Bundle.load(path if path.exists() else os.fspath(model), language=language)
         bundle.model.to(best_device())
         return Transcriber(
             bundle.recogniser(None, **decode), bundle.longest_seconds, bundle, decode

@@ -6,6 +6,7 @@ from stapes.errors import StapesError
 
 INDEX, WEIGHTS, RECIPE = "bundle.json", "model.safetensors", "recipe.yaml"
 CMVN, FUSED_LM = "cmvn.json", "fused_lm.yaml"
+BASE = "base"  # the small files of the published model that it started from
 SEARCH_FILES = "decode"  # a bundle's folder for its language model, vocoder or hotwords
 HOTWORDS = "hotwords.txt"  # within SEARCH_FILES
 # The results' folder for audio, n-best lists, and the hypotheses of the searches in `decode.also`.

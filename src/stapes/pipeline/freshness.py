@@ -12,7 +12,7 @@ from pathlib import Path
 
 from stapes import __version__
 from stapes.batching.libraries import libraries, libraries_digest
-from stapes.config import named_models, with_value
+from stapes.config import named_models, published_models, with_value
 from stapes.config.assignments import Tree, flattened, spelt
 from stapes.corpus.catalog import find_source
 from stapes.errors import StapesError, some_of
@@ -21,6 +21,8 @@ from stapes.io.records import Code, Lineage, StageRecord, digests_of, files_in, 
 from stapes.io.stamps import Memo, remembered_digest, remembering
 from stapes.pipeline.job import Job
 from stapes.pipeline.results import digests_of_extras, keep_references
+from stapes.pretrained.base import Base
+from stapes.pretrained.hub import find_snapshot
 from stapes.recipe import Recipe, load_recipe, recipe_from
 from stapes.recipe.named import content_digest
 from stapes.recipe.origin import files_named
@@ -110,6 +112,8 @@ def sources_of(job: Job, recipe: Recipe) -> dict[str, str]:
         if others := [find_source(other) for other in settings.other_corpora]:
             prints = [other.fingerprint(settings.for_other_corpus(), project) for other in others]
             sources["the other corpora"] = digest(prints)
+    for setting, name in published_models(recipe).items() if job.stage == "train" else ():
+        sources[setting] = Base.find(name, setting).digest
     if job.stage == "train" and (recipe.augment.noise.folder or recipe.augment.reverb.folder):
         sources["augment"] = libraries_digest(recipe.augment)
     return sources
@@ -120,6 +124,8 @@ def check_files(job: Job, recipe: Recipe) -> None:
     _single_files(job, recipe)
     if job.stage == "train":
         libraries(recipe.augment)
+        for setting, name in published_models(recipe).items():
+            find_snapshot(name, setting)  # downloads it, since a cluster's nodes may be offline
 
 
 def _single_files(job: Job, recipe: Recipe) -> dict[str, str]:

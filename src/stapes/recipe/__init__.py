@@ -285,6 +285,11 @@ def load_recipe(name_or_file: str | Path, overrides: str | Sequence[Assignment] 
     return _built([*recipe_assignments(name), *as_assignments(overrides)], name)
 
 
+def recipe_of(assignments: Sequence[Assignment]) -> Recipe:
+    """The recipe with these settings, and otherwise defaults."""
+    return _built(assignments, "")
+
+
 def recipe_from(sections: Mapping[str, object]) -> Recipe:
     """The recipe with these sections, as `Recipe.sections` gives them, and otherwise defaults."""
     values = ((key, value) for key, value in flattened(sections) if value is not None)

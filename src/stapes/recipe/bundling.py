@@ -12,14 +12,18 @@ from stapes.io.bundle_index import NEEDS as INDEX_NEEDS
 from stapes.io.bundle_index import verify_bundle, write_index
 from stapes.io.digests import file_digest
 from stapes.io.files import read_json, replacing_folder, write_text
-from stapes.io.layout import CMVN, FUSED_LM, HOTWORDS, INDEX, RECIPE, SEARCH_FILES, WEIGHTS
+from stapes.io.layout import BASE, CMVN, FUSED_LM, HOTWORDS, INDEX, RECIPE, SEARCH_FILES, WEIGHTS
 from stapes.io.provenance import portable
+from stapes.pretrained import base
+from stapes.pretrained.hub import SMALL_FILES
 from stapes.recipe import Recipe
 from stapes.recipe.stored import COPIED, changed_search, load_stored, stored_tree
 from stapes.text import vocabulary
 
 MAIN_FILES = (INDEX, RECIPE, WEIGHTS, vocabulary.INDEX, vocabulary.TABLE)  # every bundle has these
-MODEL_FILES = (WEIGHTS, CMVN, FUSED_LM, *vocabulary.FILES)  # the same whatever the search is
+BASE_FILES = tuple(f"{BASE}/{name}" for name in (base.INDEX, *SMALL_FILES))
+# These are the same whatever the search is.
+MODEL_FILES = (WEIGHTS, CMVN, FUSED_LM, *vocabulary.FILES, *BASE_FILES)
 WITHOUT_SEARCH = (INDEX, RECIPE, *MODEL_FILES)  # all that a language model or a vocoder has
 BUNDLE_FILES = (
     *WITHOUT_SEARCH,

@@ -35,7 +35,13 @@ _LEARNING_TOKENS = (
     *("corpus/vocabularies.py", "text/learning.py", "text/reuse.py", "io/text_files.py"),
     *(*_MANIFESTS, *_NORMALISATION, *_TOKENIZER),
 )
-_BLUEPRINT = ("bundle/blueprint.py", "audio/cmvn.py", "io/tensor_files.py", *_TOKENIZER)
+_BLUEPRINT = (
+    "bundle/blueprint.py",
+    "pretrained",
+    "audio/cmvn.py",
+    "io/tensor_files.py",
+    *_TOKENIZER,
+)
 _BUNDLING = ("recipe/bundling.py", "recipe/stored.py", "io/bundle_index.py", "io/provenance.py")
 _MODEL = (
     *("families", "nn", "recognition", "search", "synthesis"),

@@ -8,13 +8,14 @@ from pydantic import JsonValue
 
 from stapes.batching.config import AugmentSettings
 from stapes.batching.libraries import libraries_digest
-from stapes.config import Settings, named_models
+from stapes.config import Settings, named_models, published_models
 from stapes.corpus.manifest import read_split
 from stapes.errors import StapesError
 from stapes.io.digests import digest
 from stapes.io.files import read_json
 from stapes.io.layout import INDEX
 from stapes.io.stamps import remembering
+from stapes.pretrained.base import Base
 from stapes.recipe import Recipe
 from stapes.recipe import origin as origins
 from stapes.recipe.named import content_digest, locate, refuse_own_output
@@ -40,6 +41,7 @@ class RunDefinition:
         recipe: The recipe, with the earlier stages' sections read from their outputs.
         resolved: What the `resolve` stage decided for `auto` settings, by dotted key.
         start: The weights file of a warm start, or None.
+        base: The published model that it starts from, or None.
         request: What is compared with each run's record.
         code: The digest of the source code that would train it.
         plugins: The digests of the plugins among that code.
@@ -81,6 +83,13 @@ class RunDefinition:
             parts[setting] = _origin_of_model(
                 setting, places[setting], content_digest(setting, name, mark)
             )
+        self.base: Base | None = None
+        for setting, name in published_models(self.recipe).items():
+            with remembering(runs_folder / f".{digest(name)}.stamps"):
+                self.base = Base.find(name, setting)
+            parts["train"] = parts["train"].adding(
+                sources={**parts["train"].sources, setting: self.base.digest}
+            )
         start = places.get("train.warm_start.path")
         self.start = start and run_folder.weights_in(start)
         self.request = Request(self.recipe, parts)
@@ -110,6 +119,7 @@ def training_origin(
     sections = [name for name in SECTIONS["train"] if name != "family"]
     whole = make_origin({name: getattr(recipe, name) for name in sections})
     paths = {".".join(key) for key, _, _ in named_models(recipe)} | set(SOUND_FOLDERS)
+    paths |= published_models(recipe).keys()
     settings = {
         key: "" if key in paths else value
         for key, value in whole.settings.items()

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 # The keys of the run's `training.json` that the bundle keeps as its provenance.
 PROVENANCE_KEYS = (
     *("key", "code", "inputs", "environment"),
-    *("longest_seconds", "steering", "corpus_features"),
+    *("longest_seconds", "steering", "corpus_features", "base"),
 )
 
 

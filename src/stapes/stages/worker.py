@@ -25,7 +25,7 @@ from stapes.config.export import has_torchscript
 from stapes.corpus.manifest import read_split
 from stapes.export.torchscript import try_scripting
 from stapes.io.files import write_json
-from stapes.io.provenance import describe_environment
+from stapes.io.provenance import describe_environment, portable
 from stapes.nn.language.config import LanguageModelSettings
 from stapes.recipe import Recipe
 from stapes.recipe.named import check_bundle
@@ -112,12 +112,14 @@ def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interru
         if bundle := paths.bundles.get(setting := ".".join(key)):
             check_bundle(setting, bundle, mark, recipe, inputs.vocabulary)
     named = {key.rpartition(".")[2]: Bundle.load(path) for key, path in paths.bundles.items()}
-    blueprint = Blueprint(recipe, inputs.vocabulary, inputs.cmvn, _fused_lm_settings(recipe, named))
+    fused_lm = _fused_lm_settings(recipe, named)
+    blueprint = Blueprint(recipe, inputs.vocabulary, inputs.cmvn, fused_lm, run.base)
     for key, _, mark in named_models(recipe):
         if mark.same_tokens and (bundle := paths.bundles.get(setting := ".".join(key))):
             blueprint.require_same_tokenizer(named[key[-1]].blueprint, setting, bundle)
     torch.manual_seed(recipe.train.seed)
-    builder, corpus = blueprint.build(), _corpus(inputs, blueprint.tokenizer)
+    builder = blueprint.build_pretrained() if run.base else blueprint.build()
+    corpus = _corpus(inputs, blueprint.tokenizer)
     model = builder.model
     task = builder.task(corpus, {name: bundle.model for name, bundle in named.items()})
     warm_start_report = None
@@ -159,6 +161,8 @@ def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interru
             "epochs": [asdict(epoch) for epoch in history],
             "steering": run_folder.Training(folder, {}).steering,
         }
+        if run.base:
+            results["base"] = run.base.identity | {"name": portable(run.base.name)}
         run_folder.Training(folder, results).save()
         finding.publish(folder, run)
 

@@ -46,6 +46,11 @@ class EncoderSettings(Settings):
         """
 
     @property
+    def takes_waveform(self) -> bool:
+        """Whether its input is the samples, as frames of one value, and not features."""
+        return False
+
+    @property
     def attends(self) -> bool:
         """Whether it has self-attention that `decode.chunk` can limit."""
         return False
@@ -305,6 +310,7 @@ ENCODERS: Registry[type[EncoderSettings]] = Registry(
         "jasper": f"{__name__}:JasperSettings",
         "blstm": f"{__name__}:BlstmSettings",
         "transformer": f"{__name__}:TransformerSettings",
+        "pretrained": "stapes.pretrained.config:PretrainedEncoderSettings",
     },
     "a subclass of EncoderSettings with `build` and `fewest_inputs`, whose `type` is that name, "
     "and which has a plain default for each setting",
