@@ -1,6 +1,6 @@
 """A prepared corpus, from which a task takes the kind of data that its model learns from."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from stapes.batching.config import (
 )
 from stapes.batching.data import SpeechData
 from stapes.batching.segments import AudioData
+from stapes.batching.sources import Encode
 from stapes.batching.text_data import RunningTextData, TextData
 from stapes.corpus.findings import Findings
 from stapes.corpus.manifest import require_waveforms
@@ -34,6 +35,8 @@ class TrainingCorpus:
     inputs: FeatureStore | WaveformSettings | None = None  # what utterances are read as
     speakers: Mapping[str, Mapping[str, Moments]] = field(default_factory=dict)  # CMVN, by split
     findings: Findings = field(default_factory=Findings)  # filled as the streams are made
+    encode: Encode | None = None  # these two are as in `SpeechData`
+    for_scoring: Callable[[str], str] = str
 
     def utterances(self, batch: UtteranceBatchSettings) -> SpeechData:
         """Whole utterances with their transcripts: for ASR, speech translation and TTS."""
@@ -41,7 +44,9 @@ class TrainingCorpus:
         if isinstance(self.inputs, WaveformSettings):
             require_waveforms(self.folder)
         parts = self.folder, self.inputs, self.tokenizer, batch, self.augment
-        return SpeechData(*parts, self.speakers, self.findings)
+        return SpeechData(
+            *parts, self.speakers, self.findings, encode=self.encode, for_scoring=self.for_scoring
+        )
 
     def segments(self, batch: SegmentBatchSettings, corrupted: bool = False) -> AudioData:
         """Equal pieces of waveforms. If `corrupted`, each has a copy that `augment` made noisy."""

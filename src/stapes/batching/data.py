@@ -13,7 +13,7 @@ from stapes.batching.buckets import among
 from stapes.batching.config import AugmentSettings, UtteranceBatchSettings
 from stapes.batching.mixing import Portion
 from stapes.batching.screening import Screen, refuse_if_crowded
-from stapes.batching.sources import LiveFeatures, Source, StoredFeatures
+from stapes.batching.sources import Encode, LiveFeatures, Source, StoredFeatures
 from stapes.batching.speech import SpeechStream
 from stapes.corpus.config import MAIN_CORPUS
 from stapes.corpus.documents import documents
@@ -35,6 +35,8 @@ class SpeechData:
     speakers: Mapping[str, Mapping[str, Moments]] = field(default_factory=dict)  # CMVN, by split
     findings: Findings = field(default_factory=Findings)  # filled as the streams are made
     translated: bool = False  # whether the translations are the texts to learn
+    encode: Encode | None = None  # with it, batches hold frozen layers' outputs, and no waveforms
+    for_scoring: Callable[[str], str] = str  # the form in which validation compares texts
 
     @property
     def front_end(self) -> FrontEndSettings:
@@ -74,9 +76,10 @@ class SpeechData:
                 "augmentations that need a waveform."
             )
         members = np.concatenate(list(screened.members.values()))
+        source = stored or LiveFeatures(settings, self.augment, utterances, screened.seconds)
         stream = SpeechStream(
             utterances,
-            stored or LiveFeatures(settings, self.augment, utterances, screened.seconds),
+            self.encode(source, utterances, members) if self.encode else source,
             self.tokenizer,
             self._portions(screened.members),
             screened.needed,
@@ -87,6 +90,7 @@ class SpeechData:
             views,
             self.speakers.get("train"),
             among(documents(utterances), members) if in_order else (),
+            is_encoded=bool(self.encode),
         )
         return stream, screened.excluded
 
@@ -102,7 +106,7 @@ class SpeechData:
         audible = np.flatnonzero(frames := source.frames[:, 0].astype(np.int64))
         return SpeechStream(
             utterances,
-            source,
+            self.encode(source, utterances, audible) if self.encode else source,
             self.tokenizer,
             [Portion(audible, len(audible))],
             frames,
@@ -111,6 +115,7 @@ class SpeechData:
             None,
             self.front_end.hop_ms,
             speakers=self.speakers.get("dev"),
+            is_encoded=bool(self.encode),
         )
 
     @property

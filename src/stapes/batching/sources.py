@@ -36,6 +36,10 @@ class Source(Protocol):
         """The function that makes padded features and their lengths, on the training device."""
 
 
+# Replaces the waveforms of the utterances at some indices with what frozen layers make of them.
+Encode = Callable[[Source, Sequence[Utterance], Integers], Source]
+
+
 class StoredFeatures:
     """Reads the features that the `features` stage stored."""
 

@@ -65,6 +65,9 @@ class LoadedSpeech:
     hop_ms: float
     views: int
     speakers: Tensor | None  # (utterances, 2, bins): the mean and deviation of each one's speaker
+    is_encoded: bool = (
+        False  # the inputs are frozen layers' outputs, with fewer frames than planned
+    )
 
     @property
     def ids(self) -> list[str]:
@@ -86,10 +89,11 @@ class LoadedSpeech:
     def to(self, device: torch.device) -> SpeechBatch:
         """Move to the device, and there compute any features, pad them and augment them."""
         features, lengths = self.collate(list(self.inputs.to(device).split(self.input_sizes)))
-        features = stretch(features, lengths, self.lengths, self.frames)
+        if not self.is_encoded:
+            features, lengths = stretch(features, lengths, self.lengths, self.frames), self.lengths
         features, lengths, targets, target_lengths = (
             torch.cat([tensor] * self.views)
-            for tensor in (features, self.lengths, self.targets.to(device), self.target_lengths)
+            for tensor in (features, lengths, self.targets.to(device), self.target_lengths)
         )
         if self.augment:
             seeds = [seed + view for view in range(self.views) for seed in self.seeds]
@@ -127,6 +131,7 @@ class SpeechStream:
     views: int = 1  # copies of each utterance in a batch: equally long, but augmented separately
     speakers: Mapping[str, Moments] | None = None  # for CMVN by speaker
     documents: Sequence[Integers] = ()  # if given, each row of successive batches follows these
+    is_encoded: bool = False  # as in `LoadedSpeech`
 
     def epoch_batches(self, seed: int, epoch: int) -> list[Integers]:
         """Draw each utterance's speed, tempo and seed, and group the utterances into batches."""
@@ -203,6 +208,7 @@ class SpeechStream:
             hop_ms=self.hop_ms,
             views=self.views,
             speakers=self._moments(utterances),
+            is_encoded=self.is_encoded,
         )
 
     def _moments(self, utterances: Sequence[Utterance]) -> Tensor | None:

@@ -86,18 +86,13 @@ class Bundle:
         Raises:
             StapesError: The folder is no bundle, is damaged, or is from a newer Stapes.
         """
-        spoken = [Assignment(("prepare", "text", "language"), language, "language")]
         if is_published(folder):
-            base = Base.find(str(folder))
-            recipe = recipe_as_published(base, spoken if language else ())
-            blueprint = Blueprint(recipe, Vocabulary.empty(), base=base)
-            (builder := blueprint.build_pretrained()).model.eval()
-            return cls(blueprint, builder, {"base": dict(base.identity)})
+            return cls.as_published(Base.find(str(folder)), language)
         folder = Path(folder)
         index = verify_bundle(folder)
         blueprint = Blueprint.load(folder)
         if language:
-            blueprint = replace(blueprint, recipe=load_stored(folder, spoken))
+            blueprint = replace(blueprint, recipe=load_stored(folder, _spoken_in(language)))
         builder = blueprint.build()
         try:
             builder.model.eval().load_state_dict(load_weights(folder / WEIGHTS))
@@ -107,6 +102,14 @@ class Bundle:
                 f"the bundle's own files. {str(error).splitlines()[1].strip()}"
             ) from None
         return cls(blueprint, builder, index.provenance)
+
+    @classmethod
+    def as_published(cls, base: Base, language: str = "") -> Self:
+        """Open a published ASR model with its own heads and search. `language` is as for `load`."""
+        recipe = recipe_as_published(base, _spoken_in(language))
+        blueprint = Blueprint(recipe, Vocabulary.empty(), base=base)
+        (builder := blueprint.build_pretrained()).model.eval()
+        return cls(blueprint, builder, {"base": dict(base.identity)})
 
     @property
     def model(self) -> nn.Module:
@@ -473,6 +476,10 @@ class Bundle:
             assert isinstance(vocoder.builder, VocoderBuilder)
             return Helpers(vocoder=vocoder.builder)
         return Helpers()
+
+
+def _spoken_in(language: str) -> list[Assignment]:
+    return [Assignment(("prepare", "text", "language"), language, "language")] if language else []
 
 
 def write_bundle(

@@ -42,7 +42,7 @@ def normalise_texts(
 
     transcribed = [entry for entry in entries if entry.split != MORE_TEXT]
     settings = settled_for((entry.text for entry in _sample(transcribed)), requested)
-    if settings != requested:
+    if settings.spell_out != requested.spell_out:
         log.info(
             "The transcripts %s, so their numbers and abbreviations stay as they are written.%s",
             "are not in English" if requested.language else "do not seem to be in English",

@@ -143,6 +143,11 @@ class Family(ABC, Generic[Model, Loss, Decode, Batch]):
         return WAVEFORM_AUGMENTATIONS if self.input == "waveform" else ()
 
     @property
+    def fine_tunes_whole_model(self) -> bool:
+        """Whether it starts as a published model that transcribes, which is then scored too."""
+        return False
+
+    @property
     def sample_rate(self) -> int:
         """The rate of the audio that the model takes or makes, in Hz."""
         return self.features.sample_rate

@@ -11,6 +11,7 @@ SEARCH_FILES = "decode"  # a bundle's folder for its language model, vocoder or 
 HOTWORDS = "hotwords.txt"  # within SEARCH_FILES
 # The results' folder for audio, n-best lists, and the hypotheses of the searches in `decode.also`.
 DECODED = "decoded"
+BEFORE = "before"  # in the place of a search's name: the published model, before fine-tuning
 PLAN = "plan"  # beside a stage's outputs: the settings files that the pipeline gives to its stages
 REFERENCES = "references"  # the results' copy of the dev and test manifests that were scored
 

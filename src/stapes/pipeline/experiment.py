@@ -11,6 +11,7 @@ from stapes.corpus.catalog import find_source
 from stapes.errors import StapesError
 from stapes.export.sherpa import tell_if_unsuited
 from stapes.io.digests import digest
+from stapes.io.layout import BEFORE
 from stapes.pipeline.about import describe
 from stapes.pipeline.graph import STAGES, TRACKED
 from stapes.pipeline.job import Job, NamedRecipe
@@ -205,4 +206,5 @@ def results_name(params: Params, recipe: str) -> str:
 
 def scoring_settings(recipe: Recipe) -> Tree:
     """What the `score` stage is told about the hypotheses that were decoded with this recipe."""
-    return {"metric": recipe.spec.metric, "searches": list(recipe.decode.also)}
+    before = [BEFORE] if recipe.spec.fine_tunes_whole_model else []
+    return {"metric": recipe.spec.metric, "searches": [*recipe.decode.also, *before]}

@@ -26,6 +26,9 @@ class PretrainedEncoderSettings(EncoderSettings):
     trained_layers: Annotated[int, Field(ge=0)] | Literal["all"] = "all"
     """Train only this many of the top layers. Everything below them is frozen, and uses no dropout
     and no masks. With `all`, only the convolutions before the layers are frozen."""
+    store_frozen: bool = False
+    """Run the frozen part once, and store its outputs like features. An epoch then costs only the
+    layers that train, but the waveform cannot be augmented."""
     dropout: Share = 0.1
     """Dropout on the output of each module of the layers that train."""
     time_masks: Share = 0.05

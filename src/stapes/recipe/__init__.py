@@ -18,7 +18,7 @@ from pydantic import PrivateAttr, create_model
 
 from stapes.audio.config import CmvnSettings, FeatureSettings
 from stapes.batching.config import AugmentSettings, BatchSettings, UtteranceBatchSettings
-from stapes.config import Settings, build, with_value
+from stapes.config import Settings, build, published_models, with_value
 from stapes.config.assignments import Assignment, Tree, as_assignments, flattened, read_assignments
 from stapes.config.export import ExportSettings
 from stapes.config.plugins import PLUGIN_ADVICE
@@ -26,9 +26,11 @@ from stapes.corpus.config import PrepareSettings
 from stapes.errors import StapesError, suggest
 from stapes.families import FAMILIES
 from stapes.families.base import Family
-from stapes.io.layout import PLAN
+from stapes.io.layout import BEFORE, PLAN
 from stapes.io.resources import TEMPLATE, in_project, project_folders, shipped
+from stapes.nn.config import SpeechModelSettings
 from stapes.nn.encoders.config import ENCODERS, EncoderSettings
+from stapes.pretrained.config import PretrainedEncoderSettings
 from stapes.recipe.batch_kinds import without_other_kinds
 from stapes.recipe.choices import Choices, value_and_default
 from stapes.recipe.idle import Idle, RunSize, find_idle
@@ -79,6 +81,14 @@ class Recipe(Settings):
         sections = {field.name: getattr(self, field.name) for field in fields(Family)[1:]}
         return FAMILIES[self.family](self.family, **sections)
 
+    @property
+    def scoring_text(self) -> dict[str, str]:
+        """The `prepare.text` settings with which its transcripts are scored, where they differ.
+
+        A pretrained model keeps the case and punctuation that it knows, and neither counts.
+        """
+        return {"case": "lower", "punctuation": "remove"} if published_models(self) else {}
+
     def with_search(self, decode: DecodingSettings) -> Self:
         """A copy with another `decode` section. Call `check_search` to validate it."""
         return self.model_copy(update={"decode": decode})
@@ -103,6 +113,8 @@ class Recipe(Settings):
         Call it only on a whole recipe. One stage's settings file lacks the other stages' sections.
         """
         self._check_sections()
+        if self.spec.fine_tunes_whole_model and BEFORE in self.decode.also:
+            raise StapesError(f"decode.also.{BEFORE}: is the published model's name. Use another.")
         self.export.chosen(self.spec.why_not_exportable)
         mix = self.batch.mix if isinstance(self.batch, UtteranceBatchSettings) else {}
         if unknown := mix.keys() - self.prepare.also.keys():
@@ -126,11 +138,23 @@ class Recipe(Settings):
         self.check_search()
         spec.refuse(*_unused_by(spec))
         self._check_augmentation()
+        self._check_stored_outputs()
         if not spec.outputs_audio and self.vocab.type == "none":
             raise StapesError(f"the family {self.family} needs tokens. Set another vocab.type.")
         if self.train.metric in spec.diagnostic_metrics:
             raise StapesError(
                 f"a lower {self.train.metric} is no better. Set train.metric to loss."
+            )
+
+    def _check_stored_outputs(self) -> None:
+        encoder = self.model.encoder if isinstance(self.model, SpeechModelSettings) else None
+        if not (isinstance(encoder, PretrainedEncoderSettings) and encoder.store_frozen):
+            return
+        if self.augment.needs_waveform or self.train.warm_start.path:
+            other = "train.warm_start" if self.train.warm_start.path else "`augment`"
+            raise StapesError(
+                f"model.encoder.store_frozen stores what the published layers make of the clean "
+                f"audio, so {other} could not act on them. Set it to false."
             )
 
     def idle(self) -> dict[str, str]:

@@ -72,6 +72,7 @@ STAGE_CODE: dict[str, tuple[str, ...]] = {
     "cmvn": ("stages/cmvn.py", "audio/cmvn.py", *_STORED_FEATURES),
     "vocab": ("stages/vocab.py", "stages/resolve.py", "recipe/resolved.py", *_LEARNING_TOKENS),
     "train": (
+        "stages/frozen_layers.py",
         *("stages/worker.py", "task.py", "training", "batching", "losses", "config/spans.py"),
         *("audio/effects.py", "corpus/documents.py", "corpus/findings.py", "runs/inputs.py"),
         *(*_MODEL, *_STORED_FEATURES, "!training/average.py"),
@@ -112,6 +113,12 @@ def source_files(stage: str) -> list[Path]:
     for entry in STAGE_CODE[stage]:
         (left_out if entry[0] == "!" else listed).update(_files_in(entry.removeprefix("!")))
     return [PACKAGE / name for name in sorted(listed - left_out)]
+
+
+def frozen_layers_files() -> list[Path]:
+    """The files whose code decides what a pretrained encoder's frozen layers make of a clip."""
+    entries = ("pretrained", *_FRONT_END, *_READING_AUDIO)
+    return [PACKAGE / name for name in sorted({name for e in entries for name in _files_in(e)})]
 
 
 def _files_in(entry: str) -> Iterator[str]:

@@ -73,6 +73,7 @@ class RecognitionTask(Task[SpeechBatch]):
         in_order: bool = False,
     ) -> None:
         self.model, self.greedy, self.tokenizer = model, greedy, data.tokenizer
+        self.for_scoring = data.for_scoring
         self.consistency_weight = loss.consistency_weight
         self.views = 2 if self.consistency_weight else 1
         self.main, self.excluded = data.training_stream(fewest_frames, self.views, in_order)
@@ -107,7 +108,9 @@ class RecognitionTask(Task[SpeechBatch]):
         encoded = self.encode(batch)
         hypotheses = self.greedy(encoded.hidden, encoded.lengths)
         texts = [self.tokenizer.decode(best.tokens) for best, *_ in hypotheses]
-        pairs = list(zip(batch.texts, texts, strict=True))
+        pairs = list(
+            zip(map(self.for_scoring, batch.texts), map(self.for_scoring, texts), strict=True)
+        )
 
         metrics = {"loss": self.dev_loss(batch, encoded)}
         for name, unit in ERROR_RATES.items():

@@ -15,6 +15,7 @@ from stapes.io.records import Lineage
 from stapes.report.about import About
 from stapes.report.curves import draw_curves, draw_pictures
 from stapes.report.data import data_section
+from stapes.report.fine_tuning import changes, conclusion
 from stapes.report.players import ClipFolder
 from stapes.report.privacy import portable_command, portable_name, portable_value
 from stapes.report.runs import (
@@ -75,6 +76,8 @@ def write_page(page: Path, results: Path, data: Path, about_file: Path | None) -
         mixed=lineage.mixed if lineage else [],
         resolved=training.record.get("resolved", {}),
         metrics=metrics,
+        changes=(found := changes(results, data, metrics)),
+        conclusion=conclusion(found) if found else "",
         remarks={name: remarks(metrics[name]) for name in ("test", "dev") if name in metrics},
         training=training.record,
         steering=training.steering_in_words(),

@@ -115,17 +115,23 @@ def record_file(results: Path, split: str) -> Path:
     return results / DECODED / f"{split}.normalisation.json"
 
 
-def write_record(results: Path, split: str, settings: Settings, files: Collection[Path]) -> None:
-    """Record that these files of hypotheses come from a model with these text settings."""
+def write_record(
+    results: Path, split: str, settings: Settings, files: Collection[Path], scored_as: Settings
+) -> None:
+    """Record that these files of hypotheses come from a model with these text settings.
+
+    `scored_as` has any settings that both sides get besides, when they are scored.
+    """
     digests = sorted({file_digest(file) for file in files})
     record = {"version": VERSION, "text": dict(settings), "hypotheses": digests}
+    record |= {"scored_as": dict(scored_as)} if scored_as else {}
     write_json(record_file(results, split), record)
 
 
-def recorded_settings(hypotheses: Path) -> Settings:
-    """Return the text settings of the model that wrote a file of hypotheses.
+def recorded_settings(hypotheses: Path) -> tuple[Settings, Settings]:
+    """Return the text settings of the model that wrote a file of hypotheses, and its `scored_as`.
 
-    They are empty if `decode` did not write the file, or if it has been edited since.
+    Both are empty if `decode` did not write the file, or if it has been edited since.
     """
     folder = hypotheses.absolute().parent
     results = folder.parent if folder.name == DECODED else folder
@@ -133,5 +139,5 @@ def recorded_settings(hypotheses: Path) -> Settings:
         for file in sorted(results.glob(str(record_file(Path(), "*")))):
             record = read_json(file, VERSION, {"text": dict, "hypotheses": list})
             if file_digest(hypotheses) in record["hypotheses"]:
-                return record["text"]
-    return {}
+                return record["text"], record.get("scored_as", {})
+    return {}, {}

@@ -18,8 +18,9 @@ from stapes.corpus.manifest import (
 from stapes.io import shards
 from stapes.io.digests import digest, file_digest
 from stapes.io.files import write_json, write_json_lines
-from stapes.io.layout import audio_folder, hypothesis_file, nbest_file
+from stapes.io.layout import BEFORE, audio_folder, hypothesis_file, nbest_file
 from stapes.io.shards import WHOLE, Shard
+from stapes.pretrained.base import Base
 from stapes.recipe import Recipe
 from stapes.recipe.named import content_digest
 from stapes.recipe.sections import SECTIONS
@@ -83,17 +84,18 @@ def decode(
         results = _gather(out, gather, _inputs_digest(model, data, settings, sets), sets)
     else:
         results = _run_model(model, data, out, settings, sets, WHOLE)
-    text_settings = load_stored(model).prepare.text.model_dump(exclude={"lexicon"})
+    stored, others = load_stored(model), [*settings.also, *[BEFORE] * bool(_started_from(model))]
+    text_settings = stored.prepare.text.model_dump(exclude={"lexicon"})
     for split, utterances in sets.items():
         in_order = {u.id: results[split][u.id] for u in utterances}
         _clear_earlier(out, split, in_order)
-        record_searches(out, split, settings.also)
+        record_searches(out, split, others)
         if recipe.spec.outputs_audio:
             _write_audio_lists(out, split, in_order, settings)
         else:
-            _write_texts(out, split, in_order, settings)
-            files = [out / hypothesis_file(split, search) for search in ("", *settings.also)]
-            normalisation.write_record(out, split, text_settings, files)
+            _write_texts(out, split, in_order, others)
+            files = [out / hypothesis_file(split, search) for search in ("", *others)]
+            normalisation.write_record(out, split, text_settings, files, stored.scoring_text)
         log.info("Decoded %d %s utterances", len(utterances), split)
     return {split: out / hypothesis_file(split, "") for split in sets}
 
@@ -145,7 +147,7 @@ def _run_model(
     # These import torch, which gathering does without.
     from stapes.bundle import Bundle
     from stapes.inference.audio_sets import AudioDecoder
-    from stapes.inference.sets import decode_set
+    from stapes.inference.sets import Hypotheses, decode_set
     from stapes.recognition.inputs import best_device
 
     bundle = Bundle.load(model)
@@ -163,11 +165,35 @@ def _run_model(
     has_audio = any(utterances and utterances[0].matrix is None for utterances in sets.values())
     if has_audio and isinstance(settings, BeamSettings):
         bundle.require_audio(settings)
-    searches = bundle.searches(settings)
-    return {
-        split: decode_set(bundle, searches, utterances, shard, f"Decoding {split}")
-        for split, utterances in sets.items()
-    }
+
+    def decoded(bundle: Bundle, search: DecodingSettings, title: str) -> dict[str, Hypotheses]:
+        searches = bundle.searches(search)
+        return {
+            split: decode_set(bundle, searches, utterances, shard, f"{title} {split}")
+            for split, utterances in sets.items()
+        }
+
+    results = decoded(bundle, settings, "Decoding")
+    if base := _started_from(model):
+        language = bundle.blueprint.recipe.prepare.text.language
+        del bundle  # two large models may not fit in memory
+        published = Bundle.as_published(base, language)
+        published.model.to(best_device())
+        before = decoded(published, published.blueprint.recipe.decode, "Before fine-tuning:")
+        for split, hypotheses in before.items():
+            for key, by_search in hypotheses.items():
+                results[split][key][BEFORE] = by_search[""]
+    return dict(results)
+
+
+def _started_from(model: Path) -> Base | None:
+    """The published model to decode beside a bundle that lies in its experiment's folder.
+
+    A bundle on its own needs no other model. Only the run says where that one is.
+    """
+    base = Base.load(model.parent / "train" / "inputs")
+    is_its_own = base and (own := Base.load(model)) and own.digest == base.digest
+    return base if is_its_own and load_stored(model).spec.fine_tunes_whole_model else None
 
 
 def _normalised_for_model(sets: Splits, settings: TextSettings, data: Path) -> Splits:
@@ -216,7 +242,7 @@ def _clear_earlier(out: Path, split: str, results: Results) -> None:
                 file.parent.rmdir()
 
 
-def _write_texts(out: Path, split: str, results: Results, settings: DecodingSettings) -> None:
+def _write_texts(out: Path, split: str, results: Results, others: Sequence[str]) -> None:
     def nbest(key: str, search: str) -> Nbest:
         result = results[key][search]
         assert isinstance(result, list)
@@ -230,7 +256,7 @@ def _write_texts(out: Path, split: str, results: Results, settings: DecodingSett
         for key in results
     )
     write_json_lines(out / nbest_file(split), rows)
-    for search in (*settings.also, ""):  # the main one last: to the engines, its file means done
+    for search in (*others, ""):  # the main one last: to the engines, its file means done
         best_texts = {key: nbest(key, search)[0][0] for key in results}
         write_transcripts(out / hypothesis_file(split, search), best_texts)
 

@@ -223,13 +223,15 @@ def _rules(references: Path, hypotheses: Path, options: _Options) -> Rules:
     """How this set is to be paired, normalised and aligned."""
     stated, columns = _stated_settings(options.overrides) if options.overrides else ({}, {})
     if options.model:
-        model = _model_settings(options.model)
+        model, scored_as = _model_settings(options.model)
     else:
-        model = normalisation.recorded_settings(hypotheses)
+        model, scored_as = normalisation.recorded_settings(hypotheses)
     corpus = corpus_settings(references)
     if options.metric == "bleu":  # `language` is the source's, and these texts are translations
         model, corpus = _without_language(model), _without_language(corpus)
-    chosen = normalisation.choose(model, corpus, stated)
+    chosen = normalisation.choose(model, corpus, {**scored_as, **stated})
+    if scored_as and not stated:
+        chosen = replace(chosen, source="model")
     if options.metric == "perplexity":  # its hypotheses are numbers, and not text to normalise
         chosen = replace(chosen, hypotheses={}) if chosen.references else Normalisation()
     style = "wenet" if options.style == "auto" and "wenet" in options.show else options.style
@@ -250,14 +252,15 @@ def _stated_settings(overrides: list[str]) -> tuple[Settings, Settings]:
     return prepare.text.model_dump(exclude_unset=True), prepare.model_dump()["columns"]
 
 
-def _model_settings(model: Path) -> Settings:
-    """The `prepare.text` settings that a bundle was trained with."""
+def _model_settings(model: Path) -> tuple[Settings, Settings]:
+    """The `prepare.text` settings that a bundle was trained with, and its `scoring_text`."""
     from stapes.io.layout import model_in, require_bundle
     from stapes.recipe.stored import load_stored
 
     bundle = model_in(model)
     require_bundle(bundle)
-    return load_stored(bundle).prepare.text.model_dump(exclude={"lexicon"})
+    recipe = load_stored(bundle)
+    return recipe.prepare.text.model_dump(exclude={"lexicon"}), recipe.scoring_text
 
 
 def _hint_at_case_and_punctuation(comparison: Comparison) -> None:

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -35,7 +35,9 @@ from stapes.runs.finding import Choice
 from stapes.runs.inputs import InputPaths, Inputs, paths_to_go_on_with
 from stapes.runs.output import remove_paths_from_recipe
 from stapes.runs.record import Record, recipe_with
+from stapes.stages.frozen_layers import frozen_layers
 from stapes.text import vocabulary
+from stapes.text.normalise import Normaliser
 from stapes.text.tokenizer import Tokenizer
 from stapes.training import run_folder
 from stapes.training.config import JobSettings
@@ -119,7 +121,11 @@ def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interru
             blueprint.require_same_tokenizer(named[key[-1]].blueprint, setting, bundle)
     torch.manual_seed(recipe.train.seed)
     builder = blueprint.build_pretrained() if run.base else blueprint.build()
-    corpus = _corpus(inputs, blueprint.tokenizer)
+    frozen = frozen_layers(blueprint, builder.model, run.runs, world, interrupts)
+    corpus = replace(_corpus(inputs, blueprint.tokenizer), encode=frozen)
+    if scored_as := recipe.scoring_text:
+        text = recipe.prepare.text.model_copy(update=scored_as)
+        corpus = replace(corpus, for_scoring=Normaliser(text))
     model = builder.model
     task = builder.task(corpus, {name: bundle.model for name, bundle in named.items()})
     warm_start_report = None

@@ -18,8 +18,9 @@ class TextSettings(Settings):
     name. It decides the rules of letter case, and whether `spell_out` applies."""
     unicode: Literal["NFC", "NFKC"] = "NFC"
     """The Unicode normalisation form. NFKC also folds full-width letters and ligatures."""
-    case: Literal["keep", "lower", "upper"] = "keep"
-    """Convert the text to lower or upper case. Symbols such as `[noise]` are left as they are."""
+    case: Literal["keep", "lower", "upper", "auto"] = "keep"
+    """Convert the text to lower or upper case. Symbols such as `[noise]` are left as they are.
+    `auto` keeps the case, unless the corpus is written in capitals, which it makes lower case."""
     punctuation: Literal["keep", "remove"] = "keep"
     """`remove` deletes punctuation, except for the marks within words and numbers, and `%&@#`."""
     inner_marks: Annotated[Literal["keep", "split"], Formerly("split")] = "keep"

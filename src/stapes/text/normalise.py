@@ -76,7 +76,15 @@ def _without_invisible(text: str, form: Literal["NFC", "NFKC"]) -> str:
 
 
 def settled_for(texts: Iterable[str], settings: TextSettings) -> TextSettings:
-    """The settings to use for these texts: `spell_out` is turned off unless they are English."""
+    """The settings to use for these texts.
+
+    `case=auto` is decided, and `spell_out` is turned off unless they are English.
+    """
+    if settings.case == "auto":
+        texts = list(texts)
+        cased = [text for text in texts if text.lower() != text.upper()]
+        in_capitals = sum(text.isupper() for text in cased) > len(cased) / 2
+        settings = settings.model_copy(update={"case": "lower" if in_capitals else "keep"})
     if settings.spell_out == "none":
         return settings
     language = primary_language(settings.language)

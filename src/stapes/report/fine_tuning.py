@@ -1,0 +1,68 @@
+"""Whether fine-tuning helped: the scores before and after it, with paired tests."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from stapes.corpus.manifest import read_split
+from stapes.io.layout import BEFORE, hypothesis_file
+from stapes.report.comparison import SIGNIFICANCE_LEVEL
+from stapes.report.runs import Scores
+from stapes.scoring.paired import Difference, paired_test
+from stapes.scoring.rules import Rules
+from stapes.scoring.tables import counted
+
+
+class Change(NamedTuple):
+    """One set's error rate with the published model, and with the fine-tuned one."""
+
+    name: str  # `dev`, `test`, or one of their subsets
+    before: float
+    after: float
+    difference: Difference
+
+    @property
+    def verdict(self) -> str:
+        if self.difference.p >= SIGNIFICANCE_LEVEL:
+            return "may be chance"
+        return "better" if self.after < self.before else "worse"
+
+
+def changes(results: Path, data: Path, metrics: Mapping[str, Scores]) -> list[Change]:
+    """The change on the dev and test sets and on each of their subsets.
+
+    Args:
+        results: The results folder.
+        data: The folder of the manifests.
+        metrics: Its scores. The list is empty unless they include the published model's.
+    """
+    found = []
+    for split in (name for name in ("dev", "test") if f"{name}-{BEFORE}" in metrics):
+        references, rules = data / f"{split}.jsonl", Rules.of(metrics[split])
+        # Mixed units are words, except in scripts without spaces, where they are characters.
+        before, after = (
+            counted("mer", references, results / hypothesis_file(split, search), rules)
+            for search in (BEFORE, "")
+        )
+        subsets = [utterance.subset for utterance in read_split(data, split)]
+        sets = {split: list(range(len(subsets)))}
+        for row, subset in enumerate(subsets):
+            if subset:
+                sets.setdefault(f"{split}: {subset}", []).append(row)
+        for name, rows in sets.items():
+            old, new = before.table[rows], after.table[rows]
+            scores = before.score(old.sum(0)), after.score(new.sum(0))
+            found.append(Change(name, *scores, paired_test([old], [new], before.score)))
+    return found
+
+
+def conclusion(found: list[Change]) -> str:
+    """A plain sentence on whether fine-tuning helped, by the test sets."""
+    tests = [change for change in found if change.name.startswith("test")]
+    whole, *subsets = tests or found
+    worse = [change.name for change in subsets if change.verdict == "worse"]
+    if whole.verdict == "better":
+        return f"Fine-tuning helped{', but not on ' + ', '.join(worse) if worse else ''}."
+    if whole.after >= whole.before:
+        return "Fine-tuning did not help: the published model is at least as good."
+    return "Fine-tuning may not have helped: its gain is within chance."
