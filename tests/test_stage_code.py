@@ -40,8 +40,9 @@ OUTSIDE_THE_PIPELINE = (
     "stages/check.py",
 )
 # Other stages' code that a stage runs too, but that does not decide its output.
+DECLARATIONS = ("families/base.py", "nn/encoders/config.py")
 BORROWED = {
-    "resolve": ("families/base.py",),  # whether the model has a vocabulary
+    "resolve": DECLARATIONS,  # whether the model has a vocabulary
     "features": ("io/text_files.py", "text/config.py"),  # reading JSON; listing the named files
     "cmvn": ("io/text_files.py", "text/config.py"),
     "train": (
@@ -51,10 +52,10 @@ BORROWED = {
     ),
     # These open and check their inputs.
     "average": (
-        *("corpus/config.py", "families/base.py", "io/text_files.py", "search/config.py"),
+        *("corpus/config.py", *DECLARATIONS, "io/text_files.py", "search/config.py"),
         "training/run_folder.py",
     ),
-    "bundle": ("families/base.py", "io/text_files.py", "search/config.py", "text/"),
+    "bundle": (*DECLARATIONS, "io/text_files.py", "search/config.py", "text/"),
     "export": ("io/bundle_index.py",),
     "decode": ("io/bundle_index.py",),
 }
