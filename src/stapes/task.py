@@ -193,6 +193,14 @@ class Task(ABC, Generic[Inputs]):
     def validate(self, batch: Inputs) -> Validation:  # type: ignore[misc]
         """Compute the dev metrics of a batch. It is called in eval mode, without gradients."""
 
+    def validate_start(self, batch: Inputs) -> Validation:  # type: ignore[misc]
+        """Like `validate`, for a published model before the first step.
+
+        The checkpoints must beat this score. So override it if the publisher runs the model in
+        another way than training does, as Whisper's pads all audio to 30 seconds.
+        """
+        return self.validate(batch)
+
     def pictures(self, batch: Inputs) -> Mapping[str, Picture]:  # type: ignore[misc]
         """Plots, such as of attention weights. It is called like `validate`, on a few examples."""
         return {}
@@ -210,6 +218,17 @@ class Task(ABC, Generic[Inputs]):
     def hidden_matrices(self) -> Sequence[nn.Parameter]:
         """The weights for the Muon optimizer: matrices other than embeddings and output layers."""
         return ()
+
+    def layer_stacks(self) -> Sequence[Sequence[nn.Module]]:
+        """The stacks that `train.layer_decay` applies to, such as an encoder and a decoder.
+
+        Each lists its layers from the input upwards, with any front end or embedding first.
+        """
+        return ()
+
+    def lora_modules(self) -> Sequence[str]:
+        """The default of `train.lora.modules`: patterns of the linear layers that LoRA adapts."""
+        return ("*",)
 
     def facts(self) -> Mapping[str, JsonValue]:
         """The model's hyperparameters for the MLPerf log, under MLPerf's names."""

@@ -10,7 +10,7 @@ from helpers import stapes
 from stapes.audio.cmvn import CmvnStatistics
 from stapes.nn.cmvn import Cmvn
 from stapes.task import MAIN, Context
-from stapes.training.modules import enter_training
+from stapes.training.freezing import Freezer
 
 PLAIN = "augment.tempo=0 augment.warp=0 augment.hiss=0 batch.utterances=2"
 MASKS = "augment.time_masks=6 augment.time_width=30 augment.frequency_width=8"
@@ -49,7 +49,7 @@ def of_utterance(_, frames):
 )
 def test_an_utterance_is_normalised_before_it_is_masked(prepared, recipe, frozen):
     task, _ = task_for(prepared, f"{PLAIN} {MASKS}", recipe)
-    enter_training(task.model, frozen)
+    Freezer(task.model, frozen, {}).enter_training()
     seen = normalised_by(task.model, "utterance")
     task.objective(first_batch(task), Context(0, 1, {}))
     check_masked_after(seen[0], task, of_utterance)

@@ -17,7 +17,8 @@ EPOCHS = (STEPS - 1) // 100 + 1
 def rates(schedule, metrics=(), steps=STEPS, **train):
     settings = TrainSettings(**{"lr": 2, "max_epochs": 10, "schedule": schedule} | train)
     positions = [Position(s, (s - 1) // 100 + 1, (s - 0.5) / 100) for s in steps.tolist()]
-    return np.array([Schedule(settings, 100, 8).rate(p, metrics[: p.epoch - 1]) for p in positions])
+    rate = Schedule(settings, 100, 8).rate
+    return np.array([rate(p, dict(enumerate(metrics[: p.epoch - 1], 1))) for p in positions])
 
 
 def torch_rates(make, count, metrics=None):

@@ -1,9 +1,11 @@
-"""Durations within training, such as a warm-up: a fraction of the run, epochs or steps."""
+"""Durations within training, such as a warm-up, and intervals, such as between validations."""
 
+import math
 import re
+from contextlib import suppress
 from typing import Annotated, NamedTuple, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from stapes.config import Settings
 
@@ -33,10 +35,46 @@ def _checked_span(span: float | str) -> float | str:
 Span = Annotated[float | str, AfterValidator(_checked_span)]
 
 
+def split_interval(interval: int | str) -> tuple[float, str]:
+    """Split an interval such as `5`, `0.25epochs` or `500steps` into its amount and its unit."""
+    return split_span(interval) if isinstance(interval, str) else (interval, "epochs")
+
+
+def _checked_interval(value: object) -> int | str:
+    """The one spelling of an interval. Whole epochs are a bare number, and so is 0, for never."""
+    text = str(value).strip()
+    with suppress(ValueError):
+        amount, unit = split_span(f"{text} epochs" if re.fullmatch(r"\d+(\.0*)?", text) else text)
+        if amount == int(amount):
+            return f"{amount:.0f} steps" if amount and unit == "steps" else int(amount)
+        if unit == "epochs":
+            return f"{amount:.15g} epochs"
+    raise ValueError("give a whole number of epochs, or an interval like 0.25epochs or 500steps")
+
+
+Interval = Annotated[int | str, BeforeValidator(_checked_interval)]
+
+
+class Progress(NamedTuple):
+    """How far a run has come. `epochs` is 1.5 halfway through the second epoch."""
+
+    steps: int = 0
+    epochs: float = 0
+
+    def passed(self, interval: int | str, since: "Progress") -> bool:
+        """Whether a multiple of the interval lies after `since`, and not after this point."""
+        amount, unit = split_interval(interval)
+        if not amount:
+            return False
+        before, now = (since.steps, self.steps) if unit == "steps" else (since.epochs, self.epochs)
+        slack = 1e-9  # 0.3 / 0.1 is just below 3
+        return math.floor(now / amount + slack) > math.floor(before / amount + slack)
+
+
 class RunLength(NamedTuple):
     """How long a run is, for converting durations to optimizer steps."""
 
-    epochs: int = 1
+    epochs: float = 1  # a fraction only with `train.max_steps`
     steps_per_epoch: int = 1  # as counted in the first epoch
 
     def steps_in(self, span: float | str) -> float:

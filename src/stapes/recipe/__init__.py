@@ -43,7 +43,7 @@ DEFAULT_FAMILY = "transducer"
 CHOSEN = "chosen"  # a key in the train stage's settings file: see `Recipe.note_for_training`
 JOB = "job"  # a key in each stage's settings file, for the pipeline alone
 # The settings that decide how many steps a run takes, and on how many processes.
-SIZING = ("batch.", "train.max_epochs", "train.extra.epochs", "train.accumulate", "train.processes")
+SIZING = ("batch.", "train.max_", "train.extra.epochs", "train.accumulate", "train.processes")
 
 
 class Recipe(Settings):
@@ -168,9 +168,12 @@ class Recipe(Settings):
         """A copy with every idle setting reset. Recipes that differ only in those become equal."""
         recipe = self
         for key, idle in find_idle(self, RunSize()).items():
-            if (module := key.removeprefix("train.lr_factors.")) != key:
-                others = {name: f for name, f in recipe.train.lr_factors.items() if name != module}
-                recipe = with_value(recipe, ("train", "lr_factors"), others)
+            if key.startswith(("train.lr_factors.", "train.freeze_for.")):
+                _, table, module = key.split(".", 2)
+                others = {
+                    name: v for name, v in getattr(recipe.train, table).items() if name != module
+                }
+                recipe = with_value(recipe, ("train", table), others)
             else:
                 neutral = idle.neutral or value_and_default(self, key)[1]
                 recipe = with_value(recipe, tuple(key.split(".")), neutral)
@@ -202,7 +205,10 @@ class Recipe(Settings):
         A key is left out if a later source changed the size of the run, as for a quick trial.
         """
         keys, already_idle = list(self._choices.noted_keys), self.idle()
-        for key, _, assignment in self._idle_assignments(RunSize(steps_per_epoch=1, processes=1)):
+        # With `train.max_steps`, it is long epochs that leave too few of them.
+        sizes = [RunSize(steps, processes=1) for steps in (1, self.train.max_steps) if steps]
+        chosen = {key: given for size in sizes for key, _, given in self._idle_assignments(size)}
+        for key, assignment in chosen.items():
             _, later = self._choices.split_after(assignment.source)
             is_resized = any(".".join(change.key).startswith(SIZING) for change in later)
             if key in already_idle or is_resized:

@@ -6,12 +6,13 @@ takes exactly the same steps whatever its value is.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from stapes.batching.config import AugmentSettings
-from stapes.config.spans import Ramp, Span, split_span
+from stapes.config.spans import Ramp, Span, split_interval, split_span
 from stapes.training.config import TrainSettings
 
 if TYPE_CHECKING:
@@ -47,8 +48,17 @@ class RunSize:
             return amount / self.steps_per_epoch if self.steps_per_epoch else 0
         return amount * train.max_epochs if unit == "run" else amount
 
+    def in_epochs(self, train: TrainSettings) -> TrainSettings:
+        """The settings with `max_steps` turned into `max_epochs`: an upper bound, if unknown."""
+        if not train.max_steps:
+            return train
+        epochs = math.ceil(train.max_steps / (self.steps_per_epoch or 1))
+        return train.model_copy(update={"max_epochs": epochs})
+
     def describe(self, train: TrainSettings) -> str:
         """Say when the run ends, for a message."""
+        if train.max_steps:
+            return f"the run ends with step {train.max_steps}"
         length = f"the run ends with epoch {train.total_epochs}"
         if not self.steps_per_epoch:
             return length
@@ -57,15 +67,18 @@ class RunSize:
 
 def find_idle(recipe: Recipe, size: RunSize) -> dict[str, Idle]:
     """Find every idle setting of a recipe, even those at their defaults, by dotted key."""
-    spec = recipe.spec
+    spec, train = recipe.spec, size.in_epochs(recipe.train)
     groups = [
         *(Idle((key,), reason) for key, reason in spec.idle().items()),
         *_never_reached(recipe, size),
         *_in_augmentation(recipe.augment, spec.sample_rate),
-        *_past_the_end(recipe.train, size),
-        *_in_schedule(recipe.train, size),
-        *_in_updates(recipe.train, size),
+        *_past_the_end(train, size),
+        *_in_schedule(train, size),
+        *_in_updates(train, size),
     ]
+    if train.max_steps:
+        reason = "train.max_steps sets the run's length. Remove it, or set train.max_steps=0."
+        groups.append(Idle(("train.max_epochs",), reason))
     if not spec.plots_attention:
         reason = "this model has no attention to plot. Remove it."
         groups.append(Idle(("train.log.picture_epochs",), reason))
@@ -103,7 +116,7 @@ def _in_augmentation(augment: AugmentSettings, sample_rate: int) -> Iterator[Idl
 
 def _never_reached(recipe: Recipe, size: RunSize) -> Iterator[Idle]:
     """The settings of loss terms that would start only after the run has ended."""
-    train, ends = recipe.train, size.describe(recipe.train)
+    train, ends = size.in_epochs(recipe.train), size.describe(recipe.train)
     milestones = recipe.spec.milestones
     never = f"{train.total_epochs} epochs" if train.extra.epochs else 1.0
     for name, setting in recipe.loss:
@@ -131,9 +144,12 @@ def _past_the_end(train: TrainSettings, size: RunSize) -> Iterator[Idle]:
         yield Idle(("train.sgd.decay",), "SGD has only the last epoch. Remove it.")
     if train.best_from_epoch > last:
         yield Idle(("train.best_from_epoch",), too_late)
-    if train.best_from_epoch + train.stop.patience > last:
+    if not train.validation.every:
+        yield Idle(("train.validation.from_epoch",), "train.validation.every is 0. Remove it.")
+    validates_by_epoch = isinstance(train.validation.every, int)
+    if validates_by_epoch and train.best_from_epoch + train.stop.patience > last:
         yield Idle(("train.stop.patience",), too_late)
-    if train.keep.every > last:
+    if size.epochs_in("{} {}".format(*split_interval(train.keep.every)), train) > last:
         yield Idle(("train.keep.every",), too_late)
     if size.epochs_in(f"{train.log.profile_from_step} steps", train) > last:
         yield Idle(_under("train.log", "profile_from_step", "profile_steps"), too_late)
@@ -185,6 +201,10 @@ def _in_updates(train: TrainSettings, size: RunSize) -> Iterator[Idle]:
     yield Idle(
         _under("train.lr_factors", *filter(is_frozen, train.lr_factors)),
         "that module is frozen. Remove it, or take the module out of train.freeze.",
+    )
+    yield Idle(
+        _under("train.freeze_for", *filter(is_frozen, train.freeze_for)),
+        "that module is frozen throughout. Remove it, or take the module out of train.freeze.",
     )
     clipping = _under("train", "clip_value", "clip_value_in")
     if 0 < train.clip_norm <= train.clip_value:

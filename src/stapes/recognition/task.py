@@ -130,6 +130,9 @@ class RecognitionTask(Task[SpeechBatch]):
     def hidden_matrices(self) -> Sequence[nn.Parameter]:
         return self.model.encoder.hidden_matrices()
 
+    def layer_stacks(self) -> Sequence[Sequence[nn.Module]]:
+        return [self.model.encoder.layer_stack()]
+
     def compilable(self) -> Sequence[nn.Module]:
         return self.model.encoder.compilable()
 

@@ -10,7 +10,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
-from stapes.training.history import Epoch
+from stapes.training.history import ValidationPoint
 
 if TYPE_CHECKING:  # it imports torch, which a report does not need
     from stapes.task import Picture
@@ -25,28 +25,27 @@ STYLE = {
 }
 
 
-def draw_curves(history: Sequence[Epoch]) -> str:
+def draw_curves(history: Sequence[ValidationPoint]) -> str:
     """Plot the training loss terms and each dev metric against the epoch, as an `<svg>` element."""
-    panels = {"Training loss terms": [epoch.train for epoch in history]}
+    panels = {"Training loss terms": [point.train for point in history]}
     for name in history[-1].dev:
         title = (
             f"Dev {name.upper()}, % (greedy search)" if name in ("wer", "cer") else f"Dev {name}"
         )
-        panels[title] = [{name: epoch.dev[name]} for epoch in history]
+        panels[title] = [{name: point.dev[name]} for point in history]
 
+    epochs = [point.progress.epochs for point in history]
     rows, columns = _grid(len(panels))
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         figure = Figure(figsize=(3.3 * columns, 2.5 * rows), layout="constrained")
-        for index, (title, by_epoch) in enumerate(panels.items(), 1):
+        for index, (title, by_point) in enumerate(panels.items(), 1):
             axes = figure.add_subplot(rows, columns, index, xlabel="epoch")
-            for name in (names := dict.fromkeys(name for row in by_epoch for name in row)):
-                values = [row.get(name, float("nan")) for row in by_epoch]
-                axes.plot(
-                    [epoch.epoch for epoch in history], values, ".-", markersize=3, label=name
-                )
+            for name in (names := dict.fromkeys(name for row in by_point for name in row)):
+                values = [row.get(name, float("nan")) for row in by_point]
+                axes.plot(epochs, values, ".-", markersize=3, label=name)
             axes.set_title(title, loc="left")
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-            plotted = [value for row in by_epoch for value in row.values()]
+            plotted = [value for row in by_point for value in row.values()]
             if plotted and min(plotted) > 0 and max(plotted) > 20 * min(plotted):
                 axes.set_yscale("log")
                 axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))

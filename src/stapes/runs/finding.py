@@ -227,7 +227,8 @@ def _parent(shorter: list[Run], definition: RunDefinition) -> Path | None:
     for epochs, run in sorted(parents.items(), reverse=True):
         if _objection(run, definition):
             continue
-        if len(run_folder.Training.load(run.folder).history) < train.max_epochs + epochs:
+        last = run_folder.Training.load(run.folder).history[-1]
+        if last.progress.epochs < train.max_epochs + epochs:
             raise StapesError(
                 f"{run.folder}: ended early, so train.extra.epochs cannot continue it. Start from "
                 "its weights with train.warm_start.path."

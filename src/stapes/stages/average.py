@@ -15,7 +15,7 @@ from stapes.recipe.named import check_search, refuse_own_output
 from stapes.recipe.stored import load_stored, require_same_family
 from stapes.stages import StrPath, explaining_os_errors
 from stapes.text.config import TextSettings
-from stapes.training.history import best_epochs, last_epochs
+from stapes.training.history import best_points, last_points
 from stapes.training.run_folder import RECORD, Training
 
 log = logging.getLogger(__name__)
@@ -28,8 +28,8 @@ PROVENANCE_KEYS = (
 
 
 @explaining_os_errors()
-def average(train: StrPath, out: StrPath, recipe: Recipe | None = None) -> list[int]:
-    """Average the checkpoints of a run's best or last epochs, and write the model as a bundle.
+def average(train: StrPath, out: StrPath, recipe: Recipe | None = None) -> list[float]:
+    """Average a run's best or last checkpoints, and write the model as a bundle.
 
     Args:
         train: The output of `train`.
@@ -38,7 +38,7 @@ def average(train: StrPath, out: StrPath, recipe: Recipe | None = None) -> list[
             By default it is `default_recipe(train)`. `bundle` changes the search afterwards.
 
     Returns:
-        The numbers of the epochs that were averaged.
+        The numbers of the epochs that were averaged. A point inside the third is such as 2.5.
 
     Raises:
         StapesError: If the recipe is of another family, if a checkpoint was not kept, or if `out`
@@ -48,10 +48,10 @@ def average(train: StrPath, out: StrPath, recipe: Recipe | None = None) -> list[
     recipe = _bundle_recipe(training, recipe or default_recipe(train))
     refuse_starting_point(out, training.record)
     if recipe.average.choose == "best":
-        epochs = best_epochs(training.history, recipe.train, recipe.average.count)
+        points = best_points(training.history, recipe.train, recipe.average.count)
     else:
-        epochs = last_epochs(training.history, recipe.average.count)
-    files = [training.weights_of(epoch) for epoch in epochs]
+        points = last_points(training.history, recipe.average.count)
+    files = [training.weights_of(point) for point in points]
 
     # These import torch, which a mistake found above need not wait for.
     from stapes.bundle import write_bundle
@@ -62,7 +62,7 @@ def average(train: StrPath, out: StrPath, recipe: Recipe | None = None) -> list[
     blueprint = replace(Blueprint.load(training.folder / "inputs"), recipe=recipe)
     for setting, path in check_search(recipe, blueprint.vocabulary).items():
         refuse_own_output(setting, path, [out], "Give --out another folder.")
-    numbers = [epoch.epoch for epoch in epochs]
+    numbers = [point.epochs_done for point in points]
     provenance = {key: training.record[key] for key in PROVENANCE_KEYS if key in training.record}
     request = digest(training.record.get("request", training.record["key"]), dict(recipe.average))
     provenance |= {"request": request, "epochs": numbers}

@@ -22,7 +22,7 @@ from stapes.stages import StrPath, explaining_os_errors
 from stapes.training import run_folder
 from stapes.training.distributed.launch import launch, under_torchrun
 from stapes.training.distributed.slurm import nodes_of_step
-from stapes.training.history import Epoch
+from stapes.training.history import ValidationPoint
 from stapes.training.interrupts import Interrupts, on_signals
 
 
@@ -37,8 +37,8 @@ class FinishedRun:
     folder: Path
 
     @property
-    def history(self) -> list[Epoch]:
-        """Each epoch's training losses and dev metrics."""
+    def history(self) -> list[ValidationPoint]:
+        """The training losses and dev metrics at each validation: by default, of each epoch."""
         # Read on use: the other nodes of a cluster may not see the file yet when `train` returns.
         return run_folder.Training.load(self.folder).history
 

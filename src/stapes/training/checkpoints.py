@@ -11,13 +11,14 @@ from typing import Self, TypeVar, cast
 
 from torch import Tensor
 
+from stapes.config.spans import Progress
 from stapes.errors import StapesError
 from stapes.io.files import link_all, remove, replacing
 from stapes.io.tensor_files import DamagedFile, load_state, save_state
 from stapes.training.config import TrainSettings
 from stapes.training.distributed.world import World
 from stapes.training.guard import LossGuard
-from stapes.training.history import Epoch, best_epochs, last_epochs
+from stapes.training.history import ValidationPoint, best_points, last_points
 from stapes.training.learner import LearnerState
 from stapes.training.run_folder import CHECKPOINT, LOGS
 
@@ -54,7 +55,7 @@ class Checkpoint:
         learner: The weights, the optimizers' state and the position in the data.
         seconds: The training time so far, over all jobs.
         setup: The hardware and the precision that it was trained with.
-        history: The finished epochs.
+        history: The validations so far.
         guard: The rolling loss, and the counts of skipped steps and rollbacks.
         bests: The checkpoints that a rollback may go back to, oldest first.
         log_sizes: The size in bytes of each log file when it was saved. Only `load` sets this.
@@ -63,7 +64,7 @@ class Checkpoint:
     learner: LearnerState
     seconds: float
     setup: str
-    history: Sequence[Epoch]
+    history: Sequence[ValidationPoint]
     guard: LossGuard
     bests: Sequence[BestCheckpoint]
     log_sizes: Mapping[str, int] = field(default_factory=dict)
@@ -84,7 +85,7 @@ class Checkpoint:
             ),
             seconds=stored["seconds"],
             setup=stored["setup"],
-            history=[Epoch(**epoch) for epoch in stored["history"]],
+            history=[ValidationPoint(**point) for point in stored["history"]],
             guard=LossGuard(**stored["guard"]),
             bests=[BestCheckpoint(**best) for best in stored["bests"]],
             log_sizes=stored["logs"],
@@ -97,7 +98,7 @@ class Checkpoint:
             **self.learner,
             "seconds": self.seconds,
             "setup": self.setup,
-            "history": [asdict(epoch) for epoch in self.history],
+            "history": [asdict(point) for point in self.history],
             "guard": asdict(self.guard),
             "bests": [asdict(best) for best in self.bests],
             "logs": {file.name: file.stat().st_size for file in logs if file.exists()},
@@ -186,25 +187,30 @@ def load_checkpoint(
 
 def prune(
     folder: Path,
-    history: Sequence[Epoch],
+    history: Sequence[ValidationPoint],
     bests: Sequence[BestCheckpoint],
     settings: TrainSettings,
     finished: bool = False,
 ) -> None:
-    """Delete the epochs' weights that `train.keep` does not keep, and outdated best checkpoints.
+    """Delete the validated weights that `train.keep` does not keep, and outdated checkpoints.
 
     Call this only right after saving the latest checkpoint: the previous one still relied on the
     files that are deleted. Until the run is `finished`, it may have to resume from one of `bests`,
-    so the epochs that were best at those times are kept too.
+    so the weights that were best at those times are kept too.
     """
     keep = settings.keep
-    kept = last_epochs(history, keep.last) + best_epochs(history, settings, keep.best)
-    kept += [epoch for epoch in history if keep.every and epoch.epoch % keep.every == 0]
+    kept = last_points(history, keep.last) + best_points(history, settings, keep.best)
+    previous = [Progress(), *(point.progress for point in history)]
+    kept += [
+        point
+        for point, since in zip(history, previous, strict=False)
+        if point.progress.passed(keep.every, since)
+    ]
     if not finished:
         for best in bests:
-            until_then = [epoch for epoch in history if epoch.step <= best.step]
-            kept += best_epochs(until_then, settings, keep.best)
-    names = {best.file for best in bests} | {epoch.weights_file for epoch in kept}
+            until_then = [point for point in history if point.step <= best.step]
+            kept += best_points(until_then, settings, keep.best)
+    names = {best.file for best in bests} | {point.weights_file for point in kept}
     for pattern in ("epoch-*.safetensors", BEST_FILES):
         for path in folder.glob(pattern):
             if path.name not in names:

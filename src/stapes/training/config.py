@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from stapes.config import Formerly, NamesModel, Settings
-from stapes.config.spans import split_span
+from stapes.config.spans import Interval, Span, split_span
 from stapes.training.optim.config import (
     OptimizerSettings,
     ScheduleSettings,
@@ -37,12 +37,22 @@ class WarmStartSettings(Settings):
         return self
 
 
+class ValidationSettings(Settings):
+    """When to validate on the dev set. Each validation saves weights that averaging can choose."""
+
+    every: Annotated[Interval, Formerly(1)] = 1
+    """The validation interval: a number of epochs, or such as `0.25epochs` or `500steps`; 0 for
+    none. A validation always follows the last step, and each of the extra epochs."""
+    from_epoch: Annotated[Count, Formerly(1)] = 1
+    """Skip the validations that would fall before this epoch."""
+
+
 class StopSettings(Settings):
     """Early stopping."""
 
     patience: int = Field(0, ge=0)
-    """Early stopping: finish after this many epochs without a new best `train.metric`; 0 for
-    never."""
+    """Early stopping: finish after this many validations without a new best `train.metric`; 0
+    for never."""
     target: float | None = None
     """Finish as soon as `train.metric` is at or below this value."""
 
@@ -77,21 +87,23 @@ class FaultSettings(Settings):
 
 
 class KeepSettings(Settings):
-    """Which epochs' weights stay on disk. `last` or `best` is raised to what averaging needs."""
+    """Which validated weights stay on disk. `last` or `best` is raised as averaging needs."""
 
     last: Count = 5
-    """Keep the weights of this many most recent epochs."""
+    """Keep the weights of this many most recent validations."""
     best: Count = 5
-    """Keep the weights of this many best epochs, by `train.metric`."""
-    every: int = Field(0, ge=0)
-    """Also keep each epoch whose number is a multiple of this; 0 for none."""
+    """Keep the weights of this many best validations, by `train.metric`."""
+    every: Interval = 0
+    """Also keep the first validation at or after each multiple of this interval: a number of
+    epochs, or such as `5000steps`; 0 for none."""
 
 
 class CheckpointSettings(Settings):
     """When to save the checkpoint that an interrupted run resumes from."""
 
     every_epochs: int = Field(1, ge=0)
-    """Save a checkpoint every this many epochs; 0 turns this off."""
+    """Save a checkpoint every this many epochs, and after each validation inside an epoch; 0 turns
+    both off."""
     every_steps: int = Field(0, ge=0)
     """Save a checkpoint every this many steps; 0 turns this off."""
     every_minutes: float = Field(15, ge=0)
@@ -114,10 +126,11 @@ class LogSettings(Settings):
 
     every_steps: Count = 50
     """Steps between entries in the logs."""
-    histogram_epochs: int = Field(5, ge=0)
-    """Epochs between histograms of the weights; 0 for none."""
-    picture_epochs: int = Field(5, ge=0)
-    """Epochs between plots of a decoder's attention in TensorBoard; 0 for none."""
+    histogram_epochs: Interval = 5
+    """Epochs between histograms of the weights, or an interval such as `500steps`; 0 for none."""
+    picture_epochs: Interval = 5
+    """Epochs between plots of a decoder's attention in TensorBoard, or an interval such as
+    `500steps`; 0 for none."""
     profile_from_step: int = Field(0, ge=0)
     """Record a `torch.profiler` trace from this step; 0 for none."""
     profile_steps: Count = 3
@@ -133,6 +146,8 @@ class TrainSettings(Settings):
 
     max_epochs: Count = 30
     """Number of epochs: passes over the training set."""
+    max_steps: Annotated[int, Field(ge=0), Formerly(0)] = 0
+    """The length of the run in optimizer steps, in place of `max_epochs`; 0 to go by that."""
     seed: int = Field(0, ge=0, lt=1 << 63)
     """Random seed for the initial weights, the order of batches, augmentation and dropout."""
     attempt: Annotated[Count, Formerly(1)] = 1
@@ -144,6 +159,9 @@ class TrainSettings(Settings):
     lr_factors: dict[str, Annotated[float, Field(gt=0)]] = Field(default={})
     """Learning-rate multipliers for named modules, such as `encoder: 0.1`. If several names match a
     parameter, the longest wins."""
+    layer_decay: Annotated[float, Field(gt=0, le=1), Formerly(1.0)] = 1.0
+    """Layer-wise learning-rate decay (LLRD): each layer of an encoder or a decoder gets this
+    fraction of the rate of the layer above it. It multiplies `lr_factors`; 1 for none."""
     reference_batch: int = Field(0, ge=0)
     """The batch size, in examples per step, that `lr` was tuned for. The learning rate is then
     scaled by `sqrt(mean examples per step / reference_batch)`; 0 for no scaling."""
@@ -164,7 +182,7 @@ class TrainSettings(Settings):
     """The modules that `clip_value` applies to; empty for all."""
     ema: float = Field(0, ge=0, lt=1)
     """Decay of an exponential moving average (EMA) of the weights. The EMA is then what is
-    validated and saved after each epoch; 0 for none."""
+    validated and saved at each validation; 0 for none."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """Automatic mixed precision (AMP). `auto` is bf16 where the hardware supports it natively, and
     fp32 elsewhere. fp16 uses dynamic loss scaling."""
@@ -175,9 +193,14 @@ class TrainSettings(Settings):
     freeze: tuple[str, ...] = ()
     """Modules to freeze: they are not trained, use no dropout, and do not update their running
     statistics."""
+    freeze_for: Annotated[dict[str, Span], Formerly({})] = Field(default={})
+    """Modules to freeze at the start of the run, each with how long: a fraction of the run such as
+    `encoder: 0.1`, or a length such as `2epochs` or `1000steps`."""
     warm_start: WarmStartSettings = WarmStartSettings()
+    validation: ValidationSettings = ValidationSettings()
     metric: str = "loss"
-    """The dev metric that decides which epochs are best: `loss`, or for ASR also `wer` or `cer`."""
+    """The dev metric that decides which checkpoints are best: `loss`, or for ASR also `wer` or
+    `cer`."""
     best_from_epoch: Count = 1
     """Once this epoch is reached, earlier epochs no longer count among the best."""
     stop: StopSettings = StopSettings()
@@ -206,6 +229,8 @@ class TrainSettings(Settings):
     def _check(self) -> Self:
         if self.accumulate > 1 and self.accumulate_tokens:
             raise ValueError("set train.accumulate or train.accumulate_tokens, not both.")
+        if self.max_steps and self.extra.epochs:
+            raise ValueError("set train.max_steps or train.extra.epochs, not both.")
         for has_no_effect, required in (
             (self.sgd != SgdSwitchSettings() and not self.sgd.from_epoch, "sgd.from_epoch"),
             (self.extra.lr_factor != 1 and not self.extra.epochs, "extra.epochs"),
@@ -233,6 +258,6 @@ class AverageSettings(Settings):
     """The `average` section of a recipe: checkpoint averaging."""
 
     choose: Literal["best", "last"] = "best"
-    """Which checkpoints to average: the best epochs by `train.metric`, or the last epochs."""
+    """Which checkpoints to average: the best by `train.metric`, or the last ones."""
     count: Count = 5
-    """Number of epochs to average; all of them if the run had fewer."""
+    """Number of checkpoints to average, one for each validation; all if the run had fewer."""

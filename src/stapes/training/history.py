@@ -1,22 +1,27 @@
-"""The record of a run's epochs. Checkpoints are chosen from it, never by file modification time."""
+"""The record of a run's validations. Checkpoints are chosen from it, never by file times."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from stapes.config.spans import Progress
 from stapes.training.config import TrainSettings
 
 
 @dataclass(frozen=True)
-class Epoch:
-    """The results of one finished epoch.
+class ValidationPoint:
+    """The results of one validation: by default, of one finished epoch.
+
+    The validation of a published model before the first step has 0 as its epoch and its step.
 
     Attributes:
-        epoch: Its number, from 1.
-        step: The number of steps taken by its end.
+        epoch: The number of the epoch that it ended or interrupted, from 1.
+        step: The number of steps taken before it.
         seconds: The training time from the start of the run to its end.
-        train: The mean of each training loss term, per token or other unit of that term.
+        train: The mean of each training loss term since the previous validation, per token or
+            other unit of that term.
         dev: Each metric on the dev set.
+        epoch_left: The fraction of the epoch's batches that were still to come.
     """
 
     epoch: int
@@ -24,48 +29,80 @@ class Epoch:
     seconds: float
     train: dict[str, float]
     dev: dict[str, float]
+    epoch_left: float = 0
+
+    @property
+    def progress(self) -> Progress:
+        """How far the run had come."""
+        return Progress(self.step, self.epoch - self.epoch_left)
+
+    @property
+    def epochs_done(self) -> float:
+        """The progress in epochs, for display: an integer at an epoch's end, or such as 2.25."""
+        return round(self.epoch - self.epoch_left, 4) if self.epoch_left else self.epoch
+
+    @property
+    def name(self) -> str:
+        """What messages call it, such as `epoch 3` or `step 500`."""
+        return f"step {self.step}" if self.epoch_left else f"epoch {self.epoch}"
 
     @property
     def weights_file(self) -> str:
-        """The name of the file that holds this epoch's weights."""
-        return weights_file(self.epoch)
+        """The name of the file that holds the weights that were validated."""
+        return weights_file(self.epoch, self.step if self.epoch_left else None)
+
+    def score(self, settings: TrainSettings) -> float:
+        """Its `train.metric`, with NaN as the worst possible value."""
+        value = self.dev[settings.metric]
+        return math.inf if math.isnan(value) else value
 
 
-def weights_file(epoch: int) -> str:
-    """The name of the file in a run folder that holds an epoch's weights."""
-    return f"epoch-{epoch}.safetensors"
+def weights_file(epoch: int, step: int | None = None) -> str:
+    """The file in a run folder with the weights at an epoch's end, or at a step inside it."""
+    inside = "" if step is None else f"-step-{step}"
+    return f"epoch-{epoch}{inside}.safetensors"
 
 
-def last_epochs(history: Sequence[Epoch], count: int) -> list[Epoch]:
-    """The last `count` epochs, in training order."""
-    return sorted(history, key=lambda epoch: epoch.step)[-count:]
+def starting_point(history: Sequence[ValidationPoint]) -> ValidationPoint | None:
+    """The validation of the starting model, if the run has one. It has no weights file."""
+    return history[0] if history and not history[0].step else None
 
 
-def best_epochs(history: Sequence[Epoch], settings: TrainSettings, count: int) -> list[Epoch]:
-    """The `count` epochs with the lowest `train.metric`, in training order. Later ones win ties."""
-    eligible = [epoch for epoch in history if epoch.epoch >= settings.best_from_epoch] or history
-    ranked = sorted(eligible, key=lambda epoch: (_dev_metric(epoch, settings), -epoch.step))
-    return last_epochs(ranked[:count], count)
+def trained_points(history: Sequence[ValidationPoint]) -> list[ValidationPoint]:
+    """The validations that came after some training."""
+    return [point for point in history if point.step]
 
 
-def reached_target(history: Sequence[Epoch], settings: TrainSettings) -> bool:
-    """Whether the last epoch has reached `train.stop.target`."""
+def last_points(history: Sequence[ValidationPoint], count: int) -> list[ValidationPoint]:
+    """The last `count` trained points, in training order."""
+    return sorted(trained_points(history), key=lambda point: point.step)[-count:]
+
+
+def best_points(
+    history: Sequence[ValidationPoint], settings: TrainSettings, count: int
+) -> list[ValidationPoint]:
+    """The `count` trained points with the lowest score, in training order. Later ones win ties."""
+    eligible = _eligible(history, settings) or trained_points(history)
+    ranked = sorted(eligible, key=lambda point: (point.score(settings), -point.step))
+    return last_points(ranked[:count], count)
+
+
+def reached_target(history: Sequence[ValidationPoint], settings: TrainSettings) -> bool:
+    """Whether the last validation has reached `train.stop.target`."""
     target = settings.stop.target
-    return target is not None and _dev_metric(history[-1], settings) <= target
+    return target is not None and history[-1].score(settings) <= target
 
 
-def reason_to_finish(history: Sequence[Epoch], settings: TrainSettings) -> str:
-    """Why training should end after the last epoch in `history`, or "" if it should go on."""
+def reason_to_stop_early(history: Sequence[ValidationPoint], settings: TrainSettings) -> str:
+    """Why `train.stop` ends training after the last validation, or "" if it does not."""
     if reached_target(history, settings):
         return f"{settings.metric} has reached train.stop.target"
-    eligible = history[settings.best_from_epoch - 1 :] or history[-1:]
-    best = min(eligible, key=lambda epoch: _dev_metric(epoch, settings))  # the earliest wins a tie
-    if 0 < settings.stop.patience <= len(history) - best.epoch:
-        return f"{settings.metric} has not improved since epoch {best.epoch}"
-    return "all epochs are done" if len(history) >= settings.total_epochs else ""
+    eligible = _eligible(history, settings) or history[-1:]
+    best = min(eligible, key=lambda point: point.score(settings))  # the earliest wins a tie
+    if 0 < settings.stop.patience <= sum(point.step > best.step for point in history):
+        return f"{settings.metric} has not improved since {best.name}"
+    return ""
 
 
-def _dev_metric(epoch: Epoch, settings: TrainSettings) -> float:
-    """The epoch's `train.metric`, with NaN as the worst possible value."""
-    value = epoch.dev[settings.metric]
-    return math.inf if math.isnan(value) else value
+def _eligible(history: Sequence[ValidationPoint], settings: TrainSettings) -> list[ValidationPoint]:
+    return [point for point in history if point.epoch >= settings.best_from_epoch]

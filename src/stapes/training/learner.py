@@ -5,8 +5,9 @@ state, and a resumed run takes exactly the steps that an uninterrupted one would
 still differ by rounding, because some kernels are not deterministic.
 """
 
+import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import TypedDict
@@ -14,15 +15,17 @@ from typing import TypedDict
 import torch
 from torch import Tensor
 
+from stapes.config.spans import Progress
+from stapes.errors import StapesError
 from stapes.io.digests import digest
 from stapes.task import MAIN, Context, Picture, Task
 from stapes.training.config import TrainSettings
 from stapes.training.distributed.world import World
+from stapes.training.freezing import Freezer
 from stapes.training.loader import ResumableLoader
 from stapes.training.meter import Meter, MeterState
-from stapes.training.modules import enter_training
 from stapes.training.optim.ema import MovingAverage, copy_all
-from stapes.training.optim.schedule import Position, Schedule
+from stapes.training.optim.schedule import Position, Schedule, Scores
 from stapes.training.updater import Updater, UpdateResult, UpdaterState
 from stapes.training.validation import DevResult, validate, validate_batch
 
@@ -57,31 +60,44 @@ class Learner:
     def __init__(self, task: Task, settings: TrainSettings, world: World) -> None:
         self.task, self.settings, self.world = task, settings, world
         task.to(world.device)
-        enter_training(task.model, settings.freeze)
-        if settings.compile:
-            for module in task.compilable():
-                module.compile(dynamic=True)
-        self.updater = Updater(task, settings, world)
-        self.average = MovingAverage(task.model, settings.ema)
         self.loaders = {
             name: ResumableLoader(stream, settings, world) for name, stream in task.streams.items()
         }
         self.main_loader = self.loaders[MAIN]
         steps, examples = self.main_loader.count_steps(), sum(map(len, self.main_loader.batches))
         self.schedule = Schedule(settings, steps, examples / steps)
+        run = self.schedule.run_length
+        at_first = {name: round(run.steps_in(span)) for name, span in settings.freeze_for.items()}
+        self.freezer = Freezer(task.model, settings.freeze, at_first)
+        self.freezer.enter_training()
+        if settings.compile:
+            for module in task.compilable():
+                module.compile(dynamic=True)
+        self.updater = Updater(task, settings, world)
+        self.average = MovingAverage(task.model, settings.ema)
         self.meter = Meter()
         self.step, self.lr = 0, 0.0
+        self.freezer.move_to(0)
+        for optimizer in self.updater.optimizers.values():
+            if not any(parameter.requires_grad for parameter in optimizer.parameters):
+                raise StapesError(
+                    "train.freeze_for leaves nothing to train at first. Name fewer modules."
+                )
+
+    @property
+    def progress(self) -> Progress:
+        """The steps and epochs done so far."""
+        return Progress(self.step, self.main_loader.epochs_done)
 
     def use_settings(self, settings: TrainSettings) -> None:
         """Switch to these settings in the middle of a run, for a new learning rate or clipping."""
         self.settings, self.schedule = settings, replace(self.schedule, settings=settings)
 
-    def take_step(self, metrics: Sequence[float] = ()) -> list[UpdateResult]:
+    def take_step(self, metrics: Scores | None = None) -> list[UpdateResult]:
         """Load the next batches, and run each of the task's updates on them.
 
         Args:
-            metrics: The value of `train.metric` after each finished epoch, which the `plateau`
-                schedule needs.
+            metrics: The dev scores so far, which the `plateau` schedule needs.
 
         Returns:
             The result of each update, in the task's order.
@@ -95,7 +111,9 @@ class Learner:
         waited = time.perf_counter() - started
 
         midpoint = (epochs_before + loader.epochs_done) / 2
-        self.lr = self.schedule.rate(Position(self.step + 1, context.epoch, midpoint), metrics)
+        position = Position(self.step + 1, context.epoch, midpoint)
+        self.lr = self.schedule.rate(position, metrics or {})
+        self.freezer.move_to(self.step)
         self._seed_step()
         results = [
             self.updater.run(update, inputs[update.stream], context, self.lr, self.settings)
@@ -115,12 +133,13 @@ class Learner:
         """
         run = self.schedule.run_length
         first_step = self._context(0, 1)
-        last_step = self._context(run.epochs * run.steps_per_epoch - 1, run.epochs)
+        last_step = self._context(round(run.steps_in(1.0)) - 1, math.ceil(run.epochs))
         updates = {
             update.name: (update, context)
             for context in (last_step, first_step)
             for update in self.task.updates(context)
         }
+        self.freezer.move_to(last_step.step)  # when the most is trained
         for update, context in updates.values():
             loader = self.loaders[update.stream]
             sizes = [loader.stream.measure(rows) for rows in loader.batches]
@@ -131,7 +150,7 @@ class Learner:
         with self._eager_mode():
             rows = self.task.dev.epoch_batches(0, 0)[0]
             self.world.run_on_all_ranks(lambda: validate_batch(self.task, rows, self.world.device))
-        enter_training(self.task.model, self.settings.freeze)
+        self.freezer.enter_training(self.step)
 
     def validate(
         self, interrupted: Callable[[], object], save: Callable[[Mapping[str, Tensor]], None]
@@ -152,7 +171,7 @@ class Learner:
             self._seed_step()
             if result := validate(self.task, self.world, interrupted):
                 self.world.run_on_rank0(lambda: save(self.task.model.state_dict()))
-        enter_training(self.task.model, self.settings.freeze)
+        self.freezer.enter_training(self.step)
         return result
 
     @torch.no_grad()
@@ -166,7 +185,7 @@ class Learner:
         self.task.model.eval()
         with self.average.applied(), self._eager_mode():
             pictures = self.task.pictures(batch.to(self.world.device))
-        enter_training(self.task.model, self.settings.freeze)
+        self.freezer.enter_training(self.step)
         return pictures
 
     def _context(self, step: int, epoch: int) -> Context:

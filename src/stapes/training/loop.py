@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from stapes.config.spans import Progress
 from stapes.errors import StapesError, some_of, suggest
 from stapes.io.tensor_files import load_weights, save_weights
 from stapes.task import Task
@@ -25,9 +26,16 @@ from stapes.training.config import TrainSettings
 from stapes.training.control import CONTROL_FILE, Control, ControlReader
 from stapes.training.distributed.world import World
 from stapes.training.guard import LossGuard
-from stapes.training.history import Epoch, best_epochs, reason_to_finish, weights_file
+from stapes.training.history import (
+    ValidationPoint,
+    best_points,
+    reason_to_stop_early,
+    trained_points,
+    weights_file,
+)
 from stapes.training.interrupts import Interrupts, Paused
 from stapes.training.learner import Learner
+from stapes.training.optim.schedule import Scores
 from stapes.training.run_folder import CHECKPOINT
 
 log = logging.getLogger(__name__)
@@ -74,7 +82,7 @@ class Trainer:
         self.guard = LossGuard()
         # The last two are kept, because the later one may hold weights that have already diverged.
         self.bests: list[BestCheckpoint] = []
-        self.history: list[Epoch] = []
+        self.history: list[ValidationPoint] = []
         self.callbacks: list[Callback] = []
         self.start_time = self.last_save_time = time.monotonic()
         self.saved_position = (-1, -1)  # the `_position` of the latest checkpoint
@@ -93,7 +101,7 @@ class Trainer:
         self,
         facts: Mapping[str, object] | None = None,
         check_size: Callable[[int, int], None] | None = None,
-    ) -> list[Epoch]:
+    ) -> list[ValidationPoint]:
         """Train to the end, resuming from the folder's checkpoint if it has one.
 
         Args:
@@ -102,7 +110,7 @@ class Trainer:
                 epoch and the world size. It may raise an error to refuse the run.
 
         Returns:
-            The record of every epoch, including those of earlier jobs.
+            The record of every validation, including those of earlier jobs.
 
         Raises:
             Paused: If a signal, a limit of the job or `control.yaml` ended training early. The run
@@ -136,14 +144,14 @@ class Trainer:
                 self.learner.dry_run()
             self._save(candidate=True)
         control_reader = ControlReader(self.folder) if self.world.is_rank0 else None
-        first_step, first_epoch = self._position
+        first_position, first_epoch = self._position, self._epochs_finished
         while True:
             # However short its time limit, a job takes at least one step or validation.
-            may_time_out = self._position != (first_step, first_epoch)
+            may_time_out = self._position != first_position
             pause_reason = self._synchronise(control_reader, may_time_out)
-            if finish_reason := self._reason_to_finish():
+            if self._is_finished:
                 break
-            if 0 < self.settings.job.epochs <= len(self.history) - first_epoch:
+            if 0 < self.settings.job.epochs <= self._epochs_finished - first_epoch:
                 pause_reason = "the job has done its train.job.epochs"
             if pause_reason:
                 reason = pause_reason.replace(str(self.folder / CONTROL_FILE), CONTROL_FILE)
@@ -159,32 +167,75 @@ class Trainer:
                 self._step()
         self._save(latest=self.saved_position != self._position)
         self.world.run_on_rank0(partial(self._prune, finished=True))
-        if len(self.history) < self.settings.total_epochs:
-            log.info("Finished after %d epochs: %s", len(self.history), finish_reason)
+        if not self._has_reached_its_length:
+            reason = reason_to_stop_early(self.history, self.settings)
+            epochs = self.history[-1].epochs_done
+            log.info(
+                "Finished after %s epochs: %s", epochs, reason or f"{CONTROL_FILE} says finish"
+            )
         for callback in self.callbacks:
             callback.on_train_end(self.history)
 
     @property
     def _position(self) -> tuple[int, int]:
-        """The number of steps taken, and the number of epochs validated."""
+        """The number of steps taken, and the number of validations."""
         return self.learner.step, len(self.history)
 
     @property
-    def _awaits_validation(self) -> bool:
-        loader = self.learner.main_loader
-        return loader.exhausted and len(self.history) < loader.epoch
+    def _has_reached_its_length(self) -> bool:
+        steps, epochs = self.learner.progress
+        if self.settings.max_steps:
+            return steps >= self.settings.max_steps
+        return epochs >= self.settings.total_epochs
 
     @property
-    def _dev_metrics(self) -> list[float]:
-        """The value of `train.metric` after each epoch."""
-        return [epoch.dev[self.settings.metric] for epoch in self.history]
+    def _is_after_last_step(self) -> bool:
+        """Whether the run ends here, by its length or at the request of the control file."""
+        is_requested = self.control.finish and self.learner.main_loader.exhausted
+        return is_requested or self._has_reached_its_length
 
-    def _reason_to_finish(self) -> str:
-        """Why training should end now, or "". It can end only after an epoch's validation."""
-        if self._awaits_validation or not self.learner.main_loader.exhausted:
-            return ""
-        requested = f"{CONTROL_FILE} says finish" if self.control.finish else ""
-        return reason_to_finish(self.history, self.settings) or requested
+    @property
+    def _ends_epoch(self) -> bool:
+        """Whether the latest step was its epoch's last. `train.max_steps` may cut one short."""
+        return self.learner.main_loader.exhausted or self._has_reached_its_length
+
+    @property
+    def _is_validated(self) -> bool:
+        """Whether the latest step has been followed by a validation."""
+        return bool(self.history) and self.history[-1].step == self.learner.step
+
+    @property
+    def _awaits_validation(self) -> bool:
+        settings, loader, now = self.settings, self.learner.main_loader, self.learner.progress
+        if self._is_validated or not now.steps:
+            return False
+        # A run with extra epochs must have every validation of the shorter run that it continues.
+        could_be_last = settings.extra.epochs and loader.epoch >= settings.max_epochs
+        if self._is_after_last_step or (could_be_last and loader.exhausted):
+            return True
+        every, from_epoch = settings.validation.every, settings.validation.from_epoch
+        previous = self.history[-1].progress.epochs if self.history else 0
+        since = Progress(now.steps - 1, max(previous, from_epoch - 1))
+        return loader.epoch >= from_epoch and now.passed(every, since)
+
+    @property
+    def _epochs_finished(self) -> int:
+        """The number of epochs whose steps and validations are all done."""
+        loader = self.learner.main_loader
+        is_finished = loader.exhausted and not self._awaits_validation
+        return loader.epoch if is_finished else loader.epoch - 1
+
+    @property
+    def _dev_scores(self) -> Scores:
+        points = trained_points(self.history)
+        return {point.progress.epochs: point.dev[self.settings.metric] for point in points}
+
+    @property
+    def _is_finished(self) -> bool:
+        """Whether training should end now. It can end only after a validation."""
+        if not (self.learner.step and self._is_validated):
+            return False
+        return self._is_after_last_step or bool(reason_to_stop_early(self.history, self.settings))
 
     def _synchronise(self, control_reader: ControlReader | None, may_time_out: bool) -> str:
         """Share signals, clocks and the control file among the ranks, and act on them.
@@ -217,9 +268,10 @@ class Trainer:
         learner, loader, settings = self.learner, self.learner.main_loader, self.settings
         for callback in self.callbacks:
             if loader.exhausted or not learner.step:
-                callback.on_epoch_start(len(self.history) + 1)
+                callback.on_epoch_start(self._epochs_finished + 1)
             callback.on_step_start(learner.step + 1)
-        results = learner.take_step(self._dev_metrics)
+        before = learner.progress
+        results = learner.take_step(self._dev_scores)
         for callback in self.callbacks:
             callback.on_step_end(learner.step, loader.epochs_done)
 
@@ -228,41 +280,64 @@ class Trainer:
             self._log_event("skip", {"in_a_row": self.guard.skips_in_a_row})
         if self.guard.has_exploded(learner.step, results, settings.faults):
             self._roll_back()
-        if loader.exhausted or learner.step % settings.log.every_steps == 0:
+        if self._ends_epoch or learner.step % settings.log.every_steps == 0:
             values = learner.meter.window.take() | {"lr": learner.lr}
             if scales := [scale.value for scale in learner.updater.loss_scales.values()]:
                 values["loss_scale"] = min(scales)
             for callback in self.callbacks:
                 callback.on_log(learner.step, loader.epoch, values)
-        self._save(
-            latest=_is_due(learner.step, settings.checkpoint.every_steps),
-            candidate=_is_due(learner.step, settings.faults.snapshot_steps),
-        )
+        self._plot(since=before)
+        latest = _is_due(learner.step, settings.checkpoint.every_steps)
+        if self._ends_epoch and not self._awaits_validation:
+            self._end_epoch(latest)
+        else:
+            self._save(latest, candidate=_is_due(learner.step, settings.faults.snapshot_steps))
 
-    def _validate(self, may_time_out: bool) -> None:
-        learner, settings, number = self.learner, self.settings, self.learner.main_loader.epoch
-        for callback in self.callbacks:
-            callback.on_validation_start(number)
-        save = partial(save_weights, self.folder / weights_file(number))
-        interrupted = partial(self.interrupts.reason_to_pause, may_time_out)
-        if not (dev := learner.validate(interrupted, save)):
-            return
-        seconds = round(time.monotonic() - self.start_time, 1)
-        epoch = Epoch(number, learner.step, seconds, learner.meter.epoch.take(), dev.metrics)
-        self.history.append(epoch)
-        for callback in self.callbacks:
-            callback.on_epoch_end(epoch, dev.samples)
-        if _is_due(number, settings.log.picture_epochs):
+    def _plot(self, since: Progress) -> None:
+        """Log the histograms and pictures that the latest step has made due."""
+        learner, intervals = self.learner, self.settings.log
+        if learner.progress.passed(intervals.histogram_epochs, since):
+            for callback in self.callbacks:
+                callback.on_histograms(learner.step, learner.main_loader.epoch)
+        if learner.progress.passed(intervals.picture_epochs, since):
             pictures = self.world.run_on_rank0(learner.pictures)
             for callback in self.callbacks:
                 callback.on_pictures(learner.step, pictures)
-        if settings.schedule.reload_best and number in learner.schedule.plateaus(self._dev_metrics):
-            [best] = best_epochs(self.history, settings, 1)
+
+    def _validate(self, may_time_out: bool) -> None:
+        learner, loader = self.learner, self.learner.main_loader
+        for callback in self.callbacks:
+            callback.on_validation_start(loader.epoch)
+        file = weights_file(loader.epoch, None if loader.exhausted else learner.step)
+        interrupted = partial(self.interrupts.reason_to_pause, may_time_out)
+        if not (dev := learner.validate(interrupted, partial(save_weights, self.folder / file))):
+            return
+        seconds = round(time.monotonic() - self.start_time, 1)
+        losses, left = learner.meter.epoch.take(), loader.epoch - loader.epochs_done
+        point = ValidationPoint(loader.epoch, learner.step, seconds, losses, dev.metrics, left)
+        self.history.append(point)
+        for callback in self.callbacks:
+            callback.on_validation_end(point, dev.samples)
+        self._reload_best_at_plateau()
+        if self._ends_epoch:
+            self._end_epoch()
+        else:
+            self._save(latest=self.settings.checkpoint.every_epochs > 0)
+
+    def _reload_best_at_plateau(self) -> None:
+        learner, scores = self.learner, self._dev_scores
+        if self.settings.schedule.reload_best and len(scores) in learner.schedule.plateaus(scores):
+            [best] = best_points(self.history, self.settings, 1)
             file = self.folder / best.weights_file
             learner.load_weights(checkpoints.read_back(load_weights, file, best.step, self.world))
-            log.info("No progress: going back to the weights of epoch %d", best.epoch)
-            self._log_event("reload", {"from_epoch": best.epoch})
-        self._save(latest=_is_due(number, settings.checkpoint.every_epochs), candidate=True)
+            log.info("No progress: going back to the weights of %s", best.name)
+            self._log_event("reload", {"from_epoch": best.epochs_done})
+
+    def _end_epoch(self, latest: bool = False) -> None:
+        number = self.learner.main_loader.epoch
+        for callback in self.callbacks:
+            callback.on_epoch_end(number)
+        self._save(latest or _is_due(number, self.settings.checkpoint.every_epochs), candidate=True)
 
     def _roll_back(self) -> None:
         """After a loss explosion, go back to the best checkpoint's weights and optimizer state."""
@@ -376,7 +451,8 @@ class Trainer:
         """Create the callbacks on rank 0. On exit, close them and the data loaders."""
         folder, settings, learner = self.folder, self.settings, self.learner
         if self.world.is_rank0:
-            self.callbacks = [Monitor(folder, settings, self.task.model, learner.step)]
+            epochs = learner.schedule.run_length.epochs + settings.extra.epochs
+            self.callbacks = [Monitor(folder, epochs, self.task.model, learner.step)]
             if settings.log.profile_from_step:
                 self.callbacks.append(Profiler(folder, settings.log))
             if settings.log.mllog:

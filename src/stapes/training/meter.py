@@ -39,7 +39,7 @@ class Meter:
 
     Attributes:
         window: All statistics, since the last log entry.
-        epoch: The loss terms, since the start of the epoch.
+        epoch: The loss terms, since the last validation.
     """
 
     def __init__(self) -> None:

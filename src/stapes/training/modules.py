@@ -47,16 +47,23 @@ def lr_factors_by_parameter(
     }
 
 
-def enter_training(model: nn.Module, frozen: Sequence[str]) -> None:
-    """Put the model in training mode, and freeze the modules that match the `frozen` patterns."""
-    model.train()
-    for parameter in parameters_in(model, frozen, "train.freeze"):
-        parameter.requires_grad_(False)
-    for name, module in model.named_modules():
-        if any(fnmatchcase(name, pattern) for pattern in frozen):
-            # cuDNN cannot backpropagate through an RNN in evaluation mode. So a frozen RNN stays
-            # in training mode, with its dropout set to zero.
-            for submodule in module.modules():
-                submodule.training = isinstance(submodule, nn.RNNBase)
-                if isinstance(submodule, nn.RNNBase):
-                    submodule.dropout = 0.0
+def layer_decay_factors(
+    stacks: Sequence[Sequence[nn.Module]], decay: float
+) -> dict[nn.Parameter, float]:
+    """Resolve `train.layer_decay`. Each stack's top layer has 1, and a shared weight its lowest.
+
+    Raises:
+        StapesError: If a decay is asked for, and there is no stack of layers.
+    """
+    if decay == 1:
+        return {}
+    if all(len(stack) < 2 for stack in stacks):
+        raise StapesError(
+            "train.layer_decay: this model declares no stack of layers. Use train.lr_factors."
+        )
+    factors: dict[nn.Parameter, float] = {}
+    for stack in stacks:
+        for depth, layer in enumerate(reversed(stack)):
+            for parameter in layer.parameters():
+                factors[parameter] = min(factors.get(parameter, 1), decay**depth)
+    return factors

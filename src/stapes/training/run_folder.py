@@ -21,7 +21,7 @@ from stapes.errors import StapesError
 from stapes.io.digests import file_digest
 from stapes.io.files import link_all, read_json, read_json_lines, replacing, write_json, write_text
 from stapes.io.layout import WEIGHTS
-from stapes.training.history import Epoch
+from stapes.training.history import ValidationPoint
 
 log = logging.getLogger(__name__)
 
@@ -53,15 +53,16 @@ class Training:
         """Read a finished run. Raises `StapesError` if its record is missing or damaged."""
         if not (folder / RECORD).is_file():
             raise StapesError(f"{folder}: has no {RECORD}. Name the output of `stapes train`.")
-        needs = {"key": str, "code": list[str], "inputs": dict[str, str], "epochs": list[Epoch]}
+        needs = {"key": str, "code": list[str], "inputs": dict[str, str]}
+        needs |= {"epochs": list[ValidationPoint]}
         needs |= {"findings": dict, "environment": dict, "checksums?": dict[str, str]}
         remedy = "Delete it, and run the same command to have it written again."
         return cls(folder, read_json(folder / RECORD, VERSION, needs, remedy))
 
     @property
-    def history(self) -> list[Epoch]:
-        """The results of each epoch."""
-        return [Epoch(**epoch) for epoch in self.record["epochs"]]
+    def history(self) -> list[ValidationPoint]:
+        """The results of each validation."""
+        return [ValidationPoint(**point) for point in self.record["epochs"]]
 
     @property
     def checksums(self) -> dict[str, str]:
@@ -76,13 +77,13 @@ class Training:
         """The checksums of the kept epochs' weights alone."""
         return {name: value for name, value in self.checksums.items() if fnmatch(name, EPOCH_FILES)}
 
-    def weights_of(self, epoch: Epoch) -> Path:
-        """The file with an epoch's weights, after checking it and the `inputs/` that it goes with.
+    def weights_of(self, point: ValidationPoint) -> Path:
+        """The file with a validation's weights, after checking it and the run's `inputs/`.
 
         Raises:
-            StapesError: If the run did not keep that epoch, or if a file is missing or damaged.
+            StapesError: If the run did not keep them, or if a file is missing or damaged.
         """
-        file = self.folder / epoch.weights_file
+        file = self.folder / point.weights_file
         if file.name not in self.checksums and not file.exists():
             raise StapesError(
                 f"{file}: was not kept. Lower average.count, or raise train.attempt to train again "
@@ -141,7 +142,7 @@ class Training:
             values = json.dumps(entry["values"]).strip("{}").replace('"', "")
             changes.append(f"after step {entry['step']}, {values or 'as in the recipe'}")
         if changes and "finish: true" in changes[-1]:
-            changes.append(f"so it ended with epoch {len(self.history)}")
+            changes.append(f"so it ended with epoch {self.history[-1].epoch}")
         return "; ".join(changes)
 
     def save(self) -> None:
@@ -150,10 +151,10 @@ class Training:
         The checksums of the weights and the `inputs/` that are in the folder now are added to it.
         """
         rows = [
-            {"epoch": epoch.epoch}
-            | {f"train_{name}": round(value, 5) for name, value in epoch.train.items()}
-            | {f"dev_{name}": round(value, 5) for name, value in epoch.dev.items()}
-            for epoch in self.history
+            {"epoch": point.epochs_done}
+            | {f"train_{name}": round(value, 5) for name, value in point.train.items()}
+            | {f"dev_{name}": round(value, 5) for name, value in point.dev.items()}
+            for point in self.history
         ]
         table = io.StringIO()
         writer = csv.DictWriter(
@@ -222,7 +223,7 @@ def weights_in(path: Path) -> Path:
     """The weights file that a warm start from `path` reads.
 
     Args:
-        path: A bundle, a safetensors file, or a finished run, whose last epoch is taken.
+        path: A bundle, a safetensors file, or a finished run, whose last weights are taken.
 
     Raises:
         StapesError: If there are no weights, or the run is unfinished or damaged.

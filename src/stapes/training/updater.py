@@ -18,7 +18,7 @@ from stapes.training.config import TrainSettings
 from stapes.training.distributed.reducer import GradientReducer
 from stapes.training.distributed.world import World, has_native_bfloat16
 from stapes.training.loader import LocalBatch, StepInputs
-from stapes.training.modules import lr_factors_by_parameter, parameters_in
+from stapes.training.modules import layer_decay_factors, lr_factors_by_parameter, parameters_in
 from stapes.training.optim.ema import copy_all
 from stapes.training.optim.loss_scale import LossScale, LossScaleState
 from stapes.training.optim.optimizer import Optimizer, OptimizerState
@@ -102,6 +102,10 @@ class Updater:
         if self.precision == "auto":
             self.precision = "bf16" if has_native_bfloat16(world.device) else "fp32"
         lr_factors = lr_factors_by_parameter(task.model, settings.lr_factors)
+        decays = layer_decay_factors(task.layer_stacks(), settings.layer_decay)
+        lr_factors |= {
+            parameter: decay * lr_factors.get(parameter, 1) for parameter, decay in decays.items()
+        }
         self.value_clipped = parameters_in(
             task.model, settings.clip_value_in or ["*"], "train.clip_value_in"
         )

@@ -83,6 +83,10 @@ class Encoder(nn.Module):
         """The weights that the Muon optimizer orthogonalises: by default, all 2-D ones."""
         return [weight for weight in self.parameters() if weight.dim() == 2]
 
+    def layer_stack(self) -> list[nn.Module]:
+        """The front end and then each layer, for `train.layer_decay`: by default, none."""
+        return []
+
     def compilable(self) -> list[nn.Module]:
         """The modules to give to `torch.compile`: by default, the whole encoder."""
         return [self]

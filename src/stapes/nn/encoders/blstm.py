@@ -53,5 +53,8 @@ class BlstmEncoder(Encoder):
             layer_outputs.append(layer(layer_outputs[-1][0], layer_outputs[-1][1]))
         return layer_outputs[1:]
 
+    def layer_stack(self) -> list[nn.Module]:
+        return [nn.ModuleList([self.front_end, self.norm]), *self.layers]
+
     def factor_at(self, level: int) -> int:
         return self.factor // math.prod(self.strides[level:])

@@ -172,6 +172,10 @@ class ConformerEncoder(Encoder):
             (lengths + 2 * self.left_padding - self.receptive_field) // self.factor + 1
         ).clamp_min(1)
 
+    def layer_stack(self) -> list[nn.Module]:
+        front_end = [self.subsampling, self.norm] if self.light else [self.subsampling]
+        return [nn.ModuleList(front_end), *self.blocks]
+
     def compilable(self) -> list[nn.Module]:
         """Leave out the convolutions, which recompile for every shape. Equal modules share code."""
         return [part for part in self.modules() if isinstance(part, FeedForward | SelfAttention)]

@@ -100,6 +100,9 @@ class JasperEncoder(Encoder):
     def hidden_matrices(self) -> list[nn.Parameter]:
         return [weight for weight in self.parameters() if weight.dim() > 1]
 
+    def layer_stack(self) -> list[nn.Module]:
+        return [self.prologue, *self.blocks, *self.epilogue]
+
     def compilable(self) -> list[nn.Module]:
         """Only the batch norms, since a convolution would be recompiled for every shape."""
         return [module for module in self.modules() if isinstance(module, MaskedBatchNorm)]

@@ -24,5 +24,8 @@ class TransformerEncoder(Encoder):
         outputs, _ = self.stack(self.norm(hidden.to(self.norm.weight.dtype)), visible, [])
         return [(output, lengths) for output in outputs]
 
+    def layer_stack(self) -> list[nn.Module]:
+        return [nn.ModuleList([self.front_end, self.norm]), *self.stack.layers]
+
     def compilable(self) -> list[nn.Module]:
         return list(self.stack.layers)

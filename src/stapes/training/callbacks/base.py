@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from stapes.task import Picture
-from stapes.training.history import Epoch
+from stapes.training.history import ValidationPoint
 
 
 class Callback:
@@ -30,13 +30,19 @@ class Callback:
     def on_validation_start(self, epoch: int) -> None:
         """Called before validation, and again if an interrupted validation is repeated."""
 
-    def on_epoch_end(self, epoch: Epoch, samples: Sequence[str]) -> None:
-        """Called after validation, with the epoch's results and a few dev predictions."""
+    def on_validation_end(self, point: ValidationPoint, samples: Sequence[str]) -> None:
+        """Called after validation, with its results and a few dev predictions."""
+
+    def on_epoch_end(self, epoch: int) -> None:
+        """Called after the last step of an epoch or of the run, and after any validation there."""
+
+    def on_histograms(self, step: int, epoch: int) -> None:
+        """Called every `train.log.histogram_epochs`."""
 
     def on_pictures(self, step: int, pictures: Mapping[str, Picture]) -> None:
         """Called every `train.log.picture_epochs`, with plots such as attention weights."""
 
-    def on_train_end(self, history: Sequence[Epoch]) -> None:
+    def on_train_end(self, history: Sequence[ValidationPoint]) -> None:
         """Called when the run has finished, but not when it pauses or fails."""
 
     def close(self) -> None:

@@ -10,7 +10,7 @@ from stapes.config.spans import split_span
 from stapes.io.files import append_line
 from stapes.training.callbacks.base import Callback
 from stapes.training.config import TrainSettings
-from stapes.training.history import Epoch, reached_target
+from stapes.training.history import ValidationPoint, reached_target
 from stapes.training.run_folder import MLLOG
 
 
@@ -22,7 +22,7 @@ class MlLog(Callback):
     """
 
     def __init__(self, folder: Path, settings: TrainSettings, facts: Mapping[str, object]) -> None:
-        self.settings = settings
+        self.settings, self.stopped_epoch = settings, 0
         self.file = folder / MLLOG
         written = self.file.read_bytes() if self.file.exists() else b""
         self.running = b'"run_start"' in written
@@ -47,17 +47,25 @@ class MlLog(Callback):
     def on_validation_start(self, epoch: int) -> None:
         self.validation_start_time = time.time()
 
-    def on_epoch_end(self, epoch: Epoch, samples: Sequence[str]) -> None:
+    def on_validation_end(self, point: ValidationPoint, samples: Sequence[str]) -> None:
+        if not point.step:  # the starting model is no part of the timed run
+            return
         # The first two events are written late, because an interrupted validation is repeated.
-        number, dev = epoch.epoch, epoch.dev
-        self._event("epoch_stop", timestamp=self.validation_start_time, epoch_num=number)
+        number, dev = point.epochs_done, point.dev
+        if not point.epoch_left:
+            self._event("epoch_stop", timestamp=self.validation_start_time, epoch_num=number)
+            self.stopped_epoch = point.epoch
         self._event("eval_start", timestamp=self.validation_start_time, epoch_num=number)
         accuracy = dev["wer"] / 100 if "wer" in dev else dev[self.settings.metric]
         self._event("eval_accuracy", accuracy, epoch_num=number)
         self._event("eval_stop", epoch_num=number)
-        self._event("block_stop", first_epoch_num=number)
 
-    def on_train_end(self, history: Sequence[Epoch]) -> None:
+    def on_epoch_end(self, epoch: int) -> None:
+        if epoch != self.stopped_epoch:
+            self._event("epoch_stop", epoch_num=epoch)
+        self._event("block_stop", first_epoch_num=epoch)
+
+    def on_train_end(self, history: Sequence[ValidationPoint]) -> None:
         reached = self.settings.stop.target is None or reached_target(history, self.settings)
         self._event("run_stop", status="success" if reached else "aborted")
 
@@ -97,7 +105,9 @@ def _hyperparameters(settings: TrainSettings) -> dict[str, object]:
         (f"{prefix}_learning_rate_hold", schedule.hold),
     ):
         amount, unit = split_span(span)
-        if unit == "run":
+        if unit == "run" and settings.max_steps:
+            amount, unit = amount * settings.max_steps, "steps"
+        elif unit == "run":
             amount, unit = amount * settings.max_epochs, "epochs"
         events[f"{key}_{unit}"] = amount
     if schedule.name == "exponential":  # MLPerf logs the decay factor under this name

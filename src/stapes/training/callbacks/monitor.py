@@ -19,8 +19,7 @@ from stapes.io.console import ALSO_IN_BAR, progress_bar
 from stapes.io.files import append_line
 from stapes.task import Picture
 from stapes.training.callbacks.base import Callback
-from stapes.training.config import TrainSettings
-from stapes.training.history import Epoch
+from stapes.training.history import ValidationPoint
 from stapes.training.run_folder import LOG
 
 log = logging.getLogger(__name__)
@@ -35,18 +34,17 @@ class Monitor(Callback):
 
     Args:
         folder: The run folder.
-        settings: The `train` section of the recipe.
+        epochs: The length of the run.
         model: The model, for histograms of its weights.
         step: The number of steps already taken, if the run is resuming.
     """
 
-    def __init__(self, folder: Path, settings: TrainSettings, model: nn.Module, step: int) -> None:
-        self.epochs, self.histogram_epochs = settings.total_epochs, settings.log.histogram_epochs
-        self.model = model
+    def __init__(self, folder: Path, epochs: float, model: nn.Module, step: int) -> None:
+        self.epochs, self.model = math.ceil(epochs), model
         self.log_file = folder / LOG
         self.tensorboard = _EventWriter(folder / "tensorboard", step + 1)
         self.bar = progress_bar()
-        self.bar_task = self.bar.add_task("Training", total=self.epochs, status="")
+        self.bar_task = self.bar.add_task("Training", total=epochs, status="")
         self.bar.start()
         self.last_print_time = time.monotonic()
 
@@ -63,21 +61,24 @@ class Monitor(Callback):
         self._log_json(step, epoch, kind, details)
         self._log_text(step, f"events/{kind}", json.dumps(details))
 
-    def on_epoch_end(self, epoch: Epoch, samples: Sequence[str]) -> None:
-        self._log_scalars(epoch.step, epoch.epoch, "dev", epoch.dev)
-        self._log_json(epoch.step, epoch.epoch, "samples", {"samples": samples})
-        self._log_text(epoch.step, "dev/samples", "\n\n".join(samples))
-        if self.histogram_epochs and epoch.epoch % self.histogram_epochs == 0:
-            named = self.model.named_parameters()
-            weights = {
-                name: self._log_histogram(name, weight, epoch.step) for name, weight in named
-            }
-            self._log_json(epoch.step, epoch.epoch, "histograms", {"weights": weights})
-        self.bar.update(self.bar_task, status=f"dev: {_format_values(epoch.dev)}")
-        self._print(
-            f"epoch {epoch.epoch}/{self.epochs}  step {epoch.step}  {_format_values(epoch.train)}  "
-            f"dev: {_format_values(epoch.dev)}  {epoch.seconds:.0f} s"
-        )
+    def on_validation_end(self, point: ValidationPoint, samples: Sequence[str]) -> None:
+        self._log_scalars(point.step, point.epoch, "dev", point.dev)
+        self._log_json(point.step, point.epoch, "samples", {"samples": samples})
+        self._log_text(point.step, "dev/samples", "\n\n".join(samples))
+        dev = f"dev: {_format_values(point.dev)}"
+        self.bar.update(self.bar_task, status=dev)
+        if point.step:
+            self._print(
+                f"epoch {point.epoch}/{self.epochs}  step {point.step}  "
+                f"{_format_values(point.train)}  {dev}  {point.seconds:.0f} s"
+            )
+        else:
+            self._print(f"the starting model  {dev}  {point.seconds:.0f} s")
+
+    def on_histograms(self, step: int, epoch: int) -> None:
+        named = self.model.named_parameters()
+        weights = {name: self._log_histogram(name, weight, step) for name, weight in named}
+        self._log_json(step, epoch, "histograms", {"weights": weights})
 
     def on_pictures(self, step: int, pictures: Mapping[str, Picture]) -> None:
         for name, picture in pictures.items():

@@ -31,7 +31,7 @@ class GradientReducer:
     """Runs backward passes, and averages one optimizer's gradients over the ranks.
 
     Args:
-        parameters: The parameters that get gradients.
+        parameters: The parameters that get gradients, at any step of the run.
         world: The ranks. With only one, DDP is not used.
         compression: The dtype of the all-reduce: `fp16`, `bf16`, or `none` for no compression.
     """
@@ -65,7 +65,7 @@ class GradientReducer:
             with ddp.no_sync() if ddp and not sync else nullcontext():
                 loss = ddp(compute_loss) if ddp else compute_loss()
                 old_versions = self._gradient_versions() if ddp and sync else None
-                loss.backward(inputs=self.parameters)
+                loss.backward(inputs=[p for p in self.parameters if p.requires_grad])
             return True
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):

@@ -92,12 +92,12 @@ class ScheduleSettings(Settings):
     """For `settling`: the time in which the distance to `min_lr` shrinks by a factor of e, in the
     same units as `warmup`."""
     patience: int = Field(0, ge=0)
-    """For `plateau`: how many epochs without a new best `train.metric` are tolerated. The next such
-    epoch lowers the learning rate."""
+    """For `plateau`: how many validations without a new best `train.metric` are tolerated. The next
+    one lowers the learning rate."""
     cooldown: int = Field(0, ge=0)
-    """For `plateau`: how many epochs after a decay do not count towards `patience`."""
+    """For `plateau`: how many validations after a decay do not count towards `patience`."""
     reload_best: bool = False
-    """For `plateau`: at each decay, reload the weights of the best epoch."""
+    """For `plateau`: at each decay, reload the weights of the best validation."""
 
     @property
     def has_end(self) -> bool:

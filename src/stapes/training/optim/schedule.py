@@ -5,12 +5,15 @@ checkpoint needs no scheduler state.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from stapes.config.spans import RunLength, split_span
 from stapes.training.config import TrainSettings
 from stapes.training.optim.config import ScheduleSettings
+
+# The value of `train.metric` at each validation so far, by the number of epochs done at that point.
+Scores = Mapping[float, float]
 
 
 @dataclass(frozen=True)
@@ -46,15 +49,18 @@ class Schedule:
     @property
     def run_length(self) -> RunLength:
         """The length of the run, without its extra epochs."""
-        return RunLength(self.settings.max_epochs, self.steps_per_epoch)
+        epochs = self.settings.max_steps / self.steps_per_epoch or self.settings.max_epochs
+        return RunLength(epochs, self.steps_per_epoch)
 
-    def rate(self, position: Position, metrics: Sequence[float]) -> float:
-        """The learning rate at a position, given `train.metric` after each finished epoch."""
+    def rate(self, position: Position, metrics: Scores) -> float:
+        """The learning rate at a position, given the dev scores so far."""
         train, sgd = self.settings, self.settings.sgd
+        if train.max_steps:  # epochs differ in their numbers of steps, so go by the steps alone
+            position = replace(position, epochs=(position.step - 0.5) / self.steps_per_epoch)
         peak = train.lr
         if train.reference_batch:
             peak *= math.sqrt(self.examples_per_step / train.reference_batch)
-        if position.epoch > train.max_epochs:
+        if train.extra.epochs and position.epoch > train.max_epochs:
             peak *= train.extra.lr_factor
         if 0 < sgd.from_epoch <= position.epoch:
             return peak * sgd.lr_factor * sgd.decay ** (position.epoch - sgd.from_epoch)
@@ -66,12 +72,13 @@ class Schedule:
             return schedule.start_lr + (peak - schedule.start_lr) * warmed_up
         return max(self._decayed(peak, position, metrics), min(schedule.min_lr, peak))
 
-    def _decayed(self, peak: float, position: Position, metrics: Sequence[float]) -> float:
-        schedule, end = self.settings.schedule, self.settings.max_epochs
+    def _decayed(self, peak: float, position: Position, metrics: Scores) -> float:
+        schedule, end = self.settings.schedule, self.run_length.epochs
         start = self._epochs(schedule.warmup) + self._epochs(schedule.hold)
         start_step = self._steps(schedule.warmup) + self._steps(schedule.hold)
-        if schedule.has_end and position.epoch > end:  # the extra epochs decay again
-            start, end = end, end + self.settings.extra.epochs
+        extra = self.settings.extra.epochs
+        if schedule.has_end and extra and position.epoch > end:  # the extra epochs decay again
+            start, end = end, end + extra
         epochs_done = position.epochs
         progress = (epochs_done - start) / (end - start) if start < epochs_done < end else 0.0
         above_floor = peak - schedule.min_lr
@@ -82,7 +89,7 @@ class Schedule:
                 return schedule.min_lr + above_floor * (1 + math.cos(math.pi * progress)) / 2
             case "exponential":
                 decays = position.epoch - math.floor(round(start, 6)) if epochs_done > start else 0
-                return peak * schedule.factor**decays
+                return peak * schedule.factor ** max(decays, 0)
             case "inverse_sqrt" | "noam":
                 return peak * min(1, math.sqrt(start_step / position.step))
             case "settling":
@@ -91,8 +98,8 @@ class Schedule:
             case "plateau":
                 return peak * schedule.factor ** len(self.plateaus(metrics))
 
-    def plateaus(self, metrics: Sequence[float]) -> list[int]:
-        """The epochs after which a `plateau` schedule decays; empty for any other schedule."""
+    def plateaus(self, metrics: Scores) -> list[int]:
+        """The validations, numbered from 1, after which a `plateau` schedule decays."""
         schedule = self.settings.schedule
         start = round(self._epochs(schedule.warmup) + self._epochs(schedule.hold), 6)
         return _plateaus(schedule, metrics, start) if schedule.name == "plateau" else []
@@ -108,20 +115,20 @@ class Schedule:
         amount, unit = split_span(span)
         if unit == "steps":
             return amount / self.steps_per_epoch
-        return amount * self.settings.max_epochs if unit == "run" else amount
+        return amount * self.run_length.epochs if unit == "run" else amount
 
     def _steps(self, span: float | str) -> float:
         return self.run_length.steps_in(span)
 
 
-def _plateaus(schedule: ScheduleSettings, metrics: Sequence[float], start: float) -> list[int]:
-    epochs: list[int] = []
-    best, bad_epochs = math.inf, 0
-    for epoch, metric in enumerate(metrics, 1):
-        best, bad_epochs = (metric, 0) if metric < best else (best, bad_epochs + 1)
-        if epoch < start or (epochs and epoch <= epochs[-1] + schedule.cooldown):
-            bad_epochs = 0
-        if bad_epochs > schedule.patience:
-            epochs.append(epoch)
-            bad_epochs = 0
-    return epochs
+def _plateaus(schedule: ScheduleSettings, metrics: Scores, start: float) -> list[int]:
+    decays: list[int] = []
+    best, since_best = math.inf, 0
+    for number, (epochs_done, metric) in enumerate(metrics.items(), 1):
+        best, since_best = (metric, 0) if metric < best else (best, since_best + 1)
+        if round(epochs_done, 6) < start or (decays and number <= decays[-1] + schedule.cooldown):
+            since_best = 0
+        if since_best > schedule.patience:
+            decays.append(number)
+            since_best = 0
+    return decays
