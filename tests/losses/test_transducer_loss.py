@@ -170,6 +170,13 @@ def test_a_monotonic_lattice_needs_a_frame_for_each_label():
         Problem([(2, 3)], monotonic=True)
 
 
+def test_the_fast_linear_layer_may_be_frozen_and_lack_a_bias():
+    rows, weight = torch.randn(300, 256, requires_grad=True), torch.randn(256, 256) / 16
+    ours, theirs = (f(rows, weight, None).sin() for f in (linear, torch.nn.functional.linear))
+    gradients = (torch.autograd.grad(outputs.sum(), rows) for outputs in (ours, theirs))
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=0)
+
+
 def test_the_fast_linear_layer_equals_torchs():
     inputs = [
         torch.randn(shape, requires_grad=True) for shape in ((4, 300, 128), (200, 128), (200,))

@@ -17,7 +17,7 @@ def product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return torch.nn.functional.linear(rows, weight, bias)
 
 
-def linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`torch.nn.functional.linear`, with the fast product in the forward and the backward pass."""
     if torch.is_autocast_enabled(inputs.device.type) or not _suits_onednn(inputs, weight):
         return torch.nn.functional.linear(inputs, weight, bias)
@@ -35,16 +35,21 @@ def _suits_onednn(rows: Tensor, weight: Tensor) -> bool:
 
 
 class _Context(FunctionCtx):
+    needs_input_grad: tuple[bool, bool, bool]
     saved_tensors: tuple[Tensor, Tensor]  # the rows and the weight
 
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: _Context, rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def forward(ctx: _Context, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(rows, weight)
         return product(rows, weight, bias)
 
     @staticmethod
-    def backward(ctx: _Context, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        rows, weight = ctx.saved_tensors
-        return product(gradient, weight.T), product(gradient.T, rows.T), gradient.sum(0)
+    def backward(ctx: _Context, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (rows, weight), needed = ctx.saved_tensors, ctx.needs_input_grad
+        return (
+            product(gradient, weight.T) if needed[0] else None,
+            product(gradient.T, rows.T) if needed[1] else None,
+            gradient.sum(0) if needed[2] else None,
+        )

@@ -17,4 +17,8 @@ class Architecture(NamedTuple):
     whole: Mapping[str, str]
 
 
-ARCHITECTURES: dict[str, Architecture] = {}
+ARCHITECTURES: dict[str, Architecture] = {
+    "parakeet_ctc": Architecture("stapes.pretrained.parakeet:FastConformer", {}),
+    "parakeet_rnnt": Architecture("stapes.pretrained.parakeet:FastConformer", {}),
+    "parakeet_tdt": Architecture("stapes.pretrained.parakeet:FastConformer", {}),
+}

@@ -45,7 +45,7 @@ _BLUEPRINT = (
 _BUNDLING = ("recipe/bundling.py", "recipe/stored.py", "io/bundle_index.py", "io/provenance.py")
 _MODEL = (
     *("families", "nn", "recognition", "search", "synthesis"),
-    *("audio/archive.py", "audio/waveforms.py", "losses/config.py"),
+    *("audio/archive.py", "audio/waveforms.py", "losses/config.py", "losses/matmul.py"),
     *(*_BLUEPRINT, *_FRONT_END, *_MANIFESTS, *_NORMALISATION, *_READING_AUDIO),
 )
 _INFERENCE = (*_MODEL, "bundle", "io/text_files.py", "recipe/stored.py", "text/sentences.py")

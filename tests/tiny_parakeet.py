@@ -1,0 +1,95 @@
+"""Tiny Parakeet models with random weights, saved by transformers as it saves the real ones."""
+
+import json
+import string
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+MERGES = [("▁", "t"), ("h", "e"), ("▁t", "he"), ("i", "n"), ("▁", "a"), ("e", "r"), ("o", "n")]
+CONTROLS = ["<unk>", "<|nospeech|>", "<pad>"]
+TOKENS = [*CONTROLS, *map("".join, MERGES), *"▁'.,?é", *string.ascii_letters]
+BLANK = len(TOKENS)  # it comes last, as in every Parakeet
+ENCODER = {
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 2,
+    "subsampling_conv_channels": 8,
+}
+# As in parakeet-tdt-0.6b-v3. The other kinds have the defaults, as parakeet-ctc-0.6b has.
+AS_IN_V3 = {
+    "num_mel_bins": 128,
+    "attention_bias": False,
+    "convolution_bias": False,
+    "scale_input": False,
+}
+CLASSES = {"tdt": "ParakeetForTDT", "rnnt": "ParakeetForRNNT", "ctc": "ParakeetForCTC"}
+
+
+@cache
+def reference(kind="tdt"):
+    """The model in transformers, and its feature extractor."""
+    import transformers
+
+    model_class = getattr(transformers, CLASSES[kind])
+    encoder = ENCODER | (AS_IN_V3 if kind == "tdt" else {})
+    heads = {"decoder_hidden_size": 24, "blank_token_id": BLANK, "max_symbols_per_step": 10}
+    config = model_class.config_class(
+        vocab_size=BLANK + 1,
+        encoder_config=encoder,
+        **({"pad_token_id": BLANK} if kind == "ctc" else heads),
+    )
+    model, generator = model_class(config).eval(), torch.Generator().manual_seed(0)
+    # transformers starts with weights so small, and norms so plain, that mistakes would not show.
+    for name, tensor in model.state_dict().items():
+        if tensor.is_floating_point():
+            noise = torch.randn(tensor.shape, generator=generator)
+            is_scale = tensor.dim() == 1 and name.endswith(("weight", "running_var"))
+            spread = tensor[0].numel() ** -0.5 if tensor.dim() > 1 else 0.1
+            tensor.copy_(is_scale + spread * noise)
+    if kind != "ctc":
+        model.joint.head.bias.data[BLANK] += 1.5  # so that it is chosen about as often as not
+        model.generation_config.decoder_start_token_id = BLANK
+        durations = range(BLANK + 1, model.joint.head.out_features)
+        model.generation_config.suppress_tokens = list(durations) or None
+    extractor = transformers.ParakeetFeatureExtractor(config.encoder_config.num_mel_bins)
+    return model, extractor
+
+
+def reference_inputs(waveforms, kind="tdt"):
+    """The features of some waveforms, as keyword arguments of transformers' model."""
+    extractor = reference(kind)[1]
+    return extractor([waveform.numpy() for waveform in waveforms], sampling_rate=16000).to("cpu")
+
+
+def write_parakeet(folder, kind="tdt"):
+    """Save a model of the kind `tdt`, `rnnt` or `ctc` into the folder, and return that."""
+    model, extractor = reference(kind)
+    model.save_pretrained(folder)
+    if kind == "tdt":
+        nested = {"feature_extractor": extractor.to_dict()}
+        (folder / "processor_config.json").write_text(json.dumps(nested))
+    else:
+        extractor.save_pretrained(folder)
+    ids = {token: index for index, token in enumerate(TOKENS)}
+    tokenizer = Tokenizer(models.BPE(ids, MERGES, unk_token="<unk>", fuse_unk=True))
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    tokenizer.add_special_tokens([*CONTROLS, "<blank>"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "README.md").write_text("---\nlicense: cc-by-4.0\n---\n")
+    return folder
+
+
+@cache
+def _scratch():
+    return tempfile.TemporaryDirectory(prefix="tiny-parakeet-")
+
+
+@cache
+def tiny_parakeet(kind="tdt"):
+    """The folder of such a model, which lasts as long as this process. Do not change it."""
+    return write_parakeet(Path(_scratch().name) / kind, kind)
