@@ -1,1 +1,1 @@
-"""Sequence losses: CTC, the exact and the pruned transducer (RNN-T) loss, and cross-entropy."""
+"""Sequence losses: CTC, the exact and the pruned transducer (RNN-T) loss, TDT and cross-entropy."""

@@ -3,7 +3,7 @@
 The loss needs only two of a lattice cell's V log-probabilities: the blank's and the next label's.
 So the cells go through the joiner in chunks that fit the budget. The backward pass skips the cells
 that almost no alignment visits. It recomputes the others' logits, unless all the logits fitted the
-budget and were kept.
+budget and were kept. A TDT's joiner has further outputs, the durations, with their own softmax.
 
 Shapes: N cells, J joiner width, V vocabulary size.
 """
@@ -44,10 +44,11 @@ class Joiner:
     skip_below: float = 1e-8
     dropout: float = 0.0
 
-    def check_blank(self, blank_id: int) -> None:
-        """Raise ValueError unless the id is one of the V outputs. torchaudio's -1 is not."""
-        if not 0 <= blank_id < len(self.weight):
-            raise ValueError(f"blank_id must be from 0 to {len(self.weight) - 1}, not {blank_id}")
+    def check_blank(self, blank_id: int, durations: int = 0) -> None:
+        """Raise ValueError unless the id is one of the V tokens. torchaudio's -1 is not."""
+        tokens = len(self.weight) - durations
+        if not 0 <= blank_id < tokens:
+            raise ValueError(f"blank_id must be from 0 to {tokens - 1}, not {blank_id}")
 
 
 class Cells(NamedTuple):
@@ -59,7 +60,12 @@ class Cells(NamedTuple):
 
 
 def cell_log_probs(
-    joiner: Joiner, encoded: Tensor, predicted: Tensor, cells: Cells, blank_id: int
+    joiner: Joiner,
+    encoded: Tensor,
+    predicted: Tensor,
+    cells: Cells,
+    blank_id: int,
+    durations: int = 0,
 ) -> Tensor:
     """Run the joiner on each cell.
 
@@ -69,9 +75,11 @@ def cell_log_probs(
         predicted: The predictor's output, flattened likewise.
         cells: Which rows of those two to join.
         blank_id: The blank's id.
+        durations: How many of the joiner's last outputs are durations, and not tokens.
 
     Returns:
-        (N, 2): the log-probabilities of the blank and of the next label, in float32 or better.
+        (N, 2 + durations): the log-probabilities of the blank, of the next label and of each
+            duration, in float32 or better.
     """
     device = encoded.device.type
     dtype = joiner.weight.dtype
@@ -79,7 +87,15 @@ def cell_log_probs(
         dtype = torch.get_autocast_dtype(device)
     with torch.autocast(device, enabled=False):
         return _CellLogProbs.apply(
-            encoded, predicted, joiner.weight, joiner.bias, joiner, cells, blank_id, dtype
+            encoded,
+            predicted,
+            joiner.weight,
+            joiner.bias,
+            joiner,
+            cells,
+            blank_id,
+            durations,
+            dtype,
         )
 
 
@@ -93,7 +109,8 @@ class _Chunks:
         budget = joiner.memory_mb * 2**20 / 2  # half for one chunk, and half for logits to keep
         self.max_kept_cells = int(budget / (len(self.weight) * dtype.itemsize))
         if self.weight.is_cpu:
-            budget = min(budget, CPU_CHUNK_BYTES)
+            # Each chunk reads the whole weight, so one that outgrows the cache needs larger chunks.
+            budget = min(budget, max(CPU_CHUNK_BYTES, 3 * self.weight.nbytes))
         # At its peak a cell holds about three rows each of hidden values and of logits.
         max_cells = max(1, int(budget / (3 * sum(self.weight.shape) * self.precise.itemsize)))
         self.grain = min(max_cells, GRAIN)
@@ -137,6 +154,16 @@ class _Dropout:
         return self.masks.index_select(0, self.choices[cells]).mul_(rows)
 
 
+def _take_durations(logits: Tensor, count: int, dtype: torch.dtype) -> Tensor:
+    """Return the log-softmax (n, count) of the last logits, and set those to -inf in place.
+
+    A softmax over whole rows is then that of the tokens, and no logits need copying.
+    """
+    durations = logits[:, -count:].log_softmax(1, dtype=dtype)
+    logits[:, -count:] = -torch.inf
+    return durations
+
+
 class _Context(Protocol):
     """What autograd carries from the forward pass of `_CellLogProbs` to its backward pass."""
 
@@ -160,21 +187,25 @@ class _CellLogProbs(torch.autograd.Function):
         joiner: Joiner,
         cells: Cells,
         blank_id: int,
+        durations: int,
         dtype: torch.dtype,
     ) -> Tensor:
         chunks = _Chunks((encoded, predicted, weight, bias), joiner, dtype)
         tokens = torch.stack([torch.full_like(cells.label, blank_id), cells.label], dim=1)
-        log_probs = encoded.new_empty(tokens.shape, dtype=chunks.precise)
+        log_probs = encoded.new_empty(len(tokens), 2 + durations, dtype=chunks.precise)
         fits = len(tokens) <= chunks.max_kept_cells and any(ctx.needs_input_grad)
         kept = chunks.weight.new_empty(len(tokens), len(weight)) if fits else None
         ctx.dropout = _Dropout(joiner, len(tokens), dtype)
         for chunk, count in chunks.split(torch.arange(len(tokens), device=tokens.device)):
             hidden = chunks.hidden(cells.frame[chunk], cells.context[chunk])
             logits = chunks.logits(ctx.dropout(hidden, chunk))
-            pairs = logits.log_softmax(1, dtype=chunks.precise).gather(1, tokens[chunk])
-            log_probs[chunk[:count]] = pairs[:count]
             if kept is not None:
                 kept.index_copy_(0, chunk[:count], logits[:count])
+            if durations:
+                of_durations = _take_durations(logits, durations, chunks.precise)
+                log_probs[chunk[:count], 2:] = of_durations[:count]
+            pairs = logits.log_softmax(1, dtype=chunks.precise).gather(1, tokens[chunk])
+            log_probs[chunk[:count], :2] = pairs[:count]
         ctx.save_for_backward(
             encoded, predicted, weight, bias, cells.frame, cells.context, tokens, kept
         )
@@ -187,6 +218,7 @@ class _CellLogProbs(torch.autograd.Function):
         chunks = _Chunks(operands, ctx.joiner, ctx.dtype)
         totals = [torch.zeros_like(operand, dtype=chunks.precise) for operand in operands]
         d_encoded, d_predicted, d_weight, d_bias = totals
+        durations = gradient.size(1) - 2
 
         # A cell's gradient is proportional to its occupancy, which is 1 at most. The test is
         # negated so that a NaN or an overflow is kept, and reaches the trainer.
@@ -201,10 +233,13 @@ class _CellLogProbs(torch.autograd.Function):
                 hidden = chunks.hidden(frame, context)
                 dropped = ctx.dropout(hidden, chunk)
                 logits = chunks.logits(dropped) if kept is None else kept.index_select(0, chunk)
+                pairs, d_durations = incoming[:, :2], incoming[:, 2:]
+                if durations:
+                    shares = _take_durations(logits, durations, chunks.precise).exp_()
+                    d_durations = d_durations - shares * d_durations.sum(1, keepdim=True)
                 d_logits = logits.softmax(1, dtype=chunks.precise)
-                d_logits.mul_(-incoming.sum(1, keepdim=True)).scatter_add_(
-                    1, tokens[chunk], incoming
-                )
+                d_logits.mul_(-pairs.sum(1, keepdim=True)).scatter_add_(1, tokens[chunk], pairs)
+                d_logits[:, d_logits.size(1) - durations :] = d_durations
                 d_bias += d_logits.sum(0)
                 d_logits = d_logits.to(hidden.dtype)
                 d_weight += product(d_logits.T, dropped.T)
@@ -212,4 +247,4 @@ class _CellLogProbs(torch.autograd.Function):
                 d_sum = chunks.activation_backward(d_hidden, hidden).to(chunks.precise)
                 d_encoded.index_add_(0, frame, d_sum)
                 d_predicted.index_add_(0, context, d_sum)
-        return (*totals, None, None, None, None)
+        return (*totals, None, None, None, None, None)

@@ -38,7 +38,7 @@ def occupancies(
 
 
 @triton.jit
-def _chain(first_gain: tl.tensor, first_sum: tl.tensor, gain: tl.tensor, total: tl.tensor):  # type: ignore[no-untyped-def]
+def chain(first_gain: tl.tensor, first_sum: tl.tensor, gain: tl.tensor, total: tl.tensor):  # type: ignore[no-untyped-def]
     """Compose two steps of the form x -> logaddexp(x + gain, total)."""
     carried = first_sum + gain
     larger = tl.maximum(carried, total, propagate_nan=tl.PropagateNan.ALL)
@@ -74,7 +74,7 @@ def lattice_kernel(  # type: ignore[no-untyped-def]
     while column <= label_count:
         cells = lattice + column * height + lane
         from_above = tl.load(blank + cells - 1, inside & (lane > 0), 0.0).to(tl.float64)
-        _, reached = tl.associative_scan((from_above, arrivals), 0, _chain)
+        _, reached = tl.associative_scan((from_above, arrivals), 0, chain)
         tl.store(alpha + cells, reached, inside)
         arrivals = reached + tl.load(label + cells, inside, IMPOSSIBLE).to(tl.float64)
         column += 1
@@ -93,7 +93,7 @@ def lattice_kernel(  # type: ignore[no-untyped-def]
         has_label = inside & (column < label_count)
         by_label = beta + tl.load(label + cells, has_label, IMPOSSIBLE).to(tl.float64)
         exits = tl.where(column == label_count, origin + downward, by_label)
-        _, beta = tl.associative_scan((downward, exits), 0, _chain)
+        _, beta = tl.associative_scan((downward, exits), 0, chain)
         reached = tl.load(alpha + cells, inside, IMPOSSIBLE) - likelihood
         emitted = tl.exp(reached + by_label)
         tl.store(emissions + cells, emitted, inside)

@@ -110,9 +110,26 @@ def transducer_loss(
     Raises:
         ValueError: The shapes disagree with `lattices`, or `blank_id` is not in the vocabulary.
     """
+    steps = lattice_log_probs(joiner, encoded, predicted, lattices, allowed, blank_id)
+    return lattices.sum(*steps.unbind(-1)).loss
+
+
+def lattice_log_probs(
+    joiner: Joiner,
+    encoded: Tensor,
+    predicted: Tensor,
+    lattices: Lattices,
+    allowed: Tensor | None,
+    blank_id: int,
+    durations: int = 0,
+) -> Tensor:
+    """What `cell_log_probs` gives for each real and allowed cell, (B, rows, U + 1, 2 + durations).
+
+    The other cells are `IMPOSSIBLE`.
+    """
     if lattices.frame_counts.max() > encoded.size(1) or predicted.size(1) != len(lattices.columns):
         raise ValueError("encoded must hold every frame, and predicted one more row than targets")
-    joiner.check_blank(blank_id)
+    joiner.check_blank(blank_id, durations)
     wanted = lattices.real if allowed is None else lattices.real & allowed
     utterance, row, column = wanted.nonzero().unbind(1)
     cells = Cells(
@@ -120,7 +137,7 @@ def transducer_loss(
         context=utterance * predicted.size(1) + column,
         label=lattices.next_labels[utterance, column],
     )
-    packed = cell_log_probs(joiner, encoded.flatten(0, 1), predicted.flatten(0, 1), cells, blank_id)
-    grid = packed.new_full((*wanted.shape, 2), IMPOSSIBLE)
-    blank, label = grid.index_put_((utterance, row, column), packed).unbind(-1)
-    return lattices.sum(blank, label).loss
+    sides = encoded.flatten(0, 1), predicted.flatten(0, 1)
+    packed = cell_log_probs(joiner, *sides, cells, blank_id, durations)
+    grid = packed.new_full((*wanted.shape, packed.size(1)), IMPOSSIBLE)
+    return grid.index_put_((utterance, row, column), packed)
