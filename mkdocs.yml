@@ -50,6 +50,7 @@ nav:
   - Tutorial:
       - Train ASR on your own CSV: tutorial.md
   - How-to guides:
+      - evaluating.md
       - corpora.md
       - checking.md
       - running.md

@@ -38,6 +38,8 @@ PLUMBING = (
 OUTSIDE_THE_PIPELINE = (
     *("audio/feature_stream.py", "corpus/writing.py", "inference/transcriber.py"),
     "stages/check.py",
+    *("corpus/whole.py", "inference/evaluated.py", "stages/evaluate.py", "stages/score_texts.py"),
+    "stages/evaluation_folder.py",
 )
 # Other stages' code that a stage runs too, but that does not decide its output.
 DECLARATIONS = ("families/base.py", "nn/encoders/config.py")

@@ -30,6 +30,7 @@ COMMANDS = {
     "score": "compute WER, CER, BLEU, perplexity or audio quality",
     "report": "write an experiment's HTML report",
     "compare": "compare experiments, with paired significance tests",
+    "evaluate": "score models on any corpus, side by side, with their speed",
     "transcribe": "speech recognition (ASR): recordings to text or subtitles",
     "align": "forced alignment: the time of each word of a transcript",
     "translate": "machine translation of text, or speech translation",

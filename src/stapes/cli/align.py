@@ -5,7 +5,8 @@ from contextlib import closing
 from pathlib import Path
 
 from stapes.cli.audio_files import each_file, find_audio
-from stapes.cli.options import add_model
+from stapes.cli.options import add_asr_model, add_overrides
+from stapes.cli.settings import language_and_decode_changes
 from stapes.cli.transcript_output import TranscriptWriter, add_formats
 from stapes.errors import StapesError
 from stapes.io.text_files import read_text
@@ -13,7 +14,7 @@ from stapes.recognition.transcript import LONGEST_TEXT
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_model(parser)
+    add_asr_model(parser, "an ASR model's bundle")
     parser.add_argument(
         "audio", nargs="+", help="files or folders; each file has its transcript in NAME.txt"
     )
@@ -29,9 +30,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="use only this channel, from 0 (default: the mix of all)",
     )
     add_formats(parser, "ctm")
+    add_overrides(parser, "the language of the speech, as prepare.text.language=nl")
 
 
 def run(options: Namespace) -> None:
+    language, changes = language_and_decode_changes(options.set)
+    if changes:
+        raise StapesError("--set: aligning does not search. Give only prepare.text.language.")
     files, transcripts = find_audio(options.audio), {}
     if options.text is None:
         transcripts = {file: options.transcript or Path(file).with_suffix(".txt") for file in files}
@@ -45,7 +50,7 @@ def run(options: Namespace) -> None:
 
     from stapes.inference.loading import load
 
-    transcriber = load(options.model)
+    transcriber = load(options.model, language=language)
 
     def align(file: str) -> None:
         text = read_text(transcripts[file], LONGEST_TEXT) if transcripts else options.text

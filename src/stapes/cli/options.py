@@ -83,6 +83,16 @@ def add_model(parser: ArgumentParser) -> None:
     )
 
 
+def add_asr_model(parser: ArgumentParser, kinds: str) -> None:
+    """Add `--model` as a string, which may be a name on the hub. `kinds` starts its help."""
+    parser.add_argument(
+        "--model",
+        required=True,
+        metavar="MODEL",
+        help=f"{kinds}, a Hugging Face folder, or a hub name such as openai/whisper-tiny",
+    )
+
+
 def add_jobs(parser: ArgumentParser) -> None:
     """Add `--jobs`."""
     parser.add_argument(

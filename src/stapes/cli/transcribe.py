@@ -3,24 +3,17 @@ path, a tab, and its transcript."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import closing
-from pathlib import Path
 
 from stapes.audio.recording import Recording, truncation
 from stapes.cli.audio_files import each_file, find_audio
-from stapes.cli.options import add_overrides
-from stapes.cli.settings import decode_changes
+from stapes.cli.options import add_asr_model, add_overrides
+from stapes.cli.settings import language_and_decode_changes
 from stapes.cli.transcript_output import TranscriptWriter, add_formats
 from stapes.errors import StapesError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--model",
-        type=Path,
-        required=True,
-        metavar="DIR_OR_FILE",
-        help="an ASR model's bundle, or an export",
-    )
+    add_asr_model(parser, "an ASR model's bundle, an export")
     parser.add_argument("audio", nargs="+", help="files or folders, at any sample rate")
     add_formats(parser, "text")
     parser.add_argument(
@@ -37,17 +30,18 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="use only this channel, from 0, or transcribe each separately (default: the mix of "
         "all)",
     )
-    add_overrides(parser)
+    add_overrides(parser, "decode settings, such as decode.beam=4, or prepare.text.language")
 
 
 def run(options: Namespace) -> None:
+    language, changes = language_and_decode_changes(options.set)
     files = find_audio(options.audio)
     channels = {file: _channels_of(file) for file in files} if options.channel == "each" else None
     writer = TranscriptWriter(options, files, channels)
 
     from stapes.inference.loading import load
 
-    transcriber = load(options.model, language="", **decode_changes(options.set))
+    transcriber = load(options.model, language=language, **changes)
     transcriber.max_seconds = options.max_seconds or transcriber.max_seconds
     needs_times = writer.formats != ["text"]
     if needs_times and transcriber.why_no_word_times:

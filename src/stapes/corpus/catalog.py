@@ -100,11 +100,17 @@ class Source:
             except StapesError as error:
                 error.args = (f"{error}{self.hint_to_pull()}",)
                 raise
+        return read_sets(self.sets(settings), self.name, settings)
+
+    def sets(self, settings: PrepareSettings) -> Sets:
+        """Find the source's sets, after downloading whatever the cache lacks. None is read yet."""
+        if self.path:
+            return SetFinder(settings).find_sets(self.path)
         sets: Sets = {}
         finder = SetFinder(settings, built_in_only=True)
         for archive in DOWNLOADS[self.name]:
             sets |= finder.find_sets(fetch(archive))
-        return read_sets(sets, self.name, settings)
+        return sets
 
     def hint_to_pull(self) -> str:
         """A line to add to an error, if DVC has not pulled something in the corpus's folder."""

@@ -41,6 +41,7 @@ def check(
     captures: Path,
     jobs: int,
     paths: ProjectPaths = NO_PROJECT,
+    longest_text: int = LONGEST_TEXT,
 ) -> Checked:
     """Normalise the texts and decode all the audio, so that a bad file shows before training.
 
@@ -50,10 +51,11 @@ def check(
         captures: The folder for the audio that piped commands write.
         jobs: How many threads decode the audio.
         paths: Tells which files are inside the project.
+        longest_text: A row whose text has more characters is rejected.
     """
     # Dev and test come first, so that a training row is the one rejected for a repeated id.
     rows.sort(key=lambda row: row.split not in SPLITS[1:])
-    _screen(rows)
+    _screen(rows, longest_text)
     text, notes = normalise_texts([row for row in rows if isinstance(row, Entry)], settings.text)
     checked = Checked(text, notes=notes)
     inspector = Inspector(settings, captures, paths, needs_text=_needs_text(rows, settings))
@@ -75,16 +77,16 @@ def _needs_text(rows: list[Row], settings: PrepareSettings) -> bool:
     return not (settings.untranscribed or only_translated)
 
 
-def _screen(rows: list[Row]) -> None:
+def _screen(rows: list[Row], longest_text: int) -> None:
     """Reject, in place, the rows whose faults show without opening any audio."""
     by_id: dict[str, Entry] = {}
     has_audio = any(isinstance(row, Entry) and row.audio for row in rows)
     for index, row in enumerate(rows):
         if isinstance(row, Rejection):
             continue
-        if max(len(row.text), len(row.translation)) > LONGEST_TEXT or len(row.id) > LONGEST_ID:
+        if max(len(row.text), len(row.translation)) > longest_text or len(row.id) > LONGEST_ID:
             reason = (
-                f"its text is over {LONGEST_TEXT} characters, or its id over {LONGEST_ID}. Cut it."
+                f"its text is over {longest_text} characters, or its id over {LONGEST_ID}. Cut it."
             )
             rows[index] = _rejection(row, reason)
         elif not row.audio.isascii() and row.audio != _printable(row.audio):

@@ -182,7 +182,7 @@ def _read_sources(
     for name, other in settings.also.items():
         rows += (_of_other_corpus(row, name) for row in training_rows(other))
     if settings.reverse:
-        _reverse(rows)
+        reverse_pairs(rows)
     for number, other in enumerate(settings.more_text, 1):
         rows += (_as_more_text(row, f"more{number}") for row in training_rows(other))
     return rows, unread, digest(digests)
@@ -205,7 +205,8 @@ def _as_more_text(row: Row, prefix: str) -> Row:
     return Entry(key, "", row.text, speaker, row.where, split=MORE_TEXT)
 
 
-def _reverse(rows: list[Row]) -> None:
+def reverse_pairs(rows: list[Row]) -> None:
+    """Swap each row's text and translation, in place, for `prepare.reverse`."""
     for entry in (row for row in rows if isinstance(row, Entry)):
         if entry.audio or entry.language or not entry.translation:
             raise StapesError(

@@ -56,13 +56,7 @@ def load(model: str | os.PathLike[str], *, language: str = "", **decode: object)
         raise StapesError(
             f"{path}: an export's search is fixed. For other settings, name the bundle."
         )
-    if path.suffix in (".onnx", ".pt2") and (path.parent / RECORD).is_file():
-        path = path.parent
-    if path.is_dir() and "formats" in read_json(path / RECORD, remedy=EXPORT_AGAIN):
-        record = read_json(path / RECORD, VERSION, {"checksums?": dict[str, str]}, EXPORT_AGAIN)
-        verify_checksums(path / RECORD, record.get("checksums", {}), EXPORT_AGAIN)
-        return load(_first_usable_export(path))
-    if path.is_dir():
+    if (path := export_in(path)).is_dir():
         portable = PortableRecogniser(path)
         return Transcriber(portable, portable.longest_seconds)
     if not hasattr(scripted := load_scripted(path), "transcribe"):
@@ -70,6 +64,17 @@ def load(model: str | os.PathLike[str], *, language: str = "", **decode: object)
     label = cast(Mapping[str, float | None], scripted.label)
     # The scripted module has the exported methods of a Recogniser.
     return Transcriber(cast(Recogniser, scripted), label.get("longest_seconds"))
+
+
+def export_in(path: Path) -> Path:
+    """The TorchScript file or the folder of graphs that the path of an export stands for."""
+    if path.suffix in (".onnx", ".pt2") and (path.parent / RECORD).is_file():
+        path = path.parent
+    if path.is_dir() and "formats" in read_json(path / RECORD, remedy=EXPORT_AGAIN):
+        record = read_json(path / RECORD, VERSION, {"checksums?": dict[str, str]}, EXPORT_AGAIN)
+        verify_checksums(path / RECORD, record.get("checksums", {}), EXPORT_AGAIN)
+        return _first_usable_export(path)
+    return path
 
 
 def _first_usable_export(folder: Path) -> Path:

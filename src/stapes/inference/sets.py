@@ -67,7 +67,7 @@ def decode_set(
     if any(decoder.state_size for decoder in decoders.values()):
         all_chains = [_chain_of(group) for group in _document_groups(utterances)]
     else:
-        all_chains = [[batch] for batch in _batches_by_length(utterances)]
+        all_chains = [[batch] for batch in batches_by_length(utterances)]
     chains = shard.pick(all_chains)
 
     features, first_search = None, next(iter(searches.values()))
@@ -112,7 +112,7 @@ def _tokenize(bundle: Bundle, utterances: Sequence[Utterance]) -> list[list[int]
     return bundle.blueprint.input_tokenizer.encode_all([u.text for u in utterances])
 
 
-def _batches_by_length(utterances: Sequence[Utterance]) -> list[Batch]:
+def batches_by_length(utterances: Sequence[Utterance]) -> list[Batch]:
     """Batch utterances of similar length, which is measured in milliseconds or in characters."""
     sizes = np.array([round(1000 * u.duration) if u.audio else len(u.text) + 1 for u in utterances])
     budget = 1000 * BATCH_SECONDS if utterances and utterances[0].audio else BATCH_CHARACTERS

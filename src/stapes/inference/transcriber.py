@@ -45,6 +45,11 @@ PIECE_SECONDS = (5, 30)  # the lowest and the highest default of `max_seconds`
 Audio = str | os.PathLike[str] | Samples | Tensor
 
 
+def default_max_seconds(longest: float | None) -> float:
+    """The longest piece for a model whose longest training utterance had that many seconds."""
+    return float(np.clip(longest or np.inf, *PIECE_SECONDS))
+
+
 class Transcriber:
     """Transcribes and aligns recordings of any length. `stapes.load` returns one.
 
@@ -64,7 +69,7 @@ class Transcriber:
     ) -> None:
         self.sample_rate: int = recogniser.sample_rate
         """The model's sample rate in Hz. Audio at any other rate is resampled."""
-        self.max_seconds: float = float(np.clip(longest or np.inf, *PIECE_SECONDS))
+        self.max_seconds: float = default_max_seconds(longest)
         """The longest piece that is decoded at once, in seconds. Longer audio is cut at pauses.
 
         It starts as the duration of the longest training utterance, kept between 5 and 30, and
@@ -111,6 +116,11 @@ class Transcriber:
             truncated=recording is not None and recording.truncated,
             channel=channel,
         )
+
+    @torch.no_grad()
+    def transcribe_whole(self, waveforms: Sequence[Tensor]) -> list[str]:
+        """Transcribe a batch of waveforms (samples,) at `sample_rate`, each in one pass."""
+        return self._recognise([Piece(0, w.numpy()) for w in waveforms], with_times=False)[0]
 
     @torch.no_grad()
     def align(

@@ -62,7 +62,7 @@ STAGE_CODE: dict[str, tuple[str, ...]] = {
         *("text/sentences.py", *_NORMALISATION, *_READING_AUDIO, *_USERS_TEXT_FILES),
         *("report/data.py", "report/check.html", "report/data.html", "report/frame.html"),
         *("!corpus/documents.py", "!corpus/transcripts.py", "!corpus/vocabularies.py"),
-        "!corpus/writing.py",
+        *("!corpus/whole.py", "!corpus/writing.py"),
     ),
     "resolve": ("stages/resolve.py", "recipe/resolved.py", *_LEARNING_TOKENS),
     "features": (

@@ -36,21 +36,26 @@ class RunRow(TypedDict):
     differs: dict[str, object]  # its value of each setting that differs from the first run's
 
 
-class PairedTest(TypedDict):
-    """A test of some runs against the baseline's, on one split.
+class Outcome(TypedDict):
+    """What a paired test found.
 
-    A finished test always has a verdict. It has no figures if the runs are not comparable.
+    A finished test always has a verdict. It has no figures if the models are not comparable.
     """
 
-    runs: list[str]  # several, if they differ only in their seed
-    against: list[str]
-    split: str
     difference: NotRequired[float]  # their mean score minus the baseline's
     low: NotRequired[float]  # the ends of its 95% confidence interval
     high: NotRequired[float]
     p: NotRequired[float]
     corrected_p: NotRequired[float]  # after Holm's correction for multiple comparisons
     verdict: NotRequired[str]
+
+
+class PairedTest(Outcome):
+    """A test of some runs against the baseline's, on one split."""
+
+    runs: list[str]  # several, if they differ only in their seed
+    against: list[str]
+    split: str
 
 
 class RunComparison(TypedDict):
@@ -79,7 +84,7 @@ def compare(runs: Sequence[Run]) -> RunComparison:
     tests: list[PairedTest] = []
     for split in splits:
         split_tests = [_test(groups[0], group, split) for group in groups[1:]]
-        _add_verdicts([test for test in split_tests if "p" in test], runs[0].score_name(split))
+        add_verdicts([test for test in split_tests if "p" in test], runs[0].score_name(split))
         tests += split_tests
     rows = [
         RunRow(
@@ -141,7 +146,7 @@ def _utterance_counts(run: Run, split: str) -> Counted:
     return counts
 
 
-def _add_verdicts(tests: list[PairedTest], metric: str) -> None:
+def add_verdicts(tests: Sequence[Outcome], metric: str) -> None:
     """Apply Holm's correction, without which one of many variants would seem better by chance."""
     corrected = 0.0
     for rank, test in enumerate(sorted(tests, key=lambda test: test["p"])):

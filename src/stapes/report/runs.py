@@ -22,7 +22,7 @@ from stapes.recipe import recipe_from
 from stapes.recipe.sections import SECTIONS
 from stapes.recipe.stored import load_stored
 from stapes.report.about import FIRST_FILE, About
-from stapes.scoring.metrics import SUMMARIES, kind_of
+from stapes.scoring.metrics import SUMMARIES, compared_by
 from stapes.scoring.normalisation import normaliser
 from stapes.scoring.rules import Rules
 from stapes.training.config import HOW_TO_RUN
@@ -106,15 +106,8 @@ class Run:
         return value
 
     def score_name(self, split: str) -> str:
-        """The metric to compare runs by on this split, such as `wer` or `bleu`.
-
-        For text without spaces between words, such as Chinese, WER says little, so it is the mixed
-        error rate. For a language model it is the perplexity per word.
-        """
-        kind = kind_of(self.metrics[split])
-        if kind == "wer" and self.number(split, "mixed_units") > 1.5 * self.number(split, "words"):
-            return "mer"
-        return "word_perplexity" if kind == "perplexity" else kind
+        """The metric to compare runs by on this split. See `compared_by`."""
+        return compared_by(self.metrics[split])
 
     def pairing_key(self, split: str) -> str:
         """A digest that is equal for runs whose scores on this split allow a paired test.

@@ -49,6 +49,18 @@ def kind_of(metrics: Mapping[str, object]) -> str:
     return next(kind for kind in SUMMARIES if kind in metrics)
 
 
+def compared_by(metrics: Mapping[str, object]) -> str:
+    """Return the metric to compare models by on a set, such as `wer` or `bleu`.
+
+    For text without spaces between words, such as Chinese, WER says little, so it is the mixed
+    error rate. For a language model it is the perplexity per word.
+    """
+    kind, words, units = kind_of(metrics), metrics.get("words"), metrics.get("mixed_units")
+    if kind == "wer" and isinstance(words, int) and isinstance(units, int) and units > 1.5 * words:
+        return "mer"
+    return "word_perplexity" if kind == "perplexity" else kind
+
+
 def summarise(metrics: Mapping[str, object]) -> str:
     """Return a set's scores as text for the terminal, followed by their `remarks`."""
     return "\n  ".join([SUMMARIES[kind_of(metrics)](metrics), *remarks(metrics)])

@@ -8,7 +8,7 @@ Settings are plain dictionaries here, because importing `TextSettings` would dou
 `stapes score` takes to start.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,7 +33,7 @@ class Normalisation:
     references: dict[str, str] = field(default_factory=dict)
     hypotheses: dict[str, str] = field(default_factory=dict)
     language: str = ""  # decides the case rules, in a scoring style that ignores case
-    source: str = ""  # where the settings came from: "model", "corpus" or "--set"
+    source: str = ""  # where the settings came from: "model", "corpus", "--set" or "evaluate"
 
 
 def normalisation_of(metrics: Mapping[str, object]) -> Normalisation:
@@ -73,7 +73,7 @@ def choose(model: Settings, corpus: Settings, stated: Settings) -> Normalisation
     if stated:
         target = {**model, **stated}
         language = target.get("language") or corpus.get("language", "")
-        if not _changes(target):
+        if not changes_in(target):
             return Normalisation(language=language)
         are_phones = bool(target.get("lexicon"))  # then the hypotheses are phones already
         return Normalisation(target, {} if are_phones else target, language, "--set")
@@ -81,14 +81,30 @@ def choose(model: Settings, corpus: Settings, stated: Settings) -> Normalisation
     if not model:
         return Normalisation(language=language)
     # What the corpus has lost cannot be put back, so the hypotheses must lose it too.
-    target = {**model, **_changes(corpus), **_changes(model), "language": language}
-    for_references = target if _changes(target) != _changes(corpus) else {}
-    for_hypotheses = target if _changes(target) != _changes(model) else {}
+    target = {**model, **changes_in(corpus), **changes_in(model), "language": language}
+    for_references = target if changes_in(target) != changes_in(corpus) else {}
+    for_hypotheses = target if changes_in(target) != changes_in(model) else {}
     source = "model" if for_references else "corpus" if for_hypotheses else ""
     return Normalisation(for_references, for_hypotheses, language, source)
 
 
-def _changes(settings: Settings) -> dict[str, str]:
+def common_to(models: Sequence[Settings]) -> dict[str, str]:
+    """Return the settings that lose whatever any of these models' training text has lost.
+
+    Where two models disagree, as on the language, the earlier one decides.
+    """
+    common: dict[str, str] = {}
+    for settings in reversed(models):
+        common |= changes_in(settings)
+        if settings.get("language"):
+            common["language"] = settings["language"]
+        if settings.get("inner_marks") == "split" and settings.get("punctuation") == "remove":
+            common["inner_marks"] = "split"
+    return common
+
+
+def changes_in(settings: Settings) -> dict[str, str]:
+    """Return those of the settings that change a text."""
     return {
         name: settings[name]
         for name, neutral in UNCHANGED.items()
@@ -101,7 +117,8 @@ def describe(applied: Normalisation) -> str:
     if not applied.source:
         return ""
     whose = {"model": "The model's", "corpus": "The corpus's", "--set": "The stated"}
-    changes = _changes(applied.references or applied.hypotheses)
+    whose["evaluate"] = "One"
+    changes = changes_in(applied.references or applied.hypotheses)
     settings = " ".join(f"{name}={value}" for name, value in changes.items())
     sides = [side for side in ("references", "hypotheses") if getattr(applied, side)]
     return (

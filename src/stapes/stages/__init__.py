@@ -17,13 +17,28 @@ They print nothing, and report progress to the logger `stapes`: to see it, call
 `logging.basicConfig(level=logging.INFO)`. A mistake that the user can fix raises `StapesError`.
 """
 
+import json
 import os
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from stapes.errors import StapesError
 
 StrPath = str | os.PathLike[str]
+# Settings as `--set` takes them, in one text or several, or their values by their dotted keys.
+Overrides = str | Sequence[str] | Mapping[str, object]
+
+
+def as_overrides(settings: Overrides) -> list[str]:
+    """Return the texts that `--set` would be given for these settings."""
+    if isinstance(settings, Mapping):
+        return [shlex.quote(f"{key}={_as_yaml(value)}") for key, value in settings.items()]
+    return list(filter(None, [settings] if isinstance(settings, str) else settings))
+
+
+def _as_yaml(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 @contextmanager

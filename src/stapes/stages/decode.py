@@ -91,7 +91,7 @@ def decode(
         _clear_earlier(out, split, in_order)
         record_searches(out, split, others)
         if recipe.spec.outputs_audio:
-            _write_audio_lists(out, split, in_order, settings)
+            write_audio_lists(out, split, in_order, settings)
         else:
             _write_texts(out, split, in_order, others)
             files = [out / hypothesis_file(split, search) for search in ("", *others)]
@@ -261,7 +261,7 @@ def _write_texts(out: Path, split: str, results: Results, others: Sequence[str])
         write_transcripts(out / hypothesis_file(split, search), best_texts)
 
 
-def _write_audio_lists(out: Path, split: str, results: Results, settings: DecodingSettings) -> None:
+def write_audio_lists(out: Path, split: str, results: Results, settings: DecodingSettings) -> None:
     """List each search's audio, by paths relative to the list."""
     for search in (*settings.also, ""):
         listing, rows = out / hypothesis_file(split, search), []
