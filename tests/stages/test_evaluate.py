@@ -136,12 +136,13 @@ def test_every_row_is_scored_or_named(at, tmp_path, capsys):
     assert stapes("evaluate", *options, "--set", "prepare.max_rejected_share=0") == 1
 
 
-def test_sets_are_scored_together_or_chosen(at, tmp_path):
+def test_sets_are_scored_together_or_chosen(at, tmp_path, capsys):
     sets = {"train": at.rows, "test-a": at.rows[:1], "test-b": at.rows[1:3], "extra": at.rows[3:]}
     for name, rows in sets.items():
         table(tmp_path / "sets" / f"{name}.csv", rows)
-    everything = package.evaluate(at.model, tmp_path / "sets")
-    sizes = {name: scores["utterances"] for name, scores in everything.subsets.items()}
+    everything, log = printed_json(capsys, "--model", at.model, "--source", tmp_path / "sets")
+    assert "with --splits" in log and "(train)" not in log
+    sizes = {name: scores["utterances"] for name, scores in everything["subsets"].items()}
     assert sizes == {name: len(rows) for name, rows in sets.items()}
     assert package.evaluate(at.model, tmp_path / "sets", splits="test").utterances == 3
 

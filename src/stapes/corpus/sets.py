@@ -82,7 +82,7 @@ def read_sets(readers: Sets, place: object, settings: PrepareSettings) -> Readin
         )
     if not settings.train and (len(sets) == 1 or not any(map(split_named, sets))):
         follow_hints([row for rows in sets.values() for row in rows])
-    if len(sets) > 1:
+    if len(sets) > 1 and tuple(sets) != settings.train:  # that list needs no repeating
         log.info("Sets: %s", ", ".join(f"{name} ({split})" for name, split in splits.items()))
     sets_per_split = Counter(splits.values())
     for name, split in splits.items():

@@ -64,7 +64,9 @@ def decode_with_bundle(
     _require_inputs(bundle, decode, utterances)
     texts, audio = {}, {}
     if bundle.spec.outputs_audio:
-        generate, started = AudioDecoder(bundle, decode), perf_counter()
+        generate = AudioDecoder(bundle, decode)
+        generate([_for_warming_up(utterances)], "warm-up", out / "discarded", WHOLE)
+        started = perf_counter()
         audio = generate(utterances, name, out, WHOLE)
     else:
         search = bundle.for_inference(decode)

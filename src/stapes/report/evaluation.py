@@ -132,10 +132,14 @@ def _speed_and_size(result: Evaluated) -> str:
 
 
 def _size(result: Evaluated) -> str:
-    size = f"{result.number('megabytes'):,.1f} MB"
+    size = f"{_rounded(result.number('megabytes'))} MB"
     if "parameters" in result.fields:
-        size += f", {result.number('parameters') / 1e6:,.1f}M parameters"
+        size += f", {_rounded(result.number('parameters') / 1e6)}M parameters"
     return size
+
+
+def _rounded(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def _remarks(fields: Mapping[str, JsonValue]) -> Iterator[str]:

@@ -134,7 +134,8 @@ def evaluate(
             if each is not models[-1]:
                 _release_memory()
                 # Logged now, so that a later model's failure does not lose this score.
-                log.info("%s: %s", each.given, str(alone(results[-1], {})).splitlines()[0])
+                name = compared_by(results[-1].fields)
+                log.info("%s: %s %.2f", each.given, tables.TITLES[name], results[-1].number(name))
         about_source = _about_source(source, splits, whole)
         if len(models) == 1:
             scores = alone(results[0], about_source)
