@@ -23,7 +23,7 @@ PLUMBING = (
     # Reading and checking settings
     *("config/__init__.py", "config/assignments.py", "config/plugins.py", "recipe/__init__.py"),
     *("recipe/batch_kinds.py", "recipe/choices.py", "recipe/idle.py", "recipe/named.py"),
-    *("recipe/published.py", "recipe/sections.py", "io/yaml.py"),
+    *("recipe/sections.py", "io/yaml.py"),
     # Telling what is fresh, and finding runs
     *("recipe/origin.py", "recipe/revisions.py", "recipe/stage_code.py", "stages/train.py"),
     *("runs/__init__.py", "runs/definition.py", "runs/drift.py", "runs/finding.py"),

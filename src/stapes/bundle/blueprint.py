@@ -9,20 +9,19 @@ from typing import Self
 import torch
 
 from stapes.audio.cmvn import CmvnStatistics
-from stapes.config import build_stored, named_models, published_models, with_value
+from stapes.config import build_stored, named_models, published_models
 from stapes.config.assignments import read_assignments, to_yaml
 from stapes.errors import StapesError
 from stapes.families.building import Builder, Materials
 from stapes.io.files import write_text
 from stapes.io.layout import BASE, CMVN, FUSED_LM, RECIPE
 from stapes.nn.cmvn import Cmvn
-from stapes.nn.config import SpeechModelSettings
 from stapes.nn.language.config import LanguageModelSettings
 from stapes.pretrained.base import Base
-from stapes.pretrained.config import PretrainedEncoderSettings
 from stapes.pretrained.tokenizer import published_tokenizer
 from stapes.pretrained.weights import PublishedWeights
 from stapes.recipe import Recipe
+from stapes.recipe.published import bound_to
 from stapes.recipe.stored import load_stored, stored_tree
 from stapes.text import vocabulary as vocabulary_files
 from stapes.text.tokenizer import Tokenizer, check_tokenizer, special_ids, symbol_table
@@ -130,10 +129,7 @@ class Blueprint:
             overall = statistics.overall
             mean, deviation = map(torch.from_numpy, (overall.mean, overall.deviation))
             cmvn = Cmvn(mean, deviation, statistics.utterance_mean, statistics.scope)
-        encoder = recipe.model.encoder if isinstance(recipe.model, SpeechModelSettings) else None
-        if self.base and isinstance(encoder, PretrainedEncoderSettings):
-            recipe = with_value(recipe, ("model", "encoder"), encoder.bound_to(self.base))
-        spec = recipe.spec
+        spec = bound_to(recipe, self.base).spec
         parts = vocabulary, tokenizer, spec.front_end, cmvn, self.fused_lm, self.base
         return spec.build(Materials(*parts))
 

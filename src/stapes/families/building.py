@@ -17,6 +17,7 @@ from stapes.nn.language.config import LanguageModelSettings
 from stapes.nn.language.model import LanguageModel
 from stapes.nn.speech_model import SpeechModel
 from stapes.pretrained.base import Base
+from stapes.pretrained.ctc_head import load_ctc_head
 from stapes.pretrained.encoder import PretrainedEncoder
 from stapes.pretrained.weights import PublishedWeights
 from stapes.recognition.heads import Heads
@@ -138,11 +139,20 @@ class RecogniserBuilder(Builder[Search]):
         self.tokenizer = materials.tokenizer
 
     def load_base(self, weights: PublishedWeights) -> None:
-        """Load the encoder. A subclass may go on to load heads, and take them off `new_weights`."""
-        assert isinstance(self.model.encoder, PretrainedEncoder)
+        """Load the encoder, and as much of a published CTC head as the tokens allow.
+
+        A subclass may go on to load other heads, and take them off `new_weights`.
+        """
+        base, head = self.materials.base, self.heads.ctc
+        assert base and isinstance(self.model.encoder, PretrainedEncoder)
         self.model.encoder.load(weights)
+        loaded: list[nn.Module] = [self.model.encoder]
+        if base.has_ctc_head and isinstance(head, nn.Linear):
+            is_whole = load_ctc_head(head, self.tokenizer, base, weights)
+            loaded += [head] if is_whole else []
+        prefixes = tuple(f"{name}." for name, part in self.model.named_children() if part in loaded)
         self.new_weights = {
-            name for name in self.model.state_dict() if not name.startswith("encoder.")
+            name for name in self.model.state_dict() if not name.startswith(prefixes)
         }
 
     def search(self, decode: Search, fusion: FusionScorer) -> nn.Module:

@@ -20,6 +20,7 @@ class SpeechModel(nn.Module):
 
     Attributes:
         encoder: The `Encoder`. Heads take inputs of size `encoder.width`.
+        new_layers: Any layers between a pretrained encoder and the heads.
         factor: The total subsampling factor: feature frames for each encoder frame.
     """
 
@@ -29,6 +30,7 @@ class SpeechModel(nn.Module):
         self.splice = Splice(settings.splice)
         bins = len(cmvn.mean) * settings.splice.width
         self.encoder = settings.encoder.build(bins)
+        self.new_layers = settings.encoder.build_new_layers(self.encoder.width)
         self.factor = self.encoder.factor * settings.splice.every
 
     def forward(
@@ -46,7 +48,10 @@ class SpeechModel(nn.Module):
             The encoder's output (B, T, encoder.width) and its lengths (B,).
         """
         features, lengths = self.splice(self.cmvn(features, lengths), lengths)
-        return self.encoder(features, lengths, chunk, left_chunks)
+        hidden, lengths = self.encoder(features, lengths, chunk, left_chunks)
+        if self.new_layers is not None:
+            hidden = self.new_layers(hidden, lengths)
+        return hidden, lengths
 
     def layer_outputs(self, features: Tensor, lengths: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Like `forward` with full context, but return every encoder layer's output and lengths."""

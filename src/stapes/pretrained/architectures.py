@@ -17,8 +17,18 @@ class Architecture(NamedTuple):
     whole: Mapping[str, str]
 
 
+WHOLE_CTC = (
+    "family=ctc model.encoder.type=pretrained model.encoder.pretrained=MODEL "
+    "model.tokenizer=published"
+)
+
 ARCHITECTURES: dict[str, Architecture] = {
-    "parakeet_ctc": Architecture("stapes.pretrained.parakeet:FastConformer", {}),
+    "wav2vec2": Architecture("stapes.pretrained.wav2vec2:Wav2Vec2", {"Wav2Vec2ForCTC": WHOLE_CTC}),
+    "hubert": Architecture("stapes.pretrained.wav2vec2:Wav2Vec2", {"HubertForCTC": WHOLE_CTC}),
+    "wavlm": Architecture("stapes.pretrained.wavlm:WavLM", {"WavLMForCTC": WHOLE_CTC}),
+    "parakeet_ctc": Architecture(
+        "stapes.pretrained.parakeet:FastConformer", {"ParakeetForCTC": WHOLE_CTC}
+    ),
     "parakeet_rnnt": Architecture("stapes.pretrained.parakeet:FastConformer", {}),
     "parakeet_tdt": Architecture("stapes.pretrained.parakeet:FastConformer", {}),
 }

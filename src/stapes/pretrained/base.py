@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from pydantic import BaseModel as Schema
-from pydantic import ValidationError
+from pydantic import ValidationError, create_model
 
 from stapes.errors import StapesError
 from stapes.io.digests import digest
@@ -20,6 +20,7 @@ from stapes.pretrained.hub import CARD, CONFIG, SMALL_FILES, Snapshot, find_snap
 
 VERSION = 1
 INDEX = "base.json"
+PREPROCESSOR, PROCESSOR = "preprocessor_config.json", "processor_config.json"
 UNKNOWN_LICENCE = "unknown"
 Fields = TypeVar("Fields", bound=Schema)
 
@@ -116,6 +117,13 @@ class Base:
                 f"({first['msg']}). Name another model."
             ) from None
 
+    def read_preprocessing(self, schema: type[Fields]) -> Fields:
+        """Like `read`, for its feature extractor's settings, which either of two files may hold."""
+        if PREPROCESSOR in self.files or PROCESSOR not in self.files:
+            return self.read(schema, PREPROCESSOR)
+        processor = create_model("Processor", feature_extractor=(schema, ...))
+        return dict(self.read(processor, PROCESSOR))["feature_extractor"]
+
     @property
     def model_type(self) -> str:
         """Its key in `ARCHITECTURES`."""
@@ -125,6 +133,12 @@ class Base:
     def classes(self) -> list[str]:
         """The classes of transformers that it was saved from, which tell what heads it has."""
         return self.read(_Kind).architectures or []
+
+    @property
+    def has_ctc_head(self) -> bool:
+        """Whether it has a CTC head, and the tokenizer that says what the head's rows are."""
+        has_tokens = "tokenizer.json" in self.files or "vocab.json" in self.files
+        return has_tokens and any(name.endswith("ForCTC") for name in self.classes)
 
 
 def _small_files(folder: Path) -> dict[str, str]:

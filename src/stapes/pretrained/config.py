@@ -15,6 +15,7 @@ from stapes.pretrained.base import Base
 
 if TYPE_CHECKING:
     from stapes.pretrained.encoder import PretrainedEncoder
+    from stapes.pretrained.new_layers import NewLayers
 
 
 class PretrainedEncoderSettings(EncoderSettings):
@@ -29,6 +30,9 @@ class PretrainedEncoderSettings(EncoderSettings):
     store_frozen: bool = False
     """Run the frozen part once, and store its outputs like features. An epoch then costs only the
     layers that train, but the waveform cannot be augmented."""
+    new_layers: Annotated[int, Field(ge=0)] | Literal["auto"] = 0
+    """Add this many new Transformer layers, the module `new_layers`, between the encoder and the
+    heads. `auto` is none if the model has a CTC head, and otherwise 2."""
     dropout: Share = 0.1
     """Dropout on the output of each module of the layers that train."""
     time_masks: Share = 0.05
@@ -52,12 +56,23 @@ class PretrainedEncoderSettings(EncoderSettings):
     def takes_waveform(self) -> bool:
         return True
 
+    def why_not_streamable(self) -> str:
+        return "a pretrained encoder reads whole utterances. Train another model.encoder.type"
+
     def build(self, input_size: int) -> PretrainedEncoder:
         from stapes.pretrained.weights import skipping_initialisation
 
         assert self._base, "build the model through its Blueprint"
         with skipping_initialisation():
             return self._encoder_class(self._base, self)
+
+    def build_new_layers(self, width: int) -> NewLayers | None:
+        from stapes.pretrained.new_layers import NewLayers
+
+        assert self._base, "build the model through its Blueprint"
+        usual = 0 if self._base.has_ctc_head else 2
+        count = usual if self.new_layers == "auto" else self.new_layers
+        return NewLayers(width, count, self.dropout) if count else None
 
     def fewest_inputs(self, outputs: int) -> int:
         assert self._base, "build the model through its Blueprint"

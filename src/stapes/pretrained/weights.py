@@ -40,23 +40,37 @@ class PublishedWeights(Mapping[str, Tensor]):
     def __len__(self) -> int:
         return len(self._files)
 
+    def required(self, name: str) -> Tensor:
+        """The tensor of this name. Raises StapesError if there is none."""
+        if name not in self:
+            raise StapesError(f"{self.name}: has no weights for {name}. Name a whole checkpoint.")
+        return self[name]
+
+    def prefix(self, prefix: str) -> str:
+        """This prefix if any name has it, as the encoder's do below a head. Otherwise nothing."""
+        return prefix if any(name.startswith(prefix) for name in self) else ""
+
     @torch.no_grad()
-    def load_into(self, module: nn.Module, published_name: Callable[[str], str]) -> None:
+    def load_into(
+        self,
+        module: nn.Module,
+        published_name: Callable[[str], str],
+        derived: Mapping[str, Tensor] | None = None,
+    ) -> None:
         """Fill every tensor of a module's state dict, in that tensor's own dtype.
 
         Args:
             module: The module.
             published_name: Gives the name in the checkpoint of each name in the state dict.
+            derived: Tensors that the caller has computed from the checkpoint's, by such names.
 
         Raises:
             StapesError: If a tensor is missing, or has another shape.
         """
         for name, tensor in module.state_dict().items():
-            if (source := published_name(name)) not in self:
-                raise StapesError(
-                    f"{self.name}: has no weights for {source}. Name a whole checkpoint."
-                )
-            if (published := self[source]).shape != tensor.shape:
+            source = published_name(name)
+            published = derived[source] if derived and source in derived else self.required(source)
+            if published.shape != tensor.shape:
                 raise StapesError(
                     f"{self.name}: {source} has the shape {tuple(published.shape)}, and "
                     f"config.json gives {tuple(tensor.shape)}. Restore the model's own files."

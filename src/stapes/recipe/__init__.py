@@ -136,7 +136,7 @@ class Recipe(Settings):
     def _check_sections(self) -> None:
         spec = self.spec
         self.check_search()
-        spec.refuse(*_unused_by(spec))
+        self._without_idle_in(spec.skipped_sections).spec.refuse(*_unused_by(spec))
         self._check_augmentation()
         self._check_stored_outputs()
         if not spec.outputs_audio and self.vocab.type == "none":
@@ -145,6 +145,14 @@ class Recipe(Settings):
             raise StapesError(
                 f"a lower {self.train.metric} is no better. Set train.metric to loss."
             )
+
+    def _without_idle_in(self, sections: Collection[str]) -> Self:
+        """A copy with the family's idle settings in these sections reset: they may be inherited."""
+        recipe = self
+        for key in self.spec.idle():
+            if (path := tuple(key.split(".")))[0] in sections:
+                recipe = with_value(recipe, path, value_and_default(self, key)[1])
+        return recipe
 
     def _check_stored_outputs(self) -> None:
         encoder = self.model.encoder if isinstance(self.model, SpeechModelSettings) else None

@@ -1,12 +1,23 @@
-"""The recipe that runs a published model as it is."""
+"""Recipes and published models: binding one to the other, and running a model as it is."""
 
 from collections.abc import Sequence
 
+from stapes.config import with_value
 from stapes.config.assignments import Assignment, parse_overrides
 from stapes.errors import StapesError
+from stapes.nn.config import SpeechModelSettings
 from stapes.pretrained.architectures import ARCHITECTURES
 from stapes.pretrained.base import Base
+from stapes.pretrained.config import PretrainedEncoderSettings
 from stapes.recipe import Recipe, recipe_of
+
+
+def bound_to(recipe: Recipe, base: Base | None) -> Recipe:
+    """The recipe with a pretrained encoder's settings told their model's files, for building."""
+    encoder = recipe.model.encoder if isinstance(recipe.model, SpeechModelSettings) else None
+    if base and isinstance(encoder, PretrainedEncoderSettings):
+        return with_value(recipe, ("model", "encoder"), encoder.bound_to(base))
+    return recipe
 
 
 def recipe_as_published(base: Base, overrides: Sequence[Assignment] = ()) -> Recipe:

@@ -38,6 +38,7 @@ _LEARNING_TOKENS = (
 _BLUEPRINT = (
     "bundle/blueprint.py",
     "pretrained",
+    "recipe/published.py",
     "audio/cmvn.py",
     "io/tensor_files.py",
     *_TOKENIZER,

@@ -10,6 +10,7 @@ from pathlib import Path
 from stapes.batching.config import UtteranceBatchSettings
 from stapes.batching.libraries import check_libraries
 from stapes.batching.screening import Screen, refuse_if_crowded
+from stapes.config import published_models
 from stapes.corpus.findings import Findings
 from stapes.corpus.manifest import (
     CorpusSummary,
@@ -24,7 +25,10 @@ from stapes.errors import StapesError
 from stapes.export.sherpa import tell_if_unsuited
 from stapes.io.files import write_text
 from stapes.io.machine import usable_cores
+from stapes.pretrained.base import Base
+from stapes.pretrained.tokenizer import published_tokenizer
 from stapes.recipe import Recipe
+from stapes.recipe.published import bound_to
 from stapes.report.data import render_check
 from stapes.stages import StrPath, explaining_os_errors
 from stapes.text.vocabulary import Vocabulary
@@ -100,7 +104,8 @@ def _are_from_same_index(*packages: str) -> bool:
 
 def _screen(data: Path, recipe: Recipe, findings: Findings) -> None:
     """Run the checks that the later stages would, and add their warnings to `findings`."""
-    train, spec = read_split(data, "train"), recipe.spec
+    base = next((Base.find(name, key) for key, name in published_models(recipe).items()), None)
+    train, spec = read_split(data, "train"), bound_to(recipe, base).spec
     vocabulary = Vocabulary.empty()
     if "vocab" in spec.input_stages:
         if recipe.vocab.type != "none":
@@ -113,7 +118,10 @@ def _screen(data: Path, recipe: Recipe, findings: Findings) -> None:
     check_libraries(recipe.augment)
     if spec.output == "translation" or not isinstance(recipe.batch, UtteranceBatchSettings):
         return
-    screen = Screen(spec.tokenizer(vocabulary), spec.front_end, findings)
+    tokenizer = spec.tokenizer(vocabulary)
+    if base and "vocab" not in spec.input_stages:
+        tokenizer = published_tokenizer(base)
+    screen = Screen(tokenizer, spec.front_end, findings)
     highest_speed = max(recipe.augment.speeds(spec.front_end.speeds))
     screened = screen.training(train, recipe.batch, spec.fewest_frames, highest_speed)
     for split in ("dev", "test"):

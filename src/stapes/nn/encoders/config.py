@@ -14,6 +14,8 @@ from stapes.config.plugins import PLUGIN_ADVICE, Registry
 from stapes.nn.stack_config import StackSettings
 
 if TYPE_CHECKING:
+    from torch.nn import Module
+
     from stapes.nn.encoders.base import Encoder
 
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -44,6 +46,10 @@ class EncoderSettings(Settings):
         It must agree with `Encoder.output_lengths`: for the default, it is `(outputs - 1) * factor
         + 1`. Training uses it to leave out the utterances that are too short for their transcripts.
         """
+
+    def build_new_layers(self, width: int) -> Module | None:
+        """For a pretrained encoder: any layers above it, from its output and lengths to frames."""
+        return None
 
     @property
     def takes_waveform(self) -> bool:
