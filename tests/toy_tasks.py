@@ -193,10 +193,12 @@ def short_of_memory(task, most, phase):
     return task
 
 
-def trainer_for(task, folder, world=None, **settings):
+def trainer_for(task, folder, world=None, start=None, **settings):
     folder.mkdir(exist_ok=True)
     defaults = {"max_epochs": 3, "lr": 0.02, "precision": "fp32", "rehearse": False}
-    return Trainer(task, TrainSettings(**defaults | settings), world or World(), folder)
+    return Trainer(
+        task, TrainSettings(**defaults | settings), world or World(), folder, start=start
+    )
 
 
 def weights_of(task):

@@ -24,6 +24,7 @@ OF_TRAINER = [
     ("max_epochs=3", "best_from_epoch=4"),
     ("max_epochs=3", "stop.patience=3"),
     ("max_epochs=3", "keep.every=4"),
+    ("lora.rank=0", "lora.alpha=4"),
     ("max_steps=12", "max_epochs=2"),
     ("validation.every=0", "validation.from_epoch=2"),
     ("freeze=['\"0\"']", "freeze_for.0=0.5"),

@@ -9,13 +9,26 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
 
 from stapes.errors import StapesError
 from stapes.io.files import parse_json, replacing
 
 STATE_VERSION = 1
+# safetensors' name of each type, in the order of a file: the widest first, so that all are aligned.
+_DTYPES = {
+    torch.int64: "I64",
+    torch.float64: "F64",
+    torch.complex64: "C64",
+    torch.float32: "F32",
+    torch.int32: "I32",
+    torch.bfloat16: "BF16",
+    torch.float16: "F16",
+    torch.int16: "I16",
+    torch.int8: "I8",
+    torch.uint8: "U8",
+    torch.bool: "BOOL",
+}
 
 
 class DamagedFile(StapesError):
@@ -32,10 +45,27 @@ def save_weights(
     path: Path, weights: Mapping[str, Tensor], metadata: dict[str, str] | None = None
 ) -> None:
     """Write named tensors, from any device, to a safetensors file atomically."""
-    # Cloned, because safetensors refuses tied weights.
-    tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in weights.items()}
+    # The library's writer refuses tied weights, and can hold two more copies of a model in memory.
+    # This writes the same bytes, one tensor at a time.
+    rank = {dtype: index for index, dtype in enumerate(_DTYPES)}
+    ordered = sorted(weights.items(), key=lambda item: (rank[item[1].dtype], item[0]))
+    header: dict[str, object] = {"__metadata__": metadata} if metadata else {}
+    end = 0
+    for name, tensor in ordered:
+        start, end = end, end + tensor.nbytes
+        layout = {"shape": list(tensor.shape), "data_offsets": [start, end]}
+        header[name] = {"dtype": _DTYPES[tensor.dtype], **layout}
+    text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
+    text += b" " * (-len(text) % 8)
     with replacing(path) as scratch:
-        scratch.write_bytes(save(tensors, metadata))
+        scratch.write_bytes(len(text).to_bytes(8, "little") + text)
+        with scratch.open("ab") as file:
+            file.writelines(_bytes_of(tensor) for _, tensor in ordered if tensor.numel())
+
+
+def _bytes_of(tensor: Tensor) -> memoryview:
+    values = tensor.detach().cpu().contiguous().as_strided([tensor.numel()], [1])
+    return values.view(torch.uint8).numpy().data
 
 
 def load_weights(path: Path) -> dict[str, Tensor]:
@@ -88,8 +118,7 @@ def _checksum(text: str, tensors: Mapping[str, Tensor]) -> str:
     for name, tensor in sorted(tensors.items()):
         crc = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), crc)
         if tensor.numel():
-            values = tensor.contiguous().as_strided([tensor.numel()], [1])
-            crc = zlib.crc32(values.view(torch.uint8).numpy().data, crc)
+            crc = zlib.crc32(_bytes_of(tensor), crc)
     return f"{crc:08x}"
 
 

@@ -206,6 +206,11 @@ def _in_updates(train: TrainSettings, size: RunSize) -> Iterator[Idle]:
         _under("train.freeze_for", *filter(is_frozen, train.freeze_for)),
         "that module is frozen throughout. Remove it, or take the module out of train.freeze.",
     )
+    if not train.lora.rank:
+        yield Idle(
+            _under("train.lora", "alpha", "dropout", "modules"),
+            "there are no adapters. Remove it, or set train.lora.rank.",
+        )
     clipping = _under("train", "clip_value", "clip_value_in")
     if 0 < train.clip_norm <= train.clip_value:
         yield Idle(clipping, "train.clip_norm leaves no element so large. Remove it, or lower it.")

@@ -84,7 +84,7 @@ STAGE_CODE: dict[str, tuple[str, ...]] = {
         *("!synthesis/recordings.py", "!synthesis/script.py"),
     ),
     "average": (
-        *("stages/average.py", "training/average.py", "training/history.py"),
+        *("stages/average.py", "training/average.py", "training/history.py", "training/weights.py"),
         *("bundle/__init__.py", *_BLUEPRINT, *_BUNDLING),
     ),
     "bundle": ("stages/bundle.py", *_BUNDLING),

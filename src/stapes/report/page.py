@@ -83,6 +83,7 @@ def write_page(page: Path, results: Path, data: Path, about_file: Path | None) -
         steering=training.steering_in_words(),
         curves=Markup(draw_curves(training.history)),
         epochs_trained=training.history[-1].epochs_done,
+        starting_model=bundle["provenance"].get("starting_model"),
         averaged=bundle["provenance"]["epochs"],
         command=portable_command(_command(about, lineage), flat_settings),
         recipe=to_yaml({name: portable_value(section) for name, section in settings.items()}),

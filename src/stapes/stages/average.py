@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from stapes.config import Settings, stored_section
+from stapes.config import Settings, former_mark, former_value, leaves, stored_section
 from stapes.config.assignments import Assignment, as_assignments
 from stapes.corpus.config import PrepareSettings
+from stapes.errors import StapesError
 from stapes.io.digests import digest
 from stapes.recipe import Recipe, load_recipe
 from stapes.recipe.bundling import refuse_starting_point
@@ -15,7 +16,8 @@ from stapes.recipe.named import check_search, refuse_own_output
 from stapes.recipe.stored import load_stored, require_same_family
 from stapes.stages import StrPath, explaining_os_errors
 from stapes.text.config import TextSettings
-from stapes.training.history import best_points, last_points
+from stapes.training.config import AverageSettings
+from stapes.training.history import ValidationPoint, best_points, last_points, starting_point
 from stapes.training.run_folder import RECORD, Training
 
 log = logging.getLogger(__name__)
@@ -31,6 +33,9 @@ PROVENANCE_KEYS = (
 def average(train: StrPath, out: StrPath, recipe: Recipe | None = None) -> list[float]:
     """Average a run's best or last checkpoints, and write the model as a bundle.
 
+    If the run started from a whole published model that none of them beats on dev, the bundle is
+    that model.
+
     Args:
         train: The output of `train`.
         out: The folder for the bundle. It is replaced as a whole.
@@ -39,6 +44,7 @@ def average(train: StrPath, out: StrPath, recipe: Recipe | None = None) -> list[
 
     Returns:
         The numbers of the epochs that were averaged. A point inside the third is such as 2.5.
+            It is empty if the bundle is the starting model.
 
     Raises:
         StapesError: If the recipe is of another family, if a checkpoint was not kept, or if `out`
@@ -51,24 +57,75 @@ def average(train: StrPath, out: StrPath, recipe: Recipe | None = None) -> list[
         points = best_points(training.history, recipe.train, recipe.average.count)
     else:
         points = last_points(training.history, recipe.average.count)
+    if recipe.average.interpolate and "base" not in training.record:
+        raise StapesError(
+            f"average.interpolate: the run in {train} did not start from a published model. "
+            "Set it to 0."
+        )
+    contest = _contest_with_start(training, points, recipe)
+    if contest.get("is_the_bundle"):
+        points = []
     files = [training.weights_of(point) for point in points]
 
     # These import torch, which a mistake found above need not wait for.
     from stapes.bundle import write_bundle
     from stapes.bundle.blueprint import Blueprint
     from stapes.io.tensor_files import load_weights
-    from stapes.training.average import average_weights
+    from stapes.training.average import average_into, average_weights
 
     blueprint = replace(Blueprint.load(training.folder / "inputs"), recipe=recipe)
     for setting, path in check_search(recipe, blueprint.vocabulary).items():
         refuse_own_output(setting, path, [out], "Give --out another folder.")
     numbers = [point.epochs_done for point in points]
     provenance = {key: training.record[key] for key in PROVENANCE_KEYS if key in training.record}
-    request = digest(training.record.get("request", training.record["key"]), dict(recipe.average))
+    request = digest(training.record.get("request", training.record["key"]), _asked(recipe.average))
     provenance |= {"request": request, "epochs": numbers}
-    write_bundle(out, blueprint, average_weights(map(load_weights, files)), provenance)
-    log.info("Averaged epochs %s", ", ".join(map(str, numbers)))
+    if contest:
+        provenance["starting_model"] = contest
+    checkpoints = [load_weights(file) for file in files]
+    if blueprint.base:
+        builder = blueprint.build_pretrained()
+        weights, new_weights = builder.model.state_dict(), builder.new_weights
+        del builder  # so that each starting tensor is freed when it is replaced
+        if checkpoints:
+            average_into(weights, checkpoints, recipe.average.interpolate, new_weights)
+    else:
+        weights = average_weights(checkpoints)
+    write_bundle(out, blueprint, weights, provenance)
+    if points:
+        log.info("Averaged epochs %s", ", ".join(map(str, numbers)))
+    if contest:
+        log.log(logging.INFO if contest["was_beaten"] else logging.WARNING, contest["summary"])
     return numbers
+
+
+def _contest_with_start(
+    training: Training, points: Sequence[ValidationPoint], recipe: Recipe
+) -> dict[str, object]:
+    """How the starting model fares on dev against these points; empty if it was not validated."""
+    if not (start := starting_point(training.history)):
+        return {}
+    before, after = start.score(recipe.train), min(point.score(recipe.train) for point in points)
+    was_beaten = after < before
+    is_the_bundle = recipe.average.start_competes and not was_beaten
+    summary = (
+        f"The dev {recipe.train.metric} is {before:.4g} for the starting model, and {after:.4g} "
+        "for the best of the chosen checkpoints."
+    )
+    if not was_beaten:
+        summary = f"Fine-tuning did not help. {summary}"
+    if is_the_bundle:
+        summary += " So the bundle is the starting model, unchanged."
+    return {"was_beaten": was_beaten, "is_the_bundle": is_the_bundle, "summary": summary}
+
+
+def _asked(settings: AverageSettings) -> dict[str, object]:
+    """The settings that identify a bundle. One that is new counts only if it changes something."""
+    return {
+        leaf.key[0]: leaf.value
+        for leaf in leaves(settings)
+        if not former_mark(leaf.field) or leaf.value != former_value(leaf.field)
+    }
 
 
 def default_recipe(train: StrPath, overrides: str | Sequence[Assignment] = ()) -> Recipe:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import torch
@@ -23,6 +24,7 @@ from stapes.bundle.blueprint import Blueprint
 from stapes.config import named_models
 from stapes.config.export import has_torchscript
 from stapes.corpus.manifest import read_split
+from stapes.errors import needing_extra
 from stapes.export.torchscript import try_scripting
 from stapes.io.files import write_json
 from stapes.io.provenance import describe_environment, portable
@@ -45,7 +47,8 @@ from stapes.training.distributed import slurm
 from stapes.training.distributed.world import World, has_native_bfloat16
 from stapes.training.interrupts import Interrupts, Paused
 from stapes.training.loop import Trainer
-from stapes.training.warm_start import warm_start
+from stapes.training.warm_start import LOADED, warm_start
+from stapes.training.weights import Start
 
 log = logging.getLogger(__name__)
 
@@ -109,6 +112,9 @@ def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interru
     record, paths = world.run_on_rank0(lambda: _open_record(run, choice, world.device))
     inputs = Inputs(recipe_with(run.recipe, run.request.defaults_of_its_time(record)), paths)
     recipe = inputs.recipe
+    if recipe.train.lora.rank:  # now, before the slow work of loading a model and its data
+        with needing_extra("pretrained", "train.lora"):
+            import_module("peft")
     torch.set_flush_denormal(True)  # denormals are many times slower, and too small to matter
     for key, _, mark in named_models(recipe):
         if bundle := paths.bundles.get(setting := ".".join(key)):
@@ -135,10 +141,14 @@ def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interru
     code = world.run_on_rank0(lambda: _set_up(run, folder, untrained, warm_start_report))
     precision = record.resolved.get(PRECISION, recipe.train.precision)
     settings = recipe.train.model_copy(update={"precision": precision})
-    trainer = Trainer(task, settings, world, folder, interrupts)
-
     parameters = sum(parameter.numel() for parameter in model.parameters())
-    log.info("Training %s parameters on %s", f"{parameters:,}", trainer.setup)
+    published = frozenset(model.state_dict() if run.base else ()).difference(builder.new_weights)
+    warm = frozenset(name for name, fate in (warm_start_report or {}).items() if fate == LOADED)
+    trainer = Trainer(task, settings, world, folder, interrupts, Start(published, warm))
+
+    trained = trainer.learner.updater.trained_parameters
+    count = f"{trained:,}" if trained == parameters else f"{trained:,} of {parameters:,}"
+    log.info("Training %s parameters on %s", count, trainer.setup)
     log.info("Checkpoints, TensorBoard logs and control.yaml: %s", folder)
     spec = recipe.spec
     if (spec.uses_features or spec.output == "transcript") and inputs.vocabulary.of == "text":

@@ -1,30 +1,46 @@
-"""Checkpoint averaging: the mean of several epochs' weights."""
+"""Checkpoint averaging: the mean of several checkpoints' weights, and WiSE-FT."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
+from stapes.training.weights import changed_names, merged
+
 
 def average_weights(checkpoints: Iterable[Mapping[str, Tensor]]) -> dict[str, Tensor]:
-    """Average several state dicts of one model.
+    """Average the stored weights of a model that has no base model. See `average_into`."""
+    weights: dict[str, Tensor] = {}
+    average_into(weights, list(checkpoints))
+    return weights
+
+
+def average_into(
+    weights: dict[str, Tensor],
+    checkpoints: Sequence[Mapping[str, Tensor]],
+    interpolate: float = 0,
+    new_weights: Collection[str] = (),
+) -> None:
+    """Replace each of a model's starting weights that was trained with its mean over checkpoints.
+
+    Floating-point tensors are summed in float64. Integer ones, such as batch normalisation's
+    counters, come from the last checkpoint. LoRA adapters are merged first, because the mean of
+    products is not the product of means.
 
     Args:
-        checkpoints: The state dicts. They are read one at a time, so a generator saves memory.
-
-    Returns:
-        The mean of each floating-point tensor, summed in float64 and returned in its own dtype.
-        Integer tensors, such as batch normalisation's counters, come from the last state dict.
+        weights: The starting weights, which must have whatever the checkpoints leave out.
+        checkpoints: The stored weights. One tensor is read at a time, so mapped files save memory.
+        interpolate: The share of the starting weights in the result.
+        new_weights: Tensors that started at random, and so are not interpolated.
     """
-    sums: dict[str, Tensor] = {}
-    weights: Mapping[str, Tensor] = {}
-    count = 0
-    for weights in checkpoints:
-        count += 1
-        for name, tensor in weights.items():
-            if tensor.is_floating_point():
-                sums.setdefault(name, torch.zeros_like(tensor, dtype=torch.float64)).add_(tensor)
-    return {
-        name: (sums[name] / count).to(tensor.dtype) if name in sums else tensor
-        for name, tensor in weights.items()
-    }
+    for name in changed_names(checkpoints[-1]):
+        last = merged(name, checkpoints[-1], weights)
+        if last.is_floating_point():
+            total = torch.zeros_like(last, dtype=torch.float64)
+            for checkpoint in checkpoints[:-1]:
+                total += merged(name, checkpoint, weights)
+            mean = total.add_(last).div_(len(checkpoints))
+            if interpolate and name not in new_weights:
+                mean.lerp_(weights[name].double(), interpolate)
+            last = mean.to(last.dtype)
+        weights[name] = last

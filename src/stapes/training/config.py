@@ -37,6 +37,21 @@ class WarmStartSettings(Settings):
         return self
 
 
+class LoraSettings(Settings):
+    """Low-rank adaptation (LoRA): training a small product of matrices beside frozen weights."""
+
+    rank: Annotated[int, Field(ge=0), Formerly(0)] = 0
+    """The rank r of LoRA's adapters; 0 for no LoRA. Only they, and weights that are not pretrained,
+    then train. It needs `stapes[pretrained]`."""
+    alpha: Annotated[int, Field(ge=0), Formerly(0)] = 0
+    """An adapter's output is scaled by `alpha / rank`; 0 for twice the rank."""
+    dropout: Annotated[float, Field(ge=0, lt=1), Formerly(0.05)] = 0.05
+    """Dropout on the input of each adapter."""
+    modules: Annotated[tuple[str, ...], Formerly(())] = ()
+    """The modules whose linear layers get adapters, such as `["*.q_proj", "*.v_proj"]`; empty for
+    the family's choice, which is usually all."""
+
+
 class ValidationSettings(Settings):
     """When to validate on the dev set. Each validation saves weights that averaging can choose."""
 
@@ -197,6 +212,7 @@ class TrainSettings(Settings):
     """Modules to freeze at the start of the run, each with how long: a fraction of the run such as
     `encoder: 0.1`, or a length such as `2epochs` or `1000steps`."""
     warm_start: WarmStartSettings = WarmStartSettings()
+    lora: LoraSettings = LoraSettings()
     validation: ValidationSettings = ValidationSettings()
     metric: str = "loss"
     """The dev metric that decides which checkpoints are best: `loss`, or for ASR also `wer` or
@@ -261,3 +277,9 @@ class AverageSettings(Settings):
     """Which checkpoints to average: the best by `train.metric`, or the last ones."""
     count: Count = 5
     """Number of checkpoints to average, one for each validation; all if the run had fewer."""
+    interpolate: Annotated[float, Field(ge=0, le=1), Formerly(0.0)] = 0.0
+    """Against forgetting (WiSE-FT): the share of the published model's weights in the result. The
+    rest is the average of the checkpoints."""
+    start_competes: Annotated[bool, Formerly(True)] = True
+    """If none of the chosen checkpoints beats the published model by `train.metric`, make the
+    bundle from that model instead."""

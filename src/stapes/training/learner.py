@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from stapes.config.spans import Progress
-from stapes.errors import StapesError
+from stapes.errors import StapesError, needing_extra
 from stapes.io.digests import digest
 from stapes.task import MAIN, Context, Picture, Task
 from stapes.training.config import TrainSettings
@@ -28,6 +28,7 @@ from stapes.training.optim.ema import MovingAverage, copy_all
 from stapes.training.optim.schedule import Position, Schedule, Scores
 from stapes.training.updater import Updater, UpdateResult, UpdaterState
 from stapes.training.validation import DevResult, validate, validate_batch
+from stapes.training.weights import Start, StoredWeights
 
 PLOTTED_EXAMPLES = 3
 
@@ -39,7 +40,7 @@ class LearnerState(TypedDict):
     lr: float
     feeds: dict[str, list[int]]  # each data loader's epoch, and the batches taken in it
     meter: MeterState
-    model: dict[str, Tensor]
+    model: dict[str, Tensor]  # as `StoredWeights` gives them
     average: list[Tensor]  # the EMA of the weights; empty without `train.ema`
     updater: UpdaterState
 
@@ -47,17 +48,21 @@ class LearnerState(TypedDict):
 class Learner:
     """Takes training steps and validates. The `Trainer` decides when to do which.
 
-    Creating one moves the task to the world's device, freezes the modules in `train.freeze`, and
-    compiles the model if `train.compile` is set.
+    Creating one moves the task to the world's device, freezes the modules in `train.freeze`, adds
+    any LoRA adapters, and compiles the model if `train.compile` is set.
 
     Attributes:
         step: The number of steps taken so far.
         lr: The learning rate of the latest step.
+        weights: The model's weights that are stored.
+        validates_start: Whether it starts as a whole published model, which is validated too.
         average: The exponential moving average (EMA) of the weights.
         main_loader: The loader of the main data stream. An epoch is one pass over it.
     """
 
-    def __init__(self, task: Task, settings: TrainSettings, world: World) -> None:
+    def __init__(
+        self, task: Task, settings: TrainSettings, world: World, start: Start | None = None
+    ) -> None:
         self.task, self.settings, self.world = task, settings, world
         task.to(world.device)
         self.loaders = {
@@ -69,12 +74,21 @@ class Learner:
         run = self.schedule.run_length
         at_first = {name: round(run.steps_in(span)) for name, span in settings.freeze_for.items()}
         self.freezer = Freezer(task.model, settings.freeze, at_first)
+        start = start or Start()
+        self.validates_start = start.reloadable.issuperset(task.model.state_dict())
+        if settings.lora.rank:
+            with needing_extra("pretrained", "train.lora"):
+                from stapes.training.lora import add_adapters
+            self.freezer.fixed_statistics = add_adapters(
+                task.model, settings.lora, task.lora_modules(), start.pretrained, settings.seed
+            )
         self.freezer.enter_training()
+        self.weights = StoredWeights(task.model, start.reloadable)
         if settings.compile:
             for module in task.compilable():
                 module.compile(dynamic=True)
         self.updater = Updater(task, settings, world)
-        self.average = MovingAverage(task.model, settings.ema)
+        self.average = MovingAverage(self.weights.get(keep_vars=True).values(), settings.ema)
         self.meter = Meter()
         self.step, self.lr = 0, 0.0
         self.freezer.move_to(0)
@@ -159,7 +173,8 @@ class Learner:
 
         Args:
             interrupted: Called before each batch. A true result abandons the validation.
-            save: Called on rank 0 with the weights that were evaluated, unless interrupted.
+            save: Called on rank 0 with the weights that were evaluated, unless interrupted. The
+                starting model's are not saved.
 
         Returns:
             The dev metrics and a few predictions, or None if a rank was interrupted.
@@ -169,8 +184,10 @@ class Learner:
                 for buffer in self.updater.buffers:
                     torch.distributed.broadcast(buffer, 0)
             self._seed_step()
-            if result := validate(self.task, self.world, interrupted):
-                self.world.run_on_rank0(lambda: save(self.task.model.state_dict()))
+            is_start = self.validates_start and not self.step
+            result = validate(self.task, self.world, interrupted, is_start)
+            if result and not is_start:
+                self.world.run_on_rank0(lambda: save(self.weights.get()))
         self.freezer.enter_training(self.step)
         return result
 
@@ -210,7 +227,7 @@ class Learner:
                 name: [loader.epoch, loader.batches_taken] for name, loader in self.loaders.items()
             },
             "meter": self.meter.state_dict(),
-            "model": self.task.model.state_dict(),
+            "model": self.weights.get(),
             "average": self.average.averages,
             "updater": self.updater.state_dict(),
         }
@@ -230,11 +247,11 @@ class Learner:
 
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
         """Load weights into the model and into its EMA. The optimizers keep their state."""
-        self.task.model.load_state_dict(weights)
+        self.weights.load(weights)
         copy_all(self.average.averages, self.average.live)
 
     def _load_model_and_optimizers(self, state: LearnerState) -> None:
-        self.task.model.load_state_dict(state["model"])
+        self.weights.load(state["model"])
         copy_all(self.average.averages, state["average"])
         self.updater.load_state_dict(state["updater"])
 

@@ -8,6 +8,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -37,6 +38,7 @@ from stapes.training.interrupts import Interrupts, Paused
 from stapes.training.learner import Learner
 from stapes.training.optim.schedule import Scores
 from stapes.training.run_folder import CHECKPOINT
+from stapes.training.weights import Start
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +60,7 @@ class Trainer:
         world: This process's place among the ranks.
         folder: The run folder, which must exist. Training resumes from its checkpoint, if any.
         interrupts: The signals and the deadline at which to save and pause.
+        start: Which of the model's weights are pretrained, if any are.
 
     Raises:
         StapesError: If `settings.metric` is not one of the task's metrics.
@@ -70,6 +73,7 @@ class Trainer:
         world: World,
         folder: Path,
         interrupts: Interrupts | None = None,
+        start: Start | None = None,
     ) -> None:
         if settings.metric not in task.metrics:
             advice = suggest(settings.metric, task.metrics)
@@ -77,7 +81,8 @@ class Trainer:
                 f"train.metric cannot be '{settings.metric}' for this model. {advice}"
             )
         self.task, self.world, self.folder = task, world, folder
-        self.learner, self.interrupts = Learner(task, settings, world), interrupts or Interrupts()
+        self.learner = Learner(task, settings, world, start)
+        self.interrupts = interrupts or Interrupts()
         self.recipe_settings, self.control = settings, Control()
         self.guard = LossGuard()
         # The last two are kept, because the later one may hold weights that have already diverged.
@@ -207,8 +212,10 @@ class Trainer:
     @property
     def _awaits_validation(self) -> bool:
         settings, loader, now = self.settings, self.learner.main_loader, self.learner.progress
-        if self._is_validated or not now.steps:
+        if self._is_validated:
             return False
+        if not now.steps:
+            return self.learner.validates_start
         # A run with extra epochs must have every validation of the shorter run that it continues.
         could_be_last = settings.extra.epochs and loader.epoch >= settings.max_epochs
         if self._is_after_last_step or (could_be_last and loader.exhausted):
@@ -315,6 +322,8 @@ class Trainer:
         seconds = round(time.monotonic() - self.start_time, 1)
         losses, left = learner.meter.epoch.take(), loader.epoch - loader.epochs_done
         point = ValidationPoint(loader.epoch, learner.step, seconds, losses, dev.metrics, left)
+        if not learner.step:  # the end of epoch 0
+            point = replace(point, epoch=0, epoch_left=0)
         self.history.append(point)
         for callback in self.callbacks:
             callback.on_validation_end(point, dev.samples)
@@ -423,7 +432,7 @@ class Trainer:
         """Raise StapesError if the model's code was edited so that the saved weights do not fit."""
         saved, present = (
             {name: weight.shape for name, weight in weights.items()}
-            for weights in (checkpoint.learner["model"], self.task.model.state_dict())
+            for weights in (checkpoint.learner["model"], self.learner.weights.get())
         )
         if differing := sorted({name for name, _ in saved.items() ^ present.items()}):
             raise StapesError(
@@ -452,7 +461,7 @@ class Trainer:
         folder, settings, learner = self.folder, self.settings, self.learner
         if self.world.is_rank0:
             epochs = learner.schedule.run_length.epochs + settings.extra.epochs
-            self.callbacks = [Monitor(folder, epochs, self.task.model, learner.step)]
+            self.callbacks = [Monitor(folder, epochs, learner.weights.parameters, learner.step)]
             if settings.log.profile_from_step:
                 self.callbacks.append(Profiler(folder, settings.log))
             if settings.log.mllog:

@@ -131,6 +131,12 @@ class Updater:
         persistent = task.model.state_dict().keys()
         self.buffers = [buffer for name, buffer in task.model.named_buffers() if name in persistent]
 
+    @property
+    def trained_parameters(self) -> int:
+        """The number of values that the optimizers update."""
+        parameters = {p for optimizer in self.optimizers.values() for p in optimizer.parameters}
+        return sum(parameter.numel() for parameter in parameters)
+
     def run(
         self,
         update: Update,

@@ -20,7 +20,9 @@ class DevResult(NamedTuple):
     samples: list[str]
 
 
-def validate(task: Task, world: World, interrupted: Callable[[], object]) -> DevResult | None:
+def validate(
+    task: Task, world: World, interrupted: Callable[[], object], is_start: bool = False
+) -> DevResult | None:
     """Evaluate the task on its dev set. This leaves the model in evaluation mode.
 
     Each batch goes to exactly one rank, and the results are summed in batch order, so the world
@@ -30,6 +32,7 @@ def validate(task: Task, world: World, interrupted: Callable[[], object]) -> Dev
         task: The task to evaluate.
         world: The ranks, which must all call this together.
         interrupted: Called before each batch. A true result abandons the validation.
+        is_start: Whether this is the published model, for `Task.validate_start`.
 
     Returns:
         The result, which is the same on every rank, or None if a rank was interrupted.
@@ -42,7 +45,7 @@ def validate(task: Task, world: World, interrupted: Callable[[], object]) -> Dev
         for index in range(world.rank, len(batches), world.size):
             if interrupted():
                 break
-            results[index] = validate_batch(task, batches[index], world.device)
+            results[index] = validate_batch(task, batches[index], world.device, is_start)
         return results
 
     by_batch: dict[int, list[Validation]] = {}
@@ -60,7 +63,9 @@ def validate(task: Task, world: World, interrupted: Callable[[], object]) -> Dev
 
 
 @torch.no_grad()
-def validate_batch(task: Task, rows: Rows, device: torch.device) -> list[Validation]:
+def validate_batch(
+    task: Task, rows: Rows, device: torch.device, is_start: bool = False
+) -> list[Validation]:
     """Evaluate one dev batch, halving it until it fits in memory. Returns a result for each piece.
 
     Raises:
@@ -68,7 +73,7 @@ def validate_batch(task: Task, rows: Rows, device: torch.device) -> list[Validat
     """
     batch = task.dev.load(rows)
     try:
-        result = task.validate(batch.to(device))
+        result = (task.validate_start if is_start else task.validate)(batch.to(device))
         return [Validation(result.metrics, result.samples[:1])]
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
@@ -76,4 +81,4 @@ def validate_batch(task: Task, rows: Rows, device: torch.device) -> list[Validat
     if len(rows) == 1:
         raise StapesError(f"memory ran out on {batch.ids[0]} alone. Take it out of the dev set.")
     halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
-    return [result for half in halves for result in validate_batch(task, half, device)]
+    return [result for half in halves for result in validate_batch(task, half, device, is_start)]

@@ -10,8 +10,11 @@ from stapes.errors import StapesError, some_of
 from stapes.io.tensor_files import holds_state, load_state, load_weights
 from stapes.training.config import WarmStartSettings
 from stapes.training.modules import select
+from stapes.training.weights import changed_names, merged
 
 log = logging.getLogger(__name__)
+
+LOADED = "loaded"
 
 
 def warm_start(
@@ -37,6 +40,8 @@ def warm_start(
             `whatever_fits` is off.
     """
     source = load_state(file)["model"] if holds_state(file) else load_weights(file)
+    # A run that stores only what trains may have an adapter without the weights that it adapts.
+    source = {name: merged(name, source, {}) for name in changed_names(source) if name in source}
     target = model.state_dict()
     selected = select(target, settings.only or ["*"], "train.warm_start.only")
     selected -= select(target, settings.skip, "train.warm_start.skip")
@@ -56,7 +61,7 @@ def warm_start(
     model.load_state_dict({name: source[name] for name in loaded}, strict=False)
 
     statuses = {name: mismatches.get(name, "not asked for") for name in target}
-    statuses |= dict.fromkeys(loaded, "loaded")
+    statuses |= dict.fromkeys(loaded, LOADED)
     statuses |= {name: "not in this model" for name in source if name not in target}
     log.info("Warm start from %s", file)
     for status in dict.fromkeys(statuses.values()):

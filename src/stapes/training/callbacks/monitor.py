@@ -5,13 +5,13 @@ import logging
 import math
 import textwrap
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from tensorboard.compat.proto import event_pb2, summary_pb2  # type: ignore[import-untyped]
 from tensorboard.summary.writer.record_writer import RecordWriter  # type: ignore[import-untyped]
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.tensorboard import summary
 
 from stapes.errors import writing_to
@@ -35,12 +35,14 @@ class Monitor(Callback):
     Args:
         folder: The run folder.
         epochs: The length of the run.
-        model: The model, for histograms of its weights.
+        weights: Gives the parameters to draw histograms of, by name.
         step: The number of steps already taken, if the run is resuming.
     """
 
-    def __init__(self, folder: Path, epochs: float, model: nn.Module, step: int) -> None:
-        self.epochs, self.model = math.ceil(epochs), model
+    def __init__(
+        self, folder: Path, epochs: float, weights: Callable[[], Mapping[str, Tensor]], step: int
+    ) -> None:
+        self.epochs, self.weights = math.ceil(epochs), weights
         self.log_file = folder / LOG
         self.tensorboard = _EventWriter(folder / "tensorboard", step + 1)
         self.bar = progress_bar()
@@ -76,7 +78,7 @@ class Monitor(Callback):
             self._print(f"the starting model  {dev}  {point.seconds:.0f} s")
 
     def on_histograms(self, step: int, epoch: int) -> None:
-        named = self.model.named_parameters()
+        named = self.weights().items()
         weights = {name: self._log_histogram(name, weight, step) for name, weight in named}
         self._log_json(step, epoch, "histograms", {"weights": weights})
 

@@ -1,24 +1,22 @@
 """An exponential moving average (EMA) of a model's weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import nn
 
 
 class MovingAverage:
-    """The EMA of a model's parameters and floating-point buffers. A decay of 0 disables it.
+    """The EMA of a model's floating-point tensors. A decay of 0 disables it.
 
     Attributes:
         live: The model's own tensors, detached. Tied weights appear once.
         averages: The moving average of each of them.
     """
 
-    def __init__(self, model: nn.Module, decay: float) -> None:
+    def __init__(self, tensors: Iterable[torch.Tensor], decay: float) -> None:
         self.decay = decay
-        tensors = model.state_dict(keep_vars=True).values() if decay else []
-        unique = {id(tensor): tensor for tensor in tensors}.values()
+        unique = {id(tensor): tensor for tensor in tensors}.values() if decay else []
         self.live = [tensor.detach() for tensor in unique if tensor.is_floating_point()]
         self.averages = [tensor.clone() for tensor in self.live]
 
