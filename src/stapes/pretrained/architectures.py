@@ -31,4 +31,5 @@ ARCHITECTURES: dict[str, Architecture] = {
     ),
     "parakeet_rnnt": Architecture("stapes.pretrained.parakeet:FastConformer", {}),
     "parakeet_tdt": Architecture("stapes.pretrained.parakeet:FastConformer", {}),
+    "whisper": Architecture("stapes.pretrained.whisper:WhisperEncoder", {}),
 }
