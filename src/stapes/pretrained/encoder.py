@@ -138,6 +138,9 @@ class PretrainedEncoder(Encoder, ABC):
     def hidden_matrices(self) -> list[nn.Parameter]:
         return [weight for weight in super().hidden_matrices() if weight.requires_grad]
 
+    def layer_stack(self) -> list[nn.Module]:
+        return list(self.layers)  # the stem never trains
+
     def compilable(self) -> list[nn.Module]:
         return list(self.layers[self.frozen_layers :])
 
