@@ -59,6 +59,7 @@ nav:
       - comparing.md
       - recognisers.md
       - attention.md
+      - parakeet.md
       - features.md
       - training.md
       - resuming.md

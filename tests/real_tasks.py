@@ -6,10 +6,12 @@ from stapes.audio.cmvn import CmvnStatistics
 from stapes.audio.store import FeatureStore
 from stapes.batching.corpus import TrainingCorpus
 from stapes.bundle.blueprint import Blueprint
+from stapes.config import published_models
 from stapes.config.assignments import parse_overrides
 from stapes.config.spans import RunLength
 from stapes.corpus.manifest import read_split
 from stapes.corpus.vocabularies import learn_vocabularies
+from stapes.pretrained.base import Base
 from stapes.recipe import load_recipe
 from stapes.task import MAIN, Context
 from stapes.text.vocabulary import Vocabulary
@@ -28,9 +30,13 @@ def task_for(prepared, settings="", recipe=None, fused=None, **named):
     store = cmvn = None
     if recipe.spec.uses_features:
         store, cmvn = FeatureStore(prepared.features), CmvnStatistics.load(prepared.cmvn)
-    blueprint = Blueprint(recipe, vocabulary, cmvn, fused)
+    elif recipe.spec.input == "waveform":
+        store = recipe.spec.front_end
+    base = next(map(Base.find, published_models(recipe).values()), None)
+    blueprint = Blueprint(recipe, vocabulary, cmvn, fused, base)
     corpus = TrainingCorpus(prepared.data, vocabulary, blueprint.tokenizer, recipe.augment, store)
-    return blueprint.build().task(corpus, named), recipe
+    builder = blueprint.build_pretrained() if base else blueprint.build()
+    return builder.task(corpus, named), recipe
 
 
 def first_batch(task, device="cpu", stream=MAIN):

@@ -10,13 +10,16 @@ import os
 import shutil
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 from random_models import babble, random_bundle, saved, speaking_bundle, text_bundle
+from tiny_parakeet import tiny_parakeet
 
 from helpers import noise, spoken_rows, stapes, write_kaldi
 from stapes.bundle import Bundle
+from stapes.config import with_value
 from stapes.io.files import write_json
 
 RECIPE = """\
@@ -39,6 +42,13 @@ def sized(section, *names):
     return " ".join(f"model.{section}{name}=8" for name in names)
 
 
+def published_parakeet():
+    """With a beam search, since its greedy search gives no score."""
+    bundle = Bundle.load(tiny_parakeet())
+    recipe = with_value(bundle.blueprint.recipe, ("decode", "beam"), 4)
+    return replace(bundle, blueprint=replace(bundle.blueprint, recipe=recipe))
+
+
 def bundles():
     stack = "width", "feed_forward"
     conformer = f"features.bins=16 {sized('encoder.', 'channels', *stack)} model.encoder.layers=1"
@@ -55,6 +65,7 @@ def bundles():
         "las": random_bundle(
             "las", f"{MELS} {sized('encoder.', 'channels', 'width')} {lstm_decoder}"
         ),
+        "parakeet": published_parakeet(),
         "lm_lstm": text_bundle("lm_lstm", sized("network.", "width")),
         "lm_transformer": text_bundle("lm_transformer", sized("network.", *stack)),
         "skip_thought": text_bundle("skip_thought", sized("", "embedding", "width")),

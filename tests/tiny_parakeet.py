@@ -37,7 +37,7 @@ def reference(kind="tdt"):
 
     model_class = getattr(transformers, CLASSES[kind])
     encoder = ENCODER | (AS_IN_V3 if kind == "tdt" else {})
-    heads = {"decoder_hidden_size": 24, "blank_token_id": BLANK, "max_symbols_per_step": 10}
+    heads = {"decoder_hidden_size": 48, "blank_token_id": BLANK, "max_symbols_per_step": 10}
     config = model_class.config_class(
         vocab_size=BLANK + 1,
         encoder_config=encoder,
@@ -52,12 +52,28 @@ def reference(kind="tdt"):
             spread = tensor[0].numel() ** -0.5 if tensor.dim() > 1 else 0.1
             tensor.copy_(is_scale + spread * noise)
     if kind != "ctc":
-        model.joint.head.bias.data[BLANK] += 1.5  # so that it is chosen about as often as not
+        _make_tokens_follow_the_audio(model, generator)
         model.generation_config.decoder_start_token_id = BLANK
         durations = range(BLANK + 1, model.joint.head.out_features)
         model.generation_config.suppress_tokens = list(durations) or None
     extractor = transformers.ParakeetFeatureExtractor(config.encoder_config.num_mel_bins)
     return model, extractor
+
+
+@torch.no_grad()
+def _make_tokens_follow_the_audio(model, generator):
+    """Centre the joiner's input and its logits. The blank then wins about as often as not."""
+    model.decoder.embedding.weight.normal_(generator=generator)
+    features = torch.randn(1, 800, model.config.encoder_config.num_mel_bins, generator=generator)
+    hidden, project = model.encoder(features).last_hidden_state[0], model.encoder_projector
+    project.weight /= project(hidden).std(0).mean()
+    project.bias -= project(hidden).mean(0)
+    logits = model.joint(model.decoder(torch.tensor([[BLANK]]))[0], project(hidden))
+    model.joint.head.bias -= logits.mean(0)
+    logits = logits - logits.mean(0)
+    model.joint.head.bias[: len(CONTROLS)] -= 20  # a trained model does not emit these
+    model.joint.head.bias[BLANK + 1 : BLANK + 2] -= 1  # and seldom the duration 0
+    model.joint.head.bias[BLANK] += (logits[:, :BLANK].amax(1) - logits[:, BLANK]).median()
 
 
 def reference_inputs(waveforms, kind="tdt"):

@@ -8,6 +8,7 @@ import pytest
 import torch
 from ranks import as_two_ranks
 from real_tasks import task_for
+from tiny_parakeet import tiny_parakeet
 from torch.nn.utils import parameters_to_vector
 
 from helpers import ROOT, spoken_rows, stapes, write_kaldi
@@ -20,6 +21,7 @@ from stapes.families import FAMILIES
 from stapes.inference.audio_sets import AudioDecoder
 from stapes.inference.sets import decode_set
 from stapes.io.files import read_json, read_json_lines, write_json_lines
+from stapes.io.layout import BEFORE
 from stapes.io.shards import WHOLE
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.graph import STAGES
@@ -31,6 +33,7 @@ from stapes.training.distributed.world import World
 from stapes.training.learner import Learner
 from stapes.training.loop import Trainer
 from stapes.training.run_folder import Training
+from stapes.training.weights import Start
 
 RECIPES = [
     path.stem
@@ -49,6 +52,7 @@ BY_HEART = (
 )
 EPOCHS = {"rnnt_lstm": 80, "lm_lstm": 80, "skip_thought": 60}  # LSTMs need more than the usual 40
 EPOCHS |= {"tacotron2": 80, "autoencoder": 60, "autoencoder_adversarial": 60}
+EPOCHS |= {"parakeet": 200}  # its tokens are mostly letters, and its lower layers stay random
 EPOCHS |= {"waveglow": 10, "denoiser": 16}  # theirs have many steps
 # The dev metric that must fall, and by what factor, where that is not the loss by 20. The others'
 # losses were measured to fall 41 times or more.
@@ -65,9 +69,23 @@ NARROW = {
     "denoiser": "model.layers=1 batch.seconds=0.3 batch.segment_seconds=0.15 "
     "augment.steady.tilt_db=0 augment.steady.chance=1 augment.steady.level_db=[-28,-22]",
 }
+# A recipe that starts from a published model gets a tiny random one, which needs a higher rate.
+PUBLISHED = {
+    "parakeet": lambda: f"model.pretrained={tiny_parakeet()} model.encoder.trained_layers=2",
+}
+FINE_TUNING_BY_HEART = {
+    "parakeet": "model.encoder.dropout=0 model.encoder.time_masks=0 model.predictor_dropout=0 "
+    "model.joiner_dropout=0 train.validation.every=50 train.schedule.hold=0.5",
+}
 # With the options that carry state, draw at random, or make several updates.
 CASES = [(name, "") for name in RECIPES]
 CASES += [
+    pytest.param(
+        "parakeet",
+        "train.lora.rank=2 model.encoder.store_frozen=false loss.omega=0.5",
+        id="parakeet-options",
+        marks=pytest.mark.slow,
+    ),
     pytest.param(
         "las",
         "model.decoder.discourse=true loss.separately=true loss.lm_weight=0.1 vocab.sub1.type=char "
@@ -129,16 +147,18 @@ def translated(text):
 def common_to(recipe):
     own = load_recipe(recipe)
     words, speeds = (
-        "vocab.type=word" * (not own.spec.outputs_audio),
+        "vocab.type=word" * ("vocab" in own.spec.input_stages and not own.spec.outputs_audio),
         "features.speeds=[1]" * own.spec.uses_features,
     )
-    return f"{COMMON} {words} {speeds} {NARROW.get(recipe, '')}"
+    tiny = f"{PUBLISHED[recipe]()} train.lr=3e-3" if recipe in PUBLISHED else ""
+    return f"{COMMON} {words} {speeds} {NARROW.get(recipe, '')} {tiny}"
 
 
 def experiment_for(recipe, corpus, out, settings):
     own = load_recipe(recipe)
     if settings.startswith(BY_HEART):
         settings += f" train.max_epochs={EPOCHS.get(recipe, 40)}"
+        settings += f" {FINE_TUNING_BY_HEART.get(recipe, '')}"
         settings += " loss.consistency_weight=0" * hasattr(own.loss, "consistency_weight")
         settings += " export.check_utterances=1 decode.iterations=5" * (own.spec.metric == "mcd")
     overrides = parse_overrides([common_to(recipe), settings], "test")
@@ -181,9 +201,15 @@ def test_it_learns_a_few_utterances_by_heart_and_exports_that(
     assert last.dev[measure] < first.dev[measure] / factor
 
     metrics = read_json(experiment.results / "metrics.json")
+    if experiment.recipe.spec.fine_tunes_whole_model:
+        before = [name for name in metrics if BEFORE in name]
+        assert [metrics.pop(name)["wer"] > 50 for name in before] == [True, True]
     assert len(metrics) == 2 * (1 + len(experiment.recipe.decode.also))
     utterances = list(read_split(experiment.outputs("prepare")[0], "test"))
-    exported = load_scripted(experiment.results / "export/model.pt")
+    if experiment.recipe.spec.export_formats:
+        exported = load_scripted(experiment.results / "export/model.pt")
+    else:
+        exported = Bundle.load(experiment.results / "model").for_inference()
     check = {"wer": check_recogniser, "bleu": check_translator, "perplexity": check_scorer}
     check |= dict.fromkeys(OF_AUDIO, check_speaker)
     check[experiment.recipe.spec.metric](experiment, metrics, exported, utterances)
@@ -194,7 +220,7 @@ def test_it_learns_a_few_utterances_by_heart_and_exports_that(
 
 
 def inputs_for(experiment, utterances):
-    if experiment.recipe.spec.uses_features:
+    if experiment.recipe.spec.input != "text":
         return [input_of(utterance, 16000) for utterance in utterances]
     return Bundle.load(experiment.results / "model").encode([u.text for u in utterances])
 
@@ -291,7 +317,8 @@ def test_bfloat16_gives_nearly_the_same_loss(recipe, options, corpus, tmp_path):
             f"{common_to(recipe)} {options} train.precision={precision} train.optimizer.name=adamw"
         )
         task, own = task_for(SimpleNamespace(**made), settings, recipe)
-        results = Learner(task, own.train, World()).take_step()
+        start = Start(frozenset(task.model.state_dict() if recipe in PUBLISHED else ()))
+        results = Learner(task, own.train, World(), start).take_step()
         assert all(result.applied for result in results)
         losses.append(results[0].loss)
     assert losses[1] == pytest.approx(losses[0], rel=0.03)

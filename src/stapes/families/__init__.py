@@ -33,6 +33,7 @@ FAMILIES: Registry[type[Family]] = Registry(
         "ctc": "stapes.families.ctc.config:CtcFamily",
         "denoiser": "stapes.families.denoiser.config:DenoiserFamily",
         "lm": "stapes.families.lm.config:LanguageModelFamily",
+        "parakeet": "stapes.families.parakeet.config:ParakeetFamily",
         "skip_thought": "stapes.families.skip_thought.config:SkipThoughtFamily",
         "tacotron": "stapes.families.tacotron.config:TacotronFamily",
         "transducer": "stapes.families.transducer.config:TransducerFamily",

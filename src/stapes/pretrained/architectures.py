@@ -21,6 +21,7 @@ WHOLE_CTC = (
     "family=ctc model.encoder.type=pretrained model.encoder.pretrained=MODEL "
     "model.tokenizer=published"
 )
+WHOLE_PARAKEET = "family=parakeet model.pretrained=MODEL decode.beam=1"
 
 ARCHITECTURES: dict[str, Architecture] = {
     "wav2vec2": Architecture("stapes.pretrained.wav2vec2:Wav2Vec2", {"Wav2Vec2ForCTC": WHOLE_CTC}),
@@ -29,7 +30,11 @@ ARCHITECTURES: dict[str, Architecture] = {
     "parakeet_ctc": Architecture(
         "stapes.pretrained.parakeet:FastConformer", {"ParakeetForCTC": WHOLE_CTC}
     ),
-    "parakeet_rnnt": Architecture("stapes.pretrained.parakeet:FastConformer", {}),
-    "parakeet_tdt": Architecture("stapes.pretrained.parakeet:FastConformer", {}),
     "whisper": Architecture("stapes.pretrained.whisper:WhisperEncoder", {}),
+    "parakeet_rnnt": Architecture(
+        "stapes.pretrained.parakeet:FastConformer", {"ParakeetForRNNT": WHOLE_PARAKEET}
+    ),
+    "parakeet_tdt": Architecture(
+        "stapes.pretrained.parakeet:FastConformer", {"ParakeetForTDT": WHOLE_PARAKEET}
+    ),
 }

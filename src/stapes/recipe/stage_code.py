@@ -82,6 +82,7 @@ STAGE_CODE: dict[str, tuple[str, ...]] = {
         *("!recognition/alignment.py", "!recognition/chunks.py", "!recognition/inputs.py"),
         *("!recognition/stream.py", "!recognition/transcript.py", "!recognition/words.py"),
         *("!synthesis/recordings.py", "!synthesis/script.py"),
+        *("!recognition/durations.py", "!nn/int8.py"),
     ),
     "average": (
         *("stages/average.py", "training/average.py", "training/history.py", "training/weights.py"),

@@ -11,7 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from stapes.recognition.heads import Heads, TransducerHead
+from stapes.recognition.durations import align_with_durations
+from stapes.recognition.heads import DurationHead, Heads, TransducerHead
 from stapes.recognition.words import Emission
 
 BAND = 1024  # the Viterbi search keeps this many states, around its best one
@@ -36,6 +37,8 @@ def align_tokens(
     """
     if not tokens:
         return []
+    if isinstance(heads.transducer, DurationHead):
+        return align_with_durations(heads.transducer, hidden, tokens)
     if len(tokens) > len(hidden):
         return None
     if heads.ctc is not None and (emissions := _by_ctc(heads.ctc, hidden, tokens, blank_id)):

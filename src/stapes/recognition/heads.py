@@ -8,6 +8,7 @@ Shapes: N hypotheses, B utterances, U labels, D encoder width, J joiner width, V
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
 
 
@@ -47,6 +48,42 @@ class TransducerHead:
     def join(self, encoded: Tensor, predicted: Tensor) -> Tensor:
         """The logits (..., V) of two (..., J) tensors, which are broadcast."""
         return self.output(self.activation(encoded + predicted))
+
+
+@dataclass(frozen=True)
+class DurationHead(TransducerHead):
+    """A transducer that may emit several tokens at a frame, and say how many frames each lasts.
+
+    Attributes:
+        durations: The number of a TDT's durations, 0, 1, 2 and so on, whose logits follow the
+            tokens'. It is 0 for an RNN-T, whose tokens last 0 frames, and whose blanks last 1.
+        max_symbols: The most tokens that a search emits at one frame.
+    """
+
+    durations: int
+    max_symbols: int
+
+    @property
+    def tokens(self) -> int:
+        """V, with the blank."""
+        return self.output.out_features - self.durations
+
+    def log_probs(self, encoded: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor]:
+        """Join two (..., J) tensors.
+
+        Returns:
+            The log-probabilities of the tokens (..., V), and of the durations (..., 2, durations)
+                for the blank and for any other token. A blank cannot last 0 frames.
+        """
+        logits = self.join(encoded, predicted).float()
+        if self.durations:
+            of_labels = logits[..., self.tokens :].log_softmax(-1)
+            of_durations = torch.stack([of_labels, of_labels], -2)
+        else:
+            of_durations = logits.new_zeros(*logits.shape[:-1], 2, 2)
+            of_durations[..., 1, 1] = -torch.inf
+        of_durations[..., 0, 0] = -torch.inf
+        return logits[..., : self.tokens].log_softmax(-1), of_durations
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,12 @@ def gather_candidates(candidates: Tensor, parent: Tensor, token: Tensor) -> Tens
     return candidates.flatten(1).gather(1, parent * candidates.size(2) + token)
 
 
+def extended_hash(hashes: Tensor, values: Tensor) -> Tensor:
+    """The hashes of sequences of integers, after one more value each."""
+    mixed = (hashes + values) * 6364136223846793005  # wraps around in 64 bits
+    return mixed ^ (mixed >> 29)
+
+
 class Prefixes:
     """The token sequences in the beams of a frame-synchronous search, for CTC or a transducer.
 
@@ -103,8 +109,7 @@ class Prefixes:
         """Move to the next frame's beam: each `parent` (B, K) followed by its `token` (B, K)."""
         self.steps.append(torch.stack([parent, token]))
         grew, parent_hash = token != self.blank_id, self.hash.gather(1, parent)
-        mixed = (parent_hash + token) * 6364136223846793005  # wraps around in 64 bits
-        self.hash = torch.where(grew, mixed ^ (mixed >> 29), parent_hash)
+        self.hash = torch.where(grew, extended_hash(parent_hash, token), parent_hash)
         self.stem_hash = torch.where(grew, parent_hash, self.stem_hash.gather(1, parent))
         self.last = torch.where(grew, token, self.last.gather(1, parent))
 

@@ -1,0 +1,1 @@
+"""Parakeet's transducers, TDT and RNN-T, with their published predictor, joiner and tokenizer."""
