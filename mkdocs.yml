@@ -51,6 +51,7 @@ nav:
       - Train ASR on your own CSV: tutorial.md
   - How-to guides:
       - evaluating.md
+      - pretrained.md
       - corpora.md
       - checking.md
       - running.md

@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 WIDTH, INNER, HEADS, LAYERS, CHANNELS = 32, 48, 2, 2, 8
 TOKENS = ["<pad>", "<s>", "</s>", "<unk>", "|", "'", *string.ascii_uppercase]
 CLASSES = {"wav2vec2": "Wav2Vec2", "hubert": "Hubert", "wavlm": "WavLM"}
+CLASSES |= {"wav2vec2-bert": "Wav2Vec2Bert"}
 LICENCE = "cc-by-4.0"
 CONFIG = {
     "hidden_size": WIDTH,
@@ -31,6 +32,13 @@ CONVOLUTIONS = {  # 20 ms frames, from 400 samples each
     "num_conv_pos_embeddings": 8,
     "num_conv_pos_embedding_groups": 4,
 }
+CONFORMER = {
+    "conv_depthwise_kernel_size": 5,
+    "left_max_position_embeddings": 6,
+    "right_max_position_embeddings": 2,
+    "add_adapter": False,
+    "num_adapter_layers": 2,
+}
 NEW_WEIGHT_NORM = ("parametrizations.weight.original0", "parametrizations.weight.original1")
 
 
@@ -45,9 +53,13 @@ def write_published(
     **config,
 ):
     """Write a model, and return its folder. `head` is ForCTC, ForPreTraining, or Model for none."""
-    config = CONFIG | CONVOLUTIONS | config
-    shapes = _wav2vec2_shapes(model_type, config, weight_norm)
-    preprocessor = {"feature_extractor_type": "Wav2Vec2FeatureExtractor"}
+    if model_type == "wav2vec2-bert":
+        config, extractor = CONFIG | CONFORMER | config, "SeamlessM4TFeatureExtractor"
+        shapes = _w2v_bert_shapes(config)
+    else:
+        config, extractor = CONFIG | CONVOLUTIONS | config, "Wav2Vec2FeatureExtractor"
+        shapes = _wav2vec2_shapes(model_type, config, weight_norm)
+    preprocessor = {"feature_extractor_type": extractor}
     if config["mask_time_prob"]:
         shapes["masked_spec_embed"] = (WIDTH,)
     if head != "Model":
@@ -114,4 +126,29 @@ def _wav2vec2_shapes(model_type, config, weight_norm):
     if model_type == "wavlm":
         buckets = config.get("num_buckets", 320)
         shapes["encoder.layers.0.attention.rel_attn_embed.weight"] = (buckets, HEADS)
+    return shapes
+
+
+def _w2v_bert_shapes(config):
+    shapes = _layer("feature_projection.layer_norm", 160)
+    shapes |= _layer("feature_projection.projection", WIDTH, 160)
+    blocks = [f"encoder.layers.{index}" for index in range(config["num_hidden_layers"])]
+    adapters = [f"adapter.layers.{index}" for index in range(2 * config["add_adapter"])]
+    for name in (*blocks, *adapters):
+        for part in ("q", "k", "v", "out"):
+            shapes |= _layer(f"{name}.self_attn.linear_{part}", WIDTH, WIDTH)
+    for name in blocks:
+        for norm in ("ffn1_", "self_attn_", "conv_module.", "conv_module.depthwise_", "ffn2_"):
+            shapes |= _layer(f"{name}.{norm}layer_norm", WIDTH)
+        shapes |= _layer(f"{name}.final_layer_norm", WIDTH)
+        shapes |= _feed_forward(f"{name}.ffn1") | _feed_forward(f"{name}.ffn2")
+        shapes[f"{name}.self_attn.distance_embedding.weight"] = (9, WIDTH // HEADS)
+        shapes[f"{name}.conv_module.pointwise_conv1.weight"] = (2 * WIDTH, WIDTH, 1)
+        shapes[f"{name}.conv_module.depthwise_conv.weight"] = (WIDTH, 1, 5)
+        shapes[f"{name}.conv_module.pointwise_conv2.weight"] = (WIDTH, WIDTH, 1)
+    for name in adapters:
+        for part in ("residual", "self_attn"):
+            shapes |= _layer(f"{name}.{part}_layer_norm", WIDTH)
+            shapes |= _layer(f"{name}.{part}_conv", 2 * WIDTH, WIDTH, 3)
+        shapes |= _layer(f"{name}.ffn_layer_norm", WIDTH) | _feed_forward(f"{name}.ffn")
     return shapes

@@ -20,6 +20,8 @@ VARIANTS = {
     "hubert": ("hubert", {"feat_proj_layer_norm": False, "mask_time_prob": 0.05}),
     "wavlm-base": ("wavlm", {"num_buckets": 16, "max_bucket_distance": 20}),
     "wavlm-large": ("wavlm", LARGE),
+    "w2v-bert": ("wav2vec2-bert", {}),
+    "w2v-bert-adapter": ("wav2vec2-bert", {"add_adapter": True}),
 }
 
 
@@ -49,16 +51,32 @@ def reference_logits(name, batch):
 
     model, report = AutoModelForCTC.from_pretrained(name, output_loading_info=True)
     extractor = AutoFeatureExtractor.from_pretrained(name)
-    options = {"sampling_rate": 16000, "return_tensors": "pt"}
+    # w2v-BERT's extractor would pad an odd number of frames, and its adapter would see that.
+    options = {"sampling_rate": 16000, "return_tensors": "pt", "pad_to_multiple_of": None}
     return [model.eval()(**extractor(each.numpy(), **options)).logits[0] for each in batch], report
 
 
+@pytest.mark.slow  # importing transformers takes seconds
 def test_a_batch_gives_the_logits_that_transformers_gives_each_utterance_alone(folder):
-    batch = waveforms(16080, 5200, 400 + 160)
+    batch = waveforms(16080, 5360, 1840)
     expected, report = reference_logits(folder, batch)
     assert not any(report.values())
     for ours, theirs in zip(logits_of(Bundle.load(folder), batch), expected, strict=True):
         torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+
+
+def test_an_utterances_logits_do_not_depend_on_its_batch(folder):
+    bundle, batch = Bundle.load(folder), waveforms(16080, 5360, 1840)
+    for waveform, together in zip(batch, logits_of(bundle, batch), strict=True):
+        torch.testing.assert_close(together, logits_of(bundle, [waveform])[0], atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("do_normalize", [True, False])
+def test_do_normalize_decides_whether_gain_and_offset_matter(do_normalize, tmp_path):
+    bundle = Bundle.load(write_published(tmp_path, do_normalize=do_normalize, **LARGE))
+    [waveform] = waveforms(4000)
+    plain, louder = logits_of(bundle, [waveform, 3 * waveform + 0.2])
+    assert torch.allclose(plain, louder, atol=1e-3) == do_normalize
 
 
 def test_an_input_shorter_than_a_frame_has_no_text_and_harms_no_other(folder):
@@ -105,12 +123,20 @@ def test_a_variant_that_would_run_wrongly_is_refused(config, tmp_path):
 
 @pytest.mark.slow
 def test_wav2vec2_base_960h_gives_transformers_logits_in_a_batch():
+    """In float64: in float32, transformers' own two kinds of attention differ by 9e-4 on it."""
     name, rows = "facebook/wav2vec2-base-960h", spoken_rows(2)
     batch = [torch.as_tensor(row[3], dtype=torch.float32) for row in rows]
     assert len(batch[0]) != len(batch[1])
-    (expected, report), bundle = reference_logits(name, batch), Bundle.load(name)
-    assert set(report["missing_keys"]) <= {"wav2vec2.masked_spec_embed"}
-    for ours, theirs in zip(logits_of(bundle, batch), expected, strict=True):
-        print((ours - theirs).abs().max(), theirs.abs().max())
-        torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+    from transformers import Wav2Vec2ForCTC
+
+    bundle, reference = Bundle.load(name), Wav2Vec2ForCTC.from_pretrained(name).double().eval()
     assert bundle.provenance["base"]["licence"] == "apache-2.0"
+    single = logits_of(bundle, batch)
+    bundle.model.double()
+    double = logits_of(bundle, batch := [waveform.double() for waveform in batch])
+    for waveform, ours, rounded in zip(batch, double, single, strict=True):
+        normalised = (waveform - waveform.mean()) / (waveform.var(correction=0) + 1e-7).sqrt()
+        with torch.no_grad():
+            [theirs] = reference(normalised[None]).logits
+        torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+        assert rounded.argmax(1).equal(theirs.argmax(1))

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 import torch
+from random_models import random_bundle, saved
 from safetensors.torch import load_file
 from tiny_published import LICENCE, write_published
 
@@ -13,8 +14,10 @@ from stapes.config.assignments import parse_overrides
 from stapes.io.files import read_json
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params
+from stapes.training.run_folder import Training
 
 QUICK = "train.max_epochs=2 train.precision=fp32 batch.fewest=0 decode.beam=2 average.count=1"
+STORED = "model.encoder.trained_layers=1 model.encoder.store_frozen=true augment.speed=0"
 
 
 @pytest.fixture(scope="module")
@@ -22,28 +25,34 @@ def corpus(tmp_path_factory):
     return write_kaldi(tmp_path_factory.mktemp("spoken") / "corpus", spoken_rows(12))
 
 
-def run_all_stages(recipe, corpus, out, settings):
+def run_stages(recipe, corpus, out, settings, last="report"):
     overrides = parse_overrides([QUICK, settings], "test")
     experiment = Experiment(Params(corpus=str(corpus), out=out, overrides=overrides), recipe)
     experiment.write_settings()
-    for stage in experiment.stages:
+    for stage in [*experiment.stages][: [*experiment.stages].index(last) + 1]:
         assert stapes(*experiment.arguments(stage)) == 0, stage
     return experiment
 
 
+def slow(*case):
+    return pytest.param(*case, marks=pytest.mark.slow)
+
+
 @pytest.mark.parametrize(
-    ("family", "settings"),
-    [("ctc", "vocab.type=char"), ("ctc", "model.tokenizer=published"), ("transducer", "")],
+    ("recipe", "head", "settings"),
+    [
+        ("ctc_pretrained", "ForCTC", "model.tokenizer=published"),
+        slow("ctc_pretrained", "ForCTC", "model.encoder.trained_layers=0"),
+        slow("rnnt_pretrained", "ForPreTraining", STORED),
+    ],
 )
 def test_the_bundle_needs_no_source_and_names_its_licence(
-    family, settings, corpus, tmp_path, worker_in_process
+    recipe, head, settings, corpus, tmp_path, worker_in_process
 ):
-    source = write_published(tmp_path / "source")
+    source = write_published(tmp_path / "source", head=head)
     published = load_file(source / "model.safetensors")
-    (recipe := tmp_path / "mine.yaml").write_text(
-        f"family: {family}\nmodel: {{encoder: {{type: pretrained, pretrained: {source}}}}}"
-    )
-    experiment = run_all_stages(str(recipe), corpus, tmp_path / "exp", settings)
+    settings += f" model.encoder.pretrained={source}"
+    experiment = run_stages(recipe, corpus, tmp_path / "exp", settings)
     shutil.rmtree(source)
 
     bundle = Bundle.load(experiment.results / "model")
@@ -52,4 +61,40 @@ def test_the_bundle_needs_no_source_and_names_its_licence(
     assert "wer" in read_json(experiment.results / "metrics.json")["test"]
     encoder, name = bundle.model.encoder, "wav2vec2.feature_extractor.conv_layers.0.conv.weight"
     assert encoder.conv_layers[0].conv.weight.equal(published[name])
-    assert ("vocab" in experiment.stages) != ("published" in settings)
+    assert ("vocab" in experiment.stages) != ("model.tokenizer" in settings)
+
+
+@pytest.mark.slow
+def test_our_own_bundle_is_fine_tuned_and_then_not_needed(corpus, tmp_path, worker_in_process):
+    saved(old := random_bundle("rnnt"), tmp_path / "old")
+    settings = f"model.encoder.pretrained={tmp_path / 'old'} train.layer_decay=0.9"
+    experiment = run_stages("rnnt_pretrained", corpus, tmp_path / "exp", settings)
+    shutil.rmtree(tmp_path / "old")
+    bundle = Bundle.load(experiment.results / "model")
+    pairs = zip(bundle.model.encoder.parameters(), old.model.encoder.parameters(), strict=True)
+    assert 0 < max((ours - theirs).abs().max() for ours, theirs in pairs) < 0.01
+
+
+def test_a_changed_model_starts_another_run_and_a_moved_one_does_not(
+    corpus, tmp_path, worker_in_process
+):
+    def run_of(source):
+        settings = f"model.encoder.pretrained={source} train.max_epochs=1 train.rehearse=false"
+        experiment = run_stages("ctc_pretrained", corpus, tmp_path / "exp", settings, "train")
+        return Training.load(experiment.results / "train").record["key"]
+
+    first = run_of(write_published(tmp_path / "here"))
+    assert run_of((tmp_path / "here").rename(tmp_path / "there")) == first
+    assert run_of(write_published(tmp_path / "there", seed=1)) != first
+
+
+def test_check_knows_the_models_frames_and_asks_for_a_model(corpus, tmp_path, capsys):
+    check = "check", f"--source={corpus}", f"--out={tmp_path}/check.html", "--recipe=ctc_pretrained"
+    assert stapes(*check) != 0
+    assert "model.encoder.pretrained is empty" in capsys.readouterr().err
+    named = f"--set=model.encoder.pretrained={tmp_path}/source model.tokenizer=published"
+    write_published(tmp_path / "source")
+    assert stapes(*check, named) == 0
+    write_published(tmp_path / "source", conv_stride=[20, 2, 80])
+    assert stapes(*check, named) != 0
+    assert "too short for their transcripts" in capsys.readouterr().err

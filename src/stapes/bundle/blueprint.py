@@ -46,6 +46,10 @@ class Blueprint:
     fused_lm: LanguageModelSettings | None = None
     base: Base | None = None
 
+    def __post_init__(self) -> None:
+        if self.base:
+            self.recipe.spec.check_base(self.base)
+
     @classmethod
     def load(cls, folder: Path) -> Self:
         """Read a blueprint from a bundle, or from any other folder that `save` wrote."""

@@ -26,6 +26,7 @@ from stapes.config.export import Format
 from stapes.corpus.config import PrepareSettings
 from stapes.losses.config import ctc_frames
 from stapes.nn.config import SpeechModelSettings
+from stapes.pretrained.base import Base
 from stapes.pretrained.config import PretrainedEncoderSettings
 from stapes.search.config import DecodingSettings, SearchSettings
 from stapes.text.config import VocabSettings
@@ -165,6 +166,9 @@ class Family(ABC, Generic[Model, Loss, Decode, Batch]):
 
     def check(self) -> None:
         """Raise StapesError if the recipe's sections contradict each other."""
+
+    def check_base(self, base: Base) -> None:
+        """Raise StapesError if the published model that the recipe names does not suit it."""
 
     def idle(self) -> Mapping[str, str]:
         """The dotted keys that the recipe's other values leave without effect.

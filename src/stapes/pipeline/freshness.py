@@ -17,6 +17,7 @@ from stapes.config.assignments import Tree, flattened, spelt
 from stapes.corpus.catalog import find_source
 from stapes.errors import StapesError, some_of
 from stapes.io.digests import digest
+from stapes.io.layout import INDEX
 from stapes.io.records import Code, Lineage, StageRecord, digests_of, files_in, record_file
 from stapes.io.stamps import Memo, remembered_digest, remembering
 from stapes.pipeline.job import Job
@@ -124,8 +125,10 @@ def check_files(job: Job, recipe: Recipe) -> None:
     _single_files(job, recipe)
     if job.stage == "train":
         libraries(recipe.augment)
-        for setting, name in published_models(recipe).items():
-            find_snapshot(name, setting)  # downloads it, since a cluster's nodes may be offline
+        for setting, name in recipe.base_models().items():
+            snapshot = find_snapshot(name, setting)  # downloads it, for a cluster's offline nodes
+            if (snapshot.folder / INDEX).is_file():
+                Base.of(snapshot, setting)  # refuses a bundle whose encoder cannot be used
 
 
 def _single_files(job: Job, recipe: Recipe) -> dict[str, str]:

@@ -17,6 +17,7 @@ class Architecture(NamedTuple):
     whole: Mapping[str, str]
 
 
+OWN_BUNDLE = "stapes"  # the type that stands for one of our own bundles
 WHOLE_CTC = (
     "family=ctc model.encoder.type=pretrained model.encoder.pretrained=MODEL "
     "model.tokenizer=published"
@@ -27,6 +28,10 @@ ARCHITECTURES: dict[str, Architecture] = {
     "wav2vec2": Architecture("stapes.pretrained.wav2vec2:Wav2Vec2", {"Wav2Vec2ForCTC": WHOLE_CTC}),
     "hubert": Architecture("stapes.pretrained.wav2vec2:Wav2Vec2", {"HubertForCTC": WHOLE_CTC}),
     "wavlm": Architecture("stapes.pretrained.wavlm:WavLM", {"WavLMForCTC": WHOLE_CTC}),
+    "wav2vec2-bert": Architecture(
+        "stapes.pretrained.w2v_bert:W2vBert", {"Wav2Vec2BertForCTC": WHOLE_CTC}
+    ),
+    OWN_BUNDLE: Architecture("stapes.pretrained.own_encoder:OwnEncoder", {}),
     "parakeet_ctc": Architecture(
         "stapes.pretrained.parakeet:FastConformer", {"ParakeetForCTC": WHOLE_CTC}
     ),

@@ -13,14 +13,17 @@ from stapes.errors import StapesError
 from stapes.io.digests import digest
 from stapes.io.files import parse_json, read_json, write_json, write_text
 from stapes.io.layout import BASE
+from stapes.io.layout import INDEX as BUNDLE_INDEX
 from stapes.io.provenance import portable
 from stapes.io.stamps import remembered_digest
 from stapes.io.text_files import read_text
 from stapes.pretrained.hub import CARD, CONFIG, SMALL_FILES, Snapshot, find_snapshot
+from stapes.pretrained.own_bundle import files_describing
 
 VERSION = 1
 INDEX = "base.json"
 PREPROCESSOR, PROCESSOR = "preprocessor_config.json", "processor_config.json"
+LICENCE = re.compile(r"^license:(?:\s*-)? *['\"]?([\w.-]+)", re.MULTILINE)  # or the first of a list
 UNKNOWN_LICENCE = "unknown"
 Fields = TypeVar("Fields", bound=Schema)
 
@@ -51,14 +54,18 @@ class Base:
     @classmethod
     def find(cls, name: str, setting: str = "") -> Self:
         """Open a model by its name or folder, as `find_snapshot` finds it."""
-        return cls.of(find_snapshot(name, setting))
+        return cls.of(find_snapshot(name, setting), setting)
 
     @classmethod
-    def of(cls, snapshot: Snapshot) -> Self:
+    def of(cls, snapshot: Snapshot, setting: str = "") -> Self:
         """Read a snapshot. That hashes its weights, unless their digest is remembered."""
-        files, card = _small_files(snapshot.folder), snapshot.folder / CARD
+        folder, card = snapshot.folder, snapshot.folder / CARD
+        if (folder / BUNDLE_INDEX).is_file():
+            files = files_describing(folder, f"{setting}: {folder}" if setting else str(folder))
+        else:
+            files = _small_files(folder)
         content = digest(files, [remembered_digest(file) for file in snapshot.weights_files])
-        stated = card.is_file() and re.search(r"^license: *['\"]?([\w.-]+)", read_text(card), re.M)
+        stated = card.is_file() and LICENCE.search(read_text(card))
         licence = stated[1] if stated else UNKNOWN_LICENCE
         return cls(snapshot.name, snapshot.revision, content, licence, files)
 

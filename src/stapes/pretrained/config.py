@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import builtins
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, NoReturn, Self
 
 from pydantic import Field, PrivateAttr
 
 from stapes.config import NamesPublished
+from stapes.errors import StapesError
 from stapes.nn.encoders.config import EncoderSettings, Share
 from stapes.pretrained.architectures import ARCHITECTURES
 from stapes.pretrained.base import Base
@@ -23,7 +24,7 @@ class PretrainedEncoderSettings(EncoderSettings):
     """The encoder of a published model, which takes the waveform and computes its own features."""
     pretrained: Annotated[str, NamesPublished()] = ""
     """The model whose encoder is used: a name on the Hugging Face hub, which may end in
-    `@REVISION`, or a folder in that format."""
+    `@REVISION`, a folder in that format, or the bundle of one of your own ASR models."""
     trained_layers: Annotated[int, Field(ge=0)] | Literal["all"] = "all"
     """Train only this many of the top layers. Everything below them is frozen, and uses no dropout
     and no masks. With `all`, only the convolutions before the layers are frozen."""
@@ -55,6 +56,17 @@ class PretrainedEncoderSettings(EncoderSettings):
     @property
     def takes_waveform(self) -> bool:
         return True
+
+    @property
+    def attends(self) -> bool:
+        return True
+
+    def refuse_in(self, family: str) -> NoReturn:
+        """Raise the StapesError of a family that cannot take a pretrained encoder."""
+        raise StapesError(
+            f"model.encoder.type: the family {family} takes no pretrained encoder. Use the recipe "
+            "ctc_pretrained or rnnt_pretrained, or another type."
+        )
 
     def why_not_streamable(self) -> str:
         return "a pretrained encoder reads whole utterances. Train another model.encoder.type"

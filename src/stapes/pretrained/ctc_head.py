@@ -13,7 +13,7 @@ from stapes.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
-NAMES = ("lm_head", "ctc_head")  # in wav2vec 2.0 and its kin, and in Parakeet
+NAMES = ("lm_head", "ctc_head", "ctc")  # in wav2vec 2.0 and its kin, Parakeet, and our bundles
 
 
 @torch.no_grad()

@@ -65,15 +65,18 @@ class PretrainedEncoder(Encoder, ABC):
     def top_modules(self) -> list[nn.Module]:
         """The modules that `finish` uses. They train, unless no layer does."""
 
-    def finish(self, hidden: Tensor) -> Tensor:
-        """The encoder's output, from the last layer's."""
+    def finish(self, hidden: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """The encoder's output and its lengths, from the last layer's output and the stem's."""
         for module in self.top_modules():
             hidden = module(hidden)
-        return hidden
+        return hidden, lengths
 
-    def set_up(self, width: int, factor: int) -> None:
-        """Record its width and its samples for each frame, and freeze what does not train."""
-        self.width, self.factor = width, factor
+    def set_up(self, width: int, factor: int, stem_factor: int = 0) -> None:
+        """Record its width and its samples for each frame, and freeze what does not train.
+
+        `stem_factor` is the samples for each of the stem's frames, if later layers subsample.
+        """
+        self.width, self.factor, self.stem_factor = width, factor, stem_factor or factor
         depth, trained = len(self.layers), self.settings.trained_layers
         if trained != "all" and trained > depth:
             raise StapesError(
@@ -112,7 +115,7 @@ class PretrainedEncoder(Encoder, ABC):
                 hidden = checkpoint(layer, hidden, *arguments, use_reentrant=False)
             else:
                 hidden = layer(hidden, *arguments)
-        return [(self.finish(hidden), lengths)]
+        return [self.finish(hidden, lengths)]
 
     @torch.no_grad()
     def frozen_part(self, waveforms: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
@@ -128,7 +131,7 @@ class PretrainedEncoder(Encoder, ABC):
         """SpecAugment, from torch's generator, which the trainer seeds for each step."""
         batch, frames, width = hidden.shape
         if share := self.settings.time_masks:
-            span = max(1, round(MASK_SECONDS * SAMPLE_RATE / self.factor))
+            span = max(1, round(MASK_SECONDS * SAMPLE_RATE / self.stem_factor))
             hidden = hidden.masked_fill(_spans(batch, frames, span, share, hidden)[:, :, None], 0)
         if share := self.settings.channel_masks:
             span = max(1, width // CHANNEL_SPANS)

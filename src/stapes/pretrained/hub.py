@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from stapes.errors import StapesError, needing_extra
 from stapes.io.files import read_json
-from stapes.io.layout import WEIGHTS
-from stapes.pretrained.architectures import ARCHITECTURES
+from stapes.io.layout import INDEX, WEIGHTS
+from stapes.pretrained.architectures import ARCHITECTURES, OWN_BUNDLE
 
 CONFIG, CARD, SHARDS = "config.json", "README.md", f"{WEIGHTS}.index.json"
 # The files that describe the network, its features, its tokenizer and its search. None holds code.
@@ -63,6 +63,7 @@ def find_snapshot(name: str, setting: str = "") -> Snapshot:
 
     Args:
         name: A folder, or a name such as `openai/whisper-tiny`, which may end in `@REVISION`.
+            The folder may also be one of our own bundles.
         setting: The setting that names it, for messages.
 
     Raises:
@@ -70,12 +71,14 @@ def find_snapshot(name: str, setting: str = "") -> Snapshot:
             if it has no safetensors weights.
     """
     place = f"{setting}: {name}" if setting else name
+    if ((folder := Path(name).expanduser()) / INDEX).is_file():
+        return Snapshot(folder, name)
     if not is_published(name):
         raise StapesError(
             f"{place}: has no {CONFIG}. Name a Hugging Face folder, or a model on the hub such as "
             "openai/whisper-tiny."
         )
-    if (folder := Path(name).expanduser()).is_dir():
+    if folder.is_dir():
         _check_architecture(folder, place)
         snapshot = Snapshot(folder, name)
     else:
@@ -113,7 +116,7 @@ def _downloaded(name: str, place: str) -> Snapshot:
     folder = _download(repository, revision, (*SMALL_FILES, CARD, SHARDS), place)
     _check_architecture(folder, place)
     snapshot = Snapshot(folder, repository, folder.name)
-    _download(repository, revision, [file.name for file in snapshot.weights_files], place)
+    _download(repository, snapshot.revision, [file.name for file in snapshot.weights_files], place)
     return snapshot
 
 
@@ -132,13 +135,10 @@ def _download(repository: str, revision: str, files: Sequence[str], place: str) 
             f"{place}: is no folder here, and no model on the hub. Check the name, or for a "
             "private model log in with `hf auth login`."
         ) from None
-    except (
-        errors.HfHubHTTPError,
-        errors.LocalEntryNotFoundError,
-        errors.OfflineModeIsEnabled,
-    ) as e:
+    except Exception as error:  # a broken connection raises the errors of its HTTP library
+        reason = str(error).partition("\n")[0] or type(error).__name__
         raise StapesError(
-            f"{place}: is no folder here, and could not be downloaded ({str(e).splitlines()[0]}). "
+            f"{place}: is no folder here, and could not be downloaded ({reason}). "
             "Check the name. Without a network, download it elsewhere and name its folder."
         ) from None
     return Path(folder)
@@ -148,8 +148,9 @@ def _check_architecture(folder: Path, place: str) -> None:
     if not (folder / CONFIG).is_file():
         raise StapesError(f"{place}: has no {CONFIG}. Name a model in transformers' format.")
     config = read_json(folder / CONFIG, remedy="Download or save the model again.")
-    if (kind := config.get("model_type")) not in tuple(ARCHITECTURES):
+    known = [kind for kind in ARCHITECTURES if kind != OWN_BUNDLE]
+    if (kind := config.get("model_type")) not in known:
         raise StapesError(
             f"{place}: is of the architecture {kind}, which Stapes cannot run. Name a model of the "
-            f"type {', '.join(ARCHITECTURES)}."
+            f"type {', '.join(known)}."
         )

@@ -106,7 +106,7 @@ class CharacterTokenizer(PublishedTokenizer):
         super().__init__(base, base.read(_Characters, CHARACTERS).model_dump())
         space = self.names.word_delimiter_token
         self.spellings = [
-            " " if name == space else "" if CONTROL.fullmatch(name) else spelling_of_text(name)
+            "" if CONTROL.fullmatch(name) else " " if name == space else name.replace("▁", " ")
             for name in self.tokens
         ]
         self._ids = {text: token for token, text in enumerate(self.spellings) if text}

@@ -202,7 +202,7 @@ class Wav2Vec2(PretrainedEncoder):
         if f"{conv}weight_g" not in weights:
             names = ("parametrizations.weight.original0", "parametrizations.weight.original1")
         # The positional convolution never trains, so its weight norm is multiplied out.
-        gain, direction = (weights.required(conv + name).float() for name in names)
+        gain, direction = (weights.required(conv + name).double() for name in names)
         weight = gain * direction / torch.linalg.vector_norm(direction, dim=(0, 1), keepdim=True)
         weights.load_into(
             self, lambda name: prefix + self.published_name(name), {f"{conv}weight": weight}

@@ -138,7 +138,7 @@ class Recipe(Settings):
         self.check_search()
         self._without_idle_in(spec.skipped_sections).spec.refuse(*_unused_by(spec))
         self._check_augmentation()
-        self._check_stored_outputs()
+        self._check_pretrained_encoder()
         if not spec.outputs_audio and self.vocab.type == "none":
             raise StapesError(f"the family {self.family} needs tokens. Set another vocab.type.")
         if self.train.metric in spec.diagnostic_metrics:
@@ -154,11 +154,30 @@ class Recipe(Settings):
                 recipe = with_value(recipe, path, value_and_default(self, key)[1])
         return recipe
 
-    def _check_stored_outputs(self) -> None:
+    @property
+    def pretrained_encoder(self) -> PretrainedEncoderSettings | None:
+        """The `model.encoder` section of an ASR model, if it is of the type `pretrained`."""
         encoder = self.model.encoder if isinstance(self.model, SpeechModelSettings) else None
-        if not (isinstance(encoder, PretrainedEncoderSettings) and encoder.store_frozen):
+        return encoder if isinstance(encoder, PretrainedEncoderSettings) else None
+
+    def base_models(self) -> dict[str, str]:
+        """The name of the model that it starts from, if any, by the dotted key that gives it.
+
+        Raises:
+            StapesError: If it needs one, and names none. A shipped recipe leaves that to its user.
+        """
+        if not (names := published_models(self)) and self.pretrained_encoder:
+            raise StapesError(
+                "model.encoder.pretrained is empty. Name the model to start from, as in "
+                "model.encoder.pretrained=facebook/wav2vec2-base-960h."
+            )
+        return names
+
+    def _check_pretrained_encoder(self) -> None:
+        if not (encoder := self.pretrained_encoder):
             return
-        if self.augment.needs_waveform or self.train.warm_start.path:
+        self.spec.refuse("model.splice")
+        if encoder.store_frozen and (self.augment.needs_waveform or self.train.warm_start.path):
             other = "train.warm_start" if self.train.warm_start.path else "`augment`"
             raise StapesError(
                 f"model.encoder.store_frozen stores what the published layers make of the clean "

@@ -5,17 +5,14 @@ from collections.abc import Sequence
 from stapes.config import with_value
 from stapes.config.assignments import Assignment, parse_overrides
 from stapes.errors import StapesError
-from stapes.nn.config import SpeechModelSettings
 from stapes.pretrained.architectures import ARCHITECTURES
 from stapes.pretrained.base import Base
-from stapes.pretrained.config import PretrainedEncoderSettings
 from stapes.recipe import Recipe, recipe_of
 
 
 def bound_to(recipe: Recipe, base: Base | None) -> Recipe:
     """The recipe with a pretrained encoder's settings told their model's files, for building."""
-    encoder = recipe.model.encoder if isinstance(recipe.model, SpeechModelSettings) else None
-    if base and isinstance(encoder, PretrainedEncoderSettings):
+    if base and (encoder := recipe.pretrained_encoder):
         return with_value(recipe, ("model", "encoder"), encoder.bound_to(base))
     return recipe
 

@@ -84,7 +84,7 @@ class RunDefinition:
                 setting, places[setting], content_digest(setting, name, mark)
             )
         self.base: Base | None = None
-        for setting, name in published_models(self.recipe).items():
+        for setting, name in self.recipe.base_models().items():
             with remembering(runs_folder / f".{digest(name)}.stamps"):
                 self.base = Base.find(name, setting)
             parts["train"] = parts["train"].adding(

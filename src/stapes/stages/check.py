@@ -10,7 +10,6 @@ from pathlib import Path
 from stapes.batching.config import UtteranceBatchSettings
 from stapes.batching.libraries import check_libraries
 from stapes.batching.screening import Screen, refuse_if_crowded
-from stapes.config import published_models
 from stapes.corpus.findings import Findings
 from stapes.corpus.manifest import (
     CorpusSummary,
@@ -104,8 +103,10 @@ def _are_from_same_index(*packages: str) -> bool:
 
 def _screen(data: Path, recipe: Recipe, findings: Findings) -> None:
     """Run the checks that the later stages would, and add their warnings to `findings`."""
-    base = next((Base.find(name, key) for key, name in published_models(recipe).items()), None)
+    base = next((Base.find(name, key) for key, name in recipe.base_models().items()), None)
     train, spec = read_split(data, "train"), bound_to(recipe, base).spec
+    if base:
+        spec.check_base(base)
     vocabulary = Vocabulary.empty()
     if "vocab" in spec.input_stages:
         if recipe.vocab.type != "none":

@@ -14,6 +14,7 @@ from stapes.families.base import RecogniserFamily
 from stapes.losses.config import CtcLossSettings, ctc_frames
 from stapes.nn.config import SpeechModelSettings
 from stapes.nn.decoders.config import DecoderSettings, TransformerDecoderSettings
+from stapes.pretrained.config import PretrainedEncoderSettings
 from stapes.search.config import SearchSettings
 
 if TYPE_CHECKING:
@@ -180,6 +181,8 @@ class AttentionFamily(RecogniserFamily[ModelSettings, LossSettings, DecodeSettin
         return {"loss.separately": "the loss has a single objective. Remove it."}
 
     def check(self) -> None:
+        if isinstance(self.model.encoder, PretrainedEncoderSettings):
+            self.model.encoder.refuse_in(self.name)
         model, loss = self.model, self.loss
         if bool(model.reverse_layers) != bool(loss.reverse_weight):
             raise StapesError("set both model.reverse_layers and loss.reverse_weight, or neither.")

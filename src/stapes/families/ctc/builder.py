@@ -1,7 +1,6 @@
 """Building a CTC model and its task. It has the default searches: greedy and prefix beam."""
 
 from stapes.batching.corpus import TrainingCorpus
-from stapes.errors import StapesError
 from stapes.families.building import Materials, NamedModels, RecogniserBuilder
 from stapes.families.ctc.config import CtcFamily
 from stapes.families.ctc.model import CtcModel, CtcTask
@@ -12,9 +11,6 @@ class CtcBuilder(RecogniserBuilder):
     model: CtcModel
 
     def __init__(self, family: CtcFamily, materials: Materials) -> None:
-        base = materials.base
-        if base and family.fine_tunes_whole_model and not base.has_ctc_head:
-            raise StapesError(f"{base.name}: has no CTC head to keep. Set model.tokenizer=vocab.")
         model = CtcModel(family.model, materials.cmvn, materials.tokenizer)
         super().__init__(model, Heads(model.ctc), materials)
         self.family = family

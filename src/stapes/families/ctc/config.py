@@ -10,6 +10,8 @@ from stapes.errors import StapesError
 from stapes.families.base import InputStage, RecogniserFamily
 from stapes.losses.config import CtcLossSettings
 from stapes.nn.config import SpeechModelSettings
+from stapes.pretrained.architectures import OWN_BUNDLE
+from stapes.pretrained.base import Base
 from stapes.pretrained.config import PretrainedEncoderSettings
 from stapes.search.config import SearchSettings
 
@@ -50,6 +52,10 @@ class CtcFamily(RecogniserFamily[ModelSettings, CtcLossSettings, SearchSettings]
                 "model.tokenizer=published needs a published model. Use the recipe ctc_pretrained, "
                 "or set it to vocab."
             )
+
+    def check_base(self, base: Base) -> None:
+        if self.fine_tunes_whole_model and (base.model_type == OWN_BUNDLE or not base.has_ctc_head):
+            raise StapesError(f"{base.name}: is no published CTC model. Set model.tokenizer=vocab.")
 
     def build(self, materials: Materials) -> RecogniserBuilder[SearchSettings]:
         from stapes.families.ctc.builder import CtcBuilder

@@ -17,6 +17,7 @@ from stapes.nn.config import SpeechModelSettings, SpliceSettings
 from stapes.nn.decoders.config import TransformerDecoderSettings
 from stapes.nn.encoders.config import ENCODERS, EncoderSettings
 from stapes.nn.stack_config import StackSettings
+from stapes.pretrained.config import PretrainedEncoderSettings
 from stapes.search.config import BeamSettings
 
 if TYPE_CHECKING:
@@ -131,6 +132,8 @@ class TranslationFamily(Family[ModelSettings, LossSettings, DecodeSettings, Batc
         return {"greedy": {"beam": 1}, "beam": {"beam": 8}}
 
     def check(self) -> None:
+        if isinstance(self.model.encoder, PretrainedEncoderSettings):
+            self.model.encoder.refuse_in(self.name)
         model, loss, has_source = self.model, self.loss, "source" in self.vocab.others
         if self.vocab.of != "translation":
             raise StapesError("a translator writes the translations. Set vocab.of=translation.")
