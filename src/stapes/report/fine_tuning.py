@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from stapes.corpus.manifest import read_split
+from stapes.corpus.manifest import Manifest
 from stapes.io.layout import BEFORE, hypothesis_file
 from stapes.report.comparison import SIGNIFICANCE_LEVEL
 from stapes.report.runs import Scores
@@ -44,7 +44,7 @@ def changes(results: Path, data: Path, metrics: Mapping[str, Scores]) -> list[Ch
             counted("mer", references, results / hypothesis_file(split, search), rules)
             for search in (BEFORE, "")
         )
-        subsets = [utterance.subset for utterance in read_split(data, split)]
+        subsets = [utterance.subset for utterance in Manifest(references)]
         sets = {split: list(range(len(subsets)))}
         for row, subset in enumerate(subsets):
             if subset:
