@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from random_models import babble, random_arpa
+from random_models import babble, random_arpa, saved, text_bundle
 from real_tasks import first_batch, task_for, terms_of
 from tiny_parakeet import BLANK, reference, reference_inputs, tiny_parakeet
 from torch import nn
@@ -17,12 +17,15 @@ from torch import nn
 from helpers import spoken_rows, stapes, write_kaldi
 from stapes import load
 from stapes.bundle import Bundle
+from stapes.config.assignments import parse_overrides
 from stapes.errors import StapesError
 from stapes.families.parakeet.model import LstmPredictor, TransducerConfig
 from stapes.families.parakeet.search import BeamSearch, GreedySearch
 from stapes.nn.int8 import Int8Linear
 from stapes.nn.language.config import LanguageModelSettings
 from stapes.nn.language.model import LanguageModel
+from stapes.pipeline.experiment import Experiment
+from stapes.pipeline.params import Params
 from stapes.recipe import load_recipe, recipe_from
 from stapes.recognition import durations as aligning
 from stapes.recognition.heads import DurationHead
@@ -76,6 +79,21 @@ def test_greedy_search_gives_the_tokens_of_transformers(kind):
 def test_a_text_does_not_depend_on_its_batch(kind, beam):
     recogniser = published(kind).recogniser(beam=beam)
     assert recogniser.transcribe(WAVEFORMS) == list(map(recogniser, WAVEFORMS))
+
+
+def test_a_ctc_checkpoint_runs_whole():
+    bundle, (model, _) = published("ctc"), reference("ctc")
+    hidden, lengths = encoded(bundle, WAVEFORMS)
+    expected = model(**reference_inputs(WAVEFORMS, "ctc")).logits
+    texts = bundle.recogniser(beam=1).transcribe(WAVEFORMS)
+    for row, length in enumerate(lengths):
+        logits = expected[row, :length]
+        torch.testing.assert_close(
+            bundle.heads.ctc(hidden[row, :length]), logits, atol=1e-4, rtol=0
+        )
+        tokens = logits.argmax(1).unique_consecutive().tolist()
+        assert texts[row] == bundle.blueprint.tokenizer.decode(tokens)
+    assert any(texts)
 
 
 # The searches and the alignment, against a list of every path through a head of three tokens.
@@ -210,6 +228,28 @@ def test_hotwords_and_an_arpa_file_steer_the_beam(tmp_path):
     arpa = random_arpa(tmp_path / "words.arpa", words)
     fused = bundle.recogniser(beam=8, lm=arpa, lm_weight=2, length_bonus=6)(waveform)
     assert fused and set(fused.split()) <= set(words)
+
+
+def test_a_neural_lm_with_its_tokenizer_is_trained_and_fused(prepared, tmp_path, worker_in_process):
+    settings = f"model.tokenizer_of={tiny_parakeet()} model.network.width=8 train.max_epochs=1"
+    overrides = parse_overrides([settings], "test")
+    experiment = Experiment(
+        Params(corpus=str(prepared.corpus), out=tmp_path, overrides=overrides), "lm_lstm"
+    )
+    experiment.write_settings()
+    with torch.enable_grad():
+        assert not any(stapes(*experiment.arguments(stage)) for stage in experiment.stages)
+    lm, waveforms = experiment.results / "model", WAVEFORMS[:1]
+    plain = dict(published().recogniser(beam=4, nbest=4).nbest(waveforms)[0])
+    rescoring = published().recogniser(beam=4, lm=lm, lm_weight=0.01, lm_use="rescoring")
+    [[best, *_]] = rescoring.search(*encoded(published(), waveforms))
+    [of_lm] = Bundle.load(lm).for_inference().score_documents([[best.tokens]])[0]
+    assert best.score == pytest.approx(plain[rescoring.spell(best.tokens)] + 0.01 * of_lm, abs=1e-3)
+    assert published().recogniser(beam=4, lm=lm, lm_weight=5)(waveforms[0]) not in plain
+
+    other = saved(text_bundle("lm_lstm", "model.network.width=8"), tmp_path / "other")
+    with pytest.raises(StapesError, match=r"Train it with model\.tokenizer_of="):
+        published().recogniser(beam=4, lm=other)
 
 
 def test_int8_is_close_does_not_depend_on_the_batch_and_leaves_the_model_alone():

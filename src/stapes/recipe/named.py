@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from stapes.config import NamesModel, named_models
+from stapes.config import NamesModel, named_models, published_models
 from stapes.errors import StapesError, some_of, suggest
 from stapes.families import FAMILIES
 from stapes.io.bundle_index import verify_bundle
@@ -146,6 +146,11 @@ def check_bundle(
     require_bundle(path, setting)
     check_recipe(setting, str(path), mark, load_stored(path), recipe)
     if mark.same_tokens and (other := Vocabulary.load(path)).tokens != vocabulary.tokens:
+        if "vocab" not in recipe.spec.input_stages and (published := published_models(recipe)):
+            raise StapesError(
+                f"{setting}: {path} has a vocabulary of its own, and this model a published "
+                f"tokenizer. Train it with model.tokenizer_of={min(published.values())}."
+            )
         unshared = sorted(set(other.tokens) ^ set(vocabulary.tokens))
         how = f"only one has {some_of(unshared)}" if unshared else "in another order"
         raise StapesError(

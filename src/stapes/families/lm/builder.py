@@ -6,6 +6,7 @@ from stapes.families.lm.config import DecodeSettings, LanguageModelFamily
 from stapes.families.lm.scorer import Scorer
 from stapes.families.lm.task import LanguageTask
 from stapes.nn.language.model import LanguageModel
+from stapes.pretrained.weights import PublishedWeights
 from stapes.text.tokenizer import single_boundary_id
 
 
@@ -16,6 +17,10 @@ class LanguageModelBuilder(Builder[DecodeSettings]):
         tokenizer = materials.tokenizer
         boundary_id = single_boundary_id(tokenizer, "a language model")
         self.family, self.model = family, LanguageModel(family.model, len(tokenizer), boundary_id)
+
+    def load_base(self, weights: PublishedWeights) -> None:
+        """The model of `tokenizer_of` gives no weights."""
+        self.new_weights = self.model.state_dict().keys()
 
     def task(self, corpus: TrainingCorpus, named: NamedModels) -> LanguageTask:
         family = self.family

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
 from stapes.batching.config import RunningTextBatchSettings
 from stapes.config import Settings
-from stapes.families.base import Family
+from stapes.config.export import Format
+from stapes.families.base import Family, InputStage
 from stapes.nn.language.config import LanguageModelSettings
 from stapes.search.config import DecodingSettings
 
@@ -37,6 +39,14 @@ class LanguageModelFamily(
     output = "log_probability"
     metric = "perplexity"
     roles = ("lm",)
+
+    @property
+    def input_stages(self) -> Sequence[InputStage]:
+        return () if self.model.tokenizer_of else ("vocab",)
+
+    @property
+    def export_formats(self) -> Sequence[Format]:
+        return [] if self.model.tokenizer_of else ["torchscript"]
 
     def build(self, materials: Materials) -> Builder[DecodeSettings]:
         from stapes.families.lm.builder import LanguageModelBuilder

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from stapes.config import ByType, Settings
+from stapes.config import ByType, Formerly, NamesPublished, Settings
 from stapes.nn.stack_config import StackSettings
 
 
@@ -38,3 +38,6 @@ class LanguageModelSettings(Settings):
     """Weight tying: the output layer shares the embedding's weights."""
     backward: bool = False
     """Read from the last token to the first."""
+    tokenizer_of: Annotated[str, NamesPublished(), Formerly("")] = ""
+    """A published model, by its name or its folder, whose tokenizer is used in place of the `vocab`
+    stage's. The language model can then be that model's `decode.lm`."""
