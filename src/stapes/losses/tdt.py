@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
-from stapes.losses import lattice, tdt_torch
+from stapes.losses import lattice, lattice_torch, tdt_torch
 from stapes.losses.joiner import Joiner
 from stapes.losses.transducer import Lattices, lattice_log_probs
 
@@ -70,7 +70,7 @@ def recursion_for(device: torch.device) -> Recursion:
         from stapes.losses import tdt_numba
 
         return tdt_numba.occupancies
-    if device.type == "cuda" and lattice.recursion_for(device) is not lattice.torch_occupancies:
+    if device.type == "cuda" and lattice.recursion_for(device) is not lattice_torch.occupancies:
         from stapes.losses import tdt_triton  # RNN-T's kernel has shown that Triton runs here
 
         return tdt_triton.occupancies
