@@ -221,6 +221,11 @@ def test_words_have_times_and_a_text_is_aligned():
     assert times == sorted(times) and 0 <= times[0] < times[-1] <= 2.5
 
 
+def test_a_typeset_apostrophe_is_spelt_with_the_straight_one():
+    tokenizer = published().blueprint.tokenizer
+    assert tokenizer.decode(tokenizer.encode("zo’n café")) == "zo'n café"
+
+
 def test_hotwords_and_an_arpa_file_steer_the_beam(tmp_path):
     bundle, waveform, words = published(), WAVEFORMS[1], ["the", "inner", "one"]
     assert "Zebra" not in bundle.recogniser(beam=4)(waveform)

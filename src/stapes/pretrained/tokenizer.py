@@ -8,6 +8,7 @@ from pydantic import BaseModel, field_validator
 
 from stapes.errors import StapesError, needing_extra
 from stapes.pretrained.base import Base
+from stapes.text.normalise import APOSTROPHES
 from stapes.text.spelling import spell, spelling_of_byte, spelling_of_bytes, spelling_of_text
 
 SUBWORDS, CHARACTERS = "tokenizer.json", "vocab.json"
@@ -134,6 +135,9 @@ class SubwordTokenizer(PublishedTokenizer):
         self._is_byte_level = isinstance(self._encoder.decoder, tokenizers.decoders.ByteLevel)
         added = {token.content for token in self._encoder.get_added_tokens_decoder().values()}
         self.spellings = [self._spelling(name, name in added) for name in self.tokens]
+        # Parakeet has only the straight apostrophe, and transcripts are often typeset.
+        lacking = [] if self._is_byte_level else [c for c in APOSTROPHES if c not in self.ids]
+        self._substitutes = dict.fromkeys(map(ord, lacking), "'")
 
     def _spelling(self, name: str, is_added: bool) -> str:
         if name not in self.ids or (is_added and CONTROL.fullmatch(name)):
@@ -148,7 +152,8 @@ class SubwordTokenizer(PublishedTokenizer):
         """The first word gets a space before it, like every other. Control tokens are dropped."""
         if not text:
             return []
-        ids = self._encoder.encode(" " * self._is_byte_level + text, add_special_tokens=False).ids
+        text = " " * self._is_byte_level + text.translate(self._substitutes)
+        ids = self._encoder.encode(text, add_special_tokens=False).ids
         is_unknown = self.unk_id != self.pad_id
         return [id_ for id_ in ids if self.spellings[id_] or (is_unknown and id_ == self.unk_id)]
 
