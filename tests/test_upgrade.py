@@ -4,6 +4,7 @@
 """
 
 import json
+import re
 import shutil
 
 import pytest
@@ -222,5 +223,7 @@ def test_each_new_setting_and_each_moved_default_says_what_it_was():
     for name, field in every_setting():
         if name in released:
             assert plain(former_value(field)) == released[name], name
-        else:
-            assert former_mark(field), name
+        elif not former_mark(field):
+            # Nothing that was stored has a family, or a type of section, that is itself new.
+            owner = re.match(r".*\)|\w+(?=\.(model|loss|decode)\.)", name)
+            assert owner and not any(old.startswith(f"{owner[0]}.") for old in released), name
