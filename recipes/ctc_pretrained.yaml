@@ -1,6 +1,6 @@
-# A pretrained encoder under a CTC head, for corpora of minutes to tens of hours. Name the model:
-# model.encoder.pretrained=facebook/wav2vec2-base-960h, say. For an encoder with frames of 80 ms,
-# such as Parakeet's, characters come too fast: set vocab.type=unigram.
+# A pretrained encoder under a CTC head, for corpora of minutes to tens of hours.
+# It trains on a CPU. Name the model: model.encoder.pretrained=facebook/wav2vec2-base-960h, say.
+# For frames of 80 ms, such as Parakeet's, characters come too fast: set vocab.type=unigram.
 family: ctc
 
 vocab:

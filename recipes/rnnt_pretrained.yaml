@@ -1,5 +1,5 @@
-# A pretrained encoder under a transducer, which learns some of the language's spelling too. Name
-# the model: model.encoder.pretrained=facebook/wav2vec2-base-960h, say.
+# A pretrained encoder under a transducer, which learns some of the language's spelling too.
+# It trains on a CPU. Name the model: model.encoder.pretrained=facebook/wav2vec2-base-960h, say.
 extends: ctc_pretrained
 family: transducer
 

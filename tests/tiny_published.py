@@ -5,6 +5,9 @@ tests/pretrained/test_architectures.py shows that transformers reads every weigh
 
 import json
 import string
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 from safetensors.torch import save_file
@@ -81,6 +84,17 @@ def write_published(
     weights = {name: _random(name, shape, generator) for name, shape in shapes.items()}
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
     return folder
+
+
+@cache
+def _scratch():
+    return TemporaryDirectory(prefix="tiny-published-")
+
+
+@cache
+def tiny_published(model_type="wav2vec2", head="ForCTC"):
+    """The folder of such a model, which lasts as long as this process. Do not change it."""
+    return write_published(Path(_scratch().name) / f"{model_type}-{head}", model_type, head)
 
 
 def _random(name, shape, generator):

@@ -9,6 +9,7 @@ import torch
 from ranks import as_two_ranks
 from real_tasks import task_for
 from tiny_parakeet import tiny_parakeet
+from tiny_published import tiny_published
 from torch.nn.utils import parameters_to_vector
 
 from helpers import ROOT, spoken_rows, stapes, write_kaldi
@@ -53,6 +54,7 @@ BY_HEART = (
 EPOCHS = {"rnnt_lstm": 80, "lm_lstm": 80, "skip_thought": 60}  # LSTMs need more than the usual 40
 EPOCHS |= {"tacotron2": 80, "autoencoder": 60, "autoencoder_adversarial": 60}
 EPOCHS |= {"parakeet": 200}  # its tokens are mostly letters, and its lower layers stay random
+EPOCHS |= {"ctc_pretrained": 60, "rnnt_pretrained": 100}  # their stems stay random
 EPOCHS |= {"waveglow": 10, "denoiser": 16}  # theirs have many steps
 # The dev metric that must fall, and by what factor, where that is not the loss by 20. The others'
 # losses were measured to fall 41 times or more.
@@ -71,15 +73,33 @@ NARROW = {
 }
 # A recipe that starts from a published model gets a tiny random one, which needs a higher rate.
 PUBLISHED = {
+    "ctc_pretrained": lambda: (
+        f"model.encoder.pretrained={tiny_published('wav2vec2-bert', 'Model')}"
+    ),
+    "rnnt_pretrained": lambda: f"model.encoder.pretrained={tiny_published('wav2vec2-bert')}",
     "parakeet": lambda: f"model.pretrained={tiny_parakeet()} model.encoder.trained_layers=2",
 }
 FINE_TUNING_BY_HEART = {
+    **dict.fromkeys(
+        ("ctc_pretrained", "rnnt_pretrained"),
+        "model.encoder.dropout=0 model.encoder.time_masks=0 model.encoder.channel_masks=0 "
+        "augment.speed=0 train.lr_factors.encoder=1 train.validation.every=10",
+    ),
     "parakeet": "model.encoder.dropout=0 model.encoder.time_masks=0 model.predictor_dropout=0 "
     "model.joiner_dropout=0 train.validation.every=50 train.schedule.hold=0.5",
 }
 # With the options that carry state, draw at random, or make several updates.
-CASES = [(name, "") for name in RECIPES]
+CASES = [
+    pytest.param(name, "", marks=[pytest.mark.slow] * name.endswith("_pretrained"))
+    for name in RECIPES
+]
 CASES += [
+    pytest.param(
+        "ctc_pretrained",
+        "train.lora.rank=2 model.encoder.gradient_checkpointing=true",
+        id="ctc_pretrained-options",
+        marks=pytest.mark.slow,
+    ),
     pytest.param(
         "parakeet",
         "train.lora.rank=2 model.encoder.store_frozen=false loss.omega=0.5",

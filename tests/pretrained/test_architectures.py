@@ -1,6 +1,7 @@
 """wav2vec 2.0 and its kin give transformers' outputs, whatever else is in the batch."""
 
 import pytest
+import tiny_parakeet
 import torch
 from tiny_published import NEW_WEIGHT_NORM, write_published
 from torch.nn.utils.rnn import pad_sequence
@@ -140,3 +141,15 @@ def test_wav2vec2_base_960h_gives_transformers_logits_in_a_batch():
             [theirs] = reference(normalised[None]).logits
         torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
         assert rounded.argmax(1).equal(theirs.argmax(1))
+
+
+@pytest.mark.slow
+def test_parakeet_with_a_ctc_head_runs_as_published():
+    bundle, batch = Bundle.load(tiny_parakeet.tiny_parakeet("ctc")), waveforms(16000, 7000)
+    assert bundle.blueprint.tokenizer.blank_id == tiny_parakeet.BLANK
+    for waveform, ours in zip(batch, logits_of(bundle, batch), strict=True):
+        with torch.no_grad():
+            inputs = tiny_parakeet.reference_inputs([waveform], "ctc")
+            [theirs] = tiny_parakeet.reference("ctc")[0](**inputs).logits
+        assert len(theirs) - len(ours) in (0, 1)  # it may end in a frame of padding
+        torch.testing.assert_close(ours, theirs[: len(ours)], atol=1e-4, rtol=0)

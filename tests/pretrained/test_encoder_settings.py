@@ -5,7 +5,9 @@ import shutil
 import pytest
 import torch
 from random_models import LETTERS, babble, random_bundle, saved, text_bundle
+from tiny_parakeet import tiny_parakeet
 from tiny_published import TOKENS, write_published
+from tiny_whisper import tiny_whisper
 
 from stapes.bundle import Bundle, write_bundle
 from stapes.bundle.blueprint import Blueprint
@@ -189,3 +191,15 @@ def test_a_bundle_or_a_model_that_does_not_suit_is_refused(published, tmp_path):
 def test_what_cannot_work_is_refused(recipe, settings, message):
     with pytest.raises(StapesError, match=message):
         load_recipe(recipe, settings).check_across_stages()
+
+
+@pytest.mark.parametrize("recipe", ["ctc_pretrained", "rnnt_pretrained"])
+@pytest.mark.parametrize(
+    "source", [tiny_whisper, pytest.param(tiny_parakeet, marks=pytest.mark.slow)]
+)
+def test_the_encoder_of_a_whole_model_trains_under_our_heads(source, recipe):
+    bundle, batch = started(source(), recipe=recipe), [babble(16000), babble(5000)]
+    recogniser = bundle.recogniser(None, beam=1)
+    assert recogniser.transcribe(batch) == list(map(recogniser, batch))
+    trained = {name.split(".")[0] for name in gradients_of(bundle.model)}
+    assert trained == {"encoder", "new_layers", "ctc"}
