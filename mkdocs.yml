@@ -61,6 +61,7 @@ nav:
       - recognisers.md
       - attention.md
       - parakeet.md
+      - whisper.md
       - features.md
       - training.md
       - resuming.md

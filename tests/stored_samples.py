@@ -16,6 +16,7 @@ from pathlib import Path
 import torch
 from random_models import babble, random_bundle, saved, speaking_bundle, text_bundle
 from tiny_parakeet import tiny_parakeet
+from tiny_whisper import write_whisper
 
 from helpers import noise, spoken_rows, stapes, write_kaldi
 from stapes.bundle import Bundle
@@ -49,6 +50,15 @@ def published_parakeet():
     return replace(bundle, blueprint=replace(bundle.blueprint, recipe=recipe))
 
 
+def fine_tuned_whisper():
+    """As if it had learnt cut windows and Dutch."""
+    with tempfile.TemporaryDirectory() as folder:
+        bundle = Bundle.load(write_whisper(Path(folder), width=8))
+    bundle.model.learnt_cut_windows.fill_(1)
+    bundle.model.learnt_language.fill_(bundle.model.controls.languages["nl"])
+    return bundle
+
+
 def bundles():
     stack = "width", "feed_forward"
     conformer = f"features.bins=16 {sized('encoder.', 'channels', *stack)} model.encoder.layers=1"
@@ -66,6 +76,7 @@ def bundles():
             "las", f"{MELS} {sized('encoder.', 'channels', 'width')} {lstm_decoder}"
         ),
         "parakeet": published_parakeet(),
+        "whisper": fine_tuned_whisper(),
         "lm_lstm": text_bundle("lm_lstm", sized("network.", "width")),
         "lm_transformer": text_bundle("lm_transformer", sized("network.", *stack)),
         "skip_thought": text_bundle("skip_thought", sized("", "embedding", "width")),

@@ -15,7 +15,7 @@ import torch
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-WINDOW_SECONDS, MOST_TOKENS = 6, 96
+WINDOW_SECONDS, MOST_TOKENS = 6, 192
 MERGES = [("Ġ", "t"), ("h", "e"), ("Ġt", "he"), ("n", "e"), ("Ġ", "o"), ("Ġo", "ne"), ("Ġ", "s")]
 TEXT_TOKENS = [*sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, MERGES)]
 LANGUAGES = ["en", "nl", "no", "tl", "jw"]

@@ -10,6 +10,7 @@ from ranks import as_two_ranks
 from real_tasks import task_for
 from tiny_parakeet import tiny_parakeet
 from tiny_published import tiny_published
+from tiny_whisper import tiny_whisper
 from torch.nn.utils import parameters_to_vector
 
 from helpers import ROOT, spoken_rows, stapes, write_kaldi
@@ -55,6 +56,7 @@ EPOCHS = {"rnnt_lstm": 80, "lm_lstm": 80, "skip_thought": 60}  # LSTMs need more
 EPOCHS |= {"tacotron2": 80, "autoencoder": 60, "autoencoder_adversarial": 60}
 EPOCHS |= {"parakeet": 200}  # its tokens are mostly letters, and its lower layers stay random
 EPOCHS |= {"ctc_pretrained": 60, "rnnt_pretrained": 100}  # their stems stay random
+EPOCHS |= {"whisper": 250}  # its tokens are mostly letters, and its windows vary
 EPOCHS |= {"waveglow": 10, "denoiser": 16}  # theirs have many steps
 # The dev metric that must fall, and by what factor, where that is not the loss by 20. The others'
 # losses were measured to fall 41 times or more.
@@ -78,6 +80,7 @@ PUBLISHED = {
     ),
     "rnnt_pretrained": lambda: f"model.encoder.pretrained={tiny_published('wav2vec2-bert')}",
     "parakeet": lambda: f"model.pretrained={tiny_parakeet()} model.encoder.trained_layers=2",
+    "whisper": lambda: f"model.pretrained={tiny_whisper()} prepare.text.language=en",
 }
 FINE_TUNING_BY_HEART = {
     **dict.fromkeys(
@@ -87,10 +90,12 @@ FINE_TUNING_BY_HEART = {
     ),
     "parakeet": "model.encoder.dropout=0 model.encoder.time_masks=0 model.predictor_dropout=0 "
     "model.joiner_dropout=0 train.validation.every=50 train.schedule.hold=0.5",
+    "whisper": "model.encoder.time_masks=0 augment.speed=0 train.freeze=[] "
+    "train.validation.every=50 train.schedule.hold=0.5",
 }
 # With the options that carry state, draw at random, or make several updates.
 CASES = [
-    pytest.param(name, "", marks=[pytest.mark.slow] * name.endswith("_pretrained"))
+    pytest.param(name, "", marks=[pytest.mark.slow] * name.endswith(("_pretrained", "whisper")))
     for name in RECIPES
 ]
 CASES += [
@@ -104,6 +109,13 @@ CASES += [
         "parakeet",
         "train.lora.rank=2 model.encoder.store_frozen=false loss.omega=0.5",
         id="parakeet-options",
+        marks=pytest.mark.slow,
+    ),
+    pytest.param(
+        "whisper",
+        "train.lora.rank=2 model.encoder.gradient_checkpointing=true loss.padded_share=0.5 "
+        "loss.earlier_text_share=0.5",
+        id="whisper-options",
         marks=pytest.mark.slow,
     ),
     pytest.param(
@@ -309,6 +321,8 @@ def test_a_resumed_run_ends_with_the_same_weights(
 @pytest.mark.parametrize(("recipe", "options"), CASES)
 def test_two_ranks_learn_as_one_model(recipe, options, corpus, tmp_path, monkeypatch):
     batches = batches_of(recipe, 3)  # so one rank may idle
+    if recipe == "whisper":  # joining utterances would vary the number of steps
+        batches += " loss.joined_share=0 loss.long_form_share=0"
     settings = f"train.max_epochs=4 {options} {batches} train.schedule.warmup=0"
     experiment, ends, run = experiment_for(recipe, corpus, tmp_path, settings), [], Trainer.run
 

@@ -9,7 +9,8 @@ from torch.nn.utils.rnn import pad_sequence
 from stapes.pretrained.base import Base
 from stapes.pretrained.config import PretrainedEncoderSettings
 from stapes.pretrained.weights import PublishedWeights
-from stapes.pretrained.whisper import WhisperConfig, WhisperDecoder
+from stapes.pretrained.whisper import WhisperDecoder
+from stapes.pretrained.whisper_config import WhisperConfig
 
 WINDOW = 16000 * WINDOW_SECONDS
 

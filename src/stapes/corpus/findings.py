@@ -22,6 +22,7 @@ MEANINGS = {
     "upsampled": "are upsampled to features.sample_rate, so their highest bins are empty",
     "unknown_tokens": "have text that the vocabulary cannot spell",
     "unaligned": "are too short for an auxiliary CTC loss, and train only the others",
+    "not_validated": "of dev are too long for the model's window, so validation leaves them out",
     "left_out": "are left out of training",
 }
 

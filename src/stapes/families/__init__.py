@@ -39,6 +39,7 @@ FAMILIES: Registry[type[Family]] = Registry(
         "transducer": "stapes.families.transducer.config:TransducerFamily",
         "translation": "stapes.families.translation.config:TranslationFamily",
         "waveglow": "stapes.families.waveglow.config:WaveGlowFamily",
+        "whisper": "stapes.families.whisper.config:WhisperFamily",
     },
     "a subclass of Family[...] that defines every abstract member, and whose type arguments are "
     "Settings with a plain default for each setting",

@@ -33,6 +33,7 @@ from stapes.text.config import VocabSettings
 
 if TYPE_CHECKING:
     from stapes.families.building import Builder, Materials, RecogniserBuilder
+    from stapes.pretrained.base import Base
     from stapes.text.tokenizer import Tokenizer
     from stapes.text.vocabulary import Vocabulary
 
@@ -183,6 +184,10 @@ class Family(ABC, Generic[Model, Loss, Decode, Batch]):
         Shorter utterances are left out of training, and reported.
         """
         return 1
+
+    def batch_for(self, base: Base | None, tokenizer: Tokenizer) -> Batch:
+        """Its `batch` section, with any limits that its base model sets on training utterances."""
+        return self.batch
 
     def why_not_exportable(self, format: Format) -> str:
         """Why the model cannot be exported in that format. Empty if it can."""

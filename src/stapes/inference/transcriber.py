@@ -31,6 +31,7 @@ from stapes.audio.waveforms import checked_waveform
 from stapes.bundle import Bundle
 from stapes.errors import StapesError
 from stapes.export.portable import PortableRecogniser
+from stapes.recognition.aligning import AligningRecogniser
 from stapes.recognition.alignment import align_tokens, spread_evenly
 from stapes.recognition.heads import Heads
 from stapes.recognition.recogniser import Recogniser, audible
@@ -92,8 +93,8 @@ class Transcriber:
                 (samples,) or (channels, samples).
             sample_rate: The rate of the samples in Hz, by default the model's. Leave it out for a
                 file.
-            times: Whether to give each word its timestamps and confidence. That needs a CTC head or
-                a transducer, and TorchScript exports cannot do it. Otherwise `words` is empty.
+            times: Whether to give each word its timestamps and confidence. That needs a CTC head, a
+                transducer or Whisper, and no TorchScript export does it. Else `words` is empty.
             channel: The channel to transcribe, counted from 0. By default all are downmixed.
 
         Returns:
@@ -140,8 +141,8 @@ class Transcriber:
             The words with their confidences and times in seconds, in segments that end at pauses.
 
         Raises:
-            StapesError: The model is an export or has neither a CTC head nor a transducer, the
-                file is cut short, or the text does not fit the audio.
+            StapesError: The model is an export or gives no word times, the file is cut short, or
+                the text does not fit the audio.
         """
         bundle = self._require_bundle("aligning")
         if reason := self.why_no_word_times:
@@ -152,16 +153,16 @@ class Transcriber:
             )
         tokenizer, rate = bundle.blueprint.tokenizer, self.sample_rate
         tokens = encode_transcript(text, bundle.blueprint.recipe.prepare.text, tokenizer)
-        encoded: list[Tensor] = []  # each piece's encoder output
-        frame_times: list[float] = []  # when each of those frames starts, in seconds
+        inputs: list[Tensor] = []  # what each piece is aligned by
+        frame_times: list[float] = []  # when each encoder frame starts, in seconds
         loud: list[bool] = []  # the energy VAD's decision for each 10 ms of the recording
         duration = 0.0
         pieces, recording = self._open(audio, sample_rate, channel)
         for batch in self._batches(pieces):
-            for piece, frames in zip(batch, self._encode(batch), strict=True):
+            for piece, (values, frames) in zip(batch, self._to_align(batch), strict=True):
                 start, duration = self._span(piece)
-                encoded.append(frames)
-                frame_times += (start + bundle.frame_seconds * np.arange(len(frames))).tolist()
+                inputs.append(values)
+                frame_times += (start + bundle.frame_seconds * np.arange(frames)).tolist()
                 # A gap in the recording before this piece counts as silence.
                 loud += [False] * (piece.start // frame_samples(rate) - len(loud))
                 loud += loud_frames(piece.samples, rate).tolist()
@@ -169,8 +170,10 @@ class Transcriber:
         if recording and recording.truncated:
             raise truncation(recording.path)
         emissions = None
-        if encoded:
-            emissions = align_tokens(bundle.heads, torch.cat(encoded), tokens, tokenizer.blank_id)
+        if inputs and isinstance(self._recogniser, AligningRecogniser):
+            emissions = self._recogniser.align(inputs, tokens)
+        elif inputs:
+            emissions = align_tokens(bundle.heads, torch.cat(inputs), tokens, tokenizer.blank_id)
         if not emissions:
             raise StapesError(
                 f"the transcript's {len(tokens)} tokens do not fit the {duration:.1f} s of audio. "
@@ -217,7 +220,7 @@ class Transcriber:
             if isinstance(self._recogniser, PortableRecogniser):
                 return ""
             return "TorchScript gives no word times. Name the bundle, or export/onnx."
-        if self._bundle.heads == Heads():
+        if self._bundle.heads == Heads() and not isinstance(self._recogniser, AligningRecogniser):
             return (
                 "word times need a CTC head or a transducer. Train the model with loss.ctc_weight."
             )
@@ -242,6 +245,9 @@ class Transcriber:
         if isinstance(recogniser, PortableRecogniser):
             emissions = recogniser.emissions(waveforms)
             return list(map(recogniser.spell, emissions)), emissions
+        if with_times and isinstance(recogniser, AligningRecogniser):
+            emissions = recogniser.transcribe_with_frames(waveforms)
+            return [recogniser.spell([each.token for each in own]) for own in emissions], emissions
         texts = recogniser.transcribe(waveforms)
         if not with_times:
             return texts, [[] for _ in pieces]
@@ -273,6 +279,13 @@ class Transcriber:
         tokens = tokenizer.encode(text)
         emissions = align_tokens(bundle.heads, encoded, tokens, tokenizer.blank_id)
         return spread_evenly(tokens, len(encoded)) if emissions is None else emissions
+
+    def _to_align(self, pieces: Sequence[Piece]) -> list[tuple[Tensor, int]]:
+        """Return each piece's encoder output, or else its waveform, and its number of frames."""
+        if isinstance(recogniser := self._recogniser, AligningRecogniser):
+            waveforms = (torch.from_numpy(piece.samples) for piece in pieces)
+            return [(waveform, recogniser.frames_in(waveform)) for waveform in waveforms]
+        return [(encoded, len(encoded)) for encoded in self._encode(pieces)]
 
     def _encode(self, pieces: Sequence[Piece]) -> list[Tensor]:
         """Return the encoder output (T, D) of each piece, without padding."""
@@ -309,17 +322,19 @@ class Transcriber:
         self, audio: Audio, sample_rate: int | None, channel: int | None
     ) -> tuple[Iterator[Piece], Recording | None]:
         """Cut audio into mono pieces at the model's rate. Also return the file, if it is one."""
-        rate = self.sample_rate
+        rate, longest = self.sample_rate, self.max_seconds
+        if isinstance(self._recogniser, AligningRecogniser):
+            longest = min(longest, self._recogniser.longest_seconds)
         if isinstance(audio, str | os.PathLike):
             if sample_rate:
                 raise StapesError("a file knows its own rate. Leave out sample_rate.")
             recording = Recording(Path(audio))
-            pieces = split_at_pauses(read_blocks(recording, rate, channel), rate, self.max_seconds)
+            pieces = split_at_pauses(read_blocks(recording, rate, channel), rate, longest)
             return without_gaps(pieces, recording.gaps, rate), recording
         input_rate = checked_rate(sample_rate or rate, "the audio")
         samples = resample(checked_waveform(audio, channel).numpy(), input_rate, rate)
         blocks = np.array_split(samples, len(samples) // BLOCK + 1)
-        return split_at_pauses(blocks, rate, self.max_seconds), None
+        return split_at_pauses(blocks, rate, longest), None
 
     def _batches(self, pieces: Iterator[Piece]) -> Iterator[list[Piece]]:
         batch_size = max(2, int(BATCH_SECONDS / self.max_seconds))

@@ -35,7 +35,10 @@ ARCHITECTURES: dict[str, Architecture] = {
     "parakeet_ctc": Architecture(
         "stapes.pretrained.parakeet:FastConformer", {"ParakeetForCTC": WHOLE_CTC}
     ),
-    "whisper": Architecture("stapes.pretrained.whisper:WhisperEncoder", {}),
+    "whisper": Architecture(
+        "stapes.pretrained.whisper:WhisperEncoder",
+        {"WhisperForConditionalGeneration": "family=whisper model.pretrained=MODEL"},
+    ),
     "parakeet_rnnt": Architecture(
         "stapes.pretrained.parakeet:FastConformer", {"ParakeetForRNNT": WHOLE_PARAKEET}
     ),

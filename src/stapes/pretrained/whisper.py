@@ -6,10 +6,9 @@ Shapes: B windows, S samples, T encoder frames, N rows of tokens (the same numbe
 U tokens, D width, H heads, V vocabulary size.
 """
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import torch
-from pydantic import BaseModel, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
@@ -21,29 +20,9 @@ from stapes.pretrained.base import Base
 from stapes.pretrained.config import PretrainedEncoderSettings
 from stapes.pretrained.encoder import SAMPLE_RATE, PretrainedEncoder
 from stapes.pretrained.weights import PublishedWeights
-
-FFT_SIZE, HOP = 400, 160
-FRAME_SAMPLES = 2 * HOP  # of an encoder frame, and of a timestamp's step: 20 ms
+from stapes.pretrained.whisper_config import FFT_SIZE, FRAME_SAMPLES, HOP, WhisperConfig
 
 KeysAndValues = tuple[Tensor, Tensor]  # each (rows, H, positions, D / H)
-
-
-class WhisperConfig(BaseModel):
-    """Of config.json."""
-
-    vocab_size: PositiveInt
-    num_mel_bins: PositiveInt
-    d_model: PositiveInt
-    encoder_layers: PositiveInt
-    encoder_attention_heads: PositiveInt
-    encoder_ffn_dim: PositiveInt
-    decoder_layers: PositiveInt
-    decoder_attention_heads: PositiveInt
-    decoder_ffn_dim: PositiveInt
-    max_source_positions: PositiveInt = 1500
-    max_target_positions: PositiveInt = 448
-    activation_function: Literal["gelu"] = "gelu"
-    tie_word_embeddings: Literal[True] = True
 
 
 class LogMel(nn.Module):
@@ -183,6 +162,10 @@ class Source(NamedTuple):
 
     layers: list[KeysAndValues]
     mask: Tensor | None  # (B, 1, 1, T); None if no window has padding
+
+    @property
+    def windows(self) -> int:
+        return len(self.layers[0][0])
 
     def only(self, windows: Tensor) -> "Source":
         """That of the windows with these indices."""

@@ -124,7 +124,9 @@ def _screen(data: Path, recipe: Recipe, findings: Findings) -> None:
         tokenizer = published_tokenizer(base)
     screen = Screen(tokenizer, spec.front_end, findings)
     highest_speed = max(recipe.augment.speeds(spec.front_end.speeds))
-    screened = screen.training(train, recipe.batch, spec.fewest_frames, highest_speed)
+    batch = spec.batch_for(base, tokenizer)
+    assert isinstance(batch, UtteranceBatchSettings)
+    screened = screen.training(train, batch, spec.fewest_frames, highest_speed)
     for split in ("dev", "test"):
         screen.held_out(read_split(data, split))
     refuse_if_crowded(screened, "the corpus")

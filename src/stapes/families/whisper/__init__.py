@@ -1,0 +1,1 @@
+"""Whisper (Radford et al., 2022): running a published checkpoint, and fine-tuning it."""
