@@ -23,6 +23,7 @@ from stapes.audio.cmvn import CmvnStatistics, Moments
 from stapes.bundle import Bundle, write_bundle
 from stapes.bundle.blueprint import Blueprint
 from stapes.config import with_value
+from stapes.corpus.catalog import find_source
 from stapes.corpus.config import PrepareSettings
 from stapes.corpus.manifest import read_split
 from stapes.corpus.whole import read_whole
@@ -341,6 +342,22 @@ def test_a_prepared_test_set_gets_the_pipeline_s_score(prepared, trained, tmp_pa
     scores = package.evaluate(model, references)
     assert (scores.wer, scores.cer) == (expected.wer, expected.cer)
     assert scores.utterances == len(read_split(prepared.data, "test"))
+
+
+@pytest.mark.slow
+def test_published_models_are_compared_by_their_hub_names(real_data, tmp_path):
+    """One writes in capitals alone, and the other with case and punctuation."""
+    entries = find_source(str(real_data / "LibriSpeech/train-clean-5")).read()
+    shortest = sorted(entries, key=lambda entry: len(entry.text))[10:14]
+    source = table(tmp_path / "read.csv", [f"{e.audio},{e.text.lower()}" for e in shortest])
+    names = ["openai/whisper-tiny", "facebook/wav2vec2-base-960h"]
+    scores = package.evaluate(names, source, tmp_path, settings="prepare.text.language=en")
+    assert [model.model for model in scores.models] == names
+    assert all(model.wer < 25 and model.utterances == 4 for model in scores.models)
+    assert [round(model.parameters / 1e6) for model in scores.models] == [38, 94]
+    assert (tmp_path / "wav2vec2-base-960h.hyp").read_text().isupper()
+    with pytest.raises(StapesError, match="language"):
+        package.evaluate(names[0], source, settings="prepare.text.language=zu")
 
 
 def test_the_manual_s_python_example_runs(at, tmp_path, monkeypatch):
