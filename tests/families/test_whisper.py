@@ -10,7 +10,7 @@ import torch
 from tiny_whisper import KINDS, MOST_TOKENS, WINDOW_SECONDS, reference, tiny_whisper
 
 import stapes
-from helpers import spoken_rows
+from helpers import spoken_rows, write_kaldi
 from stapes.bundle import Bundle
 from stapes.errors import StapesError
 from stapes.families.whisper.timing import _warp, share_out
@@ -35,7 +35,9 @@ def edited(tmp_path, file, **changes):
 
 
 @torch.no_grad()
-def hypotheses(bundle, waveforms, **decode):
+def hypotheses(bundle, waveforms, most_tokens=20, **decode):
+    """A random model seldom ends a text, so its decoder is made shorter."""
+    bundle.model.controls.most_tokens = most_tokens
     return bundle.recogniser(**decode).search(*bundle.model.encode_windows(waveforms))
 
 
@@ -125,14 +127,14 @@ def test_a_wide_beam_finds_what_trying_every_text_finds(clips, tmp_path):
     folder = edited(tmp_path, "generation_config.json", suppress_tokens=[*range(2, 263)])
     bundle, (model, extractor) = Bundle.load(folder, language="nl"), reference()
     controls = bundle.model.controls
-    controls.most_tokens, prompt = 7, controls.prompt(controls.languages["nl"])
+    prompt = controls.prompt(controls.languages["nl"])
     inputs = extractor(clips[0].numpy(), sampling_rate=16000, return_tensors="pt").input_features
     encoded, means = model.model.encoder(inputs), {}
     for text in (t for size in (1, 2, 3) for t in itertools.product((0, 1), repeat=size)):
         logits = model(encoder_outputs=encoded, decoder_input_ids=torch.tensor([[*prompt, *text]]))
         steps = logits.logits[0, 3:].log_softmax(1)
         means[text] = steps[range(len(text) + 1), [*text, controls.end]].mean().item()
-    [nbest] = hypotheses(bundle, clips[:1], beam=16)
+    [nbest] = hypotheses(bundle, clips[:1], most_tokens=7, beam=16)
     assert [tuple(tokens) for tokens, _ in nbest] == sorted(means, key=means.get, reverse=True)
     assert {tuple(tokens): score for tokens, score in nbest} == pytest.approx(means, abs=1e-4)
 
@@ -150,9 +152,9 @@ def test_suppressed_tokens_come_only_once_they_are_learnt(clips, tmp_path):
 def test_a_loop_ends_with_one_copy_and_a_full_decoder_is_named(clips, caplog):
     bundle = Bundle.load(tiny_whisper())
     bundle.model.decoder.embed_positions.weight.data.zero_()  # so that it cannot count its repeats
-    [[guarded]] = hypotheses(bundle, clips[:1])
+    [[guarded]] = hypotheses(bundle, clips[:1], MOST_TOKENS)
     assert "may lack its end" not in caplog.text
-    [[looping]] = hypotheses(bundle, clips[:1], loop_tokens=0)
+    [[looping]] = hypotheses(bundle, clips[:1], MOST_TOKENS, loop_tokens=0)
     assert len(looping.tokens) == MOST_TOKENS - 4 and "may lack its end" in caplog.text
     kept = len(guarded.tokens)
     assert looping.tokens[: kept + 31] == guarded.tokens + guarded.tokens[-1:] * 31
@@ -210,6 +212,13 @@ def test_a_long_recording_gets_ordered_times(kind, clips):
         assert times and times == sorted(times) and times[-1] <= transcript.duration
     with pytest.raises(StapesError, match="do not fit"):
         model.align(recording[:3200], "a text with too many tokens")
+
+
+def test_evaluate_scores_a_published_folder(tmp_path):
+    rows = spoken_rows(4)
+    settings = "prepare.text.language=nl decode.loop_tokens=8"
+    scores = stapes.evaluate(tiny_whisper(), write_kaldi(tmp_path, rows), settings=settings)
+    assert scores.utterances == 4 and scores.words == sum(len(row[2].split()) for row in rows)
 
 
 def test_alignment_heads_that_are_missing_or_stale_give_way_to_the_upper_half(tmp_path):
