@@ -2,6 +2,10 @@
 # model.pretrained=openai/whisper-large-v3-turbo and train.lr=1e-5. Set prepare.text.language too.
 family: whisper
 
+prepare:
+  text:
+    case: auto
+
 model:
   pretrained: openai/whisper-base
   encoder:
