@@ -64,6 +64,8 @@ class Experiment:
         self._home = TRACKED / "named" if params.workspace and wanted_by else self.root
         self.results = self._home / results_name(params, recipe)
         skipped = spec.skipped_sections
+        if "vocab" in skipped:  # the only section with `auto` settings that depend on the corpus
+            skipped.append("resolve")
         self.stages = {
             name: stage._replace(needs=tuple(need for need in stage.needs if need not in skipped))
             for name, stage in STAGES.items()
