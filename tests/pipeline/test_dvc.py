@@ -31,6 +31,11 @@ def test_dvc_yaml_is_the_graph():
         }
 
 
+def shares_the_project(test):
+    """Such tests run in one worker, so that the project is made once."""
+    return pytest.mark.slow(pytest.mark.xdist_group("dvc")(test))
+
+
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     project = Project.create(tmp_path_factory.mktemp("dvc"))
@@ -39,11 +44,13 @@ def project(tmp_path_factory):
     return project
 
 
+@shares_the_project
 def test_every_stage_runs_once(project):
     assert project.first_stages == STAGES
     assert project.dvc("repro") == set()
 
 
+@shares_the_project
 def test_metrics_and_plots(project):
     metrics = json.loads((project.results / "metrics.json").read_text())
     shown = json.loads(project.run("dvc", "metrics", "show", "--json"))
@@ -52,6 +59,7 @@ def test_metrics_and_plots(project):
     assert '"dev_wer"' in (project.folder / "dvc_plots/index.html").read_text()
 
 
+@shares_the_project
 def test_snakemake_reaches_the_same_weights_and_dvc_does_not_retrain_them(project, tmp_path):
     other = Project.create(tmp_path)
     other.snakemake("--until", "bundle")
@@ -71,6 +79,7 @@ def pulled(project, tmp_path):
     return clone
 
 
+@shares_the_project
 def test_a_clone_pulls_the_model_and_does_not_retrain(project, tmp_path):
     clone = pulled(project, tmp_path)
     assert (clone.folder / "dvc_outs/model/model.safetensors").read_bytes() == project.weights
@@ -82,6 +91,7 @@ def test_a_clone_pulls_the_model_and_does_not_retrain(project, tmp_path):
     assert clips and all(clip.name in page for clip in clips)
 
 
+@shares_the_project
 def test_overrides_take_effect_or_stop_and_edits_are_noticed(project):
     weights = project.weights
     ran = project.dvc("exp", "run", "-S", "decode.beam=2")
