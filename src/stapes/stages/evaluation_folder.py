@@ -74,7 +74,9 @@ def _files_of(folder: Path, names: Sequence[str]) -> list[Path]:
 def _earlier_files(out: Path) -> list[Path]:
     """The files of the evaluation that `metrics.json` describes. None if it describes none."""
     try:
-        result = read_json(out / METRICS, VERSION, {"source": str, "models?": list[dict]})
+        result = read_json(
+            out / METRICS, VERSION, {"source": str, "models?": list[dict[str, object]]}
+        )
     except StapesError:
         return []
     names = [str(scores.get("name", "")) for scores in result.get("models", [result])]
