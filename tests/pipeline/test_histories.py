@@ -25,7 +25,7 @@ ROUNDS = 12 if MINUTES else 4  # each ends with a full run
 # Each is set to this value, or back to null for the recipe's.
 FOR_TRAINING = {
     "train.seed": 1,
-    "vocab.type": "char",
+    "vocab.type": "bpe",
     "features.bins": 20,
     "prepare.text.case": "upper",
 }
