@@ -24,6 +24,7 @@ PLUMBING = (
     *("config/__init__.py", "config/assignments.py", "config/plugins.py", "recipe/__init__.py"),
     *("recipe/batch_kinds.py", "recipe/choices.py", "recipe/idle.py", "recipe/named.py"),
     *("recipe/sections.py", "io/yaml.py"),
+    *("io/memory.py", "training/memory.py"),  # refusing what cannot fit
     # Telling what is fresh, and finding runs
     *("recipe/origin.py", "recipe/revisions.py", "recipe/stage_code.py", "stages/train.py"),
     *("runs/__init__.py", "runs/definition.py", "runs/drift.py", "runs/finding.py"),

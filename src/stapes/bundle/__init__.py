@@ -94,6 +94,7 @@ class Bundle:
         if language:
             blueprint = replace(blueprint, recipe=load_stored(folder, _spoken_in(language)))
         builder = blueprint.build()
+        blueprint.check_weights_fit(builder.model)
         try:
             builder.model.eval().load_state_dict(load_weights(folder / WEIGHTS))
         except RuntimeError as error:

@@ -1,5 +1,6 @@
 """A bundle without its weights: all that it takes to build the model."""
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 import torch
+from torch import nn
 
 from stapes.audio.cmvn import CmvnStatistics
 from stapes.config import build_stored, named_models, published_models
@@ -15,6 +17,7 @@ from stapes.errors import StapesError
 from stapes.families.building import Builder, Materials
 from stapes.io.files import write_text
 from stapes.io.layout import BASE, CMVN, FUSED_LM, RECIPE
+from stapes.io.memory import gigabytes, host_memory
 from stapes.nn.cmvn import Cmvn
 from stapes.nn.language.config import LanguageModelSettings
 from stapes.pretrained.base import Base
@@ -116,16 +119,34 @@ class Blueprint:
         """Return the family's builder, which holds a new model with random weights."""
         return self._build(self.vocabulary, self.tokenizer)
 
-    def build_pretrained(self) -> Builder:
+    def build_pretrained(self, check: Callable[[nn.Module], object] | None = None) -> Builder:
         """Return the builder with the model as training starts it: from the base model's weights.
 
         Any new weights are drawn from `train.seed`, so every call gives the same model.
+
+        Args:
+            check: Is given the model before its weights are read, and may raise an error to refuse
+                it. By default, that is `check_weights_fit`.
         """
         assert self.base
         torch.manual_seed(self.recipe.train.seed)
         builder = self.build()
+        (check or self.check_weights_fit)(builder.model)
         builder.load_base(PublishedWeights(self.base.snapshot()))
         return builder
+
+    def check_weights_fit(self, model: nn.Module) -> None:
+        """Raise StapesError if loading a published or fine-tuned model would exhaust the memory.
+
+        The published part of a model that `build` returns takes no memory until it is loaded.
+        """
+        needed = sum(parameter.nbytes for parameter in model.parameters())
+        if self.base and needed > (memory := host_memory()).size:
+            raise StapesError(
+                f"{self.base.name}: its weights need {gigabytes(needed)} of memory, and "
+                f"{memory.owner} has {gigabytes(memory.size)}. Name a smaller model, or "
+                f"{memory.for_more}."
+            )
 
     def _build(self, vocabulary: Vocabulary, tokenizer: Tokenizer) -> Builder:
         recipe, cmvn = self.recipe, None

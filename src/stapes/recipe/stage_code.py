@@ -76,7 +76,7 @@ STAGE_CODE: dict[str, tuple[str, ...]] = {
         "stages/frozen_layers.py",
         *("stages/worker.py", "task.py", "training", "batching", "losses", "config/spans.py"),
         *("audio/effects.py", "corpus/documents.py", "corpus/findings.py", "runs/inputs.py"),
-        *(*_MODEL, *_STORED_FEATURES, "!training/average.py"),
+        *(*_MODEL, *_STORED_FEATURES, "!training/average.py", "!training/memory.py"),
         # Validation searches greedily, on whole utterances, and times no words.
         *("!search/arpa.py", "!search/hotwords.py", "!search/ngram.py", "!search/trie.py"),
         *("!recognition/alignment.py", "!recognition/chunks.py", "!recognition/inputs.py"),

@@ -26,6 +26,7 @@ from stapes.config.export import has_torchscript
 from stapes.corpus.manifest import read_split
 from stapes.errors import needing_extra
 from stapes.export.torchscript import try_scripting
+from stapes.families.building import Builder
 from stapes.io.files import write_json
 from stapes.io.provenance import describe_environment, portable
 from stapes.nn.language.config import LanguageModelSettings
@@ -47,6 +48,7 @@ from stapes.training.distributed import slurm
 from stapes.training.distributed.world import World, has_native_bfloat16
 from stapes.training.interrupts import Interrupts, Paused
 from stapes.training.loop import Trainer
+from stapes.training.memory import check_memory
 from stapes.training.warm_start import LOADED, warm_start
 from stapes.training.weights import Start
 
@@ -125,8 +127,7 @@ def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interru
     for key, _, mark in named_models(recipe):
         if mark.same_tokens and (bundle := paths.bundles.get(setting := ".".join(key))):
             blueprint.require_same_tokenizer(named[key[-1]].blueprint, setting, bundle)
-    torch.manual_seed(recipe.train.seed)
-    builder = blueprint.build_pretrained() if run.base else blueprint.build()
+    builder = _build(blueprint, world)
     frozen = frozen_layers(blueprint, builder.model, run.runs, world, interrupts)
     corpus = replace(_corpus(inputs, blueprint.tokenizer), encode=frozen)
     if scored_as := recipe.scoring_text:
@@ -183,6 +184,19 @@ def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interru
         finding.publish(folder, run)
 
     world.run_on_rank0(save_results)
+
+
+def _build(blueprint: Blueprint, world: World) -> Builder:
+    """Build the model to train. A published one is read only if every rank has room to train it."""
+    base, settings = blueprint.base, blueprint.recipe.train
+    if not base:
+        torch.manual_seed(settings.seed)
+        return blueprint.build()
+
+    def check(model: nn.Module) -> None:
+        world.run_on_all_ranks(partial(check_memory, model, base.name, settings, world))
+
+    return blueprint.build_pretrained(check)
 
 
 def _open_record(
