@@ -12,9 +12,12 @@ from huggingface_hub import constants, errors
 from safetensors.torch import load_file, save_file
 from tiny_published import LICENCE, write_published
 
+from helpers import zero_second_half
 from stapes.bundle import Bundle
 from stapes.config.assignments import parse_overrides
 from stapes.errors import StapesError
+from stapes.io import stamps
+from stapes.io.digests import file_digest
 from stapes.pipeline.params import Params
 from stapes.pipeline.planning import Planner
 from stapes.pretrained.base import Base
@@ -196,3 +199,28 @@ def test_planning_downloads_the_model_before_any_job_and_asks_for_one(hub, tmp_p
         plan("")
     assert plan(f"model.encoder.pretrained={NAME}")
     assert WEIGHTS in hub.sent and not [*tmp_path.glob("exp/**/*.jsonl")]
+
+
+@pytest.mark.parametrize("has_cache", [True, False])
+def test_large_weights_are_hashed_once_until_they_change(has_cache, tmp_path, monkeypatch):
+    def start_another_process():
+        monkeypatch.setattr(stamps, "_of_this_process", stamps.Memo({}))
+
+    hashed, folder = [], write_published(tmp_path / "model")
+    monkeypatch.setattr(
+        stamps, "file_digest", lambda file: hashed.append(file) or file_digest(file)
+    )
+    monkeypatch.setattr(stamps, "LARGE_BYTES", 0)
+    monkeypatch.setattr(stamps, "SETTLED_SECONDS", -1)
+    monkeypatch.setenv("STAPES_CACHE", str(tmp_path / "cache"))
+    if not has_cache:
+        (tmp_path / "cache").touch()  # so no folder can be made there
+    start_another_process()
+    (base := Base.find(str(folder))).snapshot()
+    assert len(hashed) == 1
+    start_another_process()
+    assert base.snapshot() == base.snapshot() and len(hashed) == (1 if has_cache else 2)
+
+    zero_second_half(folder / "model.safetensors")
+    with pytest.raises(StapesError, match="has changed, or is damaged"):
+        base.snapshot()

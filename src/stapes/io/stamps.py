@@ -16,12 +16,14 @@ from pathlib import Path
 import orjson
 
 from stapes.errors import StapesError
-from stapes.io.digests import file_digest
+from stapes.io.digests import digest, file_digest
 from stapes.io.files import replacing
+from stapes.io.machine import cache_folder
 
 # A file this young could be edited again with no change to its stamp, where times are coarse.
 SETTLED_SECONDS = 2
 FILES_AT_ONCE = 2000  # how many files are handed to the hashing threads at once
+LARGE_BYTES = 2**26  # a smaller file is hashed too quickly to be worth a memo of its own
 
 
 @dataclass
@@ -41,6 +43,7 @@ class Memo:
 
 
 _memos: list[Memo] = []  # the innermost `remembering` block's is last
+_of_this_process = Memo({})
 
 
 @contextmanager
@@ -62,13 +65,29 @@ def remembering(file: Path, save: bool = True) -> Iterator[Memo]:
 
 def remembered_digest(path: Path) -> str:
     """`file_digest`, which inside a `remembering` block reads only files with a new stamp."""
-    if not _memos:
-        return file_digest(path)
-    memo = _memos[-1]
+    return _digest_by(_memos[-1:], path) if _memos else file_digest(path)
+
+
+def lasting_digest(path: Path) -> str:
+    """`remembered_digest` of a file that many commands read, such as a published model's weights.
+
+    A large file is also remembered in the user's cache, so that only the first command reads it.
+    Where the cache cannot be written, each process reads it at most once.
+    """
+    if os.stat(path).st_size < LARGE_BYTES:
+        return remembered_digest(path)
+    with remembering(cache_folder() / "digests" / f"{digest(os.path.realpath(path))}.stamps"):
+        return _digest_by([_of_this_process, *_memos[-2:]], path)
+
+
+def _digest_by(memos: Sequence[Memo], path: Path) -> str:
+    """A file's digest, from any of these memos that knows its stamp. They then all know it."""
     stamp, is_settled = _stamp(path.name, os.stat(path))
-    content = memo.used.get(stamp) or memo.loaded.get(stamp) or file_digest(path)
+    known = (memo.used.get(stamp) or memo.loaded.get(stamp) for memo in memos)
+    content = next(filter(None, known), None) or file_digest(path)
     if is_settled:
-        memo.used[stamp] = content
+        for memo in memos:
+            memo.used[stamp] = content
     return content
 
 

@@ -15,7 +15,7 @@ from stapes.io.files import parse_json, read_json, write_json, write_text
 from stapes.io.layout import BASE
 from stapes.io.layout import INDEX as BUNDLE_INDEX
 from stapes.io.provenance import portable
-from stapes.io.stamps import remembered_digest
+from stapes.io.stamps import lasting_digest
 from stapes.io.text_files import read_text
 from stapes.pretrained.hub import CARD, CONFIG, SMALL_FILES, Snapshot, find_snapshot
 from stapes.pretrained.own_bundle import files_describing
@@ -64,7 +64,7 @@ class Base:
             files = files_describing(folder, f"{setting}: {folder}" if setting else str(folder))
         else:
             files = _small_files(folder)
-        content = digest(files, [remembered_digest(file) for file in snapshot.weights_files])
+        content = digest(files, [lasting_digest(file) for file in snapshot.weights_files])
         stated = card.is_file() and LICENCE.search(read_text(card))
         licence = stated[1] if stated else UNKNOWN_LICENCE
         return cls(snapshot.name, snapshot.revision, content, licence, files)
