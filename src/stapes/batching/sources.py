@@ -40,19 +40,20 @@ class Source(Protocol):
 Encode = Callable[[Source, Sequence[Utterance], Integers], Source]
 
 
+def padded(matrices: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """The `Collate` of a source that reads finished matrices (T, D)."""
+    return pad_sequence(matrices, batch_first=True), torch.tensor(list(map(len, matrices)))
+
+
 class StoredFeatures:
     """Reads the features that the `features` stage stored."""
 
     def __init__(self, store: FeatureStore, split: str) -> None:
         self.table = store.table(split)
-        self.frames = self.table.frames
+        self.frames, self.collate = self.table.frames, padded
 
     def read(self, utterance: int, speed: int, seed: int) -> Tensor:
         return torch.from_numpy(self.table.read(utterance, speed))
-
-    @staticmethod
-    def collate(matrices: list[Tensor]) -> tuple[Tensor, Tensor]:
-        return pad_sequence(matrices, batch_first=True), torch.tensor(list(map(len, matrices)))
 
 
 class LiveFeatures:

@@ -1,20 +1,18 @@
 """The outputs of an encoder's frozen layers, stored so that those layers run only once."""
 
-import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
+from stapes.batching.sources import padded
 from stapes.errors import StapesError
-from stapes.io.tensor_files import save_weights
+from stapes.io.tensor_files import checksum, save_weights
 
-VERSION = 1
+VERSION = 2
 
 
 def write_outputs(file: Path, outputs: Sequence[Tensor]) -> None:
@@ -24,26 +22,21 @@ def write_outputs(file: Path, outputs: Sequence[Tensor]) -> None:
         str(row): half if half.isfinite().all() else outputs[row].cpu().float()
         for row, half in enumerate(halves)
     }
-    save_weights(
-        file, tensors, {"version": str(VERSION), "checksum": _checksum([*tensors.values()])}
-    )
+    save_weights(file, tensors, _metadata(tensors))
 
 
 def is_whole(file: Path) -> bool:
     """Whether the file exists, and holds what `write_outputs` wrote."""
     try:
         with safe_open(file, "pt") as stored:
-            tensors = [stored.get_tensor(str(row)) for row in range(len(stored.keys()))]
-            return stored.metadata() == {"version": str(VERSION), "checksum": _checksum(tensors)}
+            rows = stored.keys()
+            return stored.metadata() == _metadata({row: stored.get_tensor(row) for row in rows})
     except (OSError, SafetensorError):
         return False
 
 
-def _checksum(tensors: Sequence[Tensor]) -> str:
-    checksum = 0
-    for tensor in tensors:
-        checksum = zlib.crc32(tensor.contiguous().numpy().tobytes(), checksum)
-    return f"{checksum:08x}"
+def _metadata(tensors: Mapping[str, Tensor]) -> dict[str, str]:
+    return {"version": str(VERSION), "checksum": checksum(tensors)}
 
 
 class StoredOutputs:
@@ -55,7 +48,7 @@ class StoredOutputs:
     """
 
     def __init__(self, frames: NDArray[np.integer], places: dict[int, tuple[Path, int]]) -> None:
-        self.frames, self.places = frames, places
+        self.frames, self.places, self.collate = frames, places, padded
 
     def read(self, utterance: int, speed: int, seed: int) -> Tensor:
         file, row = self.places[utterance]
@@ -66,7 +59,3 @@ class StoredOutputs:
             raise StapesError(
                 f"{file}: was deleted or damaged during training. Run the same command again."
             ) from None
-
-    @staticmethod
-    def collate(outputs: list[Tensor]) -> tuple[Tensor, Tensor]:
-        return pad_sequence(outputs, batch_first=True), torch.tensor(list(map(len, outputs)))

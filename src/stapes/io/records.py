@@ -79,6 +79,14 @@ class StageRecord(BaseModel):
         except (StapesError, ValidationError):
             return None
 
+    @classmethod
+    def require(cls, folder: Path, stage: str, remedy: str = "") -> Self:
+        """Like `find`, but raises StapesError. By default the remedy is to run that stage."""
+        if not (record := cls.find(folder, stage)):
+            remedy = remedy or f"Run {stage} first."
+            raise StapesError(f"{record_file(folder, stage)}: is missing or damaged. {remedy}")
+        return record
+
     def save(self, folder: Path) -> None:
         """Write it into the folder of the stage's outputs."""
         write_json(record_file(folder, self.stage), self.model_dump())

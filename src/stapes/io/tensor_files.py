@@ -82,7 +82,7 @@ def save_state(path: Path, state: Mapping[str, object]) -> None:
         return {"tensor": name}
 
     text = json.dumps({"version": STATE_VERSION, **state}, default=extract_tensor)
-    save_weights(path, tensors, {"state": text, "checksum": _checksum(text, tensors)})
+    save_weights(path, tensors, {"state": text, "checksum": checksum(tensors, text)})
 
 
 def load_state(path: Path) -> dict[str, Any]:
@@ -102,7 +102,7 @@ def load_state(path: Path) -> dict[str, Any]:
     except StapesError:
         raise _damaged(path, "it holds no run's state") from None
     parse_json(text, str(path), STATE_VERSION)
-    if "checksum" in metadata and metadata["checksum"] != _checksum(text, tensors):
+    if "checksum" in metadata and metadata["checksum"] != checksum(tensors, text):
         raise _damaged(path, "its checksum differs")
 
     def restore_tensor(node: dict[str, object]) -> object:
@@ -113,7 +113,8 @@ def load_state(path: Path) -> dict[str, Any]:
     return dict(json.loads(text, object_hook=restore_tensor))
 
 
-def _checksum(text: str, tensors: Mapping[str, Tensor]) -> str:
+def checksum(tensors: Mapping[str, Tensor], text: str = "") -> str:
+    """A CRC of the tensors' names, types, shapes and values, and of any text stored with them."""
     crc = zlib.crc32(text.encode())
     for name, tensor in sorted(tensors.items()):
         crc = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), crc)

@@ -48,6 +48,7 @@ from stapes.runs.finding import adopt, note_upgrade
 log = logging.getLogger(__name__)
 
 CONFIGURED = TRACKED / "configure"
+REPRO = "Run `dvc repro`."
 UNUSED = '{"unused": "by this recipe"}\n'
 
 Runner = Callable[[list[str]], None]  # runs `stapes` with these arguments
@@ -99,7 +100,8 @@ def run_stage(stage: str, run: Runner) -> None:
 def publish() -> str:
     """Copy the results from `dvc_outs/` to the experiment's folder, and return their summary."""
     check_dvc_yaml()
-    experiment, records = _experiment(), [_whole_record(stage) for stage in OWN_STAGES]
+    experiment = _experiment()
+    records = [StageRecord.require(TRACKED, stage, REPRO) for stage in OWN_STAGES]
     for stage in STAGES:  # DVC would have skipped them all, unless `configure` ran first
         _check_configured(experiment, stage)
     _check_corpus(experiment)
@@ -198,7 +200,7 @@ def _tracked_job(experiment: Experiment, stage: str) -> Job:
 
 def _run_job(job: Job, run: Runner) -> None:
     if job.stage == "score":  # it scores what `decode` made, even if that stage is frozen
-        decoded = _whole_record("decode", job.needs["decode"]).lineage.settings
+        decoded = StageRecord.require(job.needs["decode"], "decode", REPRO).lineage.settings
         job = replace(job, settings=scoring_settings(recipe_from(decoded)))
     job.write_settings()
     run([*job.arguments, f"--record={job.record_file}", f"--log={job.log_file}"])
@@ -287,12 +289,6 @@ def _files_and_code(experiment: Experiment, stage: str, before: Tree) -> Tree:
 
 def _section(tree: Tree, name: str) -> Tree:
     return section if isinstance(section := tree.get(name), dict) else {}
-
-
-def _whole_record(stage: str, folder: Path = TRACKED) -> StageRecord:
-    if not (record := StageRecord.find(folder, stage)):
-        raise StapesError(f"{record_file(folder, stage)}: is missing or damaged. Run `dvc repro`.")
-    return record
 
 
 def _is_published(record: StageRecord, results: Path) -> bool:

@@ -18,7 +18,7 @@ from stapes.corpus.catalog import find_source
 from stapes.errors import StapesError, some_of
 from stapes.io.digests import digest
 from stapes.io.layout import INDEX
-from stapes.io.records import Code, Lineage, StageRecord, digests_of, files_in, record_file
+from stapes.io.records import Code, Lineage, StageRecord, digests_of, files_in
 from stapes.io.stamps import Memo, remembered_digest, remembering
 from stapes.pipeline.job import Job
 from stapes.pipeline.results import digests_of_extras, keep_references
@@ -198,7 +198,7 @@ def _check_audio(job: Job, recipe: Recipe) -> bool:
     prepare = replace(job, stage="prepare", folder=job.needs["prepare"])
     with remembering(prepare.memo_file, save=False):
         changed = _changed_sources(
-            _record(prepare.folder, "prepare").sources, sources_of(prepare, recipe)
+            StageRecord.require(prepare.folder, "prepare").sources, sources_of(prepare, recipe)
         )
     if changed and job.stage == "features":
         _discard_archives_since(prepare.record_file, job)
@@ -236,14 +236,8 @@ def _files_written(job: Job) -> Collection[Path]:
 
 def _inherited(job: Job) -> Lineage:
     """What a job's inputs descend from, by their records."""
-    earlier = [_record(folder, stage).handed_on for stage, folder in job.needs.items()]
-    named = {key: _record(other.results, "bundle").made for key, other in job.named.items()}
+    earlier = [StageRecord.require(folder, stage).handed_on for stage, folder in job.needs.items()]
+    named = {
+        key: StageRecord.require(other.results, "bundle").made for key, other in job.named.items()
+    }
     return reduce(Lineage.joined, earlier, Lineage(inputs=named))
-
-
-def _record(folder: Path, stage: str) -> StageRecord:
-    if not (record := StageRecord.find(folder, stage)):
-        raise StapesError(
-            f"{record_file(folder, stage)}: is missing or damaged. Run {stage} first."
-        )
-    return record
