@@ -86,7 +86,7 @@ STAGE_CODE: dict[str, tuple[str, ...]] = {
     ),
     "average": (
         *("stages/average.py", "training/average.py", "training/history.py", "training/weights.py"),
-        *("bundle/__init__.py", *_BLUEPRINT, *_BUNDLING),
+        *("bundle/writing.py", *_BLUEPRINT, *_BUNDLING),
     ),
     "bundle": ("stages/bundle.py", *_BUNDLING),
     "export": (
