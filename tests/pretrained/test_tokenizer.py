@@ -55,6 +55,12 @@ def test_characters_have_their_published_ids_in_either_case(tmp_path):
     assert tokenizer.blank_id == TOKENS.index("<pad>")
 
 
+def test_the_blank_is_the_tokenizers_padding_where_the_config_has_another(tmp_path):
+    folder = write_published(tmp_path, pad_token_id=TOKENS.index("<s>"))
+    (folder / "tokenizer_config.json").write_text('{"pad_token": "<pad>"}')
+    assert published_tokenizer(Base.find(str(folder))).blank_id == TOKENS.index("<pad>")
+
+
 @pytest.mark.parametrize(
     ("make", "space"), [(byte_level, " "), (lambda: sentence_pieces(True), "")]
 )

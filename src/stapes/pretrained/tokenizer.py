@@ -31,6 +31,7 @@ class _Names(BaseModel):
     """Of tokenizer_config.json."""
 
     unk_token: str = "<unk>"
+    pad_token: str = ""
     word_delimiter_token: str = "|"
 
     @field_validator("*", mode="before")
@@ -73,11 +74,14 @@ class PublishedTokenizer:
         for name, token in ids.items():
             if name and token < special.vocab_size:
                 self.tokens[token] = re.sub(r"\s", "▁", name)
-        self.pad_id = special.pad_token_id
+        self.pad_id = self._padding(special.pad_token_id)
         self.blank_id = self._or_padding(special.blank_token_id)
         self.bos_id = self._or_padding(special.decoder_start_token_id)
         self.eos_id = self._or_padding(special.eos_token_id)
         self.unk_id = self._or_padding(ids.get(self.names.unk_token))
+
+    def _padding(self, in_config: int) -> int:
+        return in_config
 
     def _or_padding(self, token: int | None) -> int:
         return self.pad_id if token is None else token
@@ -111,6 +115,10 @@ class CharacterTokenizer(PublishedTokenizer):
             for name in self.tokens
         ]
         self._ids = {text: token for token, text in enumerate(self.spellings) if text}
+
+    def _padding(self, in_config: int) -> int:
+        """transformers decodes with the tokenizer's as the blank, whatever config.json has."""
+        return self.ids.get(self.names.pad_token, in_config)
 
     def encode(self, text: str) -> list[int]:
         """Such a model has one case, so a letter that it lacks is tried in the other."""
