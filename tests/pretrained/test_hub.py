@@ -81,6 +81,20 @@ def test_a_model_is_downloaded_once_and_then_needs_no_network(hub):
     assert Bundle.load(NAME).provenance["base"]["revision"] == COMMIT
 
 
+def test_a_model_that_transformers_cached_keeps_its_commit_and_works_offline(hub, monkeypatch):
+    (find_snapshot(NAME).folder / "README.md").unlink()
+    hub.error = errors.LocalEntryNotFoundError("offline")
+    assert Base.find(NAME).licence == "unknown"
+
+    def download(repository, *, revision, allow_patterns):
+        assert revision == COMMIT  # the hub's main branch may have moved on
+        return hub.snapshot_download(repository, revision=revision, allow_patterns=allow_patterns)
+
+    hub.error, hub.sent = None, []
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    assert Base.find(NAME).licence == LICENCE and WEIGHTS not in hub.sent
+
+
 @pytest.mark.parametrize(
     ("name", "error", "message"),
     [
@@ -152,6 +166,15 @@ def test_a_path_is_not_taken_for_a_name_on_the_hub(hub, tmp_path):
     assert is_published("exp/model") and is_published(hub.model)
     (tmp_path / "exp").mkdir()
     assert not any(map(is_published, ("exp/model", "./a/b", "/a/b", "a/b/c", "model")))
+    with pytest.raises(StapesError, match="taken for a path, since exp exists here"):
+        find_snapshot("exp/model")
+
+
+def test_a_results_folder_stands_for_its_bundle(tmp_path):
+    (bundle := tmp_path / "model").mkdir()
+    for name in ("bundle.json", WEIGHTS):
+        (bundle / name).touch()
+    assert find_snapshot(str(tmp_path)).folder == bundle
 
 
 def test_the_digest_follows_the_content_and_not_the_place(hub, tmp_path):

@@ -15,7 +15,7 @@ from stapes.inference.transcriber import Transcriber
 from stapes.io.checksums import verify_checksums
 from stapes.io.files import read_json
 from stapes.io.layout import INDEX, model_in
-from stapes.pretrained.hub import is_published
+from stapes.pretrained.hub import how_to_name_published, is_published
 from stapes.recognition.inputs import best_device
 from stapes.recognition.recogniser import Recogniser
 
@@ -49,8 +49,8 @@ def load(model: str | os.PathLike[str], *, language: str = "", **decode: object)
         )
     if not (path.is_file() or (path / RECORD).is_file()):
         raise StapesError(
-            f"{path}: is no model, as it has no {INDEX} or {RECORD}. Name a whole model/ folder, "
-            "or an export."
+            f"{model}: is no model, as it has no {INDEX} or {RECORD}. Name a whole model/ folder, "
+            f"an export, {how_to_name_published(model)}"
         )
     if decode:
         raise StapesError(

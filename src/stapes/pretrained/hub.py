@@ -1,5 +1,6 @@
 """Finding a published model: a folder in Hugging Face's format, or a name on its hub."""
 
+import logging
 import os
 import re
 from collections.abc import Sequence
@@ -8,8 +9,10 @@ from typing import NamedTuple
 
 from stapes.errors import StapesError, needing_extra
 from stapes.io.files import read_json
-from stapes.io.layout import INDEX, WEIGHTS
+from stapes.io.layout import INDEX, WEIGHTS, model_in
 from stapes.pretrained.architectures import ARCHITECTURES, OWN_BUNDLE
+
+log = logging.getLogger(__name__)
 
 CONFIG, CARD, SHARDS = "config.json", "README.md", f"{WEIGHTS}.index.json"
 # The files that describe the network, its features, its tokenizer and its search. None holds code.
@@ -58,12 +61,20 @@ def is_published(name: str | os.PathLike[str]) -> bool:
     return bool(is_name) and not os.path.lexists(path.parts[0])
 
 
+def how_to_name_published(name: str | os.PathLike[str]) -> str:
+    """The end of a message about a name that `is_published` has turned down."""
+    advice = "a Hugging Face folder, or a model on the hub such as openai/whisper-tiny."
+    if isinstance(name, str) and HUB_NAME.fullmatch(name) and not os.path.lexists(name):
+        advice += f" This name was taken for a path, since {Path(name).parts[0]} exists here."
+    return advice
+
+
 def find_snapshot(name: str, setting: str = "") -> Snapshot:
     """Find a published model, and download it unless the hub's cache has it already.
 
     Args:
         name: A folder, or a name such as `openai/whisper-tiny`, which may end in `@REVISION`.
-            The folder may also be one of our own bundles.
+            The folder may also be one of our own bundles, or the results folder that holds it.
         setting: The setting that names it, for messages.
 
     Raises:
@@ -71,13 +82,10 @@ def find_snapshot(name: str, setting: str = "") -> Snapshot:
             if it has no safetensors weights.
     """
     place = f"{setting}: {name}" if setting else name
-    if ((folder := Path(name).expanduser()) / INDEX).is_file():
+    if ((folder := model_in(Path(name).expanduser())) / INDEX).is_file():
         return Snapshot(folder, name)
     if not is_published(name):
-        raise StapesError(
-            f"{place}: has no {CONFIG}. Name a Hugging Face folder, or a model on the hub such as "
-            "openai/whisper-tiny."
-        )
+        raise StapesError(f"{place}: has no {CONFIG}. Name {how_to_name_published(name)}")
     if folder.is_dir():
         _check_architecture(folder, place)
         snapshot = Snapshot(folder, name)
@@ -86,13 +94,14 @@ def find_snapshot(name: str, setting: str = "") -> Snapshot:
     if not snapshot.has_weights:
         raise StapesError(
             f"{place}: has no {WEIGHTS}, or lacks a shard of it. Stapes unpickles nothing, so save "
-            "the model as safetensors with transformers' save_pretrained, and name that folder."
+            "the model as safetensors with transformers' save_pretrained, and name that folder. "
+            "If a pull request on the hub has converted it, name that: NAME@refs/pr/NUMBER."
         )
     return snapshot
 
 
 def _cached(name: str) -> Snapshot | None:
-    """The model as the cache has it, without asking the hub: a cluster's nodes may be offline."""
+    """The model as the cache has it, if that has its weights. A cluster's nodes may be offline."""
     with needing_extra("pretrained", f"the model {name}"):
         from huggingface_hub import try_to_load_from_cache
 
@@ -104,9 +113,15 @@ def _cached(name: str) -> Snapshot | None:
     if not isinstance(config, str):
         return None
     snapshot = Snapshot(folder := Path(config).parent, repository, folder.name)
-    if not (snapshot.has_weights and (folder / CARD).is_file()):  # another program left these out
+    if not snapshot.has_weights:
         return None
     _check_architecture(folder, name)
+    if not (folder / CARD).is_file():
+        # transformers fetches only the files that it needs. The others must be of the same commit.
+        try:
+            _download(repository, snapshot.revision, (*SMALL_FILES, CARD), name)
+        except StapesError:
+            log.warning("%s: its model card could not be fetched, so its licence is unknown.", name)
     return snapshot
 
 
