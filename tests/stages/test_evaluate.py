@@ -16,6 +16,8 @@ from random_models import (
     untrained,
 )
 from sacrebleu import corpus_bleu
+from tiny_published import tiny_published
+from tiny_whisper import tiny_whisper
 
 import stapes as package
 from helpers import blocks, files_in, noise, stapes
@@ -224,6 +226,39 @@ def test_several_models_are_loaded_singly_and_compared(at, tmp_path, capsys, mon
     [test] = scores["tests"]
     assert (test["model"], test["against"], test["difference"]) == (worse, at.model, 100)
     assert last_line == scores["advice"] and last_line.startswith(f"Start from {at.model}:")
+
+
+@pytest.mark.parametrize(
+    ("last", "settings", "message"),
+    [
+        (lambda: tiny_published(head="Model"), "", "has no output layer"),
+        (tiny_whisper, "prepare.text.language=zu", "does not know the language zu"),
+        (tiny_whisper, "decode.beam=2 decode.length_bonus=1", "needs no bonus"),
+    ],
+)
+def test_a_later_model_is_refused_before_the_first_is_run(last, settings, message, at, monkeypatch):
+    monkeypatch.setattr(Bundle, "load", lambda *_, **__: pytest.fail("a model was loaded"))
+    with pytest.raises(StapesError, match=message):
+        package.evaluate([at.model, last()], at.source, settings=settings)
+
+
+def test_numbers_that_are_written_in_two_ways_get_a_warning(at, tmp_path, capsys):
+    source = table(tmp_path / "a.csv", [*at.rows[1:], f"{at.clips[0]},room 12"])
+    options = "--model", at.model, "--source", source
+    assert f"in 1 of {CLIPS} utterances, only" in printed_json(capsys, *options)[1]
+    spelt = "prepare.text.spell_out=english prepare.text.language=en"
+    assert "digits" not in printed_json(capsys, *options, "--set", spelt)[1]
+
+
+def test_a_published_ctc_model_is_greedy_unless_it_gets_hotwords_and_aligns_any_case(at):
+    folder, clip = tiny_published(), at.clips[0]
+    greedy = package.load(folder, beam=1).transcribe(clip).text
+    assert package.load(folder).transcribe(clip).text == greedy
+    assert package.load(folder, beam=8).transcribe(clip).text != greedy
+    favoured = package.load(folder, hotwords=["zebra"], hotword_weight=5).transcribe(clip)
+    assert "ZEBRA" in favoured.text and "ZEBRA" not in greedy
+    aligned = package.load(folder).align(clip, "It\u2019s well-known.")
+    assert [word.text for word in aligned.words] == ["IT'S", "WELL", "KNOWN"]
 
 
 @pytest.mark.parametrize(

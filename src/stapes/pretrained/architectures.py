@@ -20,7 +20,7 @@ class Architecture(NamedTuple):
 OWN_BUNDLE = "stapes"  # the type that stands for one of our own bundles
 WHOLE_CTC = (
     "family=ctc model.encoder.type=pretrained model.encoder.pretrained=MODEL "
-    "model.tokenizer=published"
+    "model.tokenizer=published decode.beam=1"
 )
 WHOLE_PARAKEET = "family=parakeet model.pretrained=MODEL decode.beam=1"
 

@@ -7,6 +7,7 @@ do there, but splits nothing.
 import gc
 import logging
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,8 +26,12 @@ from stapes.export.layout import RECORD
 from stapes.families.base import Family, Metric
 from stapes.io.files import write_json_lines
 from stapes.io.layout import INDEX, hypothesis_file, model_in
-from stapes.pretrained.hub import CONFIG, find_snapshot, is_published
-from stapes.recipe.stored import load_stored
+from stapes.io.stamps import remembering
+from stapes.pretrained.base import Base
+from stapes.pretrained.hub import CONFIG, how_to_name_published, is_published
+from stapes.pretrained.tokenizer import published_tokenizer
+from stapes.recipe.published import recipe_as_published
+from stapes.recipe.stored import changed_search, load_stored
 from stapes.report.evaluation import Evaluated, alone, side_by_side
 from stapes.scoring import audio, bleu, perplexity, tables, wer
 from stapes.scoring.comparison import Comparison
@@ -54,6 +59,8 @@ READING = (
 )
 LONGEST_SECONDS = 4 * 3600  # the default of `prepare.max_seconds` here, where clips go in pieces
 WORDS_ALONE = {"case": "lower", "punctuation": "remove"}  # the default normalisation for ASR
+DIGIT = re.compile(r"\d")
+NOTABLE_SHARE = 0.01  # of the utterances: numbers written in another way then get a warning
 
 
 class _Sections(Settings):
@@ -114,12 +121,16 @@ def evaluate(
     """
     source, overrides = os.fspath(source), parse_overrides(as_overrides(settings), "--set")
     prepare, changes = _split_settings(overrides)
-    models = _find_models([model] if isinstance(model, str | os.PathLike) else model, overrides)
-    names, metric = [model.name for model in models], models[0].metric
+    given = [model] if isinstance(model, str | os.PathLike) else model
     stated = prepare.text.model_dump(exclude_unset=True)
-    if out is not None:
-        evaluation_folder.check_folder(Path(out), names, overwrite)
-    with TemporaryDirectory(prefix="stapes-") as folder:
+    with (
+        TemporaryDirectory(prefix="stapes-") as folder,
+        remembering(Path(folder, "digests"), save=False),  # so that weights are hashed only once
+    ):
+        models = _find_models(given, overrides)
+        names, metric = [model.name for model in models], models[0].metric
+        if out is not None:
+            evaluation_folder.check_folder(Path(out), names, overwrite)
         work, splits = Path(folder), [splits] if isinstance(splits, str) else splits
         whole = _read(source, prepare, splits, models, work)
         common = _common_settings(models, stated)
@@ -130,6 +141,8 @@ def evaluate(
         for each in models:
             inputs = _inputs_for(each, whole.utterances, common, stated)
             decoded = _decode(each, changes, stated.get("language", ""), inputs, work)
+            if metric == "wer":
+                _warn_of_numbers(each, decoded.texts, whole.utterances, common)
             results.append(_score(each, decoded, whole.utterances, rules, work))
             if each is not models[-1]:
                 _release_memory()
@@ -167,7 +180,7 @@ def _split_settings(overrides: Sequence[Assignment]) -> tuple[PrepareSettings, d
 
 
 def _find_models(given: Sequence[StrPath], overrides: Sequence[Assignment]) -> list[_Model]:
-    """Find every model, and download any that needs it, before the first has taken any time."""
+    """Find, download and check every model, before the first has taken any time."""
     if not given:
         raise StapesError("there is no model to evaluate. Name one or more.")
     searching = [override for override in overrides if override.key[0] == "decode"]
@@ -183,12 +196,12 @@ def _find_models(given: Sequence[StrPath], overrides: Sequence[Assignment]) -> l
                 )
             models.append(_Model(text, name, path, None))
         elif is_published(spelling):
-            find_snapshot(text)
+            _check_published(Base.find(text), overrides)
             models.append(_Model(text, name, None, None))
         else:
             raise StapesError(
                 f"{text}: is no model, as it has no {INDEX}, {RECORD} or {CONFIG}. Name a whole "
-                "model/ folder, an export, or a published model such as openai/whisper-tiny."
+                f"model/ folder, an export, {how_to_name_published(spelling)}"
             )
     if other := next((model for model in models if model.metric != models[0].metric), None):
         raise StapesError(
@@ -196,6 +209,14 @@ def _find_models(given: Sequence[StrPath], overrides: Sequence[Assignment]) -> l
             f"{other.metric}. Evaluate them separately."
         )
     return models
+
+
+def _check_published(base: Base, overrides: Sequence[Assignment]) -> None:
+    """Raise StapesError if it cannot transcribe, or does not take the language or the search."""
+    language = [each for each in overrides if each.key == ("prepare", "text", "language")]
+    recipe = recipe_as_published(base, language)
+    changed_search(recipe, [replace(o, key=o.key[1:]) for o in overrides if o.key[0] == "decode"])
+    recipe.spec.batch_for(base, published_tokenizer(base))  # this refuses an unknown language
 
 
 def _read(
@@ -279,6 +300,27 @@ def _decode(
         return decode_with_export(model.path, utterances, model.name)
     bundle = Bundle.load(model.path or model.given, language=language)
     return decode_with_bundle(bundle, changes, utterances, model.name, work)
+
+
+def _warn_of_numbers(
+    model: _Model,
+    hypotheses: Mapping[str, str],
+    utterances: Sequence[Utterance],
+    common: Mapping[str, str],
+) -> None:
+    """Warn if one side has numbers in digits and the other has not: a style, scored as errors."""
+    normalise = normaliser(common, [utterance.text for utterance in utterances])
+    count = sum(
+        bool(DIGIT.search(normalise(u.text))) != bool(DIGIT.search(normalise(hypotheses[u.id])))
+        for u in utterances
+    )
+    if count > NOTABLE_SHARE * len(utterances):
+        log.warning(
+            "%s: in %d of %d utterances, only the reference or only the hypothesis has digits. "
+            "'12' for 'twelve' counts as an error. For English, set "
+            "prepare.text.spell_out=english.",
+            *(model.given, count, len(utterances)),
+        )
 
 
 def _release_memory() -> None:
