@@ -10,7 +10,7 @@ from stapes import evaluate
 from stapes.io.files import read_json, write_json_lines
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params
-from stapes.report.fine_tuning import changes, conclusion
+from stapes.report.fine_tuning import changes, conclusion, search_remark
 
 
 def test_the_published_model_is_scored_too_and_case_does_not_count(
@@ -33,6 +33,7 @@ def test_the_published_model_is_scored_too_and_case_does_not_count(
     assert metrics["test"]["normalisation"]["hypotheses"]["case"] == "lower"
     assert "!" in test.read_text() and metrics["test"]["characters"] == as_published.characters
     assert "Before and after fine-tuning" in page and LICENCE in page
+    assert "decoded greedily, and the bundle with a beam search, so" in page
 
     shutil.rmtree(published)  # a bundle on its own needs no other model
     alone = shutil.copytree(results / "model", tmp_path / "alone/model")
@@ -64,6 +65,13 @@ def test_the_report_says_plainly_whether_it_helped(tmp_path, before, after, sent
     assert [change.name for change in found] == ["test", "test: near", "test: far"]
     assert (found[0].before, found[2].after) == (100 * sum(before) / 160, 100 * after[1] / 80)
     assert sentence in conclusion(found)
+    assert "did not help" in conclusion(found, is_unchanged=True)
+
+
+def test_a_gain_from_the_search_is_not_put_down_to_fine_tuning():
+    assert not search_remark({"decode.beam": 1, "decode.lm": "", "decode.hotwords": []})
+    remark = search_remark({"decode.beam": 4, "decode.lm": "words.arpa"})
+    assert "with a beam search and a language model, so" in remark
 
 
 @pytest.mark.parametrize(

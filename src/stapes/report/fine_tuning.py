@@ -12,6 +12,12 @@ from stapes.scoring.paired import Difference, paired_test
 from stapes.scoring.rules import Rules
 from stapes.scoring.tables import counted
 
+SEARCH_AIDS = {
+    "decode.lm": "a language model",
+    "decode.hotwords": "hotwords",
+    "decode.hotword_file": "hotwords",
+}
+
 
 class Change(NamedTuple):
     """One set's error rate with the published model, and with the fine-tuned one."""
@@ -56,8 +62,13 @@ def changes(results: Path, data: Path, metrics: Mapping[str, Scores]) -> list[Ch
     return found
 
 
-def conclusion(found: list[Change]) -> str:
-    """A plain sentence on whether fine-tuning helped, by the test sets."""
+def conclusion(found: list[Change], is_unchanged: bool = False) -> str:
+    """A plain sentence on whether fine-tuning helped, by the test sets.
+
+    With `is_unchanged` the bundle has the published weights, and only its search can have helped.
+    """
+    if is_unchanged:
+        return "Fine-tuning did not help: the bundle has the published model's weights."
     tests = [change for change in found if change.name.startswith("test")]
     whole, *subsets = tests or found
     worse = [change.name for change in subsets if change.verdict == "worse"]
@@ -66,3 +77,16 @@ def conclusion(found: list[Change]) -> str:
     if whole.after >= whole.before:
         return "Fine-tuning did not help: the published model is at least as good."
     return "Fine-tuning may not have helped: its gain is within chance."
+
+
+def search_remark(settings: Mapping[str, object]) -> str:
+    """Name what the bundle's search has and the published model's lacks, from dotted settings."""
+    added = [name for key, name in SEARCH_AIDS.items() if settings.get(key)]
+    if settings.get("decode.beam", 1) != 1:
+        added.insert(0, "a beam search")
+    if not added:
+        return ""
+    return (
+        f"The published model was decoded greedily, and the bundle with "
+        f"{' and '.join(dict.fromkeys(added))}, so the difference is not fine-tuning's alone."
+    )

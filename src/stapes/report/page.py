@@ -15,7 +15,7 @@ from stapes.io.records import Lineage
 from stapes.report.about import About
 from stapes.report.curves import draw_curves, draw_pictures
 from stapes.report.data import data_section
-from stapes.report.fine_tuning import changes, conclusion
+from stapes.report.fine_tuning import changes, conclusion, search_remark
 from stapes.report.players import ClipFolder
 from stapes.report.privacy import portable_command, portable_name, portable_value
 from stapes.report.runs import (
@@ -62,6 +62,7 @@ def write_page(page: Path, results: Path, data: Path, about_file: Path | None) -
     training, metrics, clips = Training.load(results / "train"), _metrics(results), ClipFolder(page)
     kind = kind_of(metrics["test"])
     bundle = read_json(results / "model" / INDEX, needs={"provenance": {"epochs": list}})
+    starting_model = bundle["provenance"].get("starting_model", {})
     export = results / "export" / "export.json"
     templates = Environment(
         loader=PackageLoader("stapes.report", "."),
@@ -77,13 +78,14 @@ def write_page(page: Path, results: Path, data: Path, about_file: Path | None) -
         resolved=training.record.get("resolved", {}),
         metrics=metrics,
         changes=(found := changes(results, data, metrics)),
-        conclusion=conclusion(found) if found else "",
+        conclusion=conclusion(found, starting_model.get("is_the_bundle", False)) if found else "",
+        search_remark=search_remark(flat_settings),
         remarks={name: remarks(metrics[name]) for name in ("test", "dev") if name in metrics},
         training=training.record,
         steering=training.steering_in_words(),
         curves=Markup(draw_curves(training.history)),
         epochs_trained=training.history[-1].epochs_done,
-        starting_model=bundle["provenance"].get("starting_model"),
+        starting_model=starting_model,
         averaged=bundle["provenance"]["epochs"],
         command=portable_command(_command(about, lineage), flat_settings),
         recipe=to_yaml({name: portable_value(section) for name, section in settings.items()}),
