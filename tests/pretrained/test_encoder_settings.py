@@ -151,6 +151,12 @@ def test_our_own_bundles_encoder_and_head_carry_over_and_need_it_no_more(recipe,
     assert encoder.train()(*WAVEFORM)[0].isfinite().all()
 
 
+def test_a_head_without_the_unknown_token_carries_over_too(tmp_path):
+    saved(old := random_bundle("jasper", "model.predicts_unknown=false", LETTERS), tmp_path / "old")
+    new = started(tmp_path / "old").model
+    assert new.ctc.weight[[0, *range(2, len(LETTERS))]].equal(old.model.ctc.known.weight)
+
+
 def test_a_bundle_or_a_model_that_does_not_suit_is_refused(published, tmp_path):
     saved(text_bundle("lm_lstm"), tmp_path / "lm")
     saved(random_bundle("rnnt", "features.sample_rate=8000"), tmp_path / "phone")

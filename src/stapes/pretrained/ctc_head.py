@@ -13,7 +13,8 @@ from stapes.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
-NAMES = ("lm_head", "ctc_head", "ctc")  # in wav2vec 2.0 and its kin, Parakeet, and our bundles
+# In wav2vec 2.0 and its kin, in Parakeet, and in our bundles with and without a row for <unk>.
+NAMES = ("lm_head", "ctc_head", "ctc", "ctc.known")
 
 
 @torch.no_grad()

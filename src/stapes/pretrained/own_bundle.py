@@ -39,10 +39,14 @@ def files_describing(bundle: Path, place: str) -> dict[str, str]:
     def section(name: str) -> dict[str, object]:
         return {k.removeprefix(name): v for k, v in stored.items() if k.startswith(name)}
 
-    tokens, statistics = Vocabulary.load(bundle).tokens, read_json(bundle / CMVN)
+    vocabulary, statistics = Vocabulary.load(bundle), read_json(bundle / CMVN)
+    tokens, has_head = list(vocabulary.tokens), "ctc.weight" in names
+    if "ctc.known.weight" in names:  # a head without a row for <unk>, such as Jasper's
+        del tokens[vocabulary.unk_id]
+        has_head = True
     config = {
         "model_type": OWN_BUNDLE,
-        "architectures": ["BundleForCTC" if "ctc.weight" in names else "BundleModel"],
+        "architectures": ["BundleForCTC" if has_head else "BundleModel"],
         "vocab_size": len(tokens),
         "features": section("features."),
         "cmvn": {key: value for key, value in statistics.items() if key != "origin"},
