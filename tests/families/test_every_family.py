@@ -106,6 +106,13 @@ CASES += [
         marks=pytest.mark.slow,
     ),
     pytest.param(
+        "rnnt_pretrained",
+        "train.lora.rank=2 model.encoder.trained_layers=1 model.encoder.store_frozen=true "
+        "augment.speed=0",
+        id="rnnt_pretrained-options",
+        marks=pytest.mark.slow,
+    ),
+    pytest.param(
         "parakeet",
         "train.lora.rank=2 model.encoder.store_frozen=false loss.omega=0.5",
         id="parakeet-options",
@@ -317,6 +324,12 @@ def test_a_resumed_run_ends_with_the_same_weights(
     assert last_weights(paused) == last_weights(straight)
 
 
+def published_weights_that_stay(trainer):
+    """Copies of those that no checkpoint stores, since the published model has them."""
+    weights, stored = trainer.task.model.state_dict(), trainer.learner.weights.names.values()
+    return {name: weights[name].clone() for name in weights.keys() - stored}
+
+
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the ranks share a CPU")
 @pytest.mark.parametrize(("recipe", "options"), CASES)
 def test_two_ranks_learn_as_one_model(recipe, options, corpus, tmp_path, monkeypatch):
@@ -327,9 +340,14 @@ def test_two_ranks_learn_as_one_model(recipe, options, corpus, tmp_path, monkeyp
     experiment, ends, run = experiment_for(recipe, corpus, tmp_path, settings), [], Trainer.run
 
     def watched(trainer, *facts):
+        before = published_weights_that_stay(trainer)
         ends.append(parameters_to_vector(trainer.task.model.parameters()).detach())
         history = run(trainer, *facts)
         ends.append(parameters_to_vector(trainer.task.model.parameters()).detach())
+        torch.testing.assert_close(published_weights_that_stay(trainer), before, rtol=0, atol=0)
+        if trainer.settings.lora.rank:
+            adapted = {name for name in trainer.task.model.state_dict() if "base_layer" in name}
+            assert adapted and adapted <= before.keys()
         return history
 
     monkeypatch.setattr(Trainer, "run", watched)
