@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,6 +9,7 @@ import soundfile
 import torch
 from filelock import FileLock
 from hypothesis import settings
+from projects import PlainProject
 
 from helpers import TINY_RECIPE, run, spoken_rows, stapes, write_kaldi
 from stapes.audio.reading import read_clip, resample
@@ -21,6 +23,9 @@ torch.set_num_threads(1)
 # Autograd counts its devices once. After a torch.export it would count a fake GPU and start a
 # thread for it, and then refuse to work in the ranks that some tests fork.
 torch.ones((), requires_grad=True).backward()
+# A full pass of the garbage collector takes half a second here, so make those as rare as
+# the `stapes` program does.
+gc.set_threshold(*gc.get_threshold()[:2], 200)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -34,6 +39,11 @@ def pytest_collection_modifyitems(config, items):
         return max(marker.args[0], usual) if marker else usual
 
     items.sort(key=allowed_seconds, reverse=True)
+
+
+def pytest_collection_finish():
+    """What has been imported lasts, so the garbage collector need never look at it again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -110,6 +120,20 @@ def long_recording(prepared, tmp_path_factory):
         texts=[u.text for u in utterances],
         ends=np.cumsum([u.duration for u in utterances]),
     )
+
+
+@pytest.fixture(scope="session")
+def restore_finished_project(tmp_path_factory):
+    """A function that gives a project in which DVC and then Snakemake have finished.
+
+    Put its tests in the `xdist_group` "finished_project", so that it is made once.
+    """
+    project = PlainProject.create(tmp_path_factory.mktemp("finished"))
+    project.dvc("repro")
+    project.snakemake()
+    assert not project.has_trained
+    project.commit()
+    return project.keep()
 
 
 @pytest.fixture

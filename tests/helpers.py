@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import time
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -103,6 +104,11 @@ def by_id(splits):
 
 
 def spoken_rows(count, first=0):
+    return [(*row[:3], row[3].copy()) for row in _decoded_rows(count, first)]
+
+
+@cache
+def _decoded_rows(count, first):
     entries = [entry for entry in find_source("embedded").read() if entry.split == "test"]
     return [
         (e.id, e.speaker, e.text, read_audio(e.audio)[0]) for e in entries[first :: 120 // count]

@@ -1,3 +1,4 @@
+import gc
 from types import SimpleNamespace
 
 import pytest
@@ -47,6 +48,12 @@ def test_the_number_of_parameters(name, settings, vocabulary, part, parameters):
     assert size(model.get_submodule(part)) == parameters
 
 
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    """One folder for all recipes, so that they share the prepared corpus."""
+    return tmp_path_factory.mktemp("librispeech")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "settings", "millions"),
@@ -64,7 +71,7 @@ def test_the_number_of_parameters(name, settings, vocabulary, part, parameters):
         ("denoiser_48k", "batch.segment_seconds=0.05 train.lr=3e-6", 26),
     ],
 )
-def test_it_takes_steps_on_librispeech(real_data, tmp_path, name, settings, millions):
+def test_it_takes_steps_on_librispeech(real_data, out, name, settings, millions):
     """With its own optimizer, on one short utterance at a time, and with next to no warm-up."""
     settings += " batch.utterances=1 batch.max_seconds=3.5 train.accumulate=1 train.workers=0"
     settings += (
@@ -72,13 +79,15 @@ def test_it_takes_steps_on_librispeech(real_data, tmp_path, name, settings, mill
         + " features.max_stored=8" * load_recipe(name).spec.uses_features
     )
     overrides = parse_overrides([settings], "test")
-    params = Params(corpus=str(real_data / "LibriSpeech"), out=tmp_path, overrides=overrides)
+    params = Params(corpus=str(real_data / "LibriSpeech"), out=out, overrides=overrides)
     experiment, prepared = Experiment(params, name), SimpleNamespace()
     experiment.write_settings()
     for stage in (stage for stage, own in experiment.stages.items() if own.shared):
-        assert stapes(*experiment.arguments(stage)) == 0
-        setattr(prepared, stage.replace("prepare", "data"), experiment.outputs(stage)[0])
+        if not (made := experiment.outputs(stage)[0]).exists():
+            assert stapes(*experiment.arguments(stage)) == 0
+        setattr(prepared, stage.replace("prepare", "data"), made)
 
+    gc.collect()  # the model before may take gigabytes
     task, recipe = task_for(prepared, settings, name)
     assert round(size(task.model) / 1e6) == millions
     learner = Learner(task, recipe.train, World())

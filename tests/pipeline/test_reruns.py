@@ -4,29 +4,23 @@ import json
 import shutil
 
 import pytest
-from projects import BEFORE_TRAINING, STAGES, PlainProject, essence, zero_second_half
+from projects import BEFORE_TRAINING, STAGES, essence, zero_second_half
 
 from helpers import spoken_rows, write_kaldi
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("reruns")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.timeout(900),
+    pytest.mark.xdist_group("finished_project"),
+]
 
 FROM_TRAINING = STAGES - BEFORE_TRAINING
 
 
-@pytest.fixture(scope="module")
-def restore(tmp_path_factory):
-    project = PlainProject.create(tmp_path_factory.mktemp("reruns"))
-    project.dvc("repro")
-    project.snakemake()
-    assert not project.has_trained
-    project.commit()
-    return project.keep()
-
-
 @pytest.fixture
-def project(restore):
+def project(restore_finished_project):
     """Both engines have finished in it."""
-    return restore()
+    return restore_finished_project()
 
 
 def test_a_comment_reruns_nothing(project):

@@ -41,7 +41,7 @@ def test_every_stage_runs_and_then_exactly_what_changed(tmp_path):
     [manifest] = project.root.glob("shared/*/data/train.jsonl")
     first = json.loads(manifest.read_text().splitlines()[0])
     project.edit(project.corpus / "text", first["text"], "zebra")
-    project.snakemake()
+    project.snakemake("--until", "bundle")
     assert "zebra" in (project.results / "model/tokens.txt").read_text()
     assert project.weights != weights
     assert archives and project.times("shared/archives/**/*.ark") == archives

@@ -9,22 +9,19 @@ from projects import BEFORE_TRAINING, STAGES, PlainProject, essence
 
 from helpers import files_in
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("snakemake")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.timeout(900),
+    pytest.mark.xdist_group("finished_project"),
+]
 
 FROM_TRAINING = STAGES - BEFORE_TRAINING
 
 
-@pytest.fixture(scope="module")
-def restore(tmp_path_factory):
-    project = PlainProject.create(tmp_path_factory.mktemp("habits"))
-    project.snakemake()
-    return project.keep()
-
-
 @pytest.fixture
-def project(restore):
+def project(restore_finished_project):
     """Snakemake has finished in it."""
-    return restore()
+    return restore_finished_project()
 
 
 def ask_for(project, *arguments, check=True):

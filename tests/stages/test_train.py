@@ -30,13 +30,13 @@ def test_a_killed_run_resumes_and_other_settings_or_data_start_afresh(
     assert "Resuming after step" in run(*train).stdout
     resumed = final_weights(tmp_path / "out")
     assert "Reusing the finished run" in run(*train, "--set=train.log.every_steps=7").stdout
-    run(*train, f"--runs={tmp_path}/elsewhere")
+    request.getfixturevalue("worker_in_process")  # what follows is no matter of processes
+    assert stapes(*train[1:], f"--runs={tmp_path}/elsewhere") == 0
     assert final_weights(tmp_path / "out") == resumed
 
     data = shutil.copytree(prepared.data, tmp_path / "data")
     manifest = (data / "train.jsonl").read_text()
     (data / "train.jsonl").write_text(manifest.replace('"checksum":"', '"checksum":"0', 1))
-    request.getfixturevalue("worker_in_process")  # what follows is no matter of processes
     assert stapes(*train[1:], f"--data={data}") == 1
     assert "is for other audio" in capsys.readouterr().err
     (data / "train.jsonl").write_text(manifest.replace('"text":"', '"text":"spell ', 1))
@@ -50,7 +50,7 @@ def test_a_killed_run_resumes_and_other_settings_or_data_start_afresh(
 def test_two_processes_train_a_pruned_conformer_on_live_features(prepared, tmp_path):
     features = tmp_path / "features"
     options = (f"--data={prepared.data}", f"--out={features}", f"--recipe={prepared.recipe}")
-    run("stapes", "features", *options, "--set=features.speeds=[1]")
+    assert stapes("features", *options, "--set=features.speeds=[1]") == 0
     settings = (
         "train.processes=2 train.max_epochs=4 augment.speed=0.1 loss.type=pruned loss.ctc_weight=0 "
         "model.encoder.heads=2 model.monotonic=false"
