@@ -1,5 +1,5 @@
-# Fine-tunes NVIDIA's Parakeet TDT, which knows 25 European languages: the top four of its 24
-# layers, with its predictor and joiner. The layers below run only once. It trains on a CPU.
+# Fine-tunes NVIDIA's Parakeet TDT, which knows 25 European languages: its predictor and joiner in
+# full, and all 24 layers of its encoder through LoRA. It trains on a CPU, in about 7 GB.
 family: parakeet
 
 prepare:
@@ -10,27 +10,36 @@ prepare:
 model:
   pretrained: nvidia/parakeet-tdt-0.6b-v3
   encoder:
-    trained_layers: 4
-    store_frozen: true
+    dropout: 0
+
+loss:
+  skip_below: 1e-4
 
 batch:
-  seconds: 40
+  seconds: 30
+
+augment:
+  trim_db: 30
 
 train:
   max_epochs: 2
   lr: 5e-5
+  lora:
+    rank: 16
+    dropout: 0
+    lr_factor: 10
+    in_full: [encoder_projector, decoder, joint]
+  int8: true
   clip_norm: 1
   metric: wer
-  validation:
-    every: 0.5epochs
   keep:
     last: 1
-    best: 2
+    best: 1
   log:
     histogram_epochs: 0
 
 average:
-  count: 2
+  count: 1
 
 decode:
-  beam: 1
+  beam: 4

@@ -10,28 +10,26 @@ model:
   pretrained: openai/whisper-base
   encoder:
     dropout: 0
+    time_masks: 0
 
 batch:
-  seconds: 40
+  seconds: 20
 
 augment:
-  speed: 0.1
+  trim_db: 30
 
 train:
-  max_epochs: 5
-  lr: 5e-5
-  schedule:
-    warmup: 0.1
+  max_epochs: 2
+  lr: 4e-5
   clip_norm: 1
   # It is the output layer too. Frozen, it keeps the tokens that a small corpus lacks.
   freeze: [decoder.embed_tokens]
   metric: wer  # the dev loss may rise while the WER still falls
   keep:
     last: 1
-    best: 2
+    best: 1
   log:
     histogram_epochs: 0
 
 average:
-  choose: best
-  count: 2
+  count: 1

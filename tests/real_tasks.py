@@ -1,7 +1,11 @@
 """Any family's task, on the stages' outputs."""
 
+from types import SimpleNamespace
+
+import numpy as np
 import torch
 
+from helpers import noise, prepare, write_kaldi
 from stapes.audio.cmvn import CmvnStatistics
 from stapes.audio.store import FeatureStore
 from stapes.batching.corpus import TrainingCorpus
@@ -62,3 +66,10 @@ def reached_by(term, model, parts=()):
         for name, gradient in zip(named, gradients, strict=True)
         if gradient is not None and gradient.any()
     }
+
+
+def quiet_ended(folder, text="one"):
+    """A prepared corpus whose clips are a second of noise, with half a second of silence around."""
+    rows = [(name, name, f"{text} {name}", np.pad(noise(name, 16000), 8000)) for name in "abcdef"]
+    prepare(write_kaldi(folder / "corpus", rows), folder / "data")
+    return SimpleNamespace(data=folder / "data")

@@ -89,7 +89,8 @@ FINE_TUNING_BY_HEART = {
         "augment.speed=0 train.lr_factors.encoder=1 train.validation.every=10",
     ),
     "parakeet": "model.encoder.dropout=0 model.encoder.time_masks=0 model.predictor_dropout=0 "
-    "model.joiner_dropout=0 train.validation.every=50 train.schedule.hold=0.5",
+    "model.joiner_dropout=0 train.lora.lr_factor=1 train.validation.every=50 "
+    "train.schedule.hold=0.5",
     "whisper": "model.encoder.time_masks=0 augment.speed=0 train.freeze=[] "
     "train.validation.every=50 train.schedule.hold=0.5",
 }
@@ -114,7 +115,7 @@ CASES += [
     ),
     pytest.param(
         "parakeet",
-        "train.lora.rank=2 model.encoder.store_frozen=false loss.omega=0.5",
+        "train.lora.rank=0 model.encoder.store_frozen=true augment.trim_db=0 loss.omega=0.5",
         id="parakeet-options",
         marks=pytest.mark.slow,
     ),

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from random_models import babble, random_arpa, saved, text_bundle
-from real_tasks import first_batch, task_for, terms_of
+from real_tasks import first_batch, quiet_ended, task_for, terms_of
 from tiny_parakeet import BLANK, reference, reference_inputs, tiny_parakeet
 from torch import nn
 
@@ -374,3 +374,15 @@ def test_characters_that_it_cannot_spell_are_named_before_training(prepared, tmp
     assert "of the training text's characters: 'ø' (4)" in capsys.readouterr().err
     with pytest.raises(StapesError, match=r"cannot spell .*'ж'.*train_rnnt_pretrained"):
         task_of(corpus_of("most", "ж" * 40))
+
+
+@pytest.mark.parametrize(("depth", "samples"), [(0, 32000), (30, 17920)])
+def test_training_trims_silence_and_validation_does_not(tmp_path, depth, samples):
+    task = task_of(quiet_ended(tmp_path), f"augment.trim_db={depth}")
+    batch = first_batch(task)
+    assert set(batch.lengths.tolist()) == {samples} == {batch.features.size(1)}
+    assert batch.features.count_nonzero(1).min() > 15990  # all of the sound
+    assert set(task.dev.load(task.dev.epoch_batches(0, 0)[0]).lengths.tolist()) == {32000}
+    if depth:
+        task.main.shortest[:] = samples + 1  # as if the tokens needed more
+        assert set(first_batch(task).lengths.tolist()) == {32000}

@@ -95,7 +95,7 @@ def test_an_unknown_language_is_refused(kind, message):
         ("decode.beam=2 decode.length_bonus=1", "needs no bonus"),
         ("decode.chunk=8", "decode.chunk"),
         ("vocab.size=100", "vocab.size does nothing"),
-        ("loss.joined_share=0.9", "within 1"),
+        ("loss.joined_share=0.99", "within 1"),
     ],
 )
 def test_a_setting_that_it_cannot_honour_is_refused(settings, message):
@@ -164,6 +164,24 @@ def test_a_loop_ends_with_one_copy_and_a_full_decoder_is_named(clips, caplog):
     assert search._without_loop([1, 2, *phrase * 4]) == [1, 2, *phrase]
     for kept in ([1, 2, *phrase * 3, 10], [7] * 31, list(range(40))):
         assert search._without_loop(kept) == kept
+
+
+@torch.no_grad()
+def test_an_unsure_text_is_dropped_where_the_model_hears_no_speech(clips, monkeypatch):
+    bundle, (model, extractor) = Bundle.load(tiny_whisper(), language="nl"), reference()
+    controls = bundle.model.controls
+    inputs = extractor([c.numpy() for c in clips[:2]], sampling_rate=16000, return_tensors="pt")
+    logits = model(
+        inputs.input_features, decoder_input_ids=torch.full((2, 1), controls.start)
+    ).logits
+    silent = logits[:, 0].softmax(1)[:, controls.no_speech]
+    between = {"no_speech": silent.mean().item(), "beam": 2}
+    usual = [nbest[0] for nbest in hypotheses(bundle, clips[:2], beam=2, no_speech=1)]
+    assert all(text and score < -1 for text, score in usual)
+    found = [nbest[0].tokens for nbest in hypotheses(bundle, clips[:2], **between)]
+    assert (found[silent.argmax()], found[silent.argmin()]) == ([], usual[silent.argmin()].tokens)
+    monkeypatch.setattr("stapes.families.whisper.search.UNSURE_SCORE", min(s for _, s in usual) - 1)
+    assert [nbest[0] for nbest in hypotheses(bundle, clips[:2], **between)] == usual
 
 
 def test_hotwords_reach_the_search_even_with_suppressed_tokens(clips):

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from real_tasks import task_for
+from real_tasks import quiet_ended, task_for
 from safetensors.torch import save_file
 from tiny_whisper import MOST_TOKENS, WINDOW_SECONDS, reference, tiny_whisper
 
@@ -28,7 +28,7 @@ from stapes.text.normalise import Normaliser
 
 CPU, FULL = torch.device("cpu"), 16000 * WINDOW_SECONDS
 SHARES = ("long_form", "joined", "timestamp", "earlier_text", "padded")
-PLAIN = " ".join(f"loss.{name}_share=0" for name in SHARES)
+PLAIN = " ".join(f"loss.{name}_share=0" for name in SHARES) + " augment.trim_db=0"
 
 
 def settings_for(settings="", kind="multilingual"):
@@ -48,7 +48,8 @@ def windows_of(task, epochs=1):
             tokens = batch.targets[row, : batch.target_lengths[row]].tolist()
             spelt = [task.tokenizer.spellings[token] or names[token] for token in tokens]
             given, learnt = spelt[: batch.text_starts[row]], spelt[batch.text_starts[row] :]
-            yield window, batch.features[row, : batch.lengths[row], 0], given, learnt
+            length = FULL if batch.is_padded else batch.lengths[row]
+            yield window, batch.features[row, :length, 0], given, learnt
 
 
 @pytest.mark.parametrize(
@@ -81,6 +82,19 @@ def test_timestamps_frame_each_joined_clip_and_a_crossing_one_has_only_its_start
     assert crossing and whole == Counter(utterance.id for utterance in task.main.utterances)
 
 
+def test_only_cut_windows_are_trimmed_and_timestamps_mark_the_speech(tmp_path):
+    settings = f"{PLAIN} augment.trim_db=30 loss.timestamp_share=1 loss.padded_share=0.5"
+    task, seen = whisper_task(quiet_ended(tmp_path), f"{settings} augment.speed=0"), set()
+    for window, audio, _, learnt in windows_of(task, epochs=6):
+        start, end = (float(name[2:-2]) for name in (learnt[0], learnt[-2]))
+        lead = 0.5 if window.is_padded else 0.06  # of the silence before a second of sound
+        assert np.flatnonzero(audio)[0] / 16000 == pytest.approx(lead, abs=0.001)
+        assert (start, end) == pytest.approx((lead - 0.06, lead + 1.06))
+        assert len(audio) == (FULL if window.is_padded else 17920 + 3200)
+        seen.add(window.is_padded)
+    assert seen == {True, False}
+
+
 def test_earlier_text_is_the_utterance_before_and_is_only_given(prepared):
     task, found = whisper_task(prepared, f"{PLAIN} loss.earlier_text_share=1"), 0
     for window, _, given, learnt in windows_of(task):
@@ -102,18 +116,20 @@ def test_each_kind_of_window_has_its_share(prepared):
     windows = [Window.of(row) for plan in plans for rows in plan for row in rows]
     assert max(window.samples for window in windows) <= FULL
     assert np.mean([w.has_earlier_text for w in windows]) == pytest.approx(0.6, abs=0.05)
-    # Long-form windows have both timestamps and padding, so the others are told by having not.
-    untimed, cut = (
-        [w for w in windows if not w.has_timestamps],
-        [w for w in windows if not w.is_padded],
-    )
-    assert np.mean([w.is_padded for w in untimed]) == pytest.approx(0.2, abs=0.05)
+    assert all(len({Window.of(row).has_earlier_text for row in rows}) == 1 for rows in plans[0])
+    # A batch with a long-form window is padded, and such a window has timestamps.
+    untimed = [w for w in windows if not w.has_timestamps]
+    assert 0.2 < np.mean([w.is_padded for w in untimed]) < 0.5
+    stream = whisper_task(prepared, "loss.long_form_share=0 loss.padded_share=0.2").streams[MAIN]
+    firsts = [rows[0] for epoch in range(100) for rows in stream.epoch_batches(0, epoch)]
+    assert np.mean([Window.of(row).is_padded for row in firsts]) == pytest.approx(0.2, abs=0.05)
+    cut = [w for w in windows if not w.is_padded]
     assert np.mean([w.has_timestamps for w in cut]) == pytest.approx(0.4, abs=0.05)
     assert any(len(w.clips) > 1 for w in cut) and any(len(w.clips) == 1 for w in cut)
 
 
 def test_the_loss_is_that_of_transformers_with_logits_only_at_the_text(prepared, monkeypatch):
-    settings = "loss.padded_share=1 loss.earlier_text_share=0.5 model.encoder.time_masks=0"
+    settings = "loss.padded_share=1 loss.padding_stride=1 loss.earlier_text_share=1"
     task, (model, extractor) = whisper_task(prepared, f"{settings} batch.seconds=15"), reference()
     stream, decoder, sizes = task.streams[MAIN], task.model.decoder, []
     loaded = stream.load(max(stream.epoch_batches(0, 1), key=len))
@@ -133,17 +149,35 @@ def test_the_loss_is_that_of_transformers_with_logits_only_at_the_text(prepared,
     assert term.total.item() / loaded.counts[term.unit] == pytest.approx(expected, abs=1e-4)
 
 
-def test_a_batch_of_cut_and_padded_windows_has_the_loss_of_its_parts(prepared):
-    task = whisper_task(prepared, "loss.padded_share=0.5 model.encoder.time_masks=0")
+def test_a_batch_of_cut_windows_has_the_loss_of_its_parts(prepared):
+    task = whisper_task(prepared, "loss.padded_share=0 loss.long_form_share=0")
     stream = task.streams[MAIN]
     rows = max(stream.epoch_batches(0, 1), key=len)
-    assert len({Window.of(row).is_padded for row in rows}) == 2
+    assert len({Window.of(row).samples for row in rows}) > 1
 
     def loss(rows):
         [term] = task.objective(stream.load(rows).to(CPU), Context(0, 1, {})).terms.values()
         return term.total.item()
 
     assert loss(rows) == pytest.approx(sum(loss(row[None]) for row in rows), rel=1e-5)
+
+
+@pytest.mark.parametrize("layers", ["all", 1])
+def test_thinned_padding_is_exact_if_its_frames_are_alike(prepared, layers):
+    def loss(stride, has_positions):
+        settings = f"loss.padded_share=1 loss.padding_stride={stride}"
+        task = whisper_task(prepared, f"{PLAIN} {settings} model.encoder.trained_layers={layers}")
+        task.model.encoder.embed_positions.weight.data.mul_(has_positions)
+        stream, layer, seen = task.streams[MAIN], task.model.encoder.layers[0], []
+        layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].size(1)))
+        batch = stream.load(stream.epoch_batches(0, 1)[0]).to(CPU)
+        [term] = task.objective(batch, Context(0, 1, {})).terms.values()
+        return term.total.item(), seen[0]
+
+    (exact, all_frames), (thinned, fewer) = loss(1, False), loss(7, False)
+    assert all_frames == FULL // 320 and fewer < 0.8 * all_frames
+    assert thinned == pytest.approx(exact, rel=1e-5)
+    assert loss(7, True)[0] != pytest.approx(loss(1, True)[0], rel=1e-6)
 
 
 @pytest.mark.parametrize(("settings", "is_cut"), [("", True), ("loss.padded_share=1", False)])

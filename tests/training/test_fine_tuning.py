@@ -129,6 +129,36 @@ def test_lora_changes_no_pretrained_weight_and_trains_a_new_head(tmp_path):
     assert torch.linalg.matrix_rank(change, atol=1e-5) == 2
 
 
+def test_lora_trains_the_named_modules_in_full_and_its_adapters_at_their_own_rate(tmp_path):
+    def after_a_step(factor):
+        lora = {"rank": 2, "in_full": ["4"], "lr_factor": factor}
+        settings = {"lora": lora, "optimizer": {"name": "sgd"}, "schedule": CONSTANT}
+        learner = trainer_for(Normalised(), tmp_path, start=WHOLE, **settings).learner
+        learner.take_step()
+        return learner.weights.get()
+
+    usual, faster = after_a_step(1), after_a_step(10)
+    assert usual.keys() == HEAD | ADAPTER and usual["0.lora_B"].any()
+    torch.testing.assert_close(faster["0.lora_B"], 10 * usual["0.lora_B"])
+    assert faster["4.weight"].equal(usual["4.weight"])
+    assert not usual["4.weight"].equal(Normalised().model[4].weight)
+
+
+def test_int8_gives_nearly_the_same_step_and_validates_the_exact_model(tmp_path):
+    def first_step(int8):
+        settings = {"int8": int8, "optimizer": {"name": "sgd"}, "schedule": CONSTANT, **LORA}
+        learner = trainer_for(Normalised(), tmp_path, start=WHOLE, **settings).learner
+        dev = learner.validate(lambda: False, lambda weights: None)
+        learner.take_step()
+        assert "forward" not in vars(learner.task.model[0].base_layer)
+        return dev, learner.weights.get()["0.lora_B"]  # whose gradient came through layer 4
+
+    (dev, exact), (same_dev, rounded) = first_step(False), first_step(True)
+    assert same_dev == dev and 1e-5 < (rounded - exact).norm() / exact.norm() < 0.05
+    with pytest.raises(StapesError, match=r"train\.int8 is for frozen linear layers"):
+        trainer_for(Normalised(), tmp_path, int8=True)
+
+
 def test_lora_starts_as_the_published_model_and_its_dropout_acts(tmp_path):
     plain = trainer_for(Normalised(), tmp_path / "plain", start=WHOLE).run()
     histories = [

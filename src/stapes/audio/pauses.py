@@ -1,4 +1,4 @@
-"""Segmenting a long recording at its pauses, by energy and in bounded memory."""
+"""Finding pauses by energy: to cut a long recording in bounded memory, and to trim a clip."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from stapes.audio.reading import Samples
 PAUSE_FRAMES = 40  # energy is judged over this many frames, so that a stop consonant is no pause
 SHORTEST_GAP_SECONDS = 1  # a shorter gap in a file's audio is kept, as a pause
 GAP_MARGIN_FRAMES = 10  # this much of a gap is kept, so that the word before it can end
+TRIM_MARGIN_FRAMES = 6  # of the quiet at a clip's ends are kept, for a weak consonant
 STEADY_DB = 4  # the level of speech varies by more, even at an SNR of 0 dB
 
 
@@ -76,6 +77,16 @@ def loud_frames(samples: Samples, rate: int) -> NDArray[np.bool_]:
     levels = _decibels(np.pad(samples, (0, frame_samples(rate) - 1), "edge"), frame_samples(rate))
     noise, peaks = np.percentile(levels, [5, 98])
     return levels > max(noise + (peaks - noise) / 4, peaks - 45)
+
+
+def speech_span(samples: Samples, rate: int, depth_db: float) -> slice:
+    """A clip without the quiet at its ends: what is `depth_db` or more below its loud frames."""
+    frame = frame_samples(rate)
+    if not len(levels := _decibels(samples, frame)):
+        return slice(0, len(samples))
+    loud = np.flatnonzero(levels > np.percentile(levels, 95) - depth_db)
+    first, end = int(loud[0]) - TRIM_MARGIN_FRAMES, int(loud[-1]) + 1 + TRIM_MARGIN_FRAMES
+    return slice(max(0, first * frame), min(end * frame, len(samples)))
 
 
 def _decibels(samples: Samples, frame: int) -> Samples:

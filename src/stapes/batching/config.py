@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from stapes.config import Settings
+from stapes.config import Formerly, Settings
 
 
 class BatchSettings(Settings):
@@ -181,6 +181,9 @@ class AugmentSettings(Settings):
     """The probability of passing an utterance through G.711 μ-law, in place of A-law."""
     codec: Chance = 0
     """The probability of passing an utterance through the Opus codec at a low bit rate."""
+    trim_db: Annotated[float, Field(ge=0), Formerly(0.0)] = 0.0
+    """Silence trimming, for a model that takes the waveform: cut off the start and the end of an
+    utterance where they are this many dB below its speech; 0 for never. Training is then faster."""
     tempo: float = Field(0, ge=0, le=0.5)
     """Tempo perturbation: stretch the features in time by a random factor within 1 ± this."""
     warp: float = Field(0, ge=0, le=0.1)
@@ -211,7 +214,7 @@ class AugmentSettings(Settings):
         """Whether an augmentation needs the audio, so that features are computed on the fly."""
         effects = (self.speed, self.pitch, self.volume_db, self.a_law, self.mu_law, self.codec)
         sounds = self.reverb.folder, self.noise.folder, self.babble.chance, self.steady.chance
-        return any((*effects, *sounds, self.lowest_rate))
+        return any((*effects, *sounds, self.lowest_rate, self.trim_db))
 
     def speeds(self, stored: Sequence[float]) -> Sequence[float]:
         """The speed factors that training draws from: 21 within 1 ± `speed`, or else `stored`."""
@@ -221,6 +224,8 @@ class AugmentSettings(Settings):
     def _check(self) -> Self:
         if self.a_law + self.mu_law > 1:
             raise ValueError("keep augment.a_law plus augment.mu_law within 1.")
+        if 0 < self.trim_db < 20:
+            raise ValueError("augment.trim_db below 20 would cut speech off. Set it to 30, or 0.")
         if 0 < self.lowest_rate < 1000:
             raise ValueError("give augment.lowest_rate in Hz, such as 8000.")
         for name, added in (("steady", self.steady), ("babble", self.babble)):

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from stapes.audio.cmvn import Moments
+from stapes.audio.pauses import speech_span
 from stapes.batching.augment import augment_features, stretch
 from stapes.batching.buckets import document_batches, shuffled_batches, sorted_batches
 from stapes.batching.config import AugmentSettings, UtteranceBatchSettings
@@ -193,14 +194,20 @@ class SpeechStream:
         utterances = [self.utterances[index] for index in indices]
         tokens = [self.tokenizer.encode(utterance.text) for utterance in utterances]
         inputs = list(map(self.source.read, indices, columns.speed.tolist(), seeds))
+        frames = columns.frames
+        if self.augment and self.augment.trim_db:
+            pairs = zip(inputs, indices, strict=True)
+            trimmed = [waveform[self.speech_in(waveform, index)] for waveform, index in pairs]
+            frames = frames - np.array(list(map(len, inputs))) + np.array(list(map(len, trimmed)))
+            inputs = trimmed
         return LoadedSpeech(
             utterances=utterances,
             continues=torch.tensor(columns.continues.tolist()).bool(),
             inputs=torch.cat(inputs),
             input_sizes=list(map(len, inputs)),
             collate=self.source.collate,
-            lengths=torch.tensor(columns.frames.tolist()),
-            frames=int(self._padded(columns.frames).max()),
+            lengths=torch.tensor(frames.tolist()),
+            frames=int(self._padded(frames).max()),
             targets=padded(tokens, self.tokenizer.pad_id),
             target_lengths=torch.tensor([len(row) for row in tokens]),
             seeds=seeds,
@@ -210,6 +217,14 @@ class SpeechStream:
             speakers=self._moments(utterances),
             is_encoded=self.is_encoded,
         )
+
+    def speech_in(self, waveform: Tensor, utterance: int) -> slice:
+        """What `augment.trim_db` leaves of an utterance: all, if its tokens would not fit less."""
+        if self.augment and self.augment.trim_db:
+            span = speech_span(waveform.numpy(), round(1000 / self.hop_ms), self.augment.trim_db)
+            if span.stop - span.start >= self.shortest[utterance]:
+                return span
+        return slice(0, len(waveform))
 
     def _moments(self, utterances: Sequence[Utterance]) -> Tensor | None:
         if self.speakers is None:

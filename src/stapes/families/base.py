@@ -141,8 +141,11 @@ class Family(ABC, Generic[Model, Loss, Decode, Batch]):
     def augmentations(self) -> Collection[str]:
         """The settings of `augment` that apply to its training data. The others are refused."""
         if self.input == "features":
-            return AugmentSettings.model_fields.keys()
-        return WAVEFORM_AUGMENTATIONS if self.input == "waveform" else ()
+            return AugmentSettings.model_fields.keys() - {"trim_db"}
+        if self.input != "waveform":
+            return ()
+        has_utterances = isinstance(self.batch, UtteranceBatchSettings)
+        return (*WAVEFORM_AUGMENTATIONS, "trim_db") if has_utterances else WAVEFORM_AUGMENTATIONS
 
     @property
     def fine_tunes_whole_model(self) -> bool:

@@ -1,4 +1,4 @@
-"""Linear layers in 8-bit integers (dynamic quantisation), for inference on a CPU.
+"""Linear layers in 8-bit integers (dynamic quantisation), for a CPU.
 
 Each frame has its own scale and offset, where torch's own dynamic quantisation has one for the
 whole batch. So an utterance's output does not depend on its batch, and an outlier in one frame
@@ -35,7 +35,8 @@ class Int8Linear(nn.Module):
         rows = inputs.flatten(0, -2).float()
         low = rows.amin(1, keepdim=True)
         step = ((rows.amax(1, keepdim=True) - low) / INPUT_LEVELS).clamp_min_(SMALLEST_SCALE)
-        integers = (rows - low).div_(step).round_().to(torch.uint8)
+        # The conversion truncates, so the half rounds.
+        integers = (rows - (low - step / 2)).div_(step).to(torch.uint8)
         outputs = torch.ops.onednn.qlinear_pointwise(
             *(integers, 1.0, 0, self.packed, self.scales, self.zero_points, None),
             *(1.0, 0, torch.float32, "none", [], ""),
@@ -46,6 +47,12 @@ class Int8Linear(nn.Module):
         return outputs.unflatten(0, inputs.shape[:-1])
 
 
+def require_int8(setting: str) -> None:
+    """Raise StapesError, naming the setting that asks for int8, if this torch lacks oneDNN."""
+    if not (torch.backends.mkldnn.is_available() and hasattr(torch.ops.onednn, "qlinear_prepack")):
+        raise StapesError(f"{setting} needs oneDNN, which this torch lacks. Set it to false.")
+
+
 def quantise_linear_layers(network: nn.Module) -> None:
     """Replace each linear layer within a network by an `Int8Linear`.
 
@@ -54,8 +61,7 @@ def quantise_linear_layers(network: nn.Module) -> None:
     Raises:
         StapesError: If this torch was built without oneDNN.
     """
-    if not (torch.backends.mkldnn.is_available() and hasattr(torch.ops.onednn, "qlinear_prepack")):
-        raise StapesError("decode.int8 needs oneDNN, which this torch lacks. Set it to false.")
+    require_int8("decode.int8")
     for name, layer in list(network.named_modules()):
         if isinstance(layer, nn.Linear | nn.Conv1d) and layer.weight.shape[2:].numel() == 1:
             network.set_submodule(name, Int8Linear(layer.weight.flatten(1), layer.bias))

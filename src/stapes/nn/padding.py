@@ -1,4 +1,4 @@
-"""Masks and reversal for padded batches."""
+"""Masks, packing and reversal for padded batches."""
 
 import torch
 from torch import Tensor
@@ -7,6 +7,27 @@ from torch import Tensor
 def valid_frames(lengths: Tensor, frames: int, device: torch.device) -> Tensor:
     """A mask (batch, frames), true where a frame is not padding. `lengths` may be on the CPU."""
     return torch.arange(frames, device=device) < lengths.to(device, non_blocking=True)[:, None]
+
+
+def real_frames(lengths: Tensor, frames: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Where a batch's N real frames are: their places (N,) once it is flattened, and their mask.
+
+    With `lengths` on the CPU, this does not wait for the device.
+    """
+    valid = valid_frames(lengths, frames, lengths.device)
+    places = valid.flatten().nonzero()[:, 0]
+    return places.to(device, non_blocking=True), valid.to(device, non_blocking=True)
+
+
+def packed(batch: Tensor, places: Tensor) -> Tensor:
+    """The real frames (N, width) of a batch (batch, frames, width)."""
+    return batch.flatten(0, 1).index_select(0, places)
+
+
+def unpacked(frames: Tensor, places: Tensor, valid: Tensor) -> Tensor:
+    """The inverse of `packed`. The padding is zeros."""
+    batch = frames.new_zeros(valid.numel(), frames.size(1))
+    return batch.index_copy_(0, places, frames).unflatten(0, valid.shape)
 
 
 def reversed_within(values: Tensor, lengths: Tensor) -> Tensor:

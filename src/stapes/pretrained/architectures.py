@@ -23,6 +23,7 @@ WHOLE_CTC = (
     "model.tokenizer=published decode.beam=1"
 )
 WHOLE_PARAKEET = "family=parakeet model.pretrained=MODEL decode.beam=1"
+WHOLE_WHISPER = "family=whisper model.pretrained=MODEL decode.beam=1"
 
 ARCHITECTURES: dict[str, Architecture] = {
     "wav2vec2": Architecture("stapes.pretrained.wav2vec2:Wav2Vec2", {"Wav2Vec2ForCTC": WHOLE_CTC}),
@@ -37,7 +38,7 @@ ARCHITECTURES: dict[str, Architecture] = {
     ),
     "whisper": Architecture(
         "stapes.pretrained.whisper:WhisperEncoder",
-        {"WhisperForConditionalGeneration": "family=whisper model.pretrained=MODEL"},
+        {"WhisperForConditionalGeneration": WHOLE_WHISPER},
     ),
     "parakeet_rnnt": Architecture(
         "stapes.pretrained.parakeet:FastConformer", {"ParakeetForRNNT": WHOLE_PARAKEET}

@@ -4,7 +4,7 @@ Shapes: B utterances, S samples, T encoder frames, D the encoder's width.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import torch
@@ -106,16 +106,20 @@ class PretrainedEncoder(Encoder, ABC):
         hidden = features
         if features.size(2) == 1:
             hidden, lengths = self.frozen_part(features[:, :, 0], lengths)
+        hidden = self.through_trained_layers(hidden, self.layer_arguments(hidden, lengths))
+        return [self.finish(hidden, lengths)]
+
+    def through_trained_layers(self, hidden: Tensor, arguments: Sequence[Tensor | None]) -> Tensor:
+        """Mask frames (B, T, D) if it is training, and run the layers above the frozen ones."""
         if self.training:
             hidden = self._masked(hidden)
-        arguments = self.layer_arguments(hidden, lengths)
         recomputes = self.settings.gradient_checkpointing and self.training
         for layer in self.layers[self.frozen_layers :]:
             if recomputes:  # reentrant checkpointing would need an input that has a gradient
                 hidden = checkpoint(layer, hidden, *arguments, use_reentrant=False)
             else:
                 hidden = layer(hidden, *arguments)
-        return [self.finish(hidden, lengths)]
+        return hidden
 
     @torch.no_grad()
     def frozen_part(self, waveforms: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:

@@ -17,12 +17,12 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from stapes.audio.mel_scale import slaney_filters
-from stapes.losses.matmul import linear
 from stapes.nn.layers import Dropout
-from stapes.nn.padding import valid_frames
+from stapes.nn.padding import packed, real_frames, unpacked
 from stapes.pretrained.base import Base
 from stapes.pretrained.config import PretrainedEncoderSettings
 from stapes.pretrained.encoder import SAMPLE_RATE, PretrainedEncoder
+from stapes.pretrained.linear import Linear, Pointwise
 from stapes.pretrained.weights import PublishedWeights
 
 POWER_GUARD, DEVIATION_GUARD = 2**-24, 1e-5  # added before the logarithm, and before dividing
@@ -80,23 +80,6 @@ def _feature_config(base: Base) -> FeatureConfig:
     return base.read(_ProcessorConfig, "processor_config.json").feature_extractor
 
 
-class Linear(nn.Linear):
-    """`nn.Linear`, with the fastest matrix product that the device has."""
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return linear(inputs, self.weight, self.bias)
-
-
-class Pointwise(nn.Conv1d):
-    """A convolution of kernel 1, which takes frames (..., channels) as a linear layer does."""
-
-    def __init__(self, inputs: int, outputs: int, bias: bool) -> None:
-        super().__init__(inputs, outputs, 1, bias=bias)
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return linear(inputs, self.weight.squeeze(2), self.bias)
-
-
 class LogMel(nn.Module):
     """NeMo's features, normalised for each bin over the utterance."""
 
@@ -149,17 +132,6 @@ class Subsampling(nn.Module):
         return self.layers(image)[0].transpose(0, 1).flatten(1)
 
 
-def _padded(frames: Tensor, places: Tensor, valid: Tensor) -> Tensor:
-    """Put packed frames (N, D) at their `places` (N,) in a batch (B, T, D) of zeros."""
-    batch = frames.new_zeros(valid.numel(), frames.size(1))
-    return batch.index_copy_(0, places, frames).unflatten(0, valid.shape)
-
-
-def _packed(batch: Tensor, places: Tensor) -> Tensor:
-    """The real frames (N, D) of a batch (B, T, D)."""
-    return batch.flatten(0, 1).index_select(0, places)
-
-
 class FeedForward(nn.Module):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
@@ -186,7 +158,7 @@ class RelativeAttention(nn.Module):
     def forward(self, frames: Tensor, places: Tensor, valid: Tensor, distances: Tensor) -> Tensor:
         """Map (N, D) to (N, D). The other arguments are as `layer_arguments` gives them."""
         query, key, value = (
-            self._by_head(_padded(project(frames), places, valid))
+            self._by_head(unpacked(project(frames), places, valid))
             for project in (self.q_proj, self.k_proj, self.v_proj)
         )
         relative = self._by_head(self.relative_k_proj(distances))  # (H, 2T - 1, D / H)
@@ -199,7 +171,7 @@ class RelativeAttention(nn.Module):
         scores = scores.gather(3, distance_of.expand(*scores.shape[:2], -1, -1))
         scores = scores.masked_fill(~valid[:, None, None], -math.inf)
         attended = F.scaled_dot_product_attention(by_content, key, value, scores)
-        return self.o_proj(_packed(attended.transpose(1, 2).flatten(2), places))
+        return self.o_proj(packed(attended.transpose(1, 2).flatten(2), places))
 
     def _by_head(self, frames: Tensor) -> Tensor:
         """From (..., T, D) to (..., H, T, D / H)."""
@@ -237,7 +209,7 @@ class Convolution(nn.Module):
         self.pointwise_conv2 = Pointwise(width, width, bias)
 
     def forward(self, frames: Tensor, places: Tensor, valid: Tensor) -> Tensor:
-        gated = _padded(F.glu(self.pointwise_conv1(frames)), places, valid)
+        gated = unpacked(F.glu(self.pointwise_conv1(frames)), places, valid)
         # As an image one row high, the batch can stay in its layout, with the channels last.
         image, kernel = gated.unsqueeze(1).permute(0, 3, 1, 2), self.depthwise_conv.weight
         mixed = F.conv2d(
@@ -245,7 +217,7 @@ class Convolution(nn.Module):
             padding=(0, kernel.size(2) // 2),
             groups=len(kernel),
         )
-        return self.pointwise_conv2(F.silu(self.norm(_packed(mixed[:, :, 0].mT, places))))
+        return self.pointwise_conv2(F.silu(self.norm(packed(mixed[:, :, 0].mT, places))))
 
 
 class ConformerBlock(nn.Module):
@@ -262,12 +234,12 @@ class ConformerBlock(nn.Module):
 
     def forward(self, hidden: Tensor, places: Tensor, valid: Tensor, distances: Tensor) -> Tensor:
         """Map (B, T, D) to (B, T, D), whose padding is zeros."""
-        x, drop = _packed(hidden, places), self.dropout
+        x, drop = packed(hidden, places), self.dropout
         x = x.add(drop(self.feed_forward1(self.norm_feed_forward1(x))), alpha=0.5)
         x = x + drop(self.self_attn(self.norm_self_att(x), places, valid, distances))
         x = x + drop(self.conv(self.norm_conv(x), places, valid))
         x = x.add(drop(self.feed_forward2(self.norm_feed_forward2(x))), alpha=0.5)
-        return _padded(self.norm_out(x), places, valid)
+        return unpacked(self.norm_out(x), places, valid)
 
 
 class FastConformer(PretrainedEncoder):
@@ -312,12 +284,10 @@ class FastConformer(PretrainedEncoder):
                 (2T - 1, D) of the distances from a key to its query, from 1 - T to T - 1.
         """
         frames, device = hidden.size(1), hidden.device
-        valid = valid_frames(lengths, frames, lengths.device)
-        places = valid.flatten().nonzero()[:, 0]
         rates = 1 / 10000 ** (torch.arange(0, self.width, 2, device=device) / self.width)
         angles = torch.arange(1 - frames, frames, device=device)[:, None] * rates
         distances = torch.stack([angles.sin(), angles.cos()], 2).flatten(1).to(hidden.dtype)
-        return places.to(device, non_blocking=True), valid.to(device, non_blocking=True), distances
+        return *real_frames(lengths, frames, device), distances
 
     def top_modules(self) -> list[nn.Module]:
         return []  # each block ends in its own layer norm

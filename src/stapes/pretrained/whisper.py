@@ -15,10 +15,12 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
 from stapes.audio.mel_scale import slaney_filters
-from stapes.nn.padding import valid_frames
+from stapes.losses.matmul import linear
+from stapes.nn.padding import packed, real_frames, unpacked, valid_frames
 from stapes.pretrained.base import Base
 from stapes.pretrained.config import PretrainedEncoderSettings
 from stapes.pretrained.encoder import SAMPLE_RATE, PretrainedEncoder
+from stapes.pretrained.linear import Linear
 from stapes.pretrained.weights import PublishedWeights
 from stapes.pretrained.whisper_config import FFT_SIZE, FRAME_SAMPLES, HOP, WhisperConfig
 
@@ -52,16 +54,16 @@ class Attention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.q_proj = nn.Linear(width, width)
-        self.k_proj = nn.Linear(width, width, bias=False)
-        self.v_proj = nn.Linear(width, width)
-        self.out_proj = nn.Linear(width, width)
+        self.q_proj = Linear(width, width)
+        self.k_proj = Linear(width, width, bias=False)
+        self.v_proj = Linear(width, width)
+        self.out_proj = Linear(width, width)
 
     def queries(self, hidden: Tensor) -> Tensor:
-        return self._by_head(self.q_proj(hidden))
+        return self.by_head(self.q_proj(hidden))
 
     def keys_and_values(self, hidden: Tensor) -> KeysAndValues:
-        return self._by_head(self.k_proj(hidden)), self._by_head(self.v_proj(hidden))
+        return self.by_head(self.k_proj(hidden)), self.by_head(self.v_proj(hidden))
 
     def forward(
         self, queries: Tensor, attended: KeysAndValues, mask: Tensor | None, is_causal: bool = False
@@ -69,7 +71,8 @@ class Attention(nn.Module):
         mixed = F.scaled_dot_product_attention(queries, *attended, mask, is_causal=is_causal)
         return self.out_proj(mixed.transpose(1, 2).flatten(2))
 
-    def _by_head(self, hidden: Tensor) -> Tensor:
+    def by_head(self, hidden: Tensor) -> Tensor:
+        """From (rows, positions, D) to (rows, H, positions, D / H)."""
         return hidden.unflatten(2, (self.heads, -1)).transpose(1, 2)
 
 
@@ -81,8 +84,8 @@ class Layer(nn.Module):
         self.self_attn_layer_norm = nn.LayerNorm(width)
         self.self_attn = Attention(width, heads)
         self.final_layer_norm = nn.LayerNorm(width)
-        self.fc1 = nn.Linear(width, inner)
-        self.fc2 = nn.Linear(inner, width)
+        self.fc1 = Linear(width, inner)
+        self.fc2 = Linear(inner, width)
 
     def feed_forward(self, hidden: Tensor) -> Tensor:
         return self.fc2(F.gelu(self.fc1(self.final_layer_norm(hidden))))
@@ -93,11 +96,18 @@ class EncoderLayer(Layer):
         super().__init__(config.d_model, config.encoder_attention_heads, config.encoder_ffn_dim)
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, hidden: Tensor, mask: Tensor | None) -> Tensor:
-        attention, normed = self.self_attn, self.self_attn_layer_norm(hidden)
-        attended = attention(attention.queries(normed), attention.keys_and_values(normed), mask)
-        hidden = hidden + self.dropout(attended)
-        return hidden + self.dropout(self.feed_forward(hidden))
+    def forward(self, hidden: Tensor, places: Tensor, valid: Tensor, mask: Tensor | None) -> Tensor:
+        """Map (B, T, D) to (B, T, D). Only the attention itself spends work on the padding."""
+        frames, attention = packed(hidden, places), self.self_attn
+        normed = self.self_attn_layer_norm(frames)
+        queries, keys, values = (
+            attention.by_head(unpacked(project(normed), places, valid))
+            for project in (attention.q_proj, attention.k_proj, attention.v_proj)
+        )
+        mixed = F.scaled_dot_product_attention(queries, keys, values, mask)
+        attended = attention.out_proj(packed(mixed.transpose(1, 2).flatten(2), places))
+        frames = frames + self.dropout(attended)
+        return unpacked(frames + self.dropout(self.feed_forward(frames)), places, valid)
 
 
 class WhisperEncoder(PretrainedEncoder):
@@ -144,24 +154,61 @@ class WhisperEncoder(PretrainedEncoder):
         positions = torch.arange(hidden.size(1), device=hidden.device) % self.window_frames
         return hidden + self.embed_positions(positions), self.output_lengths(lengths)
 
-    def layer_arguments(self, hidden: Tensor, lengths: Tensor) -> tuple[Tensor | None]:
-        mask = _padding_mask(hidden, lengths)
-        if hidden.size(1) <= self.window_frames:
-            return (mask,)
-        window = torch.arange(hidden.size(1), device=hidden.device) // self.window_frames
-        same_window = window[:, None] == window
-        # A frame of padding attends anywhere, so that no row of the mask is empty.
-        return (same_window if mask is None else mask & (same_window | ~mask.mT),)
+    def layer_arguments(
+        self, hidden: Tensor, lengths: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Where the real frames are, as `real_frames` gives that, and the attention's mask."""
+        frames, mask = hidden.size(1), _padding_mask(hidden, lengths)
+        if frames > self.window_frames:
+            window = torch.arange(frames, device=hidden.device) // self.window_frames
+            same_window = window[:, None] == window
+            # A frame of padding attends anywhere, so that no row of the mask is empty.
+            mask = same_window if mask is None else mask & (same_window | ~mask.mT)
+        return *real_frames(lengths, frames, hidden.device), mask
 
     def top_modules(self) -> list[nn.Module]:
         return [self.layer_norm]
+
+    def encode_thinned(self, windows: Tensor, whole_frames: Tensor, stride: int) -> "Thinned":
+        """Encode padded windows approximately, from a sample of their padding.
+
+        Frames of padding differ only in their positions. So one at random stands for each `stride`
+        of them, and attention gives it the weight of them all. With a stride of 1 this is exact.
+
+        Args:
+            windows: Waveforms that are padded to a full window, (B, S).
+            whole_frames: How many of each one's first frames are all kept, (B,), on the CPU.
+            stride: The frames of padding that each one stands for.
+        """
+        hidden, _ = self.stem(windows, torch.full_like(whole_frames, windows.size(1)))
+        frames, log_counts = [], []
+        for window, whole in zip(hidden, whole_frames.tolist(), strict=True):
+            places = torch.arange(len(window))
+            # The last frame stands for itself, as the convolutions see the window's edge there.
+            starts = torch.cat([places[:whole], places[whole::stride], places[-1:]]).unique()
+            counts = starts.diff(append=torch.tensor([len(window)]))
+            frames.append(window[starts + (counts * torch.rand(len(counts))).long()])
+            log_counts.append(counts.log())
+        hidden, lengths = pad_sequence(frames, True), torch.tensor(list(map(len, frames)))
+        bias = pad_sequence(log_counts, True, -torch.inf)[:, None, None].to(hidden.device)
+        arguments = *real_frames(lengths, hidden.size(1), hidden.device), bias
+        for layer in self.layers[: self.frozen_layers]:
+            hidden = layer(hidden, *arguments)
+        return Thinned(self.layer_norm(self.through_trained_layers(hidden, arguments)), bias)
+
+
+class Thinned(NamedTuple):
+    """The encoder's output for some of the frames of its windows."""
+
+    hidden: Tensor  # (B, T, D)
+    mask: Tensor  # (B, 1, 1, T) for attention: the log of how many frames each stands for
 
 
 class Source(NamedTuple):
     """What the decoder attends to: each layer's keys and values of the encoder's output."""
 
     layers: list[KeysAndValues]
-    mask: Tensor | None  # (B, 1, 1, T); None if no window has padding
+    mask: Tensor | None  # (B, 1, 1, T), boolean or additive; None if all frames count alike
 
     @property
     def windows(self) -> int:
@@ -225,12 +272,16 @@ class WhisperDecoder(nn.Module):
 
     def read(self, hidden: Tensor, lengths: Tensor) -> Source:
         """Prepare the encoder's output (B, T, D), of these lengths (B,), for cross-attention."""
+        return self.read_masked(hidden, _padding_mask(hidden, lengths))
+
+    def read_masked(self, hidden: Tensor, mask: Tensor | None) -> Source:
+        """The same, with the attention's mask (B, 1, 1, T) in place of the lengths."""
         layers = []
         for layer in self.layers:
             assert isinstance(layer, DecoderLayer)
             keys, values = layer.encoder_attn.keys_and_values(hidden)
             layers.append((keys.contiguous(), values.contiguous()))  # a search reads them often
-        return Source(layers, _padding_mask(hidden, lengths))
+        return Source(layers, mask)
 
     def forward(
         self, tokens: Tensor, source: Source, cache: list[KeysAndValues] | None = None
@@ -251,7 +302,7 @@ class WhisperDecoder(nn.Module):
 
     def logits(self, states: Tensor) -> Tensor:
         """The next token's logits (..., V). This costs more than a small model's layers do."""
-        return F.linear(states, self.embed_tokens.weight)
+        return linear(states, self.embed_tokens.weight, None)
 
 
 def _padding_mask(hidden: Tensor, lengths: Tensor) -> Tensor | None:

@@ -208,7 +208,7 @@ def _in_updates(train: TrainSettings, size: RunSize) -> Iterator[Idle]:
     )
     if not train.lora.rank:
         yield Idle(
-            _under("train.lora", "alpha", "dropout", "modules"),
+            _under("train.lora", "alpha", "dropout", "modules", "lr_factor", "in_full"),
             "there are no adapters. Remove it, or set train.lora.rank.",
         )
     clipping = _under("train", "clip_value", "clip_value_in")

@@ -77,12 +77,13 @@ STAGE_CODE: dict[str, tuple[str, ...]] = {
         *("stages/worker.py", "task.py", "training", "batching", "losses", "config/spans.py"),
         *("audio/effects.py", "corpus/documents.py", "corpus/findings.py", "runs/inputs.py"),
         *(*_MODEL, *_STORED_FEATURES, "!training/average.py", "!training/memory.py"),
+        "audio/pauses.py",
         # Validation searches greedily, on whole utterances, and times no words.
         *("!search/arpa.py", "!search/hotwords.py", "!search/ngram.py", "!search/trie.py"),
         *("!recognition/alignment.py", "!recognition/chunks.py", "!recognition/inputs.py"),
         *("!recognition/stream.py", "!recognition/transcript.py", "!recognition/words.py"),
         *("!synthesis/recordings.py", "!synthesis/script.py"),
-        *("!recognition/durations.py", "!nn/int8.py"),
+        "!recognition/durations.py",
     ),
     "average": (
         *("stages/average.py", "training/average.py", "training/history.py", "training/weights.py"),

@@ -50,6 +50,10 @@ class LoraSettings(Settings):
     modules: Annotated[tuple[str, ...], Formerly(())] = ()
     """The modules whose linear layers get adapters, such as `["*.q_proj", "*.v_proj"]`; empty for
     the family's choice, which is usually all."""
+    lr_factor: Annotated[float, Field(gt=0), Formerly(1.0)] = 1.0
+    """Multiplies the adapters' learning rate. They need about ten times the usual one."""
+    in_full: Annotated[tuple[str, ...], Formerly(())] = ()
+    """Modules that train in full and get no adapters, like peft's `modules_to_save`."""
 
 
 class ValidationSettings(Settings):
@@ -201,6 +205,9 @@ class TrainSettings(Settings):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """Automatic mixed precision (AMP). `auto` is bf16 where the hardware supports it natively, and
     fp32 elsewhere. fp16 uses dynamic loss scaling."""
+    int8: Annotated[bool, Formerly(False)] = False
+    """On a CPU, the training steps run frozen linear layers, such as those under LoRA's adapters,
+    in 8-bit integers. Validation and the result use the exact weights, and so does a GPU."""
     gradient_compression: Literal["none", "fp16", "bf16"] = "none"
     """The dtype to which DDP compresses gradients for the all-reduce."""
     compile: bool = False
@@ -245,6 +252,8 @@ class TrainSettings(Settings):
     def _check(self) -> Self:
         if self.accumulate > 1 and self.accumulate_tokens:
             raise ValueError("set train.accumulate or train.accumulate_tokens, not both.")
+        if self.int8 and self.compile:
+            raise ValueError("set train.int8 or train.compile, not both.")
         if self.max_steps and self.extra.epochs:
             raise ValueError("set train.max_steps or train.extra.epochs, not both.")
         for has_no_effect, required in (

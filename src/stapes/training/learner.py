@@ -22,6 +22,7 @@ from stapes.task import MAIN, Context, Picture, Task
 from stapes.training.config import TrainSettings
 from stapes.training.distributed.world import World
 from stapes.training.freezing import Freezer
+from stapes.training.int8 import frozen_linear_layers, in_int8
 from stapes.training.loader import ResumableLoader
 from stapes.training.meter import Meter, MeterState
 from stapes.training.optim.ema import MovingAverage, copy_all
@@ -84,6 +85,8 @@ class Learner:
             )
         self.freezer.enter_training()
         self.weights = StoredWeights(task.model, start.reloadable)
+        uses_int8 = settings.int8 and world.device.type == "cpu"
+        self.int8_layers = frozen_linear_layers(task.model) if uses_int8 else []
         if settings.compile:
             for module in task.compilable():
                 module.compile(dynamic=True)
@@ -129,10 +132,11 @@ class Learner:
         self.lr = self.schedule.rate(position, metrics or {})
         self.freezer.move_to(self.step)
         self._seed_step()
-        results = [
-            self.updater.run(update, inputs[update.stream], context, self.lr, self.settings)
-            for update in updates
-        ]
+        with in_int8(self.int8_layers):
+            results = [
+                self.updater.run(update, inputs[update.stream], context, self.lr, self.settings)
+                for update in updates
+            ]
         self.step += 1
         self.average.update(self.step)
         self.meter.add_step(results, inputs[MAIN].counts, time.perf_counter() - started, waited)
@@ -159,12 +163,17 @@ class Learner:
             sizes = [loader.stream.measure(rows) for rows in loader.batches]
             largest = {max(range(len(sizes)), key=lambda i: sizes[i][unit]) for unit in sizes[0]}
             for index in sorted(largest):
-                self.updater.dry_run(update, loader.load_alone(loader.batches[index]), context)
+                with in_int8(self.int8_layers):
+                    self.updater.dry_run(update, loader.load_alone(loader.batches[index]), context)
+        if not self.validates_start:  # or else the whole dev set comes next
+            self._validate_largest_batch()
+        self.freezer.enter_training(self.step)
+
+    def _validate_largest_batch(self) -> None:
         self.task.model.eval()
         with self._eager_mode():
             rows = self.task.dev.epoch_batches(0, 0)[0]
             self.world.run_on_all_ranks(lambda: validate_batch(self.task, rows, self.world.device))
-        self.freezer.enter_training(self.step)
 
     def validate(
         self, interrupted: Callable[[], object], save: Callable[[Mapping[str, Tensor]], None]

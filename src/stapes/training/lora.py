@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from stapes.errors import StapesError
 from stapes.training.config import LoraSettings
-from stapes.training.modules import select
+from stapes.training.modules import parameters_in, select
 
 ADAPTER = "default"
 
@@ -57,9 +57,11 @@ def add_adapters(
             "train.lora: this model has no trained weights to adapt. Start from a published model, "
             "or set train.warm_start.path."
         )
-    layers = _chosen_layers(model, settings.modules or default_modules, pretrained)
+    in_full = parameters_in(model, settings.in_full, "train.lora.in_full")
+    adapted = {n for n, p in model.named_parameters() if n in pretrained and p not in in_full}
+    layers = _chosen_layers(model, settings.modules or default_modules, adapted)
     for name, parameter in model.named_parameters():
-        if name in pretrained:
+        if name in adapted:
             parameter.requires_grad_(False)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)

@@ -22,6 +22,7 @@ from stapes.training.modules import layer_decay_factors, lr_factors_by_parameter
 from stapes.training.optim.ema import copy_all
 from stapes.training.optim.loss_scale import LossScale, LossScaleState
 from stapes.training.optim.optimizer import Optimizer, OptimizerState
+from stapes.training.weights import is_adapter
 
 log = logging.getLogger(__name__)
 
@@ -105,6 +106,11 @@ class Updater:
         decays = layer_decay_factors(task.layer_stacks(), settings.layer_decay)
         lr_factors |= {
             parameter: decay * lr_factors.get(parameter, 1) for parameter, decay in decays.items()
+        }
+        lr_factors |= {
+            parameter: settings.lora.lr_factor * lr_factors.get(parameter, 1)
+            for name, parameter in task.model.named_parameters()
+            if is_adapter(name)
         }
         self.value_clipped = parameters_in(
             task.model, settings.clip_value_in or ["*"], "train.clip_value_in"

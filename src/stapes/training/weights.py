@@ -80,6 +80,11 @@ class StoredWeights:
         self.model.load_state_dict(renamed, strict=False)
 
 
+def is_adapter(name: str) -> bool:
+    """Whether the model's parameter of this name is one of an adapter's two matrices."""
+    return name.endswith((".lora_A.default.weight", ".lora_B.default.weight"))
+
+
 def _adapted_layers(weights: Mapping[str, Tensor]) -> list[str]:
     return [name.removesuffix(".lora_scale") for name in weights if name.endswith(".lora_scale")]
 

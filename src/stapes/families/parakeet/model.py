@@ -16,7 +16,7 @@ from stapes.nn.cmvn import Cmvn
 from stapes.nn.layers import Dropout
 from stapes.nn.sentences import prepend
 from stapes.nn.speech_model import SpeechModel
-from stapes.pretrained.parakeet import Linear
+from stapes.pretrained.linear import Linear
 from stapes.pretrained.weights import skipping_initialisation
 from stapes.recognition.heads import DurationHead, Predictor
 

@@ -32,7 +32,7 @@ class WhisperBuilder(RecogniserBuilder[DecodeSettings]):
         self.new_weights = ()
 
     def task(self, corpus: TrainingCorpus, named: NamedModels) -> WhisperTask:
-        greedy = self.search(DecodeSettings(), FusionScorer.neutral(len(self.tokenizer)))
+        greedy = self.search(DecodeSettings(beam=1), FusionScorer.neutral(len(self.tokenizer)))
         data = corpus.utterances(self.family.batch_for(self.materials.base, self.tokenizer))
         return WhisperTask(self.model, self.family, data, greedy)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from stapes.batching.config import Chance, UtteranceBatchSettings
-from stapes.config import NamesPublished, Settings
+from stapes.config import Formerly, NamesPublished, Settings
 from stapes.errors import StapesError
 from stapes.families.base import RecogniserFamily
 from stapes.families.whisper.controls import Controls
@@ -34,20 +34,23 @@ class ModelSettings(SpeechModelSettings):
 class LossSettings(Settings):
     """The windows that training makes of the utterances, drawn anew for each epoch."""
 
-    long_form_share: Chance = 0.15
+    long_form_share: Chance = 0.06
     """The share of the utterances that are joined into full windows with timestamps, which end in
     the middle of an utterance. Whisper's sequential long-form decoding sees such windows."""
-    joined_share: Chance = 0.15
+    joined_share: Chance = 0.1
     """The share of the utterances that are joined into windows of random lengths, so that the model
     goes on after the end of a sentence."""
     timestamp_share: Chance = 0.2
     """The share of the windows, besides the long-form ones, whose text has timestamps. A model that
     trains without any forgets them."""
     earlier_text_share: Chance = 0.2
-    """The share of the windows whose prompt has the text that came before them."""
-    padded_share: Chance = 0.03
-    """The share of the windows, besides the long-form ones, that are padded to 30 seconds as other
-    runtimes pad all audio. The rest are cut to their length, which is many times faster."""
+    """The share of the batches in which each prompt has the text that came before its window."""
+    padded_share: Chance = 0.1
+    """The share of the batches, besides those of long-form windows, that are padded to 30 seconds
+    as other runtimes pad all audio. The rest are cut to their length, which is faster."""
+    padding_stride: Annotated[int, Field(ge=1), Formerly(1)] = 8
+    """In training, one frame in this many of a window's padding is encoded, and has the weight of
+    them all in attention. 1 is exact, and for short utterances several times slower."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -57,7 +60,7 @@ class LossSettings(Settings):
 
 
 class DecodeSettings(SearchSettings):
-    beam: int = Field(1, ge=1, le=256)
+    beam: int = Field(5, ge=1, le=256)
     """The beam size. 1 is greedy search. Hypotheses are ranked by their mean score per token."""
     window: WindowChoice = "auto"
     """Whether audio is `padded` to 30 seconds or `cut` to its length. `auto` cuts it if the model
@@ -65,6 +68,9 @@ class DecodeSettings(SearchSettings):
     loop_tokens: int = Field(32, ge=0)
     """The guard against loops: once a phrase has come four or more times in a row, over this many
     tokens, the hypothesis ends and keeps one copy of it. 0 for no guard."""
+    no_speech: Chance = 0.6
+    """A window yields no text if the model gives its no-speech token a higher probability than
+    this, and the best hypothesis has a mean log-probability below -1. 1 turns that off."""
 
 
 class WithinWindow(UtteranceBatchSettings):
@@ -116,7 +122,9 @@ class WhisperFamily(RecogniserFamily[ModelSettings, LossSettings, DecodeSettings
                 "model.encoder.store_frozen: Whisper's windows differ in each epoch, so no output "
                 "can be stored. Set it to false."
             )
-        self.refuse("model.splice", "batch.pad_seconds", "batch.pad_multiple")
+        self.refuse(
+            "model.splice", "model.encoder.new_layers", "batch.pad_seconds", "batch.pad_multiple"
+        )
         if any(search.length_bonus for search in self.decode.checked_searches(self.model)):
             raise StapesError(
                 "decode.length_bonus: Whisper's hypotheses are ranked by their mean score per "

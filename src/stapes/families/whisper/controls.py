@@ -60,6 +60,7 @@ class Controls:
         self.start, self.end = token("startoftranscript"), token("endoftext")
         self.transcribe, self.previous = token("transcribe"), token("startofprev")
         self.no_timestamps = token("notimestamps")
+        self.no_speech = token("nospeech" if "<|nospeech|>" in names else "nocaptions")
         is_multilingual = generation.is_multilingual
         if is_multilingual is None:
             is_multilingual = config.vocab_size >= MULTILINGUAL_VOCABULARY

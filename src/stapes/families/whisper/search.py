@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 LOOP_COPIES = 4  # a phrase that comes fewer times in a row is no loop
 SPARE_TOKENS = 16  # a window's text has at most this many tokens more than it has frames
+UNSURE_SCORE = -1.0  # below this mean log-probability, the no-speech token is believed
 DONE_SHARE = 0.2  # once this share of a batch is done, it is worth copying the rest without them
 
 
@@ -49,6 +50,7 @@ class WhisperSearch(nn.Module):
         super().__init__()
         self.model, self.fusion, self.end = model, fusion, model.controls.end
         self.beam, self.loop_tokens = decode.beam, decode.loop_tokens
+        self.no_speech = decode.no_speech
         is_silent = torch.tensor([not spelling for spelling in spellings])
         self.register_buffer("is_silent", is_silent, persistent=False)
 
@@ -71,9 +73,9 @@ class WhisperSearch(nn.Module):
             fusion.start(len(windows), beam, device),
         )
         tokens = prompts.new_zeros(len(windows), beam, 0)
-        inputs, cache = prompts.repeat_interleave(beam, 0), None
+        states, cache, _ = decoder(prompts.repeat_interleave(beam, 0), source)
+        seem_silent = self._seem_silent(states[::beam, 0])
         while True:
-            states, cache, _ = decoder(inputs, source, cache)
             steps = decoder.logits(states[:, -1]).float().log_softmax(1).unflatten(0, (-1, beam))
             steps.index_fill_(2, banned if tokens.size(2) else banned_first, -math.inf)
             if fusion.active:
@@ -103,7 +105,9 @@ class WhisperSearch(nn.Module):
                 self._goes_on(ended[w], best) for w, best in zip(windows, best_means, strict=True)
             ]
             if not any(going):
-                return [self._ranked(hypotheses, room) for hypotheses in ended]
+                return [
+                    self._ranked(*window, room) for window in zip(ended, seem_silent, strict=True)
+                ]
 
             tokens = torch.cat([gather_parents(tokens, parent), token[:, :, None]], 2)
             fusion_state = fusion.advance(fusion_state, parent, token, end)
@@ -119,7 +123,12 @@ class WhisperSearch(nn.Module):
                 cache = [
                     (keys[origins.flatten()], values[origins.flatten()]) for keys, values in cache
                 ]
-            inputs = tokens[:, :, -1].reshape(-1, 1)
+            states, cache, _ = decoder(tokens[:, :, -1].reshape(-1, 1), source, cache)
+
+    def _seem_silent(self, after_start: Tensor) -> list[bool]:
+        """Whether each window's state (B, D) after the start token says that it has no speech."""
+        probabilities = self.model.decoder.logits(after_start).float().softmax(1)
+        return (probabilities[:, self.model.controls.no_speech] > self.no_speech).tolist()
 
     def _banned(self) -> tuple[Tensor, Tensor]:
         """The ids that are never emitted, and those that are not emitted first.
@@ -154,10 +163,14 @@ class WhisperSearch(nn.Module):
         scores = sorted((hypothesis.score for hypothesis in ended), reverse=True)
         return best_mean > (scores[self.beam - 1] if len(scores) >= self.beam else -math.inf)
 
-    def _ranked(self, ended: Sequence[Hypothesis], room: int) -> list[Hypothesis]:
+    def _ranked(
+        self, ended: Sequence[Hypothesis], seems_silent: bool, room: int
+    ) -> list[Hypothesis]:
         """The n-best list of a window's hypotheses, after any rescoring by the language model."""
         if not ended:  # the model's outputs are not finite
             return [Hypothesis([], math.nan)]
+        if seems_silent and (best := max(score for _, score in ended)) < UNSURE_SCORE:
+            return [Hypothesis([], best)]
         if self.fusion.lm is not None and not self.fusion.shallow_fusion:
             texts = padded([text for text, _ in ended], self.end).to(self.is_silent.device)
             gains = self.fusion.lm_scores(texts[None], self.end)[0].tolist()

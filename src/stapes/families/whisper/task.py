@@ -22,6 +22,7 @@ from stapes.families.whisper.windows import WindowBatch, WindowStream
 from stapes.losses.config import CtcLossSettings
 from stapes.nn.sentences import append
 from stapes.pretrained.encoder import SAMPLE_RATE
+from stapes.pretrained.whisper import Source, WhisperEncoder
 from stapes.recognition.task import Encoded, RecognitionTask
 from stapes.task import MAIN, Context, Outcome, Term
 
@@ -49,6 +50,7 @@ class WhisperTask(RecognitionTask):
         if self.language is None and controls.languages:
             self.language = self._detected_language()
         self.streams = {MAIN: WindowStream(self.main, family.loss, controls, self.language)}
+        self.stride = family.loss.padding_stride
         self.cuts_windows = family.loss.padded_share < 1 and family.loss.long_form_share < 1
         self.transcript_tokens = torch.zeros_like(model.learnt_tokens)
         for utterance, _ in self.main.lengths(1):
@@ -101,38 +103,34 @@ class WhisperTask(RecognitionTask):
     def objective(self, batch: SpeechBatch, context: Context) -> Outcome:
         assert isinstance(batch, WindowBatch)
         self._record_what_is_learnt()
-        is_full, parts = batch.lengths == self.controls.window_samples, []
-        for rows in (is_full, ~is_full):  # apart, so that a full window does not pad the cut ones
-            if rows.any():
-                lengths = batch.lengths[rows]
-                hidden, frames = self.model(batch.features[rows, : int(lengths.max())], lengths)
-                windows = Encoded(hidden, frames, batch.targets[rows], batch.target_lengths[rows])
-                parts.append(self._states_and_labels(windows, batch.text_starts[rows]))
-        states, labels = (torch.cat(part) for part in zip(*parts, strict=True))
-        return Outcome(self._cross_entropy(states, labels))
+        encoder, decoder = self.model.encoder, self.model.decoder
+        assert isinstance(encoder, WhisperEncoder)
+        if batch.is_padded:
+            windows, frames = batch.features[:, :, 0], encoder.output_lengths(batch.lengths)
+            source = decoder.read_masked(*encoder.encode_thinned(windows, frames, self.stride))
+        else:
+            source = decoder.read(*self.model(batch.features, batch.lengths))
+        sequences = batch.targets, batch.target_lengths, batch.text_starts
+        return Outcome(self._cross_entropy(source, *sequences))
 
     def _record_what_is_learnt(self) -> None:
         self.model.learnt_cut_windows.fill_(self.cuts_windows)
         self.model.learnt_language.fill_(NO_LANGUAGE if self.language is None else self.language)
         self.model.learnt_tokens.copy_(self.transcript_tokens)
 
-    def _states_and_labels(self, windows: Encoded, text_starts: Tensor) -> tuple[Tensor, Tensor]:
-        """The decoder's state (tokens, D) before each token that counts, and those tokens.
+    def _cross_entropy(
+        self, source: Source, sequences: Tensor, lengths: Tensor, text_starts: Tensor
+    ) -> dict[str, Term]:
+        """The loss of whole sequences (B, U), from each one's `text_starts` (B,) on.
 
-        The targets are whole sequences. Their padding is the end token, so lengths tell it apart.
+        Their padding is the end token, so only their `lengths` (B,) tell it apart.
         """
-        sequences, decoder = (
-            windows.targets[:, : int(windows.target_lengths.max())],
-            self.model.decoder,
-        )
-        states = decoder(sequences[:, :-1], decoder.read(windows.hidden, windows.lengths)).states
+        sequences, decoder = sequences[:, : int(lengths.max())], self.model.decoder
         places = torch.arange(1, sequences.size(1))
-        counts = (places >= text_starts[:, None]) & (places < windows.target_lengths[:, None])
-        return states[counts], sequences[:, 1:][counts]
-
-    def _cross_entropy(self, states: Tensor, labels: Tensor) -> dict[str, Term]:
-        logits = self.model.decoder.logits(states).float()
-        return {"attention": Term(F.cross_entropy(logits, labels, reduction="sum"), self.unit)}
+        counts = (places >= text_starts[:, None]) & (places < lengths[:, None])
+        logits = decoder.logits(decoder(sequences[:, :-1], source).states[counts]).float()
+        total = F.cross_entropy(logits, sequences[:, 1:][counts], reduction="sum")
+        return {"attention": Term(total, self.unit)}
 
     def encode(self, batch: SpeechBatch) -> Encoded:
         """Encode dev utterances as inference does: padded for the starting model, and then cut."""
@@ -148,8 +146,8 @@ class WhisperTask(RecognitionTask):
         prompts = prompt.expand(len(batch.targets), -1)
         sequences = append(torch.cat([prompts, batch.targets], 1), self.controls.end)
         starts = torch.full_like(batch.target_lengths, len(prompt))
-        whole = replace(batch, targets=sequences, target_lengths=starts + batch.target_lengths + 1)
-        return self._cross_entropy(*self._states_and_labels(whole, starts))
+        source = self.model.decoder.read(batch.hidden, batch.lengths)
+        return self._cross_entropy(source, sequences, starts + batch.target_lengths + 1, starts)
 
     def layer_stacks(self) -> Sequence[Sequence[nn.Module]]:
         decoder = self.model.decoder

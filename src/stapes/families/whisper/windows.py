@@ -1,7 +1,7 @@
 """Training batches of windows: utterances alone or joined, cut to their length or padded."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple, Self
@@ -31,7 +31,7 @@ NO_CLIP = -1
 class Window(NamedTuple):
     """The plan of one training example."""
 
-    samples: int  # of its clips and the silence before each
+    samples: int  # of its clips and the silence before each, before any trimming
     speed: int  # an index into the source's speed factors
     gap: int  # the samples of silence between two clips
     lead: int  # and those before the first
@@ -52,11 +52,20 @@ class Window(NamedTuple):
         return cls(samples, speed, gap, lead, seed, *flags, clips)
 
 
+class Segment(NamedTuple):
+    """A clip's place in a window, in samples."""
+
+    clip: int
+    start: int
+    end: int | None  # None if the clip runs past the window's end
+
+
 @dataclass(frozen=True)
 class WindowBatch(SpeechBatch):
     """A row for each window, whose `targets` are its whole sequence. `utterances` has all clips."""
 
     text_starts: Tensor  # (B,), where the tokens that count in the loss begin
+    is_padded: bool  # whether the windows are all of `features`, and not only their `lengths`
 
 
 @dataclass(frozen=True)
@@ -66,7 +75,8 @@ class LoadedWindows:
     utterances: Sequence[Utterance]
     audio: Tensor  # the windows' samples without their padding, concatenated
     audio_sizes: list[int]
-    lengths: Tensor  # each window's samples with its padding
+    lengths: Tensor  # each window's samples if it is cut
+    padded_samples: int  # of every window, if the batch is padded; otherwise 0
     sequences: Tensor
     sequence_lengths: Tensor
     text_starts: Tensor
@@ -81,13 +91,17 @@ class LoadedWindows:
             "utterances": len(self.utterances),
             "tokens": int((self.sequence_lengths - self.text_starts).sum()),
             "frames": len(self.audio),
-            "padding": int(self.lengths.sum()) - len(self.audio),
+            "padding": len(self.lengths) * self._longest - len(self.audio),
             "seconds": len(self.audio) / SAMPLE_RATE,
         }
 
+    @property
+    def _longest(self) -> int:
+        return self.padded_samples or int(self.lengths.max())
+
     def to(self, device: torch.device) -> WindowBatch:
         audio = pad_sequence(list(self.audio.to(device).split(self.audio_sizes)), batch_first=True)
-        audio = torch.nn.functional.pad(audio, (0, int(self.lengths.max()) - audio.size(1)))
+        audio = torch.nn.functional.pad(audio, (0, self._longest - audio.size(1)))
         sequences = self.sequences.to(device), self.sequence_lengths
         continues = torch.zeros(len(audio), dtype=torch.bool)
         return WindowBatch(
@@ -97,14 +111,15 @@ class LoadedWindows:
             self.utterances,
             continues,
             self.text_starts,
+            bool(self.padded_samples),
         )
 
 
 class WindowStream:
     """Plans and loads batches of windows. In an epoch, each utterance is whole in exactly one.
 
-    A batch's size counts its audio before any padding to a full window. So a padded window is one
-    among a batch's others, and does not get a step to itself.
+    A batch's size counts its audio before any padding or trimming. `augment.trim_db` shortens the
+    clips of cut windows as they are loaded. Padded windows are as other runtimes would make them.
 
     Args:
         clips: The utterances, each of which fits a window.
@@ -142,8 +157,17 @@ class WindowStream:
         batches = shuffled_batches(sizes, budget, rng, batch.utterances, batch.buckets)
         if epoch <= batch.sorted_epochs:
             batches.sort(key=lambda indices: sizes[indices].max())
-        rows = np.array([window.as_row() for window in windows], np.int64)
-        return [rows[indices] for indices in batches]
+        return [self._as_rows([windows[index] for index in indices], rng) for indices in batches]
+
+    def _as_rows(self, windows: Sequence[Window], rng: np.random.Generator) -> Integers:
+        """Plan a batch. What makes a window costly is drawn for all, as it would pad the others."""
+        has_long_form = any(window.is_padded for window in windows)
+        is_padded = rng.random() < self.shares.padded_share or has_long_form
+        has_earlier_text = rng.random() < self.shares.earlier_text_share
+        alike = (
+            w._replace(is_padded=is_padded, has_earlier_text=has_earlier_text) for w in windows
+        )
+        return np.array([window.as_row() for window in alike], np.int64)
 
     def _alone(self, clip: int, rng: np.random.Generator) -> Window:
         speed = int(rng.integers(self.samples.shape[1]))
@@ -155,9 +179,9 @@ class WindowStream:
             gap=int(rng.integers(LONGEST_GAP)),
             lead=0,
             seed=int(rng.integers(1 << 62)),
-            is_padded=rng.random() < self.shares.padded_share,
+            is_padded=False,
             has_timestamps=rng.random() < self.shares.timestamp_share and self._tokens(clip) > 0,
-            has_earlier_text=rng.random() < self.shares.earlier_text_share,
+            has_earlier_text=False,
             clips=[clip],
         )
 
@@ -192,49 +216,61 @@ class WindowStream:
     def _tokens(self, clip: int) -> int:
         return int(self.clips.tokens[clip])
 
-    def _length(self, window: Window) -> int:
-        return self.full if window.is_padded else min(window.samples + TAIL_SAMPLES, self.full)
-
     def measure(self, rows: Integers) -> dict[str, float]:
         windows = list(map(Window.of, rows))
-        cut = [length for length in map(self._length, windows) if length < self.full]
+        longest = max(window.samples for window in windows)
+        if windows[0].is_padded:
+            longest += (self.full - longest) // self.shares.padding_stride
         return {
             "tokens": sum(1 + sum(map(self._tokens, window.clips)) for window in windows),
-            "padded frames": len(cut) * max(cut, default=0) + (len(rows) - len(cut)) * self.full,
+            "padded frames": len(windows) * longest,
         }
 
     def load(self, rows: Integers) -> LoadedWindows:
         windows = list(map(Window.of, rows))
-        audio = list(map(self._audio, windows))
-        prompts, texts = zip(*map(self._prompt_and_text, windows), strict=True)
+        audio, segments = zip(*map(self._audio, windows), strict=True)
+        prompts, texts = zip(*map(self._prompt_and_text, windows, segments), strict=True)
         sequences = [prompt + text for prompt, text in zip(prompts, texts, strict=True)]
         return LoadedWindows(
             utterances=[self.clips.utterances[clip] for window in windows for clip in window.clips],
             audio=torch.cat(audio),
             audio_sizes=list(map(len, audio)),
-            lengths=torch.tensor(list(map(self._length, windows))),
+            lengths=torch.tensor(
+                [min(len(samples) + TAIL_SAMPLES, self.full) for samples in audio]
+            ),
+            padded_samples=self.full if windows[0].is_padded else 0,
             sequences=padded(sequences, self.controls.end),
             sequence_lengths=torch.tensor(list(map(len, sequences))),
             text_starts=torch.tensor(list(map(len, prompts))),
         )
 
-    def _audio(self, window: Window) -> Tensor:
-        parts = [torch.zeros(window.lead)]
+    def _audio(self, window: Window) -> tuple[Tensor, list[Segment]]:
+        """A window's samples without its padding, and where the speech of each clip lies."""
+        parts, segments, start = [torch.zeros(window.lead)], list[Segment](), window.lead
         for place, clip in enumerate(window.clips):
-            parts += [self.clips.source.read(clip, window.speed, window.seed + place)]
-            parts += [torch.zeros(window.gap)]
-        return torch.cat(parts)[: window.samples]
+            samples = self.clips.source.read(clip, window.speed, window.seed + place)
+            speech = self.clips.speech_in(samples, clip)
+            if not window.is_padded:
+                samples, speech = samples[speech], slice(0, speech.stop - speech.start)
+            end = start + speech.stop if start + len(samples) <= self.full else None
+            segments.append(Segment(clip, min(start + speech.start, self.full), end))
+            parts += samples, torch.zeros(window.gap)
+            start += len(samples) + window.gap
+        return torch.cat(parts[:-1])[: self.full], segments
 
-    def _prompt_and_text(self, window: Window) -> tuple[list[int], list[int]]:
+    def _prompt_and_text(
+        self, window: Window, segments: Sequence[Segment]
+    ) -> tuple[list[int], list[int]]:
         """The tokens that are given, and those that are learnt."""
         prompt = self.controls.prompt(self.language, window.has_timestamps)
-        text = self._text(window.clips, window)
+        text = self._text(segments, window.has_timestamps)
         if window.has_earlier_text:
+            earlier = self._text(self._earlier(window), window.has_timestamps)
             room = self.controls.most_tokens - len(prompt) - len(text)
-            prompt = self.controls.earlier(self._text(self._earlier(window), window), room) + prompt
+            prompt = self.controls.earlier(earlier, room) + prompt
         return prompt, [*text, self.controls.end]
 
-    def _earlier(self, window: Window) -> list[int]:
+    def _earlier(self, window: Window) -> Iterator[Segment]:
         """The clips before the window's first: as many as it has, if they fit a window too."""
         clips, samples, clip = list[int](), window.lead, window.clips[0]
         while len(clips) < len(window.clips) and (clip := int(self.before[clip])) != NO_CLIP:
@@ -242,19 +278,20 @@ class WindowStream:
             if samples > self.full:
                 break
             clips.insert(0, clip)
-        return clips
-
-    def _text(self, clips: Sequence[int], window: Window) -> list[int]:
-        """The tokens of consecutive clips. One that crosses the window's end has only its start."""
-        tokens, start, timestamp = list[int](), window.lead, self.controls.timestamp
+        start = window.lead
         for clip in clips:
-            end = start + int(self.samples[clip, window.speed])
+            yield Segment(clip, start, end := start + int(self.samples[clip, window.speed]))
+            start = end + window.gap
+
+    def _text(self, segments: Iterable[Segment], has_timestamps: bool) -> list[int]:
+        """The tokens of consecutive clips. One that crosses the window's end has only its start."""
+        tokens, timestamp = list[int](), self.controls.timestamp
+        for clip, start, end in segments:
             words = self.clips.tokenizer.encode(self.clips.utterances[clip].text)
-            if end > self.full:
+            if end is None:
                 tokens.append(timestamp(start))
-            elif window.has_timestamps and words:
+            elif has_timestamps and words:
                 tokens += [timestamp(start), *words, timestamp(end)]
             else:
                 tokens += words
-            start = end + window.gap
         return tokens
