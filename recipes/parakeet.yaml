@@ -12,9 +12,6 @@ model:
   encoder:
     dropout: 0
 
-loss:
-  skip_below: 1e-4
-
 batch:
   seconds: 30
 

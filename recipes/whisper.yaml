@@ -20,7 +20,7 @@ augment:
 
 train:
   max_epochs: 2
-  lr: 4e-5
+  lr: 3e-5
   clip_norm: 1
   # It is the output layer too. Frozen, it keeps the tokens that a small corpus lacks.
   freeze: [decoder.embed_tokens]

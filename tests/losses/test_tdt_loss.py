@@ -7,7 +7,7 @@ import torch
 from reference_losses import Problem
 
 from helpers import run
-from stapes.losses import tdt, tdt_numba, tdt_torch
+from stapes.losses import tdt, tdt_numba, tdt_torch, transducer
 from stapes.losses.tdt import tdt_loss
 
 TOKENS = 4
@@ -74,6 +74,34 @@ def test_it_equals_that_of_transformers():
         reduction="none",
     )
     problem.assert_same(loss_of(problem, 0.05), expected, 1e-4)
+
+
+@pytest.mark.parametrize(("sharpness", "blank_id"), [(1, 0), (12, 199), (40, 7)])
+def test_with_a_large_vocabulary_bounds_spare_cells_and_change_nothing(
+    sharpness, blank_id, monkeypatch
+):
+    """A sharp random joiner prefers tokens that the bounds leave out, so they mislead at first."""
+    problem = Problem([(40, 12), (23, 9), (3, 0)], vocabulary=200, blank_id=blank_id)
+    wider = Problem([(1, 0)], vocabulary=205)
+    problem.weight, problem.bias = problem.inputs[2:4] = wider.weight, wider.bias
+    problem.weight.data *= sharpness
+    sizes, compute = [], transducer.cell_log_probs
+    monkeypatch.setattr(
+        transducer,
+        "cell_log_probs",
+        lambda *inputs: sizes.append(len(inputs[3].frame)) or compute(*inputs),
+    )
+
+    def loss(skip_below):
+        sides = problem.encoded, problem.predicted, problem.lattices
+        joiner = problem.joiner(skip_below=skip_below)
+        return tdt_loss(joiner, *sides, 5, blank_id=blank_id, sigma=0.05)
+
+    problem.assert_same(loss(1e-8), loss(0), 1e-6)
+    bounded, *exact, every = sizes
+    assert sum(exact) < bounded == every and (sharpness == 1 or len(exact) > 1)
+    problem.encoded.data[0, 0, 0] = torch.nan
+    assert loss(1e-8).isnan().tolist() == [True, False, False]
 
 
 def test_without_numba_the_loss_is_the_same(monkeypatch):

@@ -4,16 +4,22 @@ The joiner gives two distributions at each cell (t, u): over tokens, and over th
 K - 1. With duration d, the blank leads to (t + d, u) and the next label to (t + d, u + 1). A blank
 needs a duration of at least 1. Every alignment ends with a blank that lands exactly on frame T.
 
+Nearly all the work is in the softmax over a large vocabulary, and a trained model's alignments
+visit few cells. So each cell first gets a cheap upper bound, and is computed exactly only if
+alignments may visit it with a probability above the joiner's `skip_below`.
+
 Shapes: B utterances, T frames, U labels, J joiner width, V vocabulary size, K durations.
 """
 
 import importlib.util
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 
 import torch
 from torch import Tensor
 from torch.autograd.function import FunctionCtx
+from torch.nn import functional as F
 
 from stapes.losses import lattice, lattice_torch, tdt_torch
 from stapes.losses.joiner import Joiner
@@ -23,6 +29,9 @@ from stapes.losses.transducer import Lattices, lattice_log_probs
 # and the durations', and each lattice's frames and labels (B,). To the log-likelihoods (B,), and
 # their gradient: the posterior probability that an alignment makes each of those choices.
 Recursion = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+
+SHORTLIST_GAIN = 4  # bounds are worth computing if the vocabulary is this many times the batch's
+MARGIN = 0.1  # a round also takes cells this far below `skip_below`, so that few rounds are needed
 
 
 def tdt_loss(
@@ -56,11 +65,50 @@ def tdt_loss(
     """
     if durations < 2 or lattices.monotonic:
         raise ValueError("TDT needs the durations 0 and 1, and lattices that are not monotonic")
-    steps = lattice_log_probs(joiner, encoded, predicted, lattices, None, blank_id, durations)
-    if sigma:
-        steps = torch.cat([steps[..., :2] - sigma, steps[..., 2:]], -1)
-    counts = lattices.frame_counts, lattices.target_counts
-    return _Sum.apply(steps, *(n.to(steps.device, torch.int64, non_blocking=True) for n in counts))
+    joiner.check_blank(blank_id, durations)
+    lengths = lattices.frame_counts, lattices.target_counts
+    counts = [length.to(encoded.device, torch.int64, non_blocking=True) for length in lengths]
+
+    def steps_of(joiner: Joiner, lattices: Lattices, blank: int, cells: Tensor | None) -> Tensor:
+        steps = lattice_log_probs(joiner, encoded, predicted, lattices, cells, blank, durations)
+        return torch.cat([steps[..., :2] - sigma, steps[..., 2:]], -1) if sigma else steps
+
+    most_tokens = int(lattices.target_counts.sum()) + 1
+    if not joiner.skip_below or SHORTLIST_GAIN * most_tokens > len(joiner.weight):
+        return _Sum.apply(steps_of(joiner, lattices, blank_id, None), *counts)
+
+    # Start from upper bounds, and make exact those of the cells that alignments may visit.
+    with torch.no_grad():
+        steps = steps_of(*_shortlisted(joiner, lattices, blank_id, durations), None)
+    is_bound = lattices.real
+    while True:
+        occupancy = recursion_for(steps.device)(steps.detach(), *counts)[1][..., :2].sum(-1)
+        occupancy = occupancy.nan_to_num(1) * is_bound  # so that a NaN reaches the loss
+        if occupancy.max() <= joiner.skip_below:
+            return _Sum.apply(steps, *counts)
+        cells = occupancy > MARGIN * joiner.skip_below
+        joiner = replace(joiner, memory_mb=joiner.memory_mb / 2)  # each round may keep its logits
+        steps = torch.where(cells[..., None], steps_of(joiner, lattices, blank_id, cells), steps)
+        is_bound = is_bound & ~cells
+
+
+def _shortlisted(
+    joiner: Joiner, lattices: Lattices, blank_id: int, durations: int
+) -> tuple[Joiner, Lattices, int]:
+    """The joiner, the lattices and the blank's id in a vocabulary of only the batch's own tokens.
+
+    A softmax over fewer tokens can only give each of them a higher probability.
+    """
+    is_label = lattices.columns[:-1] < lattices.target_counts.to(lattices.targets.device)[:, None]
+    targets = lattices.targets.masked_fill(~is_label, blank_id)
+    tokens, renumbered = F.pad(targets, (1, 0), value=blank_id).unique(return_inverse=True)
+    size = len(joiner.weight)
+    rows = torch.cat([tokens, torch.arange(size - durations, size, device=tokens.device)])
+    return (
+        replace(joiner, weight=joiner.weight[rows], bias=joiner.bias[rows]),
+        replace(lattices, targets=renumbered[:, 1:]),
+        int(renumbered[0, 0]),
+    )
 
 
 @cache

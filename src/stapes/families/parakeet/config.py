@@ -38,8 +38,8 @@ class LossSettings(Settings):
     memory_mb: float = Field(256, gt=0)
     """Working memory for the joint network while the loss is computed, in MiB."""
     skip_below: float = Field(1e-8, ge=0, lt=1)
-    """The backward pass skips the lattice cells whose occupancy (the posterior probability that an
-    alignment passes through them) is below this."""
+    """The loss skips the lattice cells whose occupancy (the posterior probability that an alignment
+    passes through them) is below this; 0 for none."""
 
 
 class DecodeSettings(SearchSettings):
