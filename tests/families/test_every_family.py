@@ -89,9 +89,9 @@ FINE_TUNING_BY_HEART = {
         "augment.speed=0 train.lr_factors.encoder=1 train.validation.every=10",
     ),
     "parakeet": "model.encoder.dropout=0 model.encoder.time_masks=0 model.predictor_dropout=0 "
-    "model.joiner_dropout=0 train.lora.lr_factor=1 train.validation.every=50 "
+    "model.joiner_dropout=0 train.lora.lr_factor=1 augment.trim_db=0 train.validation.every=50 "
     "train.schedule.hold=0.5",
-    "whisper": "model.encoder.time_masks=0 augment.speed=0 train.freeze=[] "
+    "whisper": "augment.trim_db=0 train.freeze=[] "
     "train.validation.every=50 train.schedule.hold=0.5",
 }
 # With the options that carry state, draw at random, or make several updates.

@@ -3,7 +3,7 @@
 import json
 import math
 import shutil
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import cache
 from types import SimpleNamespace
 
@@ -376,13 +376,16 @@ def test_characters_that_it_cannot_spell_are_named_before_training(prepared, tmp
         task_of(corpus_of("most", "ж" * 40))
 
 
-@pytest.mark.parametrize(("depth", "samples"), [(0, 32000), (30, 17920)])
-def test_training_trims_silence_and_validation_does_not(tmp_path, depth, samples):
-    task = task_of(quiet_ended(tmp_path), f"augment.trim_db={depth}")
-    batch = first_batch(task)
-    assert set(batch.lengths.tolist()) == {samples} == {batch.features.size(1)}
-    assert batch.features.count_nonzero(1).min() > 15990  # all of the sound
-    assert set(task.dev.load(task.dev.epoch_batches(0, 0)[0]).lengths.tolist()) == {32000}
-    if depth:
-        task.main.shortest[:] = samples + 1  # as if the tokens needed more
-        assert set(first_batch(task).lengths.tolist()) == {32000}
+def test_training_trims_the_silence_of_most_utterances_and_validation_of_none(tmp_path):
+    def lengths(stream):
+        plans = (rows for epoch in range(20) for rows in stream.epoch_batches(0, epoch))
+        batches = [stream.load(rows).to(torch.device("cpu")) for rows in plans]
+        assert all(batch.features.count_nonzero(1).min() > 15990 for batch in batches)
+        return Counter(torch.cat([batch.lengths for batch in batches]).tolist())
+
+    task = task_of(corpus := quiet_ended(tmp_path))
+    found = lengths(task.main)
+    assert found.keys() == {17920, 32000} and found[17920] > 3 * found[32000]
+    task.main.shortest[:] = 17921  # as if the tokens needed more
+    for stream in (task.main, task.dev, task_of(corpus, "augment.trim_db=0").main):
+        assert lengths(stream).keys() == {32000}

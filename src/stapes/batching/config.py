@@ -182,8 +182,8 @@ class AugmentSettings(Settings):
     codec: Chance = 0
     """The probability of passing an utterance through the Opus codec at a low bit rate."""
     trim_db: Annotated[float, Field(ge=0), Formerly(0.0)] = 0.0
-    """Silence trimming, for a model that takes the waveform: cut off the start and the end of an
-    utterance where they are this many dB below its speech; 0 for never. Training is then faster."""
+    """Silence trimming, for a model that takes the waveform: cut off the start and the end of most
+    utterances where they are this many dB below the speech; 0 for never. It speeds training up."""
     tempo: float = Field(0, ge=0, le=0.5)
     """Tempo perturbation: stretch the features in time by a random factor within 1 ± this."""
     warp: float = Field(0, ge=0, le=0.1)

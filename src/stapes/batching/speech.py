@@ -21,6 +21,8 @@ from stapes.nn.cmvn import normalise_then_mask
 from stapes.nn.sentences import padded
 from stapes.text.tokenizer import Tokenizer
 
+UNTRIMMED_EVERY = 6  # one utterance in this many keeps its silence, as inference does not trim
+
 
 @dataclass(frozen=True)
 class SpeechBatch:
@@ -196,8 +198,10 @@ class SpeechStream:
         inputs = list(map(self.source.read, indices, columns.speed.tolist(), seeds))
         frames = columns.frames
         if self.augment and self.augment.trim_db:
-            pairs = zip(inputs, indices, strict=True)
-            trimmed = [waveform[self.speech_in(waveform, index)] for waveform, index in pairs]
+            trimmed = [
+                waveform[self.speech_in(waveform, index)] if seed % UNTRIMMED_EVERY else waveform
+                for waveform, index, seed in zip(inputs, indices, seeds, strict=True)
+            ]
             frames = frames - np.array(list(map(len, inputs))) + np.array(list(map(len, trimmed)))
             inputs = trimmed
         return LoadedSpeech(
