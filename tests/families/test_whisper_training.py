@@ -271,7 +271,9 @@ def test_checkpoints_are_chosen_by_wer_and_a_winning_start_runs_as_published(
 def test_lora_changes_only_the_queries_and_values(prepared, tmp_path, worker_in_process):
     settings = "train.max_epochs=1 train.lr=1e-2 train.metric=loss train.lora.rank=2"
     settings += " model.encoder.gradient_checkpointing=true train.rehearse=false"
-    tuned = Bundle.load(fine_tuned(prepared.corpus, tmp_path, settings)).model
+    bundle = Bundle.load(fine_tuned(prepared.corpus, tmp_path, settings))
+    assert bundle.builder.learnt_language == "en"
+    tuned = bundle.model
     published = dict(Bundle.load(tiny_whisper()).model.named_parameters())
     changed = {name for name, own in tuned.named_parameters() if not own.equal(published[name])}
     assert changed == {n for n in published if n.endswith(("q_proj.weight", "v_proj.weight"))}

@@ -99,6 +99,11 @@ class Builder(ABC, Generic[Decode]):
     new_weights: Collection[str] = ()
     """After `load_base`: the names in that state dict which the base model did not supply."""
 
+    @property
+    def learnt_language(self) -> str:
+        """For a model that is told its language: the code of the one that it was trained with."""
+        return ""
+
     def load_base(self, weights: PublishedWeights) -> None:
         """Start from the weights of `Materials.base`, and set `new_weights`."""
         raise NotImplementedError

@@ -84,7 +84,9 @@ def decode(
         results = _gather(out, gather, _inputs_digest(model, data, settings, sets), sets)
     else:
         results = _run_model(model, data, out, settings, sets, WHOLE)
-    stored, others = load_stored(model), [*settings.also, *[BEFORE] * bool(_started_from(model))]
+    stored, others = load_stored(model), list(settings.also)
+    if _started_from(model):
+        others.append(BEFORE)
     text_settings = stored.prepare.text.model_dump(exclude={"lexicon"})
     for split, utterances in sets.items():
         in_order = {u.id: results[split][u.id] for u in utterances}
@@ -175,7 +177,7 @@ def _run_model(
 
     results = decoded(bundle, settings, "Decoding")
     if base := _started_from(model):
-        language = bundle.blueprint.recipe.prepare.text.language
+        language = bundle.blueprint.recipe.prepare.text.language or bundle.builder.learnt_language
         del bundle  # two large models may not fit in memory
         published = Bundle.as_published(base, language)
         published.model.to(best_device())

@@ -26,6 +26,11 @@ class WhisperBuilder(RecogniserBuilder[DecodeSettings]):
         super().__init__(model, Heads(), materials)
         self.family = family
 
+    @property
+    def learnt_language(self) -> str:
+        codes = {token: code for code, token in self.model.controls.languages.items()}
+        return codes.get(int(self.model.learnt_language), "")
+
     def load_base(self, weights: PublishedWeights) -> None:
         super().load_base(weights)
         self.model.decoder.load(weights)
