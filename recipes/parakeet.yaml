@@ -13,13 +13,13 @@ model:
     dropout: 0
 
 batch:
-  seconds: 30
+  seconds: 20
 
 augment:
   trim_db: 30
 
 train:
-  max_epochs: 2
+  max_epochs: 1  # for under half an hour of speech, raise it until the run has 200 steps
   lr: 5e-5
   lora:
     rank: 16

@@ -19,7 +19,7 @@ augment:
   trim_db: 30
 
 train:
-  max_epochs: 2
+  max_epochs: 1  # for under half an hour of speech, raise it until the run has 200 steps
   lr: 3e-5
   clip_norm: 1
   # It is the output layer too. Frozen, it keeps the tokens that a small corpus lacks.

@@ -1,7 +1,8 @@
-"""This process's cores and cache folder, and ending it with its parent."""
+"""This process's cores, heap and cache folder, and ending it with its parent."""
 
 import ctypes
 import os
+import platform
 import signal
 import sys
 from pathlib import Path
@@ -29,3 +30,9 @@ def die_with_parent() -> None:
     if sys.platform == "linux":
         set_parent_death_signal = 1
         ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+
+
+def release_free_memory() -> None:
+    """Give the heap's free pages back to the system, if the allocator is glibc's."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

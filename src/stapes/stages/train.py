@@ -102,10 +102,10 @@ def train(
             finding.reuse(folder, definition)
     elif worker_arguments:
         with _restoring_environment():
-            launch(worker_arguments, recipe.train, nodes)
+            launch(worker_arguments, recipe.train, nodes, bool(definition.base))
     else:
         with _restoring_environment(), _arguments_for(recipe, definition) as arguments:
-            launch(arguments, recipe.train, nodes)
+            launch(arguments, recipe.train, nodes, bool(definition.base))
     return FinishedRun(out)
 
 

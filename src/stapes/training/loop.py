@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from stapes.config.spans import Progress
 from stapes.errors import StapesError, some_of, suggest
+from stapes.io.machine import release_free_memory
 from stapes.io.tensor_files import load_weights, save_weights
 from stapes.task import Task
 from stapes.training import checkpoints
@@ -41,6 +42,10 @@ from stapes.training.run_folder import CHECKPOINT
 from stapes.training.weights import Start
 
 log = logging.getLogger(__name__)
+
+# The workers' allocator keeps freed memory, to spare each step its page faults. But batches of ever
+# new sizes fragment the heap, which would grow by gigabytes. So this often, its gaps are released.
+RELEASE_SECONDS = 15
 
 
 class _RankStatus(NamedTuple):
@@ -89,7 +94,7 @@ class Trainer:
         self.bests: list[BestCheckpoint] = []
         self.history: list[ValidationPoint] = []
         self.callbacks: list[Callback] = []
-        self.start_time = self.last_save_time = time.monotonic()
+        self.start_time = self.last_save_time = self.last_release_time = time.monotonic()
         self.saved_position = (-1, -1)  # the `_position` of the latest checkpoint
 
     @property
@@ -273,6 +278,9 @@ class Trainer:
 
     def _step(self) -> None:
         learner, loader, settings = self.learner, self.learner.main_loader, self.settings
+        if time.monotonic() > self.last_release_time + RELEASE_SECONDS:
+            release_free_memory()
+            self.last_release_time = time.monotonic()
         for callback in self.callbacks:
             if loader.exhausted or not learner.step:
                 callback.on_epoch_start(self._epochs_finished + 1)

@@ -29,6 +29,9 @@ TUNING = {
     "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "8192",
     "LRU_CACHE_CAPACITY": "8192",
 }
+# A published model's batches have no padding to round their shapes, so its kernels are seldom used
+# again, and so many would take a gigabyte.
+TUNING_FOR_PUBLISHED = {name: value for name, value in TUNING.items() if "MALLOC" in name}
 
 
 def under_torchrun() -> bool:
@@ -47,18 +50,23 @@ def is_first_process() -> bool:
     return not nodes or nodes.index == 0
 
 
-def launch(arguments: Sequence[str], settings: TrainSettings, nodes: Nodes | None) -> None:
+def launch(
+    arguments: Sequence[str], settings: TrainSettings, nodes: Nodes | None, is_published: bool
+) -> None:
     """Run `stapes` in each worker under torchrun, forward signals to them, and wait for them.
 
     Args:
         arguments: The command line after `stapes`.
         settings: The `train` section of the recipe, for the number of processes.
         nodes: The nodes of a multi-node SLURM job, or None to use this machine alone.
+        is_published: Whether the run starts from a published model.
 
     Raises:
         Paused: If the workers saved the run and paused.
         StapesError: If a worker failed. It carries the workers' messages, each once.
     """
+    for name, value in (TUNING_FOR_PUBLISHED if is_published else TUNING).items():
+        os.environ.setdefault(name, value)
     with tempfile.TemporaryDirectory(prefix="stapes-") as folder:
         signal_file = Path(folder) / "signal"
         os.environ[SIGNAL_FILE] = str(signal_file)
@@ -135,8 +143,6 @@ def _torchrun(options: Sequence[str], arguments: Sequence[str]) -> list[int]:
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
     os.environ[LAUNCHER] = str(os.getpid())
-    for name, value in TUNING.items():
-        os.environ.setdefault(name, value)
     # A failed worker has already reported its error, and torchrun's report would bury it.
     logging.getLogger("torch.distributed").setLevel(logging.CRITICAL)
     try:
