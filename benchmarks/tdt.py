@@ -1,7 +1,7 @@
-"""Parakeet TDT against transformers: the loss with its joiner, and transcription.
+"""Parakeet TDT against transformers: its logits, the loss with its joiner, and transcription.
 
 python -m benchmarks tdt                   the loss on random weights, with no download
-python -m benchmarks.tdt SOURCE [MODEL]    both, with a published model on a test set
+python -m benchmarks.tdt SOURCE [MODEL]    the logits, the loss and the search of a published model
 """
 
 import argparse
@@ -39,7 +39,7 @@ from stapes.training.distributed.launch import TUNING
 
 MODEL = "nvidia/parakeet-tdt-0.6b-v3"
 TOKENS, DURATIONS, JOINER = 8193, 5, 640  # that model's sizes
-SIGMA, LOSS_SECONDS = 0.05, 40  # the recipe's, and the audio in one of its batches
+SIGMA, LOSS_SECONDS = 0.05, 20  # the recipe's, and the audio in one of its batches
 LOSS_PEER = "joiner + transformers' `tdt_loss`"
 
 
@@ -162,6 +162,32 @@ def transcription_rows(
         )
 
 
+@torch.no_grad()
+def logit_rows(bundle: Bundle, waveform: Tensor, text: str) -> Iterator[Row]:
+    """How far each side's float32 logits are from transformers' in float64, on one lattice."""
+    model = bundle.model
+    assert bundle.blueprint.base and isinstance(model, Parakeet)
+    folder, head = bundle.blueprint.base.snapshot().folder, model.head
+    peer = transformers.ParakeetForTDT.from_pretrained(folder).eval()
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(folder)
+    inputs, targets = (
+        extractor([waveform.numpy()], sampling_rate=SAMPLE_RATE),
+        bundle.encode([text]),
+    )
+    previous = torch.tensor([[head.predictor.blank_id, *targets[0]]])
+    theirs = peer(**inputs, decoder_input_ids=previous).logits
+    inputs["input_features"] = inputs["input_features"].double()
+    exact = peer.double()(**inputs, decoder_input_ids=previous).logits
+    hidden, frames = model(*bundle.recogniser().features_of([waveform]))
+    predicted = head.predictor.along(torch.tensor(targets))
+    ours = head.join(head.to_joiner(hidden)[:, :, None], predicted[:, None])
+    errors = (
+        (logits[0, : frames[0]] - exact[0, : frames[0]]).abs().max() for logits in (theirs, ours)
+    )
+    what = f"Largest error in logits of up to {exact.abs().max():.0f}"
+    yield what, "transformers in float32", f"{next(errors):.1e}", f"{next(errors):.1e}", ""
+
+
 def rows() -> Iterator[Row]:
     return random_case().rows("random weights")
 
@@ -181,6 +207,7 @@ def main() -> None:
     bundle, texts = Bundle.load(options.model), [utterance.text for utterance in utterances]
     print("| What | Peer | Peer's figure | Stapes | Ratio |\n|---|---|---|---|---|")
     for table in (
+        logit_rows(bundle, waveforms[0], texts[0]),
         trained_case(bundle, waveforms, texts).rows("published model"),
         transcription_rows(bundle, waveforms, texts, options.rounds),
     ):

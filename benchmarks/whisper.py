@@ -11,13 +11,14 @@ import sys
 from collections.abc import Iterator, Sequence
 from itertools import cycle
 from pathlib import Path
+from statistics import median
 
 import torch
 from torch import Tensor, nn
 from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
 from transformers.utils.logging import set_verbosity_error
 
-from benchmarks.measuring import Row, race, take_turns, time_row
+from benchmarks.measuring import Row, take_turns, time_row
 from stapes.audio.config import WaveformSettings
 from stapes.batching.corpus import TrainingCorpus
 from stapes.batching.speech import SpeechBatch
@@ -135,12 +136,13 @@ def training_steps(bundle: Bundle, data: Path, steps: int) -> Iterator[Row]:
 
     stream = task.streams[MAIN]
     batches = stream.epoch_batches(0, 1)
-    cut = [rows for rows in batches if not any(Window.of(row).is_padded for row in rows)]
     seconds(batches[0][:1])  # a warm-up
-    for what, chosen in (("on cut windows", cut), ("on the recipe's mix of windows", batches)):
-        if times := list(map(seconds, chosen[:steps])):
+    mixed = [(rows, seconds(rows)) for rows in batches[:steps]]
+    cut = [pair for pair in mixed if not any(Window.of(row).is_padded for row in pair[0])]
+    for what, chosen in (("on cut windows", cut), ("on the recipe's mix of windows", mixed)):
+        if times := [pair for _, pair in chosen]:
             means = (sum(side) / len(times) for side in zip(*times, strict=True))
-            yield time_row(f"A Whisper step {what}", "transformers, padded", *means)
+            yield time_row(f"A Whisper step {what}, {len(times)} batches", "transformers", *means)
 
 
 def word_error_rate(bundle: Bundle, said: Sequence[str], heard: Sequence[str]) -> str:
@@ -165,8 +167,10 @@ def transcribing(
     def theirs() -> None:
         texts["theirs"] = peer.transcribe([waveform for batch in waveforms for waveform in batch])
 
-    seconds = race({"theirs": theirs, "ours": ours}, rounds)
-    yield time_row(f"Transcribing the test set, {what}", "`generate`", *seconds.values())
+    for entrant in (peer, recogniser):  # a warm-up
+        entrant.transcribe(waveforms[0][:1])
+    seconds = map(median, take_turns({"theirs": theirs, "ours": ours}, rounds).values())
+    yield time_row(f"Transcribing the test set, {what}", "`generate`", *seconds)
     said = [utterance.text for batch in batches for utterance in batch]
     their_rate, our_rate = (word_error_rate(bundle, said, heard) for heard in texts.values())
     yield "Its WER", "`generate`", their_rate, our_rate, ""
@@ -197,7 +201,7 @@ def main() -> None:
     parser.add_argument("bundle", type=Path)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--steps", type=int, default=10)
+    parser.add_argument("--steps", type=int, default=12)
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--minutes", type=float, default=10)
     options = parser.parse_args()
