@@ -187,12 +187,25 @@ def long_form(bundle: Bundle, held_out: Sequence[Utterance], minutes: float) -> 
     clips, said = [input_of(u, RATE) for u in utterances], [u.text for u in utterances]
     recording = torch.cat([part for clip in clips for part in (clip, torch.zeros(PAUSE_SAMPLES))])
     recogniser, peer = bundle.recogniser(), Peer(bundle)
-    rates = (word_error_rate(bundle, said, own.transcribe(clips)) for own in (peer, recogniser))
-    yield "WER on dev and test clips", "`generate`", next(rates), next(rates), ""
-    ours = Transcriber(recogniser, bundle.longest_seconds, bundle).transcribe(recording).text
-    heard = peer.transcribe_long(recording), ours
+    on_clips = word_error_rate(bundle, said, recogniser.transcribe(clips))
+    yield "WER on dev and test clips", "", "", on_clips, ""
+    ours = Transcriber(recogniser, bundle.longest_seconds, bundle).transcribe(recording)
+    heard = peer.transcribe_long(recording), ours.text
     rates = (word_error_rate(bundle, [" ".join(said)], [text]) for text in heard)
     yield f"WER on them as {minutes:g} minutes", "sequential", next(rates), next(rates), ""
+    ends = torch.tensor([len(clip) + PAUSE_SAMPLES for clip in clips]).cumsum(0) / RATE
+    middles = torch.tensor([(word.start + word.end) / 2 for word in ours.words])
+    spoken_in = torch.searchsorted(ends, middles).clamp_max(len(clips) - 1).tolist()
+    by_time = [""] * len(clips)
+    for word, clip in zip(ours.words, spoken_in, strict=True):
+        by_time[clip] += f" {word.text}"
+    yield (
+        "The same, each word in the clip of its time",
+        "",
+        "",
+        word_error_rate(bundle, said, by_time),
+        "",
+    )
 
 
 def main() -> None:
