@@ -1,5 +1,5 @@
 # Fine-tunes NVIDIA's Parakeet TDT, which knows 25 European languages: its predictor and joiner in
-# full, and all 24 layers of its encoder through LoRA. It trains on a CPU, in about 7 GB.
+# full, and all 24 layers of its encoder through LoRA. It trains on a CPU, in about 8 GB.
 family: parakeet
 
 prepare:
