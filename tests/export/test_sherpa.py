@@ -94,8 +94,9 @@ def test_a_trained_model_gives_its_text_and_times(prepared, trained, exported, p
     waveforms = [read_clip(utterance.clip)[0] for utterance in utterances]
     results = in_sherpa(exported / place, waveforms, tidy=True, decoding_method=method)
     assert [result.text.strip() for result in results] == [u.text for u in utterances]
-    # Another search, or rounded weights, may emit a token one frame of 80 ms away.
-    tolerance = 1e-4 if (place, method) == ("onnx", "greedy_search") else 0.081
+    # A wider beam may take any other alignment of the same text, so its times are not greedy's.
+    results = in_sherpa(exported / place, waveforms, decoding_method=method, max_active_paths=1)
+    tolerance = 1e-4 if place == "onnx" else 0.081  # rounded weights may move a token by a frame
     for result, waveform in zip(results, waveforms, strict=True):
         assert result.timestamps == pytest.approx(greedy_path(bundle, waveform)[1], abs=tolerance)
 
