@@ -78,6 +78,62 @@ def test_an_optimizer_follows_its_formula(name, options, formula, decay_vectors)
         np.testing.assert_allclose(weight.detach(), w, rtol=1e-6)
 
 
+def scaled_adam(weights, gradients, lr):
+    """The weights after a step on each of these lists of gradients."""
+
+    def rms(w):
+        return max(np.sqrt(np.mean(w**2)), 1e-5) if w.size > 1 else 0.1
+
+    states, norms = [{"m": 0, "v": 0, "w": 0, "h": [], "rms": rms(w)} for w in weights], []
+    for t, step in enumerate(gradients, 1):
+        norms.append(norm([norm(g) * s["rms"] for g, s in zip(step, states, strict=True)]))
+        median = sorted(latest := norms[-100:])[(len(latest) - 1) // 2]
+        clipping = min(1, 2 * median / norms[-1]) if t >= 10 else 1
+        for w, unclipped, s in zip(weights, step, states, strict=True):
+            g, change = clipping * unclipped, 0
+            s["h"] = [*s["h"][-3:], np.sum(w * g)]
+            if t % 4 == 0 and w.size > 1:
+                s["rms"] = rms(w)
+                s["w"] = B2**4 * s["w"] + (1 - B2**4) * np.mean(np.square(s["h"]))
+                delta = -0.1 * lr * sum(s["h"]) / (np.sqrt(s["w"] / (1 - B2**t)) + EPS)
+                change = w * min(np.clip(delta, -0.1, 0.1), 3 / s["rms"] - 1)
+            s["v"] = B2 * s["v"] + (1 - B2) * g**2
+            change -= lr * s["rms"] * g / (np.sqrt(s["v"] / (1 - B2**t)) + EPS)
+            s["m"] = B1 * s["m"] + (1 - B1) * change
+            w[...] = w + s["m"] if w.size > 1 else np.clip(w + s["m"], -10, 10)
+    return weights
+
+
+@pytest.mark.parametrize("lr", [0.04, 0.5])
+def test_scaled_adam_follows_its_formula_across_a_resumption(lr):
+    """Among the weights are one over the largest RMS, one of zeros, and a scalar at its limit."""
+    rng = np.random.default_rng(0)
+    start = [5 * rng.normal(size=(4, 3)), rng.normal(size=5), np.zeros((2, 2)), np.array(-9.95)]
+    gradients = [
+        [np.asarray(rng.normal(0.3, 1, w.shape) * (50 if t % 17 == 3 else 1)) for w in start]
+        for t in range(120)
+    ]
+    weights = [torch.nn.Parameter(torch.tensor(w)) for w in start]
+    settings = OptimizerSettings(name="scaled_adam", weight_decay=0, **ADAPTIVE)
+    optimizer = Optimizer(weights, settings, {})
+    for t, step in enumerate(gradients):
+        for weight, gradient in zip(weights, step, strict=True):
+            weight.grad = torch.tensor(gradient)
+        optimizer.step(lr)
+        if t == 30:
+            state, optimizer = optimizer.state_dict(), Optimizer(weights, settings, {})
+            optimizer.load_state_dict(state)
+    for weight, expected in zip(weights, scaled_adam(start, gradients, lr), strict=True):
+        np.testing.assert_allclose(weight.detach(), expected, rtol=1e-4)
+
+
+def test_scaled_adam_takes_weight_decay():
+    weight = torch.nn.Parameter(torch.ones(2, 2))
+    weight.grad = torch.zeros(2, 2)
+    Optimizer([weight], OptimizerSettings(name="scaled_adam", weight_decay=0.2), {}).step(LR)
+    torch.testing.assert_close(weight.data, torch.full([2, 2], 1 - LR * 0.2))
+
+
 def test_the_loss_scale_follows_torchs():
     ours, reference = LossScale(), torch.amp.GradScaler("cpu")
     optimizer = torch.optim.SGD([weight := torch.zeros(1, requires_grad=True)], 0)

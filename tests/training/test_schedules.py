@@ -46,6 +46,15 @@ def test_warm_up_hold_and_decay_are_jaspers_to_within_a_step(decay, shape):
     np.testing.assert_allclose(actual[200:], expected[200:], atol=2 / 500)
 
 
+@pytest.mark.parametrize(("lr_batches", "lr_epochs"), [("300steps", "3.5epochs"), (0.3, 0.35)])
+def test_eden(lr_batches, lr_epochs):
+    decay = (1 + (STEPS / 300) ** 2) ** -0.25 * (1 + ((STEPS - 0.5) / 100 / 3.5) ** 2) ** -0.25
+    warmup = np.minimum(0.1 + 0.9 * STEPS / 500, 1)
+    eden = {"name": "eden", "warmup": "500steps", "start_lr": 0.2}
+    found = rates(eden | {"lr_batches": lr_batches, "lr_epochs": lr_epochs})
+    np.testing.assert_allclose(found, 2 * warmup * decay)
+
+
 def test_warmup_lr_and_noam():
     shape = np.minimum(STEPS**-0.5, STEPS * 250**-1.5)
     actual = rates({"name": "inverse_sqrt", "warmup": "250steps"})

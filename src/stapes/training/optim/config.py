@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from stapes.config import Settings
+from stapes.config import Formerly, Settings
 from stapes.config.spans import Span, split_span
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
@@ -29,12 +29,21 @@ def _refuse_unused(
 class OptimizerSettings(Settings):
     """The optimizer and its hyperparameters."""
 
-    name: Literal["adamw", "adam", "sgd", "adadelta", "novograd", "lamb", "lamb_capped", "muon"] = (
-        "adamw"
-    )
+    name: Literal[
+        "adamw",
+        "adam",
+        "sgd",
+        "adadelta",
+        "novograd",
+        "lamb",
+        "lamb_capped",
+        "muon",
+        "scaled_adam",
+    ] = "adamw"
     """The optimizer. `lamb` is LAMB as in Apex. `lamb_capped` is LAMB without bias correction, and
     with the weight norm in its trust ratio capped at 10. `muon` uses Muon for the hidden weight
-    matrices, and AdamW for the other parameters."""
+    matrices, and AdamW for the other parameters. `scaled_adam` is Zipformer's ScaledAdam, whose
+    learning rate is relative to each tensor's size."""
     betas: tuple[Beta, Beta] = (0.9, 0.98)
     """Decay rates of the first and second moments."""
     eps: float = Field(1e-8, gt=0)
@@ -52,7 +61,7 @@ class OptimizerSettings(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        adaptive = ("adamw", "adam", "novograd", "lamb", "lamb_capped", "muon")
+        adaptive = ("adamw", "adam", "novograd", "lamb", "lamb_capped", "muon", "scaled_adam")
         used_by = {
             "betas": adaptive,
             "eps": (*adaptive, "adadelta"),
@@ -67,7 +76,7 @@ class ScheduleSettings(Settings):
     """The learning-rate schedule: a linear warm-up, a hold at the peak, and then a decay."""
 
     name: Literal[
-        "polynomial", "cosine", "exponential", "inverse_sqrt", "noam", "settling", "plateau"
+        "polynomial", "cosine", "exponential", "inverse_sqrt", "noam", "settling", "plateau", "eden"
     ] = "polynomial"
     """How the learning rate decays after the warm-up and the hold."""
     warmup: Span = 0.1
@@ -98,6 +107,11 @@ class ScheduleSettings(Settings):
     """For `plateau`: how many validations after a decay do not count towards `patience`."""
     reload_best: bool = False
     """For `plateau`: at each decay, reload the weights of the best validation."""
+    lr_batches: Annotated[Span, Formerly("7500 steps")] = "7500 steps"
+    """For `eden`: the rate has the factor `(1 + (step / lr_batches)²)^-0.25`. The default suits 960
+    hours. For less, give a fraction of the run, such as `0.1`."""
+    lr_epochs: Annotated[Span, Formerly("3.5 epochs")] = "3.5 epochs"
+    """For `eden`: the rate also has the factor `(1 + (epochs / lr_epochs)²)^-0.25`."""
 
     @property
     def has_end(self) -> bool:
@@ -111,6 +125,7 @@ class ScheduleSettings(Settings):
             "factor": ("exponential", "plateau"),
             "width": ("noam",),
             "time_constant": ("settling",),
+            **dict.fromkeys(("lr_batches", "lr_epochs"), ("eden",)),
             **dict.fromkeys(("patience", "cooldown", "reload_best"), ("plateau",)),
         }
         _refuse_unused(self, "train.schedule", used_by)
@@ -118,8 +133,11 @@ class ScheduleSettings(Settings):
             raise ValueError("keep train.schedule.warmup plus hold within 1, the whole run.")
         if self.name in ("inverse_sqrt", "noam") and not split_span(self.warmup)[0]:
             raise ValueError(f"{self.name} needs a warm-up. Set train.schedule.warmup=25000steps.")
-        if not split_span(self.time_constant)[0]:
-            raise ValueError("give train.schedule.time_constant a length above zero.")
+        if self.name == "eden" and split_span(self.hold)[0]:
+            raise ValueError("eden decays from the first step. Set train.schedule.hold=0.")
+        for name in ("time_constant", "lr_batches", "lr_epochs"):
+            if not split_span(getattr(self, name))[0]:
+                raise ValueError(f"give train.schedule.{name} a length above zero.")
         return self
 
 

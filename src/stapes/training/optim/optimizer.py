@@ -10,6 +10,7 @@ from stapes.errors import StapesError
 from stapes.training.optim.config import OptimizerSettings
 from stapes.training.optim.layerwise import Lamb, NovoGrad
 from stapes.training.optim.muon import Muon
+from stapes.training.optim.scaled_adam import NORMS, ScaledAdam
 
 ParamGroups = list[dict[str, object]]
 Moments = dict[str, Tensor | int]  # one parameter's state, such as Adam's `exp_avg`
@@ -113,8 +114,8 @@ class Optimizer:
         if all(
             moment.shape in ((), current_order[index].shape)
             for index, moments in state.items()
-            for moment in moments.values()
-            if isinstance(moment, Tensor)
+            for name, moment in moments.items()
+            if isinstance(moment, Tensor) and name != NORMS
         ):
             return state
         index_of = {weight: index for index, weight in enumerate(current_order)}
@@ -139,3 +140,5 @@ def _build(groups: ParamGroups, settings: OptimizerSettings) -> torch.optim.Opti
             return NovoGrad(groups, betas, eps, settings.gradient_averaging)
         case "lamb" | "lamb_capped":
             return Lamb(groups, betas, eps, capped=settings.name == "lamb_capped")
+        case "scaled_adam":
+            return ScaledAdam(groups, betas, eps)

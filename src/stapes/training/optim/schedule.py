@@ -69,7 +69,8 @@ class Schedule:
         if schedule.name == "noam":
             peak /= math.sqrt(schedule.width * self._steps(schedule.warmup))
         if (warmed_up := self._fraction_passed(schedule.warmup, position)) < 1:
-            return schedule.start_lr + (peak - schedule.start_lr) * warmed_up
+            rate = schedule.start_lr + (peak - schedule.start_lr) * warmed_up
+            return rate * self._eden_factor(position) if schedule.name == "eden" else rate
         return max(self._decayed(peak, position, metrics), min(schedule.min_lr, peak))
 
     def _decayed(self, peak: float, position: Position, metrics: Scores) -> float:
@@ -97,6 +98,15 @@ class Schedule:
                 return schedule.min_lr + above_floor * math.exp(-time)
             case "plateau":
                 return peak * schedule.factor ** len(self.plateaus(metrics))
+            case "eden":
+                return peak * self._eden_factor(position)
+
+    def _eden_factor(self, position: Position) -> float:
+        """Eden's decay (Yao et al., 2024), which multiplies the warm-up too."""
+        schedule = self.settings.schedule
+        by_steps = 1 + (position.step / self._steps(schedule.lr_batches)) ** 2
+        by_epochs = 1 + (position.epochs / self._epochs(schedule.lr_epochs)) ** 2
+        return (by_steps * by_epochs) ** -0.25
 
     def plateaus(self, metrics: Scores) -> list[int]:
         """The validations, numbered from 1, after which a `plateau` schedule decays."""
