@@ -59,6 +59,7 @@ nav:
       - steps.md
       - comparing.md
       - recognisers.md
+      - zipformer.md
       - attention.md
       - parakeet.md
       - whisper.md

@@ -150,12 +150,16 @@ def test_a_graph_of_the_first_release_that_is_cut_short_is_refused(tmp_path):
         package.load(file.parent)
 
 
+ONE_BLOCK = "model.encoder.downsampling=[4]"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "settings", "greedy"),
     [
         ("jasper", "model.predicts_unknown=false", {"beam": 1}),
         ("conformer", "model.encoder.layers=1", {"method": "ctc_greedy"}),
+        ("zipformer_streaming", ONE_BLOCK, {"beam": 1, "chunk": 0, "left_chunks": -1}),
         ("rnnt_lstm", "model.monotonic=false", {"beam": 1, "max_symbols": 2}),
     ],
 )

@@ -16,6 +16,16 @@ from stapes.text.vocabulary import Vocabulary
 from stapes.training.distributed.world import World
 from stapes.training.learner import Learner
 
+ZIPFORMER_S = (
+    "model.encoder.layers=[2] model.encoder.widths=[192,256,256,256,256,256] "
+    "model.encoder.feed_forward=[512,768,768,768,768,768]"
+)
+ZIPFORMER_L = (
+    "model.encoder.layers=[2,2,4,5,4,2] model.encoder.widths=[192,256,512,768,512,256] "
+    "model.encoder.feed_forward=[512,768,1536,2048,1536,768]"
+)
+CAUSAL = "model.encoder.causal=true"  # which adds 66,110,931 - 65,549,011
+
 
 def size(module):
     return sum(weight.numel() for weight in module.parameters())
@@ -32,6 +42,11 @@ def size(module):
         ("u2pp_aishell", "", 4233, "encoder", 33_464_832 - 12 * 256 * (15 - 8)),
         ("conformer_librispeech", "", 5002, "", 46_789_396),
         ("conformer_librispeech", "model.encoder.kernel=31", 5002, "encoder", 33_513_984),
+        # icefall's counts, less the vector `bypass_scale`, which each of its blocks has unused
+        ("zipformer_librispeech", ZIPFORMER_S, 500, "encoder", 21_989_779 - 2_944),
+        ("zipformer_librispeech", "", 500, "encoder", 63_994_103 - 5_760),
+        ("zipformer_librispeech", ZIPFORMER_L, 500, "encoder", 146_625_594 - 9_344),
+        ("zipformer_librispeech", CAUSAL, 500, "encoder", 63_994_103 - 5_760 + 561_920),
         ("tacotron2_ljspeech", "", 148, "", 28_193_153),
         ("waveglow_ljspeech", "", 2, "", 87_879_272),
         ("denoiser_48k", "", 2, "generator", 9_265_294),
@@ -59,6 +74,7 @@ def out(tmp_path_factory):
     ("name", "settings", "millions"),
     [
         ("rnnt_librispeech", "train.lr=3e-4", 76),
+        ("zipformer_librispeech", "train.lr=2e-2 train.schedule.start_lr=0", 66),
         ("rnnt_mlperf", "train.lr=2e-2", 49),
         ("jasper_10x5", "train.lr=2e-3", 333),
         ("conformer_aishell", "train.lr=1e-4", 43),

@@ -7,9 +7,12 @@ from real_tasks import first_batch, task_for, terms_of
 from torch.distributions import Categorical, kl_divergence
 from toy_tasks import weights_of
 
+from stapes.config.spans import RunLength
 from stapes.task import Context
 from stapes.training.distributed.world import World
+from stapes.training.learner import Learner
 from stapes.training.loop import Trainer
+from stapes.training.weights import Start
 
 
 @pytest.mark.parametrize(
@@ -108,6 +111,14 @@ def test_mlperfs_model_stops_at_its_target_and_logs_what_the_rules_ask(prepared,
     assert len(set(tensors)) == 7 and "pre_rnn" in tensors
 
 
+@pytest.mark.parametrize(("step", "weight"), [(0, 0), (5, 0.075), (20, 0.3), (50, 0.3)])
+def test_the_consistency_weight_warms_up(prepared, step, weight):
+    task, _ = task_for(prepared, "loss.consistency_weight=0.3 loss.consistency_warmup=0.2")
+    at = Context(step, 1, {}, run=RunLength(100))
+    terms = task.updates(at)[0].objective(first_batch(task), at).terms
+    assert terms["consistency"].weight == pytest.approx(weight)
+
+
 def test_consistency_compares_two_distortions_of_each_utterance(prepared):
     task, _ = task_for(prepared, "loss.consistency_weight=0.3 model.encoder.dropout=0")
     # Untrained, the model barely hears its input, and the divergence would be near its rounding.
@@ -127,3 +138,13 @@ def test_consistency_compares_two_distortions_of_each_utterance(prepared):
     gradients = (torch.autograd.grad(x, task.model.ctc.weight) for x in (term.total, expected))
     torch.testing.assert_close(term.total, expected, atol=0, rtol=1e-4)
     torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("is_trained", "step"), [(False, 5000), (True, 20_000)])
+def test_a_zipformers_schedules_move_only_if_it_is_new(prepared, is_trained, step):
+    task, recipe = task_for(prepared, "model.encoder.settle=4steps", "zipformer")
+    start = Start(warm=frozenset(task.model.state_dict() if is_trained else ()))
+    learner = Learner(task, recipe.train, World(), start)
+    for _ in range(2):
+        learner.take_step()
+    assert task.model.encoder.clock.step == step

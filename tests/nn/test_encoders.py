@@ -13,8 +13,10 @@ from stapes.nn.encoders.config import (
     JasperSettings,
     LstmSettings,
     TransformerSettings,
+    ZipformerSettings,
 )
 from stapes.nn.encoders.conformer import ConformerEncoder
+from stapes.nn.encoders.zipformer import Chunking
 from stapes.nn.lstm import Blstm
 from stapes.nn.speech_model import SpeechModel
 from stapes.recognition.chunks import ChunkEncoder
@@ -32,14 +34,23 @@ def conformer(**changes):
     return ConformerSettings(**small | changes)
 
 
+def zipformer(**changes):
+    small = {"downsampling": [1, 4, 2], "layers": [1, 2, 1], "widths": [8, 16, 12], "heads": [2]}
+    small |= {"feed_forward": [8], "kernels": [5, 3, 7], "query_width": 4, "channels": [2, 3, 4]}
+    return ZipformerSettings(**small | changes)
+
+
 def speech_model(encoder, splice=None, utterance_mean=False):
     """With biases, gains and running statistics that are not at their neutral values."""
     torch.manual_seed(0)
     settings = SpeechModelSettings(encoder=encoder, splice=SpliceSettings(**splice or {}))
     model = SpeechModel(settings, Cmvn(torch.randn(17), torch.rand(17) + 1, utterance_mean))
     for tensor in model.state_dict().values():
-        if tensor.dim() == 1:
+        if tensor.dim() in (1, 3):
             tensor += torch.rand_like(tensor) / 2
+    if encoder.type == "zipformer":  # its branches start so small that they would hide a fault
+        for layer in (part for part in model.modules() if isinstance(part, torch.nn.Linear)):
+            layer.weight.data.normal_(std=0.5 * layer.in_features**-0.5)
     return model.eval().requires_grad_(False), settings
 
 
@@ -52,6 +63,10 @@ def speech_model(encoder, splice=None, utterance_mean=False):
         (conformer(**WENET), ()),
         (conformer(**WENET, subsampling=8), ()),
         (conformer(**WENET, causal=True, kernel=4), (2, 1)),
+        (zipformer(), ()),
+        (zipformer(causal=True, subsampling=2, pool_bins=2), ()),
+        (zipformer(causal=True, subsampling=8), (1, 1)),
+        (zipformer(causal=True), (4, -1)),
         (LstmSettings(width=8, subsampling=3), ()),
         (JASPER, ()),
         (JASPER.model_copy(update={"subsampling": 3, "dense": False}), ()),
@@ -101,6 +116,9 @@ def test_only_attention_reaches_distant_frames(heads):
         (conformer(**WENET, causal=True, kernel=8), None, 16, -1),
         (conformer(**WENET, causal=True, kernel=8), None, 3, 2),
         (conformer(**WENET, causal=True), None, 5, 0),
+        (zipformer(causal=True), None, 8, -1),
+        (zipformer(causal=True, subsampling=8), None, 1, 3),
+        (zipformer(causal=True, subsampling=2), {"every": 2}, 12, 0),
         (LstmSettings(width=8, layers_before=2), {"after": 2, "every": 3}, 0, -1),
     ],
 )
@@ -114,8 +132,81 @@ def test_chunks_with_caches_equal_the_masked_full_pass(
     found += chunks.accept(features[:0], last=True)
     expected = model(features[None], torch.tensor([frames]), chunk, left_chunks)[0][0]
     torch.testing.assert_close(torch.cat(found), expected, atol=1e-4, rtol=0)
-    if left_chunks >= 0:
+    if left_chunks >= 0 and encoder.type == "conformer":
         assert chunks.caches[0].size(2) == min(len(expected), chunk * left_chunks)
+
+
+def test_a_zipformers_caches_stop_growing_at_its_left_context():
+    chunks, sizes = ChunkEncoder(speech_model(zipformer(causal=True))[0], 4, 2), []
+    for _ in range(8):
+        list(chunks.accept(torch.randn(16, 17)))
+        sizes.append(chunks.caches[0].numel())
+    assert 0 < sizes[1] < sizes[2] == sizes[-1]
+
+
+def test_a_causal_zipformer_trains_on_its_chunks_and_left_contexts(monkeypatch):
+    settings = zipformer(causal=True, downsampling=[1], layers=[1], widths=[8], kernels=[3])
+    settings = settings.model_copy(update={"chunks": (2, 8, 0), "left_contexts": (4, 0)})
+    encoder, drawn = settings.build(17), set()
+    monkeypatch.setattr(
+        "stapes.nn.encoders.zipformer.visible_frames",
+        lambda valid, *limits: drawn.add(limits) or valid[:, None, None],
+    )
+    with torch.no_grad():
+        for _ in range(60):
+            encoder(torch.zeros(1, 8, 17), torch.tensor([8]))
+    assert drawn == {(4, 2), (4, -1), (16, 1), (16, -1), (0, -1)}  # at twice the frame rate
+
+
+def test_a_zipformer_block_follows_its_formulas():
+    sizes = {"downsampling": [2], "layers": [1], "widths": [8], "kernels": [5], "subsampling": 2}
+    [stack] = speech_model(zipformer(**sizes))[0].encoder.stacks
+    [block], inputs = stack.blocks, torch.randn(11, 6)
+
+    def swoosh(x, shift, offset):
+        return (1 + (x - shift).exp()).log() - 0.08 * x - offset
+
+    def feed_forward(module, x):
+        return module[4](swoosh(module[0](x), 4, 0.035))
+
+    def attention(module, x):
+        values = module.project(x).view(6, 2, 12)
+        return module.merge[0](torch.einsum("hqk,khe->qhe", weights, values).flatten(1))
+
+    def convolution(module, x):
+        depthwise, (y, gate) = module.depthwise.centred, module.expand(x).chunk(2, 1)
+        kernels, gated = depthwise.weight[..., 0], (y * gate.sigmoid()).T
+        y = F.conv1d(gated, kernels, depthwise.bias, padding=2, groups=8).T
+        return module.contract[2](swoosh(y, 1, 0.313261687))
+
+    def bypass(module, x, y):
+        return x + module.share * (y - x)
+
+    def position(r):
+        u = math.sqrt(48) * math.copysign(math.log(1 + abs(r) / math.sqrt(48)), r)
+        angle = math.atan(2 * math.pi * u / 48)
+        return [*[f(k * angle) for k in range(1, 25) for f in (math.cos, math.sin)][:-1], 1]
+
+    widened = F.pad(inputs, (0, 2))
+    start = stack.downsample.logits.softmax(0) @ widened[[*range(11), 10]].view(6, 2, 8)
+    q, k, p = block.weights.project(start).view(6, 3, 2, 4).unbind(1)
+    table = torch.tensor([[position(j - i) for j in range(6)] for i in range(6)])
+    table = block.weights.project_positions(table).view(6, 6, 2, 4)
+    scores = torch.einsum("qhe,khe->hqk", q, k) + torch.einsum("qhe,qkhe->hqk", p, table)
+    weights = scores.softmax(2)
+    x = start + feed_forward(block.feed_forward1, start)
+    s, v, y = block.non_linear_attention.project(x).chunk(3, 1)
+    x = x + block.non_linear_attention.merge[0](y * (weights[0] @ (s.tanh() * v)))
+    x = x + attention(block.attention1, x)
+    x = x + convolution(block.convolution1, x)
+    x = bypass(block.middle_bypass, start, x + feed_forward(block.feed_forward2, x))
+    x = x + attention(block.attention2, x)
+    x = x + convolution(block.convolution2, x)
+    x = x + feed_forward(block.feed_forward3, x)
+    x = x * block.norm.log_scale.exp() / (x - block.norm.bias).square().mean(1, True).sqrt()
+    x = bypass(stack.bypass, widened, bypass(block.bypass, start, x).repeat_interleave(2, 0)[:11])
+    found = stack(inputs[None], torch.tensor([11]), Chunking(0, -1, 0, -1, []))
+    torch.testing.assert_close(found[0], x, atol=1e-4, rtol=0)
 
 
 def test_training_draws_chunks_as_u2_does(monkeypatch):

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from operator import eq
+from typing import Annotated
 
 from pydantic import Field
 
-from stapes.config import Settings
+from stapes.config import Formerly, Settings
+from stapes.config.spans import Span
 
 
 class CtcLossSettings(Settings):
@@ -15,6 +17,9 @@ class CtcLossSettings(Settings):
     """The weight of consistency regularisation (CR-CTC). Above 0, each utterance is in its batch
     twice, with different augmentation, and the loss includes the KL divergence between the CTC
     head's two outputs. A step then costs twice as much."""
+    consistency_warmup: Annotated[Span, Formerly(0.0)] = 0.0
+    """How long that weight takes to rise from 0: a fraction of the run, or a length such as
+    `2000steps`."""
 
 
 def ctc_frames(tokens: Sequence[int]) -> int:

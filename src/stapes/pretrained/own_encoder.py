@@ -23,6 +23,7 @@ from stapes.nn.cmvn import Cmvn
 from stapes.nn.config import SpeechModelSettings
 from stapes.nn.encoders.base import Encoder
 from stapes.nn.layers import Dropout
+from stapes.nn.regularisers import SharedDropout
 from stapes.nn.splice import Splice
 from stapes.pretrained.base import Base
 from stapes.pretrained.config import PretrainedEncoderSettings
@@ -100,7 +101,7 @@ class OwnEncoder(PretrainedEncoder):
         self.front_end, self.splice = build_front_end(self.features), Splice(model.splice)
         encoder = model.encoder.build(self.features.dimension * model.splice.width)
         for module in encoder.modules():
-            if isinstance(module, Dropout):
+            if isinstance(module, Dropout | SharedDropout):
                 module.probability = settings.dropout
             elif isinstance(module, nn.LSTM) and module.num_layers > 1:
                 module.dropout = settings.dropout

@@ -1,7 +1,7 @@
 """The base class of ASR training tasks: their data, validation metrics and CTC loss."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -16,6 +16,8 @@ from stapes.scoring.alignment import Alignment
 from stapes.task import MAIN, Context, Outcome, Task, Term, Update, Validation
 
 ERROR_RATES = {"wer": "word", "cer": "char"}  # each error rate's unit
+
+Objective = Callable[[SpeechBatch, Context], Outcome]
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class RecognitionTask(Task[SpeechBatch]):
         self.model, self.greedy, self.tokenizer = model, greedy, data.tokenizer
         self.for_scoring = data.for_scoring
         self.consistency_weight = loss.consistency_weight
+        self.consistency_warmup = loss.consistency_warmup
         self.views = 2 if self.consistency_weight else 1
         self.main, self.excluded = data.training_stream(fewest_frames, self.views, in_order)
         self.streams = {MAIN: self.main}
@@ -97,7 +100,20 @@ class RecognitionTask(Task[SpeechBatch]):
         return batch.lengths > 0
 
     def updates(self, at: Context) -> Sequence[Update[SpeechBatch]]:
-        return [Update(self.objective)]
+        return [Update(self.with_warmup(self.objective))]
+
+    def with_warmup(self, objective: Objective) -> Objective:
+        """The objective, with `loss.consistency_warmup` applied to any term `consistency`."""
+
+        def warmed_up(batch: SpeechBatch, context: Context) -> Outcome:
+            outcome = objective(batch, context)
+            steps = context.run.steps_in(self.consistency_warmup)
+            if context.step >= steps or not (term := outcome.terms.get("consistency")):
+                return outcome
+            term = replace(term, weight=term.weight * context.step / steps)
+            return replace(outcome, terms={**outcome.terms, "consistency": term})
+
+        return warmed_up
 
     def objective(self, batch: SpeechBatch, context: Context) -> Outcome:
         """The training loss of a batch: by default, `terms` of the encoder's output."""

@@ -160,6 +160,11 @@ class SearchSettings(BeamSettings):
                     f"decode.chunk stands for a stream, and this encoder cannot stream: "
                     f"{obstacle}, or decode.chunk=0."
                 )
+            if search.chunk % (multiple := model.encoder.chunk_multiple):
+                raise StapesError(
+                    f"decode.chunk is {search.chunk}. Make it a multiple of {multiple}, so that it "
+                    "has whole frames in each of this encoder's layers."
+                )
             if search.left_chunks >= 0 and not search.chunk:
                 raise StapesError(
                     "decode.left_chunks counts chunks. Set decode.chunk, or it to -1."

@@ -18,6 +18,7 @@ from torch import Tensor
 from stapes.config.spans import Progress
 from stapes.errors import StapesError, needing_extra
 from stapes.io.digests import digest
+from stapes.nn.encoders.base import Encoder
 from stapes.task import MAIN, Context, Picture, Task
 from stapes.training.config import TrainSettings
 from stapes.training.distributed.world import World
@@ -72,9 +73,7 @@ class Learner:
         self.main_loader = self.loaders[MAIN]
         steps, examples = self.main_loader.count_steps(), sum(map(len, self.main_loader.batches))
         self.schedule = Schedule(settings, steps, examples / steps)
-        run = self.schedule.run_length
-        at_first = {name: round(run.steps_in(span)) for name, span in settings.freeze_for.items()}
-        self.freezer = Freezer(task.model, settings.freeze, at_first)
+        self.freezer = Freezer(task.model, settings.freeze, self._frozen_at_first())
         start = start or Start()
         self.validates_start = start.reloadable.issuperset(task.model.state_dict())
         if settings.lora.rank:
@@ -94,7 +93,13 @@ class Learner:
         self.average = MovingAverage(self.weights.get(keep_vars=True).values(), settings.ema)
         self.meter = Meter()
         self.step, self.lr = 0, 0.0
-        self.freezer.move_to(0)
+        self.new_encoders = [
+            part
+            for name, part in task.model.named_modules()
+            if isinstance(part, Encoder)
+            and start.pretrained.isdisjoint(part.state_dict(prefix=f"{name}."))
+        ]
+        self._move_to(0)
         for optimizer in self.updater.optimizers.values():
             if not any(parameter.requires_grad for parameter in optimizer.parameters):
                 raise StapesError(
@@ -109,6 +114,16 @@ class Learner:
     def use_settings(self, settings: TrainSettings) -> None:
         """Switch to these settings in the middle of a run, for a new learning rate or clipping."""
         self.settings, self.schedule = settings, replace(self.schedule, settings=settings)
+
+    def set_length(self, steps: int) -> None:
+        """Stretch the schedules over this many steps, as if `train.max_steps` had been set."""
+        self.use_settings(self.settings.model_copy(update={"max_steps": steps, "minutes": 0.0}))
+        self.freezer.at_first = self._frozen_at_first()
+        self._move_to(self.step)
+
+    def _frozen_at_first(self) -> dict[str, int]:
+        run, spans = self.schedule.run_length, self.settings.freeze_for
+        return {name: round(run.steps_in(span)) for name, span in spans.items()}
 
     def take_step(self, metrics: Scores | None = None) -> list[UpdateResult]:
         """Load the next batches, and run each of the task's updates on them.
@@ -130,7 +145,7 @@ class Learner:
         midpoint = (epochs_before + loader.epochs_done) / 2
         position = Position(self.step + 1, context.epoch, midpoint)
         self.lr = self.schedule.rate(position, metrics or {})
-        self.freezer.move_to(self.step)
+        self._move_to(self.step)
         self._seed_step()
         with in_int8(self.int8_layers):
             results = [
@@ -157,7 +172,7 @@ class Learner:
             for context in (last_step, first_step)
             for update in self.task.updates(context)
         }
-        self.freezer.move_to(last_step.step)  # when the most is trained
+        self._move_to(last_step.step)  # when the most is trained
         for update, context in updates.values():
             loader = self.loaders[update.stream]
             sizes = [loader.stream.measure(rows) for rows in loader.batches]
@@ -171,7 +186,7 @@ class Learner:
 
     def _validate_largest_batch(self) -> None:
         self.task.model.eval()
-        with self._eager_mode():
+        with self.eager_mode():
             rows = self.task.dev.epoch_batches(0, 0)[0]
             self.world.run_on_all_ranks(lambda: validate_batch(self.task, rows, self.world.device))
 
@@ -188,7 +203,7 @@ class Learner:
         Returns:
             The dev metrics and a few predictions, or None if a rank was interrupted.
         """
-        with self.average.applied(), self._eager_mode():
+        with self.average.applied(), self.eager_mode():
             if self.world.size > 1:  # each rank has its own running statistics; use rank 0's
                 for buffer in self.updater.buffers:
                     torch.distributed.broadcast(buffer, 0)
@@ -209,15 +224,21 @@ class Learner:
         dev_batches = self.task.dev.epoch_batches(0, 0)
         batch = self.task.dev.load(dev_batches[len(dev_batches) // 2][:PLOTTED_EXAMPLES])
         self.task.model.eval()
-        with self.average.applied(), self._eager_mode():
+        with self.average.applied(), self.eager_mode():
             pictures = self.task.pictures(batch.to(self.world.device))
         self.freezer.enter_training(self.step)
         return pictures
 
+    def _move_to(self, step: int) -> None:
+        """Freeze and thaw the modules, and set any new encoder's schedules, as that step needs."""
+        self.freezer.move_to(step)
+        for encoder in self.new_encoders:
+            encoder.move_to(step, self.schedule.run_length)
+
     def _context(self, step: int, epoch: int) -> Context:
         return Context(step, epoch, {}, run=self.schedule.run_length)
 
-    def _eager_mode(self) -> AbstractContextManager[object]:
+    def eager_mode(self) -> AbstractContextManager[object]:
         """Switch torch.compile off inside the block, so that evaluation compiles no new graphs."""
         return torch.compiler.set_stance("force_eager") if self.settings.compile else nullcontext()
 

@@ -171,8 +171,11 @@ class AttentionTask(RecognitionTask):
 
     def updates(self, at: Context) -> Sequence[Update[SpeechBatch]]:
         if not self.loss.separately:
-            return [Update(self.objective)]
-        return [Update(partial(self._separately, name), name=name) for name in self.objectives]
+            return super().updates(at)
+        return [
+            Update(self.with_warmup(partial(self._separately, name)), name=name)
+            for name in self.objectives
+        ]
 
     def objective(self, batch: SpeechBatch, context: Context) -> Outcome:
         return self._jointly(ForwardPass(self.model, batch, context))

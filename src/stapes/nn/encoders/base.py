@@ -5,6 +5,8 @@ Shapes: B utterances, T encoder frames, D the encoder's width.
 
 from torch import Tensor, nn
 
+from stapes.config.spans import RunLength
+
 
 class Encoder(nn.Module):
     """Maps padded features to hidden states, usually at a lower frame rate.
@@ -70,6 +72,9 @@ class Encoder(nn.Module):
             The output (1, n, D), and the two caches for the next step.
         """
         raise NotImplementedError
+
+    def move_to(self, step: int, run: RunLength) -> None:
+        """For schedules: called before each step of training from scratch, with those so far."""
 
     def factor_at(self, level: int) -> int:
         """The subsampling factor after `level` layers. Override it if layers subsample."""

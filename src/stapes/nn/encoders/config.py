@@ -5,12 +5,13 @@ from __future__ import annotations
 import inspect
 import math
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
 from stapes.config import ByType, Settings, has_plain_defaults
 from stapes.config.plugins import PLUGIN_ADVICE, Registry
+from stapes.config.spans import Span
 from stapes.nn.stack_config import StackSettings
 
 if TYPE_CHECKING:
@@ -60,6 +61,11 @@ class EncoderSettings(Settings):
     def attends(self) -> bool:
         """Whether it has self-attention that `decode.chunk` can limit."""
         return False
+
+    @property
+    def chunk_multiple(self) -> int:
+        """What `decode.chunk` must be a multiple of."""
+        return 1
 
     def why_not_streamable(self) -> str:
         """Why the encoder cannot stream, with the remedy. Empty if it can, with `Encoder.step`."""
@@ -148,6 +154,124 @@ class ConformerSettings(EncoderSettings):
             raise ValueError(
                 "model.encoder.largest_chunk and positions are for attention. Set "
                 "model.encoder.heads, or leave them at 0 and rotary."
+            )
+        return self
+
+
+class ZipformerStack(NamedTuple):
+    """The sizes of one of a Zipformer's stacks."""
+
+    downsampling: int
+    layers: int
+    width: int
+    feed_forward: int
+    heads: int
+    kernel: int
+
+
+class ZipformerSettings(EncoderSettings):
+    type: Literal["zipformer"] = "zipformer"
+    """A Zipformer (Yao et al., 2024): stacks of blocks at several frame rates. Each of the six
+    lists from `downsampling` to `kernels` has a number for each stack, or one for all. The defaults
+    are the paper's Zipformer-M."""
+    downsampling: tuple[Literal[1, 2, 4, 8], ...] = Field((1, 2, 4, 8, 4, 2), min_length=1)
+    """By what factor each stack lowers the front end's frame rate, which is half the features'."""
+    layers: tuple[Size, ...] = (2, 2, 3, 4, 3, 2)
+    """Blocks in each stack."""
+    widths: tuple[Annotated[int, Field(ge=4)], ...] = (192, 256, 384, 512, 384, 256)
+    """Width of each stack (icefall's `encoder_dim`). The output has the largest."""
+    feed_forward: tuple[Annotated[int, Field(ge=4)], ...] = (512, 768, 1024, 1536, 1024, 768)
+    """Inner width of a block's second feed-forward module. The others have 3/4 and 5/4 of it."""
+    heads: tuple[Size, ...] = (4, 4, 4, 8, 4, 4)
+    """Attention heads in each stack."""
+    kernels: tuple[Size, ...] = (31, 31, 15, 15, 15, 31)
+    """Size of each stack's depthwise convolutions, in its own frames; odd."""
+    query_width: Size = 32
+    """Width of each head's queries and keys."""
+    value_width: Size = 12
+    """Width of each head's values."""
+    subsampling: Literal[2, 4, 8] = 4
+    """Feature frames per encoder frame."""
+    pool_bins: int = Field(1, ge=1, le=8)
+    """Average this many neighbouring mel bins first."""
+    channels: tuple[Size, Size, Size] = (8, 32, 128)
+    """Channels of the front end's three convolutions."""
+    causal: bool = False
+    """Train on chunks, as streaming needs. Only the front end looks past one, by 9 frames."""
+    chunks: tuple[Annotated[int, Field(ge=0)], ...] = Field((8, 16, 32, 0), min_length=1)
+    """If `causal`, each batch draws one of these chunk sizes, in encoder frames; 0 is unlimited."""
+    left_contexts: tuple[Annotated[int, Field(ge=0)], ...] = Field((32, 64, 128, 0), min_length=1)
+    """If `causal`, each batch draws one of these numbers of earlier encoder frames to attend to,
+    which is rounded to whole chunks; 0 is unlimited."""
+    dropout: float = Field(0.1, ge=0, le=0.3)
+    """Dropout in the front end and the feed-forward modules. It starts at three times this."""
+    regularisers: tuple[Literal["whitener", "balancer", "skipping"], ...] = (
+        "whitener",
+        "balancer",
+        "skipping",
+    )
+    """The paper's other regularisers. The whitener and the balancer keep activations in a useful
+    range. Skipping leaves out modules and blocks for some utterances (layer drop)."""
+    settle: Span = 0.2
+    """How long the regularisers, the dropout and the limits on the bypasses take to reach their
+    final values: a fraction of the run, or a length such as `3000steps`. The paper's is 3,300 hours
+    of speech. An encoder that starts from trained weights has the final values throughout."""
+
+    def build(self, input_size: int) -> Encoder:
+        from stapes.nn.encoders.zipformer import ZipformerEncoder
+
+        return ZipformerEncoder(input_size, self)
+
+    @property
+    def stacks(self) -> list[ZipformerStack]:
+        """Each stack's sizes."""
+        count = len(self.downsampling)
+        columns = (sizes * (count // len(sizes)) for sizes in self._by_stack().values())
+        return list(map(ZipformerStack, self.downsampling, *columns))
+
+    def _by_stack(self) -> dict[str, tuple[int, ...]]:
+        names = "layers", "widths", "feed_forward", "heads", "kernels"
+        return {name: getattr(self, name) for name in names}
+
+    def fewest_inputs(self, outputs: int) -> int:
+        return (outputs - 1) * self.subsampling + 1
+
+    @property
+    def attends(self) -> bool:
+        return True
+
+    @property
+    def chunk_multiple(self) -> int:
+        return max(2 * max(self.downsampling) // self.subsampling, 1)
+
+    def why_not_streamable(self) -> str:
+        if not self.causal:
+            return "its convolutions read ahead. Set model.encoder.causal=true"
+        if not any(self.chunks):
+            return "it has not been trained on chunks. Set model.encoder.chunks=[8,16,32,0]"
+        return ""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for name, sizes in self._by_stack().items():
+            if len(sizes) not in (1, len(self.downsampling)):
+                raise ValueError(
+                    f"model.encoder.{name} has {len(sizes)} numbers, and downsampling has "
+                    f"{len(self.downsampling)}. Give one for each stack, or one for all."
+                )
+        if any(kernel % 2 == 0 for kernel in self.kernels):
+            raise ValueError(f"model.encoder.kernels is {list(self.kernels)}. Make each odd.")
+        if not self.causal and self.is_unusual("chunks", "left_contexts"):
+            raise ValueError(
+                "model.encoder.chunks and left_contexts do nothing without "
+                "model.encoder.causal=true. Set it."
+            )
+        if not any(self.chunks) and self.is_unusual("left_contexts"):
+            raise ValueError("model.encoder.left_contexts needs model.encoder.chunks above 0.")
+        if self.causal and any(chunk % self.chunk_multiple for chunk in self.chunks):
+            raise ValueError(
+                f"make each of model.encoder.chunks a multiple of {self.chunk_multiple}, so that "
+                "it has whole frames in every stack."
             )
         return self
 
@@ -312,6 +436,7 @@ ENCODERS: Registry[type[EncoderSettings]] = Registry(
     "encoders",
     {
         "conformer": f"{__name__}:ConformerSettings",
+        "zipformer": f"{__name__}:ZipformerSettings",
         "lstm": f"{__name__}:LstmSettings",
         "jasper": f"{__name__}:JasperSettings",
         "blstm": f"{__name__}:BlstmSettings",

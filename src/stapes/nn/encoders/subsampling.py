@@ -41,7 +41,7 @@ class Subsampling(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """Map features (B, frames, bins) to (B, T, width)."""
-        image = _as_image(features, self.pool)
+        image = as_pooled_image(features, self.pool)
         for convolution in self.convolutions:
             image = F.relu(convolution(image), inplace=True)
         return self.project(image.permute(0, 2, 3, 1).flatten(2))
@@ -73,7 +73,7 @@ class Vgg(nn.Module):
         self.project = nn.Linear(sizes[-1] * output_bins, settings.width)
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        image = _as_image(features, self.pool)
+        image = as_pooled_image(features, self.pool)
         for index, convolution in enumerate(self.convolutions):
             valid = valid_frames(lengths, image.size(2), image.device)[:, None, :, None]
             image = F.relu(convolution(image)) * valid
@@ -90,7 +90,8 @@ def whole_front_end(bins: int, settings: FullContextSettings) -> nn.Module:
     return (Vgg if settings.front_end == "vgg" else Light)(bins, settings)
 
 
-def _as_image(features: Tensor, pool: int) -> Tensor:
+def as_pooled_image(features: Tensor, pool: int) -> Tensor:
+    """Features (B, frames, bins) as an image of one channel, with `pool` bins averaged to one."""
     if pool > 1:
         features = torch.stack(features.unfold(2, pool, pool).unbind(3)).mean(0)
     return features.contiguous()[:, :, :, None].permute(0, 3, 1, 2)  # channels-last

@@ -1,0 +1,18 @@
+# The small Zipformer, trained on chunks so that it streams. It trains on a CPU.
+extends: zipformer
+
+cmvn:
+  utterance_mean: false  # a stream has no whole utterance; augment.colour_db stands in
+
+model:
+  encoder:
+    causal: true
+    chunks: [4, 8, 16, 0]
+    left_contexts: [16, 32, 0]
+
+augment:
+  colour_db: 4
+
+decode:
+  chunk: 8
+  left_chunks: 4
