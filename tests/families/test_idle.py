@@ -44,6 +44,7 @@ OF_MODELS = [
     ("rnnt", "augment.frequency_masks=0", "augment.frequency_width=9"),
     ("rnnt", "augment.time_masks_per_second=0", "augment.time_width=9"),
     ("rnnt", "augment.time_masks_per_second=0", "augment.time_share=0.01"),
+    ("rnnt", "loss.consistency_weight=0", "loss.consistency_warmup=0.5"),
     ("las", "loss.ctc_weight=0 decode.method=attention", "loss.separately=true"),
     ("waveglow", "model.exit_channels=0", "model.exit_every=2"),
     ("waveglow", "model.flows=3", "model.exit_channels=6"),
@@ -55,6 +56,7 @@ OF_MODELS = [
     ("denoiser", "model.sample_rate=8000", "augment.lowest_rate=8000"),
 ]
 OTHERS = [
+    ("rnnt", "train.minutes=3", "train.max_epochs=2"),
     *(
         (name, "train.seed=0", "train.log.picture_epochs=1")
         for name in ("rnnt", "jasper", "lm_lstm", "skip_thought", "waveglow", "denoiser")

@@ -43,7 +43,10 @@ DEFAULT_FAMILY = "transducer"
 CHOSEN = "chosen"  # a key in the train stage's settings file: see `Recipe.note_for_training`
 JOB = "job"  # a key in each stage's settings file, for the pipeline alone
 # The settings that decide how many steps a run takes, and on how many processes.
-SIZING = ("batch.", "train.max_", "train.extra.epochs", "train.accumulate", "train.processes")
+SIZING = (
+    *("batch.", "train.max_", "train.minutes", "train.extra.epochs"),
+    *("train.accumulate", "train.processes"),
+)
 
 
 class Recipe(Settings):

@@ -13,10 +13,13 @@ from typing import TYPE_CHECKING
 
 from stapes.batching.config import AugmentSettings
 from stapes.config.spans import Ramp, Span, split_interval, split_span
+from stapes.losses.config import CtcLossSettings
 from stapes.training.config import TrainSettings
 
 if TYPE_CHECKING:
     from stapes.recipe import Recipe
+
+MOST_EPOCHS = 10**9  # stands for the length of a run with a time budget
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,9 @@ class RunSize:
 
     def in_epochs(self, train: TrainSettings) -> TrainSettings:
         """The settings with `max_steps` turned into `max_epochs`: an upper bound, if unknown."""
+        if train.minutes:  # with a size, it is asked what the shortest run would leave idle
+            epochs = 1 if self.steps_per_epoch else MOST_EPOCHS
+            return train.model_copy(update={"max_epochs": epochs})
         if not train.max_steps:
             return train
         epochs = math.ceil(train.max_steps / (self.steps_per_epoch or 1))
@@ -57,6 +63,8 @@ class RunSize:
 
     def describe(self, train: TrainSettings) -> str:
         """Say when the run ends, for a message."""
+        if train.minutes:
+            return f"the run ends within {train.minutes:g} minutes"
         if train.max_steps:
             return f"the run ends with step {train.max_steps}"
         length = f"the run ends with epoch {train.total_epochs}"
@@ -76,9 +84,13 @@ def find_idle(recipe: Recipe, size: RunSize) -> dict[str, Idle]:
         *_in_schedule(train, size),
         *_in_updates(train, size),
     ]
-    if train.max_steps:
-        reason = "train.max_steps sets the run's length. Remove it, or set train.max_steps=0."
+    if train.max_steps or train.minutes:
+        length = "train.max_steps" if train.max_steps else "train.minutes"
+        reason = f"{length} sets the run's length. Remove it, or set {length}=0."
         groups.append(Idle(("train.max_epochs",), reason))
+    if isinstance(recipe.loss, CtcLossSettings) and not recipe.loss.consistency_weight:
+        reason = "there is no consistency loss. Remove it, or set loss.consistency_weight."
+        groups.append(Idle(("loss.consistency_warmup",), reason))
     if not spec.plots_attention:
         reason = "this model has no attention to plot. Remove it."
         groups.append(Idle(("train.log.picture_epochs",), reason))
@@ -169,6 +181,7 @@ def _in_schedule(train: TrainSettings, size: RunSize) -> Iterator[Idle]:
     last_scheduled = min(sgd_from - 1, train.total_epochs) if sgd_from else train.total_epochs
     before_decay = size.epochs_in(schedule.warmup, train) + size.epochs_in(schedule.hold, train)
     by_epochs = schedule.name in ("polynomial", "cosine", "exponential", "plateau")
+    by_epochs &= train.max_epochs < MOST_EPOCHS
     if schedule.power == 0 or schedule.factor == 1:
         yield Idle(
             _under("train.schedule", "hold", "min_lr", "patience", "cooldown"),

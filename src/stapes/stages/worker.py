@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
@@ -24,7 +24,7 @@ from stapes.bundle.blueprint import Blueprint
 from stapes.config import named_models
 from stapes.config.export import has_torchscript
 from stapes.corpus.manifest import read_split
-from stapes.errors import needing_extra
+from stapes.errors import StapesError, needing_extra
 from stapes.export.torchscript import try_scripting
 from stapes.families.building import Builder
 from stapes.io.files import write_json
@@ -54,7 +54,7 @@ from stapes.training.weights import Start
 
 log = logging.getLogger(__name__)
 
-PRECISION = "train.precision"
+PRECISION, STEPS = "train.precision", "train.max_steps"  # keys of what a run resolves for itself
 
 
 def work(run: RunDefinition, world: World, interrupts: Interrupts) -> None:
@@ -110,7 +110,7 @@ def _locked(folder: Path, world: World, interrupts: Interrupts) -> Iterator[None
 
 
 def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interrupts) -> None:
-    folder = choice.folder
+    folder, started = choice.folder, time.monotonic()
     record, paths = world.run_on_rank0(lambda: _open_record(run, choice, world.device))
     inputs = Inputs(recipe_with(run.recipe, run.request.defaults_of_its_time(record)), paths)
     recipe = inputs.recipe
@@ -157,7 +157,11 @@ def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interru
         screen.held_out(read_split(paths.data, "test"))
     corpus.findings.tell()
 
-    history = trainer.run(_mlperf_data_settings(recipe), recipe.refuse_idle_in_run)
+    check_size: Callable[[int, int], None] = recipe.refuse_idle_in_run
+    if settings.minutes:
+        _fit_to_budget(trainer, record, started)
+        check_size = partial(_warn_of_idle, recipe.model_copy(update={"train": trainer.settings}))
+    history = trainer.run(_mlperf_data_settings(recipe), check_size)
 
     def save_results() -> None:
         other_models = {part: origin.made for part, origin in record.first.items() if "." in part}
@@ -184,6 +188,30 @@ def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interru
         finding.publish(folder, run)
 
     world.run_on_rank0(save_results)
+
+
+def _fit_to_budget(trainer: Trainer, record: Record, started: float) -> None:
+    """Give the run its length for `train.minutes`, which is decided once, and then recorded."""
+    minutes = trainer.settings.minutes
+    if not isinstance(steps := record.resolved.get(STEPS), int):
+        if not (steps := trainer.steps_until(started + 60 * minutes)):
+            raise StapesError(
+                f"train.minutes is {minutes:g}, which leaves no time for a step and a validation. "
+                "Raise it."
+            )
+        record.resolved[STEPS] = steps
+        trainer.world.run_on_rank0(partial(record.save, trainer.folder))
+    trainer.set_length(steps)
+    epochs = trainer.learner.schedule.run_length.epochs
+    log.info("train.minutes=%g comes to %s=%d, about %.3g epochs", minutes, STEPS, steps, epochs)
+
+
+def _warn_of_idle(planned: Recipe, steps_per_epoch: int, processes: int) -> None:
+    """Name a setting that a budget's run is too short for. A faster machine might reach it."""
+    try:
+        planned.refuse_idle_in_run(steps_per_epoch, processes)
+    except StapesError as idle:
+        log.warning("%s", idle)
 
 
 def _build(blueprint: Blueprint, world: World) -> Builder:

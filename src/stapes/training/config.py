@@ -167,6 +167,9 @@ class TrainSettings(Settings):
     """Number of epochs: passes over the training set."""
     max_steps: Annotated[int, Field(ge=0), Formerly(0)] = 0
     """The length of the run in optimizer steps, in place of `max_epochs`; 0 to go by that."""
+    minutes: Annotated[float, Field(ge=0), Formerly(0.0)] = 0.0
+    """A time budget, in place of `max_epochs`; 0 for none. A few trial steps decide how many will
+    fit, and the run keeps that number when it resumes."""
     seed: int = Field(0, ge=0, lt=1 << 63)
     """Random seed for the initial weights, the order of batches, augmentation and dropout."""
     attempt: Annotated[Count, Formerly(1)] = 1
@@ -254,8 +257,10 @@ class TrainSettings(Settings):
             raise ValueError("set train.accumulate or train.accumulate_tokens, not both.")
         if self.int8 and self.compile:
             raise ValueError("set train.int8 or train.compile, not both.")
-        if self.max_steps and self.extra.epochs:
-            raise ValueError("set train.max_steps or train.extra.epochs, not both.")
+        lengths = {"max_steps": self.max_steps, "minutes": self.minutes}
+        given = [name for name, n in (lengths | {"extra.epochs": self.extra.epochs}).items() if n]
+        if len(given) > 1:
+            raise ValueError(f"set train.{given[0]} or train.{given[1]}, not both.")
         for has_no_effect, required in (
             (self.sgd != SgdSwitchSettings() and not self.sgd.from_epoch, "sgd.from_epoch"),
             (self.extra.lr_factor != 1 and not self.extra.epochs, "extra.epochs"),

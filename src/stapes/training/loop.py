@@ -5,6 +5,7 @@ take the same branch and none is left waiting in a collective operation.
 """
 
 import logging
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -19,6 +20,7 @@ from stapes.io.machine import release_free_memory
 from stapes.io.tensor_files import load_weights, save_weights
 from stapes.task import Task
 from stapes.training import checkpoints
+from stapes.training.budget import measure_costs, steps_within
 from stapes.training.callbacks.base import Callback
 from stapes.training.callbacks.mllog import MlLog
 from stapes.training.callbacks.monitor import Monitor
@@ -106,6 +108,29 @@ class Trainer:
     def setup(self) -> str:
         """The hardware and the precision, such as `2 × NVIDIA H100, bf16`."""
         return f"{self.world.describe()}, {self.learner.updater.precision}"
+
+    def steps_until(self, deadline: float) -> int:
+        """How many steps a new run can take by a time on `time.monotonic`'s clock.
+
+        It takes trial steps to find that out, which leave no trace. All ranks must call it.
+        """
+
+        def save() -> None:
+            checkpoint = self._checkpoint()
+            if self.world.is_rank0:
+                with tempfile.TemporaryDirectory(".partial", ".trial", self.folder) as scratch:
+                    checkpoint.save(Path(scratch), [CHECKPOINT])
+
+        initial = self._checkpoint().copy_to_host()
+        costs = measure_costs(self.learner, save, deadline - time.monotonic())
+        self._load(initial)
+        seconds = self.world.run_on_rank0(lambda: deadline - time.monotonic())
+        return steps_within(seconds, costs, self.settings, self.learner.schedule.steps_per_epoch)
+
+    def set_length(self, steps: int) -> None:
+        """Before `run`, give the run the number of steps that `train.minutes` came to."""
+        self.learner.set_length(steps)
+        self.recipe_settings = self.settings
 
     def run(
         self,
