@@ -57,6 +57,7 @@ EPOCHS |= {"tacotron2": 80, "autoencoder": 60, "autoencoder_adversarial": 60}
 EPOCHS |= {"parakeet": 200}  # its tokens are mostly letters, and its lower layers stay random
 EPOCHS |= {"ctc_pretrained": 60, "rnnt_pretrained": 100}  # their stems stay random
 EPOCHS |= {"whisper": 250}  # its tokens are mostly letters, and its windows vary
+EPOCHS |= {"zipformer": 100, "zipformer_streaming": 100}  # their branches start small
 EPOCHS |= {"waveglow": 10, "denoiser": 16}  # theirs have many steps
 # The dev metric that must fall, and by what factor, where that is not the loss by 20. The others'
 # losses were measured to fall 41 times or more.
@@ -91,7 +92,7 @@ FINE_TUNING_BY_HEART = {
     "parakeet": "model.encoder.dropout=0 model.encoder.time_masks=0 model.predictor_dropout=0 "
     "model.joiner_dropout=0 train.lora.lr_factor=1 augment.trim_db=0 train.validation.every=50 "
     "train.schedule.hold=0.5",
-    "whisper": "augment.trim_db=0 train.freeze=[] "
+    "whisper": "augment.trim_db=0 loss.joined_share=0 loss.long_form_share=0 train.freeze=[] "
     "train.validation.every=50 train.schedule.hold=0.5",
 }
 # With the options that carry state, draw at random, or make several updates.

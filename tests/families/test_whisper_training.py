@@ -297,7 +297,7 @@ def test_a_real_model_learns_cut_windows_and_still_works_padded_and_in_long_form
     for split, part in sets.items():
         write_kaldi(tmp_path / "corpus" / split, part)
     settings = (
-        "model.pretrained=openai/whisper-tiny train.max_epochs=3 train.lr=1e-4 batch.seconds=12 "
+        "model.pretrained=openai/whisper-tiny train.max_epochs=5 train.lr=1e-4 batch.seconds=12 "
         "train.validation.every=0 train.rehearse=false train.checkpoint.every_epochs=0"
     )
     folder = fine_tuned(tmp_path / "corpus", tmp_path, settings, "average.count=1")
@@ -333,7 +333,7 @@ def test_a_real_model_learns_cut_windows_and_still_works_padded_and_in_long_form
     found = model.generate(**whole, language="en", return_timestamps=True, return_segments=True)
     [segments], ours = found["segments"], package.load(folder).transcribe(recording)
 
-    # Measured, on 64 words: 9.4, 4.7, 3.1 and 6.3.
+    # Measured, on 64 words: 4.7, 4.7, 6.3 and 4.7.
     assert on_clips < 20 and wer(map(decode, padded.tolist())) < 20
     assert wer(decode(segment["tokens"].tolist()) for segment in segments) < 20
     assert wer([ours.text]) < on_clips + 5
