@@ -1,11 +1,12 @@
 """Timing and memory."""
 
-import ctypes
 import re
 import statistics
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+
+from stapes.io.machine import release_free_memory
 
 Row = tuple[str, str, str, str, str]
 Work = Callable[[], object]
@@ -34,7 +35,7 @@ def extra_megabytes(work: Work) -> float:
     def status(field: str) -> float:
         return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1e3
 
-    ctypes.CDLL(None).malloc_trim(0)
+    release_free_memory()
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = status("VmRSS")
     work()

@@ -257,8 +257,12 @@ class TrainSettings(Settings):
             raise ValueError("set train.accumulate or train.accumulate_tokens, not both.")
         if self.int8 and self.compile:
             raise ValueError("set train.int8 or train.compile, not both.")
-        lengths = {"max_steps": self.max_steps, "minutes": self.minutes}
-        given = [name for name, n in (lengths | {"extra.epochs": self.extra.epochs}).items() if n]
+        lengths = {
+            "max_steps": self.max_steps,
+            "minutes": self.minutes,
+            "extra.epochs": self.extra.epochs,
+        }
+        given = [name for name, length in lengths.items() if length]
         if len(given) > 1:
             raise ValueError(f"set train.{given[0]} or train.{given[1]}, not both.")
         for has_no_effect, required in (

@@ -47,7 +47,7 @@ class NovoGrad(_Layerwise):
     def _updates(self, weights: list[Tensor], gradients: list[Tensor], decay: float) -> Tensors:
         exp_avgs = self._moments(weights, "first")
         exp_avg_sqs = self._moments(weights, "second", scalar=True)
-        previous, squares = torch.stack(exp_avg_sqs), _norms(gradients).square()
+        previous, squares = torch.stack(exp_avg_sqs), norms_of(gradients).square()
         updated = torch.where(previous == 0, squares, previous.lerp(squares, 1 - self.betas[1]))
         torch._foreach_copy_(exp_avg_sqs, updated.unbind())
         scaled = torch._foreach_div(gradients, (updated.sqrt() + self.eps).unbind())
@@ -87,7 +87,7 @@ class Lamb(_Layerwise):
         updates = torch._foreach_div(exp_avgs, denominators)
         torch._foreach_add_(updates, weights, alpha=decay)
         if decay or self.capped:
-            weight_norms, update_norms = _norms(weights), _norms(updates)
+            weight_norms, update_norms = norms_of(weights), norms_of(updates)
             numerators = weight_norms.clamp_max(10) if self.capped else weight_norms
             is_defined = (weight_norms > 0) & (update_norms > 0)
             trust_ratios = (numerators / update_norms).where(is_defined, 1)
@@ -95,5 +95,6 @@ class Lamb(_Layerwise):
         return updates
 
 
-def _norms(tensors: Tensors) -> Tensor:
+def norms_of(tensors: Tensors) -> Tensor:
+    """The L2 norm of each tensor, as one vector."""
     return torch.stack(torch._foreach_norm(tensors))

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
+from stapes.training.optim.layerwise import norms_of
+
 SIZE_PERIOD = 4  # steps between the updates of a tensor's size
 SCALAR_RATE = 0.1  # of the learning rate, for scalars and for sizes
 MIN_RMS, MAX_RMS, MAX_SCALAR, MAX_GROWTH = 1e-5, 3, 10, 0.1
@@ -54,7 +56,7 @@ class ScaledAdam(torch.optim.Optimizer):
 
     def _clipping(self, weights: list[Tensor]) -> Tensor:
         """The factor of at most 1 for this step's gradient. Each tensor's counts by its scale."""
-        norms = torch.stack(torch._foreach_norm(_gradients(weights)))
+        norms = norms_of(_gradients(weights))
         norm = (norms * torch.stack(self._states(weights, "scale"))).norm()
         state = self.state[self.param_groups[0]["params"][0]]
         state[NORMS] = torch.cat([state.get(NORMS, norm.new_zeros(0)), norm[None]])[-CLIP_STEPS:]
@@ -104,7 +106,7 @@ class ScaledAdam(torch.optim.Optimizer):
         updates = torch.tensor([self.state[tensor]["count"] // SIZE_PERIOD for tensor in tensors])
         corrected = second / (1 - beta**updates).to(second, non_blocking=True)
         sizes = torch.tensor([tensor.numel() for tensor in tensors]).to(second, non_blocking=True)
-        rms = (torch.stack(torch._foreach_norm(tensors)) / sizes.sqrt()).clamp_min(MIN_RMS)
+        rms = (norms_of(tensors) / sizes.sqrt()).clamp_min(MIN_RMS)
         growth = -SCALAR_RATE * lr * total / (corrected.sqrt() + self.eps)
         growth = growth.clamp(-MAX_GROWTH, MAX_GROWTH).minimum(MAX_RMS / rms - 1)
 
