@@ -1,9 +1,10 @@
-"""Transducer losses by brute force: every alignment is listed, in float64."""
+"""Transducer losses by brute force, with every alignment listed, and torch's CTC. In float64."""
 
 import itertools
 from dataclasses import dataclass
 
 import torch
+from torch.nn import functional as F
 
 from stapes.losses.joiner import Joiner
 from stapes.losses.transducer import Lattices
@@ -93,3 +94,22 @@ class Problem:
         ]
         for ours, theirs in zip((found, *gradients[0]), (expected, *gradients[1]), strict=True):
             assert (ours - theirs).norm() <= tolerance * max(theirs.norm(), 1)
+
+
+def ctc_problem(sizes, vocabulary, blank_id):
+    """Logits, and the other arguments of `ctc_loss`, for utterances of these frames and tokens."""
+    generator = torch.Generator().manual_seed(0)
+    frames, counts = map(torch.tensor, zip(*sizes, strict=True))
+    logits = 3 * torch.randn(len(sizes), frames.max(), vocabulary, generator=generator)
+    targets = torch.randint(1, vocabulary, (len(sizes), counts.max()), generator=generator)
+    return logits.requires_grad_(), frames, targets - (targets <= blank_id).long(), counts, blank_id
+
+
+def assert_like_torchs_ctc(losses, gradient, problem):
+    """`gradient` is for the logits, with the weights 1, 2, 3 and so on for the losses."""
+    logits, frames, targets, counts, blank_id = problem
+    by_frame = logits.double().log_softmax(2).transpose(0, 1)
+    expected = F.ctc_loss(by_frame, targets, frames, counts, blank_id, "none", zero_infinity=True)
+    [wanted] = torch.autograd.grad(expected, logits, torch.arange(len(frames)) + 1.0)
+    torch.testing.assert_close(losses.cpu(), expected.float())
+    torch.testing.assert_close(gradient.cpu(), wanted, atol=1e-4, rtol=1e-4)

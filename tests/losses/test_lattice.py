@@ -4,14 +4,10 @@ import sys
 
 import pytest
 import torch
-from reference_losses import Problem
 
 from helpers import run
 from stapes.losses import lattice_numba, lattice_torch
 from stapes.losses.lattice import recursion_for
-from stapes.losses.pruned import pruned_transducer_loss
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def lattices(sizes, banded):
@@ -71,23 +67,6 @@ def test_triton_compiles_for_a100_and_h100(capability, tmp_path, monkeypatch):
     kernel = triton.compile(source, GPUTarget("cuda", capability, 32), {"num_warps": 8})
     assert f".target sm_{capability}" in kernel.asm["ptx"]
     assert kernel.asm["cubin"].startswith(b"\x7fELF")
-
-
-@needs_gpu
-@pytest.mark.parametrize("case", [*CASES, lattices([(400, 90), (1500, 3)], False)])
-def test_triton_on_a_gpu(case):
-    from stapes.losses import lattice_triton
-
-    assert_like_numba(lattice_triton.occupancies(*(x.cuda() for x in case)), case)
-
-
-@needs_gpu
-@pytest.mark.parametrize("monotonic", [False, True])
-def test_the_losses_on_a_gpu(monotonic):
-    problem = Problem([(5, 3), (4, 4), (4, 0)], monotonic, dtype=torch.float32, device="cuda")
-    inputs = problem.encoded, problem.predicted, problem.acoustic, problem.language
-    found = pruned_transducer_loss(problem.joiner(), *inputs, problem.lattices, band=5)
-    problem.assert_same(found.pruned, problem.brute_force(), 1e-4)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="here Triton works")

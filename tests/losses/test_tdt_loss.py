@@ -187,11 +187,3 @@ def test_triton_compiles_for_a100_and_h100(capability, tmp_path, monkeypatch):
     kernel = triton.compile(source, GPUTarget("cuda", capability, 32), {"num_warps": 2})
     assert f".target sm_{capability}" in kernel.asm["ptx"]
     assert kernel.asm["cubin"].startswith(b"\x7fELF")
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("case", [*CASES, lattices([(400, 90), (1500, 3)], 5)])
-def test_triton_on_a_gpu(case):
-    recursion = tdt.recursion_for(torch.device("cuda"))
-    assert recursion is not tdt_torch.occupancies
-    assert_like_numba(recursion(*(tensor.cuda() for tensor in case)), case)

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from stapes.losses.lattice import runs_triton
+
 
 def ctc_loss(
     log_probs: Tensor, lengths: Tensor, targets: Tensor, target_lengths: Tensor, blank_id: int
@@ -20,6 +22,10 @@ def ctc_loss(
         target_lengths: Each utterance's tokens, (B,).
         blank_id: The blank's id.
     """
+    if log_probs.dtype == torch.float32 and runs_triton(log_probs.device):
+        from stapes.losses import ctc_triton
+
+        return ctc_triton.ctc_losses(log_probs, lengths, targets, target_lengths, blank_id).sum()
     by_frame = log_probs.transpose(0, 1)
     return F.ctc_loss(
         by_frame, targets, lengths, target_lengths, blank_id, reduction="sum", zero_infinity=True
@@ -31,7 +37,7 @@ def auxiliary_ctc_loss(
 ) -> Tensor:
     """`ctc_loss` from logits (B, T, V), and from targets (B, U) that are padded with `pad_id`."""
     log_probs = logits.log_softmax(2, dtype=torch.float32)
-    return ctc_loss(log_probs, lengths.cpu(), targets, (targets != pad_id).sum(1).cpu(), blank_id)
+    return ctc_loss(log_probs, lengths, targets, (targets != pad_id).sum(1), blank_id)
 
 
 def consistency_loss(log_probs: Tensor, lengths: Tensor) -> Tensor:
@@ -46,4 +52,4 @@ def consistency_loss(log_probs: Tensor, lengths: Tensor) -> Tensor:
     other = log_probs.detach().roll(len(log_probs) // 2, 0)
     divergences = F.kl_div(log_probs, other, reduction="none", log_target=True).sum(2)
     frames = torch.arange(log_probs.size(1), device=log_probs.device)
-    return (divergences * (frames < lengths.to(log_probs.device)[:, None])).sum()
+    return (divergences * (frames < lengths.to(frames.device, non_blocking=True)[:, None])).sum()

@@ -5,10 +5,10 @@ So the cells go through the joiner in chunks that fit the budget. The backward p
 that almost no alignment visits. It recomputes the others' logits, unless all the logits fitted the
 budget and were kept. A TDT's joiner has further outputs, the durations, with their own softmax.
 
-Shapes: N cells, J joiner width, V vocabulary size.
+Shapes: N cells, n of them in a chunk, J joiner width, V vocabulary size.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from stapes.losses.lattice import runs_triton
 from stapes.losses.matmul import product
 
 GRAIN = 256  # a chunk's size is a multiple of this, since oneDNN generates code for each new shape
@@ -85,63 +86,18 @@ def cell_log_probs(
     dtype = joiner.weight.dtype
     if torch.is_autocast_enabled(device):
         dtype = torch.get_autocast_dtype(device)
+    dropout = _Dropout(joiner, len(cells.label), dtype)
+    work = Work(joiner, cells, blank_id, durations, dtype, dropout)
     with torch.autocast(device, enabled=False):
-        return _CellLogProbs.apply(
-            encoded,
-            predicted,
-            joiner.weight,
-            joiner.bias,
-            joiner,
-            cells,
-            blank_id,
-            durations,
-            dtype,
-        )
-
-
-class _Chunks:
-    """Runs the joiner on chunks of cells, with its operands cast to the precision `dtype`."""
-
-    def __init__(self, operands: tuple[Tensor, ...], joiner: Joiner, dtype: torch.dtype) -> None:
-        self.encoded, self.predicted, self.weight, self.bias = (x.to(dtype) for x in operands)
-        self.activation = joiner.activation
-        self.precise = torch.promote_types(dtype, torch.float32)
-        budget = joiner.memory_mb * 2**20 / 2  # half for one chunk, and half for logits to keep
-        self.max_kept_cells = int(budget / (len(self.weight) * dtype.itemsize))
-        if self.weight.is_cpu:
-            # Each chunk reads the whole weight, so one that outgrows the cache needs larger chunks.
-            budget = min(budget, max(CPU_CHUNK_BYTES, 3 * self.weight.nbytes))
-        # At its peak a cell holds about three rows each of hidden values and of logits.
-        max_cells = max(1, int(budget / (3 * sum(self.weight.shape) * self.precise.itemsize)))
-        self.grain = min(max_cells, GRAIN)
-        self.size = max_cells - max_cells % self.grain
-
-    def split(self, cells: Tensor) -> Iterator[tuple[Tensor, int]]:
-        """Split cell indices into chunks, each with a count past which it is padded with cell 0."""
-        padded = F.pad(cells, (0, -len(cells) % self.grain))
-        for start in range(0, len(cells), self.size):
-            yield padded[start : start + self.size], len(cells) - start
-
-    def hidden(self, frame: Tensor, context: Tensor) -> Tensor:
-        """The activations (n, J) of n cells."""
-        hidden = self.encoded.index_select(0, frame).add_(self.predicted.index_select(0, context))
-        return hidden.relu_() if self.activation == "relu" else hidden.tanh_()
-
-    def logits(self, hidden: Tensor) -> Tensor:
-        """The logits (n, V) of activations (n, J)."""
-        return product(hidden, self.weight, self.bias)
-
-    def activation_backward(self, gradient: Tensor, hidden: Tensor) -> Tensor:
-        if self.activation == "relu":
-            return torch.ops.aten.threshold_backward(gradient, hidden, 0)
-        return torch.ops.aten.tanh_backward(gradient, hidden)
+        return _CellLogProbs.apply(encoded, predicted, joiner.weight, joiner.bias, work)
 
 
 class _Dropout:
     """Dropout that gives a cell the same mask in the forward and the backward pass."""
 
     def __init__(self, joiner: Joiner, cells: int, dtype: torch.dtype) -> None:
-        self.masks, device = None, joiner.weight.device
+        self.masks: Tensor | None = None  # (MASKS, J)
+        device = joiner.weight.device
         if joiner.dropout:
             ones = torch.ones(MASKS, joiner.weight.size(1), dtype=dtype, device=device)
             self.masks = F.dropout(ones, joiner.dropout)
@@ -154,24 +110,134 @@ class _Dropout:
         return self.masks.index_select(0, self.choices[cells]).mul_(rows)
 
 
-def _take_durations(logits: Tensor, count: int, dtype: torch.dtype) -> Tensor:
-    """Return the log-softmax (n, count) of the last logits, and set those to -inf in place.
+class Work(NamedTuple):
+    """What the forward and the backward pass share, apart from the differentiable operands."""
 
-    A softmax over whole rows is then that of the tokens, and no logits need copying.
+    joiner: Joiner
+    cells: Cells
+    blank_id: int
+    durations: int
+    dtype: torch.dtype  # in which the joiner runs
+    dropout: _Dropout
+
+
+class Chunks:
+    """Runs the joiner on chunks of cells. A chunk is given by the cells' indices (n,).
+
+    Args:
+        operands: The encoder's and the predictor's outputs, and the joiner's weight and bias.
+        work: The rest.
     """
-    durations = logits[:, -count:].log_softmax(1, dtype=dtype)
-    logits[:, -count:] = -torch.inf
-    return durations
+
+    def __init__(self, operands: Sequence[Tensor], work: Work) -> None:
+        self.work, dtype = work, work.dtype
+        self.encoded, self.predicted, self.weight, self.bias = (x.to(dtype) for x in operands)
+        self.precise = torch.promote_types(dtype, torch.float32)
+        budget = work.joiner.memory_mb * 2**20 / 2  # half for a chunk, and half for logits to keep
+        self.max_kept_cells = int(budget / (len(self.weight) * dtype.itemsize))
+        if self.weight.is_cpu:
+            # Each chunk reads the whole weight, so one that outgrows the cache needs larger chunks.
+            budget = min(budget, max(CPU_CHUNK_BYTES, 3 * self.weight.nbytes))
+        max_cells = max(1, int(budget / self.bytes_for_a_cell()))
+        self.grain = min(max_cells, GRAIN)
+        self.size = max_cells - max_cells % self.grain
+
+    def bytes_for_a_cell(self) -> int:
+        """At its peak a cell holds about three rows each of hidden values and of logits."""
+        return 3 * sum(self.weight.shape) * self.precise.itemsize
+
+    def forward(self, log_probs: Tensor, kept: Tensor | None) -> None:
+        """Fill in every cell's log-probabilities (N, 2 + durations), and any logits to keep."""
+        durations = self.work.durations
+        for chunk, count in self._split(torch.arange(len(log_probs), device=log_probs.device)):
+            logits = self._logits(self.work.dropout(self._hidden(chunk), chunk))
+            if kept is not None:
+                kept.index_copy_(0, chunk[:count], logits[:count])
+            if durations:
+                log_probs[chunk[:count], 2:] = self._take_durations(logits)[:count]
+            pairs = logits.log_softmax(1, dtype=self.precise).gather(1, self._tokens(chunk))
+            log_probs[chunk[:count], :2] = pairs[:count]
+
+    def backward(
+        self, visited: Tensor, gradient: Tensor, kept: Tensor | None, totals: Sequence[Tensor]
+    ) -> None:
+        """Add to the operands' gradients what comes from the `visited` rows of `gradient`."""
+        d_encoded, d_predicted, d_weight, d_bias = totals
+        cells, durations, dropout = self.work.cells, self.work.durations, self.work.dropout
+        for chunk, count in self._split(visited):
+            incoming = gradient[chunk]
+            incoming[count:] = 0
+            hidden = self._hidden(chunk)
+            dropped = dropout(hidden, chunk)
+            logits = self._logits(dropped) if kept is None else kept.index_select(0, chunk)
+            pairs, d_durations = incoming[:, :2], incoming[:, 2:]
+            if durations:
+                shares = self._take_durations(logits).exp_()
+                d_durations = d_durations - shares * d_durations.sum(1, keepdim=True)
+            d_logits = logits.softmax(1, dtype=self.precise)
+            d_logits.mul_(-pairs.sum(1, keepdim=True)).scatter_add_(1, self._tokens(chunk), pairs)
+            d_logits[:, d_logits.size(1) - durations :] = d_durations
+            d_bias += d_logits.sum(0)
+            d_logits = d_logits.to(hidden.dtype)
+            d_weight += product(d_logits.T, dropped.T)
+            d_hidden = dropout(product(d_logits, self.weight.T), chunk)
+            d_sum = self._activation_backward(d_hidden, hidden).to(self.precise)
+            d_encoded.index_add_(0, cells.frame[chunk], d_sum)
+            d_predicted.index_add_(0, cells.context[chunk], d_sum)
+
+    def _split(self, cells: Tensor) -> Iterator[tuple[Tensor, int]]:
+        """Split cell indices into chunks, each with a count past which it is padded with cell 0."""
+        padded = F.pad(cells, (0, -len(cells) % self.grain))
+        for start in range(0, len(cells), self.size):
+            yield padded[start : start + self.size], len(cells) - start
+
+    def _tokens(self, chunk: Tensor) -> Tensor:
+        """The blank and the next label, (n, 2)."""
+        return F.pad(self.work.cells.label[chunk, None], (1, 0), value=self.work.blank_id)
+
+    def _hidden(self, chunk: Tensor) -> Tensor:
+        """The activations (n, J)."""
+        cells = self.work.cells
+        hidden = self.encoded.index_select(0, cells.frame[chunk])
+        hidden += self.predicted.index_select(0, cells.context[chunk])
+        return hidden.relu_() if self.work.joiner.activation == "relu" else hidden.tanh_()
+
+    def _logits(self, hidden: Tensor) -> Tensor:
+        """The logits (n, V) of activations (n, J)."""
+        return product(hidden, self.weight, self.bias)
+
+    def _activation_backward(self, gradient: Tensor, hidden: Tensor) -> Tensor:
+        if self.work.joiner.activation == "relu":
+            return torch.ops.aten.threshold_backward(gradient, hidden, 0)
+        return torch.ops.aten.tanh_backward(gradient, hidden)
+
+    def _take_durations(self, logits: Tensor) -> Tensor:
+        """Return the log-softmax (n, durations) of the last logits, and set those to -inf in place.
+
+        A softmax over whole rows is then that of the tokens, and no logits need copying.
+        """
+        durations = logits[:, -self.work.durations :].log_softmax(1, dtype=self.precise)
+        logits[:, -self.work.durations :] = -torch.inf
+        return durations
+
+
+def _chunks_for(operands: Sequence[Tensor], work: Work) -> Chunks:
+    """Triton's, if they serve. They add gradients up in any order."""
+    is_plain = not work.durations and work.dtype != torch.float64
+    if is_plain and runs_triton(operands[0].device):
+        from stapes.losses import joiner_triton
+
+        if not torch.are_deterministic_algorithms_enabled():
+            return joiner_triton.TritonChunks(operands, work)
+    return Chunks(operands, work)
 
 
 class _Context(Protocol):
     """What autograd carries from the forward pass of `_CellLogProbs` to its backward pass."""
 
     needs_input_grad: tuple[bool, ...]
-    saved_tensors: tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor | None]
-    joiner: Joiner
-    dropout: _Dropout
-    dtype: torch.dtype
+    saved_tensors: tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None]
+    work: Work
 
     def save_for_backward(self, *tensors: Tensor | None) -> None: ...
 
@@ -179,72 +245,30 @@ class _Context(Protocol):
 class _CellLogProbs(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: _Context,
-        encoded: Tensor,
-        predicted: Tensor,
-        weight: Tensor,
-        bias: Tensor,
-        joiner: Joiner,
-        cells: Cells,
-        blank_id: int,
-        durations: int,
-        dtype: torch.dtype,
+        ctx: _Context, encoded: Tensor, predicted: Tensor, weight: Tensor, bias: Tensor, work: Work
     ) -> Tensor:
-        chunks = _Chunks((encoded, predicted, weight, bias), joiner, dtype)
-        tokens = torch.stack([torch.full_like(cells.label, blank_id), cells.label], dim=1)
-        log_probs = encoded.new_empty(len(tokens), 2 + durations, dtype=chunks.precise)
-        fits = len(tokens) <= chunks.max_kept_cells and any(ctx.needs_input_grad)
-        kept = chunks.weight.new_empty(len(tokens), len(weight)) if fits else None
-        ctx.dropout = _Dropout(joiner, len(tokens), dtype)
-        for chunk, count in chunks.split(torch.arange(len(tokens), device=tokens.device)):
-            hidden = chunks.hidden(cells.frame[chunk], cells.context[chunk])
-            logits = chunks.logits(ctx.dropout(hidden, chunk))
-            if kept is not None:
-                kept.index_copy_(0, chunk[:count], logits[:count])
-            if durations:
-                of_durations = _take_durations(logits, durations, chunks.precise)
-                log_probs[chunk[:count], 2:] = of_durations[:count]
-            pairs = logits.log_softmax(1, dtype=chunks.precise).gather(1, tokens[chunk])
-            log_probs[chunk[:count], :2] = pairs[:count]
-        ctx.save_for_backward(
-            encoded, predicted, weight, bias, cells.frame, cells.context, tokens, kept
-        )
-        ctx.joiner, ctx.dtype = joiner, dtype
+        chunks, count = _chunks_for((encoded, predicted, weight, bias), work), len(work.cells.label)
+        log_probs = encoded.new_empty(count, 2 + work.durations, dtype=chunks.precise)
+        fits = count <= chunks.max_kept_cells and any(ctx.needs_input_grad)
+        kept = chunks.weight.new_empty(count, len(chunks.weight)) if fits else None
+        chunks.forward(log_probs, kept)
+        ctx.save_for_backward(encoded, predicted, weight, bias, kept)
+        ctx.work = work
         return log_probs
 
     @staticmethod
     def backward(ctx: _Context, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        operands, (frames, contexts, tokens, kept) = ctx.saved_tensors[:4], ctx.saved_tensors[4:]
-        chunks = _Chunks(operands, ctx.joiner, ctx.dtype)
-        totals = [torch.zeros_like(operand, dtype=chunks.precise) for operand in operands]
-        d_encoded, d_predicted, d_weight, d_bias = totals
-        durations = gradient.size(1) - 2
-
-        # A cell's gradient is proportional to its occupancy, which is 1 at most. The test is
-        # negated so that a NaN or an overflow is kept, and reaches the trainer.
-        size = gradient.abs().sum(1)
-        share = size / size.max().clamp_min(torch.finfo(size.dtype).tiny)
-        visited = (~(share <= ctx.joiner.skip_below)).nonzero()[:, 0]
-
+        operands, kept = ctx.saved_tensors[:4], ctx.saved_tensors[4]
+        chunks = _chunks_for(operands, ctx.work)
+        if gradient.is_cuda and kept is not None:  # so few cost less than a wait for the device
+            visited = torch.arange(len(gradient), device=gradient.device)
+        else:
+            # A cell's gradient is proportional to its occupancy, which is 1 at most. The test is
+            # negated so that a NaN or an overflow is kept, and reaches the trainer.
+            size = gradient.abs().sum(1)
+            share = size / size.max().clamp_min(torch.finfo(size.dtype).tiny)
+            visited = (~(share <= ctx.work.joiner.skip_below)).nonzero()[:, 0]
+        totals = [operand.new_zeros(operand.shape, dtype=chunks.precise) for operand in operands]
         with torch.autocast(gradient.device.type, enabled=False):
-            for chunk, count in chunks.split(visited):
-                frame, context, incoming = frames[chunk], contexts[chunk], gradient[chunk]
-                incoming[count:] = 0
-                hidden = chunks.hidden(frame, context)
-                dropped = ctx.dropout(hidden, chunk)
-                logits = chunks.logits(dropped) if kept is None else kept.index_select(0, chunk)
-                pairs, d_durations = incoming[:, :2], incoming[:, 2:]
-                if durations:
-                    shares = _take_durations(logits, durations, chunks.precise).exp_()
-                    d_durations = d_durations - shares * d_durations.sum(1, keepdim=True)
-                d_logits = logits.softmax(1, dtype=chunks.precise)
-                d_logits.mul_(-pairs.sum(1, keepdim=True)).scatter_add_(1, tokens[chunk], pairs)
-                d_logits[:, d_logits.size(1) - durations :] = d_durations
-                d_bias += d_logits.sum(0)
-                d_logits = d_logits.to(hidden.dtype)
-                d_weight += product(d_logits.T, dropped.T)
-                d_hidden = ctx.dropout(product(d_logits, chunks.weight.T), chunk)
-                d_sum = chunks.activation_backward(d_hidden, hidden).to(chunks.precise)
-                d_encoded.index_add_(0, frame, d_sum)
-                d_predicted.index_add_(0, context, d_sum)
-        return (*totals, None, None, None, None, None)
+            chunks.backward(visited, gradient, kept, totals)
+        return (*totals, None)

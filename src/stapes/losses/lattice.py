@@ -54,16 +54,27 @@ def recursion_for(device: torch.device) -> Recursion:
         from stapes.losses import lattice_numba
 
         return lattice_numba.occupancies
-    if device.type == "cuda" and importlib.util.find_spec("triton"):
+    if runs_triton(device):
         from stapes.losses import lattice_triton
 
-        try:  # Triton builds its launcher with a C compiler, which a cluster's nodes may lack
-            steps, sizes = torch.zeros(1, 2, 2, device=device), torch.ones(1, device=device).long()
-            lattice_triton.occupancies(steps, steps, sizes, sizes)
-            return lattice_triton.occupancies
-        except Exception as error:
-            log.warning("Triton cannot run here (%s), so the loss uses plain torch.", error)
+        return lattice_triton.occupancies
     return torch_occupancies
+
+
+@cache
+def runs_triton(device: torch.device) -> bool:
+    """Whether this is a GPU on which the losses' Triton kernels work."""
+    if device.type != "cuda" or not importlib.util.find_spec("triton"):
+        return False
+    from stapes.losses import lattice_triton
+
+    try:  # Triton builds its launcher with a C compiler, which a cluster's nodes may lack
+        steps, sizes = torch.zeros(1, 2, 2, device=device), torch.ones(1, device=device).long()
+        lattice_triton.occupancies(steps, steps, sizes, sizes)
+    except Exception as error:
+        log.warning("Triton cannot run here (%s), so the losses use plain torch.", error)
+        return False
+    return True
 
 
 class _Context(FunctionCtx):

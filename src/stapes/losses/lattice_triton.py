@@ -45,7 +45,7 @@ def chain(first_gain: tl.tensor, first_sum: tl.tensor, gain: tl.tensor, total: t
     return first_gain + gain, larger + tl.log(1 + tl.exp(-tl.abs(carried - total)))
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["height", "width"])
 def lattice_kernel(  # type: ignore[no-untyped-def]
     blank,  # (B, width, height), like label, alpha, blanks and emissions
     label,

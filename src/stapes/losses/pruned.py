@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 from stapes.losses.joiner import Joiner
 from stapes.losses.lattice import Alignments
-from stapes.losses.transducer import Lattices, transducer_loss
+from stapes.losses.transducer import Lattices, lattice_log_probs
 
 
 class PrunedLosses(NamedTuple):
@@ -61,8 +61,9 @@ def pruned_transducer_loss(
         acoustic_logits, language_logits, lattices, language_smoothing, acoustic_smoothing, blank_id
     )
     allowed = choose_band(simple, lattices, band)
-    pruned = transducer_loss(joiner, encoded, predicted, lattices, allowed, blank_id=blank_id)
-    return PrunedLosses(simple.loss, pruned)
+    count = lattices.count_real(_most_labels(lattices, band).minimum(lattices.target_counts) + 1)
+    steps = lattice_log_probs(joiner, encoded, predicted, lattices, allowed, blank_id, count=count)
+    return PrunedLosses(simple.loss, lattices.sum(*steps.unbind(-1)).loss)
 
 
 def simple_alignments(
@@ -115,8 +116,13 @@ def _blank_and_labels(by_frame: Tensor, lattices: Lattices, blank_id: int) -> tu
 
 def _unigram(language: Tensor, lattices: Lattices) -> Tensor:
     """The log of each utterance's mean predicted distribution, up to a constant, as (B, 1, V)."""
-    padding = lattices.columns > lattices.target_counts.to(language.device)[:, None]
+    padding = lattices.columns > lattices.sizes.labels[:, None]
     return language.masked_fill(padding[:, :, None], -torch.inf).logsumexp(1, keepdim=True)
+
+
+def _most_labels(lattices: Lattices, band: int) -> Tensor:
+    """For each lattice (B,), the most labels that an alignment within the band emits in one row."""
+    return ((lattices.target_counts + lattices.rows - 1) // lattices.rows).clamp_min(band - 1)
 
 
 def choose_band(simple: Alignments, lattices: Lattices, band: int) -> Tensor:
@@ -129,10 +135,8 @@ def choose_band(simple: Alignments, lattices: Lattices, band: int) -> Tensor:
         A mask (B, rows, U + 1), true for the cells in the band.
     """
     device = simple.loss.device
-    rows, labels = (
-        n.to(device, non_blocking=True)[:, None] for n in (lattices.rows, lattices.target_counts)
-    )
-    stride = ((labels + rows - 1) // rows).clamp_min(band - 1)  # most labels in one row
+    rows, labels = lattices.sizes.rows[:, None], lattices.sizes.labels[:, None]
+    stride = _most_labels(lattices, band).to(device, non_blocking=True)[:, None]
     row = torch.arange(len(lattices.frames), device=device)
     columns = lattices.columns
 

@@ -21,8 +21,9 @@ from torch import Tensor
 from torch.autograd.function import FunctionCtx
 from torch.nn import functional as F
 
-from stapes.losses import lattice, lattice_torch, tdt_torch
+from stapes.losses import tdt_torch
 from stapes.losses.joiner import Joiner
+from stapes.losses.lattice import runs_triton
 from stapes.losses.transducer import Lattices, lattice_log_probs
 
 # From the steps' log-probabilities (B, T, U + 1, 2 + K), which are the blank's, the next label's
@@ -66,8 +67,7 @@ def tdt_loss(
     if durations < 2 or lattices.monotonic:
         raise ValueError("TDT needs the durations 0 and 1, and lattices that are not monotonic")
     joiner.check_blank(blank_id, durations)
-    lengths = lattices.frame_counts, lattices.target_counts
-    counts = [length.to(encoded.device, torch.int64, non_blocking=True) for length in lengths]
+    counts = lattices.sizes.frames, lattices.sizes.labels
 
     def steps_of(joiner: Joiner, lattices: Lattices, blank: int, cells: Tensor | None) -> Tensor:
         steps = lattice_log_probs(joiner, encoded, predicted, lattices, cells, blank, durations)
@@ -99,7 +99,7 @@ def _shortlisted(
 
     A softmax over fewer tokens can only give each of them a higher probability.
     """
-    is_label = lattices.columns[:-1] < lattices.target_counts.to(lattices.targets.device)[:, None]
+    is_label = lattices.columns[:-1] < lattices.sizes.labels[:, None]
     targets = lattices.targets.masked_fill(~is_label, blank_id)
     tokens, renumbered = F.pad(targets, (1, 0), value=blank_id).unique(return_inverse=True)
     size = len(joiner.weight)
@@ -118,8 +118,8 @@ def recursion_for(device: torch.device) -> Recursion:
         from stapes.losses import tdt_numba
 
         return tdt_numba.occupancies
-    if device.type == "cuda" and lattice.recursion_for(device) is not lattice_torch.occupancies:
-        from stapes.losses import tdt_triton  # RNN-T's kernel has shown that Triton runs here
+    if runs_triton(device):
+        from stapes.losses import tdt_triton
 
         return tdt_triton.occupancies
     return tdt_torch.occupancies

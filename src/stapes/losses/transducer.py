@@ -5,6 +5,7 @@ Shapes: B utterances, T frames, U labels, J joiner width, V vocabulary size.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +14,14 @@ from torch.nn import functional as F
 from stapes.losses.joiner import Cells, Joiner, cell_log_probs
 from stapes.losses.lattice import Alignments, sum_alignments
 from stapes.losses.lattice_torch import IMPOSSIBLE
+
+
+class Sizes(NamedTuple):
+    """The sizes of a batch's lattices, each (B,)."""
+
+    frames: Tensor
+    labels: Tensor
+    rows: Tensor
 
 
 @dataclass(frozen=True)
@@ -48,12 +57,18 @@ class Lattices:
         return self.frame_counts - self.target_counts + 1 if self.monotonic else self.frame_counts
 
     @cached_property
+    def sizes(self) -> Sizes:
+        """`frame_counts`, `target_counts` and `rows`, on the device of the targets."""
+        sizes = torch.stack([self.frame_counts, self.target_counts, self.rows])
+        return Sizes(*sizes.to(self.targets.device, torch.int64, non_blocking=True).unbind())
+
+    @cached_property
     def next_labels(self) -> Tensor:
         """The label that leaves each column, (B, U + 1).
 
         No alignment takes a label past the end of its targets, so any valid index can stand there.
         """
-        past_end = self.columns >= self._per_lattice(self.target_counts)[:, 0]
+        past_end = self.columns >= self.sizes.labels[:, None]
         return F.pad(self.targets.long(), (0, 1)).masked_fill(past_end, 0)
 
     @cached_property
@@ -70,19 +85,18 @@ class Lattices:
     @cached_property
     def real(self) -> Tensor:
         """A mask (B, rows, U + 1), true for the cells that have a frame and are not padding."""
-        return (
-            (self.frames[:, :1] < self._per_lattice(self.rows))
-            & (self.columns <= self._per_lattice(self.target_counts))
-            & (self.frames < self._per_lattice(self.frame_counts))
-        )
+        frames, labels, rows = (size[:, None, None] for size in self.sizes)
+        inside = (self.frames[:, :1] < rows) & (self.columns <= labels)
+        return inside & (self.frames < frames) if self.monotonic else inside
+
+    def count_real(self, columns: Tensor) -> int:
+        """The real cells, if each lattice has this many (B,) in every row, and its last cell."""
+        return int((self.rows * columns).sum()) - len(self.rows) * self.monotonic
 
     def sum(self, blank: Tensor, label: Tensor) -> Alignments:
         """Sum over alignments, given log-probabilities (B, rows, U + 1) for the real cells."""
         blank = blank.masked_fill(~self.real, 0.0) if self.monotonic else blank
-        return sum_alignments(blank, label, self.rows, self.target_counts)
-
-    def _per_lattice(self, counts: Tensor) -> Tensor:
-        return counts.to(self.targets.device, non_blocking=True)[:, None, None]
+        return sum_alignments(blank, label, self.sizes.rows, self.sizes.labels)
 
 
 def transducer_loss(
@@ -122,16 +136,22 @@ def lattice_log_probs(
     allowed: Tensor | None,
     blank_id: int,
     durations: int = 0,
+    count: int | None = None,
 ) -> Tensor:
     """What `cell_log_probs` gives for each real and allowed cell, (B, rows, U + 1, 2 + durations).
 
-    The other cells are `IMPOSSIBLE`.
+    The other cells are `IMPOSSIBLE`. With `allowed`, give the `count` of those cells if it is
+    known, so that the host need not wait for a GPU to count them.
     """
     if lattices.frame_counts.max() > encoded.size(1) or predicted.size(1) != len(lattices.columns):
         raise ValueError("encoded must hold every frame, and predicted one more row than targets")
     joiner.check_blank(blank_id, durations)
-    wanted = lattices.real if allowed is None else lattices.real & allowed
-    utterance, row, column = wanted.nonzero().unbind(1)
+    if allowed is None:
+        wanted, count = lattices.real, lattices.count_real(lattices.target_counts + 1)
+    else:
+        wanted = lattices.real & allowed
+    places = wanted.nonzero() if count is None else wanted.nonzero_static(size=count)
+    utterance, row, column = places.unbind(1)
     cells = Cells(
         frame=utterance * encoded.size(1) + lattices.frames[row, column],
         context=utterance * predicted.size(1) + column,

@@ -1,0 +1,34 @@
+"""The joiner's kernels under Triton's interpreter. tests/gpu runs them on a GPU."""
+
+import sys
+
+import pytest
+import torch
+from reference_losses import Problem
+
+from helpers import ROOT, run
+from stapes.losses import joiner
+from stapes.losses.transducer import transducer_loss
+
+
+def compare_with_plain_torch():
+    from stapes.losses.joiner_triton import TritonChunks
+
+    # The logits are kept in the first case, and computed again in small chunks in the second.
+    for activation, memory_mb, dropout in (("relu", 1, 0.0), ("tanh", 0.1, 0.3)):
+        problem = Problem([(5, 3), (3, 0), (4, 4)], False, activation, torch.float32, 130, 300)
+        found = []
+        for chunks in (TritonChunks, joiner.Chunks):
+            joiner._chunks_for = chunks
+            torch.manual_seed(0)
+            layer = problem.joiner(memory_mb=memory_mb, dropout=dropout)
+            losses = transducer_loss(layer, problem.encoded, problem.predicted, problem.lattices)
+            found.append([losses, *torch.autograd.grad(losses.sum(), problem.inputs[:4])])
+        torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_they_equal_plain_torch():
+    pytest.importorskip("triton")
+    code = "from losses.test_joiner_triton import *; compare_with_plain_torch()"
+    run(sys.executable, "-c", code, cwd=ROOT / "tests", env={"TRITON_INTERPRET": "1"})
