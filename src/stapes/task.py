@@ -112,7 +112,7 @@ class Context:
         if state is None or len(state) < len(start):
             return start
         state = state.unflatten(0, (views, -1))[:, : len(start) // views].flatten(0, 1)
-        return torch.where(continues.to(start.device)[:, None], state, start)
+        return torch.where(continues.to(start.device, non_blocking=True)[:, None], state, start)
 
 
 @dataclass(frozen=True)

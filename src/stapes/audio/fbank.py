@@ -98,7 +98,7 @@ class Fbank(nn.Module):
         dc_gain = 1.0 - self.preemphasis
         emphasised = torch.empty_like(signal)
         torch.sub(signal[1:], signal[:-1], alpha=self.preemphasis, out=emphasised[1:])
-        emphasised[0] = 0.0
+        emphasised[:1].zero_()
         raw = signal.unfold(0, self.frame, self.hop)
         frames = emphasised.unfold(0, self.frame, self.hop)
         offsets = raw.mean(1, keepdim=True) * dc_gain

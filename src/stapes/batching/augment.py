@@ -17,7 +17,7 @@ from torch.nn import functional as F
 
 from stapes.batching.config import AugmentSettings
 from stapes.nn.cmvn import UNMASKED
-from stapes.nn.padding import valid_frames
+from stapes.nn.padding import upload, valid_frames
 
 KNOTS = 4  # the points that define a random piecewise-linear curve over the bins
 NATS_PER_DB = math.log(10) / 10
@@ -43,11 +43,11 @@ def stretch(features: Tensor, lengths: Tensor, new_lengths: Tensor, frames: int)
     positions = (torch.arange(frames) * step).minimum(last)
     left = positions.long()
     row_starts = torch.arange(len(features))[:, None] * features.size(1)
-    neighbours = (torch.stack([left, (left + 1).minimum(last)]) + row_starts).to(features.device)
+    neighbours = upload(torch.stack([left, (left + 1).minimum(last)]) + row_starts, features.device)
     before, after = (
         features.flatten(0, 1).index_select(0, neighbours.flatten()).view(*neighbours.shape, -1)
     )
-    return before.lerp_(after, (positions - left).to(features.device)[:, :, None])
+    return before.lerp_(after, upload(positions - left, features.device)[:, :, None])
 
 
 def augment_features(
@@ -78,7 +78,7 @@ def augment_features(
     if settings.colour_db:
         spread = settings.colour_db * NATS_PER_DB
         colours = [rng.normal(rng.normal(0, spread), spread, KNOTS) for rng in rngs]
-        features = features + _curves(colours, features.size(2)).to(features.device)
+        features = features + upload(_curves(colours, features.size(2)), features.device)
 
     batch, frames, bins = features.shape
     frequency_mask = np.zeros((batch, 1, bins), bool)
@@ -90,7 +90,7 @@ def augment_features(
         _draw_masks(time_mask[row, :length], settings.time_masks + count, widest, rng)
     masked, mean = features, _mean_spectrum(features, lengths)
     for mask in (frequency_mask, time_mask):
-        masked = masked.lerp(mean, torch.from_numpy(mask).to(features))
+        masked = masked.lerp(mean, upload(torch.from_numpy(mask), features.device).to(features))
     setattr(masked, UNMASKED, features)
     return masked
 
@@ -113,7 +113,7 @@ def _warp(features: Tensor, warp: float, rngs: Sequence[np.random.Generator]) ->
     shifts = [np.append(0, rng.uniform(-warp, warp, KNOTS - 1) * bins) for rng in rngs]
     positions = (torch.arange(bins) + _curves(shifts, bins)).clamp(0, bins - 1)
     index = torch.arange(bins, device=features.device)[:, None]
-    return features @ (1 - (index - positions.to(features.device)).abs()).clamp_min(0)
+    return features @ (1 - (index - upload(positions, features.device)).abs()).clamp_min(0)
 
 
 def _add_hiss(
@@ -132,11 +132,13 @@ def _add_hiss(
         rng = rngs[row]
         colours.append(rng.normal(-rng.uniform(0, settings.hiss_db) * NATS_PER_DB, 1, KNOTS))
         rng.random(dtype=np.float32, out=noise[: lengths[row]])
-    clean = features[rows]
-    level = _mean_spectrum(clean, lengths[rows]) + _curves(colours, draws.shape[2]).to(clean.device)
-    hiss = torch.from_numpy(draws).to(clean.device).sub_(0.5).mul_(NOISE_RANGE).add_(level)
+    device = features.device
+    chosen = upload(torch.tensor(rows), device)
+    clean = features[chosen]
+    level = _mean_spectrum(clean, lengths[rows]) + upload(_curves(colours, draws.shape[2]), device)
+    hiss = upload(torch.from_numpy(draws), device).sub_(0.5).mul_(NOISE_RANGE).add_(level)
     noisy = clean.exp_().add_(hiss.exp_()).log_()  # several times faster than torch.logaddexp
-    return features.index_copy(0, torch.tensor(rows, device=clean.device), noisy)
+    return features.index_copy(0, chosen, noisy)
 
 
 def _draw_masks(mask: np.ndarray, count: int, widest: int, rng: np.random.Generator) -> None:

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from stapes.batching.config import RunningTextBatchSettings
 from stapes.batching.screening import Integers
+from stapes.nn.padding import upload
 
 DEV_WINDOW = 1000  # tokens in each window of validation, which starts from an empty state
 
@@ -32,7 +33,7 @@ class TextBatch:
         return {"tokens": int(self.lengths.sum())}
 
     def to(self, device: torch.device) -> Self:
-        return replace(self, tokens=self.tokens.to(device))
+        return replace(self, tokens=upload(self.tokens, device))
 
 
 class TextColumns(NamedTuple):

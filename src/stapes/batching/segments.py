@@ -16,6 +16,7 @@ from stapes.batching.waveform import WaveformAugmenter
 from stapes.corpus.findings import Findings
 from stapes.corpus.manifest import Utterance, read_split, require_waveforms
 from stapes.errors import StapesError
+from stapes.nn.padding import upload
 
 # Audio that is read on each side of a segment. It counts towards the signal level that sets the
 # SNR, and its reverberation reaches into the segment.
@@ -41,7 +42,7 @@ class Segments:
         return {"segments": len(self.clean), "seconds": self.clean.numel() / self.rate}
 
     def to(self, device: torch.device) -> Self:
-        return replace(self, clean=self.clean.to(device), noisy=self.noisy.to(device))
+        return replace(self, clean=upload(self.clean, device), noisy=upload(self.noisy, device))
 
 
 class SegmentColumns(NamedTuple):

@@ -13,6 +13,7 @@ from stapes.batching.buckets import document_batches, shuffled_batches, sorted_b
 from stapes.batching.config import SentenceBatchSettings
 from stapes.batching.screening import Integers
 from stapes.corpus.manifest import Utterance
+from stapes.nn.padding import upload
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,8 @@ class SentenceBatch:
         return {"utterances": len(self.utterances), "tokens": tokens}
 
     def to(self, device: torch.device) -> Self:
-        targets = [target.to(device) for target in self.targets]
-        return replace(self, source=self.source.to(device), targets=targets)
+        targets = [upload(target, device) for target in self.targets]
+        return replace(self, source=upload(self.source, device), targets=targets)
 
 
 class SentenceColumns(NamedTuple):

@@ -18,6 +18,7 @@ from stapes.batching.mixing import Portion, draw_epoch
 from stapes.batching.sources import Collate, Integers, Source
 from stapes.corpus.manifest import Utterance
 from stapes.nn.cmvn import normalise_then_mask
+from stapes.nn.padding import upload
 from stapes.nn.sentences import padded
 from stapes.text.tokenizer import Tokenizer
 
@@ -91,18 +92,18 @@ class LoadedSpeech:
 
     def to(self, device: torch.device) -> SpeechBatch:
         """Move to the device, and there compute any features, pad them and augment them."""
-        features, lengths = self.collate(list(self.inputs.to(device).split(self.input_sizes)))
+        features, lengths = self.collate(list(upload(self.inputs, device).split(self.input_sizes)))
         if not self.is_encoded:
             features, lengths = stretch(features, lengths, self.lengths, self.frames), self.lengths
         features, lengths, targets, target_lengths = (
             torch.cat([tensor] * self.views)
-            for tensor in (features, lengths, self.targets.to(device), self.target_lengths)
+            for tensor in (features, lengths, upload(self.targets, device), self.target_lengths)
         )
         if self.augment:
             seeds = [seed + view for view in range(self.views) for seed in self.seeds]
             features = augment_features(features, lengths, seeds, self.augment, self.hop_ms)
         if self.speakers is not None:
-            mean, deviation = torch.cat([self.speakers] * self.views).to(device).split(1, 1)
+            mean, deviation = upload(torch.cat([self.speakers] * self.views), device).split(1, 1)
             features = normalise_then_mask(features, lambda values: (values - mean) / deviation)
         utterances, continues = [*self.utterances] * self.views, self.continues.repeat(self.views)
         return SpeechBatch(features, lengths, targets, target_lengths, utterances, continues)

@@ -13,6 +13,11 @@ def usable_cores() -> int:
     granted = os.environ.get("OMP_NUM_THREADS", "")
     if granted.isdigit() and int(granted) > 0:
         return int(granted)
+    return cores_of_job()
+
+
+def cores_of_job() -> int:
+    """The number of cores on which the scheduler lets this process run."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

@@ -1,7 +1,17 @@
-"""Masks, packing and reversal for padded batches."""
+"""Masks, packing and reversal for padded batches, and sending what the host plans to a GPU."""
 
 import torch
 from torch import Tensor
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy a tensor to the device, without waiting for a GPU to finish its earlier work.
+
+    For a few kilobytes, such as lengths, `to(device, non_blocking=True)` does too.
+    """
+    if tensor.is_cpu and device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def valid_frames(lengths: Tensor, frames: int, device: torch.device) -> Tensor:
@@ -16,7 +26,7 @@ def real_frames(lengths: Tensor, frames: int, device: torch.device) -> tuple[Ten
     """
     valid = valid_frames(lengths, frames, lengths.device)
     places = valid.flatten().nonzero()[:, 0]
-    return places.to(device, non_blocking=True), valid.to(device, non_blocking=True)
+    return upload(places, device), upload(valid, device)
 
 
 def packed(batch: Tensor, places: Tensor) -> Tensor:
@@ -33,6 +43,6 @@ def unpacked(frames: Tensor, places: Tensor, valid: Tensor) -> Tensor:
 def reversed_within(values: Tensor, lengths: Tensor) -> Tensor:
     """Reverse each row of (batch, frames, ...) within its length, leaving the padding in place."""
     positions = torch.arange(values.size(1), device=values.device)
-    mirrored = lengths.to(values.device)[:, None] - 1 - positions
+    mirrored = lengths.to(values.device, non_blocking=True)[:, None] - 1 - positions
     rows = torch.arange(values.size(0), device=values.device)[:, None]
     return values[rows, torch.where(mirrored >= 0, mirrored, positions)]

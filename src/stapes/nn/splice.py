@@ -1,10 +1,10 @@
 """Stacking, splicing and skipping frames."""
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from stapes.nn.config import SpliceSettings
+from stapes.nn.padding import valid_frames
 
 
 class Splice(nn.Module):
@@ -21,5 +21,5 @@ class Splice(nn.Module):
         padded = F.pad(features, (0, 0, self.before, self.after))
         spliced = padded.unfold(1, self.before + 1 + self.after, self.every).mT.flatten(2)
         lengths = (lengths + self.every - 1) // self.every
-        valid = torch.arange(spliced.size(1)) < lengths[:, None]
+        valid = valid_frames(lengths, spliced.size(1), spliced.device)
         return spliced * valid[:, :, None].to(spliced), lengths

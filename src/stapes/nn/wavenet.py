@@ -52,8 +52,8 @@ class Head(nn.Conv1d):
     def forward(self, signal: Tensor) -> Tensor:
         signal = signal.to(self.weight.dtype)
         if signal.is_cuda:
-            with torch.autocast("cuda", enabled=False):
-                output = F.conv1d(signal, self.weight, self.bias)
+            with torch.autocast("cuda", enabled=False):  # cuDNN's convolution would round to TF32
+                output = F.linear(signal.mT, self.weight[:, :, 0], self.bias).mT
         else:
             with torch.autocast("cpu", enabled=False):
                 output = F.conv1d(signal, self.weight, self.bias)

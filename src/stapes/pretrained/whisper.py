@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 from stapes.audio.mel_scale import slaney_filters
 from stapes.losses.matmul import linear
-from stapes.nn.padding import packed, real_frames, unpacked, valid_frames
+from stapes.nn.padding import packed, real_frames, unpacked, upload, valid_frames
 from stapes.pretrained.base import Base
 from stapes.pretrained.config import PretrainedEncoderSettings
 from stapes.pretrained.encoder import SAMPLE_RATE, PretrainedEncoder
@@ -181,16 +181,17 @@ class WhisperEncoder(PretrainedEncoder):
             stride: The frames of padding that each one stands for.
         """
         hidden, _ = self.stem(windows, torch.full_like(whole_frames, windows.size(1)))
-        frames, log_counts = [], []
-        for window, whole in zip(hidden, whole_frames.tolist(), strict=True):
-            places = torch.arange(len(window))
+        places, kept, log_counts = torch.arange(hidden.size(1)), [], []
+        for whole in whole_frames.tolist():
             # The last frame stands for itself, as the convolutions see the window's edge there.
             starts = torch.cat([places[:whole], places[whole::stride], places[-1:]]).unique()
-            counts = starts.diff(append=torch.tensor([len(window)]))
-            frames.append(window[starts + (counts * torch.rand(len(counts))).long()])
+            counts = starts.diff(append=torch.tensor([len(places)]))
+            kept.append(starts + (counts * torch.rand(len(counts))).long())
             log_counts.append(counts.log())
-        hidden, lengths = pad_sequence(frames, True), torch.tensor(list(map(len, frames)))
-        bias = pad_sequence(log_counts, True, -torch.inf)[:, None, None].to(hidden.device)
+        chosen = upload(pad_sequence(kept, batch_first=True), hidden.device)
+        hidden = hidden.gather(1, chosen[:, :, None].expand(-1, -1, hidden.size(2)))
+        lengths = torch.tensor(list(map(len, kept)))
+        bias = upload(pad_sequence(log_counts, True, -torch.inf), hidden.device)[:, None, None]
         arguments = *real_frames(lengths, hidden.size(1), hidden.device), bias
         for layer in self.layers[: self.frozen_layers]:
             hidden = layer(hidden, *arguments)

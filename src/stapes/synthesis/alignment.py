@@ -8,7 +8,7 @@ of those two axes without padding.
 import torch
 from torch import Tensor
 
-from stapes.nn.padding import valid_frames
+from stapes.nn.padding import upload, valid_frames
 
 
 def off_diagonal(alignment: Tensor, steps: Tensor, positions: Tensor, width: float) -> Tensor:
@@ -17,7 +17,7 @@ def off_diagonal(alignment: Tensor, steps: Tensor, positions: Tensor, width: flo
     `width` is the paper's g: the width of the diagonal band, as a fraction of the utterance.
     """
     rows, columns = (
-        torch.arange(size, device=alignment.device) / lengths.to(alignment.device)[:, None]
+        torch.arange(size, device=alignment.device) / upload(lengths, alignment.device)[:, None]
         for size, lengths in zip(alignment.shape[1:], (steps, positions), strict=True)
     )
     penalty = 1 - torch.exp(-(rows[:, :, None] - columns[:, None]).square() / (2 * width**2))

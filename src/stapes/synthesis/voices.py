@@ -33,9 +33,8 @@ class Voices(nn.Module):
 
     def numbered(self, names: list[str]) -> Tensor:
         """Return the index of each voice (B,), with -1 for an unknown one."""
-        return torch.tensor(
-            [self.numbers.get(name, -1) for name in names], device=self.weight.device
-        )
+        numbers = torch.tensor([self.numbers.get(name, -1) for name in names])
+        return numbers.to(self.weight.device, non_blocking=True)
 
     def of(self, utterances: Sequence[Utterance]) -> list[str]:
         """Return the name of each utterance's speaker or accent."""

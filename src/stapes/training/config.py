@@ -205,9 +205,13 @@ class TrainSettings(Settings):
     ema: float = Field(0, ge=0, lt=1)
     """Decay of an exponential moving average (EMA) of the weights. The EMA is then what is
     validated and saved at each validation; 0 for none."""
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    precision: Literal["auto", "fp32", "tf32", "bf16", "fp16"] = "auto"
     """Automatic mixed precision (AMP). `auto` is bf16 where the hardware supports it natively, and
-    fp32 elsewhere. fp16 uses dynamic loss scaling."""
+    fp32 elsewhere. fp16 uses dynamic loss scaling. tf32 is fp32, except that a GPU's tensor cores
+    multiply with 10 bits of mantissa."""
+    deterministic: Annotated[bool, Formerly(False)] = False
+    """On a GPU, use only deterministic kernels, so that a repeated or resumed run gives the same
+    weights bit for bit. A CPU always does."""
     int8: Annotated[bool, Formerly(False)] = False
     """On a CPU, the training steps run frozen linear layers, such as those under LoRA's adapters,
     in 8-bit integers. Validation and the result use the exact weights, and so does a GPU."""
@@ -237,7 +241,8 @@ class TrainSettings(Settings):
     """Training processes (DDP ranks) on each node. `auto` is one for each visible GPU, or one if
     there is no GPU."""
     workers: Annotated[int, Field(ge=0)] | Literal["auto"] = "auto"
-    """DataLoader workers for each training process. `auto` is 0 on a CPU, and up to 4 on a GPU."""
+    """DataLoader workers for each training process. `auto` is 0 on a CPU. On a GPU it is the
+    process's share of the cores, less one, and at most 12."""
     rehearse: bool = True
     """Do a dry run before the first step: try the export, and run forward and backward on the
     largest batches, so that an export error or a lack of memory shows early."""

@@ -1,10 +1,13 @@
 """A data loader that gives each rank its part of every batch, and can resume at any batch."""
 
+import os
 import signal
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import chain
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from itertools import chain, count
 from typing import TypeVar
 
 import numpy as np
@@ -12,13 +15,16 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from stapes.errors import StapesError
-from stapes.io.machine import die_with_parent, usable_cores
+from stapes.io.machine import cores_of_job, die_with_parent, usable_cores
 from stapes.task import Batch, Rows, Stream
 from stapes.training.config import TrainSettings
+from stapes.training.distributed.launch import LAUNCHER
 from stapes.training.distributed.world import World
 from stapes.training.interrupts import SIGNALS
 
 T = TypeVar("T")
+
+MOST_WORKERS = 12
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,14 @@ class LocalBatch:
     # If a batch has fewer examples than there are ranks, the spare ranks repeat its first example
     # with a loss weight of zero, because DDP needs every rank in every backward pass.
     is_dummy: bool = False
+
+    def pin_memory(self) -> "LocalBatch":
+        """A copy whose tensors a GPU can fetch by itself. `DataLoader` calls this in a thread."""
+        batch = copy(self.batch)
+        for name, value in getattr(batch, "__dict__", {}).items():
+            if isinstance(value, torch.Tensor):
+                vars(batch)[name] = value.pin_memory()
+        return replace(self, batch=batch)
 
 
 @dataclass(frozen=True)
@@ -70,17 +84,15 @@ class ResumableLoader:
 
     def __init__(self, stream: Stream, settings: TrainSettings, world: World) -> None:
         self.stream, self.settings, self.world = stream, settings, world
-        default_workers = 0 if world.device.type == "cpu" else min(4, usable_cores())
-        self.workers = default_workers if settings.workers == "auto" else settings.workers
-        self.epoch = 0
+        self.workers = _spare_cores(world) if settings.workers == "auto" else settings.workers
+        # The workers run ahead into the next epoch, so each plan is asked for twice.
+        self._plan = lru_cache(2)(partial(stream.epoch_batches, settings.seed))
         self._iterator: Iterator[LocalBatch | StapesError] | None = None
         self.seek(1, 0)
 
     def seek(self, epoch: int, batches_taken: int) -> None:
         """Move to the point where this many of that epoch's batches have been taken."""
-        if epoch != self.epoch:
-            self.batches = self.stream.epoch_batches(self.settings.seed, epoch)
-        self.epoch, self.batches_taken = epoch, batches_taken
+        self.epoch, self.batches, self.batches_taken = epoch, self._plan(epoch), batches_taken
         self.close()
 
     def close(self) -> None:
@@ -111,17 +123,18 @@ class ResumableLoader:
         The last step of an epoch may get fewer batches. All ranks must call this together.
         """
         if self.exhausted:
-            self.seek(self.epoch + 1, 0)
+            self.epoch, self.batches_taken = self.epoch + 1, 0
+            self.batches = self._plan(self.epoch)
         if self._iterator is None:
-            self._iterator = self._start_loading(self.batches[self.batches_taken :])
+            self._iterator = self._start_loading()
         start, end = self.batches_taken, self._end_of_step(self.batches_taken)
         self.batches_taken = end
         return self._step_inputs([next(self._iterator) for _ in range(start, end)])
 
     def load_alone(self, rows: Rows) -> StepInputs:
         """Load any global batch as a step of its own, without changing the position."""
-        dataset = _LocalBatches(self.stream, [rows], self.world.rank, self.world.size)
-        return self._step_inputs([dataset[0]])
+        dataset = _LocalBatches(self.stream, self.world.rank, self.world.size)
+        return self._step_inputs([dataset[rows]])
 
     def _end_of_step(self, start: int) -> int:
         """The index after the last batch of the step that starts with batch `start`."""
@@ -150,10 +163,14 @@ class ResumableLoader:
             totals.update(counts)
         return StepInputs(self.stream, batches, dict(totals))
 
-    def _start_loading(self, batches: Sequence[Rows]) -> Iterator[LocalBatch | StapesError]:
+    def _start_loading(self) -> Iterator[LocalBatch | StapesError]:
+        """Load every batch from here on, so that the workers never stop between epochs."""
+        later_epochs = map(self._plan, count(self.epoch + 1))
         loader = DataLoader(
-            _LocalBatches(self.stream, batches, self.world.rank, self.world.size),
+            _LocalBatches(self.stream, self.world.rank, self.world.size),
+            sampler=chain(self.batches[self.batches_taken :], chain.from_iterable(later_epochs)),
             batch_size=None,
+            pin_memory=self.world.device.type == "cuda" and self.workers > 0,
             num_workers=self.workers,
             collate_fn=_identity,
             worker_init_fn=_init_worker,
@@ -170,18 +187,13 @@ class ResumableLoader:
 
 @dataclass
 class _LocalBatches(Dataset[LocalBatch | StapesError]):
-    """A dataset whose items are this rank's parts of the global batches."""
+    """A dataset that maps a global batch's rows to this rank's part of it."""
 
     stream: Stream
-    batches: Sequence[Rows]
     rank: int
     world_size: int
 
-    def __len__(self) -> int:
-        return len(self.batches)
-
-    def __getitem__(self, index: int) -> LocalBatch | StapesError:
-        global_rows = self.batches[index]
+    def __getitem__(self, global_rows: Rows) -> LocalBatch | StapesError:
         is_dummy = self.rank >= len(global_rows)
         rows = global_rows[:1] if is_dummy else global_rows[self.rank :: self.world_size]
         try:
@@ -189,6 +201,17 @@ class _LocalBatches(Dataset[LocalBatch | StapesError]):
         except (StapesError, OSError) as error:
             # Returned, because DataLoader wraps an error raised in a worker in a traceback.
             return StapesError.of(error)
+
+
+def _spare_cores(world: World) -> int:
+    """The number of workers for `train.workers=auto`."""
+    if world.device.type == "cpu":
+        return 0
+    if LAUNCHER in os.environ:  # it has given each rank its share, in OMP_NUM_THREADS
+        cores = usable_cores()
+    else:  # the user's own torchrun sets that to 1, whatever the machine
+        cores = cores_of_job() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return min(max(cores - 1, 1), MOST_WORKERS)
 
 
 def _init_worker(_: int) -> None:

@@ -15,18 +15,19 @@ from torch import Tensor, nn
 from stapes.errors import StapesError, some_of
 from stapes.task import Context, Task, Update
 from stapes.training.config import TrainSettings
+from stapes.training.cuda import choose_kernels
 from stapes.training.distributed.reducer import GradientReducer
 from stapes.training.distributed.world import World, has_native_bfloat16
 from stapes.training.loader import LocalBatch, StepInputs
 from stapes.training.modules import layer_decay_factors, lr_factors_by_parameter, parameters_in
 from stapes.training.optim.ema import copy_all
-from stapes.training.optim.loss_scale import LossScale, LossScaleState
+from stapes.training.optim.loss_scale import INITIAL_SCALE, LossScale, LossScaleState
 from stapes.training.optim.optimizer import Optimizer, OptimizerState
 from stapes.training.weights import is_adapter
 
 log = logging.getLogger(__name__)
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+AUTOCAST_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 # The tensors that each update, by name, carries over to its next batch: an RNN's state in
 # truncated backpropagation through time, for example.
@@ -79,6 +80,7 @@ class _RankResult:
     totals: dict[str, float] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)
     weights: dict[str, float] = field(default_factory=dict)
+    gradient_norm: float = math.nan
     preparing_seconds: float = 0
     out_of_memory_ids: list[str] = field(default_factory=list)  # the batch that did not fit
 
@@ -102,6 +104,8 @@ class Updater:
         self.precision = settings.precision
         if self.precision == "auto":
             self.precision = "bf16" if has_native_bfloat16(world.device) else "fp32"
+        if world.device.type == "cuda":
+            choose_kernels(self.precision, settings.deterministic)
         lr_factors = lr_factors_by_parameter(task.model, settings.lr_factors)
         decays = layer_decay_factors(task.layer_stacks(), settings.layer_decay)
         lr_factors |= {
@@ -131,7 +135,7 @@ class Updater:
             )
             self.reducers[name] = GradientReducer(trainable, world, settings.gradient_compression)
             if self.precision == "fp16":
-                self.loss_scales[name] = LossScale()
+                self.loss_scales[name] = LossScale(INITIAL_SCALE)
         self.carried: CarriedState = {}
         # The persistent buffers, such as batch normalisation's running statistics.
         persistent = task.model.state_dict().keys()
@@ -166,14 +170,10 @@ class Updater:
         optimizer, snapshot = self.optimizers[update.optimizer], self._snapshot()
         result = self._compute_gradients(update, inputs, context, snapshot)
         weights = [weight for weight in optimizer.parameters if weight.grad is not None]
-        gradients = [weight.grad for weight in weights if weight.grad is not None]
-        if loss_scale := self.loss_scales.get(update.optimizer):
-            torch._foreach_div_(gradients, loss_scale.value)
         # After the all-reduce every rank has the same gradient, so all skip a bad one together.
-        norm = nn.utils.get_total_norm(gradients)
-        result.gradient_norm = norm.item()
         if result.applied:
-            if settings.clip_norm:
+            if 0 < settings.clip_norm < result.gradient_norm:
+                norm = torch.full((), result.gradient_norm, device=self.world.device)
                 nn.utils.clip_grads_with_norm_(weights, settings.clip_norm, norm)
             if settings.clip_value and (clipped := self.value_clipped.intersection(weights)):
                 nn.utils.clip_grad_value_(clipped, settings.clip_value)
@@ -185,7 +185,7 @@ class Updater:
                 if parameter.grad is not None and not parameter.grad.isfinite().all()
             ]
             self._restore(snapshot)
-        if loss_scale and math.isfinite(result.loss):
+        if (loss_scale := self.loss_scales.get(update.optimizer)) and math.isfinite(result.loss):
             result.overflowed = loss_scale.update(result.applied)
         optimizer.zero_grad()
         return result
@@ -227,7 +227,7 @@ class Updater:
     ) -> _RankResult:
         """Accumulate the gradient over this rank's batches, each split into `pieces`."""
         result, micro_batches = _RankResult(), inputs.split(pieces)
-        totals: dict[str, Tensor] = {}  # kept on the device, so that it is waited for only once
+        totals: dict[str, Tensor] = {}  # kept on the device, which is waited for only once
         loss_scale = self.loss_scales[update.optimizer].value if self.loss_scales else 1
 
         def forward(local: LocalBatch) -> Tensor:
@@ -236,8 +236,8 @@ class Updater:
             result.preparing_seconds += time.perf_counter() - started
             carried = self.carried.get(update.name, {})
             batch_context = replace(context, carried=carried, counts=inputs.counts)
-            dtype = DTYPES[self.precision]
-            with torch.autocast(self.world.device.type, dtype, enabled=dtype != torch.float32):
+            dtype = AUTOCAST_DTYPES.get(self.precision)
+            with torch.autocast(self.world.device.type, dtype, enabled=dtype is not None):
                 outcome = update.objective(batch, batch_context)
             if pieces == 1:
                 self.carried[update.name] = {
@@ -260,7 +260,13 @@ class Updater:
             is_last = local is micro_batches[-1]
             if not self.reducers[update.optimizer].backward(partial(forward, local), is_last):
                 return _RankResult(out_of_memory_ids=list(local.batch.ids))
-        result.totals = dict(zip(totals, torch.stack(list(totals.values())).tolist(), strict=True))
+        weights = self.optimizers[update.optimizer].parameters
+        gradients = [weight.grad for weight in weights if weight.grad is not None]
+        if self.loss_scales:
+            torch._foreach_div_(gradients, loss_scale)
+        norm = nn.utils.get_total_norm(gradients).to(self.world.device)
+        result.gradient_norm, *sums = torch.stack([norm, *totals.values()]).tolist()
+        result.totals = dict(zip(totals, sums, strict=True))
         return result
 
     def _snapshot(self) -> _Snapshot:
@@ -304,7 +310,8 @@ def _combine_ranks(
     loss = sum(weights[term] * total / max(count, 1) for term, (total, count) in terms.items())
     failed = [result for result in by_rank if not all(map(math.isfinite, result.totals.values()))]
     ids = [example for result in failed or by_rank for example in result.ids]
-    return UpdateResult(name, terms, loss, by_rank[rank].preparing_seconds, ids)
+    own = by_rank[rank]
+    return UpdateResult(name, terms, loss, own.preparing_seconds, ids, own.gradient_norm)
 
 
 def _to_device(carried: CarriedState, device: torch.device | str) -> CarriedState:

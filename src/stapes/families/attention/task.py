@@ -21,6 +21,7 @@ from stapes.losses.cross_entropy import sentence_loss
 from stapes.losses.ctc import auxiliary_ctc_loss
 from stapes.nn.decoders.decoder import Decoder, Source
 from stapes.nn.language.model import LanguageModel
+from stapes.nn.padding import upload
 from stapes.nn.sentences import padded, predicted_places, prepend, reversed_sentences
 from stapes.recognition.pictures import attention_pictures
 from stapes.recognition.task import Encoded, RecognitionTask
@@ -284,7 +285,7 @@ class AttentionTask(RecognitionTask):
         assert isinstance(heads, Subtask)
         tokenizer = self.subtask_tokenizers[name]
         tokens = padded(list(map(tokenizer.encode, forward_pass.batch.texts)), tokenizer.pad_id)
-        return heads, tokens.to(forward_pass.batch.targets.device)
+        return heads, upload(tokens, forward_pass.batch.targets.device)
 
     def _cross_entropy(self, log_probs: Tensor, targets: Tensor, smoothing: float) -> Term:
         return Term(sentence_loss(log_probs, targets, smoothing, self.tokenizer.eos_id), self.unit)

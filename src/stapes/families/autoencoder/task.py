@@ -95,7 +95,7 @@ class AutoencoderTask(FrameTask):
         assert self.model.discriminator
         valid = valid_frames(lengths, latent.size(1), latent.device)
         logits = self.model.discriminator(latent, valid)
-        losses = F.cross_entropy(
-            logits.float().mT, voices[:, None].expand_as(valid), reduction="none"
-        )
-        return ((losses * valid).sum(1) * (batch.lengths / lengths).to(losses)).sum()
+        labels = voices[:, None].expand_as(valid).flatten()
+        losses = F.cross_entropy(logits.float().flatten(0, 1), labels, reduction="none")
+        spans = (batch.lengths / lengths).to(losses, non_blocking=True)
+        return ((losses.view_as(valid) * valid).sum(1) * spans).sum()

@@ -55,9 +55,10 @@ class CtcTask(RecognitionTask):
         if not self.predicts_unknown:
             # A stable sort moves each `<unk>` to the end, beyond the shortened length.
             unknown = batch.targets == self.tokenizer.unk_id
+            lengths = batch.target_lengths.to(unknown.device, non_blocking=True)
             batch = replace(
                 batch,
                 targets=batch.targets.gather(1, unknown.int().argsort(dim=1, stable=True)),
-                target_lengths=batch.target_lengths - unknown.sum(1).cpu(),
+                target_lengths=lengths - unknown.sum(1),
             )
         return self.ctc_terms(self.model.ctc, batch, 1.0)

@@ -24,6 +24,7 @@ from stapes.losses.cross_entropy import NoiseContrast, sentence_loss
 from stapes.losses.ctc import auxiliary_ctc_loss
 from stapes.nn.decoders.decoder import Decoder
 from stapes.nn.decoders.transformer import SourceAttention
+from stapes.nn.padding import upload
 from stapes.nn.recording import recorded
 from stapes.nn.sentences import append, padded, predicted_places
 from stapes.recognition.pictures import attention_pictures
@@ -119,7 +120,7 @@ class TranslationTask(Task[Pairs]):
 
     def _languages(self, batch: Pairs) -> Tensor:
         known, names = list(self.vocabulary.languages), [u.language for u in batch.utterances]
-        return language_ids(names, known).to(targets_of(batch).device)
+        return upload(language_ids(names, known), targets_of(batch).device)
 
     def _main_loss(self, states: Tensor, targets: Tensor) -> Tensor:
         output, valid = self.model.decoder.output, self._valid(targets)
@@ -143,7 +144,7 @@ class TranslationTask(Task[Pairs]):
             total = auxiliary_ctc_loss(
                 model.ctc(encoded.hidden),
                 encoded.lengths,
-                padded(ctc_targets, tokenizer.pad_id).to(targets.device),
+                upload(padded(ctc_targets, tokenizer.pad_id), targets.device),
                 blank_id=tokenizer.blank_id,
                 pad_id=tokenizer.pad_id,
             )

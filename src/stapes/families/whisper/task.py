@@ -20,6 +20,7 @@ from stapes.families.whisper.config import WhisperFamily
 from stapes.families.whisper.model import NO_LANGUAGE, WhisperModel
 from stapes.families.whisper.windows import WindowBatch, WindowStream
 from stapes.losses.config import CtcLossSettings
+from stapes.nn.padding import packed, upload
 from stapes.nn.sentences import append
 from stapes.pretrained.encoder import SAMPLE_RATE
 from stapes.pretrained.whisper import Source, WhisperEncoder
@@ -116,7 +117,7 @@ class WhisperTask(RecognitionTask):
     def _record_what_is_learnt(self) -> None:
         self.model.learnt_cut_windows.fill_(self.cuts_windows)
         self.model.learnt_language.fill_(NO_LANGUAGE if self.language is None else self.language)
-        self.model.learnt_tokens.copy_(self.transcript_tokens)
+        self.model.learnt_tokens.copy_(self.transcript_tokens, non_blocking=True)
 
     def _cross_entropy(
         self, source: Source, sequences: Tensor, lengths: Tensor, text_starts: Tensor
@@ -128,8 +129,9 @@ class WhisperTask(RecognitionTask):
         sequences, decoder = sequences[:, : int(lengths.max())], self.model.decoder
         places = torch.arange(1, sequences.size(1))
         counts = (places >= text_starts[:, None]) & (places < lengths[:, None])
-        logits = decoder.logits(decoder(sequences[:, :-1], source).states[counts]).float()
-        total = F.cross_entropy(logits, sequences[:, 1:][counts], reduction="sum")
+        counted = upload(counts.flatten().nonzero()[:, 0], sequences.device)
+        logits = decoder.logits(packed(decoder(sequences[:, :-1], source).states, counted)).float()
+        total = F.cross_entropy(logits, packed(sequences[:, 1:], counted), reduction="sum")
         return {"attention": Term(total, self.unit)}
 
     def encode(self, batch: SpeechBatch) -> Encoded:

@@ -20,6 +20,7 @@ from stapes.corpus.manifest import Utterance
 from stapes.families.whisper.config import LossSettings
 from stapes.families.whisper.controls import Controls
 from stapes.families.whisper.model import TAIL_SAMPLES
+from stapes.nn.padding import upload
 from stapes.nn.sentences import padded
 from stapes.pretrained.encoder import SAMPLE_RATE
 
@@ -100,9 +101,10 @@ class LoadedWindows:
         return self.padded_samples or int(self.lengths.max())
 
     def to(self, device: torch.device) -> WindowBatch:
-        audio = pad_sequence(list(self.audio.to(device).split(self.audio_sizes)), batch_first=True)
+        clips = upload(self.audio, device).split(self.audio_sizes)
+        audio = pad_sequence(list(clips), batch_first=True)
         audio = torch.nn.functional.pad(audio, (0, self._longest - audio.size(1)))
-        sequences = self.sequences.to(device), self.sequence_lengths
+        sequences = upload(self.sequences, device), self.sequence_lengths
         continues = torch.zeros(len(audio), dtype=torch.bool)
         return WindowBatch(
             audio[:, :, None],

@@ -146,7 +146,9 @@ class ConformerEncoder(Encoder):
         """
         hidden = self._embed(features)
         valid = torch.ones(1, hidden.size(1), dtype=torch.bool, device=hidden.device)
-        all_visible = valid[:, None, None, :1]
+        # A GPU's attention cannot broadcast a mask over the keys.
+        keys = hidden.size(1) + (cache.size(2) if cache.numel() > 0 else 0)
+        all_visible = torch.ones(1, 1, 1, keys, dtype=torch.bool, device=hidden.device)
         attention_caches: list[Tensor] = []
         conv_caches: list[Tensor] = []
         for index, block in enumerate(self.blocks):

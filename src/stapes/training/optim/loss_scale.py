@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import TypedDict
 
+INITIAL_SCALE = 2.0**16
 GROWTH_INTERVAL = 2000  # the scale doubles after this many finite updates in a row
 
 
@@ -21,7 +22,7 @@ class LossScale:
     each torch optimizer on its own, and several may have to step or skip together.
     """
 
-    value: float = 2.0**16
+    value: float = INITIAL_SCALE
     since_change: int = 0
 
     def update(self, finite: bool) -> bool:
