@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest --no-loadscope-reorder
 # The tests start hundreds of processes, and each would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run setup test test-slow test-slurm test-long lint bench docs
+.PHONY: run setup test test-slow test-slurm test-long gpu-check lint bench docs
 
 run: setup
 	$(BIN)/snakemake --cores all train_rnnt
@@ -26,6 +26,12 @@ test-slurm: .venv/installed-dev
 # Both of those, side by side. The cluster's tests mostly wait, hence a third worker.
 test-long: .venv/installed-dev
 	tests/cluster/with_slurm.sh $(PYTEST) -n 3 --dist loadgroup -m "slow or slurm"
+
+# Whether Stapes works on this machine's GPUs, and how fast. With none, it runs on a stand-in.
+gpu-check: .venv/installed-dev
+	$(PYTEST) -n auto --maxprocesses 8 tests/gpu
+	mkdir -p exp
+	$(BIN)/python -m benchmarks.gpu --json exp/gpu-check.json
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

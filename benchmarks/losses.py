@@ -34,7 +34,7 @@ class Case:
     def peer(self, apply: Callable = nn.functional.linear) -> tuple[Tensor, ...]:
         hidden = (self.encoded[:, :, None] + self.predicted[:, None]).relu_()
         logits = apply(hidden, self.output.weight, self.output.bias)
-        integers = (tensor.int() for tensor in (self.targets, self.frames, self.counts))
+        integers = (x.to(logits.device).int() for x in (self.targets, self.frames, self.counts))
         return torch.autograd.grad(rnnt_loss(logits, *integers, 0, reduction="sum"), self.inputs)
 
     def exact(self) -> tuple[Tensor, ...]:
