@@ -3,6 +3,7 @@ import torch
 from torch import nn
 
 from stapes.nn.cmvn import Cmvn
+from stapes.nn.encoders.subsampling import WIDE, HalvingConvolution
 from stapes.nn.layers import Dropout, MaskedBatchNorm
 from stapes.nn.lstm import Lstm
 from stapes.nn.padding import valid_frames
@@ -44,3 +45,14 @@ def test_an_lstm_starts_as_mlperfs():
         assert getattr(layers, f"bias_ih_l{layer}")[100:200].unique().tolist() == [0.5]
         assert not getattr(layers, f"bias_hh_l{layer}")[100:200].any()
     assert layers.weight_hh_l1.abs().max().item() == pytest.approx(0.5 / 100**0.5, rel=0.01)
+
+
+@pytest.mark.parametrize("pads_bins", [False, True])
+def test_a_wide_halving_convolution_has_torchs_gradients(pads_bins):
+    layer = HalvingConvolution(WIDE, 5, pads_bins).double()
+    image = torch.randn(2, 10, 8, WIDE, dtype=torch.float64).movedim(3, 1).requires_grad_()
+    ours, plain = layer(image), torch.conv2d(image, layer.weight, layer.bias, 2, (0, +pads_bins))
+    assert type(ours.grad_fn) is not type(plain.grad_fn)
+    incoming = torch.randn_like(plain)
+    found = (torch.autograd.grad(y, [image, *layer.parameters()], incoming) for y in (ours, plain))
+    torch.testing.assert_close(*found)

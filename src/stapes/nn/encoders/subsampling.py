@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import FunctionCtx
 from torch.nn import functional as F
 
 from stapes.errors import StapesError
@@ -12,6 +13,64 @@ from stapes.nn.encoders.config import BlstmSettings, ConformerSettings, Transfor
 from stapes.nn.padding import valid_frames
 
 FullContextSettings = BlstmSettings | TransformerSettings
+WIDE = 64  # input channels, from which a matrix product is the faster way to the weight's gradient
+
+
+class HalvingConvolution(nn.Conv2d):
+    """A 3×3 convolution of stride 2, on a channels-last image (B, channels, frames, bins).
+
+    On a CPU, oneDNN takes several times as long for a wide one's weight gradient as for its output.
+    So that gradient is computed as a matrix product instead.
+    """
+
+    def __init__(self, inputs: int, outputs: int, pads_bins: bool) -> None:
+        super().__init__(inputs, outputs, 3, 2, padding=(0, int(pads_bins)))
+        self.bin_padding = int(pads_bins)
+
+    def forward(self, image: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript resolves it alone)
+            if self.training and self.in_channels >= WIDE and _is_plain_cpu_work(image):
+                return _ByProduct.apply(image, self.weight, self.bias, self.bin_padding)
+        return F.conv2d(image, self.weight, self.bias, [2, 2], [0, self.bin_padding])
+
+
+def _is_plain_cpu_work(image: Tensor) -> bool:
+    return image.is_cpu and not torch.is_autocast_enabled("cpu")
+
+
+class _Context(FunctionCtx):
+    needs_input_grad: tuple[bool, ...]
+    saved_tensors: tuple[Tensor, Tensor]  # the image and the weight
+    bin_padding: int
+
+
+class _ByProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: _Context, image: Tensor, weight: Tensor, bias: Tensor, bin_padding: int
+    ) -> Tensor:
+        ctx.save_for_backward(image, weight)
+        ctx.bin_padding = bin_padding
+        return F.conv2d(image, weight, bias, 2, (0, bin_padding))
+
+    @staticmethod
+    def backward(ctx: _Context, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (image, weight), padding = ctx.saved_tensors, ctx.bin_padding
+        d_image = None
+        if ctx.needs_input_grad[0]:
+            d_image, _, _ = torch.ops.aten.convolution_backward(
+                *(gradient, image, weight, None, [2, 2], [0, padding], [1, 1], False, [0, 0], 1),
+                output_mask=[True, False, False],
+            )
+        outputs, inputs = weight.shape[:2]
+        d_weight = weight.new_zeros(outputs, 9 * inputs)
+        # An utterance at a time, since the patches are larger than the image.
+        for own, d_output in zip(image.movedim(1, 3), gradient.movedim(1, 3), strict=True):
+            own = F.pad(own, (0, 0, padding, padding)) if padding else own
+            patches = own.unfold(0, 3, 2).unfold(1, 3, 2).movedim(2, 4)  # (T, bins, 3, 3, inputs)
+            d_weight.addmm_(d_output.flatten(0, 1).T, patches.reshape(-1, 9 * inputs))
+        d_weight = d_weight.view(outputs, 3, 3, inputs).movedim(3, 1)
+        return d_image, d_weight, gradient.sum((0, 2, 3)), None
 
 
 class Subsampling(nn.Module):
@@ -30,7 +89,7 @@ class Subsampling(nn.Module):
         for halvings_left in reversed(range(settings.subsampling.bit_length() - 1)):
             # Early layers have the most positions, so fewer channels there save the most.
             outputs = settings.channels >> halvings_left if light else settings.channels
-            self.convolutions.append(nn.Conv2d(inputs, outputs, 3, 2, padding=(0, int(light))))
+            self.convolutions.append(HalvingConvolution(inputs, outputs, pads_bins=light))
             inputs, output_bins = outputs, (output_bins + 1 if light else output_bins - 1) // 2
         if output_bins < 1:
             raise StapesError(
