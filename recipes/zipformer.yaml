@@ -6,7 +6,7 @@ model:
     type: zipformer
     subsampling: 4
     pool_bins: 2
-    channels: [4, 8, 12]
+    channels: [8, 16, 32]
     downsampling: [4, 8, 4]
     layers: [1]
     widths: [128]
@@ -22,3 +22,5 @@ loss:
 
 train:
   max_epochs: 40
+  optimizer:
+    weight_decay: 0.1
