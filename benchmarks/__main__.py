@@ -10,7 +10,17 @@ from pathlib import Path
 
 from stapes.training.distributed.launch import TUNING
 
-BENCHMARKS = ("losses", "fbank", "audio", "search", "training", "feeding", "scale", "scoring")
+BENCHMARKS = (
+    "losses",
+    "fbank",
+    "audio",
+    "search",
+    "training",
+    "feeding",
+    "sharing",
+    "scale",
+    "scoring",
+)
 
 
 def main() -> None:

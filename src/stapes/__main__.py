@@ -1,6 +1,7 @@
 """The entry point of the `stapes` program, and of `python -m stapes`."""
 
 import gc
+import os
 import sys
 
 from stapes.cli import main
@@ -12,6 +13,10 @@ def run() -> int:
     # them take a fifth of a short command's time. So make those passes rare, and skip the one at
     # exit. Young objects are collected as usual.
     gc.set_threshold(*gc.get_threshold()[:2], 200)
+    # OpenMP's idle threads spin for milliseconds, which beside a busy program makes everything
+    # many times slower. Training's operators are shorter, so it spins while the cores are its own.
+    if sys.argv[1:2] != ["train"] and "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     try:
         return main()
     finally:
