@@ -1,4 +1,5 @@
 # A small convolutional transducer for corpora of minutes to a few hours. It trains on a CPU.
+# Each `auto` is fitted to the corpus, and logged with its reason. Write a value to fix it.
 family: transducer
 
 features:
@@ -8,20 +9,20 @@ cmvn:
   utterance_mean: true
 
 vocab:
-  type: unigram
+  type: auto
   size: auto
 
 model:
   encoder:
-    subsampling: 8
+    subsampling: auto
     pool_bins: 2
-    channels: 64
+    channels: auto
     width: 160
     layers: 3
     heads: 0
     feed_forward: 320
     macaron: false
-    kernel: 5
+    kernel: auto
     dropout: 0.15
   predictor:
     context: 1
@@ -43,10 +44,10 @@ augment:
   frequency_masks: 2
   frequency_width: 15
   time_masks_per_second: 1.5
-  time_width: 15
+  time_width: auto
 
 train:
-  max_epochs: 50
+  max_epochs: auto
   lr: 4e-3
   optimizer:
     name: muon

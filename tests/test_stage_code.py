@@ -24,6 +24,7 @@ PLUMBING = (
     *("config/__init__.py", "config/assignments.py", "config/plugins.py", "recipe/__init__.py"),
     *("recipe/batch_kinds.py", "recipe/choices.py", "recipe/idle.py", "recipe/named.py"),
     *("recipe/sections.py", "io/yaml.py"),
+    "training/threads.py",  # how idle threads wait
     *("io/memory.py", "training/memory.py"),  # refusing what cannot fit
     # Telling what is fresh, and finding runs
     *("recipe/origin.py", "recipe/revisions.py", "recipe/stage_code.py", "stages/train.py"),

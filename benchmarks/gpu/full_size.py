@@ -47,10 +47,11 @@ def prepare_corpus(folder: Path, utterances: int) -> None:
         "".join(rng.choice(letters, rng.integers(2, 4 + min(rank // 40, 6)), p=shares))
         for rank in range(8000)
     ]
-    text = [words[(rank - 1) % len(words)] for rank in rng.zipf(1.2, 100_000)]
+    zipf = 1 / np.arange(1, len(words) + 1)
+    text = rng.choice(words, 200_000, p=zipf / zipf.sum()).tolist()
     draws = zip(
         librispeech_like_seconds(utterances, rng).tolist(),
-        rng.integers(99_000, size=utterances).tolist(),
+        rng.integers(199_000, size=utterances).tolist(),
         strict=True,
     )
     rows = (

@@ -62,7 +62,7 @@ def test_a_size_that_was_given_is_left_alone(prepared, tmp_path):
 def test_a_file_for_other_settings_or_data_is_refused(prepared, tmp_path):
     recipe, file = load_recipe("rnnt"), tmp_path / "resolved.json"
     resolved = resolve(prepared.data, file, recipe)
-    with pytest.raises(StapesError, match=r"made with vocab\.type=unigram.*`stapes resolve`"):
+    with pytest.raises(StapesError, match=r"made with vocab\.type=auto.*`stapes resolve`"):
         vocab(prepared.data, tmp_path, load_recipe("rnnt", "vocab.type=char"), resolved=file)
     file.write_text(file.read_text().replace(resolved.made_from, "other"))
     with pytest.raises(StapesError, match="made from other data"):

@@ -6,32 +6,39 @@ from collections.abc import Mapping, Sequence
 from stapes.corpus.manifest import Utterance
 from stapes.errors import StapesError
 from stapes.text.config import VocabSettings
-from stapes.text.learning import AutoSize, auto_size, has_text, is_learnt, learn_vocabulary
+from stapes.text.learning import auto_size, auto_type, has_text, is_learnt, learn_vocabulary
 from stapes.text.vocabulary import Vocabulary
 
 
-def auto_sizes(utterances: Sequence[Utterance], settings: VocabSettings) -> dict[str, AutoSize]:
-    """Decide each `auto` size of a vocabulary that is to be learnt.
+def decide_auto(
+    utterances: Sequence[Utterance], settings: VocabSettings
+) -> dict[str, tuple[int | str, str]]:
+    """Decide each `auto` type and size of a vocabulary that is to be learnt.
 
     Args:
         utterances: The training set.
         settings: The recipe's `vocab` section.
 
     Returns:
-        The sizes by dotted key, such as `vocab.source.size`. There is none for a vocabulary that
-            has no text to learn from.
+        Each value and its reason by dotted key, such as `vocab.source.size`. There is none for a
+            vocabulary that has no text to learn from.
     """
     sections = {"vocab": settings} | {f"vocab.{n}": other for n, other in settings.others.items()}
     undecided = {name: s for name, s in sections.items() if s.size == "auto" and is_learnt(s)}
     if not undecided:
         return {}
     texts, by_language = _training_text(utterances, settings)
-    sizes = {}
+    decisions: dict[str, tuple[int | str, str]] = {}
     for name, section in undecided.items():
         own_texts = _main_text(texts, by_language) if name == "vocab" else texts
-        if has_text(own_texts):
-            sizes[f"{name}.size"] = auto_size(own_texts, section)
-    return sizes
+        if not has_text(own_texts):
+            continue
+        if str(section.type) == "auto":
+            kind, reason, size = auto_type(own_texts)
+            decisions |= {f"{name}.type": (kind, reason), f"{name}.size": size}
+        else:
+            decisions[f"{name}.size"] = auto_size(own_texts, section)
+    return decisions
 
 
 def learn_vocabularies(
@@ -42,7 +49,7 @@ def learn_vocabularies(
     Args:
         utterances: The training set.
         settings: The recipe's `vocab` section.
-        resolved: That section with its `auto_sizes` filled in, if they have been decided.
+        resolved: That section with what `decide_auto` gave filled in, if it has been called.
 
     Returns:
         The main vocabulary. It also holds the auxiliary ones, the tokens that each target language
@@ -50,6 +57,11 @@ def learn_vocabularies(
     """
     resolved = resolved or settings
     texts, by_language = _training_text(utterances, settings)
+    if resolved.type == "auto":
+        decided = {key: value for key, (value, _) in decide_auto(utterances, settings).items()}
+        kind, size = decided.get("vocab.type", "unigram"), decided.get("vocab.size", settings.size)
+        resolved = resolved.model_copy(update={"type": kind, "size": size})
+    settings = settings.model_copy(update={"type": resolved.type})
     vocabulary = learn_vocabulary(_main_text(texts, by_language), settings, resolved.size)
     vocabulary.of = settings.of
     for name, other_settings in settings.others.items():

@@ -118,6 +118,8 @@ class Experiment:
         )
         tokens = TOKENIZER_KEYS if mark.same_tokens else []
         shared = [a for a in params.overrides if a.key in tokens or a.key[0] in sections]
+        if tokens and self.recipe.vocab.type == "auto":  # so that it decides alike
+            shared.append(Assignment(("vocab", "type"), "auto", self.name))
         for prepare_key, value in changed_values(self.recipe.prepare):
             shared.append(Assignment(("prepare", *prepare_key), value, self.name))
         other = Experiment(replace(params, name=None, overrides=shared), name, self.chain)

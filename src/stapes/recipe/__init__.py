@@ -25,12 +25,13 @@ from stapes.config.plugins import PLUGIN_ADVICE
 from stapes.corpus.config import PrepareSettings
 from stapes.errors import StapesError, suggest
 from stapes.families import FAMILIES
-from stapes.families.base import Family
+from stapes.families.base import Family, RecogniserFamily
 from stapes.io.layout import BEFORE, PLAN
 from stapes.io.resources import TEMPLATE, in_project, project_folders, shipped
 from stapes.nn.config import SpeechModelSettings
 from stapes.nn.encoders.config import ENCODERS, EncoderSettings
 from stapes.pretrained.config import PretrainedEncoderSettings
+from stapes.recipe.auto import with_auto_listed
 from stapes.recipe.batch_kinds import without_other_kinds
 from stapes.recipe.choices import Choices, value_and_default
 from stapes.recipe.idle import Idle, RunSize, find_idle
@@ -144,6 +145,10 @@ class Recipe(Settings):
         self._check_pretrained_encoder()
         if not spec.outputs_audio and self.vocab.type == "none":
             raise StapesError(f"the family {self.family} needs tokens. Set another vocab.type.")
+        if self.train.auto and not (isinstance(spec, RecogniserFamily) and spec.uses_features):
+            raise StapesError(
+                f"{self.train.auto[0]}=auto is for an ASR model that takes features. Give a number."
+            )
         if self.train.metric in spec.diagnostic_metrics:
             raise StapesError(
                 f"a lower {self.train.metric} is no better. Set train.metric to loss."
@@ -371,7 +376,7 @@ def _built(assignments: Sequence[Assignment], name: str) -> Recipe:
     notes = [a.value for a in assignments if a.key == (CHOSEN,)]
     model = recipe_class(FAMILIES[family])
     assignments = [a for a in assignments if a.key != (CHOSEN,) and not _is_of_job(a)]
-    assignments = without_other_kinds(assignments, model, family)
+    assignments = with_auto_listed(without_other_kinds(assignments, model, family))
     recipe = build(model, assignments)
     recipe._choices = Choices(assignments, str(notes[-1]).split() if notes else (), name)
     return recipe

@@ -114,6 +114,7 @@ def check_early(setting: str, name: str, mark: NamesModel, other: Recipe, recipe
         return
     # A bundle may have been given its SentencePiece model as a file, whatever its type says.
     may_be_same = not is_recipe(name) and {there.type, here.type} == {"unigram", "bpe"}
+    may_be_same |= "auto" in (there.type, here.type)  # the tokens are compared once they are learnt
     if (there.type != here.type and not may_be_same) or len({there.size, here.size} - {"auto"}) > 1:
         raise StapesError(
             f"{setting}: {name} has the vocabulary {there.type} of size {there.size}, and this "

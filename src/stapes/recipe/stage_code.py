@@ -33,7 +33,7 @@ _NORMALISATION = ("text/config.py", "text/english.py", "text/languages.py", "tex
 _TOKENIZER = ("text/pieces.py", "text/spelling.py", "text/tokenizer.py", "text/vocabulary.py")
 _LEARNING_TOKENS = (
     *("corpus/vocabularies.py", "text/learning.py", "text/reuse.py", "io/text_files.py"),
-    *(*_MANIFESTS, *_NORMALISATION, *_TOKENIZER),
+    *("text/word_counts.py", *_MANIFESTS, *_NORMALISATION, *_TOKENIZER),
 )
 _BLUEPRINT = (
     "bundle/blueprint.py",
@@ -73,11 +73,11 @@ STAGE_CODE: dict[str, tuple[str, ...]] = {
     "cmvn": ("stages/cmvn.py", "audio/cmvn.py", *_STORED_FEATURES),
     "vocab": ("stages/vocab.py", "stages/resolve.py", "recipe/resolved.py", *_LEARNING_TOKENS),
     "train": (
-        "stages/frozen_layers.py",
+        *("stages/frozen_layers.py", "recipe/auto.py", "recipe/fitting.py", "text/word_counts.py"),
         *("stages/worker.py", "task.py", "training", "batching", "losses", "config/spans.py"),
         *("audio/effects.py", "corpus/documents.py", "corpus/findings.py", "runs/inputs.py"),
         *(*_MODEL, *_STORED_FEATURES, "!training/average.py", "!training/memory.py"),
-        "audio/pauses.py",
+        *("audio/pauses.py", "!training/threads.py"),
         # Validation searches greedily, on whole utterances, and times no words.
         *("!search/arpa.py", "!search/hotwords.py", "!search/ngram.py", "!search/trie.py"),
         *("!recognition/alignment.py", "!recognition/chunks.py", "!recognition/inputs.py"),

@@ -228,7 +228,8 @@ def _parent(shorter: list[Run], definition: RunDefinition) -> Path | None:
         if _objection(run, definition):
             continue
         last = run_folder.Training.load(run.folder).history[-1]
-        if last.progress.epochs < train.max_epochs + epochs:
+        planned = run.record.resolved.get("train.max_epochs", train.max_epochs)
+        if isinstance(planned, int) and last.progress.epochs < planned + epochs:
             raise StapesError(
                 f"{run.folder}: ended early, so train.extra.epochs cannot continue it. Start from "
                 "its weights with train.warm_start.path."

@@ -27,6 +27,7 @@ from stapes.io.machine import usable_cores
 from stapes.pretrained.base import Base
 from stapes.pretrained.tokenizer import published_tokenizer
 from stapes.recipe import Recipe
+from stapes.recipe.fitting import fit, fitted
 from stapes.recipe.published import bound_to
 from stapes.report.data import render_check
 from stapes.stages import StrPath, explaining_os_errors
@@ -122,6 +123,9 @@ def _screen(data: Path, recipe: Recipe, findings: Findings) -> None:
     tokenizer = spec.tokenizer(vocabulary)
     if base and "vocab" not in spec.input_stages:
         tokenizer = published_tokenizer(base)
+    if recipe.train.auto:
+        recipe = fitted(recipe, fit(recipe, train, tokenizer, None))
+        spec = recipe.spec
     screen = Screen(tokenizer, spec.front_end, findings)
     highest_speed = max(recipe.augment.speeds(spec.front_end.speeds))
     batch = spec.batch_for(base, tokenizer)

@@ -1,6 +1,7 @@
 """The `resolve` stage: decide the `auto` settings that depend on the corpus.
 
-Those that depend on the hardware are decided by `train`, and those of the search by the family.
+Those of the model and those that depend on the hardware are decided by `train`, and those of the
+search by the family.
 """
 
 import logging
@@ -10,7 +11,7 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from stapes.corpus.manifest import read_split
-from stapes.corpus.vocabularies import auto_sizes
+from stapes.corpus.vocabularies import decide_auto
 from stapes.errors import StapesError
 from stapes.recipe import Recipe
 from stapes.recipe.resolved import Resolved, holds_resolved
@@ -26,7 +27,7 @@ Decisions = Mapping[str, tuple[JsonValue, str]]  # by dotted key, a value and th
 def resolve(data: StrPath, out: StrPath, recipe: Recipe) -> Resolved:
     """Decide the `auto` settings that depend on the corpus, and log each with its reason.
 
-    Those are the sizes of the vocabularies that are to be learnt.
+    Those are the types and sizes of the vocabularies that are to be learnt.
 
     Args:
         data: The output of `prepare`.
@@ -52,13 +53,13 @@ def resolve(data: StrPath, out: StrPath, recipe: Recipe) -> Resolved:
 
 def decide(data: Path, recipe: Recipe) -> Resolved:
     """Make and log the decisions of `resolve` for the corpus in `data`, and write nothing."""
-    decisions = _vocabulary_sizes(data, recipe)
+    decisions = _vocabularies(data, recipe)
     for key, (value, reason) in decisions.items():
         log.info("%s=auto comes to %s: %s", key, value, reason)
     return Resolved.of(decisions, data, recipe)
 
 
-def _vocabulary_sizes(data: Path, recipe: Recipe) -> Decisions:
+def _vocabularies(data: Path, recipe: Recipe) -> Decisions:
     if "vocab" not in recipe.spec.input_stages:
         return {}
-    return auto_sizes(read_split(data, "train"), recipe.vocab)
+    return decide_auto(read_split(data, "train"), recipe.vocab)

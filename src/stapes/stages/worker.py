@@ -28,10 +28,13 @@ from stapes.errors import StapesError, needing_extra
 from stapes.export.torchscript import try_scripting
 from stapes.families.building import Builder
 from stapes.io.files import write_json
+from stapes.io.layout import RECIPE
 from stapes.io.provenance import describe_environment, portable
 from stapes.nn.language.config import LanguageModelSettings
 from stapes.recipe import Recipe
+from stapes.recipe.fitting import fit, fitted
 from stapes.recipe.named import check_bundle
+from stapes.recipe.stored import load_stored
 from stapes.runs import finding
 from stapes.runs.definition import RunDefinition
 from stapes.runs.finding import Choice
@@ -49,6 +52,7 @@ from stapes.training.distributed.world import World, has_native_bfloat16
 from stapes.training.interrupts import Interrupts, Paused
 from stapes.training.loop import Trainer
 from stapes.training.memory import check_memory
+from stapes.training.threads import sharing_cores
 from stapes.training.warm_start import LOADED, warm_start
 from stapes.training.weights import Start
 
@@ -83,7 +87,8 @@ def work(run: RunDefinition, world: World, interrupts: Interrupts) -> None:
             if world.run_on_rank0(partial(run_folder.is_finished, locked)):
                 world.run_on_rank0(partial(finding.reuse, locked, run))
             else:
-                _train(run, choice, world, interrupts)
+                with sharing_cores():
+                    _train(run, choice, world, interrupts)
             return
 
 
@@ -113,6 +118,9 @@ def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interru
     folder, started = choice.folder, time.monotonic()
     record, paths = world.run_on_rank0(lambda: _open_record(run, choice, world.device))
     inputs = Inputs(recipe_with(run.recipe, run.request.defaults_of_its_time(record)), paths)
+    if inputs.recipe.train.auto:
+        record = world.run_on_rank0(partial(_fit_to_corpus, run, inputs, record, folder))
+        inputs.recipe = fitted(inputs.recipe, record.resolved)
     recipe = inputs.recipe
     if recipe.train.lora.rank:  # now, before the slow work of loading a model and its data
         with needing_extra("pretrained", "train.lora"):
@@ -188,6 +196,23 @@ def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interru
         finding.publish(folder, run)
 
     world.run_on_rank0(save_results)
+
+
+def _fit_to_corpus(run: RunDefinition, inputs: Inputs, record: Record, folder: Path) -> Record:
+    """Decide the settings in `train.auto` once, and record them."""
+    if record.resolved.keys().isdisjoint(inputs.recipe.train.auto):
+        stored = _stored_beside(run.start) if run.start else None
+        start = load_stored(stored) if stored and (stored / RECIPE).exists() else None
+        train = read_split(inputs.paths.data, "train")
+        record.resolved |= fit(inputs.recipe, train, inputs.vocabulary, start)
+        record.save(folder)
+    return record
+
+
+def _stored_beside(weights: Path) -> Path | None:
+    """The folder with the recipe and the vocabulary of a bundle's or a run's weights, if any."""
+    places = (weights.parent, weights.parent / "inputs")
+    return next((place for place in places if (place / vocabulary.INDEX).exists()), None)
 
 
 def _fit_to_budget(trainer: Trainer, record: Record, started: float) -> None:
@@ -284,9 +309,8 @@ def _set_up(
 def _warm_start(run: RunDefinition, blueprint: Blueprint, model: nn.Module) -> dict[str, str]:
     """Load initial weights from another model, and return what happened to each tensor."""
     assert run.start
-    places = (run.start.parent, run.start.parent / "inputs")
     incompatible = set[str]()
-    if folder := next((place for place in places if (place / vocabulary.INDEX).exists()), None):
+    if folder := _stored_beside(run.start):
         file = folder / vocabulary.TABLE  # it lists the tokens of that model's tokenizer
         table = file.read_text("utf-8", "replace") if file.exists() else None
         incompatible = blueprint.tensors_unlike(vocabulary.Vocabulary.load(folder), table)

@@ -72,7 +72,7 @@ class TokenSettings(Settings):
             raise ValueError("a vocabulary of the type none has no other settings. Set its type.")
         if self.pieces and self.type in ("char", "word"):
             raise ValueError("vocab.pieces is a model of pieces. Set vocab.type to unigram or bpe.")
-        if self.table and not self.pieces and self.type in ("unigram", "bpe"):
+        if self.table and not self.pieces and self.type in ("unigram", "bpe", "auto"):
             raise ValueError(
                 "a table alone cannot cut words. Set vocab.pieces, or vocab.type=char or word."
             )
@@ -89,9 +89,11 @@ class OtherTokenSettings(TokenSettings):
 class VocabSettings(TokenSettings):
     """The `vocab` section: the main tokenizer, the auxiliary ones, and the list of voices."""
 
-    type: Literal["unigram", "bpe", "char", "word", "none"] = "unigram"  # type: ignore[assignment]
-    """The tokenizer's units: SentencePiece's unigram or BPE subwords, characters, or words. `none`
-    is for a model that neither reads nor writes text."""
+    type: Literal["unigram", "bpe", "char", "word", "none", "auto"] = "unigram"  # type: ignore[assignment]
+    """The tokenizer's units: SentencePiece's unigram or BPE subwords, characters, or words. `auto`
+    [fits the units and their number to the text](recognisers.md#defaults-that-fit-the-corpus), and
+    is `unigram` if a size or a file is given. `none` is for a model that neither reads nor writes
+    text."""
     voices: Literal["none", "speaker", "accent"] = "none"
     """For multi-speaker TTS and voice conversion: list the training set's speakers or accents, so
     that one can be chosen as the voice."""

@@ -1,6 +1,7 @@
 """Training a tokenizer on transcripts: SentencePiece subwords, characters or words."""
 
 import io
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -12,8 +13,12 @@ from stapes.text.config import TokenSettings
 from stapes.text.normalise import SYMBOL, UNKNOWN_WORD
 from stapes.text.reuse import reuse_vocabulary
 from stapes.text.vocabulary import SPACE, SPECIALS, Vocabulary, units_of
+from stapes.text.word_counts import WordCounts
 
 MAX_AUTO_SIZE = 500
+# For `vocab.type=auto`:
+MOST_TOKENS_IN_A_WORD = 2  # on average; with more, a closed vocabulary's subwords are mere letters
+CHARACTERS_FOR_MAX_SIZE = 1_000_000  # about 20 hours of speech
 
 
 class AutoSize(NamedTuple):
@@ -21,6 +26,25 @@ class AutoSize(NamedTuple):
 
     size: int
     reason: str
+
+
+def auto_type(texts: Sequence[str]) -> tuple[Literal["unigram", "word"], str, AutoSize]:
+    """Decide the units for normalised texts: their type, the reason for it, and their number."""
+    words, subwords = WordCounts.of(texts), auto_size(texts, TokenSettings())
+    reason = f"the text has {words.describe()}"
+    if not words.is_closed:
+        # Each subword needs examples, so a short text gets fewer, down to little but characters.
+        characters, (_, smallest) = sum(map(len, texts)), _required_pieces(_without_unknown(texts))
+        size = round(MAX_AUTO_SIZE * math.sqrt(characters / CHARACTERS_FOR_MAX_SIZE))
+        if (size := max(size, 2 * smallest)) < subwords.size:
+            subwords = AutoSize(size, f"an upper limit, for a text of {characters:,} characters")
+        return "unigram", reason, subwords
+    # SentencePiece finds subwords only where different words share them.
+    tokens = learn_vocabulary(texts, TokenSettings()).encode_all(texts)
+    if sum(map(len, tokens)) > MOST_TOKENS_IN_A_WORD * words.running:
+        reason += ", whose subwords would be little more than letters"
+        return "word", reason, auto_size(texts, TokenSettings(type="word"))
+    return "unigram", reason, subwords
 
 
 def is_learnt(settings: TokenSettings) -> bool:

@@ -236,6 +236,10 @@ class TrainSettings(Settings):
     stop: StopSettings = StopSettings()
     extra: ExtraSettings = ExtraSettings()
     faults: FaultSettings = FaultSettings()
+    auto: Annotated[tuple[str, ...], Formerly(())] = ()
+    """The settings that are written as `auto`, and that training [fits to the
+    corpus](recognisers.md#defaults-that-fit-the-corpus). Stapes keeps this list. With `[]`, each
+    has its value for a closed vocabulary."""
 
     processes: Count | Literal["auto"] = "auto"
     """Training processes (DDP ranks) on each node. `auto` is one for each visible GPU, or one if

@@ -2,7 +2,7 @@
 
 All randomness is seeded from the position in the run. So a checkpoint holds counters and no RNG
 state, and a resumed run takes exactly the steps that an uninterrupted one would. On a GPU the two
-still differ by rounding, because some kernels are not deterministic.
+still differ by rounding, unless `train.deterministic` is set.
 """
 
 import math

@@ -74,7 +74,8 @@ class LossSettings(CtcLossSettings):
     """Working memory for the joint network while the loss is computed, in MiB."""
     skip_below: float = Field(1e-8, ge=0, lt=1)
     """The backward pass skips the lattice cells whose occupancy (the posterior probability that an
-    alignment passes through them) is below this."""
+    alignment passes through them) is below this. A GPU skips none if the logits fit in half of
+    `memory_mb`."""
     band: int = Field(5, ge=2)
     """Pruned: the prune range (icefall's `prune_range`), the number of label positions that are
     kept at each frame."""

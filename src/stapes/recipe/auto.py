@@ -1,0 +1,80 @@
+"""The settings of an ASR model that may be written as `auto`, and the values that they start from.
+
+Such a setting keeps its plain type. When a recipe is read, it gets the value that suits a small,
+closed vocabulary, so that the recipe can be checked without a corpus, and its key is listed in
+`train.auto`. Before training, `fitting.py` gives each listed setting its value for the corpus.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from stapes.config.assignments import Assignment
+from stapes.errors import StapesError, suggest
+
+LIST = "train.auto"
+SUBSAMPLING = "model.encoder.subsampling"
+
+
+class Values(NamedTuple):
+    """A setting's value for each kind of corpus, and why an open vocabulary wants another."""
+
+    closed: float
+    open: float
+    reason: str
+
+
+AUTO = {
+    SUBSAMPLING: Values(8, 4, "its tokens are short, and come fast"),
+    "model.encoder.channels": Values(64, 32, "its front end has one convolution less"),
+    "model.encoder.kernel": Values(5, 7, "its frames are shorter"),
+    "augment.time_width": Values(15, 8, "a wider mask hides tokens that no context can tell"),
+    "train.max_epochs": Values(50, 35, "its epochs take longer"),
+}
+
+
+def with_auto_listed(assignments: Sequence[Assignment]) -> list[Assignment]:
+    """Replace each `auto` by its starting value, and list in `train.auto` those that still hold.
+
+    Raises:
+        StapesError: If `train.auto` is given, and names a setting that cannot be `auto`.
+    """
+    kept: list[Assignment] = []
+    listed: dict[str, Assignment] = {}  # for each key, the assignment that made it `auto`
+    last: Assignment | None = None
+    encoder = "conformer"
+    for given in assignments:
+        key = ".".join(given.key)
+        if key == LIST:
+            listed, last = dict.fromkeys(_keys_in(given), given), given
+            continue
+        if key in AUTO and given.value == "auto":
+            listed[key] = last = given
+            given = replace(given, value=AUTO[key].closed, written=None)
+        elif key in listed and not _is_beside_list(given, listed[key]):
+            del listed[key]
+        elif key == "model.encoder.type" and given.value != encoder:
+            encoder = str(given.value)  # another type starts its section afresh
+            listed = {
+                name: origin
+                for name, origin in listed.items()
+                if not name.startswith("model.encoder.") or origin.source == given.source
+            }
+        kept.append(given)
+    if last:
+        keys = [key for key in AUTO if key in listed]
+        kept.append(Assignment(tuple(LIST.split(".")), keys, last.place))
+    return kept
+
+
+def _is_beside_list(given: Assignment, origin: Assignment) -> bool:
+    """Whether it is a starting value in a file that Stapes wrote, which has the list as well."""
+    return ".".join(origin.key) == LIST and origin.source == given.source
+
+
+def _keys_in(given: Assignment) -> list[str]:
+    keys = given.value if isinstance(given.value, list | tuple) else [given.value]
+    for key in map(str, keys):
+        if key not in AUTO:
+            raise StapesError(f"{given.place}: {key} cannot be auto. {suggest(key, AUTO)}")
+    return list(map(str, keys))
