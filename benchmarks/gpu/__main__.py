@@ -36,8 +36,8 @@ WORKLOADS = [
     Workload("rnnt_librispeech", 600),
     Workload("conformer_librispeech", 400),
     Workload("zipformer_librispeech", 500),
-    # The exact loss waits once more, to learn which of its many cells need a gradient.
-    Workload("rnnt_mlperf", 1600, "train.accumulate=1", most_waits=2),
+    # The exact loss waits to learn which cells need a gradient, and cuDNN to reseed LSTM dropout.
+    Workload("rnnt_mlperf", 1600, "train.accumulate=1", most_waits=3),
 ]
 VARIANTS = [
     Workload("rnnt_librispeech", 600, settings)
@@ -69,6 +69,8 @@ def measure(workload: Workload, corpus: Path, is_real: bool) -> StepTiming:
         settings += " batch.max_seconds=3 batch.buckets=0 train.workers=0 vocab.size=100"
     learner = learner_for(workload.recipe, settings, corpus, torch.device("cuda", 0))
     try:
+        for scale in learner.updater.loss_scales.values():
+            scale.value = 16  # from the usual one, fp16's first steps overflow and are skipped
         for _ in range(WARM_UP_STEPS if is_real else 1):
             learner.take_step()
         found = StepTiming(workload.recipe, workload.settings, seconds, waits_in(learner.take_step))

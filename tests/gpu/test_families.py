@@ -1,5 +1,7 @@
 """What every family must do on a GPU."""
 
+import math
+
 import pytest
 import torch
 from small_recipes import BY_HEART, CASES, FALLS, RECIPES, batches_of, experiment_for, last_weights
@@ -48,7 +50,8 @@ def test_it_trains_resumes_exactly_and_decodes(
     assert training.record["environment"]["hardware"].endswith(
         f"{torch.cuda.get_device_name()}, {precision}"
     )
-    assert training.history[-1].dev["loss"] != training.history[0].dev["loss"]
+    first, last = (point.dev["loss"] for point in (training.history[0], training.history[-1]))
+    assert math.isfinite(last) and last != first
     for stage in ("average", "bundle", "decode", "score"):
         assert stapes(*paused.arguments(stage)) == 0
     assert read_json(paused.results / "metrics.json").keys() >= {"dev", "test"}

@@ -90,3 +90,23 @@ def test_at_full_size_they_equal_the_cpus(monotonic, dtype):
         found.append([tensor.cpu() for tensor in (losses, *gradients)])
     for ours, expected in zip(*found, strict=True):
         assert (ours - expected).norm() < (0.05 if dtype else 1e-3) * expected.norm()
+
+
+def test_the_joiners_kernels_drop_what_plain_torch_does():
+    problem, found = Problem([(50, 9), (31, 12)], False, "tanh", torch.float32, 200, 90, "cuda"), []
+    for uses_plain_torch in (False, True):
+        torch.use_deterministic_algorithms(uses_plain_torch)
+        torch.manual_seed(0)
+        joiner = problem.joiner(dropout=0.3)
+        losses = transducer_loss(joiner, problem.encoded, problem.predicted, problem.lattices)
+        found.append([losses, *torch.autograd.grad(losses.sum(), problem.inputs[:4])])
+    torch.testing.assert_close(*found, atol=1e-3, rtol=1e-3)
+
+
+def test_an_overflow_in_fp16_reaches_the_gradient():
+    problem = Problem([(50, 9)], False, "relu", torch.float32, 64, 90, "cuda")
+    with torch.autocast("cuda", torch.float16):
+        sides = problem.encoded, problem.predicted
+        losses = transducer_loss(problem.joiner(), *sides, problem.lattices)
+    (1e9 * losses.sum()).backward()
+    assert not problem.weight.grad.isfinite().all()

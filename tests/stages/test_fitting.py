@@ -73,6 +73,13 @@ def test_a_warm_start_keeps_the_architecture_of_its_source():
     source = load_recipe("rnnt", "train.auto=[]")
     recipe, _ = fit_to(spoken(prose(100), 3), start=source)
     assert recipe.model == source.model and recipe.augment != source.augment
+    causal = load_recipe("u2pp")  # its kernel is even, which only a causal encoder can have
+    assert fit_to(spoken(prose(100), 3), start=causal)[0].model.encoder.kernel == 7
+
+
+def test_a_setting_for_an_epoch_that_the_fitted_run_lacks_is_refused():
+    with pytest.raises(StapesError, match=r"train\.sgd\.from_epoch does nothing"):
+        fit_to(spoken(prose(100), 3), "train.sgd.from_epoch=40")
 
 
 def test_the_list_survives_a_stages_settings_file_and_yields_to_an_override(tmp_path):
@@ -80,6 +87,8 @@ def test_the_list_survives_a_stages_settings_file_and_yields_to_an_override(tmp_
     file.write_text(to_yaml(settings_file_tree(recipe, [*Recipe.model_fields])))
     assert load_recipe(file).train.auto == recipe.train.auto == tuple(AUTO)
     assert SUBSAMPLING not in load_recipe(file, f"{SUBSAMPLING}=8").train.auto
+    file.write_text(file.read_text().replace("max_epochs: 50", "max_epochs: 100"))
+    assert "train.max_epochs" not in load_recipe(file).train.auto
 
 
 def test_another_encoder_inherits_none_of_this_ones():

@@ -46,7 +46,10 @@ def with_auto_listed(assignments: Sequence[Assignment]) -> list[Assignment]:
     for given in assignments:
         key = ".".join(given.key)
         if key == LIST:
-            listed, last = dict.fromkeys(_keys_in(given), given), given
+            # A starting value that was edited in a file which Stapes wrote is the user's own.
+            values = {".".join(a.key): a.value for a in assignments if a.source == given.source}
+            keys = [k for k in _keys_in(given) if values.get(k, "auto") in ("auto", AUTO[k].closed)]
+            listed, last = dict.fromkeys(keys, given), given
             continue
         if key in AUTO and given.value == "auto":
             listed[key] = last = given

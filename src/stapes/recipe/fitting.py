@@ -3,18 +3,21 @@
 import logging
 from collections.abc import Mapping, Sequence
 
-from pydantic import JsonValue
+from pydantic import JsonValue, ValidationError
 
-from stapes.config import leaves, with_value
+from stapes.config import Settings, with_value
 from stapes.corpus.manifest import Utterance
+from stapes.errors import StapesError
 from stapes.families.base import RecogniserFamily
 from stapes.recipe import Recipe
 from stapes.recipe.auto import AUTO, SUBSAMPLING
+from stapes.recipe.choices import value_and_default
 from stapes.text.tokenizer import Tokenizer
 from stapes.text.word_counts import WordCounts
 
 log = logging.getLogger(__name__)
 
+ENCODER = "model.encoder."
 MOST_LEFT_OUT = 0.01  # of the utterances, for having fewer frames than their tokens need
 SAMPLE = 20_000  # utterances, evenly spread, stand for a larger corpus
 
@@ -32,10 +35,13 @@ def fit(
 
     Returns:
         The values by dotted key.
+
+    Raises:
+        StapesError: If they leave a setting without effect, such as one for a later epoch.
     """
     sample = [utterances[at] for at in range(0, len(utterances), len(utterances) // SAMPLE + 1)]
     words = WordCounts.of([utterance.text for utterance in sample])
-    inherited = {".".join(leaf.key): leaf.value for leaf in leaves(start)} if start else {}
+    inherited = _architecture_of(start, recipe) if start else {}
     log.info("Fitting the recipe to the corpus, which has %s", words.describe())
     values: dict[str, JsonValue] = {}
     for key in recipe.train.auto:
@@ -44,12 +50,17 @@ def fit(
         value, reason = AUTO[key].open, f"for an open vocabulary, as {AUTO[key].reason}"
         if words.is_closed:
             value, reason = AUTO[key].closed, "for a closed vocabulary"
-        if key.startswith("model.") and isinstance(earlier := inherited.get(key), int | float):
-            value, reason = earlier, "as in the model that it starts from"
+        if key in inherited:
+            value, reason = inherited[key], "as in the model that it starts from"
         elif key == SUBSAMPLING:
             value, reason = _with_room(recipe, sample, tokenizer, int(value), reason)
         log.info("%s=auto comes to %g: %s", key, value, reason)
         values[key] = value
+    idle_before = recipe.idle()
+    for key, why in fitted(recipe, values).idle().items():
+        setting, default = value_and_default(recipe, key)
+        if key not in idle_before and setting and setting != default:
+            raise StapesError(f"with the values that `auto` came to, {key} does nothing: {why}")
     return values
 
 
@@ -58,6 +69,20 @@ def fitted(recipe: Recipe, values: Mapping[str, JsonValue]) -> Recipe:
     for key in values.keys() & set(recipe.train.auto):
         recipe = with_value(recipe, tuple(key.split(".")), values[key])
     return with_value(recipe, ("train", "auto"), ())
+
+
+def _architecture_of(start: Recipe, recipe: Recipe) -> dict[str, float]:
+    """Another model's values of the encoder's `auto` settings, if this encoder can have them."""
+    theirs, ours = (getattr(own.model, "encoder", None) for own in (start, recipe))
+    if not isinstance(ours, Settings) or type(theirs) is not type(ours):
+        return {}
+    names = [key.removeprefix(ENCODER) for key in recipe.train.auto if key.startswith(ENCODER)]
+    values = {name: getattr(theirs, name) for name in names}
+    try:
+        type(ours).model_validate(ours.model_dump() | values)
+    except ValidationError:
+        return {}
+    return {ENCODER + name: value for name, value in values.items()}
 
 
 def _with_room(

@@ -8,7 +8,7 @@ import logging
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -122,7 +122,8 @@ class Trainer:
                     checkpoint.save(Path(scratch), [CHECKPOINT])
 
         initial = self._checkpoint().copy_to_host()
-        costs = measure_costs(self.learner, save, deadline - time.monotonic())
+        with closing(self.learner):  # after an error, the loader's workers would block the exit
+            costs = measure_costs(self.learner, save, deadline - time.monotonic())
         self._load(initial)
         seconds = self.world.run_on_rank0(lambda: deadline - time.monotonic())
         return steps_within(seconds, costs, self.settings, self.learner.schedule.steps_per_epoch)

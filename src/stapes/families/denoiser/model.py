@@ -120,9 +120,20 @@ class WaveformDiscriminator(nn.Module):
         for layer, skip in zip(self.layers, self.skips, strict=True):
             output = F.leaky_relu(layer(signal), LEAKY_SLOPE)
             # A skip connection: the pooled input is added to the output's first channels.
-            pooled = F.adaptive_avg_pool1d(signal, output.size(2))
+            pooled = pooled_to(signal, output.size(2))
             signal = output + skip * F.pad(pooled, (0, 0, 0, output.size(1) - pooled.size(1)))
         return self.score(signal).mean((1, 2))
+
+
+def pooled_to(signal: Tensor, size: int) -> Tensor:
+    """Adaptive average pooling of (B, channels, T) to (B, channels, size)."""
+    if not torch.are_deterministic_algorithms_enabled():
+        return F.adaptive_avg_pool1d(signal, size)
+    # On a GPU, torch's has no deterministic gradient.
+    edges = torch.arange(size + 1, device=signal.device) * signal.size(2)
+    starts, ends = edges[:-1] // size, (edges[1:] + size - 1) // size
+    sums = F.pad(signal.float().cumsum(2), (1, 0))
+    return ((sums[:, :, ends] - sums[:, :, starts]) / (ends - starts)).to(signal.dtype)
 
 
 class Discriminator(nn.Module):
