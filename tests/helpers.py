@@ -37,7 +37,7 @@ model:
   joiner: 32
 loss: {consistency_weight: 0}
 batch: {seconds: 8}
-train: {max_epochs: 2, precision: fp32, rehearse: false}
+train: {max_epochs: 2, precision: fp32, rehearse: false, auto: []}
 """
 
 

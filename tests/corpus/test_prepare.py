@@ -263,7 +263,7 @@ def test_one_check_finds_what_the_recipe_cannot_use(tmp_path, capsys):
     soundfile.write(tmp_path / "source/train/wav/u0.wav", noise("low"), 8000)
     (tmp_path / "source/train/wav/u1.wav").unlink()
     options = ("--source", tmp_path / "source", "--out", tmp_path / "page.html")
-    assert stapes("check", *options, "--set", "vocab.type=word") == 0
+    assert stapes("check", *options, "--set", "vocab.type=word model.encoder.subsampling=8") == 0
     told, page = capsys.readouterr().err, (tmp_path / "page.html").read_text()
     for finding in (
         "crowded: its tokens need 17 frames, and it has 16 at speed 1.1",

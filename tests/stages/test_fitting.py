@@ -120,11 +120,13 @@ def test_a_run_says_what_it_chose_and_keeps_that_when_the_rules_change(
 ):
     work = Work(tmp_path, capsys)
     work.prepare(vocab="vocab.type=char")
-    printed = work.train(PAUSE, status=75)
+    auto = f"{SUBSAMPLING}=auto model.encoder.kernel=auto"
+    printed = work.train(f"{auto} {PAUSE}", status=75)
     assert f"{SUBSAMPLING}=auto comes to 4: for an open vocabulary" in printed
     monkeypatch.setitem(AUTO, "model.encoder.kernel", Values(5, 11, "it is new"))
-    assert "Resuming" in work.train()
+    assert "Resuming" in work.train(auto)
     training = Training.load(tmp_path / "train")
     stored = load_stored(training.folder / "inputs")
     assert stored.model.encoder.kernel == training.record["resolved"]["model.encoder.kernel"] == 7
     assert not stored.train.auto
+    assert "model.encoder.kernel (auto there)" in work.train(f"{SUBSAMPLING}=auto")

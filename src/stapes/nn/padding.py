@@ -9,7 +9,7 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
 
     For a few kilobytes, such as lengths, `to(device, non_blocking=True)` does too.
     """
-    if tensor.is_cpu and device.type == "cuda":
+    if tensor.is_cpu and torch.device(device).type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
 

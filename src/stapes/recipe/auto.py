@@ -12,7 +12,7 @@ from typing import NamedTuple
 from stapes.config.assignments import Assignment
 from stapes.errors import StapesError, suggest
 
-LIST = "train.auto"
+AUTO_LIST = "train.auto"
 SUBSAMPLING = "model.encoder.subsampling"
 
 
@@ -45,7 +45,7 @@ def with_auto_listed(assignments: Sequence[Assignment]) -> list[Assignment]:
     encoder = "conformer"
     for given in assignments:
         key = ".".join(given.key)
-        if key == LIST:
+        if key == AUTO_LIST:
             # A starting value that was edited in a file which Stapes wrote is the user's own.
             values = {".".join(a.key): a.value for a in assignments if a.source == given.source}
             keys = [k for k in _keys_in(given) if values.get(k, "auto") in ("auto", AUTO[k].closed)]
@@ -66,13 +66,13 @@ def with_auto_listed(assignments: Sequence[Assignment]) -> list[Assignment]:
         kept.append(given)
     if last:
         keys = [key for key in AUTO if key in listed]
-        kept.append(Assignment(tuple(LIST.split(".")), keys, last.place))
+        kept.append(Assignment(tuple(AUTO_LIST.split(".")), keys, last.place))
     return kept
 
 
 def _is_beside_list(given: Assignment, origin: Assignment) -> bool:
     """Whether it is a starting value in a file that Stapes wrote, which has the list as well."""
-    return ".".join(origin.key) == LIST and origin.source == given.source
+    return ".".join(origin.key) == AUTO_LIST and origin.source == given.source
 
 
 def _keys_in(given: Assignment) -> list[str]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from stapes.config import Formerly, Settings
 from stapes.config.assignments import Assignment, Key, read_assignments
 from stapes.io.resources import TEMPLATE
+from stapes.recipe.auto import AUTO
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,11 @@ def _always_written(settings: Settings, prefix: Key = ()) -> Iterator[Key]:
 def _is_shipped(assignment: Assignment) -> bool:
     """Whether it comes from a recipe that Stapes ships, or is unchanged in a project's copy."""
     original = TEMPLATE / "recipes" / Path(assignment.source).name
+    values = [assignment.value]
+    if (auto := AUTO.get(".".join(assignment.key))) and auto.closed == assignment.value:
+        values.append("auto")  # which starts from this value
     return original.is_file() and any(
-        (shipped.key, shipped.value) == (assignment.key, assignment.value)
+        shipped.key == assignment.key and shipped.value in values
         for shipped in read_assignments(original)
     )
 

@@ -20,6 +20,7 @@ from stapes.errors import StapesError
 from stapes.io.digests import digest
 from stapes.io.files import read_json, write_json
 from stapes.recipe import Recipe
+from stapes.recipe.auto import AUTO_LIST
 from stapes.recipe.origin import Origin
 from stapes.training.run_folder import REQUEST
 
@@ -102,6 +103,7 @@ class Request:
         for kind in [key for key in differences if key == "family" or key.endswith(".type")]:
             section = kind.removesuffix("type").removesuffix("family")
             if kind in differences and kind.startswith(("family", "model.")):
+                differences.pop(AUTO_LIST, None)
                 differences = {
                     k: v for k, v in differences.items() if k == kind or not k.startswith(section)
                 }
@@ -139,7 +141,12 @@ class Request:
         return {name: f"the files of {name}" for name in changed} | differences
 
     def _in_words(self, key: str, run_value: JsonValue, asked: Origin) -> str:
-        return f"{key} ({spelt(run_value)} there, {spelt(self._value(asked, key))} here)"
+        value = self._value(asked, key)
+        if key == AUTO_LIST and isinstance(run_value, list) and isinstance(value, list):
+            fixed = (f"{name} (auto there)" for name in run_value if name not in value)
+            freed = (f"{name} (auto here)" for name in value if name not in run_value)
+            return ", ".join([*fixed, *freed])
+        return f"{key} ({spelt(run_value)} there, {spelt(value)} here)"
 
     def _with_effect(self, values: Mapping[str, JsonValue]) -> list[str]:
         """Of a run's values that differ from today's, the keys of those that are not idle.
