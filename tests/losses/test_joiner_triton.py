@@ -32,3 +32,25 @@ def test_they_equal_plain_torch():
     pytest.importorskip("triton")
     code = "from losses.test_joiner_triton import *; compare_with_plain_torch()"
     run(sys.executable, "-c", code, cwd=ROOT / "tests", env={"TRITON_INTERPRET": "1"})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("capability", [80, 90])
+def test_they_compile_for_a100_and_h100(capability, tmp_path, monkeypatch):
+    triton = pytest.importorskip("triton")
+    from triton.backends.compiler import GPUTarget
+
+    from stapes.losses import joiner_triton
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    constants = {"WIDTH": 512, "TANH": True, "ROWS": 16, "COLUMNS": 128}
+    types = dict.fromkeys(constants, "constexpr") | {"count": "i32", "blank": "i32"}
+    types |= dict.fromkeys(("chunk", "frames", "contexts", "choices", "labels"), "*i64")
+    types |= dict.fromkeys(("d_encoded", "d_predicted", "log_probs", "gradient"), "*fp32")
+    for name in ("join", "join_backward", "pick", "softmax_backward"):
+        kernel = getattr(joiner_triton, f"{name}_kernel")
+        signature = {argument: types.get(argument, "*bf16") for argument in kernel.arg_names}
+        given = {key: value for key, value in constants.items() if key in signature}
+        source = triton.compiler.ASTSource(kernel, signature, given)
+        compiled = triton.compile(source, GPUTarget("cuda", capability, 32))
+        assert f".target sm_{capability}" in compiled.asm["ptx"]

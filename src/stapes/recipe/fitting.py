@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 
 from pydantic import JsonValue, ValidationError
 
-from stapes.config import Settings, with_value
+from stapes.config import with_value
 from stapes.corpus.manifest import Utterance
 from stapes.errors import StapesError
 from stapes.families.base import RecogniserFamily
+from stapes.nn.config import SpeechModelSettings
 from stapes.recipe import Recipe
 from stapes.recipe.auto import AUTO, SUBSAMPLING
 from stapes.recipe.choices import value_and_default
@@ -73,8 +74,11 @@ def fitted(recipe: Recipe, values: Mapping[str, JsonValue]) -> Recipe:
 
 def _architecture_of(start: Recipe, recipe: Recipe) -> dict[str, float]:
     """Another model's values of the encoder's `auto` settings, if this encoder can have them."""
-    theirs, ours = (getattr(own.model, "encoder", None) for own in (start, recipe))
-    if not isinstance(ours, Settings) or type(theirs) is not type(ours):
+    if not isinstance(start.model, SpeechModelSettings):
+        return {}
+    assert isinstance(recipe.model, SpeechModelSettings)
+    theirs, ours = start.model.encoder, recipe.model.encoder
+    if theirs.type != ours.type:
         return {}
     names = [key.removeprefix(ENCODER) for key in recipe.train.auto if key.startswith(ENCODER)]
     values = {name: getattr(theirs, name) for name in names}

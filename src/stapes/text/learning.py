@@ -40,7 +40,7 @@ def auto_type(texts: Sequence[str]) -> tuple[Literal["unigram", "word"], str, Au
             subwords = AutoSize(size, f"an upper limit, for a text of {characters:,} characters")
         return "unigram", reason, subwords
     # SentencePiece finds subwords only where different words share them.
-    tokens = learn_vocabulary(texts, TokenSettings()).encode_all(texts)
+    tokens = learn_vocabulary(texts, TokenSettings()).encode_all(list(texts))
     if sum(map(len, tokens)) > MOST_TOKENS_IN_A_WORD * words.running:
         reason += ", whose subwords would be little more than letters"
         return "word", reason, auto_size(texts, TokenSettings(type="word"))

@@ -28,7 +28,7 @@ class HalvingConvolution(nn.Conv2d):
         self.bin_padding = int(pads_bins)
 
     def forward(self, image: Tensor) -> Tensor:
-        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript resolves it alone)
+        if not torch.jit.is_scripting():  # type: ignore[attr-defined]  # noqa: SIM102
             if self.training and self.in_channels >= WIDE and _is_plain_cpu_work(image):
                 return _ByProduct.apply(image, self.weight, self.bias, self.bin_padding)
         return F.conv2d(image, self.weight, self.bias, [2, 2], [0, self.bin_padding])
