@@ -16,6 +16,7 @@ BENCHMARKS = (
     "audio",
     "search",
     "training",
+    "subsampling",
     "feeding",
     "sharing",
     "scale",

@@ -28,14 +28,11 @@ class HalvingConvolution(nn.Conv2d):
         self.bin_padding = int(pads_bins)
 
     def forward(self, image: Tensor) -> Tensor:
-        if not torch.jit.is_scripting():  # type: ignore[attr-defined]  # noqa: SIM102
-            if self.training and self.in_channels >= WIDE and _is_plain_cpu_work(image):
+        if not torch.jit.is_scripting():  # type: ignore[attr-defined]
+            is_plain_cpu_work = image.is_cpu and not torch.is_autocast_enabled("cpu")
+            if self.training and self.in_channels >= WIDE and is_plain_cpu_work:
                 return _ByProduct.apply(image, self.weight, self.bias, self.bin_padding)
         return F.conv2d(image, self.weight, self.bias, [2, 2], [0, self.bin_padding])
-
-
-def _is_plain_cpu_work(image: Tensor) -> bool:
-    return image.is_cpu and not torch.is_autocast_enabled("cpu")
 
 
 class _Context(FunctionCtx):
