@@ -15,7 +15,7 @@ def run() -> int:
     gc.set_threshold(*gc.get_threshold()[:2], 200)
     # OpenMP's idle threads spin for milliseconds, which beside a busy program makes everything
     # many times slower. Training's operators are shorter, so it spins while the cores are its own.
-    if sys.argv[1:2] != ["train"] and "OMP_WAIT_POLICY" not in os.environ:
+    if "train" not in sys.argv[1:3] and "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     try:
         return main()

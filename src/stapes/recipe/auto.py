@@ -41,7 +41,7 @@ def with_auto_listed(assignments: Sequence[Assignment]) -> list[Assignment]:
     """
     kept: list[Assignment] = []
     listed: dict[str, Assignment] = {}  # for each key, the assignment that made it `auto`
-    last: Assignment | None = None
+    position, place = 0, ""  # of the latest assignment that added to them
     encoder = "conformer"
     for given in assignments:
         key = ".".join(given.key)
@@ -49,10 +49,10 @@ def with_auto_listed(assignments: Sequence[Assignment]) -> list[Assignment]:
             # A starting value that was edited in a file which Stapes wrote is the user's own.
             values = {".".join(a.key): a.value for a in assignments if a.source == given.source}
             keys = [k for k in _keys_in(given) if values.get(k, "auto") in ("auto", AUTO[k].closed)]
-            listed, last = dict.fromkeys(keys, given), given
+            listed, position, place = dict.fromkeys(keys, given), len(kept), given.place
             continue
         if key in AUTO and given.value == "auto":
-            listed[key] = last = given
+            listed[key], position, place = given, len(kept), given.place
             given = replace(given, value=AUTO[key].closed, written=None)
         elif key in listed and not _is_beside_list(given, listed[key]):
             del listed[key]
@@ -64,9 +64,9 @@ def with_auto_listed(assignments: Sequence[Assignment]) -> list[Assignment]:
                 if not name.startswith("model.encoder.") or origin.source == given.source
             }
         kept.append(given)
-    if last:
+    if place:  # not at the end, since the order of the sources tells which overrides which
         keys = [key for key in AUTO if key in listed]
-        kept.append(Assignment(tuple(AUTO_LIST.split(".")), keys, last.place))
+        kept.insert(position, Assignment(tuple(AUTO_LIST.split(".")), keys, place))
     return kept
 
 
