@@ -20,6 +20,7 @@ from stapes.io.machine import release_free_memory
 from stapes.io.tensor_files import load_weights, save_weights
 from stapes.task import Task
 from stapes.training import checkpoints
+from stapes.training.agenda import Agenda
 from stapes.training.budget import measure_costs, steps_within
 from stapes.training.callbacks.base import Callback
 from stapes.training.callbacks.mllog import MlLog
@@ -34,12 +35,10 @@ from stapes.training.history import (
     ValidationPoint,
     best_points,
     reason_to_stop_early,
-    trained_points,
     weights_file,
 )
 from stapes.training.interrupts import Interrupts, Paused
 from stapes.training.learner import Learner
-from stapes.training.optim.schedule import Scores
 from stapes.training.run_folder import CHECKPOINT
 from stapes.training.weights import Start
 
@@ -180,14 +179,14 @@ class Trainer:
                 self.learner.dry_run()
             self._save(candidate=True)
         control_reader = ControlReader(self.folder) if self.world.is_rank0 else None
-        first_position, first_epoch = self._position, self._epochs_finished
+        first_position, first_epoch = self._position, self._agenda.epochs_finished
         while True:
             # However short its time limit, a job takes at least one step or validation.
             may_time_out = self._position != first_position
             pause_reason = self._synchronise(control_reader, may_time_out)
-            if self._is_finished:
+            if self._agenda.is_finished:
                 break
-            if 0 < self.settings.job.epochs <= self._epochs_finished - first_epoch:
+            if 0 < self.settings.job.epochs <= self._agenda.epochs_finished - first_epoch:
                 pause_reason = "the job has done its train.job.epochs"
             if pause_reason:
                 reason = pause_reason.replace(str(self.folder / CONTROL_FILE), CONTROL_FILE)
@@ -197,13 +196,13 @@ class Trainer:
                     f"{pause_reason}, so training is saved at step {self.learner.step}. "
                     "Run the same command to go on."
                 )
-            if self._awaits_validation:
+            if self._agenda.awaits_validation:
                 self._validate(may_time_out)
             else:
                 self._step()
         self._save(latest=self.saved_position != self._position)
         self.world.run_on_rank0(partial(self._prune, finished=True))
-        if not self._has_reached_its_length:
+        if not self._agenda.has_reached_its_length:
             reason = reason_to_stop_early(self.history, self.settings)
             epochs = self.history[-1].epochs_done
             log.info(
@@ -218,62 +217,8 @@ class Trainer:
         return self.learner.step, len(self.history)
 
     @property
-    def _has_reached_its_length(self) -> bool:
-        steps, epochs = self.learner.progress
-        if self.settings.max_steps:
-            return steps >= self.settings.max_steps
-        return epochs >= self.settings.total_epochs
-
-    @property
-    def _is_after_last_step(self) -> bool:
-        """Whether the run ends here, by its length or at the request of the control file."""
-        is_requested = self.control.finish and self.learner.main_loader.exhausted
-        return is_requested or self._has_reached_its_length
-
-    @property
-    def _ends_epoch(self) -> bool:
-        """Whether the latest step was its epoch's last. `train.max_steps` may cut one short."""
-        return self.learner.main_loader.exhausted or self._has_reached_its_length
-
-    @property
-    def _is_validated(self) -> bool:
-        """Whether the latest step has been followed by a validation."""
-        return bool(self.history) and self.history[-1].step == self.learner.step
-
-    @property
-    def _awaits_validation(self) -> bool:
-        settings, loader, now = self.settings, self.learner.main_loader, self.learner.progress
-        if self._is_validated:
-            return False
-        if not now.steps:
-            return self.learner.validates_start
-        # A run with extra epochs must have every validation of the shorter run that it continues.
-        could_be_last = settings.extra.epochs and loader.epoch >= settings.max_epochs
-        if self._is_after_last_step or (could_be_last and loader.exhausted):
-            return True
-        every, from_epoch = settings.validation.every, settings.validation.from_epoch
-        previous = self.history[-1].progress.epochs if self.history else 0
-        since = Progress(now.steps - 1, max(previous, from_epoch - 1))
-        return loader.epoch >= from_epoch and now.passed(every, since)
-
-    @property
-    def _epochs_finished(self) -> int:
-        """The number of epochs whose steps and validations are all done."""
-        loader = self.learner.main_loader
-        is_finished = loader.exhausted and not self._awaits_validation
-        return loader.epoch if is_finished else loader.epoch - 1
-
-    @property
-    def _dev_scores(self) -> Scores:
-        points = trained_points(self.history)
-        return {point.progress.epochs: point.dev[self.settings.metric] for point in points}
-
-    @property
-    def _is_finished(self) -> bool:
-        """Whether training should end now. It can end only after a validation."""
-        if not (self.learner.step and self._is_validated):
-            return False
-        return self._is_after_last_step or bool(reason_to_stop_early(self.history, self.settings))
+    def _agenda(self) -> Agenda:
+        return Agenda(self.learner, self.history, self.control.finish)
 
     def _synchronise(self, control_reader: ControlReader | None, may_time_out: bool) -> str:
         """Share signals, clocks and the control file among the ranks, and act on them.
@@ -309,10 +254,10 @@ class Trainer:
             self.last_release_time = time.monotonic()
         for callback in self.callbacks:
             if loader.exhausted or not learner.step:
-                callback.on_epoch_start(self._epochs_finished + 1)
+                callback.on_epoch_start(self._agenda.epochs_finished + 1)
             callback.on_step_start(learner.step + 1)
         before = learner.progress
-        results = learner.take_step(self._dev_scores)
+        results = learner.take_step(self._agenda.dev_scores)
         for callback in self.callbacks:
             callback.on_step_end(learner.step, loader.epochs_done)
 
@@ -321,7 +266,7 @@ class Trainer:
             self._log_event("skip", {"in_a_row": self.guard.skips_in_a_row})
         if self.guard.has_exploded(learner.step, results, settings.faults):
             self._roll_back()
-        if self._ends_epoch or learner.step % settings.log.every_steps == 0:
+        if self._agenda.ends_epoch or learner.step % settings.log.every_steps == 0:
             values = learner.meter.window.take() | {"lr": learner.lr}
             if scales := [scale.value for scale in learner.updater.loss_scales.values()]:
                 values["loss_scale"] = min(scales)
@@ -329,7 +274,7 @@ class Trainer:
                 callback.on_log(learner.step, loader.epoch, values)
         self._plot(since=before)
         latest = _is_due(learner.step, settings.checkpoint.every_steps)
-        if self._ends_epoch and not self._awaits_validation:
+        if self._agenda.ends_epoch and not self._agenda.awaits_validation:
             self._end_epoch(latest)
         else:
             self._save(latest, candidate=_is_due(learner.step, settings.faults.snapshot_steps))
@@ -362,13 +307,13 @@ class Trainer:
         for callback in self.callbacks:
             callback.on_validation_end(point, dev.samples)
         self._reload_best_at_plateau()
-        if self._ends_epoch:
+        if self._agenda.ends_epoch:
             self._end_epoch()
         else:
             self._save(latest=self.settings.checkpoint.every_epochs > 0)
 
     def _reload_best_at_plateau(self) -> None:
-        learner, scores = self.learner, self._dev_scores
+        learner, scores = self.learner, self._agenda.dev_scores
         if self.settings.schedule.reload_best and len(scores) in learner.schedule.plateaus(scores):
             [best] = best_points(self.history, self.settings, 1)
             file = self.folder / best.weights_file
