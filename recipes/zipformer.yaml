@@ -15,6 +15,7 @@ model:
     kernels: [5]
     query_width: 16
     dropout: 0.05
+    initial_scale: 4
     regularisers: []  # so small a model underfits even without them
 
 loss:

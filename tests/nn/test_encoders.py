@@ -158,6 +158,15 @@ def test_a_causal_zipformer_trains_on_its_chunks_and_left_contexts(monkeypatch):
     assert drawn == {(4, 2), (4, -1), (16, 1), (16, -1), (0, -1)}  # at twice the frame rate
 
 
+def test_a_larger_initial_scale_lets_the_features_through_a_zipformers_front_end():
+    def variation(scale):
+        torch.manual_seed(0)
+        front_end = ZipformerSettings(initial_scale=scale, layers=[1]).build(80).front_end.eval()
+        return front_end(torch.randn(1, 119, 80)).std(1).mean().item()
+
+    assert variation(4) > 10 * variation(1)
+
+
 def test_a_zipformer_block_follows_its_formulas():
     sizes = {"downsampling": [2], "layers": [1], "widths": [8], "kernels": [5], "subsampling": 2}
     [stack] = speech_model(zipformer(**sizes))[0].encoder.stacks

@@ -212,6 +212,9 @@ class ZipformerSettings(EncoderSettings):
     )
     """The paper's other regularisers. The whitener and the balancer keep activations in a useful
     range. Skipping leaves out modules and blocks for some utterances (layer drop)."""
+    initial_scale: float = Field(1, gt=0)
+    """Multiplies the initial weights of the layers before each Swoosh, which is nearly linear for
+    small inputs. ScaledAdam soon finds their scale itself; other optimizers learn sooner from 4."""
     settle: Span = 0.2
     """How long the regularisers, the dropout and the limits on the bypasses take to reach their
     final values: a fraction of the run, or a length such as `3000steps`. The paper's is 3,300 hours

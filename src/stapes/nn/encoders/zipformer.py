@@ -108,6 +108,13 @@ def scaled_linear(inputs: int, outputs: int, scale: float, bias: bool = True) ->
     return layer
 
 
+def scale_weights(modules: list[nn.Module], scale: float) -> None:
+    """Multiply the weights of every linear layer and convolution in these modules."""
+    for layer in nn.ModuleList(modules).modules():
+        if isinstance(layer, nn.Linear | nn.Conv2d):
+            layer.weight.data *= scale
+
+
 class Swoosh(nn.Module):
     """The activation `softplus(x - shift) - 0.08x - offset`."""
 
@@ -181,6 +188,7 @@ class FrontEnd(nn.Module):
         self.project = nn.Linear(third * output_bins, width)
         self.norm = BiasNorm(width, clock)
         self.dropout = SharedDropout(clock, settings.dropout)
+        scale_weights([self.convolutions], settings.initial_scale)
 
     def forward(self, features: Tensor) -> Tensor:
         """Map features (B, 2T + 19, bins) to (B, T, D)."""
@@ -317,7 +325,7 @@ class Convolution(nn.Module):
         return self.contract(self.depthwise(gated, layout))
 
 
-def feed_forward(width: int, inner: int, dropout: float, clock: Clock) -> nn.Module:
+def feed_forward(width: int, inner: int, dropout: float, clock: Clock) -> nn.Sequential:
     """A feed-forward module. The caller adds the residual connection."""
     return nn.Sequential(
         nn.Linear(width, inner),
@@ -351,6 +359,9 @@ class Block(nn.Module):
         self.norm = BiasNorm(width, clock)
         self.bypass = Bypass(width, clock, skipped)
         self.whiten = Whitener(clock, (4, 12))
+        expanding = [self.feed_forward1[0], self.feed_forward2[0], self.feed_forward3[0]]
+        depthwise = [self.convolution1.depthwise, self.convolution2.depthwise]
+        scale_weights(expanding + depthwise, settings.initial_scale)
 
     def forward(self, inputs: Tensor, layout: Layout) -> Tensor:
         weights = self.weights(inputs, layout)
