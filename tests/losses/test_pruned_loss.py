@@ -4,7 +4,12 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from reference_losses import Problem
 
-from stapes.losses.pruned import choose_band, pruned_transducer_loss, simple_alignments
+from stapes.losses.pruned import (
+    choose_band,
+    ctc_guided_loss,
+    pruned_transducer_loss,
+    simple_alignments,
+)
 from stapes.losses.transducer import transducer_loss
 
 sizes = st.lists(st.tuples(st.integers(1, 5), st.integers(0, 5)), min_size=1, max_size=3)
@@ -106,3 +111,32 @@ def test_mixed_precision_stays_near_float64():
         found, allowed = pruned(problem, 3), band_of(problem, 3)
     problem.assert_same(found.simple, problem.brute_force(smoothed_scores(problem, 0.25, 0)), 1e-5)
     problem.assert_same(found.pruned, problem.brute_force(allowed=allowed), 3e-2)
+
+
+def guided(problem, ctc_log_probs, band):
+    inputs = problem.encoded, problem.predicted, ctc_log_probs
+    return ctc_guided_loss(problem.joiner(skip_below=0), *inputs, problem.lattices, band)
+
+
+@given(sizes)
+def test_a_ctc_guided_band_that_holds_everything_gives_the_exact_loss(sizes):
+    problem = Problem([(max(frames, count), count) for frames, count in sizes], True)
+    found = guided(problem, problem.acoustic.log_softmax(-1), band=6)
+    problem.assert_same(found, problem.brute_force(), 1e-10)
+
+
+def test_a_narrow_ctc_guided_band_holds_ctcs_alignment_even_if_that_repeats_tokens(monkeypatch):
+    problem, bands = Problem([(12, 4)], True), []
+    labels, frames = problem.lattices.targets[0, :4].tolist(), [0, 2, 9, 11]
+    path = torch.zeros(12, dtype=torch.long)
+    path[frames] = torch.tensor(labels)
+    path[3:8] = labels[1]
+    certain = (30.0 * torch.eye(problem.acoustic.size(2))[path][None]).log_softmax(-1)
+    monkeypatch.setattr(
+        "stapes.losses.pruned.choose_band",
+        lambda *given: bands.append(choose_band(*given)) or bands[0],
+    )
+    found = guided(problem, certain, band=2)
+    problem.assert_same(found, problem.brute_force(allowed=bands[0]), 1e-10)
+    assert all(bands[0][0, frame - column, column] for column, frame in enumerate(frames))
+    assert (bands[0].sum(2) <= 2).all()

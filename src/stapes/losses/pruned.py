@@ -2,7 +2,7 @@
 
 A simple joiner, which only adds two sets of logits, is cheap enough for the whole lattice. Its
 alignments pick a narrow band of cells, and the real joiner runs on those alone. The band's width is
-icefall's prune range.
+icefall's prune range. A model's CTC head can pick the band instead.
 
 Shapes: B utterances, T frames, U labels, J joiner width, V vocabulary size.
 """
@@ -15,6 +15,7 @@ from torch.nn import functional as F
 
 from stapes.losses.joiner import Joiner
 from stapes.losses.lattice import Alignments
+from stapes.losses.lattice_torch import IMPOSSIBLE
 from stapes.losses.transducer import Lattices, lattice_log_probs
 
 
@@ -60,10 +61,58 @@ def pruned_transducer_loss(
     simple = simple_alignments(
         acoustic_logits, language_logits, lattices, language_smoothing, acoustic_smoothing, blank_id
     )
-    allowed = choose_band(simple, lattices, band)
+    pruned = _loss_near(simple, joiner, encoded, predicted, lattices, band, blank_id)
+    return PrunedLosses(simple.loss, pruned)
+
+
+def ctc_guided_loss(
+    joiner: Joiner,
+    encoded: Tensor,
+    predicted: Tensor,
+    ctc_log_probs: Tensor,
+    lattices: Lattices,
+    band: int = 5,
+    *,
+    blank_id: int = 0,
+) -> Tensor:
+    """The monotonic transducer's loss (B,), over the alignments near those of a CTC head.
+
+    The two heads then learn one alignment together. With a simple joiner's alignments to serve as
+    well, a small encoder on long utterances can take many epochs to find any.
+
+    Args:
+        joiner: The joiner's last layer.
+        encoded: The encoder's output, projected to (B, T, J).
+        predicted: The predictor's output before and after each label, (B, U + 1, J).
+        ctc_log_probs: The CTC head's output, (B, T, V). No gradient reaches it.
+        lattices: The targets and the lengths, which must be monotonic.
+        band: The prune range: how many cells of each row the joiner runs on.
+        blank_id: The blank's id, which no target may equal.
+    """
+    if not lattices.monotonic:
+        raise ValueError("CTC's alignments are those of a monotonic transducer")
+    joiner.check_blank(blank_id)
+    blank, label = _blank_and_labels(ctc_log_probs.detach(), lattices, blank_id)
+    # Where CTC repeats the previous label, the transducer emits a blank.
+    stay = torch.logaddexp(blank, F.pad(label[:, :, :-1], (1, 0), value=IMPOSSIBLE))
+    guide = _sum_by_frame(stay, label, lattices)
+    return _loss_near(guide, joiner, encoded, predicted, lattices, band, blank_id)
+
+
+def _loss_near(
+    guide: Alignments,
+    joiner: Joiner,
+    encoded: Tensor,
+    predicted: Tensor,
+    lattices: Lattices,
+    band: int,
+    blank_id: int,
+) -> Tensor:
+    """The joiner's loss (B,) over the alignments in the band that holds most of the guide's."""
+    allowed = choose_band(guide, lattices, band)
     count = lattices.count_real(_most_labels(lattices, band).minimum(lattices.target_counts) + 1)
     steps = lattice_log_probs(joiner, encoded, predicted, lattices, allowed, blank_id, count=count)
-    return PrunedLosses(simple.loss, lattices.sum(*steps.unbind(-1)).loss)
+    return lattices.sum(*steps.unbind(-1)).loss
 
 
 def simple_alignments(
@@ -102,9 +151,13 @@ def simple_alignments(
                 step + acoustic_smoothing * part for step, part in zip(steps, alone, strict=True)
             ]
 
-    index = lattices.frames.clamp_max(acoustic.size(1) - 1).expand(len(acoustic), -1, -1)
-    blank, label = (step.gather(1, index) for step in steps)
-    return lattices.sum(blank, label)
+    return _sum_by_frame(steps[0], steps[1], lattices)
+
+
+def _sum_by_frame(blank: Tensor, label: Tensor, lattices: Lattices) -> Alignments:
+    """Sum over alignments, given log-probabilities (B, T, U + 1) by frame and not by row."""
+    index = lattices.frames.clamp_max(blank.size(1) - 1).expand(len(blank), -1, -1)
+    return lattices.sum(blank.gather(1, index), label.gather(1, index))
 
 
 def _blank_and_labels(by_frame: Tensor, lattices: Lattices, blank_id: int) -> tuple[Tensor, Tensor]:
