@@ -25,7 +25,8 @@ from stapes.pretrained.hub import is_published
 from stapes.recipe.named import check_bundle, locate
 from stapes.recipe.published import recipe_as_published
 from stapes.recipe.stored import load_stored
-from stapes.search.config import BeamSettings, DecodingSettings
+from stapes.search.config import BeamSettings, DecodingSettings, SearchSettings
+from stapes.search.hotwords import hotword_tokens
 from stapes.search.ngram import load_ngrams
 from stapes.text.vocabulary import Vocabulary
 
@@ -118,13 +119,18 @@ class BundleCore:
     ) -> InferenceModel:
         """Join the model with its search or vocoder. The result decodes, and is exported."""
         decode = self.search_settings(decode, changes)
-        return self._inference_model(decode, self._load_helpers(decode))
+        return self.with_helpers(decode, self.load_helpers(decode))
 
     def searches(self, decode: DecodingSettings) -> dict[str, InferenceModel]:
         """Return an inference model for `decode`, named "", and one for each of `decode.also`."""
         searches = {"": self.search_settings(decode, {}), **decode.variants()}
-        helpers = self._load_helpers(decode)
-        return {name: self._inference_model(search, helpers) for name, search in searches.items()}
+        shared, models = self.load_helpers(decode), {}
+        for name, search in searches.items():
+            is_alike = self._hotwords(search) == self._hotwords(decode)
+            models[name] = self.with_helpers(
+                search, shared if is_alike else self.load_helpers(search)
+            )
+        return models
 
     def named_bundle(self, decode: DecodingSettings, setting: str) -> Self | None:
         """Load the bundle that a setting of `decode` names, such as `lm` or `vocoder`.
@@ -170,15 +176,16 @@ class BundleCore:
         if not is_suitable:
             raise StapesError(f"this model is of the family {self.spec.name}. Name {kind}.")
 
-    def _inference_model(self, decode: DecodingSettings, helpers: Helpers) -> InferenceModel:
+    def with_helpers(self, decode: DecodingSettings, helpers: Helpers) -> InferenceModel:
+        """Like `for_inference`, with what `load_helpers` gave for a search with the same LM."""
         device = next(self.model.parameters()).device
         return self.builder.for_inference(decode, helpers).to(device).eval()
 
-    def _load_helpers(self, decode: DecodingSettings) -> Helpers:
+    def load_helpers(self, decode: DecodingSettings) -> Helpers:
         """Load the language model (ARPA or neural) or the vocoder that `decode` names."""
         lm_name = decode.lm if isinstance(decode, BeamSettings) else ""
         if lm_name and (path := locate("decode.lm", lm_name)).is_file():
-            return Helpers(lm=load_ngrams(path, self.blueprint.tokenizer))
+            return Helpers(lm=load_ngrams(path, self.blueprint.tokenizer, self._hotwords(decode)))
         # Each setting's `NamesModel` mark has refused a family that does not declare the role.
         if lm := self.named_bundle(decode, "lm"):
             assert isinstance(lm.model, LanguageModel)
@@ -187,6 +194,14 @@ class BundleCore:
             assert isinstance(vocoder.builder, VocoderBuilder)
             return Helpers(vocoder=vocoder.builder)
         return Helpers()
+
+    def _hotwords(self, decode: DecodingSettings) -> list[str]:
+        """The words of a search's hotwords, which an n-gram model must not take for unknown."""
+        if not isinstance(decode, SearchSettings):
+            return []
+        tokenizer = self.blueprint.tokenizer
+        phrases = map(tokenizer.decode, hotword_tokens(decode, tokenizer))
+        return [word for phrase in phrases for word in phrase.split()]
 
 
 def _spoken_in(language: str) -> list[Assignment]:

@@ -1,5 +1,6 @@
 """Writing a bundle's exports, and checking each against the bundle on dev utterances."""
 
+import logging
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -36,9 +37,12 @@ from stapes.nn.speech_model import SpeechModel
 from stapes.recognition.inputs import input_of
 from stapes.scoring.alignment import Alignment
 from stapes.scoring.signals import mel_errors
-from stapes.search.config import DecodingSettings
+from stapes.search.config import BeamSettings, DecodingSettings
+from stapes.search.ngram import is_for_kenlm
 from stapes.text.tokenizer import symbol_table
 from stapes.text.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
 
 # How far exported audio may differ, as the mean absolute error of its log-mel frames. Samples are
 # not compared, since Griffin-Lim turns a rounding error into other phases. Another seed gives 0.4.
@@ -76,6 +80,11 @@ class Exporter:
         checked: Sequence[Utterance],
         out: Path,
     ) -> None:
+        if isinstance(decode, BeamSettings) and is_for_kenlm(Path(decode.lm).expanduser()):
+            log.warning("%s is too large to export, so exports search without it", decode.lm)
+            defaults = type(decode)()
+            names = ("lm", "lm_weight", "lm_use", "length_bonus")
+            decode = decode.changed({name: getattr(defaults, name) for name in names}, "decode")
         self.bundle, self.settings, self.checked, self.out = bundle, settings, checked, out
         self.model, self.tokenizer = bundle.for_inference(decode), bundle.blueprint.tokenizer
         self.decode, self.spec = decode, bundle.blueprint.recipe.with_search(decode).spec

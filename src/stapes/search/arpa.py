@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from stapes.errors import StapesError
-from stapes.io.text_files import raw_lines
+from stapes.io.text_files import first_characters, raw_lines
 from stapes.text.normalise import UNKNOWN_WORD
 
 START, END = "<s>", "</s>"
@@ -21,8 +21,14 @@ COUNT, SECTION = (
 Ngrams = dict[tuple[str, ...], tuple[float, float]]
 
 
-def read_arpa(path: Path) -> Ngrams:
-    """Read an ARPA file, which may be compressed.
+def stated_size(path: Path) -> int:
+    """The number of n-grams that an ARPA file's header states, or 0 if it has none."""
+    header = first_characters(path, 1 << 16).partition("\\data\\")[2].partition("-grams:")[0]
+    return sum(int(count) for _, count in COUNT.findall(header))
+
+
+def read_arpa(path: Path, unigrams_only: bool = False) -> Ngrams:
+    """Read an ARPA file, which may be compressed, or with `unigrams_only` just its first section.
 
     Raises:
         StapesError: A line is malformed, or the n-grams disagree with the header's counts.
@@ -37,7 +43,9 @@ def read_arpa(path: Path) -> Ngrams:
         if line == "\\end\\":
             break
         if section := SECTION.fullmatch(line):
-            order = int(section[1])
+            if (order := int(section[1])) > 1 and unigrams_only:
+                stated = Counter({1: stated[1]})
+                break
         elif not order and (count := COUNT.fullmatch(line)):
             stated[int(count[1])] = int(count[2])
         elif line:

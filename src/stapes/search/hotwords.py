@@ -105,7 +105,12 @@ def _shortest_first(prefix: tuple[int, ...]) -> tuple[int, tuple[int, ...]]:
 
 
 def load_hotwords(settings: SearchSettings, tokenizer: Tokenizer) -> Hotwords:
-    """Build the automaton for `decode.hotwords` and the lines of `decode.hotword_file`.
+    """Build the automaton for the `hotword_tokens` of a search."""
+    return Hotwords(hotword_tokens(settings, tokenizer), len(tokenizer), settings.hotword_weight)
+
+
+def hotword_tokens(settings: SearchSettings, tokenizer: Tokenizer) -> list[list[int]]:
+    """The tokens of each of `decode.hotwords`, and of each line of `decode.hotword_file`.
 
     Raises:
         StapesError: A hotword is empty, or has unknown tokens.
@@ -122,4 +127,4 @@ def load_hotwords(settings: SearchSettings, tokenizer: Tokenizer) -> Hotwords:
                 "transcripts, in the same case, or leave it out."
             )
         phrases.append(tokens)
-    return Hotwords(phrases, len(tokenizer), settings.hotword_weight)
+    return phrases

@@ -3,19 +3,26 @@
 Shapes: N hypotheses, U tokens, V vocabulary size.
 """
 
+import logging
+from collections.abc import Iterable
+from importlib.util import find_spec
 from pathlib import Path
+from statistics import median
 
 import torch
 from torch import Tensor, nn
 
 from stapes.errors import StapesError, some_of
-from stapes.search.arpa import END, START, read_arpa
+from stapes.search.arpa import END, START, Ngrams, read_arpa, stated_size
 from stapes.search.trie import Trie, find_sorted, register_buffers
 from stapes.text.normalise import IS_CJK, UNKNOWN_WORD
 from stapes.text.spelling import is_bytes, utf8_of
 from stapes.text.tokenizer import Tokenizer, token_characters
 from stapes.text.vocabulary import SPACE
 
+log = logging.getLogger(__name__)
+
+LARGE = 2_000_000  # n-grams; `Trie` takes half a minute and a gigabyte to load so many
 # Added to the log-probability of an out-of-vocabulary (OOV) word: <unk> stands for all such words,
 # and each has only a share of its probability.
 OOV_PENALTY = -10.0
@@ -150,17 +157,49 @@ def _hashes(text: bytes) -> list[int]:
     return hashes
 
 
-def load_ngrams(path: Path, tokenizer: Tokenizer) -> NgramModel:
+def is_for_kenlm(path: Path) -> bool:
+    """Whether the path is a large ARPA file, and KenLM is installed to hold it."""
+    return path.is_file() and stated_size(path) > LARGE and find_spec("kenlm") is not None
+
+
+def load_ngrams(path: Path, tokenizer: Tokenizer, hotwords: Iterable[str] = ()) -> NgramModel:
     """Load an ARPA file as a token-level or a word-level LM, by what its words look like.
 
-    It is token-level if its words are Chinese or Japanese characters, if they have a word marker
-    such as SentencePiece's, or if the tokenizer has no word marker.
+    Args:
+        path: The file, which may be compressed.
+        tokenizer: The tokens to score.
+        hotwords: Words that a word-level LM gains if it lacks them, as likely as its median word.
 
     Raises:
         StapesError: The file is malformed, or its words do not fit the tokenizer.
     """
-    trie = Trie(read_arpa(path))
-    words = sorted(trie.words.keys() - {START, END, UNKNOWN_WORD})
+    uses_kenlm = is_for_kenlm(path)
+    if not uses_kenlm and stated_size(path) > LARGE:
+        log.warning("%s is large, and loads far sooner with: pip install 'stapes[kenlm]'", path)
+    ngrams = read_arpa(path, unigrams_only=uses_kenlm)
+    words = sorted({ngram[0] for ngram in ngrams if len(ngram) == 1} - {START, END, UNKNOWN_WORD})
+    if _is_over_tokens(path, words, tokenizer):
+        return TokenNgrams(_trie_of(path, ngrams, uses_kenlm), tokenizer)
+    usual = median(ngrams[word,][0] for word in words)
+    for word in hotwords:
+        ngrams.setdefault((word,), (usual, 0.0))
+    return WordNgrams(_trie_of(path, ngrams, uses_kenlm), tokenizer)
+
+
+def _trie_of(path: Path, ngrams: Ngrams, uses_kenlm: bool) -> Trie:
+    if not uses_kenlm:
+        return Trie(ngrams)
+    from stapes.search.kenlm_trie import KenLmTrie
+
+    return KenLmTrie(path, ngrams)
+
+
+def _is_over_tokens(path: Path, words: list[str], tokenizer: Tokenizer) -> bool:
+    """Whether an LM with these words is token-level. Raises StapesError if they suit neither kind.
+
+    It is if they are Chinese or Japanese characters, if they have a word marker such as
+    SentencePiece's, or if the tokenizer has no word marker.
+    """
     if 2 * sum(bool(IS_CJK.fullmatch(word)) for word in words) > len(words) and not any(
         len(word) > 1 and IS_CJK.search(word) for word in words
     ):
@@ -169,7 +208,7 @@ def load_ngrams(path: Path, tokenizer: Tokenizer) -> NgramModel:
                 f"{path}: is over single characters, and the model over {tokenizer.kind} tokens. "
                 "Train it on text that is cut into the model's own tokens."
             )
-        return TokenNgrams(trie, tokenizer)
+        return True
     marked = _tokens_with_word_marker(tokenizer)
     if not marked or any(SPACE in word or word in marked for word in words):
         if foreign := sorted(set(words) - set(tokenizer.tokens)):
@@ -177,14 +216,14 @@ def load_ngrams(path: Path, tokenizer: Tokenizer) -> NgramModel:
                 f"{path}: has tokens that the model's vocabulary lacks: {some_of(foreign)}. Train "
                 "it on words, or on text that is cut into the model's own tokens."
             )
-        return TokenNgrams(trie, tokenizer)
+        return True
     spelled = sum(map(token_characters(tokenizer).issuperset, words))
     if 4 * spelled <= len(words) and not any(map(is_bytes, tokenizer.spellings)):
         raise StapesError(
             f"{path}: the model's vocabulary can spell only {spelled} of its {len(words)} words. "
             "Write them as in the transcripts, in the same case."
         )
-    return WordNgrams(trie, tokenizer)
+    return False
 
 
 def _tokens_with_word_marker(tokenizer: Tokenizer) -> set[str]:
