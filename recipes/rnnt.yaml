@@ -17,28 +17,31 @@ model:
     subsampling: auto
     pool_bins: 2
     channels: auto
-    width: 160
-    layers: 3
+    width: auto
+    layers: auto
     heads: 0
-    feed_forward: 320
+    feed_forward: auto
     macaron: false
     kernel: auto
-    dropout: 0.15
+    dropout: auto
   predictor:
     context: 1
   joiner: 128
   monotonic: true
+  initial_blank_share: auto
 
 loss:
+  type: auto
   ctc_weight: 0.5
-  consistency_weight: 0.3
+  consistency_weight: auto
 
 batch:
-  seconds: 20
+  seconds: auto
+  sorted_epochs: auto
   pad_multiple: 8
 
 augment:
-  tempo: 0.25
+  tempo: auto
   warp: 0.03
   hiss: 0.5
   frequency_masks: 2
@@ -51,7 +54,7 @@ train:
   lr: 4e-3
   optimizer:
     name: muon
-    weight_decay: 0.2
+    weight_decay: auto
   schedule:
     warmup: 0.1
     hold: 0.2
@@ -64,3 +67,5 @@ average:
 
 decode:
   beam: 8
+  # These are chosen on the dev set. Take one off the list to fix it.
+  tune: [average, lm, lm_weight, length_bonus, blank_penalty, ctc_weight, beam]

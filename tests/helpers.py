@@ -38,6 +38,7 @@ model:
 loss: {consistency_weight: 0}
 batch: {seconds: 8}
 train: {max_epochs: 2, precision: fp32, rehearse: false, auto: []}
+decode: {tune: []}
 """
 
 

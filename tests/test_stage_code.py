@@ -23,7 +23,7 @@ PLUMBING = (
     # Reading and checking settings
     *("config/__init__.py", "config/assignments.py", "config/plugins.py", "recipe/__init__.py"),
     *("recipe/batch_kinds.py", "recipe/choices.py", "recipe/idle.py", "recipe/named.py"),
-    *("recipe/sections.py", "io/yaml.py"),
+    *("recipe/sections.py", "recipe/tuned.py", "io/yaml.py"),
     "training/threads.py",  # how idle threads wait
     *("io/memory.py", "training/memory.py"),  # refusing what cannot fit
     # Telling what is fresh, and finding runs
@@ -59,6 +59,7 @@ BORROWED = {
         *("corpus/config.py", *DECLARATIONS, "io/text_files.py", "search/config.py"),
         "training/run_folder.py",
     ),
+    "tune": ("corpus/config.py", "training/run_folder.py"),
     "bundle": (*DECLARATIONS, "io/text_files.py", "search/config.py", "text/"),
     "export": ("io/bundle_index.py",),
     "decode": ("io/bundle_index.py",),
@@ -112,11 +113,11 @@ def stages_changed_by(package_copy, monkeypatch):
         ("corpus/split.py", "prepare"),
         ("text/learning.py", "resolve vocab"),
         ("audio/extraction.py", "features"),
-        ("audio/fbank.py", "features train export decode"),
+        ("audio/fbank.py", "features train tune export decode"),
         ("training/loop.py", "train"),
-        ("training/average.py", "average"),
+        ("training/average.py", "average tune"),
         ("export/sherpa.py", "export"),
-        ("recognition/transcript.py", "export decode"),
+        ("recognition/transcript.py", "tune export decode"),
         ("scoring/wer.py", "score report"),
         ("report/page.py", "report"),
         ("cli/train.py", ""),
@@ -129,7 +130,7 @@ def test_an_edit_changes_the_stages_that_run_it_and_a_comment_none(stages_change
 
 def test_no_edit_to_scoring_trains_again(stages_changed_by):
     files = [file.relative_to(PACKAGE) for file in PACKAGE.glob("scoring/*.py")]
-    assert stages_changed_by("EDITED = True", *files) == "export decode score report"
+    assert stages_changed_by("EDITED = True", *files) == "tune export decode score report"
 
 
 def is_setting_up(frame):
@@ -179,7 +180,8 @@ def test_no_stage_executes_code_that_its_list_lacks(
         "train --data data --features features --cmvn cmvn --vocab vocab --out results/train "
         + " ".join([recipe, *(f"--set={setting}" for setting in settings.split())]),
         f"average --train results/train --out results/average {recipe}",
-        f"bundle --model results/average --out results/model {recipe} --set decode.beam=2",
+        "tune --model results/average --train results/train --data data --out results/tuned",
+        f"bundle --model results/tuned --out results/model {recipe} --set decode.beam=2",
         "export --model results/model --data data --out results/export "
         "--set=export.check_utterances=1",
         "decode --model results/model --data data --out results",

@@ -133,3 +133,18 @@ def test_beam_search_does_not_depend_on_the_batch_and_a_beam_of_one_is_greedy(pr
     assert best_tokens(search, *batch) == each_alone(search, *batch)
     narrow = BeamSearch(model, 1, NO_FUSION)
     assert best_tokens(narrow, *batch) == best_tokens(greedy(model), *batch)
+
+
+def test_a_blank_penalty_acts_in_every_search_as_a_lower_bias_would():
+    model, lowered = random_transducer(), random_transducer()
+    lowered.output.bias.data[0] -= 1.5
+    hidden, lengths = encoded(model, [120, 37])
+    for search in (
+        lambda model, penalty: GreedySearch(model, SymbolCaps(), penalty),
+        lambda model, penalty: BeamSearch(model, 4, NO_FUSION, 0, penalty),
+    ):
+        found = best_tokens(search(model, 1.5), hidden, lengths)
+        assert found == best_tokens(search(lowered, 0), hidden, lengths)
+        assert found != best_tokens(search(model, 0), hidden, lengths)
+    streamed = StreamingGreedySearch(model, SymbolCaps(), 1.5)(hidden[0])
+    assert streamed == StreamingGreedySearch(lowered, SymbolCaps())(hidden[0])

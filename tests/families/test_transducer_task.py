@@ -3,11 +3,13 @@ from dataclasses import replace
 import pytest
 import torch
 from mlperf_logging.compliance_checker import mlp_parser
-from real_tasks import first_batch, task_for, terms_of
+from real_tasks import first_batch, reached_by, task_for, terms_of
 from torch.distributions import Categorical, kl_divergence
 from toy_tasks import weights_of
 
 from stapes.config.spans import RunLength
+from stapes.errors import StapesError
+from stapes.recipe import load_recipe
 from stapes.task import Context
 from stapes.training.distributed.world import World
 from stapes.training.learner import Learner
@@ -148,3 +150,23 @@ def test_a_zipformers_schedules_move_only_if_it_is_new(prepared, is_trained, ste
     for _ in range(2):
         learner.take_step()
     assert task.model.encoder.clock.step == step
+
+
+def test_the_untrained_heads_give_the_blank_its_initial_share(prepared):
+    task, _ = task_for(prepared, "model.initial_blank_share=0.8")
+    for head in (task.model.output, task.model.ctc):
+        assert head.bias.softmax(0)[0].item() == pytest.approx(0.8, abs=0.01)
+
+
+def test_the_ctc_guided_loss_is_exact_in_a_wide_band_and_trains_the_joiner_alone(prepared):
+    def term(settings):
+        task, _ = task_for(prepared, f"model.encoder.dropout=0 {settings}")
+        return task.model, terms_of(task)["transducer"]
+
+    exact, wide = (term(s)[1].total.item() for s in ("", "loss.type=ctc_guided loss.band=99"))
+    model, narrow = term("loss.type=ctc_guided loss.band=2")
+    assert narrow.total.item() > wide == pytest.approx(exact)
+    reached = reached_by(narrow, model)
+    assert "output" in reached and "ctc" not in reached
+    with pytest.raises(StapesError, match="ctc_guided needs"):
+        load_recipe("rnnt", "loss.type=ctc_guided model.monotonic=false").check_across_stages()

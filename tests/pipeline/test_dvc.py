@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 import soundfile
-from projects import STAGES, Project
+from projects import STAGES, PlainProject, Project
 from ruamel.yaml import YAML
 
 from helpers import ROOT, blocks
@@ -158,3 +158,19 @@ def test_a_queued_sweep_shares_its_features_and_can_be_compared(tmp_path):
     assert project.run("dvc", "exp", "show", "--csv").count("auto") == 2
     assert len([*project.root.glob("shared/archives/**/*.ark")]) == 3  # one for each split
     assert "tiny+seed=1: train.seed=1 (not 0)" in project.run("stapes", "compare", project.root)
+
+
+@pytest.mark.slow
+def test_both_engines_share_a_tuned_search_and_do_without_one(tmp_path):
+    project = PlainProject.create(tmp_path)
+    project.set("decode.tune", ["average", "lm", "blank_penalty"])
+    project.dvc("repro")
+    index = project.results / "model/bundle.json"
+    assert json.loads(index.read_text())["provenance"]["tuned"]["words"]
+    assert "Tuning on" in (project.results / "report.html").read_text()
+    assert project.snakemake("--dry-run") == set() and "tune" not in project.rules
+    project.set("decode.blank_penalty", 1)
+    assert project.snakemake("--until", "bundle") == {"bundle"} and "tune" in project.rules
+    project.set("decode.tune", [])
+    assert project.snakemake("--until", "bundle") == {"bundle"} and "tune" not in project.rules
+    assert "tuned" not in json.loads(index.read_text())["provenance"]

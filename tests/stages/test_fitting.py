@@ -1,9 +1,10 @@
 """Settings that are written as `auto`, and fitted to the corpus."""
 
 import pytest
+from random_models import saved, text_bundle
 from single_stages import PAUSE, Work
 
-from helpers import ROOT
+from helpers import ROOT, stapes
 from stapes.config import settings_file_tree
 from stapes.config.assignments import parse_overrides, to_yaml
 from stapes.corpus.manifest import Utterance
@@ -12,7 +13,7 @@ from stapes.errors import StapesError
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params
 from stapes.recipe import Recipe, load_recipe
-from stapes.recipe.auto import AUTO, SUBSAMPLING, Values
+from stapes.recipe.auto import AUTO, SUBSAMPLING
 from stapes.recipe.fitting import fit, fitted
 from stapes.recipe.stored import load_stored
 from stapes.training.run_folder import Training
@@ -29,24 +30,44 @@ def prose(lines):
     return [" ".join(words[start : start + 8]) for start in range(0, 8 * lines, 8)]
 
 
-def fit_to(utterances, settings="", start=None):
+def fit_to(utterances, settings="", start=None, has_gpu=False):
     recipe = load_recipe("rnnt", settings)
     vocabulary = learn_vocabularies(utterances, recipe.vocab)
-    return fitted(recipe, fit(recipe, utterances, vocabulary, start)), vocabulary
+    return fitted(recipe, fit(recipe, utterances, vocabulary, start, has_gpu)), vocabulary
 
 
 def test_single_words_become_tokens_where_subwords_would_be_letters():
     recipe, vocabulary = fit_to(spoken(DIGITS * 20, 0.3))
     assert vocabulary.kind == "word" and len(vocabulary) == len(DIGITS) + 2
-    assert recipe == load_recipe("rnnt", "train.auto=[]")
+    # A second has 3.3 tokens, and 12.5 frames.
+    assert recipe == load_recipe("rnnt", "train.auto=[] model.initial_blank_share=0.73")
 
 
 def test_prose_gets_shorter_frames_and_subwords_that_grow_with_the_text():
     recipe, small = fit_to(spoken(prose(100), 3))
     assert small.kind == "unigram" and recipe.model.encoder.subsampling == 4
-    assert recipe.train.max_epochs == AUTO["train.max_epochs"].open
     assert len(small) < len(fit_to(spoken(prose(100) + prose(150) * 9, 3))[1])
     assert len(small) < len(fit_to(spoken(prose(100), 3), "vocab.type=unigram")[1])
+
+
+def test_more_speech_gets_fewer_epochs_less_regularisation_and_on_a_gpu_a_larger_model():
+    little, much = (spoken(prose(100), seconds) for seconds in (3, 400))
+    small, on_cpu = fit_to(little)[0], fit_to(much)[0]
+    assert fit_to(little, has_gpu=True)[0] == small
+    assert on_cpu.train.max_epochs < small.train.max_epochs
+    assert on_cpu.loss.consistency_weight == 0 < small.loss.consistency_weight
+    assert on_cpu.batch.seconds > small.batch.seconds
+    on_gpu = fit_to(much, has_gpu=True)[0]
+    assert on_gpu.model.encoder.width > on_cpu.model.encoder.width == small.model.encoder.width
+    assert fit_to(spoken(DIGITS * 20, 12))[0].train.max_epochs == 30
+
+
+def test_long_transcripts_get_the_guided_loss_unless_another_setting_rules_it_out():
+    lines = prose(150)
+    long = spoken([" ".join(lines[at : at + 5]) for at in range(0, 150, 5)], 15)
+    assert fit_to(long)[0].loss.type == "ctc_guided"
+    assert fit_to(spoken(lines, 3))[0].loss.type == "exact"
+    assert fit_to(long, "model.monotonic=false")[0].loss.type == "exact"
 
 
 @pytest.mark.parametrize(("seconds", "factor"), [(0.6, 8), (0.3, 4), (0.15, 2)])
@@ -66,20 +87,20 @@ def test_a_few_wrong_transcripts_do_not_decide_the_frame_rate():
 def test_a_value_that_is_set_wins_even_if_it_is_the_starting_one():
     recipe, _ = fit_to(spoken(prose(100), 3), f"{SUBSAMPLING}=8 train.max_epochs=50")
     assert (recipe.model.encoder.subsampling, recipe.train.max_epochs) == (8, 50)
-    assert recipe.augment.time_width == AUTO["augment.time_width"].open
+    assert recipe.augment.time_width == 8
 
 
 def test_a_warm_start_keeps_the_architecture_of_its_source():
     source = load_recipe("rnnt", "train.auto=[]")
     recipe, _ = fit_to(spoken(prose(100), 3), start=source)
-    assert recipe.model == source.model and recipe.augment != source.augment
+    assert recipe.model.encoder == source.model.encoder and recipe.augment != source.augment
     causal = load_recipe("u2pp")  # its kernel is even, which only a causal encoder can have
-    assert fit_to(spoken(prose(100), 3), start=causal)[0].model.encoder.kernel == 7
+    assert fit_to(spoken(prose(100), 3), start=causal)[0].model.encoder.kernel == 9
 
 
 def test_a_setting_for_an_epoch_that_the_fitted_run_lacks_is_refused():
     with pytest.raises(StapesError, match=r"train\.sgd\.from_epoch does nothing"):
-        fit_to(spoken(prose(100), 3), "train.sgd.from_epoch=40")
+        fit_to(spoken(prose(100), 150), "train.sgd.from_epoch=40")
 
 
 def test_the_list_survives_a_stages_settings_file_and_yields_to_an_override(tmp_path):
@@ -115,6 +136,20 @@ def test_a_named_language_model_gets_the_same_units(tmp_path):
     assert lm.recipe.vocab.type == "auto"
 
 
+def test_a_language_models_bundle_with_other_tokens_is_refused_before_training(
+    tmp_path, prepared, capsys
+):
+    lm = saved(text_bundle("lm_lstm"), tmp_path / "lm")
+    overrides = parse_overrides([f"decode.lm={lm} features.speeds=[1]"], "test")
+    params = Params(corpus=str(prepared.corpus), out=tmp_path, overrides=overrides)
+    for stage, job in Experiment(params, "rnnt").jobs.items():
+        job.write_settings()
+        if stapes(*job.arguments, f"--record={job.record_file}") or stage == "train":
+            break
+    assert stage == "train" and "has another vocabulary" in capsys.readouterr().err
+    assert not (job.root / "runs").exists()
+
+
 def test_a_run_says_what_it_chose_and_keeps_that_when_the_rules_change(
     tmp_path, capsys, worker_in_process, monkeypatch
 ):
@@ -122,11 +157,11 @@ def test_a_run_says_what_it_chose_and_keeps_that_when_the_rules_change(
     work.prepare(vocab="vocab.type=char")
     auto = f"{SUBSAMPLING}=auto model.encoder.kernel=auto"
     printed = work.train(f"{auto} {PAUSE}", status=75)
-    assert f"{SUBSAMPLING}=auto comes to 4: for an open vocabulary" in printed
-    monkeypatch.setitem(AUTO, "model.encoder.kernel", Values(5, 11, "it is new"))
+    assert f"{SUBSAMPLING}=auto comes to 4: an open vocabulary" in printed
+    monkeypatch.setattr("stapes.text.word_counts.WordCounts.is_closed", True)
     assert "Resuming" in work.train(auto)
     training = Training.load(tmp_path / "train")
     stored = load_stored(training.folder / "inputs")
-    assert stored.model.encoder.kernel == training.record["resolved"]["model.encoder.kernel"] == 7
+    assert stored.model.encoder.kernel == training.record["resolved"]["model.encoder.kernel"] == 9
     assert not stored.train.auto
     assert "model.encoder.kernel (auto there)" in work.train(f"{SUBSAMPLING}=auto")

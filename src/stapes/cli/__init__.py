@@ -24,6 +24,7 @@ COMMANDS = {
     "vocab": "train the tokenizer: unigram, BPE, characters or words",
     "train": "train a model under torchrun, or resume from a checkpoint",
     "average": "checkpoint averaging: turn a finished run into a bundle",
+    "tune": "choose the search, its weights and an n-gram LM on the dev set",
     "bundle": "give a bundle its search, language model or vocoder",
     "export": "export to TorchScript, ONNX or torch.export, and verify it",
     "decode": "write a bundle's hypotheses for the dev and test sets",

@@ -12,7 +12,10 @@ STAGE_OUTPUTS = {
     "cmvn": ("FILE", "the CMVN statistics: the output of `stapes cmvn`"),
     "vocab": ("DIR", "the tokenizer: the output of `stapes vocab`"),
     "train": ("DIR", "a finished run: the output of `stapes train`"),
-    "model": ("DIR", "a trained model's bundle: the output of `stapes average` or `bundle`"),
+    "model": (
+        "DIR",
+        "a trained model's bundle: the output of `stapes average`, `tune` or `bundle`",
+    ),
 }
 
 

@@ -67,6 +67,7 @@ class SlurmSettings(Settings):
     vocab: Request = Request()
     train: TrainRequest = TrainRequest()
     average: Request = Request()
+    tune: GpuRequest = GpuRequest()
     bundle: Request = Request()
     export: Request = Request()
     decode: DecodeRequest = DecodeRequest()

@@ -101,7 +101,8 @@ def publish() -> str:
     """Copy the results from `dvc_outs/` to the experiment's folder, and return their summary."""
     check_dvc_yaml()
     experiment = _experiment()
-    records = [StageRecord.require(TRACKED, stage, REPRO) for stage in OWN_STAGES]
+    used = (stage for stage in OWN_STAGES if stage in experiment.stages)
+    records = [StageRecord.require(TRACKED, stage, REPRO) for stage in used]
     for stage in STAGES:  # DVC would have skipped them all, unless `configure` ran first
         _check_configured(experiment, stage)
     _check_corpus(experiment)

@@ -66,6 +66,8 @@ class Experiment:
         skipped = spec.skipped_sections
         if "vocab" in skipped:  # the only section with `auto` settings that depend on the corpus
             skipped.append("resolve")
+        if not self.recipe.decode.tuned:
+            skipped.append("tune")
         self.stages = {
             name: stage._replace(needs=tuple(need for need in stage.needs if need not in skipped))
             for name, stage in STAGES.items()
@@ -79,7 +81,8 @@ class Experiment:
                 self.recipe = with_value(self.recipe, key, str(other.results / "model"))
             else:
                 check_path(".".join(key), name, mark, self.recipe)
-        reads_text = spec.learns_from_more_text or self.others or wanted_by
+        tries_ngrams = "lm" in self.recipe.decode.tuned
+        reads_text = spec.learns_from_more_text or tries_ngrams or self.others or wanted_by
         if self.recipe.prepare.more_text and not reads_text:
             raise StapesError(
                 "prepare.more_text is for a language model. Name one, such as decode.lm=lm_lstm."
@@ -170,8 +173,20 @@ class Experiment:
                     for setting, other in self.others.items()
                     if setting[0] in SECTIONS[name]
                 },
+                same_tokens=self._bundles_with_unknown_tokens() if name == "train" else {},
             )
         return jobs
+
+    def _bundles_with_unknown_tokens(self) -> dict[str, str]:
+        """The bundles in `decode` whose tokens the settings alone cannot show to be the model's."""
+        if self.recipe.vocab.type != "auto":
+            return {}
+        named = named_models(self.as_asked.decode, ("decode",))
+        return {
+            ".".join(key): name
+            for key, name, mark in named
+            if mark.same_tokens and not is_recipe(name) and Path(name).expanduser().is_dir()
+        }
 
     def _settings(self, stage: str) -> Tree:
         if stage == "score":

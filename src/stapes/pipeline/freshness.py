@@ -25,16 +25,17 @@ from stapes.pipeline.results import digests_of_extras, keep_references
 from stapes.pretrained.base import Base
 from stapes.pretrained.hub import find_snapshot
 from stapes.recipe import Recipe, load_recipe, recipe_from
-from stapes.recipe.named import content_digest
+from stapes.recipe.named import content_digest, require_same_tokens
 from stapes.recipe.origin import files_named
 from stapes.recipe.revisions import code_of, reason_for, revisions_of
 from stapes.recipe.sections import SECTIONS
 from stapes.runs.finding import note_upgrade
 from stapes.stages.outputs import decode_outputs
+from stapes.text.vocabulary import Vocabulary
 
 CORPUS = "the corpus"
 NEVER_RAN = "it has no record"
-READ_AUDIO = ("features", "decode")  # the later stages whose outputs come from the corpus's audio
+READ_AUDIO = ("features", "tune", "decode")  # the later stages that read the corpus's audio
 
 
 def why_stale(job: Job, recipe: Recipe, may_write: bool = True) -> str:
@@ -160,6 +161,9 @@ def recording(job: Job) -> Iterator[None]:
         used = (name for name in sections if name not in asked.spec.skipped_sections)
         lineage = lineage.joined(Lineage(settings=with_names(job, asked).sections(*used)))
     recipe = recipe_from({**lineage.settings, **own})
+    for setting, bundle in job.same_tokens.items():
+        vocabulary = Vocabulary.load(Path(job.paths["vocab"]))
+        require_same_tokens(setting, Path(bundle).expanduser(), recipe, vocabulary)
     with remembering(job.memo_file):
         code, sources = code_now(job.stage, recipe), sources_of(job, recipe)
         was_as_prepared = _check_audio(job, recipe)

@@ -40,6 +40,8 @@ class Job:
             for `report`, an `About`.
         needs: The folder of each earlier stage whose outputs it reads.
         named: The recipes whose bundles it reads, by the dotted key that names each.
+        same_tokens: For `train`, the bundles that a later stage will need the model's tokens in,
+            by the dotted key that names each. They are compared before the hours are spent.
         corpus: The corpus's name, or its path.
         recipe: The recipe's name or file. Empty for a stage that recipes share.
         root: The folder with the runs and the feature archives, which both engines share.
@@ -55,6 +57,7 @@ class Job:
     recipe: str
     root: Path
     named: Mapping[str, NamedRecipe] = field(default_factory=dict)
+    same_tokens: Mapping[str, str] = field(default_factory=dict)
     shards: int = 1
     is_tracked: bool = False
 
@@ -103,7 +106,8 @@ class Job:
             "vocab": data | resolved,
             "train": data | resolved | features | learnt | {"runs": self.root / "runs"},
             "average": {"train": output_of("train")},
-            "bundle": {"model": output_of("average")},
+            "tune": data | {"model": output_of("average"), "train": output_of("train")},
+            "bundle": {"model": output_of("tune") or output_of("average")},
             "export": model | data,
             "decode": model | data,
             "score": {},
@@ -153,6 +157,7 @@ class Job:
             root=relative(self.root),
             needs={stage: relative(folder) for stage, folder in self.needs.items()},
             named={key: (name, relative(results)) for key, (name, results) in self.named.items()},
+            same_tokens=dict(self.same_tokens),
             shards=self.shards,
             is_tracked=self.is_tracked,
         )
@@ -185,6 +190,7 @@ class Job:
             recipe=note.recipe,
             root=within(note.root),
             named={key: NamedRecipe(name, within(at)) for key, (name, at) in note.named.items()},
+            same_tokens=note.same_tokens,
             shards=note.shards,
             is_tracked=note.is_tracked,
         )
@@ -198,6 +204,7 @@ class _Note(BaseModel):
     root: str
     needs: dict[str, str] = {}
     named: dict[str, tuple[str, str]] = {}
+    same_tokens: dict[str, str] = {}
     shards: int = 1
     is_tracked: bool = False
 

@@ -193,7 +193,7 @@ class Pipeline:
         """The number of cores for each job of a stage."""
         if self.is_cluster:
             return int(getattr(self.params.slurm, stage).cpus)
-        return self.cores if stage in ("prepare", "features", "train", "decode") else 1
+        return self.cores if stage in ("prepare", "features", "train", "tune", "decode") else 1
 
     def resources(self, stage: str, sharded: bool = False) -> dict[str, Resource]:
         """The SLURM resources for a stage, or with `sharded` for one shard; empty off a cluster."""

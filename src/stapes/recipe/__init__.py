@@ -36,6 +36,7 @@ from stapes.recipe.batch_kinds import without_other_kinds
 from stapes.recipe.choices import Choices, value_and_default
 from stapes.recipe.idle import Idle, RunSize, find_idle
 from stapes.recipe.sections import SECTIONS
+from stapes.recipe.tuned import with_overrides_untuned
 from stapes.search.config import DecodingSettings
 from stapes.text.config import OTHERS, VocabSettings
 from stapes.training.config import AverageSettings, TrainSettings
@@ -377,6 +378,7 @@ def _built(assignments: Sequence[Assignment], name: str) -> Recipe:
     model = recipe_class(FAMILIES[family])
     assignments = [a for a in assignments if a.key != (CHOSEN,) and not _is_of_job(a)]
     assignments = with_auto_listed(without_other_kinds(assignments, model, family))
+    assignments = with_overrides_untuned(assignments)
     recipe = build(model, assignments)
     recipe._choices = Choices(assignments, str(notes[-1]).split() if notes else (), name)
     return recipe

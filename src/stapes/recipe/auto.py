@@ -1,13 +1,12 @@
 """The settings of an ASR model that may be written as `auto`, and the values that they start from.
 
-Such a setting keeps its plain type. When a recipe is read, it gets the value that suits a small,
-closed vocabulary, so that the recipe can be checked without a corpus, and its key is listed in
-`train.auto`. Before training, `fitting.py` gives each listed setting its value for the corpus.
+Such a setting keeps its plain type. When a recipe is read, it gets its starting value, so that the
+recipe can be checked without a corpus, and its key is listed in `train.auto`. Before training,
+`fitting.py` gives each listed setting its value for the corpus.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from stapes.config.assignments import Assignment
 from stapes.errors import StapesError, suggest
@@ -15,21 +14,24 @@ from stapes.errors import StapesError, suggest
 AUTO_LIST = "train.auto"
 SUBSAMPLING = "model.encoder.subsampling"
 
-
-class Values(NamedTuple):
-    """A setting's value for each kind of corpus, and why an open vocabulary wants another."""
-
-    closed: float
-    open: float
-    reason: str
-
-
-AUTO = {
-    SUBSAMPLING: Values(8, 4, "its tokens are short, and come fast"),
-    "model.encoder.channels": Values(64, 32, "its front end has one convolution less"),
-    "model.encoder.kernel": Values(5, 7, "its frames are shorter"),
-    "augment.time_width": Values(15, 8, "a wider mask hides tokens that no context can tell"),
-    "train.max_epochs": Values(50, 35, "its epochs take longer"),
+# In the order in which they are decided. These values are those of `rnnt` in Stapes 0.1.
+AUTO: dict[str, float | str] = {
+    SUBSAMPLING: 8,
+    "model.encoder.channels": 64,
+    "model.encoder.kernel": 5,
+    "model.encoder.layers": 3,
+    "model.encoder.width": 160,
+    "model.encoder.feed_forward": 320,
+    "model.encoder.dropout": 0.15,
+    "model.initial_blank_share": 0,
+    "loss.type": "exact",
+    "loss.consistency_weight": 0.3,
+    "batch.seconds": 20,
+    "batch.sorted_epochs": 0,
+    "augment.tempo": 0.25,
+    "augment.time_width": 15,
+    "train.optimizer.weight_decay": 0.2,
+    "train.max_epochs": 50,
 }
 
 
@@ -48,12 +50,12 @@ def with_auto_listed(assignments: Sequence[Assignment]) -> list[Assignment]:
         if key == AUTO_LIST:
             # A starting value that was edited in a file which Stapes wrote is the user's own.
             values = {".".join(a.key): a.value for a in assignments if a.source == given.source}
-            keys = [k for k in _keys_in(given) if values.get(k, "auto") in ("auto", AUTO[k].closed)]
+            keys = [k for k in _keys_in(given) if values.get(k, "auto") in ("auto", AUTO[k])]
             listed, position, place = dict.fromkeys(keys, given), len(kept), given.place
             continue
         if key in AUTO and given.value == "auto":
             listed[key], position, place = given, len(kept), given.place
-            given = replace(given, value=AUTO[key].closed, written=None)
+            given = replace(given, value=AUTO[key], written=None)
         elif key in listed and not _is_beside_list(given, listed[key]):
             del listed[key]
         elif key == "model.encoder.type" and given.value != encoder:

@@ -31,7 +31,7 @@ BUNDLE_FILES = (
     *(f"{SEARCH_FILES}/{other}/{name}" for other in ("lm", "vocoder") for name in WITHOUT_SEARCH),
 )
 # Settings of `decode` that say how an experiment is scored, and not how its model is used.
-FOR_SCORING = ("also", "nbest", "recogniser", "noise", "snr_db")
+FOR_SCORING = ("tune", "also", "nbest", "recogniser", "noise", "snr_db")
 
 
 @contextmanager

@@ -69,7 +69,7 @@ def _is_shipped(assignment: Assignment) -> bool:
     """Whether it comes from a recipe that Stapes ships, or is unchanged in a project's copy."""
     original = TEMPLATE / "recipes" / Path(assignment.source).name
     values = [assignment.value]
-    if (auto := AUTO.get(".".join(assignment.key))) and auto.closed == assignment.value:
+    if AUTO.get(".".join(assignment.key)) == assignment.value:
         values.append("auto")  # which starts from this value
     return original.is_file() and any(
         shipped.key == assignment.key and shipped.value in values

@@ -146,7 +146,13 @@ def check_bundle(
     """Raise StapesError unless the bundle at `path` suits this recipe and its `vocabulary`."""
     require_bundle(path, setting)
     check_recipe(setting, str(path), mark, load_stored(path), recipe)
-    if mark.same_tokens and (other := Vocabulary.load(path)).tokens != vocabulary.tokens:
+    if mark.same_tokens:
+        require_same_tokens(setting, path, recipe, vocabulary)
+
+
+def require_same_tokens(setting: str, path: Path, recipe: Recipe, vocabulary: Vocabulary) -> None:
+    """Raise StapesError unless the bundle at `path` has the tokens of this recipe's model."""
+    if (other := Vocabulary.load(path)).tokens != vocabulary.tokens:
         if "vocab" not in recipe.spec.input_stages and (published := published_models(recipe)):
             raise StapesError(
                 f"{setting}: {path} has a vocabulary of its own, and this model a published "

@@ -16,7 +16,8 @@ from stapes.recipe.stage_code import source_files
 from stapes.recipe.stored import load_stored
 
 STAGE_REVISIONS = {"prepare": 2}  # every other stage's is 1
-MODEL_STAGES = ("train", "average", "bundle", "export", "decode")  # these run a model's plugins
+# The stages that run a model's plugins.
+MODEL_STAGES = ("train", "average", "tune", "bundle", "export", "decode")
 REASONS = {
     "family": "its family's results changed",
     "masks": "SpecAugment's masks were moved behind the normalisation",

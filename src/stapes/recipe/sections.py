@@ -8,6 +8,7 @@ SECTIONS: dict[str, tuple[str, ...]] = {
     "vocab": ("vocab",),
     "train": ("family", "model", "loss", "batch", "augment", "train"),
     "average": ("family", "average"),
+    "tune": ("family", "average", "decode"),
     "bundle": ("family", "decode"),
     "export": ("family", "decode", "export"),
     "decode": ("family", "decode"),

@@ -44,6 +44,10 @@ _BLUEPRINT = (
     *_TOKENIZER,
 )
 _BUNDLING = ("recipe/bundling.py", "recipe/stored.py", "io/bundle_index.py", "io/provenance.py")
+_AVERAGING = (
+    *("stages/average.py", "training/average.py", "training/history.py", "training/weights.py"),
+    *("bundle/writing.py", *_BLUEPRINT, *_BUNDLING),
+)
 _MODEL = (
     *("families", "nn", "recognition", "search", "synthesis"),
     *("audio/archive.py", "audio/waveforms.py", "losses/config.py", "losses/matmul.py"),
@@ -80,14 +84,18 @@ STAGE_CODE: dict[str, tuple[str, ...]] = {
         *("audio/pauses.py", "!training/threads.py"),
         # Validation searches greedily, on whole utterances, and times no words.
         *("!search/arpa.py", "!search/hotwords.py", "!search/ngram.py", "!search/trie.py"),
+        *("!search/kenlm_trie.py", "!search/kneser_ney.py"),
         *("!recognition/alignment.py", "!recognition/chunks.py", "!recognition/inputs.py"),
         *("!recognition/stream.py", "!recognition/transcript.py", "!recognition/words.py"),
         *("!synthesis/recordings.py", "!synthesis/script.py"),
         "!recognition/durations.py",
     ),
-    "average": (
-        *("stages/average.py", "training/average.py", "training/history.py", "training/weights.py"),
-        *("bundle/writing.py", *_BLUEPRINT, *_BUNDLING),
+    "average": _AVERAGING,
+    "tune": (
+        *("stages/tune.py", "inference/tuning.py", "inference/sets.py", "batching/buckets.py"),
+        *("stages/decode.py", "scoring/normalisation.py"),  # the references, as the model writes
+        *("scoring/alignment.py", "scoring/units.py"),
+        *(*_AVERAGING, *_INFERENCE),
     ),
     "bundle": ("stages/bundle.py", *_BUNDLING),
     "export": (

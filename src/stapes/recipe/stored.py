@@ -11,7 +11,8 @@ from stapes.config.assignments import Assignment, Tree, as_assignments, read_ass
 from stapes.config.plugins import PLUGIN_ADVICE
 from stapes.errors import StapesError
 from stapes.families import FAMILIES
-from stapes.io.layout import HOTWORDS, RECIPE, require_bundle
+from stapes.io.files import read_json
+from stapes.io.layout import HOTWORDS, INDEX, RECIPE, require_bundle
 from stapes.recipe import Recipe, recipe_class
 from stapes.recipe.batch_kinds import without_other_kinds
 from stapes.search.config import DecodingSettings
@@ -24,6 +25,7 @@ TRAINED = ("family", "features", "cmvn", "vocab", "model", "loss", "batch", "aug
 COPIED = {"lm": "lm", "vocoder": "vocoder", "hotword_file": HOTWORDS}
 # Settings of `decode` that choose the kind of search, most important first. The rest only tune it.
 CHOOSING = ("method", "vocoder", "griffin_lim", "lm", "hotwords", "hotword_file", "beam")
+TUNED = "tuned"  # the key of a bundle's provenance under which the `tune` stage says what it did
 
 
 def stored_tree(recipe: Recipe) -> Tree:
@@ -68,13 +70,31 @@ def load_stored(folder: str | Path, overrides: str | Sequence[Assignment] = ()) 
 
 
 def recipe_for_bundle(bundle: Path, recipe: Recipe | None) -> Recipe:
-    """The recipe to run a bundle with: the given one, if it is of the same family, or its own."""
+    """The recipe to run a bundle with: the given one, if it is of the same family, or its own.
+
+    The settings in the given one's `decode.tune` get the values that the bundle was tuned to.
+    """
     require_bundle(bundle)
     stored = load_stored(bundle)
     if recipe is None:
         return stored
     require_same_family(bundle, stored, recipe)
-    return recipe
+    if not recipe.decode.tuned:
+        return recipe
+    provenance = read_json(bundle / INDEX, needs={"provenance": {f"{TUNED}?": {"changes": dict}}})
+    changed = provenance["provenance"].get(TUNED, {"changes": {}})["changes"]
+    tuned: Tree = {
+        name: getattr(stored.decode, name)
+        for name in recipe.decode.tuned
+        if f"decode.{name}" in changed
+    }
+    asked = [
+        Assignment(leaf.key, leaf.value, "decode")
+        for leaf in leaves(recipe.decode)
+        if leaf.value != leaf.field.default and leaf.key[0] not in ("tune", *tuned)
+    ]
+    inherited = stored.with_search(type(stored.decode)().model_copy(update=tuned))
+    return recipe.with_search(changed_search(inherited, asked))
 
 
 def require_same_family(folder: Path, stored: Recipe, requested: Recipe) -> None:

@@ -12,6 +12,7 @@ from stapes.errors import StapesError
 from stapes.io.files import read_json, write_text
 from stapes.io.layout import INDEX, hypothesis_file
 from stapes.io.records import Lineage
+from stapes.recipe.stored import TUNED
 from stapes.report.about import About
 from stapes.report.curves import draw_curves, draw_pictures
 from stapes.report.data import data_section
@@ -86,6 +87,7 @@ def write_page(page: Path, results: Path, data: Path, about_file: Path | None) -
         curves=Markup(draw_curves(training.history)),
         epochs_trained=training.history[-1].epochs_done,
         starting_model=starting_model,
+        tuned=bundle["provenance"].get(TUNED),
         averaged=bundle["provenance"]["epochs"],
         command=portable_command(_command(about, lineage), flat_settings),
         recipe=to_yaml({name: portable_value(section) for name, section in settings.items()}),

@@ -1,8 +1,8 @@
 """The decoding settings that the families' `decode` sections share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
@@ -11,6 +11,11 @@ from stapes.config.assignments import Assignment, parse_overrides
 from stapes.errors import StapesError
 from stapes.io.digests import file_digest
 from stapes.nn.config import SpeechModelSettings
+
+Tunable = Literal[
+    "average", "lm", "lm_weight", "length_bonus", "blank_penalty", "ctc_weight", "beam"
+]
+MAIN_SEARCH_ONLY = {"nbest", "also", "lm", "vocoder", "recogniser", "tune"}
 
 
 class DecodingSettings(Settings):
@@ -31,6 +36,11 @@ class DecodingSettings(Settings):
         """The hashes of the files that these searches read, other than models."""
         return []
 
+    @property
+    def tuned(self) -> Sequence[Tunable]:
+        """What the `tune` stage chooses. If it is nothing, that stage is skipped."""
+        return ()
+
     def changed(self, changes: Mapping[str, object], place: str) -> Self:
         """A validated copy with the changes, and without `also`. Errors name `place`."""
         values = {**self.model_dump(exclude={"also"}), **changes}
@@ -48,7 +58,7 @@ class DecodingSettings(Settings):
         variants = {}
         for name in self.also:
             place, changes = f"decode.also.{name}", self.changes_of(name)
-            if shared := changes.keys() & {"nbest", "also", "lm", "vocoder", "recogniser"}:
+            if shared := changes.keys() & MAIN_SEARCH_ONLY:
                 raise StapesError(f"{place}: only the main search has {min(shared)}. Remove it.")
             idle = self._idle_with(changes)
             defaults = {key: type(self).model_fields[key].default for key in idle}
@@ -121,6 +131,19 @@ class SearchSettings(BeamSettings):
     its own chunk and to earlier ones. 0 attends to the whole utterance."""
     left_chunks: int = Field(-1, ge=-1)
     """The left context: how many earlier chunks each frame attends to; -1 for all."""
+    tune: Annotated[tuple[Tunable, ...], Formerly(())] = ()
+    """What the `tune` stage chooses on the dev set, starting from the recipe's values. `average` is
+    the checkpoints to average, `lm` is an n-gram model of the training text, and the others are
+    settings of this section. Setting one of them later, as in `set`, takes it off the list."""
+
+    @property
+    def tuned(self) -> Sequence[Tunable]:
+        return self.tune
+
+    @classmethod
+    def tunable(cls) -> tuple[Tunable, ...]:
+        """All that `tune` can list for this family."""
+        return tuple(name for name in get_args(Tunable) if name in ("average", *cls.model_fields))
 
     @property
     def takes_hotwords(self) -> bool:
@@ -177,7 +200,9 @@ class SearchSettings(BeamSettings):
         return searches
 
     @model_validator(mode="after")
-    def _check_hotwords(self) -> Self:
+    def _check_hotwords_and_tuning(self) -> Self:
+        if lacking := [name for name in self.tune if name not in self.tunable()]:
+            raise ValueError(f"this family has no decode.{lacking[0]}. Take it off decode.tune.")
         if self.is_greedy and self.has_hotwords:
             raise ValueError("hotwords need a beam search, with decode.beam above 1.")
         return self

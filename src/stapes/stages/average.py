@@ -16,7 +16,7 @@ from stapes.recipe.named import check_search, refuse_own_output
 from stapes.recipe.stored import load_stored, require_same_family
 from stapes.stages import StrPath, explaining_os_errors
 from stapes.text.config import TextSettings
-from stapes.training.config import AverageSettings
+from stapes.training.config import AverageSettings, TrainSettings
 from stapes.training.history import ValidationPoint, best_points, last_points, starting_point
 from stapes.training.run_folder import RECORD, Training
 
@@ -53,15 +53,33 @@ def average(train: StrPath, out: StrPath, recipe: Recipe | None = None) -> list[
     training, out = Training.load(Path(train)), Path(out)
     recipe = _bundle_recipe(training, recipe or default_recipe(train))
     refuse_starting_point(out, training.record)
-    if recipe.average.choose == "best":
-        points = best_points(training.history, recipe.train, recipe.average.count)
-    else:
-        points = last_points(training.history, recipe.average.count)
     if recipe.average.interpolate and "base" not in training.record:
         raise StapesError(
             f"average.interpolate: the run in {train} did not start from a published model. "
             "Set it to 0."
         )
+    numbers, contest = write_average(training, out, recipe)
+    if numbers:
+        log.info("Averaged epochs %s", ", ".join(map(str, numbers)))
+    if contest:
+        log.log(logging.INFO if contest["was_beaten"] else logging.WARNING, contest["summary"])
+    return numbers
+
+
+def chosen_points(
+    training: Training, train: TrainSettings, settings: AverageSettings
+) -> list[ValidationPoint]:
+    """The validations of a run whose weights these settings average."""
+    if settings.choose == "best":
+        return best_points(training.history, train, settings.count)
+    return last_points(training.history, settings.count)
+
+
+def write_average(
+    training: Training, out: Path, recipe: Recipe
+) -> tuple[list[float], dict[str, object]]:
+    """Write the bundle, with this recipe. Returns its epochs, and how the starting model fared."""
+    points = chosen_points(training, recipe.train, recipe.average)
     contest = _contest_with_start(training, points, recipe)
     if contest.get("is_the_bundle"):
         points = []
@@ -92,11 +110,7 @@ def average(train: StrPath, out: StrPath, recipe: Recipe | None = None) -> list[
     else:
         weights = average_weights(checkpoints)
     write_bundle(out, blueprint, weights, provenance)
-    if points:
-        log.info("Averaged epochs %s", ", ".join(map(str, numbers)))
-    if contest:
-        log.log(logging.INFO if contest["was_beaten"] else logging.WARNING, contest["summary"])
-    return numbers
+    return numbers, contest
 
 
 def _contest_with_start(

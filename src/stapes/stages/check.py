@@ -124,7 +124,7 @@ def _screen(data: Path, recipe: Recipe, findings: Findings) -> None:
     if base and "vocab" not in spec.input_stages:
         tokenizer = published_tokenizer(base)
     if recipe.train.auto:
-        recipe = fitted(recipe, fit(recipe, train, tokenizer, None))
+        recipe = fitted(recipe, fit(recipe, train, tokenizer))
         spec = recipe.spec
     screen = Screen(tokenizer, spec.front_end, findings)
     highest_speed = max(recipe.augment.speeds(spec.front_end.speeds))

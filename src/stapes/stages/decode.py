@@ -154,7 +154,7 @@ def _run_model(
 
     bundle = Bundle.load(model)
     bundle.model.to(best_device())
-    sets = _normalised_for_model(sets, bundle.blueprint.recipe.prepare.text, data)
+    sets = normalised_for_model(sets, bundle.blueprint.recipe.prepare.text, data)
     if bundle.spec.needs_waveforms:
         require_waveforms(data)
     elif bundle.spec.uses_features:
@@ -198,7 +198,7 @@ def _started_from(model: Path) -> Base | None:
     return base if is_its_own and load_stored(model).spec.fine_tunes_whole_model else None
 
 
-def _normalised_for_model(sets: Splits, settings: TextSettings, data: Path) -> Splits:
+def normalised_for_model(sets: Splits, settings: TextSettings, data: Path) -> Splits:
     """Apply the model's text normalisation, if the corpus was prepared with a different one."""
     corpus_settings = read_summary(data).get("text", {})
     if not normalisation.choose(settings.model_dump(), corpus_settings, stated={}).references:

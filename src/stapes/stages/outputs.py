@@ -18,6 +18,7 @@ GENERATED_AUDIO = "[0-9]" * 5 + "*-*.wav"  # a glob: the utterance's number, and
 OWN_FILES: dict[str, Callable[[Path], Iterable[str]]] = {
     "train": lambda _: RESULT_FILES,
     "average": earlier_bundle,
+    "tune": earlier_bundle,
     "bundle": earlier_bundle,
     "export": earlier_export,
 }
@@ -30,7 +31,7 @@ def users_files(folder: Path, stage: str) -> list[Path]:
 
     Args:
         folder: The folder, which need not exist. If it is a file, that file is the user's.
-        stage: `train`, `average`, `bundle` or `export`.
+        stage: `train`, `average`, `tune`, `bundle` or `export`.
     """
     return [folder] if folder.is_file() else unowned(folder, OWN_FILES[stage](folder))
 

@@ -119,7 +119,7 @@ def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interru
     record, paths = world.run_on_rank0(lambda: _open_record(run, choice, world.device))
     inputs = Inputs(recipe_with(run.recipe, run.request.defaults_of_its_time(record)), paths)
     if inputs.recipe.train.auto:
-        record = world.run_on_rank0(partial(_fit_to_corpus, run, inputs, record, folder))
+        record = world.run_on_rank0(partial(_fit_to_corpus, run, inputs, record, folder, world))
         inputs.recipe = fitted(inputs.recipe, record.resolved)
     recipe = inputs.recipe
     if recipe.train.lora.rank:  # now, before the slow work of loading a model and its data
@@ -198,13 +198,16 @@ def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interru
     world.run_on_rank0(save_results)
 
 
-def _fit_to_corpus(run: RunDefinition, inputs: Inputs, record: Record, folder: Path) -> Record:
+def _fit_to_corpus(
+    run: RunDefinition, inputs: Inputs, record: Record, folder: Path, world: World
+) -> Record:
     """Decide the settings in `train.auto` once, and record them."""
     if record.resolved.keys().isdisjoint(inputs.recipe.train.auto):
         stored = _stored_beside(run.start) if run.start else None
         start = load_stored(stored) if stored and (stored / RECIPE).exists() else None
         train = read_split(inputs.paths.data, "train")
-        record.resolved |= fit(inputs.recipe, train, inputs.vocabulary, start)
+        has_gpu = world.device.type == "cuda"
+        record.resolved |= fit(inputs.recipe, train, inputs.vocabulary, start, has_gpu)
         record.save(folder)
     return record
 

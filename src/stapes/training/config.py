@@ -239,7 +239,7 @@ class TrainSettings(Settings):
     auto: Annotated[tuple[str, ...], Formerly(())] = ()
     """The settings that are written as `auto`, and that training [fits to the
     corpus](recognisers.md#defaults-that-fit-the-corpus). Stapes keeps this list. With `[]`, each
-    has its value for a closed vocabulary."""
+    has the value that it had in the `rnnt` of Stapes 0.1."""
 
     processes: Count | Literal["auto"] = "auto"
     """Training processes (DDP ranks) on each node. `auto` is one for each visible GPU, or one if

@@ -194,7 +194,7 @@ class AttentionFamily(RecogniserFamily[ModelSettings, LossSettings, DecodeSettin
         self._check_subtask("sub2", model.sub2, loss.sub2)
         _check_searches(model, loss, self.decode)
         if model.decoder.remembers:  # its batches follow conversations, in order
-            self.refuse("batch.buckets", "batch.sorted_epochs", "batch.mix")
+            self.refuse("batch.buckets", "batch.sorted_epochs", "batch.mix", "decode.tune")
 
     def _check_subtask(self, name: str, subtask: SubtaskSettings, weights: SubtaskWeights) -> None:
         parts = subtask.layer, weights.attention + weights.ctc, name in self.vocab.others

@@ -29,9 +29,9 @@ class TransducerBuilder(RecogniserBuilder[DecodeSettings]):
 
     def search(self, decode: DecodeSettings, fusion: FusionScorer) -> nn.Module:
         if decode.is_greedy:
-            return GreedySearch(self.model, decode)
+            return GreedySearch(self.model, decode, decode.blank_penalty)
         ctc_weight = 0.5 if decode.ctc_weight == "auto" else decode.ctc_weight
-        return BeamSearch(self.model, decode.beam, fusion, ctc_weight)
+        return BeamSearch(self.model, decode.beam, fusion, ctc_weight, decode.blank_penalty)
 
     def streaming_search(self, decode: DecodeSettings) -> StreamingGreedySearch:
-        return StreamingGreedySearch(self.model, decode)
+        return StreamingGreedySearch(self.model, decode, decode.blank_penalty)

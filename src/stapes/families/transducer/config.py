@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from stapes.config import ByType, Settings
+from stapes.config import ByType, Formerly, Settings
 from stapes.errors import StapesError
 from stapes.families.base import RecogniserFamily
 from stapes.losses.config import CtcLossSettings, ctc_frames
@@ -60,13 +60,17 @@ class ModelSettings(SpeechModelSettings):
     monotonic: bool = False
     """Monotonic RNN-T: training too allows at most one token per frame, as the searches do. Every
     utterance then needs at least as many encoder frames as tokens."""
+    initial_blank_share: Annotated[float, Field(ge=0, lt=1), Formerly(0.0)] = 0.0
+    """The blank's probability in the untrained joiner and CTC head, as set by their biases; 0 for
+    no more than any token's. Otherwise the encoder must first learn that most frames are blank."""
     validation: SymbolCaps = SymbolCaps()
 
 
 class LossSettings(CtcLossSettings):
-    type: Literal["exact", "pruned"] = "exact"
+    type: Literal["exact", "pruned", "ctc_guided"] = "exact"
     """The exact RNN-T loss sums over every alignment. The pruned RNN-T loss, as in icefall, sums
-    over those in a narrow band."""
+    over those in a narrow band, which a simple joiner chooses. In `ctc_guided` the CTC head chooses
+    the band, which needs `model.monotonic`."""
     ctc_weight: float = Field(0.3, ge=0)
     """The CTC weight. The loss is `transducer + ctc_weight × CTC`, with an auxiliary CTC head on
     the encoder. With 0 the model has no CTC head."""
@@ -77,8 +81,8 @@ class LossSettings(CtcLossSettings):
     alignment passes through them) is below this. A GPU skips none if the logits fit in half of
     `memory_mb`."""
     band: int = Field(5, ge=2)
-    """Pruned: the prune range (icefall's `prune_range`), the number of label positions that are
-    kept at each frame."""
+    """The prune range (icefall's `prune_range`): the number of label positions that are kept at
+    each frame, unless the loss is exact."""
     simple_weight: float = Field(0.5, gt=0)
     """Pruned: the simple loss scale (icefall's `simple_loss_scale`). After the warm-up, the
     transducer loss is `pruned + simple_weight × simple`."""
@@ -102,7 +106,10 @@ class LossSettings(CtcLossSettings):
             raise ValueError("loss.consistency_weight needs a CTC head. Set it to 0 too.")
         for name, field in type(self).model_fields.items():
             pruned_only = (field.description or "").startswith("Pruned:")
-            if pruned_only and self.type != "pruned" and self.is_unusual(name):
+            is_idle = (
+                self.type == "exact" if name == "band" else pruned_only and self.type != "pruned"
+            )
+            if is_idle and self.is_unusual(name):
                 raise ValueError(f"loss.{name} does nothing here. Set loss.type=pruned with it.")
         return self
 
@@ -111,6 +118,9 @@ class DecodeSettings(SymbolCaps, SearchSettings):
     ctc_weight: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = "auto"
     """The CTC weight for rescoring the final beam. A hypothesis scores `(1 - ctc_weight) ×
     transducer + ctc_weight × CTC`. `auto` is 0.5 if the model has a CTC head."""
+    blank_penalty: Annotated[float, Field(ge=0), Formerly(0.0)] = 0.0
+    """Subtracted from the blank's logit in every search, as in icefall and sherpa-onnx. It trades
+    deletions for insertions."""
 
 
 class TransducerFamily(RecogniserFamily[ModelSettings, LossSettings, DecodeSettings]):
@@ -138,6 +148,10 @@ class TransducerFamily(RecogniserFamily[ModelSettings, LossSettings, DecodeSetti
     def check(self) -> None:
         if self.model.monotonic and self.model.validation.max_symbols > 1:
             raise StapesError("model.validation.max_symbols above 1 needs model.monotonic=false.")
+        if self.loss.type == "ctc_guided" and not (self.model.monotonic and self.loss.ctc_weight):
+            raise StapesError(
+                "loss.type=ctc_guided needs loss.ctc_weight and model.monotonic=true."
+            )
         searches = self.decode.checked_searches(self.model)
         for search in searches:
             _check_search(self.model, self.loss, search, searches)

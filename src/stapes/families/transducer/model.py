@@ -5,6 +5,8 @@ The code calls the last two the predictor and the joiner.
 Shapes: B utterances, U labels, N states, S state size, J joiner width, V vocabulary size.
 """
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -141,10 +143,16 @@ class Transducer(SpeechModel):
         self.activation = nn.ReLU() if settings.activation == "relu" else nn.Tanh()
         self.output = nn.Linear(settings.joiner, vocab_size)
         self.ctc = nn.Linear(width, vocab_size) if loss.ctc_weight else None
+        if share := settings.initial_blank_share:
+            for head in filter(None, (self.output, self.ctc)):
+                head.bias.data[blank_id] = math.log((vocab_size - 1) * share / (1 - share))
         pruned = loss.type == "pruned"
         self.simple_acoustic = nn.Linear(width, vocab_size) if pruned else None
         self.simple_language = nn.Linear(settings.joiner, vocab_size) if pruned else None
 
-    def join(self, encoded: Tensor, predicted: Tensor) -> Tensor:
+    def join(self, encoded: Tensor, predicted: Tensor, blank_penalty: float = 0.0) -> Tensor:
         """The joint network: logits (..., V) from two (..., J) tensors that broadcast."""
-        return self.output(self.activation(encoded + predicted))
+        logits = self.output(self.activation(encoded + predicted))
+        if blank_penalty > 0:
+            logits.select(-1, self.blank_id).sub_(blank_penalty)
+        return logits

@@ -28,9 +28,9 @@ WINDOW = 4
 class GreedySearch(nn.Module):
     """Batched greedy search, which loops over labels and not over frames."""
 
-    def __init__(self, model: Transducer, caps: SymbolCaps) -> None:
+    def __init__(self, model: Transducer, caps: SymbolCaps, blank_penalty: float = 0) -> None:
         super().__init__()
-        self.model, self.window = model, WINDOW
+        self.model, self.window, self.blank_penalty = model, WINDOW, float(blank_penalty)
         self.max_symbols, self.max_tokens = caps.max_symbols, caps.max_tokens
 
     def forward(self, hidden: Tensor, lengths: Tensor) -> list[list[Hypothesis]]:
@@ -55,7 +55,8 @@ class GreedySearch(nn.Module):
             frames = frame[:, None] + offsets
             window = encoded.index_select(0, frames.clamp_max(encoded.size(0) - 1).flatten())
             predicted = self.model.predictor(state)[:, None]
-            logits = self.model.join(window.view(-1, self.window, window.size(1)), predicted)
+            window = window.view(-1, self.window, window.size(1))
+            logits = self.model.join(window, predicted, self.blank_penalty)
             best = logits.argmax(2).masked_fill_(frames >= end[:, None], blank)
             has_label, leading_blanks = (best != blank).max(1)  # ties go to the first
             token = best.gather(1, leading_blanks[:, None])[:, 0]
@@ -89,8 +90,8 @@ class GreedySearch(nn.Module):
 class StreamingGreedySearch:
     """Greedy search of one stream, which keeps its state from chunk to chunk."""
 
-    def __init__(self, model: Transducer, caps: SymbolCaps) -> None:
-        self.model, self.max_symbols = model, caps.max_symbols
+    def __init__(self, model: Transducer, caps: SymbolCaps, blank_penalty: float = 0) -> None:
+        self.model, self.max_symbols, self.blank_penalty = model, caps.max_symbols, blank_penalty
         self.state, self.tokens_left = model.predictor.start(1), caps.max_tokens or math.inf
 
     def __call__(self, hidden: Tensor) -> list[list[int]]:
@@ -100,7 +101,7 @@ class StreamingGreedySearch:
     def _emit(self, frame: Tensor) -> list[int]:
         predictor, tokens = self.model.predictor, list[int]()
         while len(tokens) < self.max_symbols and self.tokens_left > 0:
-            token = self.model.join(frame, predictor(self.state)).argmax(1)
+            token = self.model.join(frame, predictor(self.state), self.blank_penalty).argmax(1)
             if (best := int(token)) == self.model.blank_id:
                 break
             self.state, self.tokens_left = (
@@ -119,13 +120,20 @@ class BeamSearch(nn.Module):
         beam: The beam size.
         fusion: Adds the scores of hotwords and a language model, and the length bonus.
         ctc_weight: The CTC head's share of the score that ranks the final beam.
+        blank_penalty: Subtracted from the blank's logit.
     """
 
     def __init__(
-        self, model: Transducer, beam: int, fusion: FusionScorer, ctc_weight: float = 0.0
+        self,
+        model: Transducer,
+        beam: int,
+        fusion: FusionScorer,
+        ctc_weight: float = 0.0,
+        blank_penalty: float = 0,
     ) -> None:
         super().__init__()
         self.model, self.beam, self.fusion = model, beam, fusion
+        self.blank_penalty = float(blank_penalty)
         self.ctc, self.ctc_weight = model.ctc if ctc_weight else None, float(ctc_weight)
 
     def forward(self, hidden: Tensor, lengths: Tensor) -> list[list[Hypothesis]]:
@@ -151,7 +159,8 @@ class BeamSearch(nn.Module):
         fusion_state, bonus = self.fusion.start(batch, self.beam, device), torch.zeros_like(scores)
 
         for frame in range(hidden.size(1)):
-            logits = self.model.join(encoded[:, frame, None], self.model.predictor(state))
+            predicted = self.model.predictor(state)
+            logits = self.model.join(encoded[:, frame, None], predicted, self.blank_penalty)
             log_probs = logits.float().log_softmax(-1).masked_fill_(lengths <= frame, float("-inf"))
             # A padded frame is certainly a blank.
             log_probs[:, :, blank : blank + 1].masked_fill_(lengths <= frame, 0.0)

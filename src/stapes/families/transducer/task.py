@@ -1,7 +1,8 @@
-"""Training the transducer, with the exact RNN-T loss or the pruned one (Kuang et al., 2022)."""
+"""Training the transducer, with the exact RNN-T loss or a pruned one."""
 
 from collections.abc import Mapping
 
+import torch
 from pydantic import JsonValue
 from torch import Tensor
 
@@ -11,7 +12,7 @@ from stapes.families.transducer.model import Transducer
 from stapes.families.transducer.search import GreedySearch
 from stapes.losses.joiner import Joiner
 from stapes.losses.matmul import linear
-from stapes.losses.pruned import pruned_transducer_loss
+from stapes.losses.pruned import ctc_guided_loss, pruned_transducer_loss
 from stapes.losses.transducer import Lattices, transducer_loss
 from stapes.nn.encoders.config import LstmSettings
 from stapes.recognition.task import Encoded, RecognitionTask
@@ -76,6 +77,14 @@ class TransducerTask(RecognitionTask):
                 "transducer": Term(pruned.sum(), "tokens", 0.1 + 0.9 * warmed_up),
                 "simple": Term(simple.sum(), "tokens", 1 - (1 - loss.simple_weight) * warmed_up),
             }
+        elif loss.type == "ctc_guided":
+            assert model.ctc
+            with torch.no_grad():
+                guide = model.ctc(hidden).log_softmax(-1, dtype=torch.float32)
+            guided = ctc_guided_loss(
+                joiner, encoded, predicted, guide, lattices, loss.band, blank_id=model.blank_id
+            )
+            terms = {"transducer": Term(guided.sum(), "tokens")}
         else:
             exact = transducer_loss(joiner, encoded, predicted, lattices, blank_id=model.blank_id)
             terms = {"transducer": Term(exact.sum(), "tokens")}

@@ -122,6 +122,7 @@ class WhisperFamily(RecogniserFamily[ModelSettings, LossSettings, DecodeSettings
                 "model.encoder.store_frozen: Whisper's windows differ in each epoch, so no output "
                 "can be stored. Set it to false."
             )
+        self.refuse("decode.tune")
         self.refuse(
             "model.splice", "model.encoder.new_layers", "batch.pad_seconds", "batch.pad_multiple"
         )

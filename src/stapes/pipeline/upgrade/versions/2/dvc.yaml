@@ -59,10 +59,27 @@ stages:
     params: [average]
     deps: [dvc_outs/configure/average.json, dvc_outs/train, dvc_outs/records/train.json]
     outs: [dvc_outs/average, dvc_outs/records/average.json]
+  tune:
+    cmd: PATH="$PATH:.venv/bin" stapes dvc tune
+    params: [average, decode]
+    deps:
+      - dvc_outs/configure/tune.json
+      - dvc_outs/data
+      - dvc_outs/records/prepare.json
+      - dvc_outs/train
+      - dvc_outs/records/train.json
+      - dvc_outs/average
+      - dvc_outs/records/average.json
+    outs: [dvc_outs/tuned, dvc_outs/records/tune.json]
   bundle:
     cmd: PATH="$PATH:.venv/bin" stapes dvc bundle
     params: [decode]
-    deps: [dvc_outs/configure/bundle.json, dvc_outs/average, dvc_outs/records/average.json]
+    deps:
+      - dvc_outs/configure/bundle.json
+      - dvc_outs/average
+      - dvc_outs/records/average.json
+      - dvc_outs/tuned
+      - dvc_outs/records/tune.json
     outs: [dvc_outs/model, dvc_outs/records/bundle.json]
   export:
     cmd: PATH="$PATH:.venv/bin" stapes dvc export

@@ -45,6 +45,28 @@ rule average:
         " --recipe={input.settings:q} --record={output.record:q} --log={log:q}"
 
 
+rule tune:
+    """Choose the search, and which checkpoints to average, on the dev set."""
+    input:
+        unpack(pipeline.inputs("tune")),
+    output:
+        f"{RESULTS}/tuned/bundle.json",
+        record=f"{RESULTS}/records/tune.json",
+    log:
+        f"{RESULTS}/logs/tune.log",
+    params:
+        path=pipeline.paths("tune"),
+    threads: pipeline.threads("tune")
+    resources:
+        **pipeline.resources("tune"),
+    conda:
+        "../envs/programs.yaml"
+    shell:
+        "stapes tune --model={params.path[model]:q} --data={params.path[data]:q}"
+        " --train={params.path[train]:q} --out={params.path[out]:q}"
+        " --recipe={input.settings:q} --record={output.record:q} --log={log:q}"
+
+
 rule bundle:
     """Put the weights and the search into one movable folder."""
     input:
