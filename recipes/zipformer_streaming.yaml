@@ -16,3 +16,4 @@ augment:
 decode:
   chunk: 8
   left_chunks: 4
+  blank_penalty: 1  # or a stream's greedy search drops words, and takes the gap for a pause

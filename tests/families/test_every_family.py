@@ -26,7 +26,6 @@ from stapes.export.torchscript import load_scripted
 from stapes.families import FAMILIES
 from stapes.io.files import read_json, read_json_lines
 from stapes.io.layout import BEFORE
-from stapes.pipeline.graph import STAGES
 from stapes.recipe import load_recipe
 from stapes.recognition.inputs import input_of
 from stapes.scoring.metrics import OF_AUDIO
@@ -53,7 +52,7 @@ def test_it_learns_a_few_utterances_by_heart_and_exports_that(
     recipe, corpus, tmp_path, worker_in_process
 ):
     experiment = experiment_for(recipe, corpus, tmp_path, BY_HEART)
-    for stage in (name for name, stage in STAGES.items() if not stage.shared):
+    for stage in (name for name, stage in experiment.stages.items() if not stage.shared):
         assert stapes(*experiment.arguments(stage)) == 0
     first, *_, last = Training.load(experiment.results / "train").history
     measure, factor = FALLS.get(recipe, ("loss", 20))

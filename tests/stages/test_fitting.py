@@ -98,9 +98,11 @@ def test_a_warm_start_keeps_the_architecture_of_its_source():
     assert fit_to(spoken(prose(100), 3), start=causal)[0].model.encoder.kernel == 9
 
 
-def test_a_setting_for_an_epoch_that_the_fitted_run_lacks_is_refused():
-    with pytest.raises(StapesError, match=r"train\.sgd\.from_epoch does nothing"):
-        fit_to(spoken(prose(100), 150), "train.sgd.from_epoch=40")
+@pytest.mark.parametrize("setting", ["train.sgd.from_epoch=40", "loss.consistency_warmup=0.1"])
+def test_a_choice_yields_to_a_setting_that_it_would_leave_without_effect(setting):
+    utterances, key = spoken(prose(100), 150), setting.partition("=")[0]
+    assert key in fit_to(utterances)[0].idle() or fit_to(utterances)[0].train.max_epochs < 40
+    assert key not in fit_to(utterances, setting)[0].idle()
 
 
 def test_the_list_survives_a_stages_settings_file_and_yields_to_an_override(tmp_path):

@@ -14,6 +14,7 @@ from stapes.bundle.writing import write_bundle
 from stapes.config.assignments import parse_overrides
 from stapes.corpus.manifest import read_split
 from stapes.errors import StapesError
+from stapes.inference import tuning
 from stapes.inference.tuning import Trial
 from stapes.io.bundle_index import verify_bundle
 from stapes.io.files import write_json_lines
@@ -29,6 +30,7 @@ from stapes.stages.decode import decode
 from stapes.stages.export import export
 from stapes.stages.prepare import prepare
 from stapes.stages.tune import tune
+from stapes.text.vocabulary import Vocabulary
 from stapes.training.run_folder import Training
 
 EVERYTHING = load_recipe("rnnt").decode.tune
@@ -67,7 +69,7 @@ def reticent(trained, tmp_path_factory):
     """A model that favours the blank, and so drops words."""
 
     def favour_blank(model):
-        model.output.bias[0] += 9
+        model.output.bias[0] += 7.5
 
     return spoiled(trained / "model", tmp_path_factory.mktemp("reticent") / "model", favour_blank)
 
@@ -154,6 +156,39 @@ def test_a_language_model_of_the_text_is_carried_where_it_helps(with_lm, data, t
     assert (tmp_path / "decoded/dev-greedy.hyp").exists()
     assert not recipe_for_bundle(moved, load_recipe("rnnt", "decode.beam=1")).decode.lm
     assert not recipe_for_bundle(moved, load_recipe("rnnt", "decode.tune=[]")).decode.lm
+
+
+def test_tuning_again_keeps_what_the_first_time_chose(with_lm, data, tmp_path):
+    assert tune(with_lm, data, tmp_path) == {}
+    assert recipe_for_bundle(tmp_path, load_recipe("rnnt")).decode == load_stored(tmp_path).decode
+
+
+def test_a_setting_that_only_another_search_uses_is_no_obstacle(trained, data, tmp_path):
+    recipe = load_recipe("rnnt", "decode.max_tokens=50 decode.also.greedy=beam=1")
+    assert tune(trained / "model", data, tmp_path, recipe) == {}
+
+
+def test_no_language_model_learns_a_held_out_sentence(trained, data, tmp_path, monkeypatch):
+    copy, learnt = (
+        shutil.copytree(data.with_name(data.name.removesuffix("-data")), tmp_path / "c"),
+        [],
+    )
+    first, *rest = (json.loads(line) for line in (copy / "train.jsonl").read_text().splitlines())
+    held_out = max((u.text for u in read_split(data, "dev")), key=len)
+    write_json_lines(copy / "train.jsonl", [first | {"text": held_out}, *rest])
+    prepare(copy, tmp_path / "data", load_recipe("rnnt"))
+    monkeypatch.setattr(
+        tuning, "write_language_models", lambda texts, *_: learnt.extend(texts) or []
+    )
+    tune(trained / "model", tmp_path / "data", tmp_path / "tuned")
+    assert held_out in [u.text for u in read_split(tmp_path / "data", "train")]
+    assert learnt and held_out not in learnt
+
+
+def test_a_text_without_spaces_is_not_given_away_as_words(tmp_path):
+    tokenizer = Vocabulary("char", ["<blank>", "<unk>", *"你好吗"])
+    files = tuning.write_language_models(["你好吗", "好吗"], tokenizer, tmp_path)
+    assert files and not any("你好吗" in file.read_text("utf-8").replace(" ", "") for file in files)
 
 
 def test_an_export_carries_that_model_unless_kenlm_holds_it(with_lm, data, tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ def pipeline(tmp_path, worker_in_process):
     (tmp_path / "tiny.yaml").write_text(TINY_RECIPE)
 
     def pipeline(corpus, settings):
-        overrides = parse_overrides([f"train.max_epochs=4 {settings}"], "test")
+        overrides = parse_overrides([f"train.max_epochs=4 decode.tune=[lm] {settings}"], "test")
         params = Params(corpus=str(corpus), out=tmp_path / "exp", overrides=overrides)
         experiment = Experiment(params, str(tmp_path / "tiny.yaml"))
         experiment.write_settings()

@@ -21,9 +21,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    recipe = recipe_for("tune", options)
+    recipe, overrides = recipe_for("tune", options), parse_overrides(options.set, "--set")
+    if any(override.key[0] == "average" for override in overrides):
+        raise StapesError(
+            "--set: tune starts from a finished average. Give that to `stapes average`."
+        )
     if isinstance(search := recipe.decode, SearchSettings) and not search.tune:
-        fixed = overridden_by(parse_overrides(options.set, "--set"))
+        fixed = overridden_by(overrides)
         if not (tuned := tuple(name for name in search.tunable() if name not in fixed)):
             raise StapesError("--set leaves nothing to tune. Give it to `stapes bundle`.")
         recipe = recipe.with_search(search.model_copy(update={"tune": tuned}))

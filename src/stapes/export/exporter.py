@@ -81,7 +81,10 @@ class Exporter:
         out: Path,
     ) -> None:
         if isinstance(decode, BeamSettings) and is_for_kenlm(Path(decode.lm).expanduser()):
-            log.warning("%s is too large to export, so exports search without it", decode.lm)
+            log.warning(
+                "%s is too large to export, so exports search without it, and with no length bonus",
+                decode.lm,
+            )
             defaults = type(decode)()
             names = ("lm", "lm_weight", "lm_use", "length_bonus")
             decode = decode.changed({name: getattr(defaults, name) for name in names}, "decode")

@@ -24,7 +24,7 @@ from stapes.recognition.recogniser import Recogniser, audible
 from stapes.scoring.alignment import Alignment
 from stapes.search.config import SearchSettings
 from stapes.search.kneser_ney import KneserNey
-from stapes.text.normalise import UNKNOWN_WORD, Normaliser
+from stapes.text.normalise import IS_CJK, UNKNOWN_WORD, Normaliser
 from stapes.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -231,7 +231,8 @@ def write_language_models(texts: Sequence[str], tokenizer: Tokenizer, folder: Pa
     words = [text.split() for text in texts]
     tokens = [[tokenizer.tokens[token] for token in row] for row in tokenizer.encode_all([*texts])]
     models = {"token_ngrams": (tokens, TOKEN_ORDER)}
-    if tokenizer.kind != "word":
+    # Chinese and Japanese have no spaces, so their "words" would be whole sentences.
+    if tokenizer.kind != "word" and not any(map(IS_CJK.search, texts)):
         models["word_ngrams"] = words, WORD_ORDER
     for name, (sentences, order) in models.items():
         units = {UNKNOWN_WORD}.union(*sentences)

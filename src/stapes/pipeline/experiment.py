@@ -21,6 +21,7 @@ from stapes.recipe import Recipe, load_recipe
 from stapes.recipe.named import check_early, check_path, is_recipe, refuse_own_output
 from stapes.recipe.origin import files_named
 from stapes.recipe.sections import SECTIONS
+from stapes.search.config import BeamSettings
 from stapes.text.config import TokenSettings
 
 # The overrides that a named model also gets, if it must have the same tokenizer.
@@ -81,7 +82,10 @@ class Experiment:
                 self.recipe = with_value(self.recipe, key, str(other.results / "model"))
             else:
                 check_path(".".join(key), name, mark, self.recipe)
-        tries_ngrams = "lm" in self.recipe.decode.tuned
+        search = self.recipe.decode
+        tries_ngrams = (
+            "lm" in search.tuned and isinstance(search, BeamSettings) and not search.is_greedy
+        )
         reads_text = spec.learns_from_more_text or tries_ngrams or self.others or wanted_by
         if self.recipe.prepare.more_text and not reads_text:
             raise StapesError(

@@ -72,9 +72,6 @@ def fit(
 
     Returns:
         The values by dotted key.
-
-    Raises:
-        StapesError: If they leave a setting without effect, such as one for a later epoch.
     """
     sample = [utterances[at] for at in range(0, len(utterances), len(utterances) // SAMPLE + 1)]
     texts, seconds = [u.text for u in sample], sum(u.duration for u in sample) / len(sample)
@@ -100,15 +97,11 @@ def fit(
             choice = _blank_share(so_far, corpus)
         else:
             choice = choices[key]
-        if not _is_valid(so_far, {key: choice.value}):
+        is_valid = _is_valid(so_far, {key: choice.value})
+        if not is_valid or _leaves_idle(so_far, key, choice.value):
             choice = Choice(AUTO[key], f"{choice.value} would not suit the other settings")
         log.info("%s=auto comes to %s: %s", key, *choice)
         values[key] = choice.value
-    idle_before = recipe.idle()
-    for key, why in fitted(recipe, values).idle().items():
-        setting, default = value_and_default(recipe, key)
-        if key not in idle_before and setting and setting != default:
-            raise StapesError(f"with the values that `auto` came to, {key} does nothing: {why}")
     return values
 
 
@@ -186,6 +179,15 @@ def _is_valid(recipe: Recipe, values: Mapping[str, float | str]) -> bool:
     except StapesError:
         return False
     return True
+
+
+def _leaves_idle(recipe: Recipe, key: str, value: float | str) -> bool:
+    """Whether this value would take the effect from a setting, such as one for a later epoch."""
+    newly_idle = (
+        with_value(recipe, tuple(key.split(".")), value).idle().keys() - recipe.idle().keys()
+    )
+    pairs = (value_and_default(recipe, name) for name in newly_idle)
+    return any(setting and setting != default for setting, default in pairs)
 
 
 def _architecture_of(start: Recipe, recipe: Recipe) -> dict[str, float]:

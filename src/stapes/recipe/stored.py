@@ -81,8 +81,7 @@ def recipe_for_bundle(bundle: Path, recipe: Recipe | None) -> Recipe:
     require_same_family(bundle, stored, recipe)
     if not recipe.decode.tuned:
         return recipe
-    provenance = read_json(bundle / INDEX, needs={"provenance": {f"{TUNED}?": {"changes": dict}}})
-    changed = provenance["provenance"].get(TUNED, {"changes": {}})["changes"]
+    changed = tuned_changes(bundle)
     tuned: Tree = {
         name: getattr(stored.decode, name)
         for name in recipe.decode.tuned
@@ -95,6 +94,12 @@ def recipe_for_bundle(bundle: Path, recipe: Recipe | None) -> Recipe:
     ]
     inherited = stored.with_search(type(stored.decode)().model_copy(update=tuned))
     return recipe.with_search(changed_search(inherited, asked))
+
+
+def tuned_changes(bundle: Path) -> Tree:
+    """The settings that the `tune` stage has changed in a bundle, by dotted key."""
+    index = read_json(bundle / INDEX, needs={"provenance": {f"{TUNED}?": {"changes": dict}}})
+    return index["provenance"].get(TUNED, {"changes": {}})["changes"]
 
 
 def require_same_family(folder: Path, stored: Recipe, requested: Recipe) -> None:

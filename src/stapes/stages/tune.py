@@ -1,8 +1,9 @@
 """The `tune` stage: choosing an ASR model's search, and its checkpoint average, on the dev set."""
 
 import logging
+import math
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from stapes.corpus.manifest import (
     Utterance,
     read_more_text,
     read_split,
+    read_training_text,
     require_audio,
     require_waveforms,
 )
@@ -19,7 +21,13 @@ from stapes.io.bundle_index import verify_bundle
 from stapes.recipe import Recipe
 from stapes.recipe.bundling import copy_model, refuse_starting_point, writing_bundle
 from stapes.recipe.named import check_search, refuse_own_output
-from stapes.recipe.stored import TUNED, load_stored, require_same_family
+from stapes.recipe.stored import (
+    TUNED,
+    changed_search,
+    load_stored,
+    require_same_family,
+    tuned_changes,
+)
 from stapes.search.config import SearchSettings
 from stapes.stages import StrPath, explaining_os_errors
 from stapes.stages.average import chosen_points, write_average
@@ -64,15 +72,25 @@ def tune(
     """
     model, data, out = Path(model), Path(data), Path(out)
     index, stored = verify_bundle(model), load_stored(model)
-    start = _search_to_tune(model, stored, recipe)
-    tuned, start = start.tune, start.model_copy(update={"tune": (), "also": {}})
+    start, earlier_changes = _search_to_tune(model, stored, recipe), tuned_changes(model)
+    tuned, alone = start.tune, start.model_copy(update={"tune": (), "also": {}})
+    start = changed_search(stored.with_search(alone), [])  # less what only `decode.also` used
+    assert isinstance(start, SearchSettings)
     named = {"--model": model} | check_search(stored.with_search(start), Vocabulary.load(model))
     for setting, path in named.items():
         refuse_own_output(setting, path, [out], ANOTHER_OUT)
     refuse_starting_point(out, index.provenance)
     training = _run_behind(model, Path(train)) if train and "average" in tuned else None
     (require_waveforms if stored.spec.needs_waveforms else require_audio)(data)
-    utterances, texts = _dev_and_texts(data, stored)
+    tries_lm = "lm" in tuned and not (start.lm or start.is_greedy)
+    samples = {
+        "dev": _sample(read_split(data, "dev"), MOST_DEV_SECONDS, lambda u: u.duration),
+        "text": _sample(
+            _lm_text(data) if tries_lm else [], MOST_LM_CHARACTERS, lambda u: len(u.text)
+        ),
+    }
+    sets = normalised_for_model(samples, stored.prepare.text, data)
+    utterances, texts = sets["dev"], [utterance.text for utterance in sets["text"]]
 
     # These import torch, which a mistake found above need not wait for.
     from stapes.bundle import Bundle
@@ -88,9 +106,11 @@ def tune(
     log.info("Tuning on %d dev words, from a WER of %.2f", dev.words, dev.rate(first))
     with tempfile.TemporaryDirectory(prefix="stapes-") as name:
         scratch, lms = Path(name), list[Path]()
-        averages = _write_other_averages(training, stored, recipe, scratch) if training else {}
+        averages = (
+            _write_other_averages(training, model, recipe or stored, scratch) if training else {}
+        )
         best, better = tuning.tune_average(dev, first, {f: a.epochs for f, a in averages.items()})
-        if "lm" in tuned and not (start.lm or start.is_greedy):
+        if texts:
             lms = tuning.write_language_models(texts, bundle.blueprint.tokenizer, scratch)
         best = tuning.tune_search(dev, best, tuned, lms)
 
@@ -99,7 +119,8 @@ def tune(
             model, index, settings = better, verify_bundle(better), averages[better].settings
             changes = {"average.choose": settings.choose, "average.count": settings.count} | changes
         rates = {"before": round(dev.rate(first), 2), "after": round(dev.rate(best), 2)}
-        record = {"settings": list(tuned), "changes": changes, "words": dev.words, **rates}
+        all_changes = earlier_changes | changes
+        record = {"settings": list(tuned), "changes": all_changes, "words": dev.words, **rates}
         provenance = index.provenance | {TUNED: record}
         with writing_bundle(out, stored.with_search(best.decode), provenance, index.weights) as new:
             copy_model(model, new)
@@ -129,34 +150,37 @@ class _Average(NamedTuple):
 
 
 def _write_other_averages(
-    training: Training, stored: Recipe, recipe: Recipe | None, parent: Path
+    training: Training, model: Path, recipe: Recipe, parent: Path
 ) -> dict[Path, _Average]:
-    """Write a bundle of each average to try besides the recipe's, if the run kept its weights."""
-    own, written = (recipe or stored).average, {}
-    seen = [chosen_points(training, stored.train, own)]
+    """Write a bundle of each average to try besides the model's, if the run kept its weights."""
+    stored, own, written = load_stored(model), recipe.average, {}
+    seen = [verify_bundle(model).provenance["epochs"]]
     for choose, count in (("last", own.count), ("best", own.count), ("last", 2), ("last", 1)):
         settings = own.model_copy(update={"choose": choose, "count": count})
         points = chosen_points(training, stored.train, settings)
-        if points not in seen and all((training.folder / p.weights_file).exists() for p in points):
-            seen.append(points)
+        are_kept = all((training.folder / point.weights_file).exists() for point in points)
+        if are_kept and (numbers := [point.epochs_done for point in points]) not in seen:
+            seen.append([*numbers])
             folder, other = parent / f"{choose}-{count}", with_value(stored, ("average",), settings)
-            epochs, _ = write_average(training, folder, other)
-            written[folder] = _Average(settings, ", ".join(f"{epoch:g}" for epoch in epochs))
+            write_average(training, folder, other)
+            written[folder] = _Average(settings, ", ".join(f"{epoch:g}" for epoch in numbers))
     return written
 
 
-def _dev_and_texts(data: Path, recipe: Recipe) -> tuple[Sequence[Utterance], list[str]]:
-    """The dev utterances to tune on, and the text for a language model, as the model writes."""
-    dev, text = read_split(data, "dev"), [*read_split(data, "train"), *read_more_text(data)]
-    sets = {
-        "dev": _spread(dev, sum(u.duration for u in dev) / MOST_DEV_SECONDS),
-        "text": _spread(text, sum(len(u.text) for u in text) / MOST_LM_CHARACTERS),
-    }
-    normalised = normalised_for_model(sets, recipe.prepare.text, data)
-    return normalised["dev"], [utterance.text for utterance in normalised["text"]]
+def _lm_text(data: Path) -> list[Utterance]:
+    """The text that a language model may learn from: none that is held out. It may be empty."""
+    try:
+        return [*read_training_text(data), *read_more_text(data)]
+    except StapesError:  # every transcript is also a held-out one, as in a corpus of digits
+        return []
 
 
-def _spread(utterances: Sequence[Utterance], excess: float) -> list[Utterance]:
-    """Evenly spread utterances, of a set that is `excess` times as large as it may be."""
-    step = max(excess, 1)
-    return [utterances[int(n * step)] for n in range(max(int(len(utterances) / step), 1))]
+def _sample(
+    utterances: Sequence[Utterance], most: float, size: Callable[[Utterance], float]
+) -> list[Utterance]:
+    """Evenly spread utterances, whose sizes add up to about `most` at most."""
+    step = max(sum(map(size, utterances)) / most, 1)
+    return [
+        utterances[min(int(n * step), len(utterances) - 1)]
+        for n in range(math.ceil(len(utterances) / step))
+    ]
