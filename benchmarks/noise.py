@@ -88,6 +88,7 @@ def main() -> None:
         for stage, *options in (
             ["train"],
             ["average"],
+            ["tune"],
             ["bundle"],
             ["decode", "--splits", "test", "noisy"],
         ):

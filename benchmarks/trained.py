@@ -23,8 +23,8 @@ JOINER, VOCABULARY = 512, 500
 
 
 def build(name: str, settings: str, stages: tuple[str, ...]) -> Experiment:
-    """Run stages of the rnnt recipe on the embedded corpus. A finished training is reused."""
-    overrides = parse_overrides([settings], name)
+    """Run stages of rnnt, unfitted, on the embedded corpus. A finished training is reused."""
+    overrides = parse_overrides([f"train.auto=[] decode.tune=[] {settings}"], name)
     experiment = Experiment(
         Params(out=Path("exp/benchmarks"), name=name, overrides=overrides), "rnnt"
     )

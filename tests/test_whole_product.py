@@ -55,7 +55,7 @@ def test_the_readme_works_from_an_installed_wheel(tmp_path):
 
 @pytest.mark.timeout(1500)
 def test_the_default_recipe_learns_the_embedded_corpus(tmp_path):
-    """In less than a third of its epochs."""
+    """In less than half of its epochs."""
     assert stapes("init", tmp_path) == 0
     shorter = ("--config", "set=train.max_epochs=14")
     run("snakemake", "--cores", "1", "train_rnnt", *shorter, cwd=tmp_path)

@@ -12,6 +12,7 @@ from stapes.bundle import Bundle
 from stapes.corpus.manifest import read_split
 from stapes.inference.sets import decode_set
 from stapes.io.files import read_json
+from stapes.recipe.stored import recipe_for_bundle
 from stapes.recognition.inputs import input_of
 from stapes.training.run_folder import Training
 
@@ -28,6 +29,11 @@ def in_each_precision():
             yield pytest.param(
                 recipe, options, precision, id=f"{case.id or recipe}-{precision}", marks=marks
             )
+
+
+def run_stages(experiment, *stages):
+    for stage in filter(experiment.stages.__contains__, stages):
+        assert stapes(*experiment.arguments(stage)) == 0
 
 
 @pytest.mark.parametrize(("recipe", "options", "precision"), [*in_each_precision()])
@@ -52,16 +58,14 @@ def test_it_trains_resumes_exactly_and_decodes(
     )
     first, last = (point.dev["loss"] for point in (training.history[0], training.history[-1]))
     assert math.isfinite(last) and last != first
-    for stage in ("average", "bundle", "decode", "score"):
-        assert stapes(*paused.arguments(stage)) == 0
+    run_stages(paused, "average", "tune", "bundle", "decode", "score")
     assert read_json(paused.results / "metrics.json").keys() >= {"dev", "test"}
 
 
 @pytest.mark.parametrize("recipe", ["u2pp", "rnnt_lstm", "zipformer_streaming"])
 def test_a_stream_is_the_same_as_on_the_cpu(recipe, corpus, tmp_path, worker_in_process):
     experiment = experiment_for(recipe, corpus, tmp_path, "train.max_epochs=1 train.workers=0")
-    for stage in ("train", "average", "bundle"):
-        assert stapes(*experiment.arguments(stage)) == 0
+    run_stages(experiment, "train", "average", "tune", "bundle")
     waveform = input_of(read_split(experiment.outputs("prepare")[0], "test")[-1], 16000)
     encoded = []
     for device in ("cuda", "cpu"):
@@ -82,18 +86,18 @@ def test_it_learns_in_bfloat16_and_then_agrees_with_the_cpu(
 ):
     settings = f"{BY_HEART} train.precision=bf16 train.workers=1"
     experiment = experiment_for(recipe, corpus, tmp_path, settings)
-    for stage in ("train", "average", "bundle"):
-        assert stapes(*experiment.arguments(stage)) == 0
+    run_stages(experiment, "train", "average", "tune", "bundle")
     first, *_, last = Training.load(experiment.results / "train").history
     measure, factor = FALLS.get(recipe, ("loss", 20))
     assert last.dev[measure] < first.dev[measure] / factor
     if experiment.recipe.spec.outputs_audio:  # a decoder's rounding grows from frame to frame
         return
     utterances, found = read_split(experiment.outputs("prepare")[0], "test"), []
+    search = recipe_for_bundle(experiment.results / "model", experiment.recipe).decode
     for device in ("cuda", "cpu"):
         bundle = Bundle.load(experiment.results / "model")
         bundle.model.to(device)
-        lists = decode_set(bundle, bundle.searches(experiment.recipe.decode), utterances)
+        lists = decode_set(bundle, bundle.searches(search), utterances)
         found.append([own[0] for searches in lists.values() for own in searches.values()])
     for (text, score), (expected_text, expected) in zip(*found, strict=True):
         assert score == pytest.approx(expected, abs=0.05, nan_ok=True)

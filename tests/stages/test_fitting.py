@@ -159,7 +159,7 @@ def test_a_run_says_what_it_chose_and_keeps_that_when_the_rules_change(
     work.prepare(vocab="vocab.type=char")
     auto = f"{SUBSAMPLING}=auto model.encoder.kernel=auto"
     printed = work.train(f"{auto} {PAUSE}", status=75)
-    assert f"{SUBSAMPLING}=auto comes to 4: an open vocabulary" in printed
+    assert f"{SUBSAMPLING}=4: an open vocabulary" in printed
     monkeypatch.setattr("stapes.text.word_counts.WordCounts.is_closed", True)
     assert "Resuming" in work.train(auto)
     training = Training.load(tmp_path / "train")

@@ -78,13 +78,14 @@ def fit(
     hours = seconds * len(utterances) / 3600
     corpus = Corpus(sample, tokenizer.encode_all(texts), WordCounts.of(texts), hours)
     log.info(
-        "Fitting the recipe to %.3g hours of speech, with %.1f s to an utterance, %.1f tokens a "
+        "Fitting `auto` to %.3g hours of speech, with %.1f s to an utterance, %.1f tokens a "
         "second, and %s",
         *(hours, seconds, corpus.tokens_per_second, corpus.words.describe()),
     )
     choices = _for_closed(corpus) if corpus.words.is_closed else _for_open(corpus, has_gpu)
     inherited = _architecture_of(start, recipe) if start else {}
     values: dict[str, JsonValue] = {}
+    by_reason: dict[str, list[str]] = {}
     for key in recipe.train.auto:
         if key == EPOCHS and (recipe.train.max_steps or recipe.train.minutes):
             continue
@@ -100,8 +101,10 @@ def fit(
         is_valid = _is_valid(so_far, {key: choice.value})
         if not is_valid or _leaves_idle(so_far, key, choice.value):
             choice = Choice(AUTO[key], f"{choice.value} would not suit the other settings")
-        log.info("%s=auto comes to %s: %s", key, *choice)
         values[key] = choice.value
+        by_reason.setdefault(choice.reason, []).append(f"{key}={choice.value}")
+    for reason, settings in by_reason.items():
+        log.info("  %s: %s", " ".join(settings), reason)
     return values
 
 
