@@ -152,8 +152,8 @@ class PlainProject(Project):
         project = cls(parent / "project")
         assert stapes("init", project.folder) == 0
         write_kaldi(project.corpus, spoken_rows(12))
-        quick = "export: {formats: []}\ndecode: {beam: 1}\n"
-        (project.folder / "recipes/tiny.yaml").write_text(TINY_RECIPE + quick)
+        quick = TINY_RECIPE.replace("tune: []", "tune: [], beam: 1") + "export: {formats: []}\n"
+        (project.folder / "recipes/tiny.yaml").write_text(quick)
         project.edit("params.yaml", "recipe: rnnt", "recipe: tiny")
         project.edit("params.yaml", "corpus: embedded", "corpus: data/calls")
         return project

@@ -149,7 +149,7 @@ def tune_average(dev: DevSet, best: Trial, others: Mapping[Path, str]) -> tuple[
         dev.use(Bundle.load(candidate))
         if (trial := dev.trial(best.decode)).clearly_beats(best):
             best, winner, folder = trial, dev.bundle, candidate
-            log.info("The average of epochs %s takes the dev WER to %.2f", epochs, dev.rate(best))
+            log.info("Another average (epoch %s) takes the dev WER to %.2f", epochs, dev.rate(best))
     if dev.bundle is not winner:
         dev.use(winner)
     return best, folder
