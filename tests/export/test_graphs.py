@@ -159,7 +159,11 @@ ONE_BLOCK = "model.encoder.downsampling=[4]"
     [
         ("jasper", "model.predicts_unknown=false", {"beam": 1}),
         ("conformer", "model.encoder.layers=1", {"method": "ctc_greedy"}),
-        ("zipformer_streaming", ONE_BLOCK, {"beam": 1, "chunk": 0, "left_chunks": -1}),
+        (
+            "zipformer_streaming",
+            ONE_BLOCK,
+            {"beam": 1, "chunk": 0, "left_chunks": -1, "blank_penalty": 0},
+        ),
         ("rnnt_lstm", "model.monotonic=false", {"beam": 1, "max_symbols": 2}),
     ],
 )

@@ -168,9 +168,9 @@ def test_both_engines_share_a_tuned_search_and_do_without_one(tmp_path):
     index = project.results / "model/bundle.json"
     assert json.loads(index.read_text())["provenance"]["tuned"]["words"]
     assert "Tuning on" in (project.results / "report.html").read_text()
-    assert project.snakemake("--dry-run") == set() and "tune" not in project.rules
-    project.set("decode.blank_penalty", 1)
-    assert project.snakemake("--until", "bundle") == {"bundle"} and "tune" in project.rules
+    by_dvc = index.read_bytes()
+    project.snakemake("--until", "bundle")
+    assert "tune" in project.rules and index.read_bytes() == by_dvc
     project.set("decode.tune", [])
     assert project.snakemake("--until", "bundle") == {"bundle"} and "tune" not in project.rules
     assert "tuned" not in json.loads(index.read_text())["provenance"]

@@ -72,10 +72,7 @@ def tune(
     """
     model, data, out = Path(model), Path(data), Path(out)
     index, stored = verify_bundle(model), load_stored(model)
-    start, earlier_changes = _search_to_tune(model, stored, recipe), tuned_changes(model)
-    tuned, alone = start.tune, start.model_copy(update={"tune": (), "also": {}})
-    start = changed_search(stored.with_search(alone), [])  # less what only `decode.also` used
-    assert isinstance(start, SearchSettings)
+    (start, tuned), earlier_changes = _search_to_tune(model, stored, recipe), tuned_changes(model)
     named = {"--model": model} | check_search(stored.with_search(start), Vocabulary.load(model))
     for setting, path in named.items():
         refuse_own_output(setting, path, [out], ANOTHER_OUT)
@@ -129,12 +126,17 @@ def tune(
     return changes
 
 
-def _search_to_tune(model: Path, stored: Recipe, recipe: Recipe | None) -> SearchSettings:
-    """The search to start from, with everything in its `tune` if the recipe lists nothing."""
+def _search_to_tune(
+    model: Path, stored: Recipe, recipe: Recipe | None
+) -> tuple[SearchSettings, Sequence[str]]:
+    """The search to start from, and what to tune, which is everything if nothing is listed."""
     require_same_family(model, stored, recipe := recipe or stored)
     if not isinstance(search := recipe.decode, SearchSettings):
         raise StapesError(f"{model}: is of the family {stored.family}. Name an ASR model.")
-    return search.model_copy(update={"tune": search.tune or search.tunable()})
+    alone = search.model_copy(update={"tune": (), "also": {}})
+    start = changed_search(stored.with_search(alone), [])  # less what only `decode.also` used
+    assert isinstance(start, SearchSettings)
+    return start, search.tune or search.tunable()
 
 
 def _run_behind(model: Path, train: Path) -> Training:
