@@ -169,13 +169,11 @@ def test_a_setting_that_only_another_search_uses_is_no_obstacle(trained, data, t
 
 
 def test_no_language_model_learns_a_held_out_sentence(trained, data, tmp_path, monkeypatch):
-    copy, learnt = (
-        shutil.copytree(data.with_name(data.name.removesuffix("-data")), tmp_path / "c"),
-        [],
-    )
-    first, *rest = (json.loads(line) for line in (copy / "train.jsonl").read_text().splitlines())
-    held_out = max((u.text for u in read_split(data, "dev")), key=len)
-    write_json_lines(copy / "train.jsonl", [first | {"text": held_out}, *rest])
+    copy = shutil.copytree(data.with_name(data.name.removesuffix("-data")), tmp_path / "corpus")
+    held_out, learnt = "open the hall door and then lock the kitchen door please", []
+    for file in (copy / "train.jsonl", copy / "dev.jsonl"):
+        first, *rest = map(json.loads, file.read_text().splitlines())
+        write_json_lines(file, [first | {"text": held_out}, *rest])
     prepare(copy, tmp_path / "data", load_recipe("rnnt"))
     monkeypatch.setattr(
         tuning, "write_language_models", lambda texts, *_: learnt.extend(texts) or []
