@@ -22,7 +22,7 @@ from stapes.text.vocabulary import SPACE
 
 log = logging.getLogger(__name__)
 
-LARGE = 2_000_000  # n-grams; `Trie` takes half a minute and a gigabyte to load so many
+LARGE = 2_000_000  # n-grams; `Trie` is built from a Python dict of them all
 # Added to the log-probability of an out-of-vocabulary (OOV) word: <unk> stands for all such words,
 # and each has only a share of its probability.
 OOV_PENALTY = -10.0
