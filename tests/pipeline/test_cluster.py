@@ -1,14 +1,25 @@
 """What can be checked of running on a cluster without one."""
 
+import asyncio
+import logging
 import math
+import shlex
+from types import SimpleNamespace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from helpers import stapes
+from helpers import ROOT, files_in, prepare, spoken_rows, stapes, write_kaldi
 from stapes.config.assignments import parse_overrides
 from stapes.errors import StapesError
+from stapes.inference.devices import choose_devices
 from stapes.io.files import read_json
+from stapes.io.shards import Shard
 from stapes.pipeline.params import load_params
+from stapes.pipeline.resubmission import resubmit_only_interrupted
+from stapes.stages.decode import decode
+from stapes.stages.evaluate import evaluate
 from stapes.training.distributed.slurm import nodes_of_step, parse_duration
 
 
@@ -73,3 +84,61 @@ def test_decoding_shards_add_up_to_the_whole(prepared, trained, tmp_path, monkey
     assert len(found) == 2 and all(found)
     assert stapes(*decode, "--out", tmp_path, "--gather=2", "--set=decode.beam=2") == 1
     assert "is for other inputs or settings" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("gpus", "cpus", "gigabytes"), [(0, 2, 8), (1, 8, 32), (8, 64, 256)])
+def test_trainings_cores_and_memory_grow_with_its_gpus(monkeypatch, gpus, cpus, gigabytes):
+    monkeypatch.chdir(ROOT)
+    asked = load_params(parse_overrides([f"slurm.train.gpus={gpus}"], "test")).slurm.resources(
+        "train"
+    )
+    assert (asked["cpus_per_task"], asked["mem_mb"]) == (cpus, 1024 * gigabytes)
+
+
+@given(st.integers(1, 4), st.integers(1, 5), st.integers(0, 40))
+def test_a_shard_can_be_divided_again(of, parts, items):
+    for shard in (Shard(number, of) for number in range(1, of + 1)):
+        picked = [item for part in shard.divided(parts) for item in part.pick(range(items))]
+        assert sorted(picked) == list(shard.pick(range(items)))
+
+
+def test_decoding_takes_as_many_gpus_as_the_work_is_worth(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 8)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    assert [len(choose_devices((), count)) for count in (5, 650, 9999)] == [1, 3, 8]
+    assert list(map(str, choose_devices(["cuda:7", "cpu"], 5))) == ["cuda:7", "cpu"]
+    with pytest.raises(StapesError, match="there is no 'cuda:8'"):
+        choose_devices(["cuda:8"], 5)
+
+
+@pytest.mark.slow
+def test_several_devices_decode_and_evaluate_as_one_does(trained, tmp_path):
+    corpus = write_kaldi(tmp_path / "corpus", spoken_rows(120))  # several batches' worth
+    prepare(corpus, tmp_path / "data")
+    found = []
+    for devices in (["cpu"], ["cpu", "cpu"]):
+        out = tmp_path / str(len(devices))
+        decode(trained / "model", tmp_path / "data", out, splits="train", devices=devices)
+        scores = evaluate(trained / "model", corpus, devices=devices)
+        found.append((files_in(out), scores.wer, scores.utterances))
+    assert found[0] == found[1] and scores.device == "2 × cpu"
+
+
+@pytest.mark.parametrize(
+    ("accounted", "queued", "seen"),
+    [
+        ("CANCELLED by 1000", "", "CANCELLED"),
+        ("PREEMPTED", "JOBID STATE\n", "CANCELLED"),
+        ("PREEMPTED", "JOBID STATE\n7 PENDING\n", "PREEMPTED"),  # which the plugin waits on
+        ("PREEMPTED", "", "PREEMPTED"),  # squeue did not answer
+    ],
+)
+def test_what_the_accounting_says_of_a_job_that_was_ended(monkeypatch, accounted, queued, seen):
+    import snakemake_executor_plugin_slurm as plugin
+
+    monkeypatch.setattr(plugin, "query_job_status", plugin.query_job_status)  # to restore it
+    monkeypatch.setattr("stapes.pipeline.resubmission.output_of", lambda *_: queued)
+    resubmit_only_interrupted(SimpleNamespace(report_job_error=None))
+    sacct = shlex.join(["echo", f"7|{accounted}"])
+    states, _ = asyncio.run(plugin.query_job_status(sacct, logging.getLogger(__name__)))
+    assert states == {"7": seen}

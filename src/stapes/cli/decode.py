@@ -3,7 +3,7 @@ translations, log-probabilities or lists of generated audio."""
 
 from argparse import ArgumentParser, Namespace
 
-from stapes.cli.options import add_paths, add_recipe, add_sharding
+from stapes.cli.options import add_devices, add_paths, add_recipe, add_sharding
 from stapes.cli.settings import recipe_for
 from stapes.stages.decode import DEFAULT_SPLITS, decode, decode_shard
 
@@ -19,11 +19,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add_recipe(parser, default=None)
     add_sharding(parser)
+    add_devices(parser)
 
 
 def run(options: Namespace) -> None:
     paths, recipe = (options.model, options.data, options.out), recipe_for("decode", options)
     if options.shard:
-        decode_shard(*paths, recipe, shard=options.shard, splits=options.splits)
+        decode_shard(
+            *paths, recipe, shard=options.shard, splits=options.splits, devices=options.devices
+        )
     else:
-        decode(*paths, recipe, splits=options.splits, gather=options.gather)
+        decode(
+            *paths, recipe, splits=options.splits, gather=options.gather, devices=options.devices
+        )

@@ -5,7 +5,7 @@ import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from stapes.cli.options import add_overrides, add_overwrite, add_source
+from stapes.cli.options import add_devices, add_overrides, add_overwrite, add_source
 from stapes.io.console import harmless
 from stapes.stages.evaluate import evaluate
 
@@ -37,6 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_overwrite(parser)
+    add_devices(parser)
 
 
 def run(options: Namespace) -> None:
@@ -47,5 +48,6 @@ def run(options: Namespace) -> None:
         splits=options.splits,
         settings=options.set,
         overwrite=options.overwrite,
+        devices=options.devices,
     )
     print(json.dumps(scores) if options.json else harmless(str(scores)))

@@ -99,7 +99,7 @@ def add_asr_model(parser: ArgumentParser, kinds: str) -> None:
 def add_jobs(parser: ArgumentParser) -> None:
     """Add `--jobs`."""
     parser.add_argument(
-        "--jobs", type=_positive, metavar="N", help="parallel jobs (default: one per core)"
+        "--jobs", type=positive, metavar="N", help="parallel jobs (default: one per core)"
     )
 
 
@@ -108,7 +108,19 @@ def add_sharding(parser: ArgumentParser) -> None:
     group = parser.add_mutually_exclusive_group()
     group.add_argument("--shard", type=_shard, metavar="K/N", help="do only shard K of N, from 1")
     group.add_argument(
-        "--gather", type=_positive, metavar="N", help="merge the results of N finished shards"
+        "--gather", type=positive, metavar="N", help="merge the results of N finished shards"
+    )
+
+
+def add_devices(parser: ArgumentParser) -> None:
+    """Add `--devices`. See `stapes.inference.devices`."""
+    parser.add_argument(
+        "--devices",
+        nargs="+",
+        default=(),
+        metavar="DEVICE",
+        help="decode with a process on each of these, such as cuda:0 cuda:1, or cpu (default: the "
+        "GPUs, if there are any)",
     )
 
 
@@ -121,7 +133,8 @@ def add_overwrite(parser: ArgumentParser) -> None:
     )
 
 
-def _positive(text: str) -> int:
+def positive(text: str) -> int:
+    """The `type` of an option that counts something."""
     if not text.isdigit() or int(text) < 1:
         raise ArgumentTypeError("give a whole number from 1")
     return int(text)

@@ -1,6 +1,7 @@
 """Running a bundle, a published model or an export on a whole set, for `stapes evaluate`."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,9 +18,9 @@ from stapes.inference.loading import export_in, load
 from stapes.inference.sets import batches_by_length, decode_set
 from stapes.inference.transcriber import PIECE_SECONDS, Transcriber, default_max_seconds
 from stapes.io.console import track
-from stapes.io.shards import WHOLE
+from stapes.io.shards import WHOLE, Shard
 from stapes.nn.inference import InferenceModel, Translator
-from stapes.recognition.inputs import best_device, input_of
+from stapes.recognition.inputs import input_of
 from stapes.recognition.recogniser import Recogniser
 from stapes.search.config import DecodingSettings
 
@@ -42,37 +43,56 @@ class Decoded:
     size: int  # in bytes: of its weights, or of an export's files
     parameters: int | None  # unknown for an export
 
+    @classmethod
+    def joined(cls, parts: Sequence["Decoded"]) -> "Decoded":
+        """The whole, from the shards that several devices decoded at the same time."""
+        devices = Counter(part.device for part in parts)
+        return replace(
+            parts[0],
+            texts={key: text for part in parts for key, text in part.texts.items()},
+            audio={key: row for part in parts for key, row in part.audio.items()},
+            seconds=max(part.seconds for part in parts),
+            device=", ".join(f"{n} × {kind}" if n > 1 else kind for kind, n in devices.items()),
+        )
+
 
 def decode_with_bundle(
-    bundle: Bundle,
+    model: Path | str,
+    language: str,
     changes: Mapping[str, object],
     utterances: Sequence[Utterance],
     name: str,
     out: Path,
+    shard: Shard,
+    device: torch.device,
 ) -> Decoded:
-    """Decode every utterance with a bundle's main search.
+    """Load a model, and decode a shard of a set with its main search.
 
     Args:
-        bundle: A model of any family.
+        model: A bundle of any family, or a published model.
+        language: That of the speech, for a published model that must be told it.
         changes: Settings of its `decode` section.
         utterances: The set. Any text that the model reads must be normalised for it.
         name: The label of the progress bar, and the name of the folder for generated audio.
         out: The results folder, under which that audio is written.
+        shard: The part of the set to decode.
+        device: Where to do that.
     """
-    bundle.model.to(device := best_device())
+    bundle = Bundle.load(model, language=language)
+    bundle.model.to(device)
     decode = bundle.search_settings(None, changes).model_copy(update={"also": {}})
     _require_inputs(bundle, decode, utterances)
     texts, audio = {}, {}
     if bundle.spec.outputs_audio:
         generate = AudioDecoder(bundle, decode)
-        generate([_for_warming_up(utterances)], "warm-up", out / "discarded", WHOLE)
+        generate([_for_warming_up(utterances)], "warm-up", out / f"discarded-{shard.number}", WHOLE)
         started = perf_counter()
-        audio = generate(utterances, name, out, WHOLE)
+        audio = generate(utterances, name, out, shard)
     else:
         search = bundle.for_inference(decode)
         decode_set(bundle, {"": search}, [_for_warming_up(utterances)], title="Warming up")
         started = perf_counter()
-        texts = _decode_texts(bundle, search, utterances, f"Decoding {name}")
+        texts = _decode_texts(bundle, search, utterances, shard, f"Decoding {name}")
     seconds, weights = perf_counter() - started, list(bundle.model.parameters())
     size, count = sum(w.nbytes for w in weights), sum(w.numel() for w in weights)
     return Decoded(texts, audio, seconds, device.type, size, count)
@@ -122,13 +142,18 @@ def _for_warming_up(utterances: Sequence[Utterance]) -> Utterance:
 
 
 def _decode_texts(
-    bundle: Bundle, search: InferenceModel, utterances: Sequence[Utterance], title: str
+    bundle: Bundle,
+    search: InferenceModel,
+    utterances: Sequence[Utterance],
+    shard: Shard,
+    title: str,
 ) -> dict[str, str]:
     whole, long = list(utterances), list[Utterance]()
     max_seconds = default_max_seconds(bundle.longest_seconds)
     if bundle.spec.uses_audio:
         whole, long = _whole_and_long(utterances, max_seconds)
-    nbests = decode_set(bundle, {"": search}, whole, title=title) if whole else {}
+    nbests = decode_set(bundle, {"": search}, whole, shard, title) if whole else {}
+    long = list(shard.pick(long))
     texts = {key: by_search[""][0][0] for key, by_search in nbests.items()}
     if isinstance(search, Recogniser):
         transcriber = Transcriber(search, bundle.longest_seconds, bundle)

@@ -70,16 +70,18 @@ def decode_set(
         all_chains = [[batch] for batch in batches_by_length(utterances)]
     chains = shard.pick(all_chains)
 
-    features, first_search = None, next(iter(searches.values()))
-    if isinstance(first_search, Listener):
-        speakers = {u.speaker for chain in chains for batch in chain for u in batch}
-        features = FeatureBatches(first_search, utterances, speakers)
+    batches = [batch for chain in chains for batch in chain]
+    if isinstance(first_search := next(iter(searches.values())), Listener):
+        speakers = {utterance.speaker for batch in batches for utterance in batch}
+        all_inputs = FeatureBatches(first_search, utterances, speakers)(batches)
+    else:
+        all_inputs = (_padded_tokens(bundle, batch) for batch in batches)
 
     hypotheses: Hypotheses = defaultdict(dict)
     states: dict[str, Tensor] = {}  # each search's context after the last batch
-    batches = [(position, batch) for chain in chains for position, batch in enumerate(chain)]
-    for position, batch in track(batches, len(batches), title):
-        inputs, lengths = features(batch) if features else _padded_tokens(bundle, batch)
+    positions = (position for chain in chains for position in range(len(chain)))
+    work = zip(positions, batches, all_inputs, strict=True)
+    for position, batch, (inputs, lengths) in track(work, len(batches), title):
         for name, decoder in decoders.items():
             if position == 0:
                 state = torch.zeros(len(batch), decoder.state_size)

@@ -20,6 +20,10 @@ class Shard(NamedTuple):
         """This shard's items. They are dealt out to the shards in turn."""
         return work[self.number - 1 :: self.of]
 
+    def divided(self, parts: int) -> "list[Shard]":
+        """Smaller shards, which together pick what this one does."""
+        return [Shard(self.number + part * self.of, parts * self.of) for part in range(parts)]
+
 
 WHOLE = Shard(1, 1)
 

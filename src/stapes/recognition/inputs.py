@@ -1,6 +1,9 @@
 """Reading utterances as a model's inputs, for decoding."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain, pairwise
 from pathlib import Path
 
 import torch
@@ -11,7 +14,10 @@ from stapes.audio.archive import read_foreign
 from stapes.audio.cmvn import Moments, moments_by_owner
 from stapes.audio.reading import read_audio, read_clip, resample
 from stapes.corpus.manifest import Utterance
+from stapes.io.machine import usable_cores
 from stapes.recognition.recogniser import Listener
+
+MOST_READERS = 8
 
 
 def best_device() -> torch.device:
@@ -44,14 +50,28 @@ class FeatureBatches:
             by_speaker = ((u.speaker, self._features(u).cpu().numpy()) for u in selected)
             self.speakers = moments_by_owner(by_speaker, self._features(selected[0]).size(1))
 
-    def __call__(self, batch: Sequence[Utterance]) -> tuple[Tensor, Tensor]:
-        """Padded features (batch, frames, bins) on the model's device, and their lengths."""
-        matrices = list(map(self._features, batch))
-        for row, utterance in enumerate(batch):
+    def __call__(self, batches: Iterable[Sequence[Utterance]]) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield each batch's padded features (batch, frames, bins) on the device, and its lengths.
+
+        Threads read the next batch's audio while the caller works on this one.
+        """
+        read = partial(input_of, rate=self.listener.sample_rate)
+        with ThreadPoolExecutor(min(usable_cores(), MOST_READERS)) as readers:
+            started = ((batch, readers.map(read, batch)) for batch in batches)
+            for (batch, inputs), _ in pairwise(chain(started, [((), iter(()))])):
+                yield self._of_batch(batch, list(inputs))
+
+    def _of_batch(self, batch: Sequence[Utterance], inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
+        inputs = list(torch.cat(inputs).to(self.device).split(list(map(len, inputs))))
+        if inputs[0].dim() == 2:
+            features, lengths = pad_sequence(inputs, True), torch.tensor(list(map(len, inputs)))
+        else:
+            features, lengths = self.listener.features(inputs)
+        for row, (utterance, length) in enumerate(zip(batch, lengths.tolist(), strict=True)):
             if moments := self.speakers.get(utterance.speaker):
-                mean, deviation = map(matrices[row].new_tensor, (moments.mean, moments.deviation))
-                matrices[row] = (matrices[row] - mean) / deviation
-        return pad_sequence(matrices, batch_first=True), torch.tensor(list(map(len, matrices)))
+                mean, deviation = map(features.new_tensor, (moments.mean, moments.deviation))
+                features[row, :length] = (features[row, :length] - mean) / deviation
+        return features, lengths
 
     def _features(self, utterance: Utterance) -> Tensor:
         inputs = input_of(utterance, self.listener.sample_rate).to(self.device)

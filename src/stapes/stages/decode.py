@@ -4,7 +4,9 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from stapes.config import named_models
 from stapes.corpus.manifest import (
@@ -33,6 +35,9 @@ from stapes.stages.outputs import decode_outputs, record_searches
 from stapes.text.config import TextSettings
 from stapes.text.normalise import Normaliser
 
+if TYPE_CHECKING:
+    import torch
+
 log = logging.getLogger(__name__)
 
 Splits = Mapping[str, Sequence[Utterance]]
@@ -54,6 +59,7 @@ def decode(
     *,
     splits: str | Sequence[str] = DEFAULT_SPLITS,
     gather: int | None = None,
+    devices: Sequence[str] = (),
 ) -> dict[str, Path]:
     """Run a bundle on prepared sets, and write a `SPLIT.hyp` file for each.
 
@@ -69,6 +75,7 @@ def decode(
         splits: The name of a set to decode, or several.
         gather: If `decode_shard` has done the decoding, the number of shards. Their results are
             then merged, without loading the model.
+        devices: Where to decode, such as `["cuda:0", "cuda:1"]`. By default, on the GPUs.
 
     Returns:
         For each split, the file of the main search's hypotheses, which `score` takes.
@@ -83,7 +90,7 @@ def decode(
     if gather:
         results = _gather(out, gather, _inputs_digest(model, data, settings, sets), sets)
     else:
-        results = _run_model(model, data, out, settings, sets, WHOLE)
+        results = _run_model(model, data, out, settings, sets, WHOLE, devices)
     stored, others = load_stored(model), list(settings.also)
     if _started_from(model):
         others.append(BEFORE)
@@ -111,6 +118,7 @@ def decode_shard(
     *,
     shard: Shard,
     splits: str | Sequence[str] = DEFAULT_SPLITS,
+    devices: Sequence[str] = (),
 ) -> None:
     """Decode one shard of each set, as one of several jobs.
 
@@ -123,10 +131,11 @@ def decode_shard(
         recipe: Its `decode` section is used. By default it is the bundle's own.
         shard: This job's share, such as `Shard(1, 4)` for the first of four.
         splits: The name of a set to decode, or several.
+        devices: Where to decode, such as `["cuda:0", "cuda:1"]`. By default, on the GPUs.
     """
     model, data, out = Path(model), Path(data), Path(out)
     settings, sets = _checked_recipe(model, recipe).decode, _read_splits(data, splits)
-    results = _run_model(model, data, out, settings, sets, shard)
+    results = _run_model(model, data, out, settings, sets, shard, devices)
     record = {"subject": _inputs_digest(model, data, settings, sets), "found": results}
     write_json(shards.shard_file(out, *shard), record)
 
@@ -143,17 +152,38 @@ def _read_splits(data: Path, splits: str | Sequence[str]) -> Splits:
 
 
 def _run_model(
-    model: Path, data: Path, out: Path, settings: DecodingSettings, sets: Splits, shard: Shard
+    model: Path,
+    data: Path,
+    out: Path,
+    settings: DecodingSettings,
+    sets: Splits,
+    shard: Shard,
+    device_names: Sequence[str],
 ) -> dict[str, Results]:
     """Decode a shard of each set. Generated audio is written under `out` as it is made."""
-    # These import torch, which gathering does without.
+    # This imports torch, which gathering does without.
+    from stapes.inference.devices import choose_devices, on_each_device
+
+    devices = choose_devices(device_names, sum(map(len, sets.values())) // shard.of)
+    work = partial(_run_on_device, model, data, out, settings, sets)
+    return _joined(on_each_device(work, devices, shard), sets)
+
+
+def _run_on_device(
+    model: Path,
+    data: Path,
+    out: Path,
+    settings: DecodingSettings,
+    sets: Splits,
+    shard: Shard,
+    device: "torch.device",
+) -> dict[str, Results]:
     from stapes.bundle import Bundle
     from stapes.inference.audio_sets import AudioDecoder
     from stapes.inference.sets import Hypotheses, decode_set
-    from stapes.recognition.inputs import best_device
 
     bundle = Bundle.load(model)
-    bundle.model.to(best_device())
+    bundle.model.to(device)
     sets = normalised_for_model(sets, bundle.blueprint.recipe.prepare.text, data)
     if bundle.spec.needs_waveforms:
         require_waveforms(data)
@@ -180,7 +210,7 @@ def _run_model(
         language = bundle.blueprint.recipe.prepare.text.language or bundle.builder.learnt_language
         del bundle  # two large models may not fit in memory
         published = Bundle.as_published(base, language)
-        published.model.to(best_device())
+        published.model.to(device)
         before = decoded(published, published.blueprint.recipe.decode, "Before fine-tuning:")
         for split, hypotheses in before.items():
             for key, by_search in hypotheses.items():
@@ -221,9 +251,12 @@ def _inputs_digest(model: Path, data: Path, settings: DecodingSettings, sets: Sp
 
 
 def _gather(out: Path, count: int, inputs_digest: str, sets: Splits) -> dict[str, Results]:
-    records = shards.gather(out, count, inputs_digest)
+    return _joined([record["found"] for record in shards.gather(out, count, inputs_digest)], sets)
+
+
+def _joined(parts: Sequence[Mapping[str, Results]], sets: Splits) -> dict[str, Results]:
     return {
-        split: {key: result for record in records for key, result in record["found"][split].items()}
+        split: {key: result for part in parts for key, result in part[split].items()}
         for split in sets
     }
 

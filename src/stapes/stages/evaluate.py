@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -97,6 +98,7 @@ def evaluate(
     splits: str | Sequence[str] = (),
     settings: Overrides = (),
     overwrite: bool = False,
+    devices: Sequence[str] = (),
 ) -> Scores:
     """Score a model on every row of a source, or compare several, as `stapes evaluate` does.
 
@@ -109,6 +111,8 @@ def evaluate(
         settings: Settings of `decode`, of `prepare.text`, and those of `prepare` that say how to
             read the source: `"decode.beam=4 prepare.text.language=nl"`, or a dictionary.
         overwrite: Whether files in `out` that are no earlier evaluation's may be replaced.
+        devices: Where to decode, such as `["cuda:0", "cuda:1"]`. By default, on the GPUs. An export
+            runs on the CPU.
 
     Returns:
         The fields of the command's JSON. For one model they are its scores, such as `wer`, `cer`,
@@ -140,7 +144,7 @@ def evaluate(
         results = []
         for each in models:
             inputs = _inputs_for(each, whole.utterances, common, stated)
-            decoded = _decode(each, changes, stated.get("language", ""), inputs, work)
+            decoded = _decode(each, changes, stated.get("language", ""), inputs, work, devices)
             if metric == "wer":
                 _warn_of_numbers(each, decoded.texts, whole.utterances, common)
             results.append(_score(each, decoded, whole.utterances, rules, work))
@@ -290,16 +294,19 @@ def _decode(
     language: str,
     utterances: Sequence[Utterance],
     work: Path,
+    device_names: Sequence[str],
 ) -> "Decoded":
     """Load a model, and decode the set. Nothing refers to the model afterwards."""
     # These import torch, which a mistake in the arguments need not wait for.
-    from stapes.bundle import Bundle
-    from stapes.inference.evaluated import decode_with_bundle, decode_with_export
+    from stapes.inference.devices import choose_devices, on_each_device
+    from stapes.inference.evaluated import Decoded, decode_with_bundle, decode_with_export
 
+    devices = choose_devices(device_names, len(utterances))
     if model.path and not model.spec:
         return decode_with_export(model.path, utterances, model.name)
-    bundle = Bundle.load(model.path or model.given, language=language)
-    return decode_with_bundle(bundle, changes, utterances, model.name, work)
+    place = model.path or model.given
+    decode = partial(decode_with_bundle, place, language, changes, utterances, model.name, work)
+    return Decoded.joined(on_each_device(decode, devices))
 
 
 def _warn_of_numbers(
