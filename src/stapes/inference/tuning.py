@@ -94,7 +94,7 @@ class DevSet:
         self.words = sum(Alignment.of(text, "", "mixed").words for text in self.references)
         speakers = {utterance.speaker for utterance in utterances}
         features = FeatureBatches(self._recogniser(bundle, decode), utterances, speakers)
-        self.features = [audible(*features(batch)) for batch in batches]
+        self.features = [audible(*each) for each in features(batches)]
         self.use(bundle)
 
     @torch.inference_mode()
@@ -171,10 +171,14 @@ def tune_search(dev: DevSet, best: Trial, tuned: Collection[str], lms: Sequence[
             allowed = {name: value for name, value in changes.items() if name in tuned}
             try:
                 decode = dev.bundle.search_settings(best.decode, allowed)
-                assert isinstance(decode, SearchSettings)
+            except StapesError:  # as for an LM weight without an LM, or a bonus in greedy search
+                continue
+            assert isinstance(decode, SearchSettings)
+            try:
                 if (key := decode.model_dump_json()) not in tried:
                     tried[key] = dev.trial(decode)
-            except StapesError:  # as for an LM weight without an LM, or a bonus in greedy search
+            except StapesError as error:
+                log.warning("%s was not tried: %s", describe(allowed), error)
                 continue
             yield tried[key]
 
