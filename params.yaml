@@ -37,5 +37,5 @@ slurm:
   account: null
   partition: null
   features: {cpus: 8, memory_gb: 8, minutes: 120, shards: 1}
-  train: {nodes: 1, gpus: 1, cpus: 8, memory_gb: 32, minutes: 720}
+  train: {nodes: 1, gpus: 1, cpus: auto, memory_gb: auto, minutes: 720}
   decode: {gpus: 0, cpus: 4, memory_gb: 8, minutes: 120, shards: 1}

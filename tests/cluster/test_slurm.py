@@ -50,21 +50,37 @@ def test_the_pipeline_runs_and_a_two_node_training_outlives_its_jobs(tmp_path):
     command = [
         *("snakemake", "--profile=profiles/slurm", "train_tiny", "--slurm-status-command=squeue"),
         *("--slurm-init-seconds-before-status-checks=1", "--seconds-between-status-checks=1"),
-        *("--config", f"set={settings} {cluster}"),
+        "--config",
     ]
     log = tmp_path / "snakemake.log"
     with log.open("w") as stream:
         options = {"cwd": project.folder, "env": ENVIRONMENT, "stdout": stream, "stderr": stream}
-        snakemake = subprocess.Popen(command, **options)
+        snakemake = subprocess.Popen([*command, f"set={settings} {cluster}"], **options)
+
+    def pauses():
+        entries = (
+            e for file in project.root.glob("runs/*/log.jsonl") for e in read_json_lines(file)
+        )
+        return [entry["reason"].split()[-1] for entry in entries if entry["kind"] == "pause"]
+
+    def latest_run():
+        return [(job["JobId"], job["Restarts"]) for job in jobs("rule_train")][-1]
+
     try:
-        for signal in (["--signal=USR1"], []):  # the second is SIGTERM, as in a preemption
+        for interruption in ("USR1", "CANCEL", "REQUEUE"):
             wait_for(
                 lambda: "RUNNING" in [j["JobState"] for j in jobs("rule_train")] or time.sleep(1),
                 300,
             )
             wait_for_more_steps(project.root / "runs")
-            run("scancel", *signal, job := jobs("rule_train")[-1]["JobId"])
-            wait_for(lambda: jobs("rule_train")[-1]["JobId"] != job or time.sleep(1))
+            interrupted = latest_run()
+            if interruption == "USR1":
+                run("scancel", "--signal=USR1", interrupted[0])
+            else:  # an urgent job wants its GPUs
+                run("scontrol", "update", "PartitionName=main", f"PreemptMode={interruption}")
+                run("sbatch", "-p", "urgent", "--gres=gpu:2", "-o", "/dev/null", "--wrap=true")
+            wait_for(lambda: latest_run() != interrupted or time.sleep(1))  # noqa: B023
+            wait_for(lambda: jobs("rule_train")[-1]["JobState"] != "COMPLETING" or time.sleep(1))
         assert snakemake.wait(600) == 0
     finally:
         snakemake.kill()  # it answers SIGTERM by waiting for its jobs
@@ -72,17 +88,21 @@ def test_the_pipeline_runs_and_a_two_node_training_outlives_its_jobs(tmp_path):
             print(file, file.read_text()[-3000:])
 
     trainings = jobs("rule_train")
-    assert [job["JobState"] for job in trainings] == ["FAILED", "CANCELLED", "COMPLETED"]
+    ends = [(job["JobState"], job["Restarts"]) for job in trainings]
+    assert ends == [("FAILED", "0"), ("PREEMPTED", "0"), ("COMPLETED", "1")]
     asked = {"NumNodes": "2", "NumTasks": "2", "TresPerNode": "gres:gpu:mock:2"}
-    asked |= {"TimeLimit": "00:30:00", "MinMemoryNode": "32G"}
+    asked |= {"TimeLimit": "00:30:00", "MinMemoryNode": "64G"}
     assert asked.items() <= trainings[0].items()
     assert len(jobs("rule_features_shard")) == 2
     assert [job["TresPerNode"] for job in jobs("rule_decode_shard")] == ["gres:gpu:1"] * 2
     assert "TresPerNode" not in jobs("rule_decode_wildcards")[0]
 
-    [events] = project.root.glob("runs/*/log.jsonl")
-    pauses = [entry for entry in read_json_lines(events) if entry["kind"] == "pause"]
-    assert [entry["reason"].split()[-1] for entry in pauses] == ["SIGUSR1", "SIGTERM"]
+    assert pauses() == ["SIGUSR1", "SIGTERM", "SIGTERM"]
+
+    mistake = f"set={settings} {cluster} slurm.train.nodes=1 train.freeze=[nothing]"
+    printed = project.run(*command, mistake, "name=mistaken", check=False)
+    assert [job["JobState"] for job in jobs("rule_train")[len(trainings) :]] == ["FAILED"]
+    assert printed.count("train.freeze: the model has no 'nothing'") == 1, printed
 
     # Two processes on one machine, never interrupted, and no shards.
     project.snakemake(
@@ -99,7 +119,12 @@ def test_a_stage_alone_under_sbatch_pauses_before_its_time_limit(prepared, tmp_p
     script = f"--wrap=srun --ntasks-per-node=1 {shlex.join(train)}"
 
     def submit(minutes):
-        options = (f"--time={minutes}", "--nodes=2", f"--output={tmp_path}/job.log")
+        options = (
+            "--partition=urgent",
+            f"--time={minutes}",
+            "--nodes=2",
+            f"--output={tmp_path}/job.log",
+        )
         status = run("sbatch", "--wait", *options, script, check=False).returncode
         return status, (tmp_path / "job.log").read_text()
 

@@ -24,7 +24,7 @@ cat >/etc/slurm/slurm.conf <<END
 ClusterName=test
 SlurmctldHost=$host(127.0.0.1)
 SlurmUser=root
-AuthInfo=socket=$folder/munge/socket
+AuthInfo=socket=$folder/munge/socket,cred_expire=10
 StateSaveLocation=$folder/state
 SlurmdSpoolDir=$folder/%n
 SlurmctldPidFile=$folder/controller.pid
@@ -40,10 +40,13 @@ SlurmdParameters=config_overrides
 ReturnToService=2
 MinJobAge=3600
 GresTypes=gpu
-NodeName=DEFAULT CPUs=8 RealMemory=64000 Gres=gpu:mock:2
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
+NodeName=DEFAULT CPUs=8 RealMemory=128000 Gres=gpu:mock:2
 NodeName=n1 NodeHostname=$host NodeAddr=127.0.0.1 Port=17001
 NodeName=n2 NodeHostname=$host NodeAddr=127.0.0.1 Port=17002
-PartitionName=main Nodes=n1,n2 Default=YES State=UP
+PartitionName=main Nodes=n1,n2 Default=YES State=UP PriorityTier=1
+PartitionName=urgent Nodes=n1,n2 State=UP PriorityTier=2
 END
 # Devices that SLURM schedules as GPUs. torch finds none, and trains on the CPU.
 for n in 0 1; do mknod "$folder/gpu$n" c 1 $((3 + 2 * n)); done
@@ -58,7 +61,7 @@ slurmd -N n1
 slurmd -N n2
 for _ in {1..60}; do
   if [[ $(sinfo --noheader --states=idle --format=%D) == 2 ]]; then
-    GLOO_SOCKET_IFNAME=lo "$@"
+    "$@"
     exit
   fi
   sleep 1

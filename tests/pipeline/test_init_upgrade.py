@@ -13,6 +13,7 @@ from stapes.config.assignments import read_assignments
 from stapes.io.yaml import parse_yaml
 from stapes.pipeline.dvc_files import check_dvc_yaml, complete_params
 from stapes.pipeline.graph import WORKFLOW_VERSION
+from stapes.pipeline.params import load_params
 from stapes.pipeline.upgrade import project as upgrading
 from stapes.pipeline.upgrade.templates import (
     UPGRADED,
@@ -111,9 +112,12 @@ def test_the_kept_files_are_those_that_were_released(stored):
 @pytest.mark.parametrize("version", range(1, WORKFLOW_VERSION))
 def test_an_unedited_project_gets_the_new_files_and_asks_for_the_same(project, upgrade, version):
     shutil.copytree(VERSIONS / str(version), project, dirs_exist_ok=True)
-    asked = values("params.yaml")
+    asked, resources = values("params.yaml"), load_params([]).slurm.resources("train")
+    for name in ("cpus", "memory_gb"):  # `auto` comes to the same
+        del asked["slurm", "train", name]
     assert upgrade() == ""
     assert read_files(project) == NEW and values("params.yaml").items() >= asked.items()
+    assert load_params([]).slurm.resources("train") == resources
     assert files_in(project).keys() - NEW.keys() == {".gitignore"}
 
 

@@ -1,9 +1,10 @@
-"""This process's cores, heap and cache folder, and ending it with its parent."""
+"""What this process asks of its machine: cores, heap, cache folder and other programs."""
 
 import ctypes
 import os
 import platform
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -28,6 +29,14 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("STAPES_CACHE"):
         return Path(chosen).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stapes"
+
+
+def output_of(*command: str) -> str:
+    """The command's standard output, or "" if it cannot be run or takes too long."""
+    try:
+        return subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
 
 
 def die_with_parent() -> None:

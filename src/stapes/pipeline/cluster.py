@@ -1,19 +1,24 @@
 """The `slurm` section of params.yaml: the resources that each stage requests from a cluster."""
 
 import math
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from stapes.config import Settings
 
+# What `auto` asks for: this much for a job without GPUs, and this much for each GPU of a node.
+CPUS, CPUS_FOR_GPU = 2, 8
+MEMORY_GB, MEMORY_GB_FOR_GPU = 8, 32
+
 
 class Request(Settings):
     """The resources for one stage's SLURM job."""
 
-    cpus: int = Field(2, ge=1)
-    """CPU cores per node."""
-    memory_gb: float = Field(8, gt=0)
-    """Memory per node, in GB."""
+    cpus: Annotated[int, Field(ge=1)] | Literal["auto"] = CPUS
+    """CPU cores per node. `auto` is 8 for each GPU, or 2 without one."""
+    memory_gb: Annotated[float, Field(gt=0)] | Literal["auto"] = MEMORY_GB
+    """Memory per node, in GB. `auto` is 32 for each GPU, or 8 without one."""
     minutes: int = Field(120, ge=1)
     """The time limit of one job, in minutes."""
     partition: str = ""
@@ -22,6 +27,22 @@ class Request(Settings):
     """Features that the nodes must have, as for sbatch's `--constraint`."""
     extra: str = ""
     """More options for sbatch, such as `--mail-type=FAIL`."""
+
+    @property
+    def cores(self) -> int:
+        """`cpus`, with `auto` resolved."""
+        return (CPUS_FOR_GPU * self._gpus or CPUS) if self.cpus == "auto" else self.cpus
+
+    @property
+    def gigabytes(self) -> float:
+        """`memory_gb`, with `auto` resolved."""
+        if self.memory_gb == "auto":
+            return MEMORY_GB_FOR_GPU * self._gpus or MEMORY_GB
+        return self.memory_gb
+
+    @property
+    def _gpus(self) -> int:
+        return self.gpus if isinstance(self, GpuRequest) else 0
 
 
 class ShardedRequest(Request):
@@ -47,10 +68,15 @@ class DecodeRequest(ShardedRequest, GpuRequest):
 class TrainRequest(GpuRequest):
     """The resources for training, which can span several nodes."""
 
+    cpus: Annotated[int, Field(ge=1)] | Literal["auto"] = "auto"
+    """CPU cores per node. `auto` is 8 for each GPU, or 2 without one."""
+    memory_gb: Annotated[float, Field(gt=0)] | Literal["auto"] = "auto"
+    """Memory per node, in GB. `auto` is 32 for each GPU, or 8 without one."""
     nodes: int = Field(1, ge=1)
     """Number of nodes. Each runs one torchrun."""
     resubmissions: int = Field(10, ge=0)
-    """The most times that a job which paused or failed is submitted again."""
+    """The most times that a job which paused, or was ended by SLURM, is submitted again. A
+    preemption does not count, and a job that failed by itself is not submitted again."""
 
 
 class SlurmSettings(Settings):
@@ -85,8 +111,8 @@ class SlurmSettings(Settings):
         """
         request: Request = getattr(self, stage)
         resources: dict[str, int | str] = {
-            "cpus_per_task": request.cpus,
-            "mem_mb": math.ceil(1024 * request.memory_gb),
+            "cpus_per_task": request.cores,
+            "mem_mb": math.ceil(1024 * request.gigabytes),
             "runtime": request.minutes,
             "slurm_account": self.account,
             "slurm_partition": request.partition or self.partition,

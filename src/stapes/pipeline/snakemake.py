@@ -26,6 +26,7 @@ from stapes.pipeline.graph import MAKERS, STAGES, UPGRADE, WORKFLOW_VERSION
 from stapes.pipeline.job import Job
 from stapes.pipeline.params import USER, load_params
 from stapes.pipeline.planning import AFTER_ANOTHER, Planner
+from stapes.pipeline.resubmission import resubmit_only_interrupted
 from stapes.pipeline.results import keep_from_git, lock_results, refuse_other_corpus, summary
 from stapes.pipeline.snakemake_config import read_config
 from stapes.pipeline.sweeps import parse_sweep
@@ -192,7 +193,7 @@ class Pipeline:
     def threads(self, stage: str) -> int:
         """The number of cores for each job of a stage."""
         if self.is_cluster:
-            return int(getattr(self.params.slurm, stage).cpus)
+            return int(getattr(self.params.slurm, stage).cores)
         return self.cores if stage in ("prepare", "features", "train", "tune", "decode") else 1
 
     def resources(self, stage: str, sharded: bool = False) -> dict[str, Resource]:
@@ -220,7 +221,7 @@ class Pipeline:
         The rule has it among its resources, and not its params, so that a move to or from a
         cluster reruns nothing.
         """
-        nodes, cpus = self.params.slurm.train.nodes, self.params.slurm.train.cpus
+        nodes, cpus = self.params.slurm.train.nodes, self.params.slurm.train.cores
         # Without --wait, NCCL would leave the other nodes hanging if one exits.
         srun = f"srun --nodes={nodes} --ntasks={nodes} --cpus-per-task={cpus} --wait=60 "
         return srun if self.is_cluster else ""
@@ -233,7 +234,12 @@ class Pipeline:
         return self.params.slurm.train.resubmissions if submits else 0
 
     def start(self) -> None:
-        """Lock the results folders that are about to be written, so that no two runs mix there."""
+        """Lock the results folders that are about to be written, so that no two runs mix there.
+
+        On SLURM, also settle which jobs are submitted again.
+        """
+        if self.workflow.executor_plugin.name == "slurm":
+            resubmit_only_interrupted(self.workflow.scheduler._executor)
         names = {job.wildcards.get("experiment") for job in self.workflow.dag.needrun_jobs()}
         written = [each for each in self.planner.involved.values() if each.results.name in names]
         with _plain_errors():

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from stapes.errors import StapesError
 from stapes.io.machine import die_with_parent, usable_cores
-from stapes.training.config import TrainSettings
 from stapes.training.distributed.slurm import Nodes, nodes_of_step
 from stapes.training.interrupts import PEER_ENDED, SIGNAL_FILE, Paused, on_signals
 
@@ -36,7 +36,8 @@ TUNING_FOR_PUBLISHED = {name: value for name, value in TUNING.items() if "MALLOC
 
 def under_torchrun() -> bool:
     """Whether this process is a worker that torchrun started."""
-    return "LOCAL_RANK" in os.environ and "WORLD_SIZE" in os.environ
+    # RANK, LOCAL_RANK and WORLD_SIZE prove nothing: enroot sets them in every container of a job.
+    return "TORCHELASTIC_RUN_ID" in os.environ
 
 
 def is_first_process() -> bool:
@@ -51,13 +52,16 @@ def is_first_process() -> bool:
 
 
 def launch(
-    arguments: Sequence[str], settings: TrainSettings, nodes: Nodes | None, is_published: bool
+    arguments: Sequence[str],
+    processes: int | Literal["auto"],
+    nodes: Nodes | None,
+    is_published: bool = False,
 ) -> None:
     """Run `stapes` in each worker under torchrun, forward signals to them, and wait for them.
 
     Args:
         arguments: The command line after `stapes`.
-        settings: The `train` section of the recipe, for the number of processes.
+        processes: How many there are on each node, as `train.processes` says it.
         nodes: The nodes of a multi-node SLURM job, or None to use this machine alone.
         is_published: Whether the run starts from a published model.
 
@@ -71,7 +75,7 @@ def launch(
         signal_file = Path(folder) / "signal"
         os.environ[SIGNAL_FILE] = str(signal_file)
         with on_signals(partial(_pass_on, signal_file)):
-            statuses = _torchrun([f"--log-dir={folder}", *_options(settings, nodes)], arguments)
+            statuses = _torchrun([f"--log-dir={folder}", *_options(processes, nodes)], arguments)
         if statuses:
             raise _failure(statuses, {path.read_text() for path in Path(folder).glob("message-*")})
 
@@ -108,12 +112,12 @@ def _pass_on(file: Path, name: str) -> None:
     file.write_text(name)
 
 
-def _options(settings: TrainSettings, nodes: Nodes | None) -> list[str]:
+def _options(asked: int | Literal["auto"], nodes: Nodes | None) -> list[str]:
     """The options for torchrun. This also sets the number of threads in each worker."""
     import torch
 
     gpus = torch.cuda.device_count()
-    processes = max(1, gpus) if settings.processes == "auto" else settings.processes
+    processes = max(1, gpus) if asked == "auto" else asked
     if 0 < gpus < processes:
         raise StapesError(
             f"train.processes is {processes}, but only {gpus} GPUs are visible. Lower it, or hide "

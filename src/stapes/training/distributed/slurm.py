@@ -3,10 +3,10 @@
 import math
 import os
 import re
-import subprocess
 from dataclasses import dataclass
 
 from stapes.errors import StapesError
+from stapes.io.machine import output_of
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def seconds_left() -> float:
     """The seconds until the job's time limit; infinite outside SLURM, or if squeue fails."""
     if not (job := os.environ.get("SLURM_JOB_ID")):
         return math.inf
-    return parse_duration(_output_of("squeue", "--noheader", f"--jobs={job}", "--format=%L"))
+    return parse_duration(output_of("squeue", "--noheader", f"--jobs={job}", "--format=%L"))
 
 
 def parse_duration(text: str) -> float:
@@ -71,16 +71,8 @@ def parse_duration(text: str) -> float:
 
 
 def _first_address(node_list: str) -> str:
-    names = _output_of("scontrol", "show", "hostnames", node_list).split()
+    names = output_of("scontrol", "show", "hostnames", node_list).split()
     if not names:
         raise StapesError(f"scontrol cannot list {node_list}. Set MASTER_ADDR to its first node.")
-    match = re.search(r"NodeAddr=(\S+)", _output_of("scontrol", "show", "node", names[0]))
+    match = re.search(r"NodeAddr=(\S+)", output_of("scontrol", "show", "node", names[0]))
     return match[1] if match else names[0]
-
-
-def _output_of(*command: str) -> str:
-    """The command's standard output, or "" if it cannot be run or takes too long."""
-    try:
-        return subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
