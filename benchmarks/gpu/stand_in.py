@@ -232,6 +232,21 @@ def _replace_fused_operators() -> None:
             return cell(inputs, state, *weights)
         return _fused(lambda x, h, c, *own: cell(x, (h, c), *own), inputs, *state, *weights)
 
+    def on_device_flash(*tensors, bounds, longest):
+        sequence = torch.bucketize(torch.arange(len(tensors[0])), bounds.host, right=True)
+
+        def within_sequences(*own):
+            by_head = (x.float().transpose(0, 1) for x in own)
+            mixed = attention(*by_head, sequence[:, None] == sequence)
+            return (mixed.transpose(0, 1).to(own[0].dtype),)
+
+        if len({x.dtype for x in tensors}) > 1 or bounds.dtype != torch.int32:
+            raise RuntimeError("FlashAttention takes one dtype, and bounds in int32")
+        return _Kernel.apply(within_sequences, *tensors)[0]
+
+    from stapes.nn import flash
+
+    flash.kernel = on_device_flash
     F.scaled_dot_product_attention = on_device_attention
     torch._VF.lstm = on_device_lstm
     torch._VF.lstm_cell = torch.lstm_cell = on_device_cell
@@ -249,6 +264,7 @@ def _answer_for_the_driver() -> None:
         "is_current_stream_capturing": lambda: False,
         "get_device_name": lambda device=None: NAME,
         "get_device_properties": lambda device: SimpleNamespace(name=NAME, total_memory=1 << 34),
+        "mem_get_info": lambda device=None: (1 << 34, 1 << 34),
         "max_memory_allocated": lambda device=None: 0,
         "get_rng_state": lambda device=None: torch.get_rng_state(),
         "set_sync_debug_mode": set_sync_debug_mode,

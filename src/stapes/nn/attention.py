@@ -5,8 +5,10 @@ Shapes: B sequences, H heads, Q queries, K keys, P cached positions, D width, E 
 
 import torch
 from torch import Tensor, nn
+from torch.jit import is_scripting  # type: ignore[attr-defined]
 from torch.nn import functional as F
 
+from stapes.nn import flash
 from stapes.nn.layers import Dropout
 
 
@@ -34,6 +36,14 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tenso
     else:
         context = F.scaled_dot_product_attention(queries, keys, values, mask)
     return context.transpose(1, 2).flatten(2)
+
+
+def self_attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+    """`attend` within one sequence, whose padding is at its end. A GPU may then need no mask."""
+    if not is_scripting() and flash.applies(queries, keys, mask):
+        context = flash.attend_within_lengths(queries, keys, values, mask[:, 0, 0])
+        return context.transpose(1, 2).flatten(2)
+    return attend(queries, keys, values, mask)
 
 
 def angles(first: int, count: int, width: int, device: torch.device) -> Tensor:
@@ -103,7 +113,7 @@ class PlainScores(nn.Module):
     def forward(
         self, queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor, first_key: int
     ) -> Tensor:
-        return attend(queries, keys, values, visible)
+        return self_attend(queries, keys, values, visible)
 
 
 class RotaryScores(nn.Module):
@@ -116,7 +126,7 @@ class RotaryScores(nn.Module):
         phases = angles(0, keys.size(2), keys.size(3), keys.device)
         cos, sin = phases.cos().to(keys.dtype), phases.sin().to(keys.dtype)
         first_query = keys.size(2) - queries.size(2)
-        return attend(
+        return self_attend(
             rotate(queries, cos[first_query:], sin[first_query:]),
             rotate(keys, cos, sin),
             values,
@@ -197,6 +207,16 @@ class SelfAttention(nn.Module):
         keys, values = keys_values.unbind(3)
         context = self.scores(queries.squeeze(3), keys, values, visible, offset)
         return self.dropout(self.merge(context)), keys_values
+
+    @torch.jit.unused
+    def weights(self, hidden: Tensor, visible: Tensor) -> Tensor:
+        """The attention weights (B, H, Q, Q) for `hidden` (B, Q, D), without a cache."""
+        projected = self.project(self.norm(hidden)).unflatten(2, (3, self.heads, -1))
+        queries, keys, _ = projected.permute(2, 0, 3, 1, 4).unbind(0)
+        # With each position's value as a row of the identity, the output is the weights.
+        identity = torch.eye(hidden.size(1), device=hidden.device).expand(*keys.shape[:2], -1, -1)
+        by_query = self.scores(queries, keys, identity, visible, 0).unflatten(2, (self.heads, -1))
+        return by_query.transpose(1, 2)
 
 
 class Memory(nn.Module):

@@ -2,9 +2,16 @@
 
 import torch
 from torch import Tensor, nn
+from torch.jit import is_scripting  # type: ignore[attr-defined]
 
 from stapes.nn.layers import Dropout
 from stapes.nn.padding import reversed_within
+
+
+@torch.jit.unused
+def _is_autocast_to_float16(inputs: Tensor) -> bool:
+    is_autocast = inputs.is_cuda and torch.is_autocast_enabled("cuda")
+    return is_autocast and torch.get_autocast_dtype("cuda") == torch.float16
 
 
 class Lstm(nn.Module):
@@ -39,7 +46,9 @@ class Lstm(nn.Module):
         inputs, start = inputs.to(dtype), (stacked[0].contiguous(), stacked[1].contiguous())
         # Autocast would give cuDNN float16 even where bfloat16 is asked for, and so with no loss
         # scaling. On a CPU, only some processors have an LSTM in half precision.
-        if inputs.is_cuda:
+        if not is_scripting() and _is_autocast_to_float16(inputs):
+            outputs, (hidden, cell) = self.layers(inputs, start)
+        elif inputs.is_cuda:
             with torch.autocast("cuda", enabled=False):
                 outputs, (hidden, cell) = self.layers(inputs, start)
         else:

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from stapes.losses.matmul import linear
-from stapes.nn.attention import attend
+from stapes.nn.attention import self_attend
 from stapes.nn.layers import Dropout
 from stapes.nn.padding import valid_frames
 from stapes.pretrained.base import Base
@@ -94,7 +94,7 @@ class SelfAttention(nn.Module):
         queries, keys, values = (
             self.by_head(project(hidden)) for project in (self.q_proj, self.k_proj, self.v_proj)
         )
-        return self.out_proj(attend(queries, keys, values, mask))
+        return self.out_proj(self_attend(queries, keys, values, mask))
 
     def by_head(self, hidden: Tensor) -> Tensor:
         """From (B, T, D) to (B, H, T, D / H)."""

@@ -89,7 +89,7 @@ class Encoder(nn.Module):
         return [weight for weight in self.parameters() if weight.dim() == 2]
 
     def layer_stack(self) -> list[nn.Module]:
-        """The front end and then each layer, for `train.layer_decay`: by default, none."""
+        """The front end and then each layer, for `train.layer_decay` and FSDP: by default, none."""
         return []
 
     def compilable(self) -> list[nn.Module]:

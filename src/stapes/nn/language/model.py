@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stapes.nn.attention import Memory, visible_tokens
+from stapes.nn.attention import Memory, SelfAttention, visible_tokens
 from stapes.nn.language.config import (
     LanguageModelSettings,
     LstmNetworkSettings,
@@ -60,6 +60,16 @@ class TransformerNetwork(nn.Module):
         outputs, past = self.stack(hidden * self.scale, visible, past[1:])
         past.insert(0, valid)
         return outputs[-1], self.memory.keep(past)
+
+    @torch.jit.unused
+    def attention_weights(self, embedded: Tensor) -> Tensor:
+        """The last layer's weights (B, U, U) in a new text, as the mean over its heads."""
+        valid = torch.ones_like(embedded[:, :, 0], dtype=torch.bool)
+        visible = visible_tokens(valid, embedded.size(1), self.memory.slots)
+        inputs = [embedded * self.scale, *self.stack(embedded * self.scale, visible, [])[0]]
+        attention = self.stack.layers[-1].attention
+        assert isinstance(attention, SelfAttention)
+        return attention.weights(inputs[-2], visible).mean(1)
 
 
 class LanguageModel(nn.Module):
