@@ -18,6 +18,7 @@ BENCHMARKS = (
     "training",
     "subsampling",
     "feeding",
+    "loading",
     "sharing",
     "scale",
     "scoring",

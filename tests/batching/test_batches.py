@@ -15,8 +15,11 @@ from stapes.batching.augment import augment_features, stretch
 from stapes.batching.buckets import shuffled_batches
 from stapes.batching.config import AugmentSettings, UtteranceBatchSettings
 from stapes.batching.data import SpeechData
+from stapes.batching.mixing import Portion
+from stapes.batching.speech import SpeechColumns, SpeechStream
 from stapes.corpus.manifest import read_split
 from stapes.errors import StapesError
+from stapes.recipe import load_recipe
 from stapes.text.vocabulary import Vocabulary
 
 CPU = torch.device("cpu")
@@ -43,6 +46,44 @@ def test_real_lengths_need_little_padding(real_data):
     lengths = (100 * seconds).astype(np.int64)
     batches = shuffled_batches(lengths, 20000, np.random.default_rng(0))
     assert lengths.sum() / sum(len(b) * lengths[b].max() for b in batches) > 0.93
+
+
+@pytest.mark.parametrize(
+    "name", ["rnnt_librispeech", "zipformer_librispeech", "conformer_librispeech"]
+)
+def test_an_epoch_of_librispeech_meets_few_shapes_with_little_padding(real_data, name):
+    recipe, table = load_recipe(name), real_data / "librispeech_lengths.tsv"
+    seconds = np.loadtxt(table, delimiter="\t", skiprows=1, usecols=1)
+    seconds = np.random.default_rng(0).choice(seconds, 281_241)  # as many as the 960 hours have
+    speeds = np.array(recipe.augment.speeds(recipe.features.speeds))
+    source = SimpleNamespace(frames=(100 * seconds[:, None] / speeds).astype(np.int64))
+    ones, portions = (
+        np.ones(len(seconds), np.int64),
+        [Portion(np.arange(len(seconds)), len(seconds))],
+    )
+    stream = SpeechStream((), source, None, portions, ones, ones, recipe.batch, recipe.augment, 10)
+    for rank, ranks in ((0, 1), (0, 8), (7, 8)):
+        parts = [rows[rank::ranks] for rows in stream.epoch_batches(0, 1) if len(rows) > rank]
+        shapes = [(len(rows), stream.measure(rows)["padded frames"]) for rows in parts]
+        frames = sum(SpeechColumns(*rows.T).frames.sum() for rows in parts)
+        assert len(set(shapes)) <= 100 and frames / sum(padded for _, padded in shapes) > 0.9
+
+
+def test_a_batch_is_loaded_at_the_length_of_its_rung(prepared):
+    data = data_of(prepared)
+    data = replace(data, batch=data.batch.model_copy(update={"pad_step": 1, "pad_multiple": 3}))
+    stream, _ = data.training_stream(len)
+    for rows in stream.epoch_batches(0, 1):
+        batch = stream.load(rows).to(CPU)
+        assert batch.features.size(1) == 3 * 2 ** np.ceil(np.log2(int(batch.lengths.max()) / 3))
+
+
+@pytest.mark.parametrize(("axis", "across"), [("frequency", 1), ("time", 2)])
+def test_a_mask_has_a_least_width(axis, across):
+    widths = {f"{axis}_masks": 1, f"{axis}_min_width": 4, f"{axis}_width": 6}
+    features, lengths = torch.randn(60, 50, 20), torch.full([60], 50)
+    masked = augment_features(features, lengths, range(60), AugmentSettings(**widths), 10)
+    assert set((masked != features).all(across).sum(1).tolist()) == {4, 5, 6}
 
 
 def test_a_plan_depends_on_its_seed_and_epoch_alone(prepared):

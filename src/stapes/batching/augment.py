@@ -84,10 +84,14 @@ def augment_features(
     frequency_mask = np.zeros((batch, 1, bins), bool)
     time_mask = np.zeros((batch, frames, 1), bool)
     for row, (rng, length) in enumerate(zip(rngs, lengths.tolist(), strict=True)):
-        _draw_masks(frequency_mask[row, 0], settings.frequency_masks, settings.frequency_width, rng)
+        widths = settings.frequency_min_width, settings.frequency_width
+        _draw_masks(frequency_mask[row, 0], settings.frequency_masks, widths, rng)
         count = int(settings.time_masks_per_second * length * hop_ms / 1000 + rng.random())
-        widest = min(settings.time_width, int(length * settings.time_share))
-        _draw_masks(time_mask[row, :length], settings.time_masks + count, widest, rng)
+        widths = (
+            settings.time_min_width,
+            min(settings.time_width, int(length * settings.time_share)),
+        )
+        _draw_masks(time_mask[row, :length], settings.time_masks + count, widths, rng)
     masked, mean = features, _mean_spectrum(features, lengths)
     for mask in (frequency_mask, time_mask):
         masked = masked.lerp(mean, upload(torch.from_numpy(mask), features.device).to(features))
@@ -141,9 +145,13 @@ def _add_hiss(
     return features.index_copy(0, chosen, noisy)
 
 
-def _draw_masks(mask: np.ndarray, count: int, widest: int, rng: np.random.Generator) -> None:
+def _draw_masks(
+    mask: np.ndarray, count: int, widths: tuple[int, int], rng: np.random.Generator
+) -> None:
     """Set `count` random spans of a 1-D mask to True, as SpecAugment does (Park et al., 2019)."""
+    widest = min(widths[1], len(mask))
+    narrowest = min(widths[0], widest)
     for width_draw, start_draw in rng.random((count, 2)).tolist():
-        width = int(width_draw * (min(widest, len(mask)) + 1))
+        width = narrowest + int(width_draw * (widest - narrowest + 1))
         start = int(start_draw * (len(mask) - width + 1))
         mask[start : start + width] = True

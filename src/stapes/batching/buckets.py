@@ -9,10 +9,16 @@ from stapes.errors import StapesError
 
 Indices = NDArray[np.int64]
 JITTER = 0.03  # lengths this close may swap places, so batches differ from epoch to epoch
+TIES_ONLY = 1e-9  # a jitter that shuffles only equal lengths
 
 
 def shuffled_batches(
-    lengths: Indices, budget: int, rng: np.random.Generator, max_examples: int = 0, buckets: int = 0
+    lengths: Indices,
+    budget: int,
+    rng: np.random.Generator,
+    max_examples: int = 0,
+    buckets: int = 0,
+    jitter: float = JITTER,
 ) -> list[Indices]:
     """Group examples into batches for training, in random order.
 
@@ -23,11 +29,12 @@ def shuffled_batches(
         max_examples: The most examples in a batch; 0 for no limit.
         buckets: Draw each batch at random from one of this many groups by length. With 0, sort by
             length with a little jitter.
+        jitter: Lengths that are within this share of each other may swap places.
 
     Returns:
         Each batch's indices into `lengths`.
     """
-    keys = lengths * rng.uniform(1 - JITTER, 1 + JITTER, len(lengths))
+    keys = lengths * rng.uniform(1 - jitter, 1 + jitter, len(lengths))
     if buckets:
         groups = np.array_split(np.argsort(lengths, kind="stable"), buckets)
         batches = [
@@ -43,6 +50,16 @@ def shuffled_batches(
 def sorted_batches(lengths: Indices, budget: int, max_examples: int = 0) -> list[Indices]:
     """Like `shuffled_batches`, but with no randomness, from the longest example to the shortest."""
     return _cut(np.argsort(-lengths, kind="stable"), lengths, budget, max_examples)
+
+
+def padded_lengths(lengths: Indices, multiple: int, step: float) -> Indices:
+    """Round lengths up to a multiple. With a `step`, to a ladder whose rungs rise by that share."""
+    if not step:
+        return lengths + -lengths % multiple
+    rungs, longest = [multiple], lengths.max(initial=0)
+    while rungs[-1] < longest:
+        rungs.append(rungs[-1] + multiple * max(round(step * rungs[-1] / multiple), 1))
+    return np.array(rungs)[np.searchsorted(rungs, lengths)]
 
 
 def document_batches(

@@ -47,6 +47,9 @@ class SequenceBatchSettings(ExampleBatchSettings):
     """Leave examples with fewer tokens out of training."""
     max_tokens: int = Field(0, ge=0)
     """Leave examples with more tokens out of training; 0 for no limit."""
+    mix: dict[str, Annotated[float, Field(gt=0, le=1000)]] = Field(default={})
+    """Sampling weights: for a corpus of `prepare.also`, how many of its examples an epoch has for
+    each one of the main corpus. A corpus that is not listed is seen once in an epoch."""
 
     def why_not_this_many(self, tokens: int) -> str:
         """Why an example with that many tokens is left out of training. Empty if it is kept."""
@@ -66,9 +69,9 @@ class UtteranceBatchSettings(SequenceBatchSettings, AudioBatchSettings):
     """Pad a batch to a multiple of this many frames. Fewer distinct shapes run faster."""
     pad_seconds: float = Field(0, ge=0)
     """Pad every batch to this one length, and leave longer utterances out; 0 for no such length."""
-    mix: dict[str, Annotated[float, Field(gt=0, le=1000)]] = Field(default={})
-    """Sampling weights: for a corpus of `prepare.also`, how many of its utterances an epoch has for
-    each one of the main corpus. A corpus that is not listed is seen once in an epoch."""
+    pad_step: Annotated[float, Field(ge=0, le=1), Formerly(0.0)] = 0.0
+    """Pad a batch to one of a few lengths, each about this share longer than the one before, such
+    as 0.08; 0 for none. A GPU then meets few shapes, at the cost of half that share in padding."""
 
     def reason_to_drop(self, seconds: float, tokens: int) -> str:
         """Why such an utterance is left out of training. Empty if it is kept."""
@@ -106,6 +109,8 @@ class RunningTextBatchSettings(BatchSettings):
     order: Literal["document", "shuffled"] = "document"
     """Whether sentences keep their documents' order, which lets the model learn context across
     them, or are shuffled once."""
+    min_tokens: int = Field(0, ge=0)
+    """Leave sentences with fewer tokens out of training."""
 
 
 BATCH_KINDS: dict[str, type[BatchSettings]] = {
@@ -200,12 +205,16 @@ class AugmentSettings(Settings):
     """SpecAugment: number of frequency masks."""
     frequency_width: int = Field(15, ge=1)
     """SpecAugment: the widest frequency mask, in bins."""
+    frequency_min_width: Annotated[int, Field(ge=0), Formerly(0)] = 0
+    """SpecAugment: the narrowest frequency mask, in bins."""
     time_masks: int = Field(0, ge=0, le=1000)
     """SpecAugment: number of time masks in any utterance."""
     time_masks_per_second: float = Field(0, ge=0, le=50)
     """SpecAugment: mean number of further time masks in a second of audio."""
     time_width: int = Field(15, ge=1)
     """SpecAugment: the widest time mask, in frames."""
+    time_min_width: Annotated[int, Field(ge=0), Formerly(0)] = 0
+    """SpecAugment: the narrowest time mask, in frames, where `time_share` allows it."""
     time_share: float = Field(0.2, gt=0, le=1)
     """SpecAugment: the largest share of its utterance that one time mask may cover."""
 
@@ -224,6 +233,9 @@ class AugmentSettings(Settings):
     def _check(self) -> Self:
         if self.a_law + self.mu_law > 1:
             raise ValueError("keep augment.a_law plus augment.mu_law within 1.")
+        for axis in ("frequency", "time"):
+            if getattr(self, f"{axis}_min_width") > getattr(self, f"{axis}_width"):
+                raise ValueError(f"keep augment.{axis}_min_width within augment.{axis}_width.")
         if 0 < self.trim_db < 20:
             raise ValueError("augment.trim_db below 20 would cut speech off. Set it to 30, or 0.")
         if 0 < self.lowest_rate < 1000:

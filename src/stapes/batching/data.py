@@ -1,21 +1,20 @@
 """Streams of batches from a prepared corpus, for tasks on whole utterances."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from stapes.audio.cmvn import Moments
-from stapes.audio.config import FrontEndSettings, WaveformSettings
+from stapes.audio.config import FeatureSettings, FrontEndSettings, WaveformSettings
 from stapes.audio.store import FeatureStore
 from stapes.batching.buckets import among
 from stapes.batching.config import AugmentSettings, UtteranceBatchSettings
-from stapes.batching.mixing import Portion
+from stapes.batching.mixing import Portion, portions_of
 from stapes.batching.screening import Screen, refuse_if_crowded
 from stapes.batching.sources import Encode, LiveFeatures, Source, StoredFeatures
 from stapes.batching.speech import SpeechStream
-from stapes.corpus.config import MAIN_CORPUS
 from stapes.corpus.documents import documents
 from stapes.corpus.findings import Findings
 from stapes.corpus.manifest import Translated, Utterance, read_split
@@ -81,7 +80,7 @@ class SpeechData:
             utterances,
             self.encode(source, utterances, members) if self.encode else source,
             self.tokenizer,
-            self._portions(screened.members),
+            portions_of(screened.members, self.batch.mix, self.folder),
             screened.needed,
             screened.tokens,
             self.batch,
@@ -97,12 +96,28 @@ class SpeechData:
     def dev_stream(self) -> SpeechStream:
         """Make the stream of the dev set, sorted by length and without augmentation."""
         utterances = self.split("dev")
-        source: Source
-        if isinstance(self.inputs, FeatureStore):
-            source = StoredFeatures(self.inputs, "dev")
-        else:
-            seconds = np.array([utterance.duration for utterance in utterances])
-            source = LiveFeatures(self.inputs, AugmentSettings(), utterances, seconds)
+        if not isinstance(self.inputs, FeatureStore):
+            return self._held_out(utterances, self._from_audio(utterances))
+        return self._held_out(utterances, StoredFeatures(self.inputs, "dev"))
+
+    def other_stream(self, utterances: Sequence[Utterance]) -> SpeechStream:
+        """Make a stream like the dev set's, of utterances that are no part of the corpus."""
+        if self.speakers or self.split("train")[0].matrix is not None:
+            raise StapesError(
+                "train.validation.watch computes features from audio, so it suits neither "
+                "cmvn.scope=speaker nor a corpus of features. List the sets in prepare.dev instead."
+            )
+        apart = replace(self, findings=Findings())
+        return apart._held_out(utterances, self._from_audio(utterances))
+
+    def _from_audio(self, utterances: Sequence[Utterance]) -> Source:
+        settings = self.front_end
+        if isinstance(settings, FeatureSettings):
+            settings = settings.model_copy(update={"speeds": (1.0,)})
+        seconds = np.array([utterance.duration for utterance in utterances])
+        return LiveFeatures(settings, AugmentSettings(), utterances, seconds)
+
+    def _held_out(self, utterances: Sequence[Utterance], source: Source) -> SpeechStream:
         audible = np.flatnonzero(frames := source.frames[:, 0].astype(np.int64))
         return SpeechStream(
             utterances,
@@ -125,18 +140,3 @@ class SpeechData:
 
     def _computes_on_the_fly(self, store: FeatureStore) -> bool:
         return self.augment.needs_waveform or store.settings.max_stored > 0
-
-    def _portions(self, members: Mapping[str, list[int]]) -> list[Portion]:
-        for name in (MAIN_CORPUS, *self.batch.mix):
-            if name not in members:
-                raise StapesError(
-                    f"{self.folder}: has no usable training utterances of the corpus '{name}'. "
-                    "Check the limits in batch, and that batch.mix has the names of prepare.also."
-                )
-        mix, main = self.batch.mix, len(members[MAIN_CORPUS])
-        return [
-            Portion(
-                np.array(indices), max(1, round(mix[name] * main)) if name in mix else len(indices)
-            )
-            for name, indices in members.items()
-        ]

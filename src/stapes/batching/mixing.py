@@ -1,11 +1,14 @@
 """Which examples make up an epoch, when several corpora are mixed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from stapes.batching.buckets import Indices
+from stapes.corpus.config import MAIN_CORPUS
+from stapes.errors import StapesError
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,23 @@ class Portion:
         numbers = range(first, first + (skipped + self.per_epoch) // size + 1)
         passes = [np.random.default_rng([*seed, n]).permutation(self.members) for n in numbers]
         return np.concatenate(passes)[skipped : skipped + self.per_epoch]
+
+
+def portions_of(
+    members: Mapping[str, Sequence[int]], mix: Mapping[str, float], folder: Path
+) -> list[Portion]:
+    """Each corpus's portion, from its usable examples and `batch.mix`. Errors name `folder`."""
+    for name in (MAIN_CORPUS, *mix):
+        if name not in members:
+            raise StapesError(
+                f"{folder}: has no usable training utterances of the corpus '{name}'. Check the "
+                "limits in batch, and that batch.mix has the names of prepare.also."
+            )
+    main = len(members[MAIN_CORPUS])
+    return [
+        Portion(np.array(indices), max(1, round(mix[name] * main)) if name in mix else len(indices))
+        for name, indices in members.items()
+    ]
 
 
 def draw_epoch(portions: Sequence[Portion], seed: int, epoch: int) -> Indices:

@@ -22,6 +22,7 @@ from stapes.nn.padding import upload
 # SNR, and its reverberation reaches into the segment.
 CONTEXT_SECONDS = 1
 DEV_SEGMENTS = 128  # validation takes about this many, but at least one from each utterance
+LISTENED_CLIPS, LISTENED_SECONDS = 3, 3
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,12 @@ class SegmentStream:
         pairs = torch.from_numpy(np.array(list(map(self._cut, indices, seeds))))
         utterances = [self.utterances[index] for index in indices]
         return Segments(utterances, clean=pairs[:, 0], noisy=pairs[:, 1], rate=self.rate)
+
+    def for_listening(self) -> Segments:
+        """A few segments of a few seconds each, which are the same at every call."""
+        samples = self.samples * max(round(LISTENED_SECONDS * self.rate / self.samples), 1)
+        chosen = np.unique(self.drawn)[:LISTENED_CLIPS]
+        return replace(self, samples=samples).load(np.column_stack(SegmentColumns(chosen, chosen)))
 
     def _cut(self, index: int, seed: int) -> tuple[Samples, Samples]:
         utterance, rng = self.utterances[index], np.random.default_rng(seed)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from stapes.batching.buckets import document_batches, shuffled_batches, sorted_batches
 from stapes.batching.config import SentenceBatchSettings
+from stapes.batching.mixing import Portion, draw_epoch
 from stapes.batching.screening import Integers
 from stapes.corpus.manifest import Utterance
 from stapes.nn.padding import upload
@@ -90,10 +91,12 @@ class SentenceStream:
     batch: SentenceBatchSettings
     training: bool
     documents: Sequence[Integers] = ()  # if given, each row of successive batches follows these
+    portions: Sequence[Portion] = ()  # if given, an epoch is drawn from these
 
     def epoch_batches(self, seed: int, epoch: int) -> list[Integers]:
         batch, rng = self.batch, np.random.default_rng([seed, epoch])
-        sizes = self._longest(self.members)
+        chosen = draw_epoch(self.portions, seed, epoch) if self.portions else self.members
+        sizes = self._longest(chosen)
         budget = (
             min(batch.tokens, int(sizes.sum()) // batch.fewest) if batch.fewest else batch.tokens
         )
@@ -110,9 +113,15 @@ class SentenceStream:
         else:
             batches = sorted_batches(sizes, batch.tokens, batch.utterances)
         return [
-            np.column_stack(SentenceColumns(self.members[indices], np.zeros_like(indices)))
+            np.column_stack(SentenceColumns(chosen[indices], np.zeros_like(indices)))
             for indices in batches
         ]
+
+    def lengths_of(self, rows: Integers) -> list[float]:
+        return (self._longest(SentenceColumns(*rows.T).utterance) - 1).tolist()
+
+    def sets_of(self, rows: Integers) -> list[str]:
+        return [self.utterances[at].subset for at in SentenceColumns(*rows.T).utterance.tolist()]
 
     def measure(self, rows: Integers) -> dict[str, float]:
         positions = SentenceColumns(*rows.T).utterance

@@ -12,7 +12,14 @@ from torch import Tensor
 from stapes.audio.cmvn import Moments
 from stapes.audio.pauses import speech_span
 from stapes.batching.augment import augment_features, stretch
-from stapes.batching.buckets import document_batches, shuffled_batches, sorted_batches
+from stapes.batching.buckets import (
+    JITTER,
+    TIES_ONLY,
+    document_batches,
+    padded_lengths,
+    shuffled_batches,
+    sorted_batches,
+)
 from stapes.batching.config import AugmentSettings, UtteranceBatchSettings
 from stapes.batching.mixing import Portion, draw_epoch
 from stapes.batching.sources import Collate, Integers, Source
@@ -162,7 +169,9 @@ class SpeechStream:
                 np.column_stack(SpeechColumns(*rows[row_of[members]].T)._replace(continues=flags))
                 for members, flags in document_batches(self.documents, batch_size, rng)
             ]
-        batches = shuffled_batches(sizes, budget, rng, batch.utterances, batch.buckets)
+        # In strict order, each padded length has one batch size.
+        jitter = TIES_ONLY if batch.pad_step else JITTER
+        batches = shuffled_batches(sizes, budget, rng, batch.utterances, batch.buckets, jitter)
         if epoch <= batch.sorted_epochs:
             batches.sort(key=lambda indices: frames[indices].max())
         return [rows[indices] for indices in batches]
@@ -171,6 +180,12 @@ class SpeechStream:
         """Yield each utterance in use, with its frames at the fastest speed, over `factor`."""
         for index in chain.from_iterable(portion.members.tolist() for portion in self.portions):
             yield self.utterances[index], -(-int(self.source.frames[index].min()) // factor)
+
+    def lengths_of(self, rows: Integers) -> list[float]:
+        return (SpeechColumns(*rows.T).frames * self.hop_ms / 1000).tolist()
+
+    def sets_of(self, rows: Integers) -> list[str]:
+        return [self.utterances[at].subset for at in SpeechColumns(*rows.T).utterance.tolist()]
 
     def measure(self, rows: Integers) -> dict[str, float]:
         columns = SpeechColumns(*rows.T)
@@ -189,7 +204,7 @@ class SpeechStream:
 
     def _padded(self, frames: Integers) -> Integers:
         frames = np.maximum(frames, self._fixed_frames)
-        return frames + -frames % self.batch.pad_multiple
+        return padded_lengths(frames, self.batch.pad_multiple, self.batch.pad_step)
 
     def load(self, rows: Integers) -> LoadedSpeech:
         columns = SpeechColumns(*rows.T)

@@ -1,7 +1,8 @@
 """Streams of batches from a prepared corpus, for tasks on written text."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from stapes.batching.buckets import among
 from stapes.batching.config import RunningTextBatchSettings, SentenceBatchSettings
+from stapes.batching.mixing import portions_of
 from stapes.batching.running_text import TextStream
 from stapes.batching.screening import UNTRANSLATED, Integers, encoded
 from stapes.batching.sentences import Sentences, SentenceStream
@@ -38,6 +40,7 @@ class RunningTextData:
     tokenizer: Tokenizer
     batch: RunningTextBatchSettings
     findings: Findings = field(default_factory=Findings)  # filled as the streams are made
+    excluded: dict[str, str] = field(default_factory=dict)  # why each id is left out of training
 
     def running_text(self, split: str, backward: bool) -> TextStream:
         """A stream of one split's text. With `backward`, it runs from last token to first."""
@@ -45,13 +48,24 @@ class RunningTextData:
         parts = [_read(self.folder, split), read_more_text(self.folder) if training else ()]
         utterances = chain.from_iterable(map(self._in_order, parts))
         sentences = encoded(utterances, self.tokenizer, self.findings)
+        if training:
+            sentences = (each for each in sentences if self._is_long_enough(*each))
         eos_id = single_boundary_id(self.tokenizer, "a language model's running text")
         tokens = np.fromiter(chain.from_iterable([*ids, eos_id] for _, ids in sentences), np.int32)
         if (tokens == eos_id).all():
-            raise StapesError(f"{self.folder}: the {split} set has no text. Check the corpus.")
+            raise StapesError(
+                f"{self.folder}: the {split} set has no text. Check the corpus, and "
+                "batch.min_tokens."
+            )
         return TextStream(
             split, np.roll(tokens[::-1], -1) if backward else tokens, self.batch, training
         )
+
+    def _is_long_enough(self, utterance: Utterance, tokens: Sequence[int]) -> bool:
+        if len(tokens) < self.batch.min_tokens:
+            self.excluded[utterance.id] = f"it has {len(tokens)} tokens, past batch.min_tokens"
+            self.findings.add("left_out", utterance.id, self.excluded[utterance.id])
+        return utterance.id not in self.excluded
 
     def _in_order(self, utterances: Sequence[Utterance]) -> Iterator[Utterance]:
         order = list(chain.from_iterable(documents(utterances)))
@@ -82,7 +96,8 @@ class TextData:
         target = self._encoded(utterances := Translated(originals), self.tokenizer)
         members = self._members(utterances, split, [source, target], target.lengths > 0)
         order = among(documents(originals), members) if in_order else ()
-        return SentenceStream(utterances, source, [target], members, self.batch, training, order)
+        stream = SentenceStream(utterances, source, [target], members, self.batch, training, order)
+        return self._mixed(stream)
 
     def targets_alone(self) -> SentenceStream | None:
         """A stream of the monolingual `prepare.more_text` with empty sources, if there is any."""
@@ -106,7 +121,19 @@ class TextData:
         source = self._encoded(utterances, self.tokenizer)
         targets = [source.rearranged(before), source.rearranged(after)]
         members = self._members(utterances, split, [source, *targets])
-        return SentenceStream(utterances, source, targets, members, self.batch, split == "train")
+        training = split == "train"
+        return self._mixed(
+            SentenceStream(utterances, source, targets, members, self.batch, training)
+        )
+
+    def _mixed(self, stream: SentenceStream) -> SentenceStream:
+        """The stream, with its corpora in the proportions of `batch.mix` if it is for training."""
+        if not (stream.training and self.batch.mix):
+            return stream
+        by_corpus = defaultdict(list)
+        for index in stream.members.tolist():
+            by_corpus[stream.utterances[index].corpus].append(index)
+        return replace(stream, portions=portions_of(by_corpus, self.batch.mix, self.folder))
 
     def _encoded(self, utterances: Iterable[Utterance], tokenizer: Tokenizer) -> Sentences:
         sentences = (ids for _, ids in encoded(utterances, tokenizer, self.findings))

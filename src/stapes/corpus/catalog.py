@@ -41,6 +41,8 @@ TRAIN_360 = _openslr(12, "train-clean-360", "c0e676e450a7ff2f54aeade5171606fa")
 TRAIN_500 = _openslr(12, "train-other-500", "d1a0fd59409feb2c614ce4d30c387708")
 DEV = _openslr(12, "dev-clean", "42e2234ba48799c1f50f24a7926300a1")
 TEST = _openslr(12, "test-clean", "32fa31d27d2e1cad72775fee3f4849a9")
+DEV_OTHER = _openslr(12, "dev-other", "c8d0bcc9cca99d4f8b62fcc847357931")
+TEST_OTHER = _openslr(12, "test-other", "fb5a50374b501bb3bac4815ee91d3135")
 
 # A corpus that does not exist yet is taken to be a file if its name ends like this.
 FILE_SUFFIXES = (*listings.SUFFIXES, ".txt", ".scp", ".tar", ".tgz", ".src", ".tgt")
@@ -55,6 +57,7 @@ DOWNLOADS = {
     "librispeech-100": (TRAIN_100, DEV, TEST),
     "librispeech-460": (TRAIN_100, TRAIN_360, DEV, TEST),
     "librispeech-960": (TRAIN_100, TRAIN_360, TRAIN_500, DEV, TEST),
+    "librispeech-960-all": (TRAIN_100, TRAIN_360, TRAIN_500, DEV, DEV_OTHER, TEST, TEST_OTHER),
 }
 
 

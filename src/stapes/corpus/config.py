@@ -47,6 +47,16 @@ class PlainTextSettings(Settings):
             raise ValueError(error.msg) from None
 
 
+class SubtaskLabelSettings(Settings):
+    """Labels for an auxiliary task, in place of the main transcripts."""
+
+    transcripts: Annotated[str, Formerly("")] = ""
+    """A file with this auxiliary task's own transcripts: on each line an id, a space and a text."""
+    lexicon: Annotated[str, Formerly("")] = ""
+    """A pronunciation lexicon, which converts this task's transcripts to phones while the main task
+    keeps its words. Give the task's `vocab` the type `word`."""
+
+
 class PrepareSettings(Settings):
     """The `prepare` section of a recipe: how a corpus is read, checked and split."""
 
@@ -88,6 +98,8 @@ class PrepareSettings(Settings):
     """Do not decode audio whose duration the source states. A damaged file then shows only when it
     is first used."""
     text: TextSettings = TextSettings()
+    sub1: SubtaskLabelSettings = SubtaskLabelSettings()
+    sub2: SubtaskLabelSettings = SubtaskLabelSettings()
     trim_db: float = Field(0, ge=0)
     """Trim leading and trailing silence that is this many dB below the utterance's loudest part.
     0 turns trimming off."""
@@ -117,6 +129,12 @@ class PrepareSettings(Settings):
         return self.max_rejected_share
 
     @property
+    def subtasks(self) -> dict[str, SubtaskLabelSettings]:
+        """The settings of the auxiliary tasks that have labels of their own, by name."""
+        sections = {"sub1": self.sub1, "sub2": self.sub2}
+        return {name: own for name, own in sections.items() if own.transcripts or own.lexicon}
+
+    @property
     def other_corpora(self) -> list[str]:
         """The corpora that `also` and `more_text` name."""
         return [*self.also.values(), *self.more_text]
@@ -138,6 +156,11 @@ class PrepareSettings(Settings):
             raise ValueError(
                 "with prepare.dev or prepare.test, list the training sets in prepare.train."
             )
+        for name, own in self.subtasks.items():
+            if self.text.lexicon and not own.transcripts:
+                raise ValueError(
+                    f"prepare.text.lexicon leaves no words for prepare.{name}.lexicon. Unset one."
+                )
         if self.trim_db and self.trust_durations:
             raise ValueError(
                 "prepare.trim_db has to decode the audio. Unset prepare.trust_durations."

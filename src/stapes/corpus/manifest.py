@@ -98,6 +98,11 @@ class Utterance:
     language: str = ""  # of the translation
     document: str = ""  # or conversation
     accent: str = ""
+    labels: dict[str, str] | None = None  # the text of each auxiliary task that has its own
+
+    def text_for(self, task: str) -> str:
+        """What an auxiliary task such as `sub1` learns: its own labels, or else the transcript."""
+        return (self.labels or {}).get(task, self.text)
 
     @property
     def clip(self) -> Clip:
@@ -116,7 +121,7 @@ class Utterance:
 REQUIRED = ("id", "audio", "start", "duration", "text", "speaker", "checksum")
 OPTIONAL: dict[str, object] = {"rate": 0, "corpus": MAIN_CORPUS}
 OPTIONAL |= dict.fromkeys(("subset", "translation", "language", "document", "accent"), "")
-OPTIONAL |= dict.fromkeys(("channel", "member", "matrix"))
+OPTIONAL |= dict.fromkeys(("channel", "member", "matrix", "labels"))
 FIELDS = {*REQUIRED, *OPTIONAL}
 
 
@@ -337,4 +342,7 @@ def _digests(utterances: Iterable[Utterance]) -> dict[str, str]:
 
 def _labels(utterance: Utterance) -> str:
     extras = utterance.translation, utterance.language, utterance.document, utterance.accent
-    return "\t".join([f"{utterance.corpus} {utterance.speaker} {utterance.text}", *extras])
+    of_tasks = map(" ".join, (utterance.labels or {}).items())
+    return "\t".join(
+        [f"{utterance.corpus} {utterance.speaker} {utterance.text}", *extras, *of_tasks]
+    )

@@ -37,6 +37,7 @@ from stapes.corpus.manifest import (
 )
 from stapes.corpus.sets import Reading
 from stapes.corpus.split import complete_splits
+from stapes.corpus.subtask_labels import add_subtask_labels
 from stapes.errors import StapesError
 from stapes.io.digests import digest
 from stapes.io.files import write_json, write_json_lines
@@ -128,6 +129,8 @@ def _prepare(
     checked.notes = [note for note in checked.notes if note.id in kept]
     checked.notes += _repeats(splits) + _compare_with_training(splits, settings)
     checked.notes += _held_out_sentences(splits)
+    if not faults:
+        checked.notes += add_subtask_labels(splits, settings, checked.text)
     write_json_lines(out / REJECTED, (_as_row(rejection, paths) for rejection in checked.rejected))
     write_json_lines(out / UNREAD, (_as_row(item, paths) for item in unread))
     write_json_lines(out / NOTES, map(asdict, checked.notes))

@@ -30,7 +30,11 @@ def decide_auto(
     texts, by_language = _training_text(utterances, settings)
     decisions: dict[str, tuple[int | str, str]] = {}
     for name, section in undecided.items():
-        own_texts = _main_text(texts, by_language) if name == "vocab" else texts
+        own_texts = _main_text(texts, by_language)
+        if name != "vocab":
+            own_texts = [
+                utterance.text_for(name.removeprefix("vocab.")) for utterance in utterances
+            ]
         if not has_text(own_texts):
             continue
         if str(section.type) == "auto":
@@ -67,7 +71,8 @@ def learn_vocabularies(
     for name, other_settings in settings.others.items():
         try:
             size = resolved.others[name].size
-            vocabulary.others[name] = learn_vocabulary(texts, other_settings, size)
+            own_texts = [utterance.text_for(name) for utterance in utterances]
+            vocabulary.others[name] = learn_vocabulary(own_texts, other_settings, size)
         except StapesError as error:
             raise StapesError(str(error).replace("vocab.", f"vocab.{name}.")) from None
     for language in sorted(by_language.keys() - {""}):
