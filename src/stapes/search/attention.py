@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from stapes.nn.decoders.decoder import Decoder, Source
+from stapes.search.config import EndingSettings
 from stapes.search.ctc_prefix import CtcPrefixScorer
 from stapes.search.fusion import FusionScorer
 from stapes.search.hypotheses import Hypothesis, gather_parents, initial_scores, nbest_lists
@@ -24,6 +25,7 @@ class AttentionBeam(nn.Module):
         fusion: Hotwords, the language model and the length bonus.
         ctc: For joint CTC/attention decoding, the CTC head.
         ctc_weight: CTC's share of the score. The decoder has the rest.
+        ending: Any length normalisation and threshold for EOS.
     """
 
     def __init__(
@@ -34,8 +36,11 @@ class AttentionBeam(nn.Module):
         fusion: FusionScorer,
         ctc: nn.Module | None = None,
         ctc_weight: float = 0.0,
+        ending: EndingSettings | None = None,
     ) -> None:
         super().__init__()
+        ending = ending or EndingSettings()
+        self.length_norm, self.eos_threshold = ending.length_norm, float(ending.eos_threshold)
         self.decoder, self.beam, self.fusion = decoder, beam, fusion
         self.ctc, self.ctc_weight = ctc if ctc_weight else None, float(ctc_weight)
         self.blank_id, self.pad_id = tokenizer.blank_id, tokenizer.pad_id
@@ -78,12 +83,15 @@ class AttentionBeam(nn.Module):
         all_eos = torch.full([size, self.beam], eos, dtype=torch.long, device=device)
         fusion_state, ended = self.fusion.start(size, self.beam, device), ~scores.isfinite()
         past: list[Tensor] = []
+        counts = torch.zeros_like(scores)  # each hypothesis's tokens, with its EOS
         while not bool(ended.all()):
             log_probs, past = self.decoder.extend(tokens[:, :, -1].reshape(-1, 1), source, past)
             steps = log_probs.view(size, self.beam, -1) * (1 - self.ctc_weight)
             self._forbid(steps, limits < tokens.size(2))
             if banned is not None:
                 steps.masked_fill_(banned[:, None], never)
+            if self.eos_threshold > 0:
+                self._forbid_unlikely_end(steps)
             if self.fusion.active:
                 steps += self.fusion(fusion_state, eos)
                 steps[:, :, eos] += self.fusion.final_scores(fusion_state)
@@ -92,9 +100,15 @@ class AttentionBeam(nn.Module):
             candidates = candidates.masked_fill(ended[:, :, None], never)
             candidates[:, :, eos] = torch.where(ended, scores, candidates[:, :, eos])
 
-            scores, chosen = candidates.flatten(1).topk(self.beam)
+            counts = counts + (~ended).float()
+            ranked = (
+                candidates / counts.clamp_min(1)[:, :, None] if self.length_norm else candidates
+            )
+            chosen = ranked.flatten(1).topk(self.beam)[1]
+            scores = candidates.flatten(1).gather(1, chosen)
             parent, token = chosen // steps.size(2), chosen % steps.size(2)
             token = torch.where(scores.isfinite(), token, all_eos)
+            counts = counts.gather(1, parent)
             without_ctc, ended = sums.flatten(1).gather(1, chosen), token == eos
             tokens = torch.cat([gather_parents(tokens, parent), token[:, :, None]], 2)
             past = [cache.index_select(0, (starts + parent).flatten()) for cache in past]
@@ -104,7 +118,16 @@ class AttentionBeam(nn.Module):
         tokens = tokens[:, :, 1:]  # without BOS
         if not self.fusion.shallow_fusion:
             scores = scores + self.fusion.lm_scores(tokens, eos)
-        return nbest_lists(tokens, scores, eos)
+        return nbest_lists(
+            tokens, scores / counts.clamp_min(1) if self.length_norm else scores, eos
+        )
+
+    def _forbid_unlikely_end(self, steps: Tensor) -> None:
+        """Apply `eos_threshold` to the decoder's scores (B, K, V). EOS stays if it is alone."""
+        ends = steps[:, :, self.eos_id].clone()
+        steps[:, :, self.eos_id] = float("-inf")
+        is_unlikely = ends <= self.eos_threshold * steps.amax(2)
+        steps[:, :, self.eos_id] = ends.masked_fill(is_unlikely, float("-inf"))
 
     def _forbid(self, steps: Tensor, at_limit: Tensor) -> None:
         """Of the scores (B, K, V), keep no special token's but EOS, and only that `at_limit`."""

@@ -117,6 +117,16 @@ class BeamSettings(DecodingSettings):
         return self
 
 
+class EndingSettings(Settings):
+    """What keeps the beam search of an attention decoder from favouring short hypotheses."""
+
+    length_norm: Annotated[bool, Formerly(False)] = False
+    """Length normalisation: rank hypotheses by their score for each token, with EOS counted."""
+    eos_threshold: Annotated[float, Field(ge=0), Formerly(0.0)] = 0.0
+    """A hypothesis may end only if the decoder's log-probability of EOS is above this many times
+    that of the best other token, such as 1.5; 0 for no such rule."""
+
+
 class SearchSettings(BeamSettings):
     """The `decode` section of an ASR model."""
 

@@ -41,9 +41,11 @@ class AttentionBuilder(RecogniserBuilder[DecodeSettings]):
         model, ctc, tokenizer = self.model, self.model.ctc, self.tokenizer
         method, beam = decode.method_for(ctc is not None), decode.beam
         if ctc is None or method == "attention":
-            return AttentionBeam(model.decoder, tokenizer, beam, fusion)
+            return AttentionBeam(model.decoder, tokenizer, beam, fusion, ending=decode)
         if method == "joint":
-            return AttentionBeam(model.decoder, tokenizer, beam, fusion, ctc, decode.ctc_weight)
+            return AttentionBeam(
+                model.decoder, tokenizer, beam, fusion, ctc, decode.ctc_weight, decode
+            )
         if method == "ctc_greedy":
             return CtcGreedy(ctc, blank_id=tokenizer.blank_id)
         prefix_beam = CtcPrefixBeam(ctc, beam, fusion, blank_id=tokenizer.blank_id)

@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from stapes.config import NamesModel, Settings
+from stapes.config import Formerly, NamesModel, Settings
 from stapes.config.export import Format
+from stapes.config.spans import Ramp, Span
 from stapes.errors import StapesError
 from stapes.families.base import RecogniserFamily
 from stapes.losses.config import CtcLossSettings, ctc_frames
 from stapes.nn.config import SpeechModelSettings
 from stapes.nn.decoders.config import DecoderSettings, TransformerDecoderSettings
 from stapes.pretrained.config import PretrainedEncoderSettings
-from stapes.search.config import SearchSettings
+from stapes.search.config import EndingSettings, SearchSettings
 
 if TYPE_CHECKING:
     from stapes.families.building import Materials, RecogniserBuilder
@@ -84,6 +85,10 @@ class LossSettings(CtcLossSettings):
     sampling: Share = 0
     """Scheduled sampling: the probability that an input token of the decoder is replaced by its own
     prediction. 0 is teacher forcing."""
+    sampling_after: Annotated[Span, Formerly(0.0)] = 0.0
+    """When scheduled sampling starts: a fraction of the run, or a length such as `6epochs`."""
+    sampling_over: Annotated[Span, Formerly(0.0)] = 0.0
+    """How long it then takes to rise from 0 to `sampling`, in the same units."""
     teacher: Annotated[str, NamesModel(("attention_teacher", "lm"))] = ""
     """Knowledge distillation: the teacher, an attention model or a language model (a recipe or a
     bundle). An attention teacher turns off the left-to-right decoder's label smoothing."""
@@ -93,6 +98,13 @@ class LossSettings(CtcLossSettings):
     teacher_temperature: float = Field(5, gt=0)
     """The distillation temperature. The soft targets are `softmax(teacher's logits /
     teacher_temperature)`."""
+
+    @property
+    def sampling_ramp(self) -> Ramp:
+        """The probability of scheduled sampling through the run."""
+        if not self.sampling:
+            return Ramp()
+        return Ramp(value=self.sampling, after=self.sampling_after, over=self.sampling_over)
 
     @property
     def decoders_share(self) -> float:
@@ -111,7 +123,7 @@ class LossSettings(CtcLossSettings):
         return self
 
 
-class DecodeSettings(SearchSettings):
+class DecodeSettings(SearchSettings, EndingSettings):
     method: Literal["auto", "ctc_greedy", "ctc_prefix_beam", "attention", "joint", "rescoring"] = (
         "auto"
     )
@@ -145,6 +157,7 @@ USED_BY = {
     "beam": ("ctc_prefix_beam", "attention", "joint", "rescoring"),
     "ctc_weight": ("joint", "rescoring"),
     "reverse_weight": ("rescoring",),
+    **dict.fromkeys(EndingSettings.model_fields, ("attention", "joint")),
 }
 
 
@@ -176,9 +189,13 @@ class AttentionFamily(RecogniserFamily[ModelSettings, LossSettings, DecodeSettin
         return self.model.fewest_frames(ctc_frames(tokens) if self.head else len(tokens))
 
     def idle(self) -> Mapping[str, str]:
-        if self.loss.decoders_share < 1 or self.loss.reverse_weight or self.loss.lm_weight:
-            return {}
-        return {"loss.separately": "the loss has a single objective. Remove it."}
+        loss, idle = self.loss, dict[str, str]()
+        if not (loss.decoders_share < 1 or loss.reverse_weight or loss.lm_weight):
+            idle["loss.separately"] = "the loss has a single objective. Remove it."
+        if not loss.sampling:
+            reason = "there is no scheduled sampling. Remove it, or set loss.sampling."
+            idle |= dict.fromkeys(("loss.sampling_after", "loss.sampling_over"), reason)
+        return idle
 
     def check(self) -> None:
         if isinstance(self.model.encoder, PretrainedEncoderSettings):

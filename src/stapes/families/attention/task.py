@@ -93,6 +93,7 @@ class ForwardPass:
     batch: SpeechBatch
     context: Context
     carried: dict[str, Tensor] = field(default_factory=dict)
+    nll: Tensor | None = None  # of the main decoder
     cached_outputs: list[tuple[Tensor, Tensor]] = field(default_factory=list)
 
     @property
@@ -123,6 +124,7 @@ class AttentionTask(RecognitionTask):
     """
 
     model: AttentionModel
+    steerable = ("sampling",)
 
     def __init__(
         self,
@@ -154,7 +156,9 @@ class AttentionTask(RecognitionTask):
         for name in (name for name in model.subtasks if getattr(loss, name).ctc):
             factor = model.encoder.factor_at(getattr(settings, name).layer) * settings.splice.every
             encode = subtask_tokenizers[name].encode
-            rows = ((u.id, frames, encode(u.text)) for u, frames in self.main.lengths(factor))
+            rows = (
+                (u.id, frames, encode(u.text_for(name))) for u, frames in self.main.lengths(factor)
+            )
             note_unaligned(data.findings, f"loss.{name}.ctc", rows)
 
         # Each objective and its weight, in the order of the updates of `loss.separately`.
@@ -181,13 +185,12 @@ class AttentionTask(RecognitionTask):
     def objective(self, batch: SpeechBatch, context: Context) -> Outcome:
         return self._jointly(ForwardPass(self.model, batch, context))
 
-    def dev_loss(self, batch: SpeechBatch, encoded: Encoded) -> tuple[float, float]:
+    def dev_terms(self, batch: SpeechBatch, encoded: Encoded) -> tuple[Mapping[str, Term], float]:
         forward_pass = ForwardPass(self.model, batch, Context(0, 0, {}))
         forward_pass.cached_outputs = (
             [] if self.model.subtasks else [(encoded.hidden, encoded.lengths)]
         )
-        terms = self._jointly(forward_pass).terms.values()
-        return sum(term.weight * term.total.item() for term in terms), len(batch.targets)
+        return self._jointly(forward_pass).terms, len(batch.targets)
 
     def pictures(self, batch: SpeechBatch) -> Mapping[str, Picture]:
         decoder = self.model.decoder
@@ -206,12 +209,12 @@ class AttentionTask(RecognitionTask):
                 # The consistency loss has its own weight, which the CTC weight does not scale.
                 share = 1 if name == "consistency" else weight
                 terms[name] = replace(term, weight=share * term.weight)
-        return Outcome(terms, forward_pass.carried)
+        return Outcome(terms, forward_pass.carried, forward_pass.nll)
 
     def _separately(self, name: str, batch: SpeechBatch, context: Context) -> Outcome:
         forward_pass = ForwardPass(self.model, batch, context)
         objective, _ = self.objectives[name]
-        return Outcome(objective(forward_pass), forward_pass.carried)
+        return Outcome(objective(forward_pass), forward_pass.carried, forward_pass.nll)
 
     def _attention(self, forward_pass: ForwardPass) -> dict[str, Term]:
         decoder, batch, loss = self.model.decoder, forward_pass.batch, self.loss
@@ -220,10 +223,12 @@ class AttentionTask(RecognitionTask):
             state=forward_pass.context.resumed("decoder", batch.continues, source.state, self.views)
         )
         inputs = decoder.with_bos(batch.targets)
-        if loss.sampling and self.model.training:
-            log_probs, past = scheduled_sampling(decoder, inputs, source, loss.sampling)
+        sampling = forward_pass.context.ramped("sampling", loss.sampling_ramp)
+        if sampling and self.model.training:
+            log_probs, past = scheduled_sampling(decoder, inputs, source, sampling)
         else:
             log_probs, past = decoder.extend(inputs, source, [])
+        forward_pass.nll = self._cross_entropy(log_probs.detach(), batch.targets, 0).total
         if decoder.core.state_size:
             forward_pass.carried["decoder"] = decoder.state_after(past)
         if not (self.teacher and self.model.training):
@@ -284,7 +289,8 @@ class AttentionTask(RecognitionTask):
         heads = self.model.subtasks[name]
         assert isinstance(heads, Subtask)
         tokenizer = self.subtask_tokenizers[name]
-        tokens = padded(list(map(tokenizer.encode, forward_pass.batch.texts)), tokenizer.pad_id)
+        texts = (utterance.text_for(name) for utterance in forward_pass.batch.utterances)
+        tokens = padded(list(map(tokenizer.encode, texts)), tokenizer.pad_id)
         return heads, upload(tokens, forward_pass.batch.targets.device)
 
     def _cross_entropy(self, log_probs: Tensor, targets: Tensor, smoothing: float) -> Term:
