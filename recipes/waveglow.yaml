@@ -27,6 +27,8 @@ model:
   layers: 4
   upsampled: 6
   preemphasis: 0.9
+  normalise: true
+  validation: {sigma: 1}
 
 batch:
   seconds: 2.56
@@ -52,5 +54,6 @@ export:
   check_utterances: 5
 
 decode:
+  sigma: 1  # chosen on a dev set: with 0.6, the audio is too quiet
   also:
     griffin_lim: griffin_lim=true

@@ -1,4 +1,5 @@
 # NVIDIA's WaveGlow for LJSpeech, with the features of `tacotron2_ljspeech`. For a GPU.
+# As there, the audio enters the flow at its own level. model.normalise=true learns sooner.
 family: waveglow
 
 prepare:

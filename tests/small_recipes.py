@@ -53,8 +53,9 @@ FALLS = {
     "denoiser": ("noise_left", 2),  # the dev set's noise is new to it; measured: 2.6
 }
 NARROW = {
+    # So small a flow learns little but the level, which `normalise` would give it at the start.
     "waveglow": "model.width=24 model.layers=1 model.flows=3 batch.seconds=0.2 "
-    "batch.segment_seconds=0.1",
+    "batch.segment_seconds=0.1 model.normalise=false model.validation.sigma=0.6 decode.sigma=0.6",
     "denoiser": "model.layers=1 batch.seconds=0.3 batch.segment_seconds=0.15 "
     "augment.steady.tilt_db=0 augment.steady.chance=1 augment.steady.level_db=[-28,-22]",
 }
@@ -205,10 +206,10 @@ def last_weights(experiment):
     return (training.folder / training.history[-1].weights_file).read_bytes()
 
 
-def learner_for(experiment, settings, device="cpu"):
+def learner_for(experiment, settings, device="cpu", world=None):
     names = {"data": "prepare", "features": "features", "cmvn": "cmvn", "vocab": "vocab"}
     made = {name: experiment.outputs(s)[0] for name, s in names.items() if s in experiment.stages}
     name = experiment.name
     task, recipe = task_for(SimpleNamespace(**made), f"{common_to(name)} {settings}", name)
     start = Start(frozenset(task.model.state_dict() if name in PUBLISHED else ()))
-    return Learner(task, recipe.train, World(device=torch.device(device)), start)
+    return Learner(task, recipe.train, world or World(device=torch.device(device)), start)

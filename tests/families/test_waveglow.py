@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from random_models import babble, speaking_bundle
@@ -13,6 +15,7 @@ VOICED = "vocab.voices=speaker model.voice_width=3"
 
 def flow_and_inputs(settings, hops, voices=()):
     model = speaking_bundle("waveglow", settings, voices).model
+    model.gain.fill_(3)
     for flow in model.flows:  # or its determinant would be 1
         flow.mix += 0.05 * torch.randn_like(flow.mix)
     return model, torch.randn(2, hops * model.hop) / 4, torch.randn(2, hops, 80) - 5
@@ -75,9 +78,11 @@ def test_recomputing_gives_the_same_gradient_from_far_fewer_activations(prepared
 
 def test_the_loss_is_the_gaussian_likelihood_but_for_its_constant(prepared_mels):
     task, _ = task_for(prepared_mels, "loss.sigma=0.5 model.preemphasis=0", "waveglow")
+    task.model.gain.fill_(2)
     audio, normal = first_batch(task).clean, torch.distributions.Normal(0.0, 0.5)
-    # At first the flow only rotates.
-    expected = (normal.log_prob(torch.tensor(0.0)) - normal.log_prob(audio)).mean(1).sum()
+    # At first the flow only scales and rotates.
+    log_density = normal.log_prob(2 * audio) + math.log(2)
+    expected = (normal.log_prob(torch.tensor(0.0)) - log_density).mean(1).sum()
     assert terms_of(task)["nll"].total.item() == pytest.approx(expected.item(), abs=1e-4)
 
 
@@ -99,3 +104,11 @@ def test_validation_makes_its_audio_with_its_own_sigma(prepared_mels):
             errors.append(task.validate(task.dev.load(task.dev.epoch_batches(0, 0)[0])).metrics)
     assert errors[0]["loss"] == errors[1]["loss"]
     assert errors[0]["mel_mae"] > errors[1]["mel_mae"]  # untrained, it is far too loud
+
+
+@pytest.mark.parametrize(("normalise", "low", "high"), [("true", 0.5, 2), ("false", 0, 0.1)])
+def test_normalised_speech_starts_at_the_priors_level(prepared_mels, normalise, low, high):
+    task, _ = task_for(prepared_mels, f"model.normalise={normalise}", "waveglow")
+    audio = first_batch(task).clean
+    noise, _ = task.model.to_noise(audio, task.features(list(audio))[0], [""] * len(audio))
+    assert low < noise.std() < high  # a new flow only rotates

@@ -47,6 +47,9 @@ class ModelSettings(VoicedSettings):
     preemphasis: float = Field(0, ge=0, le=0.99)
     """The pre-emphasis coefficient. The flow models `x[t] - preemphasis × x[t - 1]`, and synthesis
     undoes that filter."""
+    normalise: Annotated[bool, Formerly(False)] = False
+    """Scale the audio, after pre-emphasis, by a fixed gain that gives the training set an RMS of 1.
+    Speech is some 50 times quieter than the prior, which the flow would otherwise have to learn."""
     recompute: bool = False
     """Gradient (activation) checkpointing, to save memory: keep only each flow step's input, and
     recompute the rest in the backward pass."""

@@ -15,6 +15,8 @@ from stapes.families.waveglow.config import ModelSettings
 from stapes.nn.wavenet import Head, WaveNet, WeightNormed, fold, unfold
 from stapes.synthesis.voices import Voices
 
+QUIETEST_RMS = 1e-4
+
 
 class Flow(nn.Module):
     """One flow step: an invertible 1×1 convolution (`mix`), and then an affine coupling layer.
@@ -80,8 +82,11 @@ class Upsample(nn.ConvTranspose1d):
 class WaveGlow(nn.Module):
     """The mel upsampler and the flow steps, which are stored in order from noise to audio."""
 
+    gain: Tensor | None  # a scalar, with `model.normalise`
+
     def __init__(self, settings: ModelSettings, materials: Materials) -> None:
         super().__init__()
+        self.register_buffer("gain", torch.ones(()) if settings.normalise else None)
         self.hop, bins = materials.front_end.hop_samples, materials.front_end.dimension
         self.group, self.preemphasis, self.recompute = (
             settings.group,
@@ -110,8 +115,9 @@ class WaveGlow(nn.Module):
             The noise (B, G, T), and the log-determinant of the Jacobian, summed over the batch.
         """
         conditioning = self._conditioning(frames, voices)
-        signal = fold(audio - self.preemphasis * F.pad(audio[:, :-1], (1, 0)), self.group)
-        log_det = audio.new_zeros(())
+        signal, log_det = fold(self._emphasised(audio), self.group), audio.new_zeros(())
+        if self.gain is not None:
+            signal, log_det = signal * self.gain, audio.numel() * self.gain.log()
         for flow in self.flows[::-1]:
             assert isinstance(flow, Flow)
             if self.recompute and torch.is_grad_enabled():
@@ -128,7 +134,13 @@ class WaveGlow(nn.Module):
         conditioning, signal = self._conditioning(frames, voices), noise
         for flow in self.flows:
             signal = flow(signal, conditioning)
-        return self._deemphasised(unfold(signal))
+        gain = self.gain  # TorchScript narrows the type of a local only
+        return self._deemphasised(unfold(signal if gain is None else signal / gain))
+
+    def fit_gain(self, audio: Tensor) -> None:
+        """Set `gain` from some training audio, (B, samples)."""
+        assert self.gain is not None
+        self.gain.copy_(1 / self._emphasised(audio).square().mean().sqrt().clamp_min(QUIETEST_RMS))
 
     def generate(self, frames: Tensor, voices: list[str], sigma: float, seed: int) -> Tensor:
         """Audio for mel frames (B, hops, bins), from noise with standard deviation `sigma`."""
@@ -145,6 +157,9 @@ class WaveGlow(nn.Module):
         frames = self.cmvn(frames, torch.full([frames.size(0)], frames.size(1)))
         grouped = self.upsample(frames).unflatten(2, (-1, self.group)).transpose(1, 2).flatten(2)
         return self.voices(grouped, voices).mT.contiguous()
+
+    def _emphasised(self, audio: Tensor) -> Tensor:
+        return audio - self.preemphasis * F.pad(audio[:, :-1], (1, 0))
 
     def _deemphasised(self, audio: Tensor) -> Tensor:
         """Undo pre-emphasis, y[t] = x[t] + c × y[t - 1], in at most log2(length) passes."""

@@ -1,23 +1,27 @@
 """Training WaveGlow by maximum likelihood, on short segments of audio."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from stapes.audio.mel_spectrogram import TacotronMel
-from stapes.batching.segments import AudioData, Segments
+from stapes.batching.segments import AudioData, Segments, SegmentStream
 from stapes.families.waveglow.config import WaveGlowFamily
 from stapes.families.waveglow.model import WaveGlow
 from stapes.nn.wavenet import WaveNet, directions_in
 from stapes.scoring.signals import mel_errors
-from stapes.task import MAIN, Context, Outcome, Task, Term, Update, Validation
+from stapes.task import MAIN, AudioClip, Context, Outcome, Task, Term, Update, Validation
+
+LEVEL_SEGMENTS = 256  # from which `model.normalise` measures the audio's level
 
 
 class WaveGlowTask(Task[Segments]):
     """Minimises the negative log-likelihood. Validation also measures generated audio's mels."""
 
     model: WaveGlow
+    dev: SegmentStream
     metrics = ("loss", "mel_mae", "mel_mse")
 
     def __init__(self, model: WaveGlow, family: WaveGlowFamily, audio: AudioData) -> None:
@@ -28,6 +32,9 @@ class WaveGlowTask(Task[Segments]):
             audio.segments(split, features.sample_rate, model.hop) for split in ("train", "dev")
         )
         self.streams, self.excluded = {MAIN: main}, audio.excluded
+        if model.gain is not None:
+            rows = np.concatenate(main.epoch_batches(0, 1))[:LEVEL_SEGMENTS]
+            model.fit_gain(main.load(rows).clean)
 
     def updates(self, at: Context) -> Sequence[Update[Segments]]:
         return [Update(self.objective)]
@@ -37,14 +44,18 @@ class WaveGlowTask(Task[Segments]):
 
     def validate(self, batch: Segments) -> Validation:
         frames, count = self._frames(batch), len(batch.clean)
-        voices = self.model.voices.of(batch.utterances)
-        generated = self.model.generate(frames, voices, self.validation_sigma, seed=0)
+        generated = self._generate(batch, frames)
         pairs = zip(batch.clean.cpu().numpy(), generated.clamp(-1, 1).cpu().numpy(), strict=True)
         absolute, squared = np.sum([mel_errors(*pair, batch.rate) for pair in pairs], 0).tolist()
-        totals = self._loss(batch, frames).item(), absolute, squared
-        return Validation(
-            {name: (total, count) for name, total in zip(self.metrics, totals, strict=True)}
+        errors = {"mel_mae": (absolute, count), "mel_mse": (squared, count)}
+        return Validation.of_terms(
+            {"nll": Term(self._loss(batch, frames), "segments")}, count, errors
         )
+
+    def clips(self, device: torch.device) -> Mapping[str, AudioClip]:
+        batch = self.dev.for_listening().to(device)
+        generated = self._generate(batch, self._frames(batch))
+        return AudioClip.named(batch.ids, batch.rate, recorded=batch.clean, generated=generated)
 
     def hidden_matrices(self) -> Sequence[nn.Parameter]:
         conditions = [
@@ -56,6 +67,10 @@ class WaveGlowTask(Task[Segments]):
 
     def compilable(self) -> Sequence[nn.Module]:
         return [part for part in self.model.modules() if isinstance(part, WaveNet)]
+
+    def _generate(self, batch: Segments, frames: Tensor) -> Tensor:
+        voices = self.model.voices.of(batch.utterances)
+        return self.model.generate(frames, voices, self.validation_sigma, seed=0)
 
     def _frames(self, batch: Segments) -> Tensor:
         return self.features(list(batch.clean))[0]
