@@ -6,9 +6,11 @@ import os
 import pickle
 import socket
 
-from toy_tasks import Killed
+from toy_tasks import Killed, trainer_for, weights_of
 
 from stapes.errors import StapesError
+from stapes.training.distributed.sharded_tensors import whole
+from stapes.training.distributed.world import join_world
 
 LIMIT_SECONDS = 90
 
@@ -25,7 +27,9 @@ def as_two_ranks(work):
         os.environ.update(
             RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", GLOO_SOCKET_IFNAME="lo"
         )
-        os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+        os.environ.update(
+            MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), TORCHELASTIC_RUN_ID="none"
+        )
         try:
             result = work()
         except (StapesError, Killed) as error:
@@ -45,3 +49,19 @@ def as_two_ranks(work):
             process.kill()
             process.join()
     return [pickle.loads(found[rank]) for rank in range(2)]
+
+
+def on_two_ranks(work):
+    def joined():
+        with join_world() as world:
+            return work(world)
+
+    return as_two_ranks(joined)
+
+
+def train_on_two(make, folder, **settings):
+    def work(world):
+        history = trainer_for(task := make(world.rank), folder, world, **settings).run()
+        return {"weights": weights_of(task, whole), "seen": task.seen, "history": history}
+
+    return on_two_ranks(work)

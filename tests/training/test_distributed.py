@@ -4,13 +4,14 @@ from functools import partial
 
 import pytest
 import torch
-from ranks import as_two_ranks
+from ranks import on_two_ranks, train_on_two
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.nn.parallel import DistributedDataParallel
 from toy_tasks import (
     CONSTANT,
     Adversarial,
     Distilled,
+    Killed,
     Normalised,
     Recurrent,
     Regression,
@@ -24,26 +25,10 @@ from toy_tasks import (
 )
 
 from stapes.io.tensor_files import load_weights
-from stapes.training.distributed.world import join_world
+from stapes.training.distributed.world import World
 from stapes.training.interrupts import Paused
 
 SGD = {"optimizer": {"name": "sgd"}, "schedule": CONSTANT, "clip_norm": 0}  # it shows any scale
-
-
-def on_two_ranks(work):
-    def joined():
-        with join_world() as world:
-            return work(world)
-
-    return as_two_ranks(joined)
-
-
-def train_on_two(make, folder, **settings):
-    def work(world):
-        history = trainer_for(task := make(world.rank), folder, world, **settings).run()
-        return {"weights": weights_of(task), "seen": task.seen, "history": history}
-
-    return on_two_ranks(work)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -87,6 +72,34 @@ def test_gradients_are_exchanged_once_in_a_step(tmp_path):
     assert on_two_ranks(work) == [[0], [0]]
 
 
+def test_a_usual_step_pickles_nothing(tmp_path):
+    def work(world):
+        pickled, gather = [], torch.distributed.all_gather_object
+        torch.distributed.all_gather_object = lambda *given: pickled.append(1) or gather(*given)
+        counts = {step: lambda: marks.append(len(pickled)) for step in (1, 4)}
+        marks = []
+        trainer_for(before_step(Regression(), counts), tmp_path, world, max_epochs=1).run()
+        return marks
+
+    assert all(0 < first == last for first, last in on_two_ranks(work))
+
+
+def test_numbers_are_gathered_only_if_they_mean_the_same_on_every_rank():
+    def work(world):
+        meanings = "same", f"rank {world.rank}", "same" if world.rank else None
+        found = [world.gather_numbers(meaning, [world.rank, 0.1]) for meaning in meanings]
+        return [*found, world.gather_numbers("too many", range(99))]
+
+    assert on_two_ranks(work) == [[[[0, 0.1], [1, 0.1]], None, None, None]] * 2
+
+
+def test_an_explosion_names_the_examples_of_both_ranks(tmp_path):
+    faults = {"max_rollbacks": 0}
+    errors = train_on_two(lambda _: scaled_at(Regression(), {2: 1e5}), tmp_path, faults=faults)
+    batch = Regression().streams["main"].epoch_batches(0, 1)[2][:, 0]
+    assert all(", ".join(map(str, batch[[0, 2, 1, 3]])) in str(error) for error in errors)
+
+
 @pytest.mark.parametrize(("kind", "tolerance"), [("fp16", 1e-3), ("bf16", 1e-2)])
 def test_compressed_gradients_differ_by_rounding_only(tmp_path, kind, tolerance):
     exact, _ = train_on_two(lambda _: Regression(), tmp_path / "exact", **SGD)
@@ -100,7 +113,7 @@ def test_validation_gives_the_metric_of_one_process(tmp_path, dev_size):
     ranks = train_on_two(lambda _: Normalised(dev_size=dev_size), tmp_path, ema=0.9, max_epochs=1)
     alone = trainer_for(Normalised(dev_size=dev_size), tmp_path / "alone").learner
     alone.load_weights(load_weights(tmp_path / "epoch-1.safetensors"))
-    expected, _ = alone.validate(lambda: False, lambda _: None)
+    expected = alone.validate(lambda: False, lambda _: None).metrics
     assert [rank["history"][0].dev for rank in ranks] == [expected] * 2
 
 
@@ -181,3 +194,13 @@ def test_a_signal_to_one_rank_saves_and_pauses_both(tmp_path):
 
     for error in on_two_ranks(work):
         assert isinstance(error, Paused) and "SIGUSR1, so training is saved at step 7" in str(error)
+
+
+def test_ranks_on_unlike_nodes_resume_together(tmp_path):
+    def work(world):
+        World.describe = lambda self: f"the node of rank {self.rank}"
+        with pytest.raises(Killed):
+            trainer_for(killed_at(Regression(), 7), tmp_path, world, rehearse=True).run()
+        return len(trainer_for(Regression(), tmp_path, world, rehearse=True).run())
+
+    assert on_two_ranks(work) == [3, 3]

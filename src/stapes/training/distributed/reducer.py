@@ -20,8 +20,6 @@ class _ObjectiveWrapper(nn.Module):
     def __init__(self, parameters: Sequence[nn.Parameter]) -> None:
         super().__init__()
         self.weights = nn.ParameterList(parameters)
-        # Without an unused parameter, DDP warns in every run that it looked and found none.
-        self.unused = nn.Parameter(parameters[0].new_zeros(1))
 
     def forward(self, compute_loss: Callable[[], Tensor]) -> Tensor:
         return compute_loss()
@@ -80,6 +78,10 @@ class GradientReducer:
             loss = None
             ddp(lambda: _zero_loss(self.parameters)).backward()
         return False
+
+    def norm(self, parameters: Iterable[nn.Parameter]) -> Tensor:
+        """The L2 norm of these parameters' gradients together."""
+        return nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
 
     def _gradient_versions(self) -> list[int]:
         """For each parameter, a number that changes whenever its gradient is accumulated into."""
