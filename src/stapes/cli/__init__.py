@@ -15,6 +15,7 @@ from stapes.io.console import STANDARD_OUTPUT, NamedOutput, start_logging
 
 COMMANDS = {
     "init": "create a project that Snakemake and DVC can run",
+    "doctor": "check the GPUs, cores, memory, disk and network for training",
     "prepare": "read a corpus into checked train, dev and test manifests",
     "check": "find the problems that a recipe would have with a corpus",
     "write": "convert a prepared corpus for Kaldi, WeNet or NeMo",
