@@ -218,6 +218,7 @@ def test_other_frames_give_our_text_and_times(prepared, tmp_path, settings):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_sherpa_onnx_gets_our_greedy_error_rate_on_an4(
     real_data, tmp_path, monkeypatch, worker_in_process
 ):

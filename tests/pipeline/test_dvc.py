@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 
@@ -155,7 +156,8 @@ def test_a_queued_sweep_shares_its_features_and_can_be_compared(tmp_path):
     [commands] = (block for block in blocks("comparing.md", "sh") if block.startswith("dvc"))
     for command in commands.splitlines():
         project.run(*command.split())
-    assert project.run("dvc", "exp", "show", "--csv").count("auto") == 2
+    shown = csv.DictReader(project.run("dvc", "exp", "show", "--csv").splitlines())
+    assert [row["name"] for row in shown].count("auto") == 2
     assert len([*project.root.glob("shared/archives/**/*.ark")]) == 3  # one for each split
     assert "tiny+seed=1: train.seed=1 (not 0)" in project.run("stapes", "compare", project.root)
 

@@ -10,6 +10,7 @@ from stapes.pipeline.results import lock_results
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_every_stage_runs_and_then_exactly_what_changed(tmp_path):
     project = Project.create(tmp_path)
     assert project.snakemake() == STAGES
