@@ -65,6 +65,7 @@ nav:
       - whisper.md
       - features.md
       - training.md
+      - steering.md
       - gpu.md
       - resuming.md
       - upgrading.md

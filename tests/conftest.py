@@ -11,7 +11,7 @@ from filelock import FileLock
 from hypothesis import settings
 from projects import PlainProject
 
-from helpers import TINY_RECIPE, run, spoken_rows, stapes, write_kaldi
+from helpers import AS_WORKER, TINY_RECIPE, run, spoken_rows, stapes, write_kaldi
 from stapes.audio.reading import read_clip, resample
 from stapes.corpus.manifest import read_split
 from stapes.text.vocabulary import Vocabulary
@@ -139,7 +139,7 @@ def restore_finished_project(tmp_path_factory):
 @pytest.fixture
 def worker_in_process(monkeypatch):
     """`stapes train` then works in this process, as it would under torchrun."""
-    for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}.items():
+    for name, value in AS_WORKER.items():
         monkeypatch.setenv(name, value)
     yield
     torch.set_flush_denormal(False)  # the worker turns it on, and no later test should inherit that

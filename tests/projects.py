@@ -13,7 +13,7 @@ import pytest
 import torch
 import yaml
 
-from helpers import ROOT, TINY_RECIPE, run, spoken_rows, stapes, write_kaldi
+from helpers import AS_WORKER, ROOT, TINY_RECIPE, run, spoken_rows, stapes, write_kaldi
 from stapes.audio import extraction
 from stapes.config.assignments import parse_overrides
 from stapes.corpus import inspection
@@ -131,7 +131,7 @@ class Project:
         """The `essence` of what params.yaml asks for, made from nothing and without an engine."""
         with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as out:
             patch.chdir(self.folder)
-            for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}.items():
+            for name, value in AS_WORKER.items():
                 patch.setenv(name, value)
             params = replace(load_params(parse_overrides([settings], "")), out=Path(out))
             (experiment := Experiment(params, params.recipe)).write_settings()

@@ -22,6 +22,11 @@ from stapes.text.vocabulary import Vocabulary
 
 
 def task_for(prepared, settings="", recipe=None, fused=None, **named):
+    builder, corpus, recipe = builder_for(prepared, settings, recipe, fused)
+    return builder.task(corpus, named), recipe
+
+
+def builder_for(prepared, settings="", recipe=None, fused=None):
     """It has the prepared vocabulary, unless the recipe wants several."""
     torch.manual_seed(0)
     recipe = load_recipe(recipe or prepared.recipe, parse_overrides([settings], "test"))
@@ -40,7 +45,7 @@ def task_for(prepared, settings="", recipe=None, fused=None, **named):
     blueprint = Blueprint(recipe, vocabulary, cmvn, fused, base)
     corpus = TrainingCorpus(prepared.data, vocabulary, blueprint.tokenizer, recipe.augment, store)
     builder = blueprint.build_pretrained() if base else blueprint.build()
-    return builder.task(corpus, named), recipe
+    return builder, corpus, recipe
 
 
 def first_batch(task, device="cpu", stream=MAIN):

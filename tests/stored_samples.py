@@ -165,7 +165,7 @@ def write_project(out):
 
 
 if __name__ == "__main__":
-    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")
+    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", TORCHELASTIC_RUN_ID="none")
     torch.set_num_threads(1)
     if "--project" in sys.argv:
         write_project(Path(sys.argv[1]))

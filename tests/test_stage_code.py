@@ -25,6 +25,7 @@ PLUMBING = (
     *("recipe/batch_kinds.py", "recipe/choices.py", "recipe/idle.py", "recipe/named.py"),
     *("recipe/sections.py", "recipe/tuned.py", "io/yaml.py"),
     "training/threads.py",  # how idle threads wait
+    *("training/health.py", "training/distributed/network.py", "inference/devices.py"),
     *("io/memory.py", "training/memory.py"),  # refusing what cannot fit
     # Telling what is fresh, and finding runs
     *("recipe/origin.py", "recipe/revisions.py", "recipe/stage_code.py", "stages/train.py"),
@@ -39,7 +40,7 @@ PLUMBING = (
 # Code that only other commands run.
 OUTSIDE_THE_PIPELINE = (
     *("audio/feature_stream.py", "corpus/writing.py", "inference/transcriber.py"),
-    "stages/check.py",
+    *("stages/check.py", "stages/doctor.py"),
     *("corpus/whole.py", "inference/evaluated.py", "stages/evaluate.py", "stages/score_texts.py"),
     "stages/evaluation_folder.py",
 )

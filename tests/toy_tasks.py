@@ -83,6 +83,9 @@ class Regression(Task):
     def hidden_matrices(self):
         return [self.model[0].weight]
 
+    def sharded_layers(self):
+        return [self.model[0]]
+
 
 class Adversarial(Regression):
     """Two optimizers, the second with a stream of its own."""
@@ -201,8 +204,8 @@ def trainer_for(task, folder, world=None, start=None, **settings):
     )
 
 
-def weights_of(task):
-    return torch.cat([tensor.flatten() for tensor in task.model.state_dict().values()])
+def weights_of(task, gather=dict):
+    return torch.cat([tensor.flatten() for tensor in gather(task.model.state_dict()).values()])
 
 
 class Killed(Exception):

@@ -7,9 +7,9 @@ distillation keeps its teacher as an attribute of the task, outside the model.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, Protocol, TypedDict
+from typing import Generic, NamedTuple, Protocol, TypedDict, runtime_checkable
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from pydantic import JsonValue
 from torch import Tensor, nn
 from typing_extensions import TypeVar
 
-from stapes.config.spans import RunLength
+from stapes.config.spans import Ramp, RunLength
 
 MAIN = "main"  # the default name of an optimizer, a stream or an update
 
@@ -62,6 +62,17 @@ class Stream(Protocol[Inputs]):
         """Load a batch. It must be a pure function, so that the number of workers has no effect."""
 
 
+@runtime_checkable
+class ExampleStream(Protocol):
+    """What a stream may also tell of a planned batch, for the logs."""
+
+    def lengths_of(self, rows: Rows) -> Sequence[float]:
+        """Each example's length: in seconds for audio, and in tokens for text."""
+
+    def sets_of(self, rows: Rows) -> Sequence[str]:
+        """The name of each example's set, such as `dev-other`; "" if its split has only one."""
+
+
 @dataclass(frozen=True)
 class Term:
     """One term of the loss, summed over a batch.
@@ -90,6 +101,7 @@ class Context:
         carried: The `Outcome.carried` of this update's previous batch, detached.
         counts: The size of the whole step in each unit, over all ranks and accumulated batches.
         run: The length of the run, for converting a duration such as a warm-up to steps.
+        steered: The values that `control.yaml` gives to settings in `Task.steerable`.
     """
 
     step: int
@@ -97,6 +109,11 @@ class Context:
     carried: Mapping[str, Tensor]
     counts: Mapping[str, float] = field(default_factory=dict)
     run: RunLength = field(default_factory=RunLength)
+    steered: Mapping[str, float] = field(default_factory=dict)
+
+    def ramped(self, name: str, ramp: Ramp) -> float:
+        """A ramp's value at this step, unless the setting `loss.NAME` is being steered."""
+        return self.steered.get(name, ramp.at(self.step, self.run))
 
     def resumed(self, name: str, continues: Tensor, start: Tensor, views: int = 1) -> Tensor:
         """The recurrent state that each row of this batch starts from, (rows, width).
@@ -122,10 +139,13 @@ class Outcome:
     Attributes:
         terms: The terms of the loss, by the names under which they are logged.
         carried: State for the same update's next batch, which finds it in `Context.carried`.
+        nll: The unsmoothed cross-entropy, summed over the batch's `tokens`. It is only logged, as
+            the perplexity.
     """
 
     terms: Mapping[str, Term]
     carried: Mapping[str, Tensor] = field(default_factory=dict)
+    nll: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -152,10 +172,41 @@ class Validation:
     Attributes:
         metrics: For each metric, a sum and its count, such as errors and words. Lower is better.
         samples: Example predictions, for the log.
+        terms: Like `metrics`, for each term of the loss without its weight.
     """
 
     metrics: Mapping[str, tuple[float, float]]
     samples: Sequence[str] = ()
+    terms: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+    @classmethod
+    def of_terms(
+        cls,
+        terms: Mapping[str, Term],
+        count: float,
+        metrics: Mapping[str, tuple[float, float]] | None = None,
+        samples: Sequence[str] = (),
+    ) -> "Validation":
+        """One whose `loss` is the weighted sum of these terms over `count`, with more `metrics`."""
+        totals = {name: (term.total.item(), count) for name, term in terms.items()}
+        loss = sum(term.weight * totals[name][0] for name, term in terms.items())
+        return cls({"loss": (loss, count), **(metrics or {})}, samples, totals)
+
+
+class AudioClip(NamedTuple):
+    """Audio to listen to in TensorBoard."""
+
+    samples: Tensor  # (samples,), from -1 to 1
+    rate: int  # in Hz
+
+    @classmethod
+    def named(cls, ids: Sequence[str], rate: int, **kinds: Tensor) -> "dict[str, AudioClip]":
+        """A clip for each example in each kind of waveforms (examples, samples), as `ID/KIND`."""
+        return {
+            f"{key}/{kind}": cls(waveforms[row], rate)
+            for row, key in enumerate(ids)
+            for kind, waveforms in kinds.items()
+        }
 
 
 class Picture(TypedDict):
@@ -175,6 +226,8 @@ class Task(ABC, Generic[Inputs]):
         dev: The validation data. Its first batch should be its largest.
         metrics: The names of the metrics that `validate` returns, `loss` among them.
         excluded: The examples that the task cannot learn from: the reason for each, by its id.
+        watched: Further data to validate on, by name. Its metrics are only logged.
+        steerable: The settings of `loss` that `control.yaml` may replace: see `Context.steered`.
     """
 
     model: nn.Module
@@ -182,6 +235,8 @@ class Task(ABC, Generic[Inputs]):
     dev: Stream[Inputs]
     metrics: Sequence[str]
     excluded: Mapping[str, str] = {}
+    watched: Mapping[str, Stream[Inputs]] = {}
+    steerable: Collection[str] = ()
 
     @abstractmethod
     def updates(self, at: Context) -> Sequence[Update[Inputs]]:
@@ -205,6 +260,14 @@ class Task(ABC, Generic[Inputs]):
         """Plots, such as of attention weights. It is called like `validate`, on a few examples."""
         return {}
 
+    def clips(self, device: torch.device) -> Mapping[str, AudioClip]:
+        """Audio that the model makes of a few fixed dev examples. It is called like `pictures`."""
+        return {}
+
+    def load_for_decoding(self, rows: Rows) -> Batch[Inputs]:
+        """Load a batch of the main stream for `validate`, as `train.log.error_rate_every` needs."""
+        return self.streams[MAIN].load(rows)
+
     def to(self, device: torch.device) -> None:
         """Move the model, and every other module that the task holds, such as a teacher."""
         for attribute in vars(self).values():
@@ -223,6 +286,14 @@ class Task(ABC, Generic[Inputs]):
         """The stacks that `train.layer_decay` applies to, such as an encoder and a decoder.
 
         Each lists its layers from the input upwards, with any front end or embedding first.
+        """
+        return ()
+
+    def sharded_layers(self) -> Sequence[nn.Module]:
+        """The layers whose weights `train.sharding=full` gathers only while they run.
+
+        Every rank must call them in the same order, and nothing else may read their weights. The
+        model's other weights are gathered for the whole step.
         """
         return ()
 

@@ -59,8 +59,15 @@ OTHERS = [
     ("rnnt", "train.minutes=3", "train.max_epochs=2"),
     *(
         (name, "train.seed=0", "train.log.picture_epochs=1")
-        for name in ("rnnt", "jasper", "lm_lstm", "skip_thought", "waveglow", "denoiser")
+        for name in ("rnnt", "jasper", "lm_lstm", "skip_thought")
     ),
+    ("waveglow", "train.seed=0", "train.log.error_rate_every=1"),
+    ("lm_lstm", "train.seed=0", "train.validation.search=greedy"),
+    ("rnnt", "train.ema=0", "train.validation.live=true"),
+    ("rnnt", "train.clip_norm=0", "train.clip_norm_in=[encoder]"),
+    ("rnnt", "train.precision=bf16", "train.max_loss_scale=512"),
+    ("rnnt", "train.max_epochs=2", "train.checkpoint.keep_epochs=[3]"),
+    ("las", "loss.sampling=0", "loss.sampling_over=0.5"),
     ("rnnt", "augment.noise.folder=. augment.noise.chance=0", "augment.noise.snr_db=[0,1]"),
     ("rnnt", "export.formats=[]", "export.check_utterances=3"),
 ]

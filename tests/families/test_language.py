@@ -119,3 +119,16 @@ def test_a_sentences_vector_does_not_depend_on_its_batch():
     assert vectors.shape == (90, 160) and bundle.embed([]).shape == (0, 160)
     assert bundle.score(sentences[:3]) != bundle.score(sentences[:3], neighbours=False)
     assert all(map(math.isfinite, bundle.score(["b"])))
+
+
+def test_short_sentences_can_be_left_out_of_training_only(prepared):
+    whole, _ = task_for(prepared, "", "lm_lstm")
+    task, _ = task_for(prepared, "batch.min_tokens=6", "lm_lstm")
+
+    def lengths(stream):
+        return np.diff(np.flatnonzero(stream.tokens == 0), prepend=-1) - 1
+
+    all_lengths = lengths(whole.streams["main"])
+    assert lengths(task.streams["main"]).tolist() == all_lengths[all_lengths >= 6].tolist()
+    assert 0 < len(task.excluded) == (all_lengths < 6).sum()
+    assert task.dev.tokens.tolist() == whole.dev.tokens.tolist()

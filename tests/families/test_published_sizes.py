@@ -12,6 +12,8 @@ from stapes.nn.cmvn import Cmvn
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params
 from stapes.recipe import load_recipe
+from stapes.stages.prepare import prepare
+from stapes.stages.vocab import vocab
 from stapes.text.vocabulary import Vocabulary
 from stapes.training.distributed.world import World
 from stapes.training.learner import Learner
@@ -104,7 +106,10 @@ def test_it_takes_steps_on_librispeech(real_data, out, name, settings, millions)
         setattr(prepared, stage.replace("prepare", "data"), made)
 
     gc.collect()  # the model before may take gigabytes
-    task, recipe = task_for(prepared, settings, name)
+    check_steps(*task_for(prepared, settings, name), millions)
+
+
+def check_steps(task, recipe, millions):
     assert round(size(task.model) / 1e6) == millions
     learner = Learner(task, recipe.train, World())
 
@@ -116,3 +121,27 @@ def test_it_takes_steps_on_librispeech(real_data, out, name, settings, millions)
     before = loss_of_first_batch()
     assert all(result.applied for _ in range(2) for result in learner.take_step())
     assert loss_of_first_batch() < before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "source", "settings", "millions"),
+    [
+        ("lm_librispeech", "pride_and_prejudice.txt", "batch.tokens=40 batch.window=20", 36),
+        (
+            "translate_base",
+            "tatoeba_eng_cmn.tsv",
+            "batch.utterances=2 train.accumulate_tokens=0 train.lr=2e-3 vocab.source.size=300 "
+            "vocab.type=char",
+            45,
+        ),
+    ],
+)
+def test_it_takes_steps_on_text(real_data, tmp_path, name, source, settings, millions):
+    lines = (real_data / "text" / source).read_text("utf-8").splitlines(keepends=True)
+    (tmp_path / source).write_text("".join(lines[:1500]), "utf-8")
+    made = SimpleNamespace(data=tmp_path / "data", vocab=tmp_path / "vocab")
+    settings += " vocab.size=auto train.schedule.warmup=1step train.workers=0"
+    prepare(tmp_path / source, made.data, recipe := load_recipe(name, settings))
+    vocab(made.data, made.vocab, recipe)
+    check_steps(*task_for(made, settings, name), millions)

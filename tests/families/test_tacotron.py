@@ -7,6 +7,7 @@ from real_tasks import first_batch, reached_by, task_for, terms_of
 from torch.nn import functional as F
 
 from stapes.synthesis.alignment import diagonality, mean_peak, off_diagonal
+from stapes.task import Context
 
 STEADY = (
     "model.dropout=0 model.decoder.dropout=0 model.decoder.prenet_dropout=0 "
@@ -147,3 +148,16 @@ def test_each_decode_setting_changes_the_speech():
     assert usual not in (speech("b"), speech(seed=1), speech(iterations=3))
     assert len(speech(max_ratio=5)) == 4 * 5 * 256
     assert len(speech(gate_threshold=0.001)) == 4 * 256
+
+
+@pytest.mark.parametrize("steered", [{"own_frames": 1, "forced_frames": 3}, {"drop_frames": 0.5}])
+def test_a_steered_value_acts_as_the_setting_does(prepared_mels, steered):
+    def loss(settings, steered):
+        task, _ = task_for(prepared_mels, f"batch.utterances=1 {settings}", "tacotron2")
+        outcome = task.objective(first_batch(task), Context(0, 1, {}, steered=steered))
+        return outcome.terms["coarse"].total.item()
+
+    in_recipe = (
+        f"loss.{key}{'.value' * (key != 'forced_frames')}={v}" for key, v in steered.items()
+    )
+    assert loss("", steered) == loss(" ".join(in_recipe), {}) != loss("", {})

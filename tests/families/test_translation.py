@@ -305,3 +305,20 @@ def test_a_corpus_that_does_not_suit_is_refused_before_training(
 def test_a_small_corpus_gets_smaller_batches(two_languages, fewest, batches):
     task, _ = task_for(two_languages, f"{WORDS} batch.fewest={fewest}", "translate")
     assert len(task.streams[MAIN].epoch_batches(0, 1)) in batches
+
+
+def test_written_pairs_of_another_corpus_are_mixed_in_without_repeats(tmp_path):
+    pairs = "".join(f"more {n}x,mehr {n}x,de\n" for n in range(25))
+    (tmp_path / "more.csv").write_text(f"source,target,language\n{pairs}")
+    corpus = numbers_corpus(tmp_path, ["de"], f"prepare.also.more={tmp_path}/more.csv")
+    task, _ = task_for(corpus, f"{WORDS} batch.mix.more=0.3", "translate")
+    stream = task.streams[MAIN]
+    main, others = sum(u.corpus == "main" for u in stream.utterances), []
+    for epoch in range(1, 5):
+        drawn = [
+            stream.utterances[row[0]] for rows in stream.epoch_batches(0, epoch) for row in rows
+        ]
+        assert len({u.id for u in drawn if u.corpus == "main"}) == main
+        others.append([u.id for u in drawn if u.corpus == "more"])
+    assert {len(each) for each in others} == {round(0.3 * main)}
+    assert len({*others[0], *others[1]}) == 2 * len(others[0]) and len(set().union(*others)) == 25

@@ -354,7 +354,7 @@ def test_a_steered_run_says_so_wherever_it_is_used(work):
     work.train(f"train.max_epochs=200 {PAUSE}", status=75)
     (work.runs[0] / "control.yaml").write_text("finish: true\n")
     work.train("train.max_epochs=200")
-    steering = [{"step": 2, "values": {"finish": True}}]
+    steering = [{"step": 2, "values": {"finish": True}, "validated": True}]
     assert read_json(work.runs[0] / "training.json")["steering"] == steering
     told = "It was steered: after step 2, finish: true; so it ended with epoch 1."
     assert told in work.train("train.max_epochs=200")

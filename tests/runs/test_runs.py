@@ -40,8 +40,8 @@ def test_twenty_steps_equal_seven_and_thirteen_and_then_two_more_epochs(
     order, signal_after = [], set()
     take_step = Learner.take_step
 
-    def watched(learner, metrics):
-        results = take_step(learner, metrics)
+    def watched(learner):
+        results = take_step(learner)
         order.append(results[0].ids)
         if learner.step in signal_after:
             os.kill(os.getpid(), signal.SIGUSR1)

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from projects import run_recorded
 
-from helpers import stapes
+from helpers import AS_WORKER, stapes
 from stapes.config.assignments import parse_overrides
 from stapes.errors import StapesError
 from stapes.io.files import read_json
@@ -41,7 +41,7 @@ def runs(tmp_path_factory):
     root = tmp_path_factory.mktemp("compared")
     (root / "book.txt").write_text("\n".join(LINES * 20))
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}.items():
+        for name, value in AS_WORKER.items():
             patch.setenv(name, value)
         patch.setattr("torch.set_flush_denormal", lambda _: None)
         settings = f"{SMALL} train.max_epochs=3 batch.tokens=96 export.formats=[]"

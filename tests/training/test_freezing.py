@@ -18,6 +18,7 @@ from toy_tasks import (
 from stapes.errors import StapesError
 from stapes.recipe import load_recipe
 from stapes.training.distributed.world import join_world
+from stapes.training.dry_run import dry_run
 from stapes.training.freezing import Freezer
 from stapes.training.modules import layer_decay_factors
 
@@ -45,7 +46,7 @@ def test_a_waiting_part_costs_no_backward_pass_but_the_dry_run_tries_it(tmp_path
     task, tracked = Regression(), []
     task.model[0].register_forward_hook(lambda *call: tracked.append(call[-1].requires_grad))
     learner = trainer_for(task, tmp_path, freeze_for={"0": "1steps"}).learner
-    learner.dry_run()
+    dry_run(learner)
     assert tracked[0]
     tracked.clear()
     learner.take_step(), learner.take_step()

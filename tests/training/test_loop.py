@@ -109,7 +109,7 @@ def test_a_plateau_decays_the_rate_and_reloads_the_best(tmp_path):
     trainer.run()
     best, last = (load_weights(tmp_path / f"epoch-{n}.safetensors")["0.weight"] for n in (2, 3))
     assert task.model[0].weight.equal(best) and not last.equal(best)
-    trainer.learner.take_step({1: 3, 2: 1, 3: 2})
+    trainer.learner.take_step()
     assert trainer.learner.lr == 0.01
 
 

@@ -8,7 +8,7 @@ import torch
 from torch.optim import lr_scheduler
 
 from stapes.training.config import TrainSettings
-from stapes.training.optim.schedule import Position, Schedule
+from stapes.training.optim.schedule import Plateau, Position, Schedule
 
 STEPS = np.arange(1, 1001)
 EPOCHS = (STEPS - 1) // 100 + 1
@@ -17,8 +17,11 @@ EPOCHS = (STEPS - 1) // 100 + 1
 def rates(schedule, metrics=(), steps=STEPS, **train):
     settings = TrainSettings(**{"lr": 2, "max_epochs": 10, "schedule": schedule} | train)
     positions = [Position(s, (s - 1) // 100 + 1, (s - 0.5) / 100) for s in steps.tolist()]
-    rate = Schedule(settings, 100, 8).rate
-    return np.array([rate(p, dict(enumerate(metrics[: p.epoch - 1], 1))) for p in positions])
+    schedule, plateaus = Schedule(settings, 100, 8), [Plateau()]
+    for epoch in range(1, positions[-1].epoch):
+        score = metrics[epoch - 1] if metrics else 0
+        plateaus.append(schedule.after_validation(plateaus[-1], epoch, score))
+    return np.array([schedule.rate(p, plateaus[p.epoch - 1].decays) for p in positions])
 
 
 def torch_rates(make, count, metrics=None):
@@ -82,18 +85,32 @@ def test_a_decay_for_each_epoch_from_a_given_one():
     np.testing.assert_allclose(actual, 2 * 0.85 ** np.maximum(EPOCHS - 4, 0))
 
 
-@pytest.mark.parametrize(("patience", "cooldown"), [(0, 0), (2, 0), (1, 2)])
-def test_plateau_is_torchs(patience, cooldown):
-    metrics = (np.random.default_rng(0).normal(size=40) - np.arange(40) / 15).tolist()
+@pytest.mark.parametrize(
+    ("patience", "cooldown", "threshold", "mode"),
+    [
+        *((0, 0, 0, "relative"), (2, 0, 0, "relative"), (1, 2, 0, "relative")),
+        *((3, 0, 0.3, "relative"), (3, 0, 0.8, "absolute")),
+    ],
+)
+def test_plateau_is_torchs(patience, cooldown, threshold, mode):
+    metrics = (9 + np.random.default_rng(0).normal(size=40) - np.arange(40) / 15).tolist()
     metrics[7] = math.nan
     options = {"factor": 0.7, "patience": patience, "cooldown": cooldown, "min_lr": 0.01}
+    options["threshold"] = threshold
     expected = torch_rates(
-        lambda o: lr_scheduler.ReduceLROnPlateau(o, threshold=0, **options), 40, metrics
+        lambda o: lr_scheduler.ReduceLROnPlateau(o, threshold_mode=mode[:3], **options), 40, metrics
     )
-    schedule = {"name": "plateau", "warmup": 0} | options
+    schedule = {"name": "plateau", "warmup": 0, "threshold_mode": mode} | options
     actual = rates(schedule, metrics, np.arange(1, 4000, 100), max_epochs=40)
     np.testing.assert_allclose(actual, expected)
     assert expected[-1] < 1
+
+
+@pytest.mark.parametrize("delay", ["300steps", "3epochs", 0.3])
+def test_the_warm_up_can_begin_later(delay):
+    actual = rates({"delay": delay, "warmup": "200steps", "start_lr": 0.2})
+    expected = np.interp(STEPS, [300, 500, 1000], [0.2, 2, 0])
+    np.testing.assert_allclose(actual, expected, atol=2 / 500)
 
 
 def test_the_switch_to_sgd_halves_the_base_rate_each_epoch():

@@ -1,4 +1,5 @@
-"""Average the checkpoints of a run's best or last epochs, and write the model as a bundle."""
+"""Average the checkpoints of a run's best or last epochs, and write the model as a bundle.
+--train may also name one checkpoint in a run's folder."""
 
 from argparse import ArgumentParser, Namespace
 

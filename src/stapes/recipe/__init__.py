@@ -17,7 +17,7 @@ from typing import Self, cast
 from pydantic import PrivateAttr, create_model
 
 from stapes.audio.config import CmvnSettings, FeatureSettings
-from stapes.batching.config import AugmentSettings, BatchSettings, UtteranceBatchSettings
+from stapes.batching.config import AugmentSettings, BatchSettings, SequenceBatchSettings
 from stapes.config import Settings, build, published_models, with_value
 from stapes.config.assignments import Assignment, Tree, as_assignments, flattened, read_assignments
 from stapes.config.export import ExportSettings
@@ -121,7 +121,9 @@ class Recipe(Settings):
         if self.spec.fine_tunes_whole_model and BEFORE in self.decode.also:
             raise StapesError(f"decode.also.{BEFORE}: is the published model's name. Use another.")
         self.export.chosen(self.spec.why_not_exportable)
-        mix = self.batch.mix if isinstance(self.batch, UtteranceBatchSettings) else {}
+        for name in self.prepare.subtasks.keys() - self.vocab.others.keys():
+            raise StapesError(f"prepare.{name}: the model has no such task. Set vocab.{name}.type.")
+        mix = self.batch.mix if isinstance(self.batch, SequenceBatchSettings) else {}
         if unknown := mix.keys() - self.prepare.also.keys():
             raise StapesError(
                 f"batch.mix names the corpus '{min(unknown)}'. Give its path as "
@@ -150,6 +152,10 @@ class Recipe(Settings):
             raise StapesError(
                 f"{self.train.auto[0]}=auto is for an ASR model that takes features. Give a number."
             )
+        search = self.train.validation.search
+        if search and spec.output == "transcript" and search not in spec.searches:
+            advice = suggest(search, spec.searches)
+            raise StapesError(f"train.validation.search cannot be '{search}' here. {advice}")
         if self.train.metric in spec.diagnostic_metrics:
             raise StapesError(
                 f"a lower {self.train.metric} is no better. Set train.metric to loss."

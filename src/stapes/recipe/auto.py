@@ -12,7 +12,7 @@ from stapes.config.assignments import Assignment
 from stapes.errors import StapesError, suggest
 
 AUTO_LIST = "train.auto"
-SUBSAMPLING = "model.encoder.subsampling"
+SUBSAMPLING, BATCH_SECONDS = "model.encoder.subsampling", "batch.seconds"
 
 # In the order in which they are decided. These values are those of `rnnt` in Stapes 0.1.
 AUTO: dict[str, float | str] = {
@@ -26,7 +26,7 @@ AUTO: dict[str, float | str] = {
     "model.initial_blank_share": 0,
     "loss.type": "exact",
     "loss.consistency_weight": 0.3,
-    "batch.seconds": 20,
+    BATCH_SECONDS: 20,
     "batch.sorted_epochs": 0,
     "augment.tempo": 0.25,
     "augment.time_width": 15,
@@ -53,6 +53,14 @@ def with_auto_listed(assignments: Sequence[Assignment]) -> list[Assignment]:
             keys = [k for k in _keys_in(given) if values.get(k, "auto") in ("auto", AUTO[k])]
             listed, position, place = dict.fromkeys(keys, given), len(kept), given.place
             continue
+        if (
+            (key, given.value) == (BATCH_SECONDS, "auto")
+            and key not in listed
+            and _has(kept, given)
+        ):
+            # The recipe's global batch stays, and what fits in memory is a part of it.
+            kept.append(replace(given, key=("train", "micro_batches")))
+            continue
         if key in AUTO and given.value == "auto":
             listed[key], position, place = given, len(kept), given.place
             given = replace(given, value=AUTO[key], written=None)
@@ -70,6 +78,11 @@ def with_auto_listed(assignments: Sequence[Assignment]) -> list[Assignment]:
         keys = [key for key in AUTO if key in listed]
         kept.insert(position, Assignment(tuple(AUTO_LIST.split(".")), keys, place))
     return kept
+
+
+def _has(earlier: Sequence[Assignment], given: Assignment) -> bool:
+    """Whether an earlier source has a value for the same setting."""
+    return any(each.key == given.key and each.source != given.source for each in earlier)
 
 
 def _is_beside_list(given: Assignment, origin: Assignment) -> bool:

@@ -91,9 +91,12 @@ def find_idle(recipe: Recipe, size: RunSize) -> dict[str, Idle]:
     if isinstance(recipe.loss, CtcLossSettings) and not recipe.loss.consistency_weight:
         reason = "there is no consistency loss. Remove it, or set loss.consistency_weight."
         groups.append(Idle(("loss.consistency_warmup",), reason))
-    if not spec.plots_attention:
+    if not (spec.plots_attention or spec.outputs_audio):
         reason = "this model has no attention to plot. Remove it."
         groups.append(Idle(("train.log.picture_epochs",), reason))
+    if spec.output != "transcript":
+        keys = _under("train", "log.error_rate_every", "validation.search", "validation.watch")
+        groups.append(Idle(keys, "it is for ASR. Remove it."))
     if not recipe.export.formats:
         groups.append(Idle(("export.check_utterances",), "export.formats is empty. Remove it."))
     return {key: idle for idle in groups for key in idle.keys}
@@ -106,12 +109,12 @@ def _under(section: str, *names: str) -> tuple[str, ...]:
 def _in_augmentation(augment: AugmentSettings, sample_rate: int) -> Iterator[Idle]:
     if not augment.frequency_masks:
         yield Idle(
-            ("augment.frequency_width",),
+            _under("augment", "frequency_width", "frequency_min_width"),
             "there are no frequency masks. Remove it, or set augment.frequency_masks.",
         )
     if not (augment.time_masks or augment.time_masks_per_second):
         yield Idle(
-            _under("augment", "time_width", "time_share"),
+            _under("augment", "time_width", "time_min_width", "time_share"),
             "there are no time masks. Remove it, or set augment.time_masks.",
         )
     if not augment.noise.chance:
@@ -161,8 +164,15 @@ def _past_the_end(train: TrainSettings, size: RunSize) -> Iterator[Idle]:
     validates_by_epoch = isinstance(train.validation.every, int)
     if validates_by_epoch and train.best_from_epoch + train.stop.patience > last:
         yield Idle(("train.stop.patience",), too_late)
-    if size.epochs_in("{} {}".format(*split_interval(train.keep.every)), train) > last:
-        yield Idle(("train.keep.every",), too_late)
+    for key, interval in (
+        ("train.keep.every", train.keep.every),
+        ("train.checkpoint.keep_every", train.checkpoint.keep_every),
+        ("train.log.error_rate_every", train.log.error_rate_every),
+    ):
+        if size.epochs_in("{} {}".format(*split_interval(interval)), train) > last:
+            yield Idle((key,), too_late)
+    if min(train.checkpoint.keep_epochs, default=0) > last:
+        yield Idle(("train.checkpoint.keep_epochs",), too_late)
     if size.epochs_in(f"{train.log.profile_from_step} steps", train) > last:
         yield Idle(_under("train.log", "profile_from_step", "profile_steps"), too_late)
 
@@ -179,17 +189,18 @@ def _in_schedule(train: TrainSettings, size: RunSize) -> Iterator[Idle]:
         )
         return
     last_scheduled = min(sgd_from - 1, train.total_epochs) if sgd_from else train.total_epochs
-    before_decay = size.epochs_in(schedule.warmup, train) + size.epochs_in(schedule.hold, train)
+    before_decay = sum(size.epochs_in(span, train) for span in schedule.before_decay)
+    at_plateau = "patience", "cooldown", "threshold", "threshold_mode"
     by_epochs = schedule.name in ("polynomial", "cosine", "exponential", "plateau")
     by_epochs &= train.max_epochs < MOST_EPOCHS
     if schedule.power == 0 or schedule.factor == 1:
         yield Idle(
-            _under("train.schedule", "hold", "min_lr", "patience", "cooldown"),
+            _under("train.schedule", "hold", "min_lr", *at_plateau),
             "this schedule never decays. Remove it, or change train.schedule.power or factor.",
         )
     elif by_epochs and last_scheduled <= min(round(before_decay, 6), train.max_epochs):
         yield Idle(
-            _under("train.schedule", "name", "power", "factor", "min_lr", "patience", "cooldown"),
+            _under("train.schedule", "name", "power", "factor", "min_lr", *at_plateau),
             f"the schedule ends with epoch {last_scheduled}, before the rate decays. Remove it, or "
             "shorten train.schedule.warmup or hold.",
         )
@@ -225,10 +236,24 @@ def _in_updates(train: TrainSettings, size: RunSize) -> Iterator[Idle]:
             "there are no adapters. Remove it, or set train.lora.rank.",
         )
     clipping = _under("train", "clip_value", "clip_value_in")
-    if 0 < train.clip_norm <= train.clip_value:
+    if 0 < train.clip_norm <= train.clip_value and not train.clip_norm_in:
         yield Idle(clipping, "train.clip_norm leaves no element so large. Remove it, or lower it.")
     elif train.clip_value_in and all(map(is_frozen, train.clip_value_in)):
         yield Idle(clipping, "the modules in train.clip_value_in are frozen. Remove both.")
+    if not train.clip_norm:
+        yield Idle(("train.clip_norm_in",), "train.clip_norm is 0. Remove it, or set that.")
+    if train.precision != "fp16":
+        yield Idle(
+            _under("train", "min_loss_scale", "max_loss_scale"),
+            "only fp16 scales the loss. Remove it, or set train.precision=fp16.",
+        )
+    if not train.ema:
+        yield Idle(("train.validation.live",), "there is no EMA. Remove it, or set train.ema.")
+    if "rate" in train.warm_start.carry:
+        yield Idle(
+            ("train.lr", "train.reference_batch"),
+            "train.warm_start.carry has `rate`. Remove one of them.",
+        )
     if not train.faults.explosion_factor and train.faults.max_loss is None:
         yield Idle(
             ("train.faults.max_rollbacks",),
@@ -238,4 +263,8 @@ def _in_updates(train: TrainSettings, size: RunSize) -> Iterator[Idle]:
         yield Idle(
             ("train.gradient_compression",),
             "one process exchanges no gradients. Remove it, or raise train.processes.",
+        )
+        yield Idle(
+            ("train.sharding",),
+            "one process has nobody to share with. Remove it, or raise train.processes.",
         )

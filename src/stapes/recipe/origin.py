@@ -123,7 +123,12 @@ def files_named(recipe: Recipe, stage: str) -> dict[str, Path]:
         f"vocab.{name}": other for name, other in recipe.vocab.others.items()
     }
     names = {
-        "prepare": {"prepare.text.lexicon": recipe.prepare.text.lexicon},
+        "prepare": {"prepare.text.lexicon": recipe.prepare.text.lexicon}
+        | {
+            f"prepare.{task}.{setting}": file
+            for task in ("sub1", "sub2")
+            for setting, file in getattr(recipe.prepare, task)
+        },
         "cmvn": {"cmvn.file": recipe.cmvn.file},
         "vocab": {
             f"{section}.{setting}": getattr(settings, setting)

@@ -81,7 +81,8 @@ STAGE_CODE: dict[str, tuple[str, ...]] = {
         *("stages/worker.py", "task.py", "training", "batching", "losses", "config/spans.py"),
         *("audio/effects.py", "corpus/documents.py", "corpus/findings.py", "runs/inputs.py"),
         *(*_MODEL, *_STORED_FEATURES, "!training/average.py", "!training/memory.py"),
-        *("audio/pauses.py", "!training/threads.py"),
+        *("audio/pauses.py", "!training/threads.py", "!training/health.py"),
+        *("stages/training_task.py", "!training/distributed/network.py"),
         # Validation searches greedily, on whole utterances, and times no words.
         *("!search/arpa.py", "!search/hotwords.py", "!search/ngram.py", "!search/trie.py"),
         *("!search/kenlm_trie.py", "!search/kneser_ney.py"),

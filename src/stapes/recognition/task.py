@@ -1,6 +1,6 @@
 """The base class of ASR training tasks: their data, validation metrics and CTC loss."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from stapes.batching.data import SpeechData
-from stapes.batching.speech import SpeechBatch
+from stapes.batching.speech import SpeechBatch, SpeechStream
+from stapes.corpus.manifest import Utterance
 from stapes.losses.config import CtcLossSettings
 from stapes.losses.ctc import consistency_loss, ctc_loss
 from stapes.nn.speech_model import SpeechModel
@@ -45,8 +46,8 @@ class RecognitionTask(Task[SpeechBatch]):
     """Trains an ASR model, and validates it by its loss, WER and CER.
 
     A subclass defines `terms`, the loss of an encoded batch. If training needs more than the last
-    layer's output, it also overrides `objective`; validation still calls `terms`, unless `dev_loss`
-    is overridden too.
+    layer's output, it also overrides `objective`; validation still calls `terms`, unless
+    `dev_terms` is overridden too.
 
     Args:
         model: The model, with its heads.
@@ -75,13 +76,17 @@ class RecognitionTask(Task[SpeechBatch]):
         in_order: bool = False,
     ) -> None:
         self.model, self.greedy, self.tokenizer = model, greedy, data.tokenizer
-        self.for_scoring = data.for_scoring
+        self.data, self.for_scoring = data, data.for_scoring
         self.consistency_weight = loss.consistency_weight
         self.consistency_warmup = loss.consistency_warmup
         self.views = 2 if self.consistency_weight else 1
         self.main, self.excluded = data.training_stream(fewest_frames, self.views, in_order)
         self.streams = {MAIN: self.main}
         self.dev = data.dev_stream()
+
+    def held_out_stream(self, utterances: Sequence[Utterance]) -> SpeechStream:
+        """A stream like `dev`, of other utterances."""
+        return self.data.other_stream(utterances)
 
     def terms(self, batch: Encoded, step: int | None) -> dict[str, Term]:
         """Compute the loss. A subclass defines this, and never calls backward.
@@ -128,26 +133,30 @@ class RecognitionTask(Task[SpeechBatch]):
             zip(map(self.for_scoring, batch.texts), map(self.for_scoring, texts), strict=True)
         )
 
-        metrics = {"loss": self.dev_loss(batch, encoded)}
+        metrics = {}
         for name, unit in ERROR_RATES.items():
             aligned = [Alignment.of(*pair, unit) for pair in pairs]
             metrics[name] = (100.0 * sum(a.errors for a in aligned), sum(a.words for a in aligned))
-        return Validation(metrics, [f"said:  {ref}\nheard: {hyp}" for ref, hyp in pairs])
+        samples = [f"said:  {ref}\nheard: {hyp}" for ref, hyp in pairs]
+        return Validation.of_terms(*self.dev_terms(batch, encoded), metrics, samples)
 
-    def dev_loss(self, batch: SpeechBatch, encoded: Encoded) -> tuple[float, float]:
-        """The weighted loss summed over a dev batch, and the count of `unit` to divide it by."""
+    def dev_terms(self, batch: SpeechBatch, encoded: Encoded) -> tuple[Mapping[str, Term], float]:
+        """The terms of a dev batch's loss, and the count of `unit` to divide them by."""
         counted = encoded.only(self.has_loss(encoded))
         count = len(counted.lengths)
-        terms = self.terms(counted, None).values() if count else ()
+        terms = self.terms(counted, None) if count else {}
         if self.unit == "tokens":  # each utterance's EOS counts as a token too
             count += int(counted.target_lengths.sum())
-        return sum(term.weight * term.total.item() for term in terms), float(count)
+        return terms, float(count)
 
     def hidden_matrices(self) -> Sequence[nn.Parameter]:
         return self.model.encoder.hidden_matrices()
 
     def layer_stacks(self) -> Sequence[Sequence[nn.Module]]:
         return [self.model.encoder.layer_stack()]
+
+    def sharded_layers(self) -> Sequence[nn.Module]:
+        return self.model.encoder.layer_stack()[1:]
 
     def compilable(self) -> Sequence[nn.Module]:
         return self.model.encoder.compilable()

@@ -29,10 +29,12 @@ def draw_curves(history: Sequence[ValidationPoint]) -> str:
     """Plot the training loss terms and each dev metric against the epoch, as an `<svg>` element."""
     panels = {"Training loss terms": [point.train for point in history]}
     for name in history[-1].dev:
-        title = (
-            f"Dev {name.upper()}, % (greedy search)" if name in ("wer", "cer") else f"Dev {name}"
-        )
-        panels[title] = [{name: point.dev[name]} for point in history]
+        title = f"Dev {name.upper()}, % in validation" if name in ("wer", "cer") else f"Dev {name}"
+        panels[title] = [
+            {"dev": point.dev[name]}
+            | {each: metrics[name] for each, metrics in point.by_set.items() if name in metrics}
+            for point in history
+        ]
 
     epochs = [point.progress.epochs for point in history]
     rows, columns = _grid(len(panels))

@@ -25,7 +25,7 @@ from stapes.report.about import FIRST_FILE, About
 from stapes.scoring.metrics import SUMMARIES, compared_by
 from stapes.scoring.normalisation import normaliser
 from stapes.scoring.rules import Rules
-from stapes.training.config import HOW_TO_RUN
+from stapes.training.config import says_how_to_run
 from stapes.training.run_folder import Training
 
 METRICS, SEED = "metrics.json", "train.seed"
@@ -89,7 +89,7 @@ class Run:
         settings = {
             key: value
             for key, value in (newer_defaults | dict(flattened(tree))).items()
-            if not key.startswith(("export.", *(f"train.{name}" for name in HOW_TO_RUN)))
+            if not (key.startswith("export.") or says_how_to_run(key))
         }
         record = training.record
         settings["(training data)"] = record["inputs"]["train"][:8]

@@ -26,7 +26,7 @@ from stapes.recipe.sections import SECTIONS
 from stapes.runs.inputs import InputPaths, Inputs
 from stapes.runs.record import Parts, Request
 from stapes.training import run_folder
-from stapes.training.config import HOW_TO_RUN
+from stapes.training.config import says_how_to_run
 
 SOUND_FOLDERS = ("augment.noise.folder", "augment.reverb.folder")
 
@@ -123,7 +123,7 @@ def training_origin(
     settings = {
         key: "" if key in paths else value
         for key, value in whole.settings.items()
-        if not (key.startswith("train.") and key.split(".")[1] in HOW_TO_RUN)
+        if not says_how_to_run(key)
     }
     chosen = [key for key in whole.chosen if key in settings and key not in paths]
     return Origin(settings={"family": recipe.family, **settings}, chosen=["family", *chosen])

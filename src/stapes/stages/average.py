@@ -1,15 +1,17 @@
 """The `average` stage: checkpoint averaging, from a finished run to a bundle."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from stapes.config import Settings, former_mark, former_value, leaves, stored_section
 from stapes.config.assignments import Assignment, as_assignments
 from stapes.corpus.config import PrepareSettings
 from stapes.errors import StapesError
 from stapes.io.digests import digest
+from stapes.io.files import read_json
 from stapes.recipe import Recipe, load_recipe
 from stapes.recipe.bundling import refuse_starting_point
 from stapes.recipe.named import check_search, refuse_own_output
@@ -18,7 +20,10 @@ from stapes.stages import StrPath, explaining_os_errors
 from stapes.text.config import TextSettings
 from stapes.training.config import AverageSettings, TrainSettings
 from stapes.training.history import ValidationPoint, best_points, last_points, starting_point
-from stapes.training.run_folder import RECORD, Training
+from stapes.training.run_folder import FACTS, RECORD, VERSION, Training, is_finished
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 log = logging.getLogger(__name__)
 
@@ -37,20 +42,22 @@ def average(train: StrPath, out: StrPath, recipe: Recipe | None = None) -> list[
     that model.
 
     Args:
-        train: The output of `train`.
+        train: The output of `train`. Or one checkpoint in the folder of a run, which need not be
+            finished: the bundle then has its weights alone.
         out: The folder for the bundle. It is replaced as a whole.
         recipe: Its `average` section is used, and its `decode` section becomes the bundle's search.
             By default it is `default_recipe(train)`. `bundle` changes the search afterwards.
 
     Returns:
         The numbers of the epochs that were averaged. A point inside the third is such as 2.5.
-            It is empty if the bundle is the starting model.
+            It is empty if the bundle is the starting model, or one checkpoint.
 
     Raises:
         StapesError: If the recipe is of another family, if a checkpoint was not kept, or if `out`
             holds other files or a model that this one depends on.
     """
-    training, out = Training.load(Path(train)), Path(out)
+    train, out = Path(train), Path(out)
+    training = _run_of(train)
     recipe = _bundle_recipe(training, recipe or default_recipe(train))
     refuse_starting_point(out, training.record)
     if recipe.average.interpolate and "base" not in training.record:
@@ -58,12 +65,39 @@ def average(train: StrPath, out: StrPath, recipe: Recipe | None = None) -> list[
             f"average.interpolate: the run in {train} did not start from a published model. "
             "Set it to 0."
         )
+    if train.is_file():
+        return _write_checkpoint(training, train, out, recipe)
     numbers, contest = write_average(training, out, recipe)
     if numbers:
         log.info("Averaged epochs %s", ", ".join(map(str, numbers)))
     if contest:
         log.log(logging.INFO if contest["was_beaten"] else logging.WARNING, contest["summary"])
     return numbers
+
+
+def _run_of(train: Path) -> Training:
+    """A finished run, or as much as is known of the run that a checkpoint lies in."""
+    if not train.is_file():
+        return Training.load(train)
+    if (train.parent / FACTS).is_file():
+        return Training(train.parent, read_json(train.parent / FACTS, VERSION, {"key": str}))
+    if not is_finished(train.parent):
+        raise StapesError(
+            f"{train}: has no {FACTS} beside it. Name a checkpoint where its run saved it, or the "
+            "output of `stapes train`."
+        )
+    return Training.load(train.parent)
+
+
+def _write_checkpoint(training: Training, file: Path, out: Path, recipe: Recipe) -> list[float]:
+    from stapes.training.checkpoints import Checkpoint
+
+    checkpoint = Checkpoint.load(file)
+    weights, step = checkpoint.validated_weights(file), checkpoint.learner["step"]
+    request = digest(training.record["key"], step, recipe.average.interpolate)
+    _write(training, [weights], out, recipe, {"request": request, "epochs": [], "step": step})
+    log.info("The bundle has the weights of step %d", step)
+    return []
 
 
 def chosen_points(
@@ -84,23 +118,33 @@ def write_average(
     if contest.get("is_the_bundle"):
         points = []
     files = [training.weights_of(point) for point in points]
+    from stapes.io.tensor_files import load_weights  # a mistake found above need not wait for torch
 
-    # These import torch, which a mistake found above need not wait for.
+    numbers = [point.epochs_done for point in points]
+    request = digest(training.record.get("request", training.record["key"]), _asked(recipe.average))
+    about: dict[str, object] = {"request": request, "epochs": numbers}
+    if contest:
+        about["starting_model"] = contest
+    _write(training, [load_weights(file) for file in files], out, recipe, about)
+    return numbers, contest
+
+
+def _write(
+    training: Training,
+    checkpoints: Sequence[Mapping[str, "Tensor"]],
+    out: Path,
+    recipe: Recipe,
+    about: Mapping[str, object],
+) -> None:
+    """Write the mean of these weights as a bundle, with `about` in its provenance."""
     from stapes.bundle import write_bundle
     from stapes.bundle.blueprint import Blueprint
-    from stapes.io.tensor_files import load_weights
     from stapes.training.average import average_into, average_weights
 
     blueprint = replace(Blueprint.load(training.folder / "inputs"), recipe=recipe)
     for setting, path in check_search(recipe, blueprint.vocabulary).items():
         refuse_own_output(setting, path, [out], "Give --out another folder.")
-    numbers = [point.epochs_done for point in points]
     provenance = {key: training.record[key] for key in PROVENANCE_KEYS if key in training.record}
-    request = digest(training.record.get("request", training.record["key"]), _asked(recipe.average))
-    provenance |= {"request": request, "epochs": numbers}
-    if contest:
-        provenance["starting_model"] = contest
-    checkpoints = [load_weights(file) for file in files]
     if blueprint.base:
         builder = blueprint.build_pretrained()
         weights, new_weights = builder.model.state_dict(), builder.new_weights
@@ -109,8 +153,7 @@ def write_average(
             average_into(weights, checkpoints, recipe.average.interpolate, new_weights)
     else:
         weights = average_weights(checkpoints)
-    write_bundle(out, blueprint, weights, provenance)
-    return numbers, contest
+    write_bundle(out, blueprint, weights, {**provenance, **about})
 
 
 def _contest_with_start(
@@ -149,7 +192,7 @@ def default_recipe(train: StrPath, overrides: str | Sequence[Assignment] = ()) -
         train: The output of `train`.
         overrides: Changes to its `average` and `decode` sections, such as `"average.count=3"`.
     """
-    inputs, changes = Training.load(Path(train)).folder / "inputs", as_assignments(overrides)
+    inputs, changes = _run_of(Path(train)).folder / "inputs", as_assignments(overrides)
     to_average = [change for change in changes if change.key[0] == "average"]
     to_decode = [change for change in changes if change.key[0] == "decode"]
     averaging = load_recipe("rnnt", to_average).average

@@ -102,10 +102,10 @@ def train(
             finding.reuse(folder, definition)
     elif worker_arguments:
         with _restoring_environment():
-            launch(worker_arguments, recipe.train, nodes, bool(definition.base))
+            launch(worker_arguments, recipe.train.processes, nodes, bool(definition.base))
     else:
         with _restoring_environment(), _arguments_for(recipe, definition) as arguments:
-            launch(arguments, recipe.train, nodes, bool(definition.base))
+            launch(arguments, recipe.train.processes, nodes, bool(definition.base))
     return FinishedRun(out)
 
 
@@ -115,6 +115,8 @@ def _path(path: StrPath | None) -> Path | None:
 
 def _work(recipe: Recipe, paths: InputPaths, runs_folder: Path, out: Path) -> None:
     """Train as one of torchrun's workers."""
+    # DDP would warn in every run that it looked for unused parameters and found none.
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     interrupts = Interrupts()
     with on_signals(interrupts.note):  # from before the slow import of torch
         from stapes.stages.worker import work

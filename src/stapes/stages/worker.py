@@ -24,7 +24,7 @@ from stapes.bundle.blueprint import Blueprint
 from stapes.config import named_models
 from stapes.config.export import has_torchscript
 from stapes.corpus.manifest import read_split
-from stapes.errors import StapesError, needing_extra
+from stapes.errors import StapesError, needing_extra, some_of
 from stapes.export.torchscript import try_scripting
 from stapes.families.building import Builder
 from stapes.io.files import write_json
@@ -42,6 +42,7 @@ from stapes.runs.inputs import InputPaths, Inputs, paths_to_go_on_with
 from stapes.runs.output import remove_paths_from_recipe
 from stapes.runs.record import Record, recipe_with
 from stapes.stages.frozen_layers import frozen_layers
+from stapes.stages.training_task import build_task
 from stapes.text import vocabulary
 from stapes.text.normalise import Normaliser
 from stapes.text.tokenizer import Tokenizer
@@ -49,6 +50,7 @@ from stapes.training import run_folder
 from stapes.training.config import JobSettings
 from stapes.training.distributed import slurm
 from stapes.training.distributed.world import World, has_native_bfloat16
+from stapes.training.health import quick_faults
 from stapes.training.interrupts import Interrupts, Paused
 from stapes.training.loop import Trainer
 from stapes.training.memory import check_memory
@@ -59,6 +61,7 @@ from stapes.training.weights import Start
 log = logging.getLogger(__name__)
 
 PRECISION, STEPS = "train.precision", "train.max_steps"  # keys of what a run resolves for itself
+WEIGHTS_IN_CHECKPOINTS = 3 * 3  # three checkpoints, each with the weights and their two moments
 
 
 def work(run: RunDefinition, world: World, interrupts: Interrupts) -> None:
@@ -142,23 +145,21 @@ def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interru
         text = recipe.prepare.text.model_copy(update=scored_as)
         corpus = replace(corpus, for_scoring=Normaliser(text))
     model = builder.model
-    task = builder.task(corpus, {name: bundle.model for name, bundle in named.items()})
-    warm_start_report = None
-    if run.start:  # every rank loads it, since DDP would broadcast only the trainable weights
-        warm_start_report = world.run_on_all_ranks(lambda: _warm_start(run, blueprint, model))[0]
+    task = build_task(builder, corpus, named, recipe, world)
+    warm_start_report = _warm_start(run, recipe, blueprint, model, world)
     untrained = Bundle(blueprint, builder, {})
     code = world.run_on_rank0(lambda: _set_up(run, folder, untrained, warm_start_report))
     precision = record.resolved.get(PRECISION, recipe.train.precision)
     settings = recipe.train.model_copy(update={"precision": precision})
     parameters = sum(parameter.numel() for parameter in model.parameters())
-    published = frozenset(model.state_dict() if run.base else ()).difference(builder.new_weights)
-    warm = frozenset(name for name, fate in (warm_start_report or {}).items() if fate == LOADED)
-    trainer = Trainer(task, settings, world, folder, interrupts, Start(published, warm))
+    start = _start_of(run, recipe, builder, warm_start_report)
+    trainer = Trainer(task, settings, world, folder, interrupts, start)
 
     trained = trainer.learner.updater.trained_parameters
     count = f"{trained:,}" if trained == parameters else f"{trained:,} of {parameters:,}"
     log.info("Training %s parameters on %s", count, trainer.setup)
-    log.info("Checkpoints, TensorBoard logs and control.yaml: %s", folder)
+    log.info("Checkpoints, TensorBoard logs, modules.txt and control.yaml: %s", folder)
+    _warn_of_machine(trainer)
     spec = recipe.spec
     if (spec.uses_features or spec.output == "transcript") and inputs.vocabulary.of == "text":
         screen = Screen(blueprint.tokenizer, spec.front_end, corpus.findings)
@@ -169,11 +170,10 @@ def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interru
     if settings.minutes:
         _fit_to_budget(trainer, record, started)
         check_size = partial(_warn_of_idle, recipe.model_copy(update={"train": trainer.settings}))
-    history = trainer.run(_mlperf_data_settings(recipe), check_size)
 
-    def save_results() -> None:
+    def note_facts() -> dict[str, object]:
         other_models = {part: origin.made for part, origin in record.first.items() if "." in part}
-        results = {
+        facts: dict[str, object] = {
             "version": run_folder.VERSION,
             "key": folder.name,
             "code": code,
@@ -184,18 +184,39 @@ def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interru
             "longest_seconds": max(
                 u.duration for u in read_split(paths.data, "train") if u.id not in task.excluded
             ),
+        }
+        if run.base:
+            facts["base"] = run.base.identity | {"name": portable(run.base.name)}
+        write_json(folder / run_folder.FACTS, facts | {"corpus_features": run.has_corpus_features})
+        return facts
+
+    facts = world.run_on_rank0(note_facts)
+    history = trainer.run(_mlperf_data_settings(recipe), check_size)
+    pictures = trainer.learner.pictures()
+
+    def save_results() -> None:
+        results = facts | {
             "excluded": task.excluded,
             "findings": corpus.findings.by_kind,
-            "pictures": trainer.learner.pictures(),
+            "pictures": pictures,
             "epochs": [asdict(epoch) for epoch in history],
             "steering": run_folder.Training(folder, {}).steering,
         }
-        if run.base:
-            results["base"] = run.base.identity | {"name": portable(run.base.name)}
         run_folder.Training(folder, results).save()
         finding.publish(folder, run)
 
     world.run_on_rank0(save_results)
+
+
+def _warn_of_machine(trainer: Trainer) -> None:
+    """Run the quick checks of `stapes doctor` on every rank, and log each fault once."""
+    learner, world, keep = trainer.learner, trainer.world, trainer.settings.keep
+    weights = sum(tensor.nbytes for tensor in learner.weights.get().values())
+    needed = weights * (keep.last + keep.best + WEIGHTS_IN_CHECKPOINTS)
+    workers, folder = learner.main_loader.workers, trainer.folder
+    by_rank = world.gather(list(quick_faults(world, workers, folder, needed)))
+    for fault in {fault.subject: fault for faults in by_rank for fault in faults}.values():
+        log.warning("%s: %s. %s", *fault)
 
 
 def _fit_to_corpus(
@@ -309,15 +330,48 @@ def _set_up(
     return run_folder.note_code(folder, run.code)
 
 
-def _warm_start(run: RunDefinition, blueprint: Blueprint, model: nn.Module) -> dict[str, str]:
-    """Load initial weights from another model, and return what happened to each tensor."""
-    assert run.start
-    incompatible = set[str]()
-    if folder := _stored_beside(run.start):
-        file = folder / vocabulary.TABLE  # it lists the tokens of that model's tokenizer
-        table = file.read_text("utf-8", "replace") if file.exists() else None
-        incompatible = blueprint.tensors_unlike(vocabulary.Vocabulary.load(folder), table)
-    return warm_start(model, run.start, run.recipe.train.warm_start, incompatible)
+def _warm_start(
+    run: RunDefinition, recipe: Recipe, blueprint: Blueprint, model: nn.Module, world: World
+) -> dict[str, str] | None:
+    """Load initial weights from another model, and return what happened to each tensor.
+
+    Returns None if there is no such model, or if the trainer will load it with its optimizer.
+    """
+    if not run.start:
+        return None
+    unlike = world.run_on_rank0(partial(_tensors_for_other_tokens, run.start, blueprint))
+    if "optimizer" not in recipe.train.warm_start.carry:
+        # Every rank loads it, since DDP would broadcast only the trainable weights.
+        load = partial(warm_start, model, run.start, run.recipe.train.warm_start, unlike)
+        return world.run_on_all_ranks(load)[0]
+    if unlike:
+        raise StapesError(
+            f"{run.start}: was trained with another vocabulary, which {some_of(sorted(unlike))} "
+            "depend on. Reuse that vocabulary, or take optimizer off train.warm_start.carry."
+        )
+    return None
+
+
+def _start_of(
+    run: RunDefinition, recipe: Recipe, builder: Builder, warm_start_report: dict[str, str] | None
+) -> Start:
+    """Which of the model's tensors begin already trained, and the checkpoint to branch from."""
+    names, carry = frozenset(builder.model.state_dict()), recipe.train.warm_start.carry
+    published = names.difference(builder.new_weights) if run.base else frozenset()
+    warm = frozenset(name for name, fate in (warm_start_report or {}).items() if fate == LOADED)
+    # The trainer loads these. With the step, an encoder's own schedules go on as for new weights.
+    if "optimizer" in carry and not run.base and (recipe.train.lora.rank or "step" not in carry):
+        warm = names
+    return Start(published, warm, run.start if carry else None)
+
+
+def _tensors_for_other_tokens(weights: Path, blueprint: Blueprint) -> set[str]:
+    """The names of the tensors in a file that were trained with another vocabulary than this."""
+    if not (folder := _stored_beside(weights)):
+        return set()
+    file = folder / vocabulary.TABLE  # it lists the tokens of that model's tokenizer
+    table = file.read_text("utf-8", "replace") if file.exists() else None
+    return blueprint.tensors_unlike(vocabulary.Vocabulary.load(folder), table)
 
 
 def _mlperf_data_settings(recipe: Recipe) -> dict[str, JsonValue]:
@@ -332,9 +386,9 @@ def _mlperf_data_settings(recipe: Recipe) -> dict[str, JsonValue]:
         "data_speed_perturbaton_min": min(speeds),
         "data_speed_perturbaton_max": max(speeds),
         "data_spec_augment_freq_n": augment.frequency_masks,
-        "data_spec_augment_freq_min": 0,
+        "data_spec_augment_freq_min": augment.frequency_min_width,
         "data_spec_augment_freq_max": augment.frequency_width,
         "data_spec_augment_time_n": augment.time_masks,
-        "data_spec_augment_time_min": 0,
+        "data_spec_augment_time_min": augment.time_min_width,
         "data_spec_augment_time_max": augment.time_share,
     }

@@ -26,6 +26,7 @@ class FrameTask(Task[SpeechBatch]):
     metrics: Sequence[str] = [
         f"{mode}{name}" for mode in MODES for name in ("loss", "diagonality", "peak")
     ]
+    steerable = ("own_frames", "drop_frames", "forced_frames")
 
     def __init__(self, model: FrameModel, loss: FrameLossSettings, data: SpeechData) -> None:
         self.model, self.loss = model, loss
@@ -52,25 +53,25 @@ class FrameTask(Task[SpeechBatch]):
     ) -> dict[str, Term]:
         """Return the decoder's loss terms, with frame dropping and scheduled sampling applied."""
         truth, loss = self.model.cmvn(batch.features, batch.lengths), self.loss
-        kept = torch.rand_like(truth[:, :, :1]) >= loss.drop_frames.at(context.step, context.run)
+        kept = torch.rand_like(truth[:, :, :1]) >= context.ramped("drop_frames", loss.drop_frames)
         step_starts = torch.arange(0, truth.size(1), self.model.decoder.stride)
-        forced = torch.rand(len(step_starts)) >= loss.own_frames.at(context.step, context.run)
-        forced |= step_starts <= loss.forced_frames
+        forced = torch.rand(len(step_starts)) >= context.ramped("own_frames", loss.own_frames)
+        forced |= step_starts <= context.steered.get("forced_frames", loss.forced_frames)
         decoded = self._decode(batch, source, truth * kept, forced.tolist())
         return self._loss_terms(batch, decoded, source[1])
 
     def validate(self, batch: SpeechBatch) -> Validation:
         """Validate with teacher forcing, and free-running for as many frames as the target has."""
-        source = self.source(batch)
+        source, losses = self.source(batch), {}
         metrics, steps, count = {}, self._steps(batch.lengths), len(batch.lengths)
         for mode, decoded in self._decode_in_each_mode(batch, source).items():
-            terms = self._loss_terms(batch, decoded, source[1]).values()
-            total = sum(term.weight * term.total.item() for term in terms)
-            metrics[f"{mode}loss"] = total, float(batch.lengths.sum())
+            terms = self._loss_terms(batch, decoded, source[1])
+            losses[mode] = Validation.of_terms(terms, float(batch.lengths.sum()))
+            metrics[f"{mode}loss"] = losses[mode].metrics["loss"]
             paths = diagonality(decoded.alignment, steps, source[1])
             metrics[f"{mode}diagonality"] = paths.sum().item(), count
             metrics[f"{mode}peak"] = mean_peak(decoded.alignment, steps).sum().item(), count
-        return Validation(metrics)
+        return Validation(metrics, terms=losses[""].terms)
 
     def pictures(self, batch: SpeechBatch) -> Mapping[str, Picture]:
         """Plot each utterance's attention, both teacher-forced and free-running."""

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stapes.config.spans import Progress
-from stapes.training.history import ValidationPoint, reason_to_stop_early, trained_points
+from stapes.training.history import ValidationPoint, reason_to_stop_early
 from stapes.training.learner import Learner
-from stapes.training.optim.schedule import Scores
 
 
 @dataclass(frozen=True)
@@ -18,22 +17,15 @@ class Agenda:
     is_told_to_finish: bool  # by the control file
 
     @property
-    def has_reached_its_length(self) -> bool:
-        steps, epochs = self.learner.progress
-        if self.learner.settings.max_steps:
-            return steps >= self.learner.settings.max_steps
-        return epochs >= self.learner.settings.total_epochs
-
-    @property
     def is_after_last_step(self) -> bool:
         """Whether the run ends here, by its length or at the request of the control file."""
         is_requested = self.is_told_to_finish and self.learner.main_loader.exhausted
-        return is_requested or self.has_reached_its_length
+        return is_requested or self.learner.has_reached_its_length
 
     @property
     def ends_epoch(self) -> bool:
         """Whether the latest step was its epoch's last. `train.max_steps` may cut one short."""
-        return self.learner.main_loader.exhausted or self.has_reached_its_length
+        return self.learner.main_loader.exhausted or self.learner.has_reached_its_length
 
     @property
     def is_validated(self) -> bool:
@@ -68,14 +60,9 @@ class Agenda:
         return loader.epoch if is_finished else loader.epoch - 1
 
     @property
-    def dev_scores(self) -> Scores:
-        points = trained_points(self.history)
-        return {point.progress.epochs: point.dev[self.learner.settings.metric] for point in points}
-
-    @property
     def is_finished(self) -> bool:
         """Whether training should end now. It can end only after a validation."""
-        if not (self.learner.step and self.is_validated):
+        if not (self.learner.step and self.is_validated) or self.history[-1].is_inherited:
             return False
         return self.is_after_last_step or bool(
             reason_to_stop_early(self.history, self.learner.settings)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from stapes.config.spans import split_interval
 from stapes.training.config import TrainSettings
 from stapes.training.learner import Learner
-from stapes.training.validation import validate_batch
+from stapes.training.validation import dev_batches, validate_batch
 
 USED_SHARE = 0.9  # of the time that is left; the rest is spare, since a machine's speed varies
 TRIAL_SHARE, MOST_TRIAL_SECONDS, FEWEST_TRIAL_STEPS = 0.015, 60, 4
@@ -37,16 +37,14 @@ def measure_costs(learner: Learner, save: Callable[[], object], seconds: float) 
         The costs on rank 0.
     """
     task, world, loader = learner.task, learner.world, learner.main_loader
-    dev_batches = task.dev.epoch_batches(0, 0)
+    batches = dev_batches(task, learner.settings.validation.batch_size)
 
     def time_validation(is_start: bool) -> float:
-        task.model.eval()
-        rows = dev_batches[len(dev_batches) // 2]
-        with learner.eager_mode():
-            validate = partial(validate_batch, task, rows, world.device, is_start)
+        stream, rows, *_ = batches[len(batches) // 2]
+        with learner.evaluating(averaged=False):
+            validate = partial(validate_batch, task, stream.load, rows, world.device, is_start)
             took = min(_seconds_of(validate) for _ in range(2))
-        learner.freezer.enter_training(learner.step)
-        return took * max(len(dev_batches) / world.size, 1)
+        return took * max(len(batches) / world.size, 1) * (1 + learner.settings.validation.live)
 
     start = time_validation(is_start=True) if learner.validates_start else 0
     learner.set_length(TRIAL_LENGTH)

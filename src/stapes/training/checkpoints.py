@@ -16,6 +16,7 @@ from stapes.errors import StapesError
 from stapes.io.files import link_all, remove, replacing
 from stapes.io.tensor_files import DamagedFile, load_state, save_state
 from stapes.training.config import TrainSettings
+from stapes.training.distributed.sharded_tensors import on_host
 from stapes.training.distributed.world import World
 from stapes.training.guard import LossGuard
 from stapes.training.history import ValidationPoint, best_points, last_points
@@ -72,17 +73,9 @@ class Checkpoint:
     @classmethod
     def load(cls, file: Path) -> Self:
         """Read a checkpoint onto the CPU. Raises `DamagedFile` if it is missing or damaged."""
-        stored = load_state(file)
+        stored, keys = load_state(file), LearnerState.__annotations__
         return cls(
-            learner=LearnerState(
-                step=stored["step"],
-                lr=stored["lr"],
-                feeds=stored["feeds"],
-                meter=stored["meter"],
-                model=stored["model"],
-                average=stored["average"],
-                updater=stored["updater"],
-            ),
+            learner=cast(LearnerState, {key: stored[key] for key in keys if key in stored}),
             seconds=stored["seconds"],
             setup=stored["setup"],
             history=[ValidationPoint(**point) for point in stored["history"]],
@@ -107,11 +100,22 @@ class Checkpoint:
         for name in names[1:]:
             _link(folder / names[0], folder / name)
 
+    def validated_weights(self, file: Path) -> dict[str, Tensor]:
+        """The weights that a validation would save: the EMA, if any. Errors name `file`."""
+        state = self.learner
+        if state["average"] and "averaged" not in state:
+            raise StapesError(
+                f"{file}: is from Stapes 0.1, which did not name the EMA's weights. Let that run "
+                "save a new checkpoint."
+            )
+        places = state.get("averaged", {})
+        return state["model"] | {name: state["average"][index] for name, index in places.items()}
+
     def copy_to_host(self) -> Self:
         """A copy that further training does not change, with every tensor on the CPU."""
         return replace(
             self,
-            learner=cast(LearnerState, _copy_to_host(self.learner)),
+            learner=on_host(self.learner),
             history=list(self.history),
             guard=deepcopy(self.guard),
             bests=list(self.bests),
@@ -261,12 +265,3 @@ def _clean_up(folder: Path, log_sizes: Mapping[str, int]) -> None:
 def _link(source: Path, target: Path) -> None:
     with replacing(target) as scratch:
         link_all(source, scratch)
-
-
-def _copy_to_host(state: object) -> object:
-    """A deep copy of nested dicts and lists, with every tensor on the CPU."""
-    if isinstance(state, Tensor):
-        return state.detach().to("cpu", copy=True)
-    if isinstance(state, dict):
-        return {key: _copy_to_host(value) for key, value in state.items()}
-    return list(map(_copy_to_host, state)) if isinstance(state, list) else state

@@ -13,6 +13,8 @@ from stapes.training.optim.config import (
 )
 
 Count = Annotated[int, Field(ge=1)]
+# These update each element by itself, so a rank can step on its slice of a tensor.
+ELEMENTWISE_OPTIMIZERS = ("adamw", "adam", "sgd", "adadelta")
 
 
 class WarmStartSettings(Settings):
@@ -29,11 +31,21 @@ class WarmStartSettings(Settings):
     whatever_fits: bool = False
     """Skip tensors that are missing from the source or do not fit the model, instead of stopping
     with an error."""
+    carry: Annotated[tuple[Literal["optimizer", "step", "rate"], ...], Formerly(())] = ()
+    """Branching: what else to take from `path`, which must then be a checkpoint. `optimizer` is the
+    moments, the EMA and the loss scale. `step` is the place in the schedule and in the data, with
+    the dev scores so far. `rate` makes the checkpoint's learning rate the new `train.lr`."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if not self.path and (self.only or self.skip or self.whatever_fits):
+        is_partial = self.only or self.skip or self.whatever_fits
+        if not self.path and (is_partial or self.carry):
             raise ValueError("a warm start needs weights. Set train.warm_start.path.")
+        if is_partial and "optimizer" in self.carry:
+            raise ValueError(
+                "the optimizer is carried only with the whole model. Remove train.warm_start.only, "
+                "skip and whatever_fits."
+            )
         return self
 
 
@@ -64,6 +76,18 @@ class ValidationSettings(Settings):
     none. A validation always follows the last step, and each of the extra epochs."""
     from_epoch: Annotated[Count, Formerly(1)] = 1
     """Skip the validations that would fall before this epoch."""
+    search: Annotated[str, Formerly("")] = ""
+    """For ASR: the search that `wer` and `cer` are measured with, such as `attention`, `joint` or
+    `beam`. By default it is greedy, and uses the CTC head of an attention model."""
+    batch_size: Annotated[int, Field(ge=0), Formerly(0)] = 0
+    """Examples in a dev batch; 0 to go by the `batch` section, as training does."""
+    live: Annotated[bool, Formerly(False)] = False
+    """With `train.ema`, also measure the live weights, as `live/loss` and so on."""
+    watch: Annotated[dict[Annotated[str, Field(pattern=r"^[\w-]+$")], str], Formerly({})] = Field(
+        default={}
+    )
+    """For ASR: further corpora to measure at each validation, each with a name, as in `calls:
+    calls.csv`. They are only logged, and choose nothing."""
 
 
 class StopSettings(Settings):
@@ -127,6 +151,11 @@ class CheckpointSettings(Settings):
     """Save a checkpoint every this many steps; 0 turns this off."""
     every_minutes: float = Field(15, ge=0)
     """Save a checkpoint when this many minutes have passed since the last one; 0 turns this off."""
+    keep_every: Annotated[Interval, Formerly(0)] = 0
+    """Keep a whole checkpoint for good at this interval: a number of epochs, or such as
+    `5000steps`; 0 for none. A run can branch from it, and `average` makes a bundle of it."""
+    keep_epochs: Annotated[tuple[Annotated[int, Field(ge=0)], ...], Formerly(())] = ()
+    """Also keep one at the end of each of these epochs. 0 is before the first step."""
 
 
 class JobSettings(Settings):
@@ -148,8 +177,11 @@ class LogSettings(Settings):
     histogram_epochs: Interval = 5
     """Epochs between histograms of the weights, or an interval such as `500steps`; 0 for none."""
     picture_epochs: Interval = 5
-    """Epochs between plots of a decoder's attention in TensorBoard, or an interval such as
-    `500steps`; 0 for none."""
+    """Epochs between plots of attention in TensorBoard, or a vocoder's or a denoiser's clips, or an
+    interval such as `500steps`; 0 for none."""
+    error_rate_every: Annotated[Interval, Formerly(0)] = 0
+    """For ASR: decode a step's last batch at this interval, such as `200steps`, and log its WER
+    with one reference and its hypothesis; 0 for never."""
     profile_from_step: int = Field(0, ge=0)
     """Record a `torch.profiler` trace from this step; 0 for none."""
     profile_steps: Count = 3
@@ -193,10 +225,12 @@ class TrainSettings(Settings):
     accumulate: Count = 1
     """Gradient accumulation: the number of batches in one optimizer step."""
     accumulate_tokens: int = Field(0, ge=0)
-    """Gradient accumulation by tokens, instead of `accumulate`: add batches to a step until it has
-    this many tokens; 0 turns this off."""
+    """Gradient accumulation by tokens: add batches to a step until it has this many tokens, or
+    until it has `accumulate` batches if that is above 1; 0 turns this off."""
     clip_norm: float = Field(5, ge=0)
     """Gradient clipping: the largest allowed L2 norm of the gradient; 0 for no limit."""
+    clip_norm_in: Annotated[tuple[str, ...], Formerly(())] = ()
+    """The modules whose gradient `clip_norm` measures and clips; empty for all."""
     clip_value: float = Field(0, ge=0)
     """Gradient clipping by value, after `clip_norm`: the largest allowed magnitude of each element;
     0 for no limit."""
@@ -209,6 +243,10 @@ class TrainSettings(Settings):
     """Automatic mixed precision (AMP). `auto` is bf16 where the hardware supports it natively, and
     fp32 elsewhere. fp16 uses dynamic loss scaling. tf32 is fp32, except that a GPU's tensor cores
     multiply with 10 bits of mantissa."""
+    min_loss_scale: Annotated[float, Field(gt=0), Formerly(1.0)] = 1.0
+    """For fp16: the floor of the dynamic loss scale. An overflow at the floor counts as a fault."""
+    max_loss_scale: Annotated[float, Field(ge=0), Formerly(0.0)] = 0.0
+    """For fp16: the ceiling of the dynamic loss scale, such as MLPerf's 512; 0 for none."""
     deterministic: Annotated[bool, Formerly(False)] = False
     """On a GPU, use only deterministic kernels, so that a repeated or resumed run gives the same
     weights bit for bit. A CPU always does."""
@@ -230,9 +268,12 @@ class TrainSettings(Settings):
     validation: ValidationSettings = ValidationSettings()
     metric: str = "loss"
     """The dev metric that decides which checkpoints are best: `loss`, or for ASR also `wer` or
-    `cer`."""
+    `cer`. A term of the loss is named as in the log, such as `ctc_loss`."""
     best_from_epoch: Count = 1
     """Once this epoch is reached, earlier epochs no longer count among the best."""
+    revert_to_best: Annotated[bool, Formerly(False)] = False
+    """After each validation that is not a new best, go back to the best one's weights. The
+    optimizer keeps its state."""
     stop: StopSettings = StopSettings()
     extra: ExtraSettings = ExtraSettings()
     faults: FaultSettings = FaultSettings()
@@ -247,6 +288,16 @@ class TrainSettings(Settings):
     workers: Annotated[int, Field(ge=0)] | Literal["auto"] = "auto"
     """DataLoader workers for each training process. `auto` is 0 on a CPU. On a GPU it is the
     process's share of the cores, less one, and at most 12."""
+    micro_batches: Annotated[Count | Literal["auto"], Formerly(1)] = "auto"
+    """Pass each batch through the model in this many parts, whose gradients are accumulated. That
+    needs less memory, and keeps the global batch. `auto` is as few as the dry run finds to fit.
+    With `sharding=full` it cannot try again, so there `auto` is 1."""
+    sharding: Annotated[Literal["none", "optimizer", "full"], Formerly("none")] = "none"
+    """For large models: `optimizer` divides the optimizer's state among the processes (ZeRO stage
+    1), and `full` the weights, gradients and EMA too (FSDP2)."""
+    cudnn_benchmark: Annotated[bool, Formerly(False)] = False
+    """On a GPU, let cuDNN time its convolutions for each new shape, and take the fastest. Use it
+    only with few shapes, as `batch.pad_step` gives."""
     rehearse: bool = True
     """Do a dry run before the first step: try the export, and run forward and backward on the
     largest batches, so that an export error or a lack of memory shows early."""
@@ -262,10 +313,17 @@ class TrainSettings(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.accumulate > 1 and self.accumulate_tokens:
-            raise ValueError("set train.accumulate or train.accumulate_tokens, not both.")
-        if self.int8 and self.compile:
-            raise ValueError("set train.int8 or train.compile, not both.")
+        for first, second, are_both_set in (
+            ("int8", "compile", self.int8 and self.compile),
+            ("int8", "sharding=full", self.int8 and self.sharding == "full"),
+            ("deterministic", "cudnn_benchmark", self.deterministic and self.cudnn_benchmark),
+        ):
+            if are_both_set:
+                raise ValueError(f"set train.{first} or train.{second}, not both.")
+        if 0 < self.max_loss_scale < self.min_loss_scale:
+            raise ValueError("train.max_loss_scale is below min_loss_scale. Raise it.")
+        self._check_branching()
+        self._check_sharding()
         lengths = {
             "max_steps": self.max_steps,
             "minutes": self.minutes,
@@ -274,6 +332,7 @@ class TrainSettings(Settings):
         given = [name for name, length in lengths.items() if length]
         if len(given) > 1:
             raise ValueError(f"set train.{given[0]} or train.{given[1]}, not both.")
+        starts_low = any(split_span(span)[0] for span in self.schedule.before_decay[:2])
         for has_no_effect, required in (
             (self.sgd != SgdSwitchSettings() and not self.sgd.from_epoch, "sgd.from_epoch"),
             (self.extra.lr_factor != 1 and not self.extra.epochs, "extra.epochs"),
@@ -283,7 +342,7 @@ class TrainSettings(Settings):
                 self.log.is_unusual("profile_steps") and not self.log.profile_from_step,
                 "log.profile_from_step",
             ),
-            (self.schedule.start_lr and not split_span(self.schedule.warmup)[0], "schedule.warmup"),
+            (self.schedule.start_lr and not starts_low, "schedule.warmup"),
         ):
             if has_no_effect:
                 raise ValueError(
@@ -291,10 +350,45 @@ class TrainSettings(Settings):
                 )
         return self
 
+    def _check_branching(self) -> None:
+        carry, schedule = set(self.warm_start.carry), self.schedule
+        if "step" in carry and self.minutes:
+            raise ValueError("train.minutes plans a run from step 0. Use max_steps or max_epochs.")
+        if "rate" in carry and schedule.name == "noam":
+            raise ValueError("for noam, train.lr is no rate. Take rate off train.warm_start.carry.")
+        decays_by_time = schedule.name != "plateau" and schedule.power and schedule.factor < 1
+        if carry >= {"rate", "step"} and decays_by_time and not split_span(schedule.delay)[0]:
+            raise ValueError(
+                "the carried rate has decayed once, and at the carried step it would again. Set "
+                "train.schedule.delay to that step, or carry only one of them."
+            )
 
-# These settings do not identify a run: after changing one, the same run continues, on the same
-# batches. With another number of processes, its dropout masks and rounding differ from then on.
-HOW_TO_RUN = frozenset({"processes", "workers", "rehearse", "keep", "checkpoint", "job", "log"})
+    def _check_sharding(self) -> None:
+        name = self.optimizer.name
+        if self.sharding != "none" and name == "scaled_adam":
+            raise ValueError(
+                "scaled_adam clips by the norm of all tensors, so it cannot be sharded. Set "
+                "train.sharding=none, or use another train.optimizer.name."
+            )
+        if self.sharding == "full" and name not in ELEMENTWISE_OPTIMIZERS:
+            raise ValueError(
+                f"{name} needs whole tensors. Set train.sharding=optimizer, or use one of "
+                f"{', '.join(ELEMENTWISE_OPTIMIZERS)}."
+            )
+
+
+# These settings of `train` do not identify a run: after changing one, the same run continues, on
+# the same batches. If they are divided in another way, its dropout masks and rounding then differ.
+HOW_TO_RUN = (
+    *("processes", "workers", "micro_batches", "sharding", "cudnn_benchmark", "rehearse"),
+    *("keep", "checkpoint", "job", "log"),
+    *("validation.batch_size", "validation.live", "validation.watch"),
+)
+
+
+def says_how_to_run(key: str) -> bool:
+    """Whether the setting with this dotted key is among `HOW_TO_RUN`."""
+    return f"{key}.".startswith(tuple(f"train.{name}." for name in HOW_TO_RUN))
 
 
 class AverageSettings(Settings):

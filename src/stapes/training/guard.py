@@ -3,10 +3,12 @@
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from stapes.errors import StapesError, some_of
 from stapes.training.config import FaultSettings
+from stapes.training.distributed.world import World
 from stapes.training.updater import UpdateResult
 
 log = logging.getLogger(__name__)
@@ -18,7 +20,7 @@ ROLLING_STEPS = 100  # the time constant of the rolling mean of the loss
 class LossGuard:
     """Counts skipped steps and rollbacks, and stops the run when `train.faults` says so.
 
-    All ranks see the same results, so they reach the same decisions without communicating.
+    All ranks see the same results, so they reach the same decisions.
     """
 
     skips_in_a_row: int = 0
@@ -53,9 +55,11 @@ class LossGuard:
         log.warning("Step %d was skipped: %s", step, _diagnosis(skipped[0]))
 
     def has_exploded(
-        self, step: int, results: Sequence[UpdateResult], limits: FaultSettings
+        self, step: int, results: Sequence[UpdateResult], limits: FaultSettings, world: World
     ) -> bool:
         """Test this step's losses for an explosion, and add normal ones to the rolling mean.
+
+        All ranks must call this together.
 
         Returns:
             True if a loss has exploded. The caller must then roll back.
@@ -71,7 +75,8 @@ class LossGuard:
             if limits.explosion_factor:
                 ceiling = min(ceiling, mean + limits.explosion_factor * max(abs(mean), 1))
             if result.loss > ceiling:
-                self._count_rollback(step, result, ceiling, limits)
+                ids = [*dict.fromkeys(chain.from_iterable(world.gather(result.ids)))]
+                self._count_rollback(step, replace(result, ids=ids), ceiling, limits)
                 self.explosions_in_a_row += 1
                 return True
             steps = min(steps + 1, ROLLING_STEPS)

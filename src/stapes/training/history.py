@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from stapes.config.spans import Progress
 from stapes.training.config import TrainSettings
@@ -22,6 +22,11 @@ class ValidationPoint:
             other unit of that term.
         dev: Each metric on the dev set.
         epoch_left: The fraction of the epoch's batches that were still to come.
+        details: Further dev metrics, which are only logged: each term of the loss, as `ctc_loss`,
+            and those of each set and of the live weights, as `dev-other/wer` and `live/wer`.
+        validation_seconds: The time that it took.
+        is_inherited: Whether it is of the run that this one branched from. Its score is one to
+            beat, but its weights are not at hand.
     """
 
     epoch: int
@@ -30,6 +35,9 @@ class ValidationPoint:
     train: dict[str, float]
     dev: dict[str, float]
     epoch_left: float = 0
+    details: dict[str, float] = field(default_factory=dict)
+    validation_seconds: float = 0
+    is_inherited: bool = False
 
     @property
     def progress(self) -> Progress:
@@ -45,6 +53,16 @@ class ValidationPoint:
     def name(self) -> str:
         """What messages call it, such as `epoch 3` or `step 500`."""
         return f"step {self.step}" if self.epoch_left else f"epoch {self.epoch}"
+
+    @property
+    def by_set(self) -> dict[str, dict[str, float]]:
+        """The metrics in `details` of each set, and of the live weights, by its name."""
+        sets: dict[str, dict[str, float]] = {}
+        for key, value in self.details.items():
+            name, _, metric = key.rpartition("/")
+            if name:
+                sets.setdefault(name, {})[metric] = value
+        return sets
 
     @property
     def weights_file(self) -> str:
@@ -69,8 +87,8 @@ def starting_point(history: Sequence[ValidationPoint]) -> ValidationPoint | None
 
 
 def trained_points(history: Sequence[ValidationPoint]) -> list[ValidationPoint]:
-    """The validations that came after some training."""
-    return [point for point in history if point.step]
+    """The validations that came after some of this run's training, and so saved weights."""
+    return [point for point in history if point.step and not point.is_inherited]
 
 
 def last_points(history: Sequence[ValidationPoint], count: int) -> list[ValidationPoint]:
@@ -82,7 +100,8 @@ def best_points(
     history: Sequence[ValidationPoint], settings: TrainSettings, count: int
 ) -> list[ValidationPoint]:
     """The `count` trained points with the lowest score, in training order. Later ones win ties."""
-    eligible = _eligible(history, settings) or trained_points(history)
+    trained = trained_points(history)
+    eligible = _eligible(trained, settings) or trained
     ranked = sorted(eligible, key=lambda point: (point.score(settings), -point.step))
     return last_points(ranked[:count], count)
 

@@ -5,12 +5,11 @@ state, and a resumed run takes exactly the steps that an uninterrupted one would
 still differ by rounding, unless `train.deterministic` is set.
 """
 
-import math
 import time
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
-from typing import TypedDict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, replace
+from typing import NotRequired, TypedDict
 
 import torch
 from torch import Tensor
@@ -19,17 +18,20 @@ from stapes.config.spans import Progress
 from stapes.errors import StapesError, needing_extra
 from stapes.io.digests import digest
 from stapes.nn.encoders.base import Encoder
-from stapes.task import MAIN, Context, Picture, Task
+from stapes.task import MAIN, Context, Picture, Rows, Task, Validation
 from stapes.training.config import TrainSettings
+from stapes.training.distributed.sharded_tensors import whole, whole_on_rank0
+from stapes.training.distributed.sharding import ShardedModel
 from stapes.training.distributed.world import World
 from stapes.training.freezing import Freezer
+from stapes.training.history import ValidationPoint
 from stapes.training.int8 import frozen_linear_layers, in_int8
 from stapes.training.loader import ResumableLoader
 from stapes.training.meter import Meter, MeterState
 from stapes.training.optim.ema import MovingAverage, copy_all
-from stapes.training.optim.schedule import Position, Schedule, Scores
+from stapes.training.optim.schedule import Plateau, Position, Schedule
 from stapes.training.updater import Updater, UpdateResult, UpdaterState
-from stapes.training.validation import DevResult, validate, validate_batch
+from stapes.training.validation import DevResult, dev_batches, prefixed, validate, validate_batch
 from stapes.training.weights import Start, StoredWeights
 
 PLOTTED_EXAMPLES = 3
@@ -45,13 +47,17 @@ class LearnerState(TypedDict):
     model: dict[str, Tensor]  # as `StoredWeights` gives them
     average: list[Tensor]  # the EMA of the weights; empty without `train.ema`
     updater: UpdaterState
+    # A checkpoint of Stapes 0.1 lacks these.
+    averaged: NotRequired[dict[str, int]]  # each weight's index in `average`
+    plateau: NotRequired[dict[str, float | None]]  # the fields of a `Plateau`
+    micro_batches: NotRequired[int]
 
 
 class Learner:
     """Takes training steps and validates. The `Trainer` decides when to do which.
 
     Creating one moves the task to the world's device, freezes the modules in `train.freeze`, adds
-    any LoRA adapters, and compiles the model if `train.compile` is set.
+    any LoRA adapters, and shards and compiles the model if the settings say so.
 
     Attributes:
         step: The number of steps taken so far.
@@ -60,7 +66,12 @@ class Learner:
         validates_start: Whether it starts as a whole published model, which is validated too.
         average: The exponential moving average (EMA) of the weights.
         main_loader: The loader of the main data stream. An epoch is one pass over it.
+        last_batch: The plan of the latest step's last batch of that stream.
+        plateau: The state of the `plateau` schedule.
+        steered: What the objectives get as `Context.steered`.
     """
+
+    last_batch: Rows
 
     def __init__(
         self, task: Task, settings: TrainSettings, world: World, start: Start | None = None
@@ -75,7 +86,8 @@ class Learner:
         self.schedule = Schedule(settings, steps, examples / steps)
         self.freezer = Freezer(task.model, settings.freeze, self._frozen_at_first())
         start = start or Start()
-        self.validates_start = start.reloadable.issuperset(task.model.state_dict())
+        is_published = start.reloadable.issuperset(task.model.state_dict())
+        self.validates_start = is_published and not start.branch
         if settings.lora.rank:
             with needing_extra("pretrained", "train.lora"):
                 from stapes.training.lora import add_adapters
@@ -83,23 +95,28 @@ class Learner:
                 task.model, settings.lora, task.lora_modules(), start.pretrained, settings.seed
             )
         self.freezer.enter_training()
+        self.sharded = None
+        if settings.sharding == "full" and world.size > 1:
+            self.sharded = ShardedModel(task, world, settings.gradient_compression)
         self.weights = StoredWeights(task.model, start.reloadable)
         uses_int8 = settings.int8 and world.device.type == "cpu"
         self.int8_layers = frozen_linear_layers(task.model) if uses_int8 else []
         if settings.compile:
             for module in task.compilable():
                 module.compile(dynamic=True)
-        self.updater = Updater(task, settings, world)
-        self.average = MovingAverage(self.weights.get(keep_vars=True).values(), settings.ema)
+        self.updater = Updater(task, settings, world, self.sharded)
+        self.average = MovingAverage(self.weights.get(keep_vars=True), settings.ema)
         self.meter = Meter()
-        self.step, self.lr = 0, 0.0
+        self.step, self.lr, self.plateau = 0, 0.0, Plateau()
+        self.steered: Mapping[str, float] = {}
+        self.use_micro_batches(1)
         self.new_encoders = [
             part
             for name, part in task.model.named_modules()
             if isinstance(part, Encoder)
             and start.pretrained.isdisjoint(part.state_dict(prefix=f"{name}."))
         ]
-        self._move_to(0)
+        self.move_to(0)
         for optimizer in self.updater.optimizers.values():
             if not any(parameter.requires_grad for parameter in optimizer.parameters):
                 raise StapesError(
@@ -111,32 +128,46 @@ class Learner:
         """The steps and epochs done so far."""
         return Progress(self.step, self.main_loader.epochs_done)
 
+    @property
+    def has_reached_its_length(self) -> bool:
+        """Whether it has taken every step that the settings ask for."""
+        if self.settings.max_steps:
+            return self.step >= self.settings.max_steps
+        return self.main_loader.epochs_done >= self.settings.total_epochs
+
+    def use_micro_batches(self, for_auto: int) -> None:
+        """Load each batch in `train.micro_batches` parts: in this many, if that is `auto`."""
+        asked = self.settings.micro_batches
+        for loader in self.loaders.values():
+            loader.micro_batches = for_auto if asked == "auto" else asked
+            loader.close()
+
     def use_settings(self, settings: TrainSettings) -> None:
-        """Switch to these settings in the middle of a run, for a new learning rate or clipping."""
+        """Switch to these settings in the middle of a run, as for a new learning rate."""
+        if settings.lr_factors != self.settings.lr_factors:
+            for optimizer in self.updater.optimizers.values():
+                optimizer.use_factors(self.updater.lr_factors(settings))
         self.settings, self.schedule = settings, replace(self.schedule, settings=settings)
 
     def set_length(self, steps: int) -> None:
         """Stretch the schedules over this many steps, as if `train.max_steps` had been set."""
         self.use_settings(self.settings.model_copy(update={"max_steps": steps, "minutes": 0.0}))
         self.freezer.at_first = self._frozen_at_first()
-        self._move_to(self.step)
+        self.move_to(self.step)
 
     def _frozen_at_first(self) -> dict[str, int]:
         run, spans = self.schedule.run_length, self.settings.freeze_for
         return {name: round(run.steps_in(span)) for name, span in spans.items()}
 
-    def take_step(self, metrics: Scores | None = None) -> list[UpdateResult]:
+    def take_step(self) -> list[UpdateResult]:
         """Load the next batches, and run each of the task's updates on them.
-
-        Args:
-            metrics: The dev scores so far, which the `plateau` schedule needs.
 
         Returns:
             The result of each update, in the task's order.
         """
         loader = self.main_loader
         started, epochs_before = time.perf_counter(), loader.epochs_done
-        context = self._context(self.step, loader.epoch + 1 if loader.exhausted else loader.epoch)
+        context = self.context(self.step, loader.epoch + 1 if loader.exhausted else loader.epoch)
         updates = self.task.updates(context)
         streams = dict.fromkeys([MAIN, *(update.stream for update in updates)])
         inputs = {name: self.loaders[name].next_step() for name in streams}
@@ -144,51 +175,45 @@ class Learner:
 
         midpoint = (epochs_before + loader.epochs_done) / 2
         position = Position(self.step + 1, context.epoch, midpoint)
-        self.lr = self.schedule.rate(position, metrics or {})
-        self._move_to(self.step)
+        self.lr = self.schedule.rate(position, self.plateau.decays)
+        self.move_to(self.step)
         self._seed_step()
         with in_int8(self.int8_layers):
             results = [
                 self.updater.run(update, inputs[update.stream], context, self.lr, self.settings)
                 for update in updates
             ]
-        self.step += 1
+        self.step, self.last_batch = self.step + 1, inputs[MAIN].planned[-1]
         self.average.update(self.step)
-        self.meter.add_step(results, inputs[MAIN].counts, time.perf_counter() - started, waited)
+        self.meter.add_step(results, inputs[MAIN], self.lr, time.perf_counter() - started, waited)
         return results
 
-    def dry_run(self) -> None:
-        """Run forward and backward on the largest batches, to learn early whether memory suffices.
+    @contextmanager
+    def evaluating(self, averaged: bool = True) -> Iterator[None]:
+        """Inside the block, any rank can run the model by itself, in evaluation mode.
 
-        It tries the largest batch in each unit that a stream measures, such as frames and tokens,
-        for each update of the run's first and last steps. It then validates the largest dev batch.
-        The weights do not change.
+        All ranks must enter it together. If `averaged`, the model has its EMA weights, if any.
         """
-        run = self.schedule.run_length
-        first_step = self._context(0, 1)
-        last_step = self._context(round(run.steps_in(1.0)) - 1, math.ceil(run.epochs))
-        updates = {
-            update.name: (update, context)
-            for context in (last_step, first_step)
-            for update in self.task.updates(context)
-        }
-        self._move_to(last_step.step)  # when the most is trained
-        for update, context in updates.values():
-            loader = self.loaders[update.stream]
-            sizes = [loader.stream.measure(rows) for rows in loader.batches]
-            largest = {max(range(len(sizes)), key=lambda i: sizes[i][unit]) for unit in sizes[0]}
-            for index in sorted(largest):
-                with in_int8(self.int8_layers):
-                    self.updater.dry_run(update, loader.load_alone(loader.batches[index]), context)
-        if not self.validates_start:  # or else the whole dev set comes next
-            self._validate_largest_batch()
+        self.task.model.eval()
+        with ExitStack() as stack:
+            if averaged:
+                stack.enter_context(self.average.applied())
+            if self.sharded:
+                stack.enter_context(self.sharded.gathered())
+            if self.settings.compile:  # so that evaluation compiles no new graphs
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            stack.enter_context(torch.no_grad())
+            yield
         self.freezer.enter_training(self.step)
 
-    def _validate_largest_batch(self) -> None:
-        self.task.model.eval()
-        with self.eager_mode():
-            rows = self.task.dev.epoch_batches(0, 0)[0]
-            self.world.run_on_all_ranks(lambda: validate_batch(self.task, rows, self.world.device))
+    def validate_first_batch(self) -> list[Validation]:
+        """Evaluate the largest dev batch on every rank."""
+        first = dev_batches(self.task, self.settings.validation.batch_size)[0]
+        device = self.world.device
+        with self.evaluating(averaged=False):
+            return self.world.run_on_all_ranks(
+                lambda: validate_batch(self.task, first.stream.load, first.rows, device)
+            )[0]
 
     def validate(
         self, interrupted: Callable[[], object], save: Callable[[Mapping[str, Tensor]], None]
@@ -203,44 +228,51 @@ class Learner:
         Returns:
             The dev metrics and a few predictions, or None if a rank was interrupted.
         """
-        with self.average.applied(), self.eager_mode():
+        is_start, settings = self.validates_start and not self.step, self.settings.validation
+        batches = dev_batches(self.task, settings.batch_size)
+
+        def measure() -> DevResult | None:
             if self.world.size > 1:  # each rank has its own running statistics; use rank 0's
                 for buffer in self.updater.buffers:
                     torch.distributed.broadcast(buffer, 0)
             self._seed_step()
-            is_start = self.validates_start and not self.step
-            result = validate(self.task, self.world, interrupted, is_start)
+            with self.evaluating(averaged=False):
+                return validate(self.task, batches, self.world, interrupted, is_start)
+
+        with self.average.applied():
+            result = measure()
             if result and not is_start:
-                self.world.run_on_rank0(lambda: save(self.weights.get()))
-        self.freezer.enter_training(self.step)
+                weights = whole_on_rank0(self.weights.get())
+                self.world.run_on_rank0(lambda: save(weights))
+        if result and settings.live:
+            if not (live := measure()):
+                return None
+            result.details.update(prefixed("live", live.metrics))
         return result
 
-    @torch.no_grad()
     def pictures(self) -> Mapping[str, Picture]:
         """The task's plots, such as attention weights, for a few dev examples of median length.
 
-        One rank may call this without the others.
+        All ranks must call this together.
         """
-        dev_batches = self.task.dev.epoch_batches(0, 0)
-        batch = self.task.dev.load(dev_batches[len(dev_batches) // 2][:PLOTTED_EXAMPLES])
-        self.task.model.eval()
-        with self.average.applied(), self.eager_mode():
-            pictures = self.task.pictures(batch.to(self.world.device))
-        self.freezer.enter_training(self.step)
-        return pictures
 
-    def _move_to(self, step: int) -> None:
+        def draw() -> Mapping[str, Picture]:
+            batches = self.task.dev.epoch_batches(0, 0)
+            batch = self.task.dev.load(batches[len(batches) // 2][:PLOTTED_EXAMPLES])
+            return self.task.pictures(batch.to(self.world.device))
+
+        with self.evaluating():
+            return self.world.run_on_rank0(draw)
+
+    def move_to(self, step: int) -> None:
         """Freeze and thaw the modules, and set any new encoder's schedules, as that step needs."""
         self.freezer.move_to(step)
         for encoder in self.new_encoders:
             encoder.move_to(step, self.schedule.run_length)
 
-    def _context(self, step: int, epoch: int) -> Context:
-        return Context(step, epoch, {}, run=self.schedule.run_length)
-
-    def eager_mode(self) -> AbstractContextManager[object]:
-        """Switch torch.compile off inside the block, so that evaluation compiles no new graphs."""
-        return torch.compiler.set_stance("force_eager") if self.settings.compile else nullcontext()
+    def context(self, step: int, epoch: int) -> Context:
+        """What the task is told at that step."""
+        return Context(step, epoch, {}, run=self.schedule.run_length, steered=self.steered)
 
     def _seed_step(self) -> None:
         seed = int(digest(self.settings.seed, self.step, self.world.rank), 16)
@@ -257,18 +289,42 @@ class Learner:
                 name: [loader.epoch, loader.batches_taken] for name, loader in self.loaders.items()
             },
             "meter": self.meter.state_dict(),
-            "model": self.weights.get(),
-            "average": self.average.averages,
+            "model": whole(self.weights.get()),
+            "average": whole(self.average.averages),
             "updater": self.updater.state_dict(),
+            "averaged": self.average.places,
+            "plateau": asdict(self.plateau),
+            "micro_batches": self.main_loader.micro_batches,
         }
 
-    def load_state_dict(self, state: LearnerState) -> None:
-        """Resume from a checkpoint's state, including its position in the data."""
+    def load_state_dict(self, state: LearnerState, history: Sequence[ValidationPoint]) -> None:
+        """Resume from a checkpoint's state and its validations, including its place in the data."""
         self.step, self.lr = state["step"], state["lr"]
         for name, loader in self.loaders.items():
             loader.seek(*state["feeds"][name])
-        self.meter.load_state_dict(state["meter"])
+        self.use_micro_batches(state.get("micro_batches", 1))
+        self.meter.load_state_dict(
+            state["meter"], round(self.step * self.schedule.examples_per_step)
+        )
+        if "plateau" in state:
+            self.plateau = Plateau(**state["plateau"])  # type: ignore[arg-type]
+        else:
+            self.replay_plateaus(history)
         self._load_model_and_optimizers(state)
+
+    def note_score(self, point: ValidationPoint) -> None:
+        """Tell the `plateau` schedule of a validation. That of a starting model does not count."""
+        if point.step:
+            score = point.score(self.settings)
+            self.plateau = self.schedule.after_validation(
+                self.plateau, point.progress.epochs, score
+            )
+
+    def replay_plateaus(self, history: Sequence[ValidationPoint]) -> None:
+        """Give the `plateau` schedule the state that these validations lead to."""
+        self.plateau = Plateau()
+        for point in history:
+            self.note_score(point)
 
     def roll_back(self, state: LearnerState) -> None:
         """Load earlier weights and optimizer state, but keep the step and the data position."""

@@ -54,11 +54,15 @@ class StepInputs:
         stream: The stream that they came from.
         batches: One batch, or several with gradient accumulation.
         counts: The step's size in each unit, such as tokens, summed over all batches and ranks.
+        planned: The global batches that they are this rank's part of.
+        is_split: Whether `train.micro_batches` has divided those.
     """
 
     stream: Stream
     batches: Sequence[LocalBatch]
     counts: Mapping[str, float]
+    planned: Sequence[Rows]
+    is_split: bool
 
     def split(self, pieces: int) -> Sequence[LocalBatch]:
         """Reload each batch as up to `pieces` micro-batches, which need less memory."""
@@ -71,6 +75,9 @@ class StepInputs:
         ]
 
 
+Loaded = list[LocalBatch] | StapesError  # a rank's micro-batches of one global batch
+
+
 class ResumableLoader:
     """Loads a stream's batches for one rank, epoch after epoch.
 
@@ -80,14 +87,15 @@ class ResumableLoader:
         epoch: The current epoch, from 1.
         batches_taken: How many of this epoch's batches have been handed out.
         batches: This epoch's global batches, not yet loaded.
+        micro_batches: The parts in which each batch is loaded. Call `close` after changing it.
     """
 
     def __init__(self, stream: Stream, settings: TrainSettings, world: World) -> None:
         self.stream, self.settings, self.world = stream, settings, world
-        self.workers = _spare_cores(world) if settings.workers == "auto" else settings.workers
+        self.workers, self.micro_batches = workers_for(settings, world), 1
         # The workers run ahead into the next epoch, so each plan is asked for twice.
         self._plan = lru_cache(2)(partial(stream.epoch_batches, settings.seed))
-        self._iterator: Iterator[LocalBatch | StapesError] | None = None
+        self._iterator: Iterator[Loaded] | None = None
         self.seek(1, 0)
 
     def seek(self, epoch: int, batches_taken: int) -> None:
@@ -129,45 +137,60 @@ class ResumableLoader:
             self._iterator = self._start_loading()
         start, end = self.batches_taken, self._end_of_step(self.batches_taken)
         self.batches_taken = end
-        return self._step_inputs([next(self._iterator) for _ in range(start, end)])
+        loaded = [next(self._iterator) for _ in range(start, end)]
+        return self._step_inputs(self.batches[start:end], loaded)
 
     def load_alone(self, rows: Rows) -> StepInputs:
         """Load any global batch as a step of its own, without changing the position."""
-        dataset = _LocalBatches(self.stream, self.world.rank, self.world.size)
-        return self._step_inputs([dataset[rows]])
+        return self._step_inputs([rows], [self._dataset[rows]])
+
+    @property
+    def _dataset(self) -> "_LocalBatches":
+        return _LocalBatches(self.stream, self.world.rank, self.world.size, self.micro_batches)
 
     def _end_of_step(self, start: int) -> int:
         """The index after the last batch of the step that starts with batch `start`."""
+        latest = min(start + self.settings.accumulate, len(self.batches))
         if not (min_tokens := self.settings.accumulate_tokens):
-            return min(start + self.settings.accumulate, len(self.batches))
+            return latest
+        if self.settings.accumulate == 1:
+            latest = len(self.batches)
         tokens, end = 0.0, start
-        while tokens < min_tokens and end < len(self.batches):
+        while tokens < min_tokens and end < latest:
             sizes = self.stream.measure(self.batches[end])
             if "tokens" not in sizes:
                 raise StapesError("this model's batches have no tokens. Use train.accumulate.")
             tokens, end = tokens + sizes["tokens"], end + 1
         return end
 
-    def _step_inputs(self, loaded: Sequence[LocalBatch | StapesError]) -> StepInputs:
+    def _step_inputs(self, planned: Sequence[Rows], loaded: Sequence[Loaded]) -> StepInputs:
         """Sum the counts over all ranks. If loading failed on one rank, all raise its error."""
-        batches = [local for local in loaded if isinstance(local, LocalBatch)]
+        batches = [local for each in loaded if isinstance(each, list) for local in each]
+        error = next((each for each in loaded if isinstance(each, StapesError)), None)
+        own: Counter[str] = Counter()
+        for local in batches:
+            own.update({unit: n * (not local.is_dummy) for unit, n in local.batch.counts.items()})
 
-        def local_counts() -> list[Mapping[str, float]]:
-            for error in loaded:
-                if isinstance(error, StapesError):
-                    raise error
-            return [local.batch.counts for local in batches if not local.is_dummy]
+        def own_counts() -> Mapping[str, float]:
+            if error:
+                raise error
+            return own
 
+        by_rank: Sequence[Mapping[str, float]]
+        if numbers := self.world.gather_numbers(None if error else [*own], [*own.values()]):
+            by_rank = [dict(zip(own, row, strict=True)) for row in numbers]
+        else:
+            by_rank = self.world.run_on_all_ranks(own_counts)
         totals: Counter[str] = Counter()
-        for counts in chain.from_iterable(self.world.run_on_all_ranks(local_counts)):
+        for counts in by_rank:
             totals.update(counts)
-        return StepInputs(self.stream, batches, dict(totals))
+        return StepInputs(self.stream, batches, dict(totals), planned, self.micro_batches > 1)
 
-    def _start_loading(self) -> Iterator[LocalBatch | StapesError]:
+    def _start_loading(self) -> Iterator[Loaded]:
         """Load every batch from here on, so that the workers never stop between epochs."""
         later_epochs = map(self._plan, count(self.epoch + 1))
         loader = DataLoader(
-            _LocalBatches(self.stream, self.world.rank, self.world.size),
+            self._dataset,
             sampler=chain(self.batches[self.batches_taken :], chain.from_iterable(later_epochs)),
             batch_size=None,
             pin_memory=self.world.device.type == "cuda" and self.workers > 0,
@@ -186,32 +209,42 @@ class ResumableLoader:
 
 
 @dataclass
-class _LocalBatches(Dataset[LocalBatch | StapesError]):
+class _LocalBatches(Dataset[Loaded]):
     """A dataset that maps a global batch's rows to this rank's part of it."""
 
     stream: Stream
     rank: int
     world_size: int
+    micro_batches: int
 
-    def __getitem__(self, global_rows: Rows) -> LocalBatch | StapesError:
-        is_dummy = self.rank >= len(global_rows)
-        rows = global_rows[:1] if is_dummy else global_rows[self.rank :: self.world_size]
+    def __getitem__(self, global_rows: Rows) -> Loaded:
+        # Every rank gets the same number of micro-batches, since FSDP exchanges weights in each.
+        count = min(self.micro_batches, -(-len(global_rows) // self.world_size))
         try:
-            return LocalBatch(rows, self.stream.load(rows), is_dummy)
+            return list(map(self._load_own, np.array_split(global_rows, count)))
         except (StapesError, OSError) as error:
             # Returned, because DataLoader wraps an error raised in a worker in a traceback.
             return StapesError.of(error)
 
+    def _load_own(self, shared_rows: Rows) -> LocalBatch:
+        is_dummy = self.rank >= len(shared_rows)
+        rows = shared_rows[:1] if is_dummy else shared_rows[self.rank :: self.world_size]
+        return LocalBatch(rows, self.stream.load(rows), is_dummy)
 
-def _spare_cores(world: World) -> int:
-    """The number of workers for `train.workers=auto`."""
-    if world.device.type == "cpu":
-        return 0
+
+def workers_for(settings: TrainSettings, world: World) -> int:
+    """The number of each rank's loader workers, with `train.workers=auto` resolved."""
+    if settings.workers != "auto":
+        return settings.workers
+    return 0 if world.device.type == "cpu" else min(max(cores_of_rank() - 1, 1), MOST_WORKERS)
+
+
+def cores_of_rank() -> int:
+    """This worker's share of its node's cores."""
     if LAUNCHER in os.environ:  # it has given each rank its share, in OMP_NUM_THREADS
-        cores = usable_cores()
-    else:  # the user's own torchrun sets that to 1, whatever the machine
-        cores = cores_of_job() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    return min(max(cores - 1, 1), MOST_WORKERS)
+        return usable_cores()
+    # The user's own torchrun sets that to 1, whatever the machine.
+    return cores_of_job() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
 def _init_worker(_: int) -> None:

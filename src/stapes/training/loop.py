@@ -7,8 +7,8 @@ take the same branch and none is left waiting in a collective operation.
 import logging
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,15 +21,13 @@ from stapes.io.tensor_files import load_weights, save_weights
 from stapes.task import Task
 from stapes.training import checkpoints
 from stapes.training.agenda import Agenda
+from stapes.training.branching import branch, with_carried_rate
 from stapes.training.budget import measure_costs, steps_within
-from stapes.training.callbacks.base import Callback
-from stapes.training.callbacks.mllog import MlLog
-from stapes.training.callbacks.monitor import Monitor
-from stapes.training.callbacks.profiling import Profiler
 from stapes.training.checkpoints import BestCheckpoint, Checkpoint
 from stapes.training.config import TrainSettings
-from stapes.training.control import CONTROL_FILE, Control, ControlReader
+from stapes.training.control import CONTROL_FILE, Control, ControlReader, Moment
 from stapes.training.distributed.world import World
+from stapes.training.dry_run import dry_run
 from stapes.training.guard import LossGuard
 from stapes.training.history import (
     ValidationPoint,
@@ -39,7 +37,9 @@ from stapes.training.history import (
 )
 from stapes.training.interrupts import Interrupts, Paused
 from stapes.training.learner import Learner
-from stapes.training.run_folder import CHECKPOINT
+from stapes.training.reporter import Reporter
+from stapes.training.run_folder import CHECKPOINT, kept_checkpoint
+from stapes.training.validation import term_means
 from stapes.training.weights import Start
 
 log = logging.getLogger(__name__)
@@ -81,20 +81,25 @@ class Trainer:
         interrupts: Interrupts | None = None,
         start: Start | None = None,
     ) -> None:
-        if settings.metric not in task.metrics:
-            advice = suggest(settings.metric, task.metrics)
-            raise StapesError(
-                f"train.metric cannot be '{settings.metric}' for this model. {advice}"
-            )
         self.task, self.world, self.folder = task, world, folder
+        self.branch = start.branch if start else None
+        if self.branch:
+            settings = with_carried_rate(settings, self.branch)
         self.learner = Learner(task, settings, world, start)
+        if settings.metric not in task.metrics:
+            known = [*task.metrics, *term_means(self.learner.validate_first_batch())]
+            if settings.metric not in known:
+                advice = suggest(settings.metric, known)
+                raise StapesError(
+                    f"train.metric cannot be '{settings.metric}' for this model. {advice}"
+                )
+        self.reporter = Reporter(self.learner, folder)
         self.interrupts = interrupts or Interrupts()
         self.recipe_settings, self.control = settings, Control()
         self.guard = LossGuard()
         # The last two are kept, because the later one may hold weights that have already diverged.
         self.bests: list[BestCheckpoint] = []
         self.history: list[ValidationPoint] = []
-        self.callbacks: list[Callback] = []
         self.start_time = self.last_save_time = self.last_release_time = time.monotonic()
         self.saved_position = (-1, -1)  # the `_position` of the latest checkpoint
 
@@ -155,10 +160,13 @@ class Trainer:
         resumed = self._resume()
         if check_size and not resumed:
             check_size(self.learner.schedule.steps_per_epoch, self.world.size)
+        self.reporter.introduce()
         rewritten: set[Path] = set()
         while True:
+            if self.branch and not resumed:
+                self.history = branch(self.learner, self.branch)
             try:
-                with self._open_callbacks(facts or {}):
+                with closing(self.learner), self.reporter.opened(facts or {}):
                     self._train(resumed)
                 return self.history
             except checkpoints.LostFile as lost:
@@ -176,9 +184,12 @@ class Trainer:
     def _train(self, resumed: bool) -> None:
         if not resumed:
             if self.settings.rehearse:
-                self.learner.dry_run()
+                dry_run(self.learner)
             self._save(candidate=True)
-        control_reader = ControlReader(self.folder) if self.world.is_rank0 else None
+            if 0 in self.settings.checkpoint.keep_epochs:
+                self._keep(f"step-{self.learner.step}")
+        check = partial(Control.check, settings=self.recipe_settings, learner=self.learner)
+        control_reader = ControlReader(self.folder, check) if self.world.is_rank0 else None
         first_position, first_epoch = self._position, self._agenda.epochs_finished
         while True:
             # However short its time limit, a job takes at least one step or validation.
@@ -190,7 +201,7 @@ class Trainer:
                 pause_reason = "the job has done its train.job.epochs"
             if pause_reason:
                 reason = pause_reason.replace(str(self.folder / CONTROL_FILE), CONTROL_FILE)
-                self._log_event("pause", {"reason": reason})  # the log is shared, so no path
+                self.reporter.event("pause", {"reason": reason})  # the log is shared, so no path
                 self._save()
                 raise Paused(
                     f"{pause_reason}, so training is saved at step {self.learner.step}. "
@@ -202,13 +213,13 @@ class Trainer:
                 self._step()
         self._save(latest=self.saved_position != self._position)
         self.world.run_on_rank0(partial(self._prune, finished=True))
-        if not self._agenda.has_reached_its_length:
+        if not self.learner.has_reached_its_length:
             reason = reason_to_stop_early(self.history, self.settings)
             epochs = self.history[-1].epochs_done
             log.info(
                 "Finished after %s epochs: %s", epochs, reason or f"{CONTROL_FILE} says finish"
             )
-        for callback in self.callbacks:
+        for callback in self.reporter.callbacks:
             callback.on_train_end(self.history)
 
     @property
@@ -230,100 +241,115 @@ class Trainer:
             reason = self.interrupts.reason_to_pause(may_time_out)
             minutes = self.settings.checkpoint.every_minutes
             overdue = 0 < 60 * minutes < time.monotonic() - self.last_save_time
-            control = control_reader.after(self.learner.step) if control_reader else self.control
-            return _RankStatus(reason, control, overdue)
+            if not control_reader:
+                return _RankStatus(reason, self.control, checkpoint_overdue=False)
+            now = Moment(self.learner.step, self._agenda.is_validated)
+            return _RankStatus(reason, control_reader.at(now), overdue)
 
-        statuses = self.world.run_on_all_ranks(local_status)
-        control = statuses[0].control
-        if statuses[0].checkpoint_overdue or control.checkpoint != self.control.checkpoint:
+        statuses = self.world.run_on_all_ranks(local_status, _RankStatus("", self.control, False))
+        control, previous = statuses[0].control, self.control
+        if statuses[0].checkpoint_overdue or control.checkpoint != previous.checkpoint:
             self._save(latest=self.saved_position != self._position)
-        if control != self.control:
-            if control.changes != self.control.changes:
-                log.info("From step %d: %s", self.learner.step + 1, control.changes or "the recipe")
-                self._log_event("control", control.changes)
-            self.control = control
-            self.learner.use_settings(control.applied_to(self.recipe_settings))
+        if control.keep and control.keep != previous.keep:
+            file = self.folder / kept_checkpoint(control.keep)
+            if not self.world.run_on_rank0(file.exists):  # as it does when the run resumes
+                self._keep(control.keep)
+        if control.changes != previous.changes:
+            log.info("From step %d: %s", self.learner.step + 1, control.changes or "the recipe")
+            self.reporter.event("control", control.changes)
+        if control != previous:
+            self._follow(control)
+        self.learner.plateau = self.learner.plateau.steered(control.plateau_best)
         if control.stop:
             return f"{self.folder / CONTROL_FILE} says stop"
         return max(status.pause_reason for status in statuses)
+
+    def _follow(self, control: Control) -> None:
+        self.control, self.learner.steered = control, control.loss
+        self.learner.use_settings(control.applied_to(self.recipe_settings))
 
     def _step(self) -> None:
         learner, loader, settings = self.learner, self.learner.main_loader, self.settings
         if time.monotonic() > self.last_release_time + RELEASE_SECONDS:
             release_free_memory()
             self.last_release_time = time.monotonic()
-        for callback in self.callbacks:
+        for callback in self.reporter.callbacks:
             if loader.exhausted or not learner.step:
                 callback.on_epoch_start(self._agenda.epochs_finished + 1)
             callback.on_step_start(learner.step + 1)
         before = learner.progress
-        results = learner.take_step(self._agenda.dev_scores)
-        for callback in self.callbacks:
+        results = learner.take_step()
+        for callback in self.reporter.callbacks:
             callback.on_step_end(learner.step, loader.epochs_done)
 
         self.guard.count_skips(learner.step, results, settings.faults)
         if not all(result.applied for result in results):
-            self._log_event("skip", {"in_a_row": self.guard.skips_in_a_row})
-        if self.guard.has_exploded(learner.step, results, settings.faults):
+            self.reporter.event("skip", {"in_a_row": self.guard.skips_in_a_row})
+        if self.guard.has_exploded(learner.step, results, settings.faults, self.world):
             self._roll_back()
         if self._agenda.ends_epoch or learner.step % settings.log.every_steps == 0:
-            values = learner.meter.window.take() | {"lr": learner.lr}
-            if scales := [scale.value for scale in learner.updater.loss_scales.values()]:
-                values["loss_scale"] = min(scales)
-            for callback in self.callbacks:
-                callback.on_log(learner.step, loader.epoch, values)
-        self._plot(since=before)
+            self.reporter.statistics(self.guard.rolling_loss)
+        self.reporter.samples(since=before)
+        if self._is_kept(since=before):
+            self._keep(f"step-{learner.step}")
         latest = _is_due(learner.step, settings.checkpoint.every_steps)
         if self._agenda.ends_epoch and not self._agenda.awaits_validation:
             self._end_epoch(latest)
         else:
             self._save(latest, candidate=_is_due(learner.step, settings.faults.snapshot_steps))
 
-    def _plot(self, since: Progress) -> None:
-        """Log the histograms and pictures that the latest step has made due."""
-        learner, intervals = self.learner, self.settings.log
-        if learner.progress.passed(intervals.histogram_epochs, since):
-            for callback in self.callbacks:
-                callback.on_histograms(learner.step, learner.main_loader.epoch)
-        if learner.progress.passed(intervals.picture_epochs, since):
-            pictures = self.world.run_on_rank0(learner.pictures)
-            for callback in self.callbacks:
-                callback.on_pictures(learner.step, pictures)
+    def _is_kept(self, since: Progress) -> bool:
+        """Whether `train.checkpoint` asks to keep a checkpoint of the latest step."""
+        settings, loader = self.settings.checkpoint, self.learner.main_loader
+        ends_listed_epoch = self._agenda.ends_epoch and loader.epoch in settings.keep_epochs
+        return ends_listed_epoch or self.learner.progress.passed(settings.keep_every, since)
 
     def _validate(self, may_time_out: bool) -> None:
         learner, loader = self.learner, self.learner.main_loader
-        for callback in self.callbacks:
+        for callback in self.reporter.callbacks:
             callback.on_validation_start(loader.epoch)
         file = weights_file(loader.epoch, None if loader.exhausted else learner.step)
         interrupted = partial(self.interrupts.reason_to_pause, may_time_out)
+        started = time.monotonic()
         if not (dev := learner.validate(interrupted, partial(save_weights, self.folder / file))):
             return
         seconds = round(time.monotonic() - self.start_time, 1)
         losses, left = learner.meter.epoch.take(), loader.epoch - loader.epochs_done
-        point = ValidationPoint(loader.epoch, learner.step, seconds, losses, dev.metrics, left)
+        metrics, chosen = dev.metrics, self.settings.metric
+        if chosen not in metrics:  # a term of the loss
+            metrics |= {chosen: dev.details[chosen]}
+        took = round(time.monotonic() - started, 1)
+        point = ValidationPoint(
+            loader.epoch, learner.step, seconds, losses, metrics, left, dev.details, took
+        )
         if not learner.step:  # the end of epoch 0
             point = replace(point, epoch=0, epoch_left=0)
         self.history.append(point)
-        for callback in self.callbacks:
+        for callback in self.reporter.callbacks:
             callback.on_validation_end(point, dev.samples)
-        self._reload_best_at_plateau()
+        decays = learner.plateau.decays
+        learner.note_score(point)
+        has_decayed = learner.plateau.decays > decays
+        if self.settings.revert_to_best or (has_decayed and self.settings.schedule.reload_best):
+            self._reload_best()
         if self._agenda.ends_epoch:
             self._end_epoch()
         else:
             self._save(latest=self.settings.checkpoint.every_epochs > 0)
 
-    def _reload_best_at_plateau(self) -> None:
-        learner, scores = self.learner, self._agenda.dev_scores
-        if self.settings.schedule.reload_best and len(scores) in learner.schedule.plateaus(scores):
-            [best] = best_points(self.history, self.settings, 1)
-            file = self.folder / best.weights_file
-            learner.load_weights(checkpoints.read_back(load_weights, file, best.step, self.world))
-            log.info("No progress: going back to the weights of %s", best.name)
-            self._log_event("reload", {"from_epoch": best.epochs_done})
+    def _reload_best(self) -> None:
+        """Go back to the weights of the best validation."""
+        for best in best_points(self.history, self.settings, 1):
+            if best.step < self.learner.step or not self.settings.revert_to_best:
+                file = self.folder / best.weights_file
+                weights = checkpoints.read_back(load_weights, file, best.step, self.world)
+                self.learner.load_weights(weights)
+                log.info("No progress: going back to the weights of %s", best.name)
+                self.reporter.event("reload", {"from_epoch": best.epochs_done})
 
     def _end_epoch(self, latest: bool = False) -> None:
         number = self.learner.main_loader.epoch
-        for callback in self.callbacks:
+        for callback in self.reporter.callbacks:
             callback.on_epoch_end(number)
         self._save(latest or _is_due(number, self.settings.checkpoint.every_epochs), candidate=True)
 
@@ -337,7 +363,7 @@ class Trainer:
         self.learner.roll_back(checkpoint.learner)
         self.guard.rolling = checkpoint.guard.rolling
         log.warning("Going on from the weights of step %d", best.step)
-        self._log_event("rollback", {"to_step": best.step})
+        self.reporter.event("rollback", {"to_step": best.step})
 
     def _save(self, latest: bool = True, candidate: bool = False) -> None:
         """Write a checkpoint under up to two names.
@@ -370,6 +396,12 @@ class Trainer:
         if latest:
             self.saved_position, self.last_save_time = self._position, time.monotonic()
 
+    def _keep(self, name: str) -> None:
+        """Write a checkpoint that nothing deletes."""
+        checkpoint, file = self._checkpoint(), kept_checkpoint(name)
+        self.world.run_on_rank0(lambda: checkpoint.save(self.folder, [file]))
+        log.info("Keeping %s", self.folder / file)
+
     def _prune(self, finished: bool = False) -> None:
         checkpoints.prune(self.folder, self.history, self.bests, self.settings, finished)
 
@@ -398,22 +430,20 @@ class Trainer:
         self._require_same_model(checkpoint)
         self._load(checkpoint)
         log.info("Resuming after step %d", self.learner.step)
-        if checkpoint.setup != self.setup:
+        if self.world.run_on_rank0(lambda: checkpoint.setup != self.setup):  # nodes may differ
             log.warning(
                 "It ran on %s, and now on %s. The batches stay the same, but the weights will "
                 "differ from an uninterrupted run's.",
                 checkpoint.setup,
                 self.setup,
             )
+            if self.settings.rehearse and self.settings.micro_batches == "auto":
+                dry_run(self.learner)
         return True
 
     def _require_same_model(self, checkpoint: Checkpoint) -> None:
         """Raise StapesError if the model's code was edited so that the saved weights do not fit."""
-        saved, present = (
-            {name: weight.shape for name, weight in weights.items()}
-            for weights in (checkpoint.learner["model"], self.learner.weights.get())
-        )
-        if differing := sorted({name for name, _ in saved.items() ^ present.items()}):
+        if differing := self.learner.weights.differences(checkpoint.learner["model"]):
             raise StapesError(
                 f"{self.folder}: its checkpoint does not fit the model, whose code has changed "
                 f"since. They differ in {some_of(differing)}. Undo that edit, or move that folder "
@@ -422,45 +452,16 @@ class Trainer:
 
     def _restart(self, initial: Checkpoint) -> None:
         checkpoint = initial.copy_to_host()  # training would change the original in place
-        checkpoint.learner["average"] = self.learner.average.live
+        checkpoint.learner["average"] = self.learner.average.live  # they are loaded first
         self._load(checkpoint)
 
     def _load(self, checkpoint: Checkpoint) -> None:
-        self.control = Control()  # the journal replays each change at its step
-        self.learner.use_settings(self.recipe_settings)
-        self.learner.load_state_dict(checkpoint.learner)
+        self._follow(Control())  # the journal replays each change at its step
+        self.learner.load_state_dict(checkpoint.learner, checkpoint.history)
         self.start_time = time.monotonic() - checkpoint.seconds
         self.history, self.bests = list(checkpoint.history), list(checkpoint.bests)
         self.guard = checkpoint.guard
         self.saved_position = self._position
-
-    @contextmanager
-    def _open_callbacks(self, facts: Mapping[str, object]) -> Iterator[None]:
-        """Create the callbacks on rank 0. On exit, close them and the data loaders."""
-        folder, settings, learner = self.folder, self.settings, self.learner
-        if self.world.is_rank0:
-            epochs = learner.schedule.run_length.epochs + settings.extra.epochs
-            self.callbacks = [Monitor(folder, epochs, learner.weights.parameters, learner.step)]
-            if settings.log.profile_from_step:
-                self.callbacks.append(Profiler(folder, settings.log))
-            if settings.log.mllog:
-                schedule = learner.schedule
-                sizes = {
-                    "global_batch_size": round(schedule.examples_per_step),
-                    "train_samples": round(schedule.examples_per_step * schedule.steps_per_epoch),
-                    "eval_samples": sum(map(len, self.task.dev.epoch_batches(0, 0))),
-                }
-                self.callbacks.append(
-                    MlLog(folder, settings, {**sizes, **self.task.facts(), **facts})
-                )
-        with ExitStack() as stack:
-            for close in (learner.close, *(callback.close for callback in self.callbacks)):
-                stack.callback(close)
-            yield
-
-    def _log_event(self, kind: str, details: Mapping[str, object]) -> None:
-        for callback in self.callbacks:
-            callback.on_event(self.learner.step, self.learner.main_loader.epoch, kind, details)
 
 
 def _is_due(count: int, interval: int) -> bool:

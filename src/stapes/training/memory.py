@@ -17,6 +17,8 @@ from stapes.training.config import TrainSettings
 from stapes.training.distributed.world import World
 from stapes.training.modules import parameters_in
 
+SPARE_SHARE = 0.05  # of a GPU's memory
+
 
 def check_memory(model: nn.Module, name: str, settings: TrainSettings, world: World) -> None:
     """Raise StapesError if this rank's GPU or node is too small to train a model.
@@ -30,8 +32,9 @@ def check_memory(model: nn.Module, name: str, settings: TrainSettings, world: Wo
     weights, trained = _size(model.parameters()), _size(_surely_trained(model, settings))
     on_device = weights + trained * _copies_on_device(settings, world)
     processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    may_shard = world.device.type == "cuda" and world.size > 1 and settings.sharding != "full"
 
-    def require(memory: Memory, needed: int, sharers: int) -> None:
+    def require(memory: Memory, needed: float, sharers: int) -> None:
         """Require `needed` bytes for each of the processes that share this memory."""
         if needed * sharers <= memory.size:
             return
@@ -39,6 +42,7 @@ def check_memory(model: nn.Module, name: str, settings: TrainSettings, world: Wo
         if weights < memory.size:  # or only another model can help
             remedies += _ways_to_train_less(model) if needed > weights else []
             remedies += ["lower train.processes"] if sharers > 1 else []
+            remedies += ["set train.sharding=full"] if may_shard and needed > weights else []
         remedies.append("start from a smaller model")
         in_processes = f" in {sharers} processes" if sharers > 1 else ""
         raise StapesError(
@@ -74,14 +78,40 @@ def _surely_trained(model: nn.Module, settings: TrainSettings) -> set[nn.Paramet
     return {parameter for parameter in model.parameters() if parameter.requires_grad} - frozen
 
 
-def _copies_on_device(settings: TrainSettings, world: World) -> int:
+def _copies_on_device(settings: TrainSettings, world: World) -> float:
     """How many tensors of its own size a weight that trains has beside it, during a step."""
-    optimizer, gradient = settings.optimizer, 1
+    gradient, moving_average, ddp_bucket = 1, settings.ema > 0, world.size > 1
+    if settings.sharding == "full":
+        return (gradient + moving_average) / world.size + _moments(settings, world)
+    return gradient + _moments(settings, world) + moving_average + ddp_bucket
+
+
+def _moments(settings: TrainSettings, world: World) -> float:
+    """How many of those are the optimizer's, on each rank."""
+    optimizer = settings.optimizer
     moments = {"sgd": int(optimizer.momentum > 0), "novograd": 1, "muon": 1}.get(optimizer.name, 2)
     if settings.sgd.from_epoch == 1:
-        moments = 0
-    moving_average, ddp_bucket = settings.ema > 0, world.size > 1
-    return gradient + moments + moving_average + ddp_bucket
+        return 0
+    return moments if settings.sharding == "none" else moments / world.size
+
+
+def reserve_for_training(new_weights: int, settings: TrainSettings, world: World) -> torch.Tensor:
+    """A tensor that takes the room on a GPU which steps will need and a dry run does not.
+
+    That is some to spare for fragmentation, and the moments of `new_weights` values that the
+    optimizers have not yet stepped.
+    """
+    size = 0.0
+    if world.device.type == "cuda":
+        size = SPARE_SHARE * torch.cuda.get_device_properties(world.device).total_memory
+        size += torch.float32.itemsize * new_weights * _moments(settings, world)
+    try:
+        return torch.empty(int(size), dtype=torch.uint8, device=world.device)
+    except torch.OutOfMemoryError:
+        raise StapesError(
+            "the optimizer's state would not fit on the GPU. Set train.sharding, train fewer "
+            "weights, or use a smaller model."
+        ) from None
 
 
 def _ways_to_train_less(model: nn.Module) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from torch import nn
+from torch import Tensor, nn
 
 from stapes.errors import StapesError, suggest
 
@@ -34,6 +34,25 @@ def parameters_in(model: nn.Module, patterns: Iterable[str], setting: str) -> se
     """The model's parameters whose names match the patterns, as `select` matches them."""
     named = dict(model.named_parameters(remove_duplicate=False))
     return {named[name] for name in select(named, patterns, setting)}
+
+
+def module_table(model: nn.Module, trained: Collection[nn.Parameter]) -> str:
+    """A line for each module and tensor, with the name that `train.freeze` and others take."""
+    rows = [("name", "class or shape", "values", "trained")]
+
+    def add(name: str, kind: str, tensors: Sequence[Tensor]) -> None:
+        learnt = sum(tensor.numel() for tensor in tensors if tensor in trained)
+        rows.append((name, kind, f"{sum(tensor.numel() for tensor in tensors):,}", f"{learnt:,}"))
+
+    stored = model.state_dict().keys()
+    for name, module in model.named_modules(remove_duplicate=False):
+        add(name or "*", type(module).__name__, list(module.parameters()))
+        own = (*module.named_parameters(name, False), *module.named_buffers(name, False))
+        for tensor_name, tensor in own:
+            if tensor_name in stored:
+                add(tensor_name, str(list(tensor.shape)), [tensor])
+    names, kinds, *_ = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "".join(f"{a:<{names}}  {b:<{kinds}}  {c:>13}  {d:>13}\n" for a, b, c, d in rows)
 
 
 def lr_factors_by_parameter(

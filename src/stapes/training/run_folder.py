@@ -29,6 +29,8 @@ VERSION = 1
 RECORD = "training.json"  # written last: a run that has it is finished
 CHECKPOINT, JOURNAL = "checkpoint.safetensors", "changes.jsonl"
 LOGS = LOG, MLLOG = "log.jsonl", "mllog.txt"
+FACTS = "facts.json"  # the part of RECORD that is known from the start
+MODULES = "modules.txt"
 REQUEST, BEGAN_WITH = "run.json", "began_with"
 EPOCH_FILES = "epoch-*.safetensors"
 INPUT_FILES = "inputs/**/[!.]*"  # the recipe, the tokenizer and the CMVN that the weights go with
@@ -153,7 +155,10 @@ class Training:
         rows = [
             {"epoch": point.epochs_done}
             | {f"train_{name}": round(value, 5) for name, value in point.train.items()}
-            | {f"dev_{name}": round(value, 5) for name, value in point.dev.items()}
+            | {
+                f"dev_{name}": round(value, 5)
+                for name, value in (point.dev | point.details).items()
+            }
             for point in self.history
         ]
         table = io.StringIO()
@@ -165,6 +170,11 @@ class Training:
         write_text(self.folder / "curves.csv", table.getvalue())
         checksums = checksums_matching(self.folder, EPOCH_FILES, INPUT_FILES)
         write_json(self.folder / RECORD, self.record | {"checksums": checksums})
+
+
+def kept_checkpoint(name: str) -> str:
+    """The file of a checkpoint that is kept for good, such as that named `step-5000`."""
+    return f"checkpoint-{name}.safetensors"
 
 
 def checksums_matching(folder: Path, *patterns: str) -> dict[str, str]:

@@ -4,10 +4,10 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,8 @@ from stapes.task import Context, Task, Update
 from stapes.training.config import TrainSettings
 from stapes.training.cuda import choose_kernels
 from stapes.training.distributed.reducer import GradientReducer
+from stapes.training.distributed.sharded_tensors import local_part
+from stapes.training.distributed.sharding import ShardedModel
 from stapes.training.distributed.world import World, has_native_bfloat16
 from stapes.training.loader import LocalBatch, StepInputs
 from stapes.training.modules import layer_decay_factors, lr_factors_by_parameter, parameters_in
@@ -28,6 +30,7 @@ from stapes.training.weights import is_adapter
 log = logging.getLogger(__name__)
 
 AUTOCAST_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+NLL = ""  # the name under which `Outcome.nll` is summed beside the terms
 
 # The tensors that each update, by name, carries over to its next batch: an RNN's state in
 # truncated backpropagation through time, for example.
@@ -40,19 +43,27 @@ class UpdaterState(TypedDict):
     optimizers: dict[str, OptimizerState]
     scales: dict[str, LossScaleState]  # by optimizer; empty unless training in fp16
     carried: list[CarriedState]  # one for each rank
+    # For a run that branches, and may group its parameters in another way: `train.optimizer.name`,
+    # and for each optimizer the names of the parameters in its `orders`.
+    kind: NotRequired[str]
+    names: NotRequired[dict[str, list[list[str]]]]
 
 
 @dataclass
 class UpdateResult:
-    """The outcome of one update. Apart from the timing, it is the same on every rank.
+    """The outcome of one update. Apart from the timing and the ids, it is the same on every rank.
 
     Attributes:
         name: The update's name.
         terms: For each loss term, its sum over the step and the count that it is divided by.
         loss: The weighted sum of the terms' means.
         preparing_seconds: This rank's time in `Batch.to`, which moves batches to the device.
-        ids: The step's examples. If the loss was not finite on some ranks, only their examples.
+        ids: This rank's examples. For a skipped update, those of the ranks whose loss was not
+            finite, or else of all.
         gradient_norm: The L2 norm of the gradient, before clipping.
+        covered_norm: That of the part that `train.clip_norm` covers.
+        clipping: The factor by which that part was scaled down; 1 if it was not.
+        nll: The sum of `Outcome.nll` and the number of tokens, if the objective gives it.
         nonfinite_gradients: The names of the parameters whose gradient has an inf or a NaN.
         overflowed: Whether it was skipped for an fp16 overflow, which a lower loss scale may cure.
     """
@@ -63,6 +74,9 @@ class UpdateResult:
     preparing_seconds: float
     ids: list[str]
     gradient_norm: float = math.nan
+    covered_norm: float = math.nan
+    clipping: float = 1
+    nll: tuple[float, float] | None = None
     nonfinite_gradients: list[str] = field(default_factory=list)
     overflowed: bool = False
 
@@ -81,6 +95,7 @@ class _RankResult:
     units: dict[str, str] = field(default_factory=dict)
     weights: dict[str, float] = field(default_factory=dict)
     gradient_norm: float = math.nan
+    covered_norm: float = math.nan
     preparing_seconds: float = 0
     out_of_memory_ids: list[str] = field(default_factory=list)  # the batch that did not fit
 
@@ -97,30 +112,34 @@ class Updater:
 
     A batch that runs out of memory is retried in smaller micro-batches. An update whose loss or
     gradient is not finite is skipped, and leaves the model as it was.
+
+    Args:
+        task: The model, and what each optimizer trains.
+        settings: The `train` section of the recipe.
+        world: The ranks.
+        sharded: The model, if its weights are divided among them.
+
+    Attributes:
+        carries_state: Whether an objective has carried state to its next batch.
     """
 
-    def __init__(self, task: Task, settings: TrainSettings, world: World) -> None:
-        self.model, self.world = task.model, world
+    def __init__(
+        self, task: Task, settings: TrainSettings, world: World, sharded: ShardedModel | None = None
+    ) -> None:
+        self.task, self.model, self.world = task, task.model, world
+        self.kind, self.carries_state = settings.optimizer.name, False
         self.precision = settings.precision
         if self.precision == "auto":
             self.precision = "bf16" if has_native_bfloat16(world.device) else "fp32"
         if world.device.type == "cuda":
-            choose_kernels(self.precision, settings.deterministic)
-        lr_factors = lr_factors_by_parameter(task.model, settings.lr_factors)
-        decays = layer_decay_factors(task.layer_stacks(), settings.layer_decay)
-        lr_factors |= {
-            parameter: decay * lr_factors.get(parameter, 1) for parameter, decay in decays.items()
-        }
-        lr_factors |= {
-            parameter: settings.lora.lr_factor * lr_factors.get(parameter, 1)
-            for name, parameter in task.model.named_parameters()
-            if is_adapter(name)
-        }
+            choose_kernels(self.precision, settings, world.device)
+        lr_factors = self.lr_factors(settings)
         self.value_clipped = parameters_in(
             task.model, settings.clip_value_in or ["*"], "train.clip_value_in"
         )
+        self.norm_clipped = parameters_in(task.model, settings.clip_norm_in, "train.clip_norm_in")
         self.optimizers: dict[str, Optimizer] = {}
-        self.reducers: dict[str, GradientReducer] = {}
+        self.reducers: dict[str, GradientReducer | ShardedModel] = {}
         self.loss_scales: dict[str, LossScale] = {}
         for name, parameters in task.optimized().items():
             trainable = [parameter for parameter in parameters if parameter.requires_grad]
@@ -132,20 +151,38 @@ class Updater:
                 lr_factors,
                 task.hidden_matrices(),
                 bfloat16=self.precision == "bf16",
+                shared_among=world if settings.sharding == "optimizer" and world.size > 1 else None,
             )
-            self.reducers[name] = GradientReducer(trainable, world, settings.gradient_compression)
+            compression = settings.gradient_compression
+            self.reducers[name] = sharded or GradientReducer(trainable, world, compression)
             if self.precision == "fp16":
                 self.loss_scales[name] = LossScale(INITIAL_SCALE)
+                self.loss_scales[name].keep_within(settings.min_loss_scale, settings.max_loss_scale)
         self.carried: CarriedState = {}
         # The persistent buffers, such as batch normalisation's running statistics.
         persistent = task.model.state_dict().keys()
         self.buffers = [buffer for name, buffer in task.model.named_buffers() if name in persistent]
 
     @property
+    def trained(self) -> set[nn.Parameter]:
+        """The parameters that the optimizers update."""
+        return {p for optimizer in self.optimizers.values() for p in optimizer.parameters}
+
+    @property
     def trained_parameters(self) -> int:
-        """The number of values that the optimizers update."""
-        parameters = {p for optimizer in self.optimizers.values() for p in optimizer.parameters}
-        return sum(parameter.numel() for parameter in parameters)
+        """The number of values in those."""
+        return sum(parameter.numel() for parameter in self.trained)
+
+    def lr_factors(self, settings: TrainSettings) -> dict[nn.Parameter, float]:
+        """Each parameter's multiplier of the learning rate, from all the settings that give one."""
+        factors = lr_factors_by_parameter(self.model, settings.lr_factors)
+        decays = layer_decay_factors(self.task.layer_stacks(), settings.layer_decay)
+        factors |= {weight: decay * factors.get(weight, 1) for weight, decay in decays.items()}
+        return factors | {
+            weight: settings.lora.lr_factor * factors.get(weight, 1)
+            for name, weight in self.model.named_parameters()
+            if is_adapter(name)
+        }
 
     def run(
         self,
@@ -168,45 +205,69 @@ class Updater:
             StapesError: If a single example does not fit in memory.
         """
         optimizer, snapshot = self.optimizers[update.optimizer], self._snapshot()
-        result = self._compute_gradients(update, inputs, context, snapshot)
-        weights = [weight for weight in optimizer.parameters if weight.grad is not None]
+        result, _ = self._compute_gradients(update, inputs, context, snapshot)
         # After the all-reduce every rank has the same gradient, so all skip a bad one together.
         if result.applied:
-            if 0 < settings.clip_norm < result.gradient_norm:
-                norm = torch.full((), result.gradient_norm, device=self.world.device)
-                nn.utils.clip_grads_with_norm_(weights, settings.clip_norm, norm)
-            if settings.clip_value and (clipped := self.value_clipped.intersection(weights)):
-                nn.utils.clip_grad_value_(clipped, settings.clip_value)
+            self._clip(optimizer.parameters, result, settings)
             optimizer.step(lr, plain_sgd=0 < settings.sgd.from_epoch <= context.epoch)
         else:
             result.nonfinite_gradients = [
                 name
-                for name, parameter in self.model.named_parameters()
-                if parameter.grad is not None and not parameter.grad.isfinite().all()
+                for name, weight in self.model.named_parameters()
+                if weight.grad is not None and not local_part(weight.grad).isfinite().all()
             ]
             self._restore(snapshot)
         if (loss_scale := self.loss_scales.get(update.optimizer)) and math.isfinite(result.loss):
-            result.overflowed = loss_scale.update(result.applied)
+            result.overflowed = loss_scale.update(
+                result.applied, settings.min_loss_scale, settings.max_loss_scale
+            )
         optimizer.zero_grad()
         return result
 
-    def dry_run(self, update: Update, inputs: StepInputs, context: Context) -> None:
-        """Run forward and backward, and leave the model and the optimizer unchanged."""
+    def _clip(
+        self, weights: Sequence[nn.Parameter], result: UpdateResult, settings: TrainSettings
+    ) -> None:
+        if 0 < settings.clip_norm < result.covered_norm:
+            norm = torch.full((), result.covered_norm, device=self.world.device)
+            factor = (settings.clip_norm / (norm + 1e-6)).clamp(max=1)  # as torch's own clipping
+            torch._foreach_mul_(_gradients(self._covered(weights)), factor)
+            result.clipping = settings.clip_norm / result.covered_norm
+        clipped = [weight for weight in weights if weight in self.value_clipped]
+        if settings.clip_value and (gradients := _gradients(clipped)):
+            torch._foreach_clamp_min_(gradients, -settings.clip_value)
+            torch._foreach_clamp_max_(gradients, settings.clip_value)
+
+    def _covered(self, weights: Sequence[nn.Parameter]) -> Sequence[nn.Parameter]:
+        """Those of the weights that `train.clip_norm` covers."""
+        return [w for w in weights if w in self.norm_clipped] if self.norm_clipped else weights
+
+    def dry_run(self, update: Update, inputs: StepInputs, context: Context) -> int:
+        """Run forward and backward, and leave the model and the optimizer unchanged.
+
+        Returns:
+            The number of pieces in which each of the batches fitted in memory.
+        """
         snapshot = self._snapshot()
-        self._compute_gradients(update, inputs, context, snapshot)
+        _, pieces = self._compute_gradients(update, inputs, context, snapshot, logging.INFO)
         self._restore(snapshot)
         self.optimizers[update.optimizer].zero_grad()
+        return pieces
 
     def _compute_gradients(
-        self, update: Update, inputs: StepInputs, context: Context, snapshot: _Snapshot
-    ) -> UpdateResult:
-        """While any rank runs out of memory, all retry with twice as many micro-batches."""
+        self,
+        update: Update,
+        inputs: StepInputs,
+        context: Context,
+        snapshot: _Snapshot,
+        log_level: int = logging.WARNING,
+    ) -> tuple[UpdateResult, int]:
+        """The result, and the pieces: while any rank runs out of memory, all double them."""
         pieces = 1
         while True:
-            by_rank = self.world.gather(self._forward_backward(update, inputs, pieces, context))
+            by_rank = self._exchange(self._forward_backward(update, inputs, pieces, context))
             too_large = [result.out_of_memory_ids for result in by_rank if result.out_of_memory_ids]
             if not too_large:
-                return _combine_ranks(update.name, by_rank, inputs.counts, self.world.rank)
+                return _combine_ranks(update.name, by_rank, inputs.counts, self.world.rank), pieces
             if len(ids := min(too_large, key=len)) == 1:
                 raise StapesError(
                     f"memory ran out on {ids[0]} alone. Lower batch.max_seconds (for text, "
@@ -215,12 +276,23 @@ class Updater:
             self._restore(snapshot)
             self.optimizers[update.optimizer].zero_grad()
             pieces *= 2
-            log.warning(
+            log.log(
+                log_level,
                 "Memory ran out on the batch of %s; trying it in %d pieces. If that happens "
-                "often, lower batch.seconds (for text, tokens) and raise train.accumulate.",
-                some_of(ids),
-                pieces,
+                "often, raise train.micro_batches.",
+                *(some_of(ids), pieces),
             )
+
+    def _exchange(self, own: _RankResult) -> list[_RankResult]:
+        """Every rank's result. Unless something went wrong, the others send only their sums."""
+        is_usual = all(map(math.isfinite, [own.gradient_norm, *own.totals.values()]))
+        meaning = (own.units, own.weights) if is_usual else None
+        if not (by_rank := self.world.gather_numbers(meaning, [*own.totals.values()])):
+            return self.world.gather(own)
+        return [
+            replace(own, ids=own.ids if rank == self.world.rank else [], totals=totals)
+            for rank, totals in enumerate(dict(zip(own.totals, s, strict=True)) for s in by_rank)
+        ]
 
     def _forward_backward(
         self, update: Update, inputs: StepInputs, pieces: int, context: Context
@@ -239,6 +311,12 @@ class Updater:
             dtype = AUTOCAST_DTYPES.get(self.precision)
             with torch.autocast(self.world.device.type, dtype, enabled=dtype is not None):
                 outcome = update.objective(batch, batch_context)
+            if outcome.carried and inputs.is_split:
+                raise StapesError(
+                    "this model carries state from each batch to the next, so its batches cannot "
+                    "be divided. Set train.micro_batches=1, and make them smaller."
+                )
+            self.carries_state |= bool(outcome.carried)
             if pieces == 1:
                 self.carried[update.name] = {
                     name: tensor.detach() for name, tensor in outcome.carried.items()
@@ -251,21 +329,26 @@ class Updater:
                 # The counts already cover all ranks, so undo DDP's averaging over them.
                 weight = batch_weight * term.weight * self.world.size * loss_scale
                 losses.append(weight / max(inputs.counts[term.unit], 1) * term.total.float())
+            if outcome.nll is not None:
+                totals[NLL] = totals.get(NLL, 0) + batch_weight * outcome.nll.detach().float()
+                result.units[NLL], result.weights[NLL] = "tokens", 0
             return torch.stack(losses).sum()
 
         if pieces > 1:  # carried state is per row of a whole batch, so it does not fit a piece
             self.carried.pop(update.name, None)
+        reducer = self.reducers[update.optimizer]
         for local in micro_batches:
             result.ids += local.batch.ids
             is_last = local is micro_batches[-1]
-            if not self.reducers[update.optimizer].backward(partial(forward, local), is_last):
+            if not reducer.backward(partial(forward, local), is_last):
                 return _RankResult(out_of_memory_ids=list(local.batch.ids))
         weights = self.optimizers[update.optimizer].parameters
-        gradients = [weight.grad for weight in weights if weight.grad is not None]
         if self.loss_scales:
-            torch._foreach_div_(gradients, loss_scale)
-        norm = nn.utils.get_total_norm(gradients).to(self.world.device)
-        result.gradient_norm, *sums = torch.stack([norm, *totals.values()]).tolist()
+            torch._foreach_div_(_gradients(weights), loss_scale)
+        norm = reducer.norm(weights).to(self.world.device)
+        covered = reducer.norm(self._covered(weights)).to(norm) if self.norm_clipped else norm
+        numbers = torch.stack([norm, covered, *totals.values()]).tolist()
+        result.gradient_norm, result.covered_norm, *sums = numbers
         result.totals = dict(zip(totals, sums, strict=True))
         return result
 
@@ -284,6 +367,16 @@ class Updater:
             },
             "scales": {name: scale.state_dict() for name, scale in self.loss_scales.items()},
             "carried": self.world.gather(_to_device(self.carried, "cpu")),
+            "kind": self.kind,
+            "names": self.parameter_names(),
+        }
+
+    def parameter_names(self) -> dict[str, list[list[str]]]:
+        """For each optimizer, the names of the parameters in its `orders`."""
+        names = {weight: name for name, weight in self.model.named_parameters()}
+        return {
+            name: [[names[weight] for weight in order] for order in optimizer.orders]
+            for name, optimizer in self.optimizers.items()
         }
 
     def load_state_dict(self, state: UpdaterState) -> None:
@@ -307,11 +400,18 @@ def _combine_ranks(
         units |= result.units
         weights |= result.weights
     terms = {term: (float(total), counts[units[term]]) for term, total in totals.items()}
+    nll = terms.pop(NLL, None)
     loss = sum(weights[term] * total / max(count, 1) for term, (total, count) in terms.items())
     failed = [result for result in by_rank if not all(map(math.isfinite, result.totals.values()))]
     ids = [example for result in failed or by_rank for example in result.ids]
     own = by_rank[rank]
-    return UpdateResult(name, terms, loss, own.preparing_seconds, ids, own.gradient_norm)
+    norms = own.gradient_norm, own.covered_norm
+    return UpdateResult(name, terms, loss, own.preparing_seconds, ids, *norms, nll=nll)
+
+
+def _gradients(weights: Sequence[nn.Parameter]) -> list[Tensor]:
+    """The gradients that exist, or this rank's part of each."""
+    return [local_part(weight.grad) for weight in weights if weight.grad is not None]
 
 
 def _to_device(carried: CarriedState, device: torch.device | str) -> CarriedState:

@@ -6,8 +6,11 @@ A linear layer `NAME` with a LoRA adapter keeps `NAME.weight` as it was. Beside 
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from torch import Tensor, nn
+
+from stapes.training.distributed.sharded_tensors import sharded_like
 
 ADAPTER_PARTS = ("lora_A", "lora_B", "lora_scale")
 PEFT_NAMES = {
@@ -25,10 +28,12 @@ class Start:
     Attributes:
         published: Those that a published model supplies, and can supply again.
         warm: Those that `train.warm_start` loaded.
+        branch: The checkpoint of `train.warm_start`, if more than its weights is to be carried.
     """
 
     published: frozenset[str] = frozenset()
     warm: frozenset[str] = frozenset()
+    branch: Path | None = None
 
     @property
     def pretrained(self) -> frozenset[str]:
@@ -74,9 +79,17 @@ class StoredWeights:
             stored: parameters[name] for stored, name in self.names.items() if name in parameters
         }
 
+    def differences(self, weights: Mapping[str, Tensor]) -> list[str]:
+        """The names that these weights lack or have in excess, or that have another shape there."""
+        theirs, own = ({n: w.shape for n, w in each.items()} for each in (weights, self.get()))
+        return sorted({name for name, _ in theirs.items() ^ own.items()})
+
     def load(self, weights: Mapping[str, Tensor]) -> None:
         """Copy what `get` returned into the model."""
-        renamed = {name: weights[stored_name] for stored_name, name in self.names.items()}
+        renamed = {
+            self.names[stored_name]: sharded_like(weights[stored_name], present)
+            for stored_name, present in self.get().items()
+        }
         self.model.load_state_dict(renamed, strict=False)
 
 

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stapes.batching.segments import AudioData, Segments
+from stapes.batching.segments import AudioData, Segments, SegmentStream
 from stapes.families.denoiser.config import LossSettings, ModelSettings
 from stapes.families.denoiser.model import Gan, log_spectra
 from stapes.nn.wavenet import directions_in
-from stapes.task import MAIN, Context, Outcome, Task, Term, Update, Validation
+from stapes.task import MAIN, AudioClip, Context, Outcome, Task, Term, Update, Validation
 
 DISCRIMINATOR = "discriminator"
 
@@ -20,6 +20,7 @@ class DenoiserTask(Task[Segments]):
     """Trains the generator and the discriminators, each with its own optimizer."""
 
     model: Gan
+    dev: SegmentStream
     metrics = ("loss", "noise_left")
 
     def __init__(
@@ -74,13 +75,17 @@ class DenoiserTask(Task[Segments]):
     def validate(self, batch: Segments) -> Validation:
         """Measure the loss, and `noise_left`: the error's energy as a percentage of the input's."""
         cleaned = self.model.generator(batch.noisy)
-        terms = self._reconstruction_terms(batch.clean, cleaned, 1).values()
+        terms = self._reconstruction_terms(batch.clean, cleaned, 1)
         output_error, input_error = (
             (waveform - batch.clean).square().sum().item() for waveform in (cleaned, batch.noisy)
         )
-        total = sum(term.weight * term.total.item() for term in terms)
-        return Validation(
-            {"loss": (total, len(cleaned)), "noise_left": (100 * output_error, input_error)}
+        noise_left = 100 * output_error, input_error
+        return Validation.of_terms(terms, len(cleaned), {"noise_left": noise_left})
+
+    def clips(self, device: torch.device) -> Mapping[str, AudioClip]:
+        batch = self.dev.for_listening().to(device)
+        return AudioClip.named(
+            batch.ids, batch.rate, noisy=batch.noisy, denoised=self.model.generator(batch.noisy)
         )
 
     def optimized(self) -> Mapping[str, Sequence[nn.Parameter]]:

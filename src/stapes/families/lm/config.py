@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
@@ -39,6 +39,12 @@ class LanguageModelFamily(
     output = "log_probability"
     metric = "perplexity"
     roles = ("lm",)
+    plots_attention = True
+
+    def idle(self) -> Mapping[str, str]:
+        if self.model.network.type == "transformer":
+            return {}
+        return {"train.log.picture_epochs": "an LSTM has no attention to plot. Remove it."}
 
     @property
     def input_stages(self) -> Sequence[InputStage]:

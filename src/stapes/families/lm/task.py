@@ -1,6 +1,6 @@
 """Training a language model by truncated backpropagation through time (BPTT)."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from torch import Tensor, nn
 
@@ -9,9 +9,12 @@ from stapes.batching.text_data import RunningTextData
 from stapes.families.lm.config import LossSettings
 from stapes.losses.cross_entropy import smoothed_loss
 from stapes.nn.language.config import LanguageModelSettings
-from stapes.nn.language.model import LanguageModel
+from stapes.nn.language.model import LanguageModel, TransformerNetwork
 from stapes.nn.padding import valid_frames
-from stapes.task import MAIN, Context, Outcome, Task, Term, Update, Validation
+from stapes.task import MAIN, Context, Outcome, Picture, Task, Term, Update, Validation
+
+TERM = "cross_entropy"
+PLOTTED_TOKENS = 40
 
 
 class LanguageTask(Task[TextBatch]):
@@ -30,24 +33,46 @@ class LanguageTask(Task[TextBatch]):
         self.model, self.smoothing = model, loss.smoothing
         self.streams = {MAIN: data.running_text("train", settings.backward)}
         self.dev = data.running_text("dev", settings.backward)
+        self.tokens, self.excluded = data.tokenizer.tokens, data.excluded
 
     def updates(self, at: Context) -> Sequence[Update[TextBatch]]:
         return [Update(self.objective)]
 
     def objective(self, batch: TextBatch, context: Context) -> Outcome:
         state = context.resumed("state", batch.continues, self.model.start(len(batch.tokens)))
-        total, state = self._loss(batch, state, self.smoothing)
-        return Outcome({"cross_entropy": Term(total, "tokens")}, {"state": state})
+        log_probs, state = self.model(batch.tokens[:, :-1], state)
+        terms = self._terms(log_probs, batch, self.smoothing)
+        return Outcome(
+            terms, {"state": state}, self._terms(log_probs.detach(), batch, 0)[TERM].total
+        )
 
     def validate(self, batch: TextBatch) -> Validation:
-        total, _ = self._loss(batch, self.model.start(len(batch.tokens)), 0)
-        return Validation({"loss": (total.item(), batch.counts["tokens"])})
+        log_probs, _ = self.model(batch.tokens[:, :-1], self.model.start(len(batch.tokens)))
+        return Validation.of_terms(self._terms(log_probs, batch, 0), batch.counts["tokens"])
+
+    def pictures(self, batch: TextBatch) -> Mapping[str, Picture]:
+        """A Transformer's attention in its last layer, over the first tokens of each text."""
+        if not isinstance(network := self.model.network, TransformerNetwork):
+            return {}
+        tokens = batch.tokens[:, : min(PLOTTED_TOKENS, int(batch.lengths.min()))]
+        weights = network.attention_weights(self.model.embedding(tokens))
+        return {
+            f"attention {key}": Picture(
+                values=own.double().round(decimals=3).tolist(),
+                rows=[self.tokens[token] for token in row],
+                columns="position attended to",
+            )
+            for key, own, row in zip(batch.ids, weights, tokens.tolist(), strict=True)
+        }
 
     def hidden_matrices(self) -> Sequence[nn.Parameter]:
         return [weight for weight in self.model.network.parameters() if weight.dim() == 2]
 
-    def _loss(self, batch: TextBatch, state: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
-        inputs, labels = batch.tokens[:, :-1], batch.tokens[:, 1:]
-        log_probs, state = self.model(inputs, state)
+    def sharded_layers(self) -> Sequence[nn.Module]:
+        network = self.model.network
+        return list(network.stack.layers) if isinstance(network, TransformerNetwork) else ()
+
+    def _terms(self, log_probs: Tensor, batch: TextBatch, smoothing: float) -> dict[str, Term]:
+        labels = batch.tokens[:, 1:]
         valid = valid_frames(batch.lengths, labels.size(1), labels.device)
-        return smoothed_loss(log_probs, labels, valid, smoothing), state
+        return {TERM: Term(smoothed_loss(log_probs, labels, valid, smoothing), "tokens")}

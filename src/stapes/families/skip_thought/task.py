@@ -29,8 +29,7 @@ class SkipThoughtTask(Task[SentenceBatch]):
         return Outcome(self._terms(batch, self.smoothing))
 
     def validate(self, batch: SentenceBatch) -> Validation:
-        total = sum(term.total.item() for term in self._terms(batch, 0).values())
-        return Validation({"loss": (total, batch.counts["tokens"])})
+        return Validation.of_terms(self._terms(batch, 0), batch.counts["tokens"])
 
     def hidden_matrices(self) -> Sequence[nn.Parameter]:
         parts = self.model.encoder, self.model.before, self.model.after

@@ -18,7 +18,7 @@ from stapes.nn.decoders.config import TransformerDecoderSettings
 from stapes.nn.encoders.config import ENCODERS, EncoderSettings
 from stapes.nn.stack_config import StackSettings
 from stapes.pretrained.config import PretrainedEncoderSettings
-from stapes.search.config import BeamSettings
+from stapes.search.config import BeamSettings, EndingSettings
 
 if TYPE_CHECKING:
     from stapes.families.building import Builder, Materials
@@ -102,7 +102,7 @@ class LossSettings(Settings):
         return self
 
 
-class DecodeSettings(BeamSettings):
+class DecodeSettings(BeamSettings, EndingSettings):
     max_ratio: float = Field(2, gt=0)
     """The maximum length ratio. A translation has at most `max_ratio × the length of the encoder's
     output + 10` tokens."""

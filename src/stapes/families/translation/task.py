@@ -69,22 +69,23 @@ class TranslationTask(Task[Pairs]):
         with drawn_weights(model) as divergences, recorded(attentions) as attended:
             encoded = self._encode(batch, context)
             states, past = model.decoder.states(model.decoder.with_bos(targets), encoded.source, [])
-        terms = {"translation": Term(self._main_loss(states, targets), "tokens")}
+        total, nll = self._main_loss(states, targets)
+        terms = {"translation": Term(total, "tokens")}
         terms |= self._auxiliary(batch, encoded, states, attended)
         if divergences:
             # Bayes by backprop's KL term is divided by the step's token count, and split among the
             # step's batches in proportion to their tokens.
             share = self._valid(targets).sum() / context.counts["tokens"] ** 2
             terms["divergence"] = Term(torch.stack(divergences).sum() * share, "tokens")
-        return Outcome(
-            terms, {"memory": model.state_after(encoded, past)} if model.state_size else {}
-        )
+        carried = {"memory": model.state_after(encoded, past)} if model.state_size else {}
+        return Outcome(terms, carried, nll)
 
     def text_only(self, batch: Pairs, context: Context) -> Outcome:
         """The decoder's loss on monolingual text, with the encoder's output set to zero."""
         decoder, targets = self.model.decoder, targets_of(batch)
         source = decoder.read_nothing(len(targets), self.model.encoder.width)
-        total = self._main_loss(decoder.states(decoder.with_bos(targets), source, [])[0], targets)
+        states, _ = decoder.states(decoder.with_bos(targets), source, [])
+        total, _ = self._main_loss(states, targets)
         return Outcome({TEXT_ONLY: Term(total, "tokens", self.loss.text_only_weight)})
 
     def validate(self, batch: Pairs) -> Validation:
@@ -92,7 +93,7 @@ class TranslationTask(Task[Pairs]):
         log_probs, _ = decoder.extend(decoder.with_bos(targets), self._encode(batch).source, [])
         total = sentence_loss(log_probs, targets, 0, self.tokenizer.eos_id)
         count = self._valid(targets).sum()
-        return Validation({"loss": (total.item(), count.item())})
+        return Validation.of_terms({"translation": Term(total, "tokens")}, count.item())
 
     def pictures(self, batch: Pairs) -> Mapping[str, Picture]:
         source, targets = self._encode(batch).source, targets_of(batch)
@@ -122,14 +123,15 @@ class TranslationTask(Task[Pairs]):
         known, names = list(self.vocabulary.languages), [u.language for u in batch.utterances]
         return upload(language_ids(names, known), targets_of(batch).device)
 
-    def _main_loss(self, states: Tensor, targets: Tensor) -> Tensor:
+    def _main_loss(self, states: Tensor, targets: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The decoder's loss, and `Outcome.nll` unless NCE leaves the softmax out."""
         output, valid = self.model.decoder.output, self._valid(targets)
         if self.contrast:
-            return self.contrast(
-                output, states[valid], append(targets, self.tokenizer.eos_id)[valid]
-            )
+            labels = append(targets, self.tokenizer.eos_id)
+            return self.contrast(output, states[valid], labels[valid]), None
         log_probs = output(states).log_softmax(2, dtype=torch.float32)
-        return sentence_loss(log_probs, targets, self.loss.smoothing, self.tokenizer.eos_id)
+        nll = sentence_loss(log_probs.detach(), targets, 0, self.tokenizer.eos_id)
+        return sentence_loss(log_probs, targets, self.loss.smoothing, self.tokenizer.eos_id), nll
 
     def _auxiliary(
         self, batch: Pairs, encoded: EncodedSource, states: Tensor, attended: list[Tensor]

@@ -41,7 +41,8 @@ class TranslationSearch(nn.Module):
     ) -> None:
         super().__init__()
         vocabulary, tokenizer = materials.vocabulary, materials.tokenizer
-        self.model, self.beam = model, AttentionBeam(model.decoder, tokenizer, decode.beam, fusion)
+        self.model = model
+        self.beam = AttentionBeam(model.decoder, tokenizer, decode.beam, fusion, ending=decode)
         self.spellings, self.languages = list(tokenizer.spellings), [*vocabulary.languages] or [""]
         self.listed, self.max_ratio = decode.nbest, float(decode.max_ratio)
         banned = torch.zeros(len(self.languages), len(tokenizer), dtype=torch.bool)

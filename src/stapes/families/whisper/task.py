@@ -14,18 +14,19 @@ from torch.nn import functional as F
 
 from stapes.batching.data import SpeechData
 from stapes.batching.mixing import Portion
-from stapes.batching.speech import SpeechBatch, SpeechStream
+from stapes.batching.speech import LoadedSpeech, SpeechBatch, SpeechColumns, SpeechStream
+from stapes.corpus.manifest import Utterance
 from stapes.errors import StapesError
 from stapes.families.whisper.config import WhisperFamily
 from stapes.families.whisper.model import NO_LANGUAGE, WhisperModel
-from stapes.families.whisper.windows import WindowBatch, WindowStream
+from stapes.families.whisper.windows import Window, WindowBatch, WindowStream
 from stapes.losses.config import CtcLossSettings
 from stapes.nn.padding import packed, upload
 from stapes.nn.sentences import append
 from stapes.pretrained.encoder import SAMPLE_RATE
 from stapes.pretrained.whisper import Source, WhisperEncoder
 from stapes.recognition.task import Encoded, RecognitionTask
-from stapes.task import MAIN, Context, Outcome, Term
+from stapes.task import MAIN, Context, Outcome, Rows, Term
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ class WhisperTask(RecognitionTask):
     ) -> None:
         self.controls = controls = model.controls
         super().__init__(model, CtcLossSettings(), data, family.fewest_frames, greedy)
-        self.dev = self._dev_within_window(data)
+        self.dev = self._within_window(self.dev)
         self.language = model.stated_language
         if self.language is None and controls.languages:
             self.language = self._detected_language()
@@ -57,9 +58,22 @@ class WhisperTask(RecognitionTask):
         for utterance, _ in self.main.lengths(1):
             self.transcript_tokens[self.tokenizer.encode(utterance.text) or [controls.end]] = 1
 
-    def _dev_within_window(self, data: SpeechData) -> SpeechStream:
-        """The dev stream without the clips that no window holds, which are named."""
-        dev, [portion] = self.dev, self.dev.portions
+    def held_out_stream(self, utterances: Sequence[Utterance]) -> SpeechStream:
+        return self._within_window(super().held_out_stream(utterances))
+
+    def load_for_decoding(self, rows: Rows) -> LoadedSpeech:
+        """The clips of the batch's windows, each by itself."""
+        windows = list(map(Window.of, rows))
+        clips = [(clip, each.speed, each.seed) for each in windows for clip in each.clips]
+        indices, speeds, seeds = np.array(clips).T
+        samples = self.main.source.frames[indices, speeds].astype(np.int64)
+        return self.main.load(
+            np.column_stack(SpeechColumns(indices, speeds, samples, seeds, 0 * seeds))
+        )
+
+    def _within_window(self, dev: SpeechStream) -> SpeechStream:
+        """A held-out stream without the clips that no window holds, which are named."""
+        data, [portion] = self.data, dev.portions
         fits = dev.source.frames[portion.members, 0] <= self.controls.window_samples
         for index in portion.members[~fits].tolist():
             clip = dev.utterances[index]
@@ -112,7 +126,8 @@ class WhisperTask(RecognitionTask):
         else:
             source = decoder.read(*self.model(batch.features, batch.lengths))
         sequences = batch.targets, batch.target_lengths, batch.text_starts
-        return Outcome(self._cross_entropy(source, *sequences))
+        terms = self._cross_entropy(source, *sequences)
+        return Outcome(terms, nll=terms["attention"].total)
 
     def _record_what_is_learnt(self) -> None:
         self.model.learnt_cut_windows.fill_(self.cuts_windows)
@@ -155,6 +170,12 @@ class WhisperTask(RecognitionTask):
         decoder = self.model.decoder
         embeddings = nn.ModuleList([decoder.embed_tokens, decoder.embed_positions])
         return [*super().layer_stacks(), [embeddings, *decoder.layers]]
+
+    def sharded_layers(self) -> Sequence[nn.Module]:
+        """A decoder layer is run in parts, so each of its linear layers is sharded by itself."""
+        parts = self.model.decoder.layers.named_modules()
+        linear = (part for name, part in parts if name.endswith(("_proj", ".fc1", ".fc2")))
+        return [*super().sharded_layers(), *linear]
 
     def lora_modules(self) -> Sequence[str]:
         return ("*.q_proj", "*.v_proj")

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from stapes.task import Picture
+from torch import Tensor
+
+from stapes.task import AudioClip, Picture
 from stapes.training.history import ValidationPoint
 
 
@@ -25,7 +27,7 @@ class Callback:
         """Called with the learning rate, and the mean training statistics since the last call."""
 
     def on_event(self, step: int, epoch: int, kind: str, details: Mapping[str, object]) -> None:
-        """Called for an unusual event: `skip`, `rollback`, `reload`, `control` or `pause`."""
+        """Called for `skip`, `rollback`, `reload`, `control`, `pause` or `train_errors`."""
 
     def on_validation_start(self, epoch: int) -> None:
         """Called before validation, and again if an interrupted validation is repeated."""
@@ -36,11 +38,13 @@ class Callback:
     def on_epoch_end(self, epoch: int) -> None:
         """Called after the last step of an epoch or of the run, and after any validation there."""
 
-    def on_histograms(self, step: int, epoch: int) -> None:
-        """Called every `train.log.histogram_epochs`."""
+    def on_histograms(self, step: int, epoch: int, weights: Mapping[str, Tensor]) -> None:
+        """Called every `train.log.histogram_epochs`, with the parameters by name."""
 
-    def on_pictures(self, step: int, pictures: Mapping[str, Picture]) -> None:
-        """Called every `train.log.picture_epochs`, with plots such as attention weights."""
+    def on_pictures(
+        self, step: int, pictures: Mapping[str, Picture], clips: Mapping[str, AudioClip]
+    ) -> None:
+        """Called every `train.log.picture_epochs`, with plots of attention, and generated audio."""
 
     def on_train_end(self, history: Sequence[ValidationPoint]) -> None:
         """Called when the run has finished, but not when it pauses or fails."""

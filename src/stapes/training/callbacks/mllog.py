@@ -88,6 +88,7 @@ def _hyperparameters(settings: TrainSettings) -> dict[str, object]:
     optimizer, schedule = settings.optimizer, settings.schedule
     prefix = f"opt_{optimizer.name}"
     events: dict[str, object] = {
+        "cache_clear": False,  # Stapes drops no page cache; say so in `mllog_fields` if you do
         "seed": settings.seed,
         "gradient_accumulation_steps": settings.accumulate,
         "model_eval_ema_factor": settings.ema,

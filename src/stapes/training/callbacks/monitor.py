@@ -5,7 +5,7 @@ import logging
 import math
 import textwrap
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,18 +14,29 @@ from tensorboard.summary.writer.record_writer import RecordWriter  # type: ignor
 from torch import Tensor
 from torch.utils.tensorboard import summary
 
+from stapes.config.spans import RunLength
 from stapes.errors import writing_to
-from stapes.io.console import ALSO_IN_BAR, progress_bar
+from stapes.io.console import ALSO_IN_BAR, harmless, progress_bar
 from stapes.io.files import append_line
-from stapes.task import Picture
+from stapes.task import AudioClip, Picture
 from stapes.training.callbacks.base import Callback
-from stapes.training.history import ValidationPoint
+from stapes.training.config import TrainSettings
+from stapes.training.history import ValidationPoint, best_points
 from stapes.training.run_folder import LOG
 
 log = logging.getLogger(__name__)
 
 CONSOLE_SECONDS = 30  # between lines on the console, within an epoch
 HISTOGRAM_BINS = 24
+# These would make a line too long to read, so they are only in `log.jsonl` and TensorBoard.
+OFF_CONSOLE = (
+    "examples",
+    "examples_per_second",
+    "clipped_lr",
+    "rolling_loss",
+    "shortest",
+    "longest",
+)
 ZOOM = 6  # pictures are enlarged by this factor, or TensorBoard would blur their cells
 
 
@@ -34,15 +45,14 @@ class Monitor(Callback):
 
     Args:
         folder: The run folder.
-        epochs: The length of the run.
-        weights: Gives the parameters to draw histograms of, by name.
+        settings: The `train` section of the recipe.
+        run: The length of the run, without its extra epochs.
         step: The number of steps already taken, if the run is resuming.
     """
 
-    def __init__(
-        self, folder: Path, epochs: float, weights: Callable[[], Mapping[str, Tensor]], step: int
-    ) -> None:
-        self.epochs, self.weights = math.ceil(epochs), weights
+    def __init__(self, folder: Path, settings: TrainSettings, run: RunLength, step: int) -> None:
+        epochs = run.epochs + settings.extra.epochs
+        self.epochs, self.settings = math.ceil(epochs), settings
         self.log_file = folder / LOG
         self.tensorboard = _EventWriter(folder / "tensorboard", step + 1)
         self.bar = progress_bar()
@@ -57,14 +67,22 @@ class Monitor(Callback):
     def on_log(self, step: int, epoch: int, values: Mapping[str, float]) -> None:
         self._log_scalars(step, epoch, "train", values)
         if time.monotonic() - self.last_print_time > CONSOLE_SECONDS:
-            self._print(f"epoch {epoch}/{self.epochs}  step {step}  {_format_values(values)}")
+            shown = {name: v for name, v in values.items() if not name.endswith(OFF_CONSOLE)}
+            self._print(f"epoch {epoch}/{self.epochs}  step {step}  {_format_values(shown)}")
 
     def on_event(self, step: int, epoch: int, kind: str, details: Mapping[str, object]) -> None:
         self._log_json(step, epoch, kind, details)
         self._log_text(step, f"events/{kind}", json.dumps(details))
+        if isinstance(wer := details.get("wer"), float):
+            self.tensorboard.add(summary.scalar("train/wer", wer), step)
+            self._print(
+                harmless(f"step {step}  training batch: wer {wer:.4g}\n{details['sample']}")
+            )
 
     def on_validation_end(self, point: ValidationPoint, samples: Sequence[str]) -> None:
-        self._log_scalars(point.step, point.epoch, "dev", point.dev)
+        self._log_scalars(point.step, point.epoch, "dev", point.dev | point.details)
+        times = {"seconds": point.seconds, "validation_seconds": point.validation_seconds}
+        self._log_scalars(point.step, point.epoch, "time", times)
         self._log_json(point.step, point.epoch, "samples", {"samples": samples})
         self._log_text(point.step, "dev/samples", "\n\n".join(samples))
         dev = f"dev: {_format_values(point.dev)}"
@@ -76,13 +94,28 @@ class Monitor(Callback):
             )
         else:
             self._print(f"the starting model  {dev}  {point.seconds:.0f} s")
+        for name, metrics in point.by_set.items():
+            self._print(harmless(f"  {name}: {_format_values(metrics)}"))
 
-    def on_histograms(self, step: int, epoch: int) -> None:
-        named = self.weights().items()
-        weights = {name: self._log_histogram(name, weight, step) for name, weight in named}
-        self._log_json(step, epoch, "histograms", {"weights": weights})
+    def on_train_end(self, history: Sequence[ValidationPoint]) -> None:
+        [best], last = best_points(history, self.settings, 1), history[-1]
+        validating = sum(point.validation_seconds for point in history if not point.is_inherited)
+        log.info(
+            "Trained to step %d, in %.0f s and %.0f s of validation. Best dev %s: %.4g, at %s.",
+            *(last.step, last.seconds - validating, validating),
+            *(self.settings.metric, best.score(self.settings), best.name),
+        )
 
-    def on_pictures(self, step: int, pictures: Mapping[str, Picture]) -> None:
+    def on_histograms(self, step: int, epoch: int, weights: Mapping[str, Tensor]) -> None:
+        counted = {name: self._log_histogram(name, each, step) for name, each in weights.items()}
+        self._log_json(step, epoch, "histograms", {"weights": counted})
+
+    def on_pictures(
+        self, step: int, pictures: Mapping[str, Picture], clips: Mapping[str, AudioClip]
+    ) -> None:
+        for name, (samples, rate) in clips.items():
+            audible = samples.float().nan_to_num().clamp(-1, 1).cpu()
+            self.tensorboard.add(summary.audio(f"dev/{name}", audible, rate), step)
         for name, picture in pictures.items():
             image = np.array(picture["values"]).repeat(ZOOM, 0).repeat(ZOOM, 1)
             self.tensorboard.add(summary.image(f"dev/{name}", image, dataformats="HW"), step)

@@ -10,6 +10,17 @@ from stapes.config.spans import Span, split_span
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
 
+# The schedules that read each setting which not all of them do.
+SCHEDULES_USING: dict[str, tuple[str, ...]] = {
+    "power": ("polynomial",),
+    "factor": ("exponential", "plateau"),
+    "width": ("noam",),
+    "time_constant": ("settling",),
+    **dict.fromkeys(("lr_batches", "lr_epochs"), ("eden",)),
+    **dict.fromkeys(("patience", "cooldown", "reload_best"), ("plateau",)),
+    **dict.fromkeys(("threshold", "threshold_mode"), ("plateau",)),
+}
+
 
 def _refuse_unused(
     settings: Settings, section: str, used_by: Mapping[str, tuple[str, ...]]
@@ -79,6 +90,9 @@ class ScheduleSettings(Settings):
         "polynomial", "cosine", "exponential", "inverse_sqrt", "noam", "settling", "plateau", "eden"
     ] = "polynomial"
     """How the learning rate decays after the warm-up and the hold."""
+    delay: Annotated[Span, Formerly(0.0)] = 0.0
+    """How long the learning rate stays at `start_lr` before the warm-up, in the same units as
+    `warmup`. A run that branches at step 5000 warms up again with `5000steps`."""
     warmup: Span = 0.1
     """Length of the linear warm-up: a fraction of the run such as `0.1`, or a length such as
     `6epochs` or `4000steps`."""
@@ -105,6 +119,10 @@ class ScheduleSettings(Settings):
     one lowers the learning rate."""
     cooldown: int = Field(0, ge=0)
     """For `plateau`: how many validations after a decay do not count towards `patience`."""
+    threshold: Annotated[float, Field(ge=0), Formerly(0.0)] = 0.0
+    """For `plateau`: the least improvement that counts as a new best. torch's default is 1e-4."""
+    threshold_mode: Annotated[Literal["relative", "absolute"], Formerly("relative")] = "relative"
+    """For `plateau`: whether `threshold` is a share of the best score, or in the metric's units."""
     reload_best: bool = False
     """For `plateau`: at each decay, reload the weights of the best validation."""
     lr_batches: Annotated[Span, Formerly("7500 steps")] = "7500 steps"
@@ -114,23 +132,22 @@ class ScheduleSettings(Settings):
     """For `eden`: the rate also has the factor `(1 + (epochs / lr_epochs)²)^-0.25`."""
 
     @property
+    def before_decay(self) -> tuple[float | str, ...]:
+        """The lengths of the phases before the decay."""
+        return self.delay, self.warmup, self.hold
+
+    @property
     def has_end(self) -> bool:
         """Whether the decay is stretched to end with the run."""
         return self.name == "cosine" or (self.name == "polynomial" and self.power > 0)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        used_by = {
-            "power": ("polynomial",),
-            "factor": ("exponential", "plateau"),
-            "width": ("noam",),
-            "time_constant": ("settling",),
-            **dict.fromkeys(("lr_batches", "lr_epochs"), ("eden",)),
-            **dict.fromkeys(("patience", "cooldown", "reload_best"), ("plateau",)),
-        }
-        _refuse_unused(self, "train.schedule", used_by)
-        if sum(span for span in (self.warmup, self.hold) if not isinstance(span, str)) > 1:
-            raise ValueError("keep train.schedule.warmup plus hold within 1, the whole run.")
+        _refuse_unused(self, "train.schedule", SCHEDULES_USING)
+        if sum(span for span in self.before_decay if not isinstance(span, str)) > 1:
+            raise ValueError("keep train.schedule.warmup plus hold within 1, with any delay.")
+        if self.is_unusual("threshold_mode") and not self.threshold:
+            raise ValueError("train.schedule.threshold_mode needs a threshold. Set that.")
         if self.name in ("inverse_sqrt", "noam") and not split_span(self.warmup)[0]:
             raise ValueError(f"{self.name} needs a warm-up. Set train.schedule.warmup=25000steps.")
         if self.name == "eden" and split_span(self.hold)[0]:

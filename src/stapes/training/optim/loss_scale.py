@@ -25,20 +25,22 @@ class LossScale:
     value: float = INITIAL_SCALE
     since_change: int = 0
 
-    def update(self, finite: bool) -> bool:
+    def keep_within(self, floor: float, ceiling: float) -> None:
+        """Clamp the scale. A ceiling of 0 is none."""
+        self.value = max(floor, min(self.value, ceiling or self.value))
+
+    def update(self, finite: bool, floor: float = 1.0, ceiling: float = 0.0) -> bool:
         """Adjust the scale after an update: halve it if the gradient was not `finite`.
 
         Returns:
-            True if the gradient was not finite while the scale was above 1. That may be a mere
-            overflow, which the lower scale will cure.
+            True if the gradient was not finite while the scale was above its floor. That may be a
+            mere overflow, which the lower scale will cure.
         """
+        overflowed = not finite and self.value > floor
         self.since_change += 1
-        if finite and self.since_change == GROWTH_INTERVAL:
-            self.value, self.since_change = 2 * self.value, 0
-        if finite:
-            return False
-        overflowed = self.value > 1
-        self.value, self.since_change = max(1.0, self.value / 2), 0
+        if not finite or self.since_change == GROWTH_INTERVAL:
+            self.value, self.since_change = self.value * (2 if finite else 0.5), 0
+        self.keep_within(floor, ceiling)
         return overflowed
 
     def state_dict(self) -> LossScaleState:

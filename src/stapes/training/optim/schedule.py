@@ -1,19 +1,38 @@
 """Learning-rate schedules.
 
-The learning rate is a pure function of the position in the run and of the dev metrics so far, so a
-checkpoint needs no scheduler state.
+The learning rate is a pure function of the position in the run and of the plateaus so far.
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from stapes.config.spans import RunLength, split_span
 from stapes.training.config import TrainSettings
-from stapes.training.optim.config import ScheduleSettings
 
-# The value of `train.metric` at each validation so far, by the number of epochs done at that point.
-Scores = Mapping[float, float]
+
+@dataclass(frozen=True)
+class Plateau:
+    """What a `plateau` schedule remembers of the validations so far.
+
+    Attributes:
+        best: The `train.metric` to beat.
+        since_best: The validations since then that count towards `patience`.
+        since_decay: The validations since the latest decay.
+        decays: How often the rate has decayed.
+        steered_best: The `plateau_best` of `control.yaml` that was last taken as `best`.
+    """
+
+    best: float = math.inf
+    since_best: int = 0
+    since_decay: float = math.inf
+    decays: int = 0
+    steered_best: float | None = None
+
+    def steered(self, best: float | None) -> "Plateau":
+        """The state once `control.yaml` says this. Each value replaces `best` only once."""
+        if best == self.steered_best:
+            return self
+        return replace(self, best=self.best if best is None else best, steered_best=best)
 
 
 @dataclass(frozen=True)
@@ -52,8 +71,8 @@ class Schedule:
         epochs = self.settings.max_steps / self.steps_per_epoch or self.settings.max_epochs
         return RunLength(epochs, self.steps_per_epoch)
 
-    def rate(self, position: Position, metrics: Scores) -> float:
-        """The learning rate at a position, given the dev scores so far."""
+    def rate(self, position: Position, decays: int = 0) -> float:
+        """The learning rate at a position, after that many decays of a `plateau` schedule."""
         train, sgd = self.settings, self.settings.sgd
         if train.max_steps:  # epochs differ in their numbers of steps, so go by the steps alone
             position = replace(position, epochs=(position.step - 0.5) / self.steps_per_epoch)
@@ -68,15 +87,15 @@ class Schedule:
         schedule = train.schedule
         if schedule.name == "noam":
             peak /= math.sqrt(schedule.width * self._steps(schedule.warmup))
-        if (warmed_up := self._fraction_passed(schedule.warmup, position)) < 1:
+        if (warmed_up := self._warmed_up(position)) < 1:
             rate = schedule.start_lr + (peak - schedule.start_lr) * warmed_up
             return rate * self._eden_factor(position) if schedule.name == "eden" else rate
-        return max(self._decayed(peak, position, metrics), min(schedule.min_lr, peak))
+        return max(self._decayed(peak, position, decays), min(schedule.min_lr, peak))
 
-    def _decayed(self, peak: float, position: Position, metrics: Scores) -> float:
+    def _decayed(self, peak: float, position: Position, decays: int) -> float:
         schedule, end = self.settings.schedule, self.run_length.epochs
-        start = self._epochs(schedule.warmup) + self._epochs(schedule.hold)
-        start_step = self._steps(schedule.warmup) + self._steps(schedule.hold)
+        start = sum(map(self._epochs, schedule.before_decay))
+        start_step = sum(map(self._steps, schedule.before_decay))
         extra = self.settings.extra.epochs
         if schedule.has_end and extra and position.epoch > end:  # the extra epochs decay again
             start, end = end, end + extra
@@ -89,15 +108,15 @@ class Schedule:
             case "cosine":
                 return schedule.min_lr + above_floor * (1 + math.cos(math.pi * progress)) / 2
             case "exponential":
-                decays = position.epoch - math.floor(round(start, 6)) if epochs_done > start else 0
-                return peak * schedule.factor ** max(decays, 0)
+                epochs = position.epoch - math.floor(round(start, 6)) if epochs_done > start else 0
+                return peak * schedule.factor ** max(epochs, 0)
             case "inverse_sqrt" | "noam":
                 return peak * min(1, math.sqrt(start_step / position.step))
             case "settling":
                 time = max(0, position.step - start_step) / self._steps(schedule.time_constant)
                 return schedule.min_lr + above_floor * math.exp(-time)
             case "plateau":
-                return peak * schedule.factor ** len(self.plateaus(metrics))
+                return peak * schedule.factor**decays
             case "eden":
                 return peak * self._eden_factor(position)
 
@@ -108,18 +127,35 @@ class Schedule:
         by_epochs = 1 + (position.epochs / self._epochs(schedule.lr_epochs)) ** 2
         return (by_steps * by_epochs) ** -0.25
 
-    def plateaus(self, metrics: Scores) -> list[int]:
-        """The validations, numbered from 1, after which a `plateau` schedule decays."""
+    def after_validation(self, plateau: Plateau, epochs_done: float, score: float) -> Plateau:
+        """The next state, after a validation with this `train.metric`."""
         schedule = self.settings.schedule
-        start = round(self._epochs(schedule.warmup) + self._epochs(schedule.hold), 6)
-        return _plateaus(schedule, metrics, start) if schedule.name == "plateau" else []
+        unit = abs(plateau.best) if schedule.threshold_mode == "relative" else 1
+        margin = schedule.threshold * unit if math.isfinite(plateau.best) else 0
+        if score < plateau.best - margin:
+            plateau = replace(plateau, best=score, since_best=0)
+        else:
+            plateau = replace(plateau, since_best=plateau.since_best + 1)
+        plateau = replace(plateau, since_decay=plateau.since_decay + 1)
+        start = sum(map(self._epochs, schedule.before_decay))
+        may_decay = schedule.name == "plateau" and round(epochs_done, 6) >= round(start, 6)
+        if not may_decay or plateau.since_decay <= schedule.cooldown:
+            return replace(plateau, since_best=0)
+        if plateau.since_best > schedule.patience:
+            return replace(plateau, since_best=0, since_decay=0, decays=plateau.decays + 1)
+        return plateau
 
-    def _fraction_passed(self, span: float | str, position: Position) -> float:
-        """The fraction that has passed of a span that starts with the run, such as the warm-up."""
-        amount, unit = split_span(span)
-        if not amount:
-            return 1
-        return position.step / amount if unit == "steps" else position.epochs / self._epochs(span)
+    def _warmed_up(self, position: Position) -> float:
+        """The fraction of the warm-up that has passed. It is 0 during the delay."""
+        schedule = self.settings.schedule
+        if split_span(schedule.warmup)[1] == "steps":
+            now, measure = float(position.step), self._steps
+        else:
+            now, measure = position.epochs, self._epochs
+        elapsed, length = now - measure(schedule.delay), measure(schedule.warmup)
+        if elapsed <= 0:
+            return 0
+        return elapsed / length if length else 1
 
     def _epochs(self, span: float | str) -> float:
         amount, unit = split_span(span)
@@ -129,16 +165,3 @@ class Schedule:
 
     def _steps(self, span: float | str) -> float:
         return self.run_length.steps_in(span)
-
-
-def _plateaus(schedule: ScheduleSettings, metrics: Scores, start: float) -> list[int]:
-    decays: list[int] = []
-    best, since_best = math.inf, 0
-    for number, (epochs_done, metric) in enumerate(metrics.items(), 1):
-        best, since_best = (metric, 0) if metric < best else (best, since_best + 1)
-        if round(epochs_done, 6) < start or (decays and number <= decays[-1] + schedule.cooldown):
-            since_best = 0
-        if since_best > schedule.patience:
-            decays.append(number)
-            since_best = 0
-    return decays
