@@ -42,6 +42,8 @@ loss:
 batch:
   utterances: 64
   seconds: 1300
+  pad_multiple: 8
+  pad_step: 0.08
 
 augment:
   frequency_masks: 2

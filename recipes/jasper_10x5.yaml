@@ -1,6 +1,6 @@
 # Jasper 10x5 with dense residuals, for GPUs: --config corpus=librispeech-960
 # It has taken training steps on a CPU only, and no WER is claimed for it. The batch is NVIDIA's, for
-# eight GPUs; with fewer, lower batch.utterances and raise train.accumulate by the same factor.
+# eight GPUs; with less memory, it goes in micro-batches.
 family: ctc
 
 prepare:
@@ -46,6 +46,7 @@ batch:
   seconds: 10400  # room for that many of the longest, at the slowest speed
   max_seconds: 16.7
   pad_multiple: 16
+  pad_step: 0.08
 
 augment:
   speed: 0.15

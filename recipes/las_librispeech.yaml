@@ -1,4 +1,7 @@
 # neural_sp's BLSTM Listen, Attend and Spell for LibriSpeech, for GPUs.
+# It has taken training steps on a CPU only, and no WER is claimed for it. neural_sp also fuses a
+# language model, which takes a training of its own: set decode.lm=lm_librispeech and
+# decode.lm_weight=0.5. The vocabulary, batches, masks and epochs are our own choices.
 family: attention
 
 features:
@@ -61,4 +64,6 @@ train:
 decode:
   method: joint
   beam: 10
+  length_norm: true
+  eos_threshold: 1.5
   ctc_weight: 0.3

@@ -1,7 +1,6 @@
 # A full-size pruned Conformer transducer, for GPUs: --config corpus=librispeech-960
 # It has taken training steps on a CPU only. Its settings are a starting point, with no WER behind
-# them. The batch suits four GPUs of 40 GB; with fewer, lower batch.seconds and raise
-# train.accumulate by the same factor.
+# them. The batch is meant for four GPUs of 40 GB. With less memory, it goes in micro-batches.
 family: transducer
 
 features:
@@ -35,6 +34,7 @@ loss:
 batch:
   seconds: 2400
   pad_multiple: 16
+  pad_step: 0.08
 
 augment:
   speed: 0.1

@@ -1,7 +1,7 @@
 # MLPerf's RNN-T, for GPUs: --config corpus=librispeech-960
 # It has taken training steps on a CPU only, and no WER is claimed for it. A step has MLPerf's 1,024
-# utterances, as four batches of 256 over all processes. For less memory, lower batch.utterances and
-# raise train.accumulate by the same factor. MLPerf validates on dev-clean.
+# utterances, as four batches of 256 over all processes. With less memory, they go in micro-batches.
+# MLPerf validates on dev-clean.
 family: transducer
 
 prepare:

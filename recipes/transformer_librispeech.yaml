@@ -1,4 +1,6 @@
 # neural_sp's Transformer for LibriSpeech, for GPUs.
+# It has taken training steps on a CPU only, and no WER is claimed for it. It differs as
+# las_librispeech does, and its encoder has rotary positions. A step has eight batches of 32.
 extends: las_librispeech
 
 model:
@@ -21,7 +23,12 @@ model:
 loss:
   sampling: 0
 
+batch:
+  utterances: 32
+  seconds: 600
+
 train:
+  accumulate: 8
   max_epochs: 50
   lr: 5
   optimizer:

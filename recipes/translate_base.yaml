@@ -1,4 +1,6 @@
 # NMTGMinor's default Transformer, for millions of sentences and for GPUs.
+# It has taken training steps on a CPU only, and no BLEU is claimed for it. Its encoder has rotary
+# positions, and its loss is averaged over the tokens.
 family: translation
 
 vocab:
@@ -44,3 +46,4 @@ train:
 
 decode:
   beam: 4
+  length_norm: true

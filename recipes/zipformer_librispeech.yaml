@@ -1,6 +1,6 @@
 # Zipformer-M as a pruned transducer with CR-CTC, for GPUs: --config corpus=librispeech-960
 # It has taken training steps on a CPU only, so no WER stands behind it. The batch is meant for
-# several GPUs; with less memory, lower batch.seconds and raise train.accumulate by the same factor.
+# several GPUs; with less memory, it goes in micro-batches.
 family: transducer
 
 features:
@@ -30,6 +30,7 @@ loss:
 batch:
   seconds: 2000
   pad_multiple: 16
+  pad_step: 0.08
 
 # CR-CTC masks 2.5 times as much of the time as usual.
 augment:
