@@ -1,16 +1,23 @@
+import os
 from types import SimpleNamespace
 
 import pytest
 import torch
 from exports import ALL, export
+from filelock import FileLock
 from random_models import byte_vocabulary, random_bundle, saved
 
 
 @pytest.fixture(scope="session")
 def exported(prepared, trained, tmp_path_factory):
     """The graphs of `trained`, in every format."""
-    out = tmp_path_factory.mktemp("graphs") / "export"
-    assert export(trained / "model", prepared.data, out, f"{ALL} export.int8_tolerance=100") == 0
+    # pytest-xdist's workers share it, so the first exports it and the others reuse it.
+    own = tmp_path_factory.getbasetemp()
+    out = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "graphs" / "export"
+    with FileLock(out.parent.with_suffix(".lock")):
+        if not out.exists():
+            settings = f"{ALL} export.int8_tolerance=100"
+            assert export(trained / "model", prepared.data, out, settings) == 0
     return out
 
 

@@ -151,6 +151,7 @@ def test_reads_from_the_device_do_not_grow_with_the_batch(monkeypatch):
     assert 0 < reads([(4, 2)]) == reads([(40, 9)] * 8)
 
 
+@pytest.mark.slow
 def test_a_joint_tensor_past_two_to_the_31_elements():
     # Copies of one utterance: each must have its loss, and the weights the sum of its gradients.
     one = Problem([(25, 7)], dtype=torch.float32, width=2, vocabulary=30000)
