@@ -24,9 +24,10 @@ def choose_devices(names: Sequence[str], utterances: int) -> list[torch.device]:
     """
     gpus = [f"cuda:{n}" for n in range(torch.cuda.device_count() * torch.cuda.is_available())]
     names = ["cuda:0" if name == "cuda" else name for name in names]
-    for name in set(names) - {"cpu", *gpus}:
+    known = ["cpu", *gpus]
+    if unknown := [name for name in names if name not in known]:
         raise StapesError(
-            f"--devices: there is no '{name}'. Choose from: {', '.join(['cpu', *gpus])}."
+            f"--devices: there is no '{unknown[0]}'. Choose from: {', '.join(known)}."
         )
     worthwhile = gpus[: max(utterances // FEWEST_UTTERANCES, 1)]
     return list(map(torch.device, names or worthwhile or ["cpu"]))

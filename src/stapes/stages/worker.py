@@ -146,7 +146,7 @@ def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interru
         corpus = replace(corpus, for_scoring=Normaliser(text))
     model = builder.model
     task = build_task(builder, corpus, named, recipe, world)
-    warm_start_report = _warm_start(run, recipe, blueprint, model, world)
+    warm_start_report = _warm_start(run, blueprint, model, world)
     untrained = Bundle(blueprint, builder, {})
     code = world.run_on_rank0(lambda: _set_up(run, folder, untrained, warm_start_report))
     precision = record.resolved.get(PRECISION, recipe.train.precision)
@@ -331,7 +331,7 @@ def _set_up(
 
 
 def _warm_start(
-    run: RunDefinition, recipe: Recipe, blueprint: Blueprint, model: nn.Module, world: World
+    run: RunDefinition, blueprint: Blueprint, model: nn.Module, world: World
 ) -> dict[str, str] | None:
     """Load initial weights from another model, and return what happened to each tensor.
 
@@ -340,7 +340,7 @@ def _warm_start(
     if not run.start:
         return None
     unlike = world.run_on_rank0(partial(_tensors_for_other_tokens, run.start, blueprint))
-    if "optimizer" not in recipe.train.warm_start.carry:
+    if "optimizer" not in blueprint.recipe.train.warm_start.carry:
         # Every rank loads it, since DDP would broadcast only the trainable weights.
         load = partial(warm_start, model, run.start, run.recipe.train.warm_start, unlike)
         return world.run_on_all_ranks(load)[0]

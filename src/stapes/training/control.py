@@ -100,7 +100,8 @@ class Control(Settings):
     def check(self, settings: TrainSettings, learner: Learner) -> None:
         """Raise StapesError unless a learner with the recipe's `settings` can follow it."""
         steerable, updater = learner.task.steerable, learner.updater
-        for name in self.loss.keys() - {*steerable}:
+        if unknown := [name for name in self.loss if name not in steerable]:
+            name = unknown[0]
             advice = suggest(name, steerable) if steerable else "Nor can any other of this model."
             raise StapesError(f"{CONTROL_FILE}: loss.{name} cannot be steered. {advice}")
         factors = updater.lr_factors(self.applied_to(settings))
