@@ -59,6 +59,11 @@ DOWNLOADS = {
     "librispeech-960": (TRAIN_100, TRAIN_360, TRAIN_500, DEV, TEST),
     "librispeech-960-all": (TRAIN_100, TRAIN_360, TRAIN_500, DEV, DEV_OTHER, TEST, TEST_OTHER),
 }
+LICENCES = {  # for model cards
+    **dict.fromkeys(EMBEDDED, "synthetic speech by eSpeak NG, part of Stapes, under Apache 2.0"),
+    **dict.fromkeys(DOWNLOADS, "LibriSpeech, by Panayotov, Chen, Povey and Khudanpur; CC BY 4.0"),
+    "an4": "AN4, by Carnegie Mellon University, under its BSD-style licence",
+}
 
 
 @dataclass(frozen=True)

@@ -116,11 +116,17 @@ class PrepareSettings(Settings):
     """Share of the training utterances held out as the dev set, if the source has none."""
     test_share: float = Field(0.1, gt=0, lt=0.5)
     """Share of the training utterances held out as the test set, if the source has none."""
+    train_share: Annotated[float, Field(gt=0, le=1), Formerly(1.0)] = 1.0
+    """Train on only this share of the main corpus's training audio, or of its texts, to see whether
+    more data would help. Each share is a subset of any larger one. Dev and test stay whole."""
     hold_out: Literal["speakers", "utterances"] = "speakers"
     """How missing dev and test sets are drawn. `speakers` holds out whole speakers where that is
     possible. `utterances` draws from all speakers, so that a TTS model trains on every voice."""
     seed: int = Field(0, ge=0)
-    """The random seed that chooses the held-out speakers or utterances."""
+    """The random seed that chooses the held-out speakers or utterances, and `train_share`."""
+    licence: Annotated[str, Formerly("")] = ""
+    """The corpus's licence or terms of use, such as `CC-BY-4.0`, for the model card. Stapes knows
+    those of the corpora that have a name."""
 
     def rejectable_share(self, split: str) -> float:
         """Return `max_rejected_share` for one split, with `auto` resolved."""

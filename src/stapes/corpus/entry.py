@@ -61,6 +61,7 @@ class Entry:
     # The difference of two unrecognised columns named like a start and an end. Its unit is unknown.
     possible_length: float | None = None
     split_hint: str = ""  # used only if nothing else in the source names a split
+    columns: dict[str, str] | None = None  # its short cells in a table's other columns, by name
 
 
 @dataclass(slots=True)
@@ -73,8 +74,8 @@ class Rejection:
         where: The row's place in the source, as `FILE:LINE` or `FILE`.
         split: `train`, `dev` or `test`, if the row itself says. Otherwise its set's name decides.
         kind: Set by Stapes. A `fault` is a loss to its split. The other kinds lose nothing: a
-            `held_out` row is left out of training because dev or test has it, and a `repeat` is in
-            its dev or test set already.
+            `held_out` row is left out of training because dev or test has it, a `repeat` is in its
+            dev or test set already, and one `outside_share` is beyond `prepare.train_share`.
         subset: Set by Stapes: the name of its set, if its split has several sets.
     """
 
@@ -82,7 +83,7 @@ class Rejection:
     reason: str
     where: str
     split: str = ""
-    kind: Literal["fault", "held_out", "repeat"] = "fault"
+    kind: Literal["fault", "held_out", "repeat", "outside_share"] = "fault"
     subset: str = ""
 
 

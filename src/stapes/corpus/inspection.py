@@ -94,7 +94,7 @@ class Inspector:
         utterance.member, utterance.matrix = entry.member, entry.matrix
         utterance.translation, utterance.language = entry.translation, entry.language
         utterance.accent = entry.accent
-        utterance.document = entry.document
+        utterance.document, utterance.columns = entry.document, entry.columns
         notes: list[Note] = []
         if not audio:
             # Running text may well repeat a sentence. A pair that is repeated would be a leak.

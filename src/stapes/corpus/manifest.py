@@ -69,6 +69,7 @@ class CorpusSummary(TypedDict):
     read: int  # rows; the sum of `kept` and `rejected`
     kept: int
     rejected: int
+    outside_share: NotRequired[int]  # of the rejected, those beyond `prepare.train_share`
     unread: int  # lines in `unread.jsonl`
     faults: list[str]  # why the corpus cannot be used; empty if it can
     text: dict[str, str]  # the `prepare.text` settings that were applied
@@ -99,6 +100,7 @@ class Utterance:
     document: str = ""  # or conversation
     accent: str = ""
     labels: dict[str, str] | None = None  # the text of each auxiliary task that has its own
+    columns: dict[str, str] | None = None  # in dev and test: its cells in a table's other columns
 
     def text_for(self, task: str) -> str:
         """What an auxiliary task such as `sub1` learns: its own labels, or else the transcript."""
@@ -121,7 +123,7 @@ class Utterance:
 REQUIRED = ("id", "audio", "start", "duration", "text", "speaker", "checksum")
 OPTIONAL: dict[str, object] = {"rate": 0, "corpus": MAIN_CORPUS}
 OPTIONAL |= dict.fromkeys(("subset", "translation", "language", "document", "accent"), "")
-OPTIONAL |= dict.fromkeys(("channel", "member", "matrix", "labels"))
+OPTIONAL |= dict.fromkeys(("channel", "member", "matrix", "labels", "columns"))
 FIELDS = {*REQUIRED, *OPTIONAL}
 
 

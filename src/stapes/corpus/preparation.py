@@ -36,9 +36,10 @@ from stapes.corpus.manifest import (
     write_split,
 )
 from stapes.corpus.sets import Reading
-from stapes.corpus.split import complete_splits
+from stapes.corpus.split import beyond_share, complete_splits
 from stapes.corpus.subtask_labels import add_subtask_labels
 from stapes.errors import StapesError
+from stapes.io.console import HEADLINE
 from stapes.io.digests import digest
 from stapes.io.files import write_json, write_json_lines
 from stapes.io.project import NO_PROJECT, ProjectPaths
@@ -67,9 +68,8 @@ def write_corpus(
     checked, summary = _prepare(source, settings, out, jobs, paths)
     for split, size in summary["splits"].items():
         spoken = f", {size['speakers']} speakers, {size['seconds'] / 60:.1f} min"
-        log.info(
-            "%s: %d utterances%s", split, size["utterances"], spoken if size["seconds"] else ""
-        )
+        count = f"{size['utterances']} utterances{spoken if size['seconds'] else ''}"
+        log.info("%s: %s", split, count, extra=HEADLINE)
     Findings(checked.notes).tell()
     _log_rejected(checked.rejected, summary["read"])
     (out / SUMMARY).unlink(missing_ok=True)  # without it, no stage takes older manifests
@@ -98,7 +98,9 @@ def _make_relative(utterances: Sequence[Utterance], out: Path, paths: ProjectPat
 
 def _log_rejected(rejected: Sequence[Rejection], read: int) -> None:
     held_out = [rejection for rejection in rejected if rejection.kind == "held_out"]
-    faulty = [rejection for rejection in rejected if rejection.kind != "held_out"]
+    faulty = [rejection for rejection in rejected if rejection.kind in ("fault", "repeat")]
+    if outside := len(rejected) - len(held_out) - len(faulty):
+        log.info("prepare.train_share leaves out %d utterances.", outside, extra=HEADLINE)
     for heading, rejections in (
         ("Rejected %d of %d utterances:", faulty),
         ("Left %d of %d utterances out of training, as the dev or test set has them:", held_out),
@@ -122,9 +124,14 @@ def _prepare(
         for utterance in checked.splits.get(name, ()):
             utterance.corpus = name
     faults = _too_many_rejected(checked, settings) or _hold_out(checked, settings)
+    if not faults:
+        _keep_share(checked, settings)
     splits = checked.splits
     for name in settings.also:
         splits["train"] += splits.pop(name, ())
+    for name in splits.keys() - {"dev", "test"}:  # only a report reads them, to group the errors
+        for utterance in splits[name]:
+            utterance.columns = None
     kept = {utterance.id for utterances in splits.values() for utterance in utterances}
     checked.notes = [note for note in checked.notes if note.id in kept]
     checked.notes += _repeats(splits) + _compare_with_training(splits, settings)
@@ -140,6 +147,7 @@ def _prepare(
         "read": read,
         "kept": len(kept),
         "rejected": len(checked.rejected),
+        "outside_share": sum(each.kind == "outside_share" for each in checked.rejected),
         "unread": len(unread),
         "faults": faults,
         "text": checked.text.model_dump(exclude={"lexicon"}),
@@ -286,6 +294,17 @@ def _leave_out_leaks(checked: Checked) -> None:
             if u.id in leaks
         ]
         splits[name] = [utterance for utterance in splits[name] if utterance.id not in leaks]
+
+
+def _keep_share(checked: Checked, settings: PrepareSettings) -> None:
+    reason = f"it is outside prepare.train_share={settings.train_share:g}."
+    left_out = {u.id for u in beyond_share(checked.splits["train"], settings)}
+    checked.rejected += [
+        Rejection(u.id, reason, checked.places[u.id], "train", "outside_share", u.subset)
+        for u in checked.splits["train"]
+        if u.id in left_out
+    ]
+    checked.splits["train"] = [u for u in checked.splits["train"] if u.id not in left_out]
 
 
 def _repeats(splits: Mapping[str, Sequence[Utterance]]) -> list[Note]:

@@ -1,8 +1,10 @@
-"""Holding out the dev and test sets that a source lacks."""
+"""Holding out the dev and test sets that a source lacks, and drawing a share for training."""
 
 import heapq
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from itertools import accumulate
 
 from stapes.corpus.config import PrepareSettings
 from stapes.corpus.manifest import Utterance
@@ -25,6 +27,19 @@ def complete_splits(
             complete[split] = [u for u in train if u.id in held_out]
             complete["train"] = [u for u in train if u.id not in held_out]
     return complete
+
+
+def beyond_share(utterances: list[Utterance], settings: PrepareSettings) -> list[Utterance]:
+    """The training utterances that `prepare.train_share` leaves out.
+
+    Every share takes a prefix of one seeded order, so the shares are nested. It goes by duration,
+    or for text alone by count, and keeps at least one utterance.
+    """
+    if settings.train_share == 1:
+        return []
+    ordered = sorted(utterances, key=lambda utterance: digest("share", settings.seed, utterance.id))
+    ends = list(accumulate(utterance.duration or 1 for utterance in ordered))
+    return ordered[bisect_left(ends, settings.train_share * ends[-1]) + 1 :]
 
 
 def _without_duplicates(utterances: list[Utterance]) -> list[Utterance]:

@@ -1,7 +1,7 @@
 """The data check in HTML: a page of its own, and a section of an experiment's report."""
 
 from collections.abc import Mapping
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -37,9 +37,10 @@ def data_section(
 
 
 def _first_rows(path: Path) -> list[dict[str, object]]:
-    lines = islice(numbered_lines(path), MAX_ROWS)
+    """The rows to show. Those outside the share, which come last, have no fault to mend."""
     needs = {"where": str, "reason": str}
-    return [parse_json(line, place, needs=needs, remedy=RERUN) for place, line in lines]
+    rows = (parse_json(line, at, needs=needs, remedy=RERUN) for at, line in numbered_lines(path))
+    return [*islice(takewhile(lambda row: row.get("kind") != "outside_share", rows), MAX_ROWS)]
 
 
 def render_check(

@@ -74,7 +74,7 @@ def prepare(
     origin = origin_of(recipe, "prepare", manifests_digest(out))
     origin = origin.adding(settings=_with_relative_paths(origin.settings, paths))
     write_origin(out, origin.adding(sources={"the corpus": summary["sources"], **origin.sources}))
-    if summary["rejected"]:
+    if summary["rejected"] > summary["outside_share"]:
         log.warning("%s and %s beside it list all.", out / PAGE, REJECTED)
     return summary
 

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -31,6 +32,7 @@ INVISIBLE = (
 CHANNELS = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 ALL_CHANNELS = ("", "mono", "stereo", "both", "all", "mix", "average")
 LATEST = 1e13  # a larger number is not accepted as a time
+SCALARS, LONGEST_CELL = (str, int, float, bool), 60  # what is kept of the other columns
 TIME_MARKS = str.maketrans(",\uff0c\uff0e\u066b\uff1a", "....:")  # also full-width and Arabic
 NUMBER_OR_TIME = re.compile(r"\[?[0-9.,: >-]*(m?s)?\]?")
 
@@ -41,6 +43,7 @@ class _Layout:
 
     columns: Columns
     extras: list[tuple[str, str]]  # the role and the name of each optional column
+    others: list[str]  # the columns that have no role
     split_like: list[str]  # unused columns whose names suggest that they hold the split
     has_other_numbers: bool  # in a column that is not read, and so may hold times
     possible_times: list[str]  # two such columns that are named like a start and an end
@@ -86,6 +89,10 @@ class RowReader:
                 key, str(fault), place, split, written_path=written, split_hint=hint
             )
         entry.split, entry.split_hint = split, hint
+        if layout.is_prepared and isinstance(kept := row.get("columns"), dict):
+            entry.columns = _short_cells(kept, kept)
+        elif layout.others and entry.audio and split_named(split or hint) != "train":
+            entry.columns = _short_cells(row, layout.others)
         return entry
 
     def remarks(self) -> Iterator[Item]:
@@ -96,8 +103,8 @@ class RowReader:
             noun = "columns" if len(names) > 1 else "column"
             yield Unread(
                 self.listing,
-                f"no use is known for the {noun} {some_of(names, 20)}. "
-                "If there is one, say which in prepare.columns.",
+                f"the {noun} {some_of(names, 20)} will serve only to group the errors in a report. "
+                "For another use, say which in prepare.columns.",
             )
 
     def _add_layout(self, row: Fields) -> _Layout:
@@ -110,6 +117,7 @@ class RowReader:
         self.layouts[tuple(row)] = layout = _Layout(
             columns,
             [(role, columns[role]) for role in EXTRAS if role in columns],
+            [name for name in unused if name and not SPLIT_LIKE.fullmatch(plain(name))],
             [name for name in unused if SPLIT_LIKE.fullmatch(plain(name))],
             any(_may_be_times(row[name]) for name in unused if name),
             possible_times(unused),
@@ -181,6 +189,14 @@ class RowReader:
             self.unused[name] = True
             if not entry.start:
                 entry.missing_times = entry.missing_times or "times"
+
+
+def _short_cells(row: Fields, names: Iterable[str]) -> dict[str, str] | None:
+    """The row's cells in these columns that could name a group, such as a device or an age."""
+    cells = {name: str(row[name]).strip() for name in names if type(row[name]) in SCALARS}
+    short = {name: cell for name, cell in cells.items() if 0 < len(cell) <= LONGEST_CELL}
+    # Interned, since a million rows may repeat a few values.
+    return {name: sys.intern(cell) for name, cell in short.items() if cell.isprintable()} or None
 
 
 def _may_be_times(value: object) -> bool:
