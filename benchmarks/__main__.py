@@ -22,6 +22,7 @@ BENCHMARKS = (
     "sharing",
     "scale",
     "scoring",
+    "listing",
 )
 
 

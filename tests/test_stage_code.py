@@ -30,7 +30,9 @@ PLUMBING = (
     # Telling what is fresh, and finding runs
     *("recipe/origin.py", "recipe/revisions.py", "recipe/stage_code.py", "stages/train.py"),
     *("runs/__init__.py", "runs/definition.py", "runs/drift.py", "runs/finding.py"),
-    *("runs/first_release.py", "runs/output.py", "runs/record.py"),
+    *("runs/first_release.py", "runs/output.py", "runs/record.py", "stages/given_models.py"),
+    # Showing runs
+    *("runs/listing.py", "runs/naming.py", "training/status.py", "training/callbacks/tracking.py"),
     *("io/checksums.py", "io/code.py", "io/digests.py", "io/records.py", "io/stamps.py"),
     # Finding, writing and sharing files
     *("io/__init__.py", "io/console.py", "io/files.py", "io/layout.py", "io/machine.py"),
@@ -64,6 +66,7 @@ BORROWED = {
     "bundle": (*DECLARATIONS, "io/text_files.py", "search/config.py", "text/"),
     "export": ("io/bundle_index.py",),
     "decode": ("io/bundle_index.py",),
+    "report": DECLARATIONS,  # which command uses the model
 }
 
 

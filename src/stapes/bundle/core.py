@@ -10,6 +10,7 @@ from torch import nn
 
 from stapes.bundle.blueprint import Blueprint
 from stapes.bundle.searches import search_with
+from stapes.bundle.snapshot import as_model
 from stapes.config import named_models
 from stapes.config.assignments import Assignment
 from stapes.errors import StapesError
@@ -50,7 +51,8 @@ class BundleCore:
         """Open a bundle, after comparing its files with their checksums, or a published model.
 
         Args:
-            folder: The bundle's folder, such as an experiment's `model/`. Or a Hugging Face folder,
+            folder: The bundle's folder, such as an experiment's `model/`, or the experiment's own.
+                Or that of an unfinished run, for its latest checkpoint. Or a Hugging Face folder,
                 or as a string, a name on its hub such as `openai/whisper-tiny`.
             language: The language of the speech, as `prepare.text.language` takes it, in place of
                 the one that the model was trained on.
@@ -63,7 +65,7 @@ class BundleCore:
         """
         if is_published(folder):
             return cls.as_published(Base.find(str(folder)), language)
-        folder = Path(folder)
+        folder = as_model(Path(folder))
         index = verify_bundle(folder)
         blueprint = Blueprint.load(folder)
         if language:

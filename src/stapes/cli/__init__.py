@@ -1,17 +1,16 @@
 """The `stapes` command. A subcommand's module is imported only when it runs."""
 
 import argparse
-import logging
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from typing import TextIO, cast
 
 from stapes import __version__
 from stapes.cli.commands import run_command
 from stapes.errors import StapesError, suggest
-from stapes.io.console import STANDARD_OUTPUT, NamedOutput, start_logging
+from stapes.io.console import STANDARD_OUTPUT, NamedOutput, log_last_words, start_logging
 
 COMMANDS = {
     "init": "create a project that Snakemake and DVC can run",
@@ -32,6 +31,9 @@ COMMANDS = {
     "score": "compute WER, CER, BLEU, perplexity or audio quality",
     "report": "write an experiment's HTML report",
     "compare": "compare experiments, with paired significance tests",
+    "runs": "list every run: its state, progress, best score and size",
+    "pause": "have a run save and pause, wherever it is running",
+    "clean": "show what takes the space, and free what nothing needs",
     "evaluate": "score models on any corpus, side by side, with their speed",
     "transcribe": "speech recognition (ASR): recordings to text or subtitles",
     "align": "forced alignment: the time of each word of a transcript",
@@ -73,8 +75,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except (StapesError, OSError) as cause:
         error = StapesError.of(cause)
-        with suppress(OSError):  # the terminal is told first, and the log's disk may be full
-            logging.getLogger("stapes").error("stapes: %s: %s", error.heading, error)
+        log_last_words(error)
         os_error = cause.__cause__ or cause  # a stage raises it as a StapesError
         if getattr(os_error, "filename", None) == STANDARD_OUTPUT:
             _discard_output()

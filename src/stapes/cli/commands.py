@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from stapes.errors import StapesError
-from stapes.io.console import start_logging
+from stapes.io.console import QUIET, start_logging
 from stapes.pipeline.graph import STAGES
 
 
@@ -33,7 +33,10 @@ def run_command(arguments: Sequence[str]) -> None:
         )
     options = parser.parse_args(rest, argparse.Namespace(arguments=arguments))
     _check_log(options)
-    start_logging(options.log)
+    # A user's own rule may run a stage too, and nothing would then print its error.
+    is_job = any(getattr(options, name, None) for name in ("record", "shard"))
+    options.is_quiet = is_job and QUIET in os.environ
+    start_logging(options.log, options.is_quiet)
     with _recording(command, options) if getattr(options, "record", None) else nullcontext():
         module.run(options)
 

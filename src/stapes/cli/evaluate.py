@@ -17,7 +17,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="+",
         required=True,
         metavar="MODEL",
-        help="a bundle, an ASR model's export, a Hugging Face folder or a hub name such as "
+        help="a bundle, an ASR model's export, an experiment's or a run's folder, a corpus's "
+        "folder for all of its own, a Hugging Face folder or a hub name such as "
         "openai/whisper-tiny; may be repeated",
     )
     add_source(parser)

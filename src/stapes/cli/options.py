@@ -1,8 +1,9 @@
 """Options that several commands take. This module is quick to import, for `stapes score`."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
+from stapes.errors import StapesError
 from stapes.io.shards import Shard
 
 # The options that name an earlier stage's output, each with its metavar and its help.
@@ -82,7 +83,7 @@ def add_model(parser: ArgumentParser) -> None:
         type=Path,
         required=True,
         metavar="DIR",
-        help="a trained model's bundle, such as an experiment's model/ folder",
+        help="a trained model's bundle, an experiment's folder, or an unfinished run's",
     )
 
 
@@ -94,6 +95,31 @@ def add_asr_model(parser: ArgumentParser, kinds: str) -> None:
         metavar="MODEL",
         help=f"{kinds}, a Hugging Face folder, or a hub name such as openai/whisper-tiny",
     )
+
+
+def add_out_folder(parser: ArgumentParser) -> None:
+    """Add the optional argument OUT, for a command that looks at all the runs. See `out_folder`."""
+    parser.add_argument(
+        "out",
+        nargs="?",
+        type=Path,
+        metavar="OUT",
+        help="the output folder, or one corpus's within it (default: the `out` in params.yaml)",
+    )
+
+
+def out_folder(options: Namespace) -> Path:
+    """The folder that OUT names, or else the project's. It is quicker than `load_params`."""
+    from stapes.io.text_files import read_text
+    from stapes.io.yaml import YAMLError, parse_yaml
+
+    if options.out:
+        return Path(options.out)
+    try:
+        params = parse_yaml(read_text(file)) if (file := Path("params.yaml")).exists() else None
+    except YAMLError:
+        raise StapesError(f"{file}: is not valid YAML. Mend it, or name the folder.") from None
+    return Path(str((isinstance(params, dict) and params.get("out")) or "exp")).expanduser()
 
 
 def add_jobs(parser: ArgumentParser) -> None:

@@ -87,7 +87,7 @@ def run(options: Namespace) -> None:
 
     def print_set(name: str, result: SetScore) -> None:
         label = f"{name}: " if has_several_sets else ""
-        if options.json:
+        if options.json or options.is_quiet:  # a pipeline prints the scores at its end
             for remark in remarks(result.metrics):
                 log.info("%s%s", label, remark)
         else:

@@ -29,6 +29,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="DIR",
         help="the folder in which every run keeps its checkpoints (default: runs, beside --out)",
     )
+    parser.add_argument(
+        "--name",
+        default="",
+        help="what `stapes runs` and TensorBoard call the run (default: after --out)",
+    )
     add_recipe(parser)
 
 
@@ -44,5 +49,6 @@ def run(options: Namespace) -> None:
             vocab=options.vocab,
             resolved=options.resolved,
             runs=options.runs,
+            name=options.name,
             worker_arguments=options.arguments,
         )

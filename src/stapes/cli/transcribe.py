@@ -13,7 +13,7 @@ from stapes.errors import StapesError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_asr_model(parser, "an ASR model's bundle, an export")
+    add_asr_model(parser, "an ASR model's bundle, an export, an unfinished run's folder")
     parser.add_argument("audio", nargs="+", help="files or folders, at any sample rate")
     add_formats(parser, "text")
     parser.add_argument(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import cast
 
 from stapes.bundle import Bundle
+from stapes.bundle.snapshot import as_model
 from stapes.config.export import has_torchscript
 from stapes.errors import StapesError
 from stapes.export.layout import EXPORT_AGAIN, PLACES, RECORD, VERSION
@@ -14,7 +15,7 @@ from stapes.export.torchscript import load_scripted
 from stapes.inference.transcriber import Transcriber
 from stapes.io.checksums import verify_checksums
 from stapes.io.files import read_json
-from stapes.io.layout import INDEX, model_in
+from stapes.io.layout import INDEX
 from stapes.pretrained.hub import how_to_name_published, is_published
 from stapes.recognition.inputs import best_device
 from stapes.recognition.recogniser import Recogniser
@@ -28,8 +29,9 @@ def load(model: str | os.PathLike[str], *, language: str = "", **decode: object)
 
     Args:
         model: The path of a bundle (an experiment's `model/` folder), of its `export/` folder, or
-            of one export in that, such as `export/model.pt` or `export/onnx`. Or a published
-            model: a Hugging Face folder, or a name on its hub such as `openai/whisper-tiny`.
+            of one export in that, such as `export/model.pt` or `export/onnx`. Or the folder of a
+            running or paused run, for its latest checkpoint. Or a published model: a Hugging Face
+            folder, or a name on its hub such as `openai/whisper-tiny`.
         language: The language of the speech, such as `nl`, for a model that must be told it.
         **decode: Settings of the `decode` section, such as `beam=4`, which change the search that
             the bundle carries. An export's search is fixed, so it takes none.
@@ -40,7 +42,7 @@ def load(model: str | os.PathLike[str], *, language: str = "", **decode: object)
     Raises:
         StapesError: The path holds no ASR model, the model is damaged, or a setting is invalid.
     """
-    path = model_in(Path(model))
+    path = as_model(Path(model))
     if (path / INDEX).is_file() or is_published(model):
         bundle = Bundle.load(path if path.exists() else os.fspath(model), language=language)
         bundle.model.to(best_device())

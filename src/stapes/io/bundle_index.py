@@ -1,15 +1,17 @@
-"""A bundle's `bundle.json`: its format version, its provenance, and the checksums of its files."""
+"""A bundle's `bundle.json`, with its format version, provenance and checksums; and its card."""
 
+import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import JsonValue
 
 from stapes.io.checksums import checksums_of, verify_checksums
-from stapes.io.digests import file_digest
-from stapes.io.files import read_json, write_json
-from stapes.io.layout import HOTWORDS, INDEX, RECIPE, WEIGHTS, require_bundle
+from stapes.io.digests import digest, file_digest
+from stapes.io.files import read_json, write_if_changed, write_json
+from stapes.io.layout import CARD, HOTWORDS, INDEX, RECIPE, WEIGHTS, require_bundle
 
 VERSION = 2
 NEEDS = {"provenance": dict, "weights?": str, "checksums?": dict[str, str]}
@@ -17,6 +19,8 @@ COPY_AGAIN = "Copy the bundle again."
 # The files that a user may edit, and that have no checksum. The same goes for the bundle of a
 # language model or a vocoder inside this one.
 EDITABLE = (INDEX, RECIPE, HOTWORDS)
+# The last line of a model card. The card is the user's once its text no longer has this digest.
+SIGNATURE = "<!-- Stapes keeps this card up to date until you edit it. {} -->\n"
 
 
 class BundleIndex(NamedTuple):
@@ -65,3 +69,18 @@ def verify_bundle(folder: Path, digest_of: Callable[[Path], str] = file_digest) 
     checksums = ({WEIGHTS: weights} if weights else {}) | index.get("checksums", {})
     verify_checksums(folder / INDEX, checksums, COPY_AGAIN, digest_of)
     return BundleIndex(index["provenance"], weights)
+
+
+def write_card(folder: Path, text: str) -> bool:
+    """Write a bundle's model card, and return True; unless it has one that is the user's."""
+    if is_free := has_unedited_card(folder) or not os.path.lexists(folder / CARD):
+        write_if_changed(folder / CARD, f"{text}\n{SIGNATURE.format(digest(text))}")
+    return is_free
+
+
+def has_unedited_card(folder: Path) -> bool:
+    """Whether a bundle has a model card just as `write_card` left it."""
+    with suppress(OSError, UnicodeError):
+        text, _, last_line = (folder / CARD).read_text("utf-8")[:-1].rpartition("\n")
+        return f"{last_line}\n" == SIGNATURE.format(digest(text))
+    return False

@@ -291,6 +291,18 @@ def unowned(folder: Path, owns: Iterable[str]) -> list[Path]:
     return others
 
 
+def is_locked(file: Path) -> bool:
+    """Whether some process holds this lock file. It writes nothing, so any reader can ask."""
+    try:
+        with file.open("rb") as stream:
+            fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except OSError:  # no such file, or a file system without locks
+        pass
+    return False
+
+
 def remove(path: Path) -> None:
     """Delete a file, a link or a whole folder, if it exists."""
     if path.is_dir() and not path.is_symlink():

@@ -13,6 +13,10 @@ HOTWORDS = "hotwords.txt"  # within SEARCH_FILES
 DECODED = "decoded"
 BEFORE = "before"  # in the place of a search's name: the published model, before fine-tuning
 PLAN = "plan"  # beside a stage's outputs: the settings files that the pipeline gives to its stages
+CARD = "README.md"  # a model card, in a bundle as on the Hugging Face hub
+RUNS = "runs"  # beside the results folders: each run's checkpoints
+FROZEN = ".frozen"  # within RUNS: the outputs of pretrained encoders' frozen layers
+RESULTS_LOCK = f"{PLAN}/lock"  # a pipeline holds it while it may write to the results folder
 REFERENCES = "references"  # the results' copy of the dev and test manifests that were scored
 
 

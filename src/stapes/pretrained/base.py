@@ -12,12 +12,12 @@ from pydantic import ValidationError, create_model
 from stapes.errors import StapesError
 from stapes.io.digests import digest
 from stapes.io.files import parse_json, read_json, write_json, write_text
-from stapes.io.layout import BASE
+from stapes.io.layout import BASE, CARD
 from stapes.io.layout import INDEX as BUNDLE_INDEX
 from stapes.io.provenance import portable
 from stapes.io.stamps import lasting_digest
 from stapes.io.text_files import read_text
-from stapes.pretrained.hub import CARD, CONFIG, SMALL_FILES, Snapshot, find_snapshot
+from stapes.pretrained.hub import CONFIG, SMALL_FILES, Snapshot, find_snapshot
 from stapes.pretrained.own_bundle import files_describing
 
 VERSION = 1

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from stapes.errors import StapesError, needing_extra
 from stapes.io.files import read_json
-from stapes.io.layout import INDEX, WEIGHTS, model_in
+from stapes.io.layout import CARD, INDEX, WEIGHTS, model_in
 from stapes.pretrained.architectures import ARCHITECTURES, OWN_BUNDLE
 
 log = logging.getLogger(__name__)
 
-CONFIG, CARD, SHARDS = "config.json", "README.md", f"{WEIGHTS}.index.json"
+CONFIG, SHARDS = "config.json", f"{WEIGHTS}.index.json"
 # The files that describe the network, its features, its tokenizer and its search. None holds code.
 SMALL_FILES = (
     *(CONFIG, "generation_config.json", "preprocessor_config.json", "processor_config.json"),

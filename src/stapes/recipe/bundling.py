@@ -9,10 +9,20 @@ from pathlib import Path
 from stapes.config.assignments import Tree, to_yaml
 from stapes.errors import StapesError
 from stapes.io.bundle_index import NEEDS as INDEX_NEEDS
-from stapes.io.bundle_index import verify_bundle, write_index
+from stapes.io.bundle_index import has_unedited_card, verify_bundle, write_index
 from stapes.io.digests import file_digest
 from stapes.io.files import read_json, replacing_folder, write_text
-from stapes.io.layout import BASE, CMVN, FUSED_LM, HOTWORDS, INDEX, RECIPE, SEARCH_FILES, WEIGHTS
+from stapes.io.layout import (
+    BASE,
+    CARD,
+    CMVN,
+    FUSED_LM,
+    HOTWORDS,
+    INDEX,
+    RECIPE,
+    SEARCH_FILES,
+    WEIGHTS,
+)
 from stapes.io.provenance import portable
 from stapes.pretrained import base
 from stapes.pretrained.hub import SMALL_FILES
@@ -64,16 +74,17 @@ def earlier_bundle(folder: Path) -> tuple[str, ...]:
     Users have files with a bundle's names too. So with only one or two of `MAIN_FILES` in the
     folder, their content must show that they are ours.
     """
+    ours = (*BUNDLE_FILES, CARD) if has_unedited_card(folder) else BUNDLE_FILES
     count = sum(os.path.lexists(folder / name) for name in MAIN_FILES)
     if count >= 3 or not any(path.is_file() for path in _files_named(folder, BUNDLE_FILES)):
-        return BUNDLE_FILES
+        return ours
     with suppress(StapesError):
         if (folder / INDEX).exists():
             read_json(folder / INDEX, needs=INDEX_NEEDS)
-            return BUNDLE_FILES
+            return ours
         if count == 2:
             load_stored(folder)
-            return BUNDLE_FILES
+            return ours
     return ()
 
 

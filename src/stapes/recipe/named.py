@@ -13,7 +13,7 @@ from stapes.config import NamesModel, named_models, published_models
 from stapes.errors import StapesError, some_of, suggest
 from stapes.families import FAMILIES
 from stapes.io.bundle_index import verify_bundle
-from stapes.io.layout import INDEX, WEIGHTS, require_bundle
+from stapes.io.layout import INDEX, WEIGHTS, model_in, require_bundle
 from stapes.io.stamps import remembered_digest
 from stapes.io.text_files import first_characters
 from stapes.nn.language.config import LanguageModelSettings
@@ -21,7 +21,11 @@ from stapes.recipe import Recipe, recipe_names
 from stapes.recipe.stored import load_stored
 from stapes.search.config import BeamSettings
 from stapes.text.vocabulary import Vocabulary
-from stapes.training.run_folder import weights_in
+from stapes.training.run_folder import CHECKPOINT, EPOCH_FILES, Training, is_finished
+from stapes.training.status import Status, run_named_by
+
+WARM_START = "train.warm_start.path"
+UNFINISHED = "unfinished "  # with a run's key, this stands for weights that are still changing
 
 
 def is_recipe(name: str) -> bool:
@@ -43,15 +47,48 @@ def locate(setting: str, name: str) -> Path:
     return path
 
 
+def weights_in(path: Path) -> Path:
+    """The weights file that a warm start from `path` reads.
+
+    Args:
+        path: A bundle, an experiment's folder, a safetensors file or a run. Of a finished run the
+            last weights are taken, and of an unfinished one the latest checkpoint.
+
+    Raises:
+        StapesError: If there are no weights, or the run is damaged.
+    """
+    for file in (path, model_in(path) / WEIGHTS):
+        if file.is_file():
+            return file
+    if is_finished(run := run_named_by(path) or path):
+        training = Training.load(run)
+        return training.weights_of(training.history[-1])
+    if any(run.glob(EPOCH_FILES)) or _has_paused(run):
+        return run / CHECKPOINT
+    raise StapesError(
+        f"{WARM_START}: there are no trained weights at {path}. Name a bundle, a safetensors file, "
+        "or a run that has finished an epoch or has been paused."
+    )
+
+
+def _has_paused(run: Path) -> bool:
+    status = Status.of(run)
+    return status.state == "paused" and status.epoch > 0
+
+
 def content_digest(setting: str, name: str, mark: NamesModel) -> str:
     """The digest of a named model's weights, or of the file itself for an ARPA n-gram model.
+
+    An unfinished run stands for the same model however far it has come, so that a run which began
+    from it is found again.
 
     Raises:
         StapesError: If the weights are those of a bundle that is damaged.
     """
     path = locate(setting, name)
     if not mark.roles:
-        file = weights_in(path)
+        if (file := weights_in(path)) != path and file.name == CHECKPOINT:
+            return UNFINISHED + file.parent.resolve().name
     elif path.is_file():
         file = path
     else:

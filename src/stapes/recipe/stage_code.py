@@ -83,6 +83,7 @@ STAGE_CODE: dict[str, tuple[str, ...]] = {
         *(*_MODEL, *_STORED_FEATURES, "!training/average.py", "!training/memory.py"),
         *("audio/pauses.py", "!training/threads.py", "!training/health.py"),
         *("stages/training_task.py", "!training/distributed/network.py"),
+        *("!training/status.py", "!training/callbacks/tracking.py"),
         # Validation searches greedily, on whole utterances, and times no words.
         *("!search/arpa.py", "!search/hotwords.py", "!search/ngram.py", "!search/trie.py"),
         *("!search/kenlm_trie.py", "!search/kneser_ney.py"),
@@ -114,6 +115,7 @@ STAGE_CODE: dict[str, tuple[str, ...]] = {
     "report": (
         *("stages/report.py", "report", "corpus/findings.py", "io/provenance.py", *_SCORING),
         *("recipe/stored.py", "training/history.py", "training/run_folder.py"),
+        *("io/bundle_index.py", "corpus/catalog.py"),  # the model card, and its licences
     ),
 }
 

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from stapes.config.assignments import spelt
+from stapes.io.console import columns
 from stapes.report.comparison import PairedTest, RunComparison, RunRow
-from stapes.scoring.details import columns
 from stapes.scoring.tables import TITLES
 
 
 def as_lines(comparison: RunComparison, max_settings: int) -> Iterator[str]:
     """The lines that `stapes compare` prints, with up to `max_settings` differences per run."""
     runs, tests = comparison["runs"], comparison["tests"]
-    names = _short_names([row["run"] for row in runs])
+    names = short_names([row["run"] for row in runs])
     yield from _score_lines(runs, names)
     if len(runs) > 1:
         yield from _difference_lines(comparison, names, max_settings)
@@ -69,7 +69,7 @@ def _test_lines(tests: Sequence[PairedTest], names: Mapping[str, str]) -> Iterat
     yield from columns(table)
 
 
-def _short_names(folders: Sequence[str]) -> dict[str, str]:
+def short_names(folders: Sequence[str]) -> dict[str, str]:
     """Each folder's last name, or the whole paths if those names are not all different."""
     names = [Path(folder).absolute().name for folder in folders]
     return dict(zip(folders, names if len(set(names)) == len(names) else folders, strict=True))

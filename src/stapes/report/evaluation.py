@@ -6,8 +6,8 @@ from typing import cast
 
 from pydantic import JsonValue
 
+from stapes.io.console import columns
 from stapes.report.comparison import Outcome, add_verdicts
-from stapes.scoring.details import columns
 from stapes.scoring.metrics import SUMMARIES, kind_of
 from stapes.scoring.normalisation import describe, normalisation_of
 from stapes.scoring.paired import paired_test

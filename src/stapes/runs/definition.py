@@ -1,5 +1,6 @@
 """The request made of the `train` stage. It imports no torch, so a run is found at once."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -13,20 +14,27 @@ from stapes.corpus.manifest import read_split
 from stapes.errors import StapesError
 from stapes.io.digests import digest
 from stapes.io.files import read_json
-from stapes.io.layout import INDEX
+from stapes.io.layout import INDEX, model_in
 from stapes.io.stamps import remembering
 from stapes.pretrained.base import Base
 from stapes.recipe import Recipe
 from stapes.recipe import origin as origins
-from stapes.recipe.named import content_digest, locate, refuse_own_output
+from stapes.recipe.named import (
+    UNFINISHED,
+    WARM_START,
+    content_digest,
+    locate,
+    refuse_own_output,
+    weights_in,
+)
 from stapes.recipe.origin import Origin, read_origin
 from stapes.recipe.resolved import Resolved
 from stapes.recipe.revisions import code_of, plugins_of, revisions_of
 from stapes.recipe.sections import SECTIONS
 from stapes.runs.inputs import InputPaths, Inputs
 from stapes.runs.record import Parts, Request
-from stapes.training import run_folder
 from stapes.training.config import says_how_to_run
+from stapes.training.status import run_named_by
 
 SOUND_FOLDERS = ("augment.noise.folder", "augment.reverb.folder")
 
@@ -37,6 +45,8 @@ class RunDefinition:
     Attributes:
         runs: The folder that holds every run.
         out: The stage's output folder.
+        name: What the user calls the run. By default, the name of the folder that holds `out`, or
+            of `out` itself unless that is `train`.
         inputs: The earlier stages' outputs, opened.
         recipe: The recipe, with the earlier stages' sections read from their outputs.
         resolved: What the `resolve` stage decided for `auto` settings, by dotted key.
@@ -50,8 +60,11 @@ class RunDefinition:
         StapesError: If an input is missing, is not needed, or does not match the others.
     """
 
-    def __init__(self, recipe: Recipe, paths: InputPaths, runs_folder: Path, out: Path) -> None:
+    def __init__(
+        self, recipe: Recipe, paths: InputPaths, runs_folder: Path, out: Path, name: str = ""
+    ) -> None:
         self.runs, self.out = runs_folder, out
+        self.name = name or Path(os.path.abspath(out.parent if out.name == "train" else out)).name
         for name in ("features", "cmvn", "vocab"):
             if (is_given := bool(getattr(paths, name))) == (name in recipe.spec.skipped_sections):
                 remedy = "has no use for it. Leave it out" if is_given else "needs it. Give it"
@@ -90,8 +103,10 @@ class RunDefinition:
             parts["train"] = parts["train"].adding(
                 sources={**parts["train"].sources, setting: self.base.digest}
             )
-        start = places.get("train.warm_start.path")
-        self.start = start and run_folder.weights_in(start)
+        start = places.get(WARM_START)
+        self.start = start and weights_in(start)
+        if self.start and parts[WARM_START].made.startswith(UNFINISHED):
+            self.inputs.paths = replace(self.inputs.paths, start=self.start)
         self.request = Request(self.recipe, parts)
         self.code, self.plugins = code_of("train", self.recipe), plugins_of("train", self.recipe)
 
@@ -160,8 +175,12 @@ def _origin_of_model(setting: str, place: Path, content: str) -> Origin:
 
     A bundle records the request that it was trained for. It is identified by that, so it still
     matches after being retrained. Any other model is identified by its weights.
+    A warm start also names the run behind it, as it would have while that was unfinished.
     """
-    index = read_json(place / INDEX) if (place / INDEX).is_file() else {}
+    file = model_in(place) / INDEX
+    index = read_json(file) if file.is_file() else {}
     is_as_trained = index.get("weights") == content
     request = index.get("provenance", {}).get("request", content) if is_as_trained else content
-    return Origin(sources={setting: request}, made=content)
+    run = run_named_by(place) if setting == WARM_START else None
+    made_from = UNFINISHED + run.resolve().name if run else ""
+    return Origin(sources={setting: request}, made=content, made_from=made_from)

@@ -11,6 +11,7 @@ from stapes import __version__
 from stapes.corpus.config import MORE_TEXT
 from stapes.corpus.manifest import copy_manifests
 from stapes.errors import StapesError, some_of
+from stapes.io.console import HEADLINE
 from stapes.io.digests import digest
 from stapes.io.files import replacing
 from stapes.recipe import Recipe
@@ -21,6 +22,7 @@ from stapes.runs import first_release
 from stapes.runs.definition import RunDefinition
 from stapes.runs.drift import count_held_out, held_out_now, share_changed
 from stapes.runs.inputs import free_kept_inputs, keep_inputs, kept_data, repair_kept_inputs
+from stapes.runs.naming import name_in_tensorboard
 from stapes.runs.output import copy_results, write_output
 from stapes.runs.record import Record, Request, name_for
 from stapes.text.vocabulary import Vocabulary
@@ -262,14 +264,14 @@ def take_up(choice: Choice, definition: RunDefinition) -> Record:
         return run.record
 
     if choice.why_afresh:
-        log.info("Training afresh: %s.", choice.why_afresh)
+        log.info("Training afresh: %s.", choice.why_afresh, extra=HEADLINE)
     began = datetime.now(UTC).isoformat(timespec="microseconds")
     origins = {part: [origin] for part, origin in parts.items()}
     record = Record(began=began, origins=origins, resolved=definition.resolved)
     with replacing(folder) as scratch:
         scratch.mkdir()
         if choice.parent:
-            log.info("Continuing the finished run in %s", choice.parent)
+            log.info("Continuing the finished run in %s", choice.parent, extra=HEADLINE)
             run_folder.branch(choice.parent, scratch)
             record = _continued(Record.load(choice.parent), began, definition.request)
         else:
@@ -294,6 +296,7 @@ def _log_drift(share: float) -> None:
             "Stapes now reads %.1f%% of the training set otherwise. This run goes on with the data "
             "that it began with; to start anew, raise train.attempt.",
             100 * share,
+            extra=HEADLINE,
         )
 
 
@@ -334,11 +337,12 @@ def publish(folder: Path, definition: RunDefinition) -> None:
 def reuse(folder: Path, definition: RunDefinition) -> None:
     """Log that a finished run is reused, and publish it. The caller holds the run's lock."""
     training, attempt = run_folder.Training.load(folder), definition.recipe.train.attempt
-    log.info("Reusing the finished run in %s", folder)
+    log.info("Reusing the finished run in %s", folder, extra=HEADLINE)
     if steering := training.steering_in_words():
-        log.info("It was steered: %s.", steering)
-    log.info("To train afresh instead, set train.attempt=%d.", attempt + 1)
+        log.info("It was steered: %s.", steering, extra=HEADLINE)
+    log.info("To train afresh instead, set train.attempt=%d.", attempt + 1, extra=HEADLINE)
     training.restore_files(spare=definition.out)
+    name_in_tensorboard(folder, definition.name)
     publish(folder, definition)
 
 

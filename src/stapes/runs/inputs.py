@@ -37,6 +37,7 @@ FEATURE_SPLITS = ("train", "dev")  # those whose features training reads
 # What a run copies into `began_with/`, and the stage that made each. Features and named models are
 # only linked, and have checksums of their own.
 COPIES = {"data": "prepare", "vocab": "vocab", "cmvn.json": "cmvn"}
+START = "warm_start"  # the links to an unfinished run that this one began from
 CHECKSUMS, VERSION = "checksums.json", 1  # of those copies
 
 
@@ -49,6 +50,7 @@ class InputPaths:
     cmvn: Path | None
     vocab: Path | None
     bundles: Mapping[str, Path] = field(default_factory=dict)  # named models, by dotted key
+    start: Path | None = None  # a warm start's checkpoint, if its run may yet replace it
     resolved: Path | None = None  # only recorded: the other inputs were made with its values
 
 
@@ -129,6 +131,10 @@ def keep_inputs(paths: InputPaths, run: Path) -> None:
         _copy_inputs(paths, kept, COPIES)
         for setting, bundle in paths.bundles.items():
             link_all(bundle, kept / setting)
+        if paths.start:
+            (kept / START).mkdir()
+            link_all(paths.start, kept / START / paths.start.name)
+            link_all(paths.start.with_name("inputs"), kept / START / "inputs")
         if paths.features:
             try:
                 _link_features(paths.features, kept / "features")
@@ -227,6 +233,7 @@ def paths_to_go_on_with(run: Path, today: Inputs) -> InputPaths:
         current.cmvn and kept_or("cmvn.json", current.cmvn),
         current.vocab and kept_or("vocab", current.vocab),
         {setting: kept_or(setting, path) for setting, path in current.bundles.items()},
+        start=next((kept / START).glob("*.safetensors"), None),
     )
     splits = read_summary(paths.data)["splits"].keys() & set(today.splits)
     is_same = all(split_digest(paths.data, split) == today.digests[split] for split in splits)

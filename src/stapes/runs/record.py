@@ -125,6 +125,8 @@ class Request:
             return explicit
         if asked.made and asked.made == recorded.made:  # such as from a corpus that was saved again
             return {}
+        if "." in part and recorded.made == asked.made_from:  # that model's run has since finished
+            return {}
         if asked.is_unknown or recorded.is_unknown:
             return {part: CONTENT.get(part, part)}
         unequal = {
@@ -136,6 +138,9 @@ class Request:
             key: self._in_words(key, unequal[key], asked)
             for key in (self._with_effect(unequal) if part == "train" and unequal else unequal)
         }
+        if AUTO_LIST in differences:  # the stored value of an `auto` setting is only a placeholder
+            named = differences[AUTO_LIST]
+            differences = {k: v for k, v in differences.items() if f"{k} (auto" not in named}
         names = {**asked.sources, **recorded.sources}
         changed = (name for name in names if asked.sources.get(name) != recorded.sources.get(name))
         return {name: f"the files of {name}" for name in changed} | differences

@@ -1,9 +1,9 @@
 """Error analysis: the errors by speaker, by utterance and by word."""
 
-import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
+from stapes.io.console import columns
 from stapes.scoring.alignment import Alignment
 from stapes.scoring.wer import Counts
 
@@ -79,22 +79,3 @@ def _error_mark(reference: str, hypothesis: str) -> str:
     if not hypothesis:
         return "D"
     return "S" if reference else "I"
-
-
-def columns(rows: Sequence[Sequence[object]], gap: str = "  ") -> Iterator[str]:
-    """Yield each row as a line, padded so that the columns line up in a terminal."""
-    widths = [max(_width(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    for row in rows:
-        padded = (
-            f"{cell}{' ' * (width - _width(str(cell)))}"
-            for cell, width in zip(row, widths, strict=True)
-        )
-        yield gap.join(padded).rstrip()
-
-
-def _width(text: str) -> int:
-    """The number of terminal columns that a text takes."""
-    if text.isascii():
-        return len(text)
-    spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me", "Cf"))
-    return sum(1 + (unicodedata.east_asian_width(c) in "FW") for c in spacing)

@@ -1,10 +1,8 @@
 """The `average` stage: checkpoint averaging, from a finished run to a bundle."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from stapes.config import Settings, former_mark, former_value, leaves, stored_section
 from stapes.config.assignments import Assignment, as_assignments
@@ -18,20 +16,12 @@ from stapes.recipe.named import check_search, refuse_own_output
 from stapes.recipe.stored import load_stored, require_same_family
 from stapes.stages import StrPath, explaining_os_errors
 from stapes.text.config import TextSettings
+from stapes.text.vocabulary import Vocabulary
 from stapes.training.config import AverageSettings, TrainSettings
 from stapes.training.history import ValidationPoint, best_points, last_points, starting_point
 from stapes.training.run_folder import FACTS, RECORD, VERSION, Training, is_finished
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
 log = logging.getLogger(__name__)
-
-# The keys of the run's `training.json` that the bundle keeps as its provenance.
-PROVENANCE_KEYS = (
-    *("key", "code", "inputs", "environment"),
-    *("longest_seconds", "steering", "corpus_features", "base"),
-)
 
 
 @explaining_os_errors()
@@ -90,12 +80,13 @@ def _run_of(train: Path) -> Training:
 
 
 def _write_checkpoint(training: Training, file: Path, out: Path, recipe: Recipe) -> list[float]:
+    from stapes.bundle.writing import write_checkpoint
     from stapes.training.checkpoints import Checkpoint
 
+    _check_search(training, out, recipe)
     checkpoint = Checkpoint.load(file)
     weights, step = checkpoint.validated_weights(file), checkpoint.learner["step"]
-    request = digest(training.record["key"], step, recipe.average.interpolate)
-    _write(training, [weights], out, recipe, {"request": request, "epochs": [], "step": step})
+    write_checkpoint(training, weights, step, out, recipe)
     log.info("The bundle has the weights of step %d", step)
     return []
 
@@ -118,42 +109,22 @@ def write_average(
     if contest.get("is_the_bundle"):
         points = []
     files = [training.weights_of(point) for point in points]
-    from stapes.io.tensor_files import load_weights  # a mistake found above need not wait for torch
+    _check_search(training, out, recipe)
+    from stapes.bundle.writing import write_mean  # a mistake found above need not wait for torch
+    from stapes.io.tensor_files import load_weights
 
     numbers = [point.epochs_done for point in points]
     request = digest(training.record.get("request", training.record["key"]), _asked(recipe.average))
     about: dict[str, object] = {"request": request, "epochs": numbers}
     if contest:
         about["starting_model"] = contest
-    _write(training, [load_weights(file) for file in files], out, recipe, about)
+    write_mean(training, [load_weights(file) for file in files], out, recipe, about)
     return numbers, contest
 
 
-def _write(
-    training: Training,
-    checkpoints: Sequence[Mapping[str, "Tensor"]],
-    out: Path,
-    recipe: Recipe,
-    about: Mapping[str, object],
-) -> None:
-    """Write the mean of these weights as a bundle, with `about` in its provenance."""
-    from stapes.bundle import write_bundle
-    from stapes.bundle.blueprint import Blueprint
-    from stapes.training.average import average_into, average_weights
-
-    blueprint = replace(Blueprint.load(training.folder / "inputs"), recipe=recipe)
-    for setting, path in check_search(recipe, blueprint.vocabulary).items():
+def _check_search(training: Training, out: Path, recipe: Recipe) -> None:
+    for setting, path in check_search(recipe, Vocabulary.load(training.folder / "inputs")).items():
         refuse_own_output(setting, path, [out], "Give --out another folder.")
-    provenance = {key: training.record[key] for key in PROVENANCE_KEYS if key in training.record}
-    if blueprint.base:
-        builder = blueprint.build_pretrained()
-        weights, new_weights = builder.model.state_dict(), builder.new_weights
-        del builder  # so that each starting tensor is freed when it is replaced
-        if checkpoints:
-            average_into(weights, checkpoints, recipe.average.interpolate, new_weights)
-    else:
-        weights = average_weights(checkpoints)
-    write_bundle(out, blueprint, weights, {**provenance, **about})
 
 
 def _contest_with_start(

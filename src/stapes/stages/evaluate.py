@@ -26,7 +26,7 @@ from stapes.errors import StapesError
 from stapes.export.layout import RECORD
 from stapes.families.base import Family, Metric
 from stapes.io.files import write_json_lines
-from stapes.io.layout import INDEX, hypothesis_file, model_in
+from stapes.io.layout import INDEX, hypothesis_file
 from stapes.io.stamps import remembering
 from stapes.pretrained.base import Base
 from stapes.pretrained.hub import CONFIG, how_to_name_published, is_published
@@ -45,6 +45,7 @@ from stapes.search.config import DecodingSettings
 from stapes.stages import Overrides, StrPath, as_overrides, evaluation_folder, explaining_os_errors
 from stapes.stages.decode import write_audio_lists
 from stapes.stages.evaluation_folder import REFERENCES
+from stapes.stages.given_models import model_at, models_in
 from stapes.text.normalise import single_spaced
 
 if TYPE_CHECKING:
@@ -104,7 +105,8 @@ def evaluate(
 
     Args:
         model: A bundle of any family, an ASR model's export, a Hugging Face folder or a hub name;
-            or a list of them. They are loaded one at a time.
+            an experiment's folder, an unfinished run's, or a corpus's for all of its own; or a
+            list of them. They are loaded one at a time.
         source: A file or a folder in any format that `prepare` reads, or a known corpus's name.
         out: A folder for the hypotheses, `references.jsonl` and `metrics.json`.
         splits: The source's sets to score, such as `test` or `dev-clean`. By default, all.
@@ -126,6 +128,7 @@ def evaluate(
     source, overrides = os.fspath(source), parse_overrides(as_overrides(settings), "--set")
     prepare, changes = _split_settings(overrides)
     given = [model] if isinstance(model, str | os.PathLike) else model
+    given = [each for spelling in given for each in models_in(spelling)]
     stated = prepare.text.model_dump(exclude_unset=True)
     with (
         TemporaryDirectory(prefix="stapes-") as folder,
@@ -190,7 +193,7 @@ def _find_models(given: Sequence[StrPath], overrides: Sequence[Assignment]) -> l
     searching = [override for override in overrides if override.key[0] == "decode"]
     models, names = [], evaluation_folder.short_names([os.fspath(model) for model in given])
     for spelling, name in zip(given, names, strict=True):
-        text, path = os.fspath(spelling), model_in(Path(spelling))
+        text, path = os.fspath(spelling), model_at(Path(spelling))
         if (path / INDEX).is_file():
             models.append(_Model(text, name, path, load_stored(path, searching).spec))
         elif path.is_file() or (path / RECORD).is_file():

@@ -10,6 +10,7 @@ from stapes.errors import StapesError
 from stapes.io.files import read_json, replacing, write_json
 from stapes.io.layout import audio_folder, hypothesis_file
 from stapes.stages.outputs import GENERATED_AUDIO
+from stapes.training.status import Status, run_named_by
 
 VERSION = 1
 METRICS, REFERENCES = "metrics.json", "references.jsonl"
@@ -22,6 +23,8 @@ def short_names(models: Sequence[str]) -> list[str]:
     for model in models:
         path = Path(os.path.abspath(model))
         last = path.parent.name if path.name == "model" else path.name
+        if run_named_by(path) == path:  # a run's folder is named by a digest
+            last = Status.of(path).name or last
         name = stem = UNFIT_FOR_NAME.sub("_", last).lstrip(".") or "model"
         number = 1
         while name.lower() in map(str.lower, names):  # some file systems ignore case

@@ -17,6 +17,7 @@ from stapes.recipe import Recipe
 from stapes.recipe.sections import SECTIONS
 from stapes.recipe.stored import recipe_for_bundle
 from stapes.stages import StrPath, explaining_os_errors
+from stapes.stages.given_models import model_at
 from stapes.text import vocabulary
 from stapes.text.pieces import renumbered
 from stapes.text.tokenizer import Tokenizer, symbol_table
@@ -39,7 +40,7 @@ def export(
     """Export a bundle, and keep each format only if it agrees with the bundle on dev utterances.
 
     Args:
-        model: A bundle: the output of `average` or `bundle`.
+        model: A bundle: the output of `average` or `bundle`. Or an experiment's or a run's folder.
         data: The output of `prepare`, for its dev set.
         out: The folder for the exports. It is replaced as a whole.
         recipe: Its `export` and `decode` sections are used. By default it is the bundle's own.
@@ -54,7 +55,7 @@ def export(
         StapesError: If the model cannot be exported in a requested format, if an export disagrees
             with the bundle, or if `out` holds other files.
     """
-    model, out = Path(model), Path(out)
+    model, out = model_at(Path(model)), Path(out)
     recipe = recipe_for_bundle(model, recipe)
     recipe.refuse_idle(SECTIONS["export"])
     checked = _utterances_to_check(Path(data), recipe.export.check_utterances)

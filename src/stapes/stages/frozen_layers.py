@@ -19,6 +19,7 @@ from stapes.corpus.manifest import Utterance
 from stapes.io.code import code_digest
 from stapes.io.console import track
 from stapes.io.digests import digest
+from stapes.io.layout import FROZEN
 from stapes.nn.speech_model import SpeechModel
 from stapes.pretrained.encoder import SAMPLE_RATE, PretrainedEncoder
 from stapes.recipe.stage_code import frozen_layers_files
@@ -27,7 +28,6 @@ from stapes.training.interrupts import Interrupts, Paused
 
 log = logging.getLogger(__name__)
 
-FROZEN = ".frozen"  # within the folder of the runs, which share what it holds
 BATCH_SECONDS = 60  # of audio, which is encoded at once and stored in one file
 
 

@@ -54,6 +54,7 @@ def train(
     vocab: StrPath | None = None,
     resolved: StrPath | None = None,
     runs: StrPath | None = None,
+    name: str = "",
     worker_arguments: Sequence[str] = (),
 ) -> FinishedRun:
     """Train a model. The same call resumes an interrupted run, and reuses a finished one.
@@ -73,6 +74,8 @@ def train(
         resolved: The output of `resolve`, if any. A new run records what each `auto` came to. For
             this and the three before it, an empty string means none.
         runs: The folder in which every run keeps its checkpoints. By default, `runs` beside `out`.
+        name: What `stapes runs` and TensorBoard call the run. By default, the name of `out`, or for
+            `NAME/train`, NAME.
         worker_arguments: For the command line only: its own arguments, which each worker then
             repeats. By default the workers get this call's paths and a copy of `recipe`.
 
@@ -92,10 +95,10 @@ def train(
     )
     runs_folder = _path(runs) or Path(os.path.abspath(out)).parent / "runs"
     if under_torchrun():
-        _work(recipe, paths, runs_folder, out)
+        _work(recipe, paths, runs_folder, out, name)
         return FinishedRun(out)
 
-    definition, nodes = RunDefinition(recipe, paths, runs_folder, out), nodes_of_step()
+    definition, nodes = RunDefinition(recipe, paths, runs_folder, out, name), nodes_of_step()
     folder = finding.choose(definition).folder
     if not nodes and run_folder.is_finished(folder):
         with run_folder.run_lock(folder):
@@ -113,7 +116,7 @@ def _path(path: StrPath | None) -> Path | None:
     return Path(path) if path else None
 
 
-def _work(recipe: Recipe, paths: InputPaths, runs_folder: Path, out: Path) -> None:
+def _work(recipe: Recipe, paths: InputPaths, runs_folder: Path, out: Path, name: str) -> None:
     """Train as one of torchrun's workers."""
     # DDP would warn in every run that it looked for unused parameters and found none.
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
@@ -122,7 +125,7 @@ def _work(recipe: Recipe, paths: InputPaths, runs_folder: Path, out: Path) -> No
         from stapes.stages.worker import work
         from stapes.training.distributed.world import join_world
 
-        definition = RunDefinition(recipe, paths, runs_folder, out)
+        definition = RunDefinition(recipe, paths, runs_folder, out, name)
         with join_world() as world:
             if not world.is_rank0:
                 logging.getLogger("stapes").setLevel(logging.ERROR)
@@ -145,6 +148,7 @@ def _arguments_for(recipe: Recipe, definition: RunDefinition) -> Iterator[list[s
             "resolved": paths.resolved,
             "runs": definition.runs,
             "out": definition.out,
+            "name": definition.name,
             "recipe": file,
         }
         yield ["train", *(f"--{name}={path}" for name, path in options.items() if path)]

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
 from functools import partial
 from importlib import import_module
@@ -27,6 +27,7 @@ from stapes.corpus.manifest import read_split
 from stapes.errors import StapesError, needing_extra, some_of
 from stapes.export.torchscript import try_scripting
 from stapes.families.building import Builder
+from stapes.io.console import HEADLINE
 from stapes.io.files import write_json
 from stapes.io.layout import RECIPE
 from stapes.io.provenance import describe_environment, portable
@@ -39,6 +40,7 @@ from stapes.runs import finding
 from stapes.runs.definition import RunDefinition
 from stapes.runs.finding import Choice
 from stapes.runs.inputs import InputPaths, Inputs, paths_to_go_on_with
+from stapes.runs.naming import name_in_tensorboard
 from stapes.runs.output import remove_paths_from_recipe
 from stapes.runs.record import Record, recipe_with
 from stapes.stages.frozen_layers import frozen_layers
@@ -47,6 +49,7 @@ from stapes.text import vocabulary
 from stapes.text.normalise import Normaliser
 from stapes.text.tokenizer import Tokenizer
 from stapes.training import run_folder
+from stapes.training.callbacks.tracking import require_clients
 from stapes.training.config import JobSettings
 from stapes.training.distributed import slurm
 from stapes.training.distributed.world import World, has_native_bfloat16
@@ -54,6 +57,7 @@ from stapes.training.health import quick_faults
 from stapes.training.interrupts import Interrupts, Paused
 from stapes.training.loop import Trainer
 from stapes.training.memory import check_memory
+from stapes.training.status import Status
 from stapes.training.threads import sharing_cores
 from stapes.training.warm_start import LOADED, warm_start
 from stapes.training.weights import Start
@@ -90,8 +94,10 @@ def work(run: RunDefinition, world: World, interrupts: Interrupts) -> None:
             if world.run_on_rank0(partial(run_folder.is_finished, locked)):
                 world.run_on_rank0(partial(finding.reuse, locked, run))
             else:
-                with sharing_cores():
-                    _train(run, choice, world, interrupts)
+                record, paths = world.run_on_rank0(partial(_open_record, run, choice, world.device))
+                status = Status(run.name)
+                with sharing_cores(), status.kept_in(locked) if world.is_rank0 else nullcontext():
+                    _train(run, locked, record, paths, status, world, interrupts)
             return
 
 
@@ -106,7 +112,9 @@ def _locked(folder: Path, world: World, interrupts: Interrupts) -> Iterator[None
     lock, has_logged = run_folder.run_lock(folder), False
     while not world.run_on_rank0(lambda: run_folder.acquire_now(lock)):
         if not has_logged:
-            log.info("Another process is training %s; waiting for it to end", folder)
+            log.info(
+                "Another process is training %s; waiting for it to end", folder, extra=HEADLINE
+            )
             has_logged = True
         if any(world.run_on_all_ranks(interrupts.signalled)):
             raise Paused("the job was interrupted while it waited for the other to end.")
@@ -117,9 +125,17 @@ def _locked(folder: Path, world: World, interrupts: Interrupts) -> Iterator[None
         lock.release()
 
 
-def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interrupts) -> None:
-    folder, started = choice.folder, time.monotonic()
-    record, paths = world.run_on_rank0(lambda: _open_record(run, choice, world.device))
+def _train(
+    run: RunDefinition,
+    folder: Path,
+    record: Record,
+    paths: InputPaths,
+    status: Status,
+    world: World,
+    interrupts: Interrupts,
+) -> None:
+    started = time.monotonic()
+    run.start = paths.start or run.start
     inputs = Inputs(recipe_with(run.recipe, run.request.defaults_of_its_time(record)), paths)
     if inputs.recipe.train.auto:
         record = world.run_on_rank0(partial(_fit_to_corpus, run, inputs, record, folder, world))
@@ -128,6 +144,7 @@ def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interru
     if recipe.train.lora.rank:  # now, before the slow work of loading a model and its data
         with needing_extra("pretrained", "train.lora"):
             import_module("peft")
+    require_clients(recipe.train.log)
     torch.set_flush_denormal(True)  # denormals are many times slower, and too small to matter
     for key, _, mark in named_models(recipe):
         if bundle := paths.bundles.get(setting := ".".join(key)):
@@ -153,12 +170,12 @@ def _train(run: RunDefinition, choice: Choice, world: World, interrupts: Interru
     settings = recipe.train.model_copy(update={"precision": precision})
     parameters = sum(parameter.numel() for parameter in model.parameters())
     start = _start_of(run, recipe, builder, warm_start_report)
-    trainer = Trainer(task, settings, world, folder, interrupts, start)
+    trainer = Trainer(task, settings, world, folder, interrupts, start, status)
 
     trained = trainer.learner.updater.trained_parameters
     count = f"{trained:,}" if trained == parameters else f"{trained:,} of {parameters:,}"
-    log.info("Training %s parameters on %s", count, trainer.setup)
-    log.info("Checkpoints, TensorBoard logs, modules.txt and control.yaml: %s", folder)
+    log.info("Training %s parameters on %s", count, trainer.setup, extra=HEADLINE)
+    log.info("Checkpoints, modules.txt and control.yaml: %s", folder, extra=HEADLINE)
     _warn_of_machine(trainer)
     spec = recipe.spec
     if (spec.uses_features or spec.output == "transcript") and inputs.vocabulary.of == "text":
@@ -281,6 +298,7 @@ def _open_record(
 ) -> tuple[Record, InputPaths]:
     """Start or resume the run's record, and resolve `train.precision=auto` once for the run."""
     record = finding.take_up(choice, run)
+    name_in_tensorboard(choice.folder, run.name)
     if run.recipe.train.precision == "auto" and PRECISION not in record.resolved:
         record.resolved[PRECISION] = "bf16" if has_native_bfloat16(device) else "fp32"
         record.save(choice.folder)

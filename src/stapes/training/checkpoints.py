@@ -21,12 +21,11 @@ from stapes.training.distributed.world import World
 from stapes.training.guard import LossGuard
 from stapes.training.history import ValidationPoint, best_points, last_points
 from stapes.training.learner import LearnerState
-from stapes.training.run_folder import CHECKPOINT, LOGS
+from stapes.training.run_folder import BEST_FILES, CHECKPOINT, LOGS
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-BEST_FILES = "best-train-*.safetensors"
 
 
 @dataclass(frozen=True)

@@ -190,6 +190,11 @@ class LogSettings(Settings):
     """Write MLPerf's `:::MLLOG` events to `mllog.txt`."""
     mllog_fields: dict[str, str] = Field(default={})
     """More events for the head of the MLPerf log, such as `submission_org: Acme`."""
+    wandb: Annotated[str, Formerly("")] = ""
+    """Also log the settings and the curves to this Weights & Biases project; empty for none. It
+    needs `stapes[wandb]`."""
+    mlflow: Annotated[str, Formerly("")] = ""
+    """Also log them to this MLflow experiment; empty for none. It needs `stapes[mlflow]`."""
 
 
 class TrainSettings(Settings):

@@ -17,11 +17,10 @@ from stapes.io.files import read_json_lines, write_json_lines, write_text
 from stapes.training.config import TrainSettings
 from stapes.training.learner import Learner
 from stapes.training.optim.config import SCHEDULES_USING
-from stapes.training.run_folder import JOURNAL
+from stapes.training.run_folder import CONTROL_FILE, JOURNAL
 
 log = logging.getLogger(__name__)
 
-CONTROL_FILE = "control.yaml"
 # These do not affect the weights, so they are neither journalled nor replayed.
 REQUESTS = {"checkpoint", "keep", "stop"}
 # The setting of `train` that each of these keys replaces.

@@ -55,6 +55,11 @@ class ValidationPoint:
         return f"step {self.step}" if self.epoch_left else f"epoch {self.epoch}"
 
     @property
+    def main_loss(self) -> float:
+        """The first of the training loss terms, such as the transducer's; NaN if there is none."""
+        return next(iter(self.train.values()), math.nan)
+
+    @property
     def by_set(self) -> dict[str, dict[str, float]]:
         """The metrics in `details` of each set, and of the live weights, by its name."""
         sets: dict[str, dict[str, float]] = {}

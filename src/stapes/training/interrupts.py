@@ -15,6 +15,8 @@ SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT, signal.SIGHUP)
 # This environment variable names a file. The launcher forwards a signal by writing its name there,
 # because a real signal would kill a worker that is still starting and has no handler yet.
 SIGNAL_FILE = "STAPES_SIGNAL_FILE"
+# The reasons for a pause that the user asked for, and that no engine is to undo.
+BY_COMMAND, BY_CONTROL_FILE = "`stapes pause` asked for it", "control.yaml says stop"
 PEER_ENDED = "a training process ended early. Unless it said why, run the same command to resume."
 
 

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from stapes.config.spans import Progress
 from stapes.errors import StapesError, some_of, suggest
+from stapes.io.console import HEADLINE
 from stapes.io.machine import release_free_memory
 from stapes.io.tensor_files import load_weights, save_weights
 from stapes.task import Task
@@ -25,7 +26,7 @@ from stapes.training.branching import branch, with_carried_rate
 from stapes.training.budget import measure_costs, steps_within
 from stapes.training.checkpoints import BestCheckpoint, Checkpoint
 from stapes.training.config import TrainSettings
-from stapes.training.control import CONTROL_FILE, Control, ControlReader, Moment
+from stapes.training.control import Control, ControlReader, Moment
 from stapes.training.distributed.world import World
 from stapes.training.dry_run import dry_run
 from stapes.training.guard import LossGuard
@@ -35,10 +36,11 @@ from stapes.training.history import (
     reason_to_stop_early,
     weights_file,
 )
-from stapes.training.interrupts import Interrupts, Paused
+from stapes.training.interrupts import BY_COMMAND, BY_CONTROL_FILE, Interrupts, Paused
 from stapes.training.learner import Learner
 from stapes.training.reporter import Reporter
-from stapes.training.run_folder import CHECKPOINT, kept_checkpoint
+from stapes.training.run_folder import CHECKPOINT, CONTROL_FILE, PAUSE, kept_checkpoint
+from stapes.training.status import Status
 from stapes.training.validation import term_means
 from stapes.training.weights import Start
 
@@ -67,6 +69,7 @@ class Trainer:
         folder: The run folder, which must exist. Training resumes from its checkpoint, if any.
         interrupts: The signals and the deadline at which to save and pause.
         start: Which of the model's weights are pretrained, if any are.
+        status: On rank 0, the job's status, which gets the run's progress.
 
     Raises:
         StapesError: If `settings.metric` is not one of the task's metrics.
@@ -80,6 +83,7 @@ class Trainer:
         folder: Path,
         interrupts: Interrupts | None = None,
         start: Start | None = None,
+        status: Status | None = None,
     ) -> None:
         self.task, self.world, self.folder = task, world, folder
         self.branch = start.branch if start else None
@@ -93,7 +97,7 @@ class Trainer:
                 raise StapesError(
                     f"train.metric cannot be '{settings.metric}' for this model. {advice}"
                 )
-        self.reporter = Reporter(self.learner, folder)
+        self.reporter = Reporter(self.learner, folder, status)
         self.interrupts = interrupts or Interrupts()
         self.recipe_settings, self.control = settings, Control()
         self.guard = LossGuard()
@@ -216,9 +220,8 @@ class Trainer:
         if not self.learner.has_reached_its_length:
             reason = reason_to_stop_early(self.history, self.settings)
             epochs = self.history[-1].epochs_done
-            log.info(
-                "Finished after %s epochs: %s", epochs, reason or f"{CONTROL_FILE} says finish"
-            )
+            reason = reason or f"{CONTROL_FILE} says finish"
+            log.info("Finished after %s epochs: %s", epochs, reason, extra=HEADLINE)
         for callback in self.reporter.callbacks:
             callback.on_train_end(self.history)
 
@@ -243,6 +246,8 @@ class Trainer:
             overdue = 0 < 60 * minutes < time.monotonic() - self.last_save_time
             if not control_reader:
                 return _RankStatus(reason, self.control, checkpoint_overdue=False)
+            if (self.folder / PAUSE).exists():
+                reason = BY_COMMAND
             now = Moment(self.learner.step, self._agenda.is_validated)
             return _RankStatus(reason, control_reader.at(now), overdue)
 
@@ -255,13 +260,14 @@ class Trainer:
             if not self.world.run_on_rank0(file.exists):  # as it does when the run resumes
                 self._keep(control.keep)
         if control.changes != previous.changes:
-            log.info("From step %d: %s", self.learner.step + 1, control.changes or "the recipe")
+            changes = control.changes or "the recipe"
+            log.info("From step %d: %s", self.learner.step + 1, changes, extra=HEADLINE)
             self.reporter.event("control", control.changes)
         if control != previous:
             self._follow(control)
         self.learner.plateau = self.learner.plateau.steered(control.plateau_best)
         if control.stop:
-            return f"{self.folder / CONTROL_FILE} says stop"
+            return f"{self.folder}/{BY_CONTROL_FILE}"
         return max(status.pause_reason for status in statuses)
 
     def _follow(self, control: Control) -> None:
@@ -429,7 +435,7 @@ class Trainer:
             return False
         self._require_same_model(checkpoint)
         self._load(checkpoint)
-        log.info("Resuming after step %d", self.learner.step)
+        log.info("Resuming after step %d", self.learner.step, extra=HEADLINE)
         if self.world.run_on_rank0(lambda: checkpoint.setup != self.setup):  # nodes may differ
             log.warning(
                 "It ran on %s, and now on %s. The batches stay the same, but the weights will "

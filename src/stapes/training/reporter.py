@@ -14,10 +14,12 @@ from stapes.training.callbacks.base import Callback
 from stapes.training.callbacks.mllog import MlLog
 from stapes.training.callbacks.monitor import Monitor
 from stapes.training.callbacks.profiling import Profiler
+from stapes.training.callbacks.tracking import trackers
 from stapes.training.distributed.sharded_tensors import whole_on_rank0
 from stapes.training.learner import Learner
 from stapes.training.modules import module_table
 from stapes.training.run_folder import MODULES
+from stapes.training.status import Status
 from stapes.training.validation import metric_means, validate_batch
 
 log = logging.getLogger(__name__)
@@ -30,8 +32,9 @@ class Reporter:
         callbacks: Only rank 0 has any, and only inside `opened`.
     """
 
-    def __init__(self, learner: Learner, folder: Path) -> None:
+    def __init__(self, learner: Learner, folder: Path, status: Status | None = None) -> None:
         self.learner, self.world, self.folder = learner, learner.world, folder
+        self.status = status or Status(name=folder.name)
         self.callbacks: list[Callback] = []
 
     def introduce(self) -> None:
@@ -47,7 +50,9 @@ class Reporter:
         folder, learner = self.folder, self.learner
         settings, schedule, task = learner.settings, learner.schedule, learner.task
         if self.world.is_rank0:
-            self.callbacks = [Monitor(folder, settings, schedule.run_length, learner.step)]
+            self.status.epoch = learner.main_loader.epochs_done
+            monitor = Monitor(folder, settings, schedule.run_length, learner.step, self.status)
+            self.callbacks = [monitor, *trackers(folder, settings.log, self.status.name)]
             if settings.log.profile_from_step:
                 self.callbacks.append(Profiler(folder, settings.log))
             if settings.log.mllog:

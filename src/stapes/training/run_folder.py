@@ -2,7 +2,7 @@
 
 Both engines delete a stage's outputs before they run it. So each run has a folder of its own, with
 a record of what was requested, and only a finished run is copied into the `train` stage's output.
-No run folder is ever deleted.
+No run folder is deleted, except by `stapes clean --all`.
 """
 
 import csv
@@ -13,15 +13,16 @@ import shutil
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import BaseFileLock, FileLock, Timeout
 
 from stapes.errors import StapesError
 from stapes.io.digests import file_digest
 from stapes.io.files import link_all, read_json, read_json_lines, replacing, write_json, write_text
-from stapes.io.layout import WEIGHTS
-from stapes.training.history import ValidationPoint
+
+if TYPE_CHECKING:  # `stapes runs` starts without pydantic
+    from stapes.training.history import ValidationPoint
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +31,11 @@ RECORD = "training.json"  # written last: a run that has it is finished
 CHECKPOINT, JOURNAL = "checkpoint.safetensors", "changes.jsonl"
 LOGS = LOG, MLLOG = "log.jsonl", "mllog.txt"
 FACTS = "facts.json"  # the part of RECORD that is known from the start
-MODULES = "modules.txt"
+MODULES, CONTROL_FILE, CODE = "modules.txt", "control.yaml", "code.txt"
+PAUSE = "pause"  # an empty file, by which `stapes pause` reaches a job on any node
+TENSORBOARD = "tensorboard"
 REQUEST, BEGAN_WITH = "run.json", "began_with"
-EPOCH_FILES = "epoch-*.safetensors"
+EPOCH_FILES, BEST_FILES = "epoch-*.safetensors", "best-train-*.safetensors"
 INPUT_FILES = "inputs/**/[!.]*"  # the recipe, the tokenizer and the CMVN that the weights go with
 RESULT_FILES = (RECORD, REQUEST, "curves.csv", *LOGS, JOURNAL, EPOCH_FILES, "inputs")
 OUTPUT_FILES = (*RESULT_FILES, BEGAN_WITH)  # what the stage's output has had, in any release
@@ -55,6 +58,8 @@ class Training:
         """Read a finished run. Raises `StapesError` if its record is missing or damaged."""
         if not (folder / RECORD).is_file():
             raise StapesError(f"{folder}: has no {RECORD}. Name the output of `stapes train`.")
+        from stapes.training.history import ValidationPoint
+
         needs = {"key": str, "code": list[str], "inputs": dict[str, str]}
         needs |= {"epochs": list[ValidationPoint]}
         needs |= {"findings": dict, "environment": dict, "checksums?": dict[str, str]}
@@ -62,8 +67,10 @@ class Training:
         return cls(folder, read_json(folder / RECORD, VERSION, needs, remedy))
 
     @property
-    def history(self) -> list[ValidationPoint]:
+    def history(self) -> "list[ValidationPoint]":
         """The results of each validation."""
+        from stapes.training.history import ValidationPoint
+
         return [ValidationPoint(**point) for point in self.record["epochs"]]
 
     @property
@@ -79,7 +86,7 @@ class Training:
         """The checksums of the kept epochs' weights alone."""
         return {name: value for name, value in self.checksums.items() if fnmatch(name, EPOCH_FILES)}
 
-    def weights_of(self, point: ValidationPoint) -> Path:
+    def weights_of(self, point: "ValidationPoint") -> Path:
         """The file with a validation's weights, after checking it and the run's `inputs/`.
 
         Raises:
@@ -185,7 +192,7 @@ def checksums_matching(folder: Path, *patterns: str) -> dict[str, str]:
 
 def note_code(folder: Path, code: str) -> list[str]:
     """Record the digest of the code now training this run, and return all such digests in order."""
-    path = folder / "code.txt"
+    path = folder / CODE
     versions = path.read_text().split() if path.exists() else []
     if versions[-1:] != [code]:
         if versions:
@@ -207,7 +214,12 @@ def run_lock(folder: Path) -> BaseFileLock:
     holder dies.
     """
     folder.parent.mkdir(parents=True, exist_ok=True)
-    return FileLock(folder.with_name(f".{folder.name.partition('-')[0]}.lock"))
+    return FileLock(lock_file(folder))
+
+
+def lock_file(folder: Path) -> Path:
+    """The file of `run_lock`."""
+    return folder.with_name(f".{folder.name.partition('-')[0]}.lock")
 
 
 def acquire_now(lock: BaseFileLock) -> bool:
@@ -221,35 +233,9 @@ def acquire_now(lock: BaseFileLock) -> bool:
 
 def branch(parent: Path, folder: Path) -> None:
     """Fill the empty `folder` to continue the finished run `parent`, which stays unchanged."""
-    linked = (JOURNAL, "inputs", BEGAN_WITH, "tensorboard")
+    linked = (JOURNAL, "inputs", BEGAN_WITH, TENSORBOARD)
     for path in parent.iterdir():
         if path.name in LOGS:  # logs are appended to in place, so they cannot be shared
             shutil.copyfile(path, folder / path.name)
         elif path.suffix == ".safetensors" or path.name in linked:
             link_all(path, folder / path.name)
-
-
-def weights_in(path: Path) -> Path:
-    """The weights file that a warm start from `path` reads.
-
-    Args:
-        path: A bundle, a safetensors file, or a finished run, whose last weights are taken.
-
-    Raises:
-        StapesError: If there are no weights, or the run is unfinished or damaged.
-    """
-    if is_finished(path):
-        training = Training.load(path)
-        return training.weights_of(training.history[-1])
-    if (path / CHECKPOINT).exists():
-        raise StapesError(
-            f"train.warm_start.path: the run in {path} is unfinished, so its weights may yet "
-            f"change. Name a copy of its {CHECKPOINT}, or of an epoch's file."
-        )
-    for file in (path, path / WEIGHTS):
-        if file.is_file():
-            return file
-    raise StapesError(
-        f"train.warm_start.path: there are no weights at {path}. Name a bundle, a finished run or "
-        "a safetensors file."
-    )

@@ -5,6 +5,7 @@ import logging
 import math
 import textwrap
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -16,17 +17,22 @@ from torch.utils.tensorboard import summary
 
 from stapes.config.spans import RunLength
 from stapes.errors import writing_to
-from stapes.io.console import ALSO_IN_BAR, harmless, progress_bar
+from stapes.io.console import ALSO_IN_BAR, HEADLINE, duration_in_words, harmless, progress_bar
 from stapes.io.files import append_line
 from stapes.task import AudioClip, Picture
 from stapes.training.callbacks.base import Callback
 from stapes.training.config import TrainSettings
 from stapes.training.history import ValidationPoint, best_points
-from stapes.training.run_folder import LOG
+from stapes.training.run_folder import LOG, TENSORBOARD
+from stapes.training.status import Status
 
 log = logging.getLogger(__name__)
 
 CONSOLE_SECONDS = 30  # between lines on the console, within an epoch
+# A pipeline that writes to a file shows a line for each eighth of the run, and at least this often.
+HEADLINES, HEADLINE_SECONDS = 8, 900
+# The time left goes by the pace over the last tenth of the run, as the first steps are slower.
+MARKS_IN_RUN, MARKS = 100, 10
 HISTOGRAM_BINS = 24
 # These would make a line too long to read, so they are only in `log.jsonl` and TensorBoard.
 OFF_CONSOLE = (
@@ -48,21 +54,44 @@ class Monitor(Callback):
         settings: The `train` section of the recipe.
         run: The length of the run, without its extra epochs.
         step: The number of steps already taken, if the run is resuming.
+        status: The job's status, with the epochs already done. It gets the progress from here on.
     """
 
-    def __init__(self, folder: Path, settings: TrainSettings, run: RunLength, step: int) -> None:
+    def __init__(
+        self, folder: Path, settings: TrainSettings, run: RunLength, step: int, status: Status
+    ) -> None:
         epochs = run.epochs + settings.extra.epochs
         self.epochs, self.settings = math.ceil(epochs), settings
         self.log_file = folder / LOG
-        self.tensorboard = _EventWriter(folder / "tensorboard", step + 1)
-        self.bar = progress_bar()
-        self.bar_task = self.bar.add_task("Training", total=epochs, status="")
+        self.tensorboard = _EventWriter(folder / TENSORBOARD, step + 1)
+        self.bar = progress_bar(estimates_time=False)
+        self.bar_task = self.bar.add_task("Training", total=epochs, status="", time_left="")
         self.bar.start()
-        self.last_print_time = time.monotonic()
+        self.status, status.epochs = status, epochs
+        self.last_print_time = self.last_headline_time = time.monotonic()
+        self.shares_shown = -1  # so that the job's first validation is a headline
+        self.marks: deque[tuple[float, float]] = deque(maxlen=MARKS)  # the time and the epochs done
 
     def on_step_end(self, step: int, epochs_done: float) -> None:
+        status, now = self.status, time.monotonic()
+        status.epoch = epochs_done
+        if not self.marks or epochs_done >= self.marks[-1][1] + status.epochs / MARKS_IN_RUN:
+            self.marks.append((now, epochs_done))
+        then, done_then = self.marks[0]
+        if epochs_done > done_then:
+            pace = (now - then) / (epochs_done - done_then)
+            status.seconds_left = max(0, round(pace * (status.epochs - epochs_done)))
         title = f"Epoch {min(int(epochs_done) + 1, self.epochs)}/{self.epochs}"
-        self.bar.update(self.bar_task, completed=epochs_done, description=title)
+        self.bar.update(
+            self.bar_task, completed=epochs_done, description=title, time_left=self._time_left
+        )
+        if now - self.last_headline_time > HEADLINE_SECONDS:
+            self._print(f"epoch {epochs_done:.2f}/{self.epochs}  {self._time_left}", True)
+
+    @property
+    def _time_left(self) -> str:
+        seconds = self.status.seconds_left
+        return f"{duration_in_words(seconds)} left" if seconds else ""
 
     def on_log(self, step: int, epoch: int, values: Mapping[str, float]) -> None:
         self._log_scalars(step, epoch, "train", values)
@@ -88,12 +117,15 @@ class Monitor(Callback):
         dev = f"dev: {_format_values(point.dev)}"
         self.bar.update(self.bar_task, status=dev)
         if point.step:
+            share = int(HEADLINES * point.progress.epochs / self.status.epochs)
+            is_headline, self.shares_shown = share > self.shares_shown, share
             self._print(
                 f"epoch {point.epoch}/{self.epochs}  step {point.step}  "
-                f"{_format_values(point.train)}  {dev}  {point.seconds:.0f} s"
+                f"{_format_values(point.train)}  {dev}  {point.seconds:.0f} s  {self._time_left}",
+                is_headline,
             )
         else:
-            self._print(f"the starting model  {dev}  {point.seconds:.0f} s")
+            self._print(f"the starting model  {dev}  {point.seconds:.0f} s", is_headline=True)
         for name, metrics in point.by_set.items():
             self._print(harmless(f"  {name}: {_format_values(metrics)}"))
 
@@ -104,6 +136,7 @@ class Monitor(Callback):
             "Trained to step %d, in %.0f s and %.0f s of validation. Best dev %s: %.4g, at %s.",
             *(last.step, last.seconds - validating, validating),
             *(self.settings.metric, best.score(self.settings), best.name),
+            extra=HEADLINE,
         )
 
     def on_histograms(self, step: int, epoch: int, weights: Mapping[str, Tensor]) -> None:
@@ -156,9 +189,11 @@ class Monitor(Callback):
             self.log_file, json.dumps({"kind": kind, "step": step, "epoch": epoch, **values})
         )
 
-    def _print(self, text: str) -> None:
-        log.info("%s", text, extra=ALSO_IN_BAR)
+    def _print(self, text: str, is_headline: bool = False) -> None:
         self.last_print_time = time.monotonic()
+        if is_headline:
+            self.last_headline_time = self.last_print_time
+        log.info("%s", text.rstrip(), extra=ALSO_IN_BAR | HEADLINE if is_headline else ALSO_IN_BAR)
 
 
 class _EventWriter:

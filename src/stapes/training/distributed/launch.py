@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from stapes.errors import StapesError
+from stapes.io.console import HEADLINE
 from stapes.io.machine import die_with_parent, usable_cores
 from stapes.training.distributed.slurm import Nodes, nodes_of_step
 from stapes.training.interrupts import PEER_ENDED, SIGNAL_FILE, Paused, on_signals
@@ -108,7 +109,7 @@ def _pass_on(file: Path, name: str) -> None:
         shutil.rmtree(file.parent, ignore_errors=True)
         os._exit(130)  # the workers die with their launcher; torchrun would wait for them
     if name == "SIGINT":
-        log.info("Saving. Press Ctrl-C again to stop at once.")
+        log.info("Saving. Press Ctrl-C again to stop at once.", extra=HEADLINE)
     file.write_text(name)
 
 
