@@ -1,4 +1,4 @@
-"""Write an experiment's scores, learning curves and errors as one HTML page."""
+"""Write an experiment's scores, findings, curves and errors as an HTML page, and its card."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -22,10 +22,16 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the experiment's plan/report.yaml, for the command that reproduces it",
     )
     add_paths(parser, "data", out=("FILE", "the HTML page; its audio clips go beside it"))
+    parser.add_argument("--no-card", action="store_true", help="write no model/README.md")
     add_overwrite(parser)
 
 
 def run(options: Namespace) -> None:
     report(
-        options.results, options.data, options.out, about=options.about, overwrite=options.overwrite
+        options.results,
+        options.data,
+        options.out,
+        about=options.about,
+        overwrite=options.overwrite,
+        card=not options.no_card,
     )

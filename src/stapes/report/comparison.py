@@ -31,7 +31,8 @@ class RunRow(TypedDict):
     """One run in a comparison."""
 
     run: str  # its results folder
-    minutes: float  # of training
+    minutes: float  # that training took
+    hours: float  # of audio in its training set
     scores: dict[str, SplitScore]  # by split
     differs: dict[str, object]  # its value of each setting that differs from the first run's
 
@@ -89,7 +90,8 @@ def compare(runs: Sequence[Run]) -> RunComparison:
     rows = [
         RunRow(
             run=str(run.folder),
-            minutes=round(run.minutes, 2),
+            minutes=round(run.history[-1].seconds / 60, 2),
+            hours=round(run.hours, 4),
             scores={split: _score(run, split) for split in splits},
             differs=differences(run, runs[0]),
         )

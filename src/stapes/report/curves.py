@@ -1,12 +1,14 @@
-"""Learning curves and attention plots, as inline SVG."""
+"""Learning curves, scores against the amount of data, and attention plots, as inline SVG."""
 
 import io
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from statistics import fmean
+from typing import TYPE_CHECKING, NamedTuple
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
@@ -25,12 +27,20 @@ STYLE = {
 }
 
 
+class SizedScore(NamedTuple):
+    """A model's score with its 95% interval, and the amount of data that it was trained on."""
+
+    size: float
+    value: float
+    low: float
+    high: float
+
+
 def draw_curves(history: Sequence[ValidationPoint]) -> str:
     """Plot the training loss terms and each dev metric against the epoch, as an `<svg>` element."""
     panels = {"Training loss terms": [point.train for point in history]}
     for name in history[-1].dev:
-        title = f"Dev {name.upper()}, % in validation" if name in ("wer", "cer") else f"Dev {name}"
-        panels[title] = [
+        panels[_title_of(name)] = [
             {"dev": point.dev[name]}
             | {each: metrics[name] for each, metrics in point.by_set.items() if name in metrics}
             for point in history
@@ -45,18 +55,84 @@ def draw_curves(history: Sequence[ValidationPoint]) -> str:
             for name in (names := dict.fromkeys(name for row in by_point for name in row)):
                 values = [row.get(name, float("nan")) for row in by_point]
                 axes.plot(epochs, values, ".-", markersize=3, label=name)
-            axes.set_title(title, loc="left")
-            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-            plotted = [value for row in by_point for value in row.values()]
-            if plotted and min(plotted) > 0 and max(plotted) > 20 * min(plotted):
-                axes.set_yscale("log")
-                axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-                axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-                axes.yaxis.set_minor_formatter(NullFormatter())
-            axes.grid(alpha=0.25)
+            _finish_curves(axes, title, [value for row in by_point for value in row.values()])
             if len(names) > 1:
                 axes.legend(frameon=False)
         return _as_svg(figure)
+
+
+def draw_overlaid(runs: Sequence[tuple[str, Sequence[ValidationPoint]]]) -> str:
+    """Plot the training loss and each dev metric of several named runs together, as an `<svg>`."""
+    metrics = dict.fromkeys(name for _, history in runs for name in history[-1].dev)
+    panels = {"Main training loss": ""} | {_title_of(metric): metric for metric in metrics}
+    rows, columns = _grid(len(panels))
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+        height = 2.6 * rows + 0.2 * len(runs)  # the legend has a line for each run
+        figure = Figure(figsize=(3.3 * max(columns, 2), height), layout="constrained")
+        for index, (title, metric) in enumerate(panels.items(), 1):
+            axes = figure.add_subplot(rows, columns, index, xlabel="epoch")
+            plotted: list[float] = []
+            for number, (_, history) in enumerate(runs):
+                values = [p.dev.get(metric, math.nan) if metric else p.main_loss for p in history]
+                epochs = [point.progress.epochs for point in history]
+                axes.plot(epochs, values, _dashes(number), marker=".", markersize=3)
+                plotted += filter(math.isfinite, values)
+            _finish_curves(axes, title, plotted)
+        labels = [name for name, _ in runs]
+        figure.legend(axes.lines, labels, loc="outside lower left", frameon=False)
+        return _as_svg(figure)
+
+
+def draw_score_by_size(
+    panels: Mapping[str, Sequence[tuple[str, Sequence[SizedScore]]]], unit: str
+) -> str:
+    """Plot scores against the amount of training data, on a log scale, as an `<svg>` element.
+
+    Args:
+        panels: By title, the named lines of a panel. A line joins the mean score at each size.
+        unit: What the sizes measure.
+    """
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+        figure = Figure(figsize=(10, 3), layout="constrained")
+        for index, (title, lines) in enumerate(panels.items(), 1):
+            axes, means = figure.add_subplot(1, len(panels), index, xlabel=unit, xscale="log"), []
+            for _, points in lines:
+                sizes = sorted({point.size for point in points})
+                scores = [fmean(p.value for p in points if p.size == size) for size in sizes]
+                means += axes.plot(sizes, scores)
+                at, values, lows, highs = zip(*points, strict=True)
+                axes.vlines(at, lows, highs, means[-1].get_color(), alpha=0.4)
+                axes.plot(at, values, "o", markersize=4, color=means[-1].get_color())
+            ticks = sorted({point.size for _, points in lines for point in points})
+            axes.set_xticks(
+                ticks, [f"{size:.3g}" if size < 1e3 else f"{size:,.0f}" for size in ticks]
+            )
+            axes.minorticks_off()
+            axes.set_title(title, loc="left")
+            axes.grid(alpha=0.25)
+            if len(lines) > 1:
+                axes.legend(means, [name for name, _ in lines], frameon=False)
+        return _as_svg(figure)
+
+
+def _title_of(metric: str) -> str:
+    return f"Dev {metric.upper()}, % in validation" if metric in ("wer", "cer") else f"Dev {metric}"
+
+
+def _dashes(number: int) -> str:
+    """Tells apart the lines of one colour, as there are only ten colours."""
+    return ("-", "--", ":", "-.")[number // 10 % 4]
+
+
+def _finish_curves(axes: Axes, title: str, plotted: Sequence[float]) -> None:
+    axes.set_title(title, loc="left")
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    if plotted and min(plotted) > 0 and max(plotted) > 20 * min(plotted):
+        axes.set_yscale("log")
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        axes.yaxis.set_minor_formatter(NullFormatter())
+    axes.grid(alpha=0.25)
 
 
 def draw_pictures(pictures: Mapping[str, "Picture"]) -> str:

@@ -3,9 +3,20 @@
 import shlex
 from collections.abc import Mapping
 
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from stapes.io.provenance import portable
+
+
+def shareable_templates() -> Environment:
+    """The pages' templates. Every value that they print is escaped, and has its paths shortened."""
+    return Environment(
+        loader=PackageLoader("stapes.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=portable_value,
+    )
 
 
 def portable_value(value: object) -> object:

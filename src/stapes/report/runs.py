@@ -1,6 +1,6 @@
 """Loading finished experiments, with their scores and settings, for reports and comparisons."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import reduce
@@ -12,7 +12,7 @@ from pydantic import JsonValue
 
 from stapes.config import former_mark, leaves
 from stapes.config.assignments import Tree, flattened, read_assignments
-from stapes.corpus.manifest import read_split
+from stapes.corpus.manifest import read_split, read_summary
 from stapes.errors import StapesError
 from stapes.io.digests import digest, digest_each, file_digest
 from stapes.io.files import read_json
@@ -26,9 +26,11 @@ from stapes.scoring.metrics import SUMMARIES, compared_by
 from stapes.scoring.normalisation import normaliser
 from stapes.scoring.rules import Rules
 from stapes.training.config import says_how_to_run
+from stapes.training.history import ValidationPoint
 from stapes.training.run_folder import Training
 
-METRICS, SEED = "metrics.json", "train.seed"
+METRICS = "metrics.json"
+SEED, SHARE, TRAINING_DATA = "train.seed", "prepare.train_share", "(training data)"
 # The sections of a recipe that a run folder stores.
 TRAINING_SECTIONS = ("features", *SECTIONS["train"])
 SCORED_BY = ("train", "bundle", "decode", "score")  # the stages behind a score
@@ -46,17 +48,23 @@ class Run:
         folder: Its results folder.
         data: The folder of its manifests.
         metrics: Its scores, by split.
-        minutes: Its training time.
+        history: Its validations.
+        utterances: The size of its training set.
+        hours: The duration of that set; 0 for text.
         settings: The settings that can affect its scores, by dotted key. The keys
             `(training data)` and `(code)` hold digests, and `(steering)` any changes that were
             made through `control.yaml`.
+        fitted: The keys of the settings that were `auto`, and so follow the training data.
     """
 
     folder: Path
     data: Path
     metrics: dict[str, Scores]
-    minutes: float
+    history: list[ValidationPoint]
+    utterances: int
+    hours: float
     settings: dict[str, object]
+    fitted: Collection[str] = ()
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -92,11 +100,15 @@ class Run:
             if not (key.startswith("export.") or says_how_to_run(key))
         }
         record = training.record
-        settings["(training data)"] = record["inputs"]["train"][:8]
+        settings[TRAINING_DATA] = record["inputs"]["train"][:8]
         settings["(code)"] = record["code"][-1][:8]
         if steering := training.steering_in_words():
             settings["(steering)"] = steering
-        return cls(folder, data, metrics, training.history[-1].seconds / 60, settings)
+        train = read_summary(data)["splits"]["train"]
+        size = train["utterances"], train["seconds"] / 3600
+        return cls(
+            folder, data, metrics, training.history, *size, settings, _fitted(recorded or {})
+        )
 
     def number(self, split: str, name: str) -> float:
         """A figure from the split's scores, such as `wer`, `wer_low` or `words`."""
@@ -169,7 +181,7 @@ def run_settings(results: Path, recorded: Tree | None) -> Tree:
     """The settings that produced these results.
 
     A training run may have been reused from an earlier version of Stapes. A setting whose default
-    has changed since then has the value that the run was trained with.
+    has changed since then, or that was `auto`, has the value that the run was trained with.
 
     Args:
         results: The results folder.
@@ -180,8 +192,10 @@ def run_settings(results: Path, recorded: Tree | None) -> Tree:
         return _stored_sections(inputs) | _stored_sections(results / "model")
     tree, trained = deepcopy(recorded), load_stored(inputs)
     values = trained.model_dump(mode="json")
+    fitted = _fitted(recorded)
     for leaf in leaves(trained):
-        if former_mark(leaf.field) and leaf.key[0] in TRAINING_SECTIONS and leaf.key[0] in tree:
+        may_differ = former_mark(leaf.field) or ".".join(leaf.key) in fitted
+        if may_differ and leaf.key[0] in TRAINING_SECTIONS and leaf.key[0] in tree:
             section = tree
             for name in leaf.key[:-1]:
                 inner = section.setdefault(name, {})
@@ -189,6 +203,12 @@ def run_settings(results: Path, recorded: Tree | None) -> Tree:
                 section = inner
             section[leaf.key[-1]] = reduce(getitem, leaf.key, values)
     return tree
+
+
+def _fitted(recorded: Tree) -> list[str]:
+    """The keys that training fitted to the corpus. The records have only placeholders for them."""
+    keys = dict(flattened(recorded)).get("train.auto")
+    return keys if isinstance(keys, list) else []
 
 
 def _stored_sections(folder: Path) -> Tree:
