@@ -5,16 +5,18 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from stapes.inference.loading import load
+    from stapes.pipeline.direct import train
     from stapes.stages.evaluate import evaluate
     from stapes.stages.score_texts import score
 
-__all__ = ["__version__", "evaluate", "load", "score"]
+__all__ = ["__version__", "evaluate", "load", "score", "train"]
 __version__ = "0.2.0"
 
 _MODULES = {
     "evaluate": "stapes.stages.evaluate",
     "load": "stapes.inference.loading",
     "score": "stapes.stages.score_texts",
+    "train": "stapes.pipeline.direct",
 }
 
 

@@ -9,7 +9,7 @@ watches each stage's sections of params.yaml. `configure` writes down what DVC c
 import json
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import chdir, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -41,6 +41,8 @@ from stapes.pipeline.results import (
 )
 from stapes.recipe import recipe_assignments, recipe_from
 from stapes.recipe.sections import SECTIONS
+from stapes.report.card import write_model_card
+from stapes.report.experiment import Reported
 from stapes.report.players import ClipFolder
 from stapes.report.runs import made_otherwise
 from stapes.runs.finding import adopt, note_upgrade
@@ -83,7 +85,8 @@ def run_stage(stage: str, run: Runner) -> None:
         _check_corpus(experiment)
     if stage in experiment.stages:
         _build_others(experiment, stage, run)
-        _run_job(_tracked_job(experiment, stage), run)
+        named = [f"--name={_destination(experiment).name}"] if stage == "train" else []
+        _run_job(_tracked_job(experiment, stage), run, named)
         if stage in READ_AUDIO:  # or DVC would file the outputs under the audio as it was before
             _check_configured(experiment, "prepare")
     else:
@@ -116,6 +119,7 @@ def publish() -> str:
                     raise StapesError(f"{damage}. Run `dvc repro`, or `dvc checkout --force`.")
             if not all(_is_published(record, results) for record in records):
                 _copy_results(records, results)
+        write_model_card(Reported(results, TRACKED / "data", experiment.about))
     adopt_pulled_run(experiment.runs)
     asked = experiment.as_asked.model_dump(mode="json")
     if differing := sorted({*made_otherwise(records[-1].lineage, asked), *_files_passed_over()}):
@@ -199,12 +203,12 @@ def _tracked_job(experiment: Experiment, stage: str) -> Job:
     return replace(job, folder=TRACKED, needs=dict.fromkeys(job.needs, TRACKED), is_tracked=True)
 
 
-def _run_job(job: Job, run: Runner) -> None:
+def _run_job(job: Job, run: Runner, options: Sequence[str] = ()) -> None:
     if job.stage == "score":  # it scores what `decode` made, even if that stage is frozen
         decoded = StageRecord.require(job.needs["decode"], "decode", REPRO).lineage.settings
         job = replace(job, settings=scoring_settings(recipe_from(decoded)))
     job.write_settings()
-    run([*job.arguments, f"--record={job.record_file}", f"--log={job.log_file}"])
+    run([*job.arguments, *options, f"--record={job.record_file}", f"--log={job.log_file}"])
 
 
 def _build_others(experiment: Experiment, stage: str, run: Runner) -> None:

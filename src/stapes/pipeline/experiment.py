@@ -21,6 +21,7 @@ from stapes.recipe import Recipe, load_recipe
 from stapes.recipe.named import check_early, check_path, is_recipe, refuse_own_output
 from stapes.recipe.origin import files_named
 from stapes.recipe.sections import SECTIONS
+from stapes.report.about import About
 from stapes.search.config import BeamSettings
 from stapes.text.config import TokenSettings
 
@@ -192,14 +193,17 @@ class Experiment:
             if mark.same_tokens and not is_recipe(name) and Path(name).expanduser().is_dir()
         }
 
+    @property
+    def about(self) -> About:
+        """What its report and its model card say was asked for."""
+        whole = self.as_asked.model_dump(mode="json", exclude={*self.recipe.spec.skipped_sections})
+        return describe(self.params, self.name, self.results, whole)
+
     def _settings(self, stage: str) -> Tree:
         if stage == "score":
             return scoring_settings(self.recipe)
         if stage == "report":
-            whole = self.as_asked.model_dump(
-                mode="json", exclude={*self.recipe.spec.skipped_sections}
-            )
-            return describe(self.params, self.name, self.results, whole).as_tree()
+            return self.about.as_tree()
         notes = self.recipe.note_for_training() if stage == "train" else {}
         return settings_file_tree(self.recipe, SECTIONS[stage]) | notes
 

@@ -17,7 +17,7 @@ from stapes.config.assignments import Tree, flattened, spelt
 from stapes.corpus.catalog import find_source
 from stapes.errors import StapesError, some_of
 from stapes.io.digests import digest
-from stapes.io.layout import INDEX
+from stapes.io.layout import CARD, INDEX
 from stapes.io.records import Code, Lineage, StageRecord, digests_of, files_in
 from stapes.io.stamps import Memo, remembered_digest, remembering
 from stapes.pipeline.job import Job
@@ -25,7 +25,7 @@ from stapes.pipeline.results import digests_of_extras, keep_references
 from stapes.pretrained.base import Base
 from stapes.pretrained.hub import find_snapshot
 from stapes.recipe import Recipe, load_recipe, recipe_from
-from stapes.recipe.named import content_digest, require_same_tokens
+from stapes.recipe.named import UNFINISHED, content_digest, require_same_tokens
 from stapes.recipe.origin import files_named
 from stapes.recipe.revisions import code_of, reason_for, revisions_of
 from stapes.recipe.sections import SECTIONS
@@ -57,6 +57,8 @@ def why_stale(job: Job, recipe: Recipe, may_write: bool = True) -> str:
     earlier = {name: section for name, section in inherited.settings.items() if name not in own}
     if not earlier.items() <= record.lineage.settings.items() or record.lineage.mixed:
         return _changed_settings(record.lineage.settings, earlier)
+    if job.stage == "report" and not (card := job.folder / "model" / CARD).exists():
+        return f"{card} is missing"
     with remembering(job.memo_file, may_write) as memo:
         reason = (
             why_outdated(record.code, code_now(job.stage, recipe), memo)
@@ -168,7 +170,9 @@ def recording(job: Job) -> Iterator[None]:
         code, sources = code_now(job.stage, recipe), sources_of(job, recipe)
         was_as_prepared = _check_audio(job, recipe)
         yield
-        if changed := _changed_sources(sources, sources_of(job, recipe)):
+        # Training has its own link to the checkpoint of an unfinished run, which may have ended.
+        linked = {name: made for name, made in sources.items() if made.startswith(UNFINISHED)}
+        if changed := _changed_sources(sources, sources_of(job, recipe) | linked):
             raise StapesError(f"{changed} while {job.stage} ran. Run the same command again.")
         if not (_check_audio(job, recipe) and was_as_prepared):
             sources[CORPUS] = "edited after prepare"  # so that the next run finds it out of date

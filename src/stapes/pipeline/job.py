@@ -122,6 +122,8 @@ class Job:
         options = [f"--gather={self.shards}"] if self.shards > 1 else []
         if self.is_tracked and self.stage in ("prepare", "features"):
             options.append("--project=.")
+        if self.is_tracked and self.stage == "report":  # it would change the output of `bundle`
+            options.append("--no-card")
         if self.stage == "score":
             searches = self.settings["searches"]
             assert isinstance(searches, list)

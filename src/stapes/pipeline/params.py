@@ -18,7 +18,7 @@ FILE = Path("params.yaml")
 CHOICES = ("recipe", "corpus", "out", "name")
 USER = "user"  # the section for the settings of the user's own rules and stages
 AUTO = "auto"  # `name=auto` builds the name from the recipe's name and the overrides
-RESERVED_NAMES = ("shared", "runs")
+RESERVED_NAMES = ("shared", "runs", "tensorboard")
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def load_params(extra: Sequence[Assignment] = ()) -> Params:
         elif key[0] == "name" and not _is_plain_name(value):
             raise StapesError(
                 f"{place}: name cannot be '{value}'. Use letters, digits and . _ + = -, and "
-                f"neither {' nor '.join(RESERVED_NAMES)}."
+                f"none of {', '.join(RESERVED_NAMES)}."
             )
         else:
             choices[key[0]] = value

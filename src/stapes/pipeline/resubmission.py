@@ -1,4 +1,4 @@
-"""Which SLURM jobs Snakemake submits again: those that paused or were preempted.
+"""Which SLURM jobs Snakemake submits again: those that ran out of time or were preempted.
 
 Left to itself, Snakemake retries any failure. And its SLURM plugin takes a preempted job to be
 running, which under `PreemptMode=CANCEL` it never will be again. Neither has a setting for that, so
@@ -7,13 +7,13 @@ this wraps two of the plugin's functions.
 
 from __future__ import annotations
 
-import re
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from stapes.io.console import last_words_in
 from stapes.io.machine import output_of
+from stapes.training.interrupts import BY_COMMAND, BY_CONTROL_FILE
 
 if TYPE_CHECKING:
     from logging import Logger
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 
 OWN_FAULTS = ("FAILED", "OUT_OF_MEMORY")  # the states of a job that neither SLURM nor anyone ended
-LAST_WORDS = re.compile(r"^stapes: (?:paused|error): .*", re.MULTILINE)
 
 
 def resubmit_only_interrupted(executor: RemoteExecutor) -> None:
@@ -50,7 +49,8 @@ def resubmit_only_interrupted(executor: RemoteExecutor) -> None:
         elif state in OWN_FAULTS and job.rule.name == "train":
             patience = executor.workflow.execution_settings.latency_wait
             last_words = _last_words(info.aux["slurm_logfile"], patience)
-            if not last_words.startswith("stapes: paused"):
+            was_asked = BY_COMMAND in last_words or BY_CONTROL_FILE in last_words
+            if was_asked or not last_words.startswith("stapes: paused"):
                 job.attempt = job.restart_times + 1
             msg = f"{msg} {last_words} "
         report(info, msg, **options)
@@ -71,10 +71,6 @@ def _last_words(log: Path, seconds: float) -> str:
     A shared file system may show the end of the log late, so this waits up to `seconds` for one.
     """
     deadline = time.monotonic() + seconds
-    while True:
-        with suppress(OSError):
-            if messages := LAST_WORDS.findall(log.read_text("utf-8", "replace")):
-                return str(messages[-1])
-        if time.monotonic() > deadline:
-            return ""
+    while not (message := last_words_in(log)) and time.monotonic() < deadline:
         time.sleep(1)
+    return message.partition("\n")[0]  # the job's Snakemake and SLURM write after it

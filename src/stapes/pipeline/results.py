@@ -12,7 +12,7 @@ from stapes.corpus.config import PrepareSettings
 from stapes.corpus.manifest import copy_manifests
 from stapes.errors import StapesError
 from stapes.io.files import read_json, replacing, write_text
-from stapes.io.layout import PLAN, REFERENCES
+from stapes.io.layout import REFERENCES, RESULTS_LOCK
 from stapes.io.machine import usable_cores
 from stapes.io.records import StageRecord, digests_of, files_in, record_file
 from stapes.pipeline.graph import STAGES
@@ -25,7 +25,7 @@ OWN_STAGES = [name for name, stage in STAGES.items() if not stage.shared]
 
 def lock_results(results: Path) -> BaseFileLock:
     """Lock a results folder and return the lock. Raises StapesError if it is held."""
-    lock = FileLock(results / PLAN / "lock")
+    lock = FileLock(results / RESULTS_LOCK)
     if not acquire_now(lock):
         raise StapesError(
             f"{results}: another run is writing here. Wait for it, or set another name."

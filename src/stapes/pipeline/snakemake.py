@@ -30,12 +30,11 @@ from stapes.pipeline.resubmission import resubmit_only_interrupted
 from stapes.pipeline.results import keep_from_git, lock_results, refuse_other_corpus, summary
 from stapes.pipeline.snakemake_config import read_config
 from stapes.pipeline.sweeps import parse_sweep
+from stapes.pipeline.terminal import SETTINGS_RULE, Terminal
 from stapes.recipe import recipe_from, recipe_names
 
 if TYPE_CHECKING:
     from snakemake.workflow import Workflow
-
-SETTINGS_RULE = "settings"
 
 
 class Wildcards(Protocol):
@@ -90,6 +89,7 @@ class Pipeline:
             limits = workflow.resource_settings
             self.is_cluster = workflow.remote_exec or "slurm_profile" in limits.resources
             _check_path(self.root, self.is_cluster)
+        Terminal(workflow, self.is_cluster).install()
         workflow.config[USER] = self.params.user
         self.workflow, self.cores = workflow, limits.cores or 1
         self.results, self.shared = f"{self.root}/{{experiment}}", f"{self.root}/shared"
@@ -238,6 +238,8 @@ class Pipeline:
 
         On SLURM, also settle which jobs are submitted again.
         """
+        if len(self.planner.sweep) > 1:  # a variant that pauses or diverges holds up no other
+            self.workflow.scheduler.keepgoing = True
         if self.workflow.executor_plugin.name == "slurm":
             resubmit_only_interrupted(self.workflow.scheduler._executor)
         names = {job.wildcards.get("experiment") for job in self.workflow.dag.needrun_jobs()}
