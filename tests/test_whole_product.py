@@ -55,9 +55,11 @@ def test_the_readme_works_from_an_installed_wheel(tmp_path):
 
 @pytest.mark.timeout(1500)
 def test_the_default_recipe_learns_the_embedded_corpus(tmp_path):
-    """In less than half of its epochs."""
+    """It is a healthy run, so nothing is found wrong with it. And it says little."""
     assert stapes("init", tmp_path) == 0
-    shorter = ("--config", "set=train.max_epochs=14")
-    run("snakemake", "--cores", "1", "train_rnnt", *shorter, cwd=tmp_path)
+    quiet = {"STAPES_VERBOSE": ""}
+    printed = run("snakemake", "--cores", "1", "train_rnnt", cwd=tmp_path, env=quiet).stdout
+    assert len(printed.splitlines()) <= 45 and " left\n" in printed
+    assert 'class="finding"' not in (tmp_path / "exp/embedded/rnnt/report.html").read_text()
     metrics = json.loads((tmp_path / "exp/embedded/rnnt/metrics.json").read_text())
-    assert metrics["test"]["wer"] <= 15
+    assert metrics["test"]["wer"] <= 5
