@@ -55,8 +55,10 @@ nav:
       - corpora.md
       - checking.md
       - running.md
+      - runs.md
       - stages.md
       - steps.md
+      - report.md
       - comparing.md
       - recognisers.md
       - zipformer.md
