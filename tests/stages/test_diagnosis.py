@@ -112,7 +112,7 @@ def from_table():
             if split != "train" or number > 10:
                 soundfile.write(f"table/{key}.wav", samples / 2, 16000)
             writer.writerow(
-                [f"{key}.wav", text, speaker, split, device, 20 + number, f"T-{number}"]
+                [f"{key}.wav", text, speaker, split, device, f"{20 + number},5", f"T-{number}"]
             )
     return finish("table", BY_HEART.replace("=60", "=25"), corpus="table/rows.csv")
 
@@ -135,7 +135,7 @@ def test_errors_are_grouped_by_any_column_as_jiwer_counts_them(from_table):
         groups = table(from_table, f"Test errors by {title}")
         assert len(groups) > 1 and sum(int(row[2]) for row in groups.values()) == len(test)
     assert [*table(from_table, "Test errors by age")] == [
-        f"{a} to {a + 7}" for a in range(21, 52, 10)
+        f"{a}.5 to {a + 7}.5" for a in range(21, 52, 10)
     ]
     page = from_table.report.read_text()
     assert "<script" not in page and "by ticket" not in page

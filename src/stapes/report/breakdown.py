@@ -1,6 +1,7 @@
 """Where a recogniser's errors fall: by speaker, duration, SNR, a table's columns, and word."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -20,6 +21,8 @@ MOST_ROWS = 20
 BINS = 4  # numbers are grouped into quartiles, unless they have at most twice as many values
 SNR_UTTERANCES, SNR_SECONDS = 2000, 30  # the most audio that is read for the SNR
 FEW_TIMES = 10  # a word that training had less often is rare
+# It may have a decimal comma, unless that could as well separate thousands.
+NUMBER = re.compile(r"[+-]?(\d+(\.\d*|,(?!\d{3}$)\d+)?|\.\d+)([eE][+-]?\d{1,2})?", re.ASCII)
 
 
 class Group(NamedTuple):
@@ -92,19 +95,12 @@ def _snr_of(utterance: Utterance) -> float | None:
 def _by_column(title: str, cells: Mapping[str, str], alignments: Alignments) -> Breakdown:
     """No groups if most utterances would be alone in theirs, as for a column of ids."""
     values = {*cells.values()} - {""}
-    if len(values) > 2 * BINS and all(map(_is_number, values)):
-        numbers = {key: float(cell) for key, cell in cells.items() if cell}
+    if len(values) > 2 * BINS and all(map(NUMBER.fullmatch, values)):
+        numbers = {key: float(cell.replace(",", ".")) for key, cell in cells.items() if cell}
         return _by_number(title, numbers, alignments)
     if len(values) > len(cells) / 2:
         return Breakdown(title, [])
     return _by_name(title, {key: cell or "(blank)" for key, cell in cells.items()}, alignments)
-
-
-def _is_number(cell: str) -> bool:
-    try:
-        return math.isfinite(float(cell))
-    except ValueError:
-        return False
 
 
 def _by_name(title: str, names: Mapping[str, str], alignments: Alignments) -> Breakdown:
