@@ -9,6 +9,7 @@ import soundfile
 import torch
 from filelock import FileLock
 from hypothesis import settings
+from preloading import preloading
 from projects import PlainProject
 
 from helpers import AS_WORKER, TINY_RECIPE, run, spoken_rows, stapes, write_kaldi
@@ -44,6 +45,13 @@ def pytest_collection_modifyitems(config, items):
 def pytest_collection_finish():
     """What has been imported lasts, so the garbage collector need never look at it again."""
     gc.freeze()
+
+
+@pytest.fixture
+def preloaded():
+    """The test's commands start at once. `preloading` says which tests must do without."""
+    with preloading():
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -129,8 +137,9 @@ def restore_finished_project(tmp_path_factory):
     Put its tests in the `xdist_group` "finished_project", so that it is made once.
     """
     project = PlainProject.create(tmp_path_factory.mktemp("finished"))
-    project.dvc("repro")
-    project.snakemake()
+    with preloading():
+        project.dvc("repro")
+        project.snakemake()
     assert not project.has_trained
     project.commit()
     return project.keep()

@@ -11,7 +11,7 @@ from helpers import ROOT, blocks
 from stapes.pipeline import graph
 from stapes.pipeline.dvc_files import params_of
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.timeout(900), pytest.mark.usefixtures("preloaded")]
 
 
 def test_dvc_yaml_is_the_graph():
@@ -39,6 +39,7 @@ def shares_the_project(test):
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
+    """Its first run has ordinary processes, as a user's has."""
     project = Project.create(tmp_path_factory.mktemp("dvc"))
     project.first_stages = project.dvc("repro")
     project.commit()

@@ -5,18 +5,25 @@ import shutil
 import subprocess
 
 import pytest
+from preloading import ORDINARY, preloading
 from projects import BEFORE_TRAINING, STAGES, PlainProject, essence
 
 from helpers import ENVIRONMENT, files_in, spoken_rows, wait_for, write_kaldi
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("dvc_habits")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.timeout(900),
+    pytest.mark.xdist_group("dvc_habits"),
+    pytest.mark.usefixtures("preloaded"),
+]
 
 
 @pytest.fixture(scope="module")
 def restore(tmp_path_factory):
     project = PlainProject.create(tmp_path_factory.mktemp("habits"))
-    project.dvc("add", "data/calls")
-    project.dvc("repro")
+    with preloading():
+        project.dvc("add", "data/calls")
+        project.dvc("repro")
     project.commit()
     return project.keep()
 
@@ -74,7 +81,8 @@ def test_a_stage_refuses_to_skip_configure_after_an_edit_that_dvc_cannot_see(pro
 def test_an_edit_during_training_is_not_filed_under_other_settings(project, with_seed_5):
     first, runs = essence(project.results), set(project.root.glob("runs/[!.]*/"))
     project.set("train.seed", 5)
-    options = {"cwd": project.folder, "env": ENVIRONMENT, "stderr": subprocess.PIPE, "text": True}
+    slowly = ENVIRONMENT | ORDINARY  # so that training outlasts the edit
+    options = {"cwd": project.folder, "env": slowly, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(["dvc", "repro"], **options) as dvc:
         wait_for(lambda: set(project.root.glob("runs/[!.]*/")) != runs)
         project.set("train.seed", 6)

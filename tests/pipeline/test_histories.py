@@ -174,6 +174,7 @@ class History:
 
 @pytest.mark.slow
 @pytest.mark.timeout(900 + 60 * MINUTES)
+@pytest.mark.usefixtures("preloaded")
 def test_any_history_ends_with_the_results_of_a_fresh_project(tmp_path):
     deadline = time.monotonic() + 60 * MINUTES
     for seed in count(int(os.environ.get("STAPES_TEST_SEED", 0))):

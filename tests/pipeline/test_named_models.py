@@ -63,6 +63,7 @@ def test_what_cannot_work_is_refused_before_anything_runs(recipe, settings, mess
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
+@pytest.mark.usefixtures("preloaded")
 def test_both_engines_build_the_named_models_first_and_follow_their_edits(tmp_path):
     project = Project.create(tmp_path)
     for name, text in {

@@ -9,7 +9,7 @@ from projects import STAGES, PlainProject
 
 from helpers import blocks
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.usefixtures("preloaded")]
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from tiny_whisper import tiny_whisper
 
 from helpers import files_in
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("preloaded")]
 
 QUICK = {"train.max_epochs": 1, "train.precision": "fp32", "train.rehearse": False}
 QUICK |= {"batch.fewest": 0, "average.count": 1, "decode.beam": 1}

@@ -12,6 +12,7 @@ pytestmark = [
     pytest.mark.slow,
     pytest.mark.timeout(900),
     pytest.mark.xdist_group("finished_project"),
+    pytest.mark.usefixtures("preloaded"),
 ]
 
 FROM_TRAINING = STAGES - BEFORE_TRAINING

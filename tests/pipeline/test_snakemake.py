@@ -4,16 +4,21 @@ import time
 
 import pytest
 import soundfile
+from preloading import ORDINARY
 from projects import BEFORE_TRAINING, STAGES, Project
 
 from stapes.pipeline.results import lock_results
+
+pytestmark = pytest.mark.usefixtures("preloaded")
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_every_stage_runs_and_then_exactly_what_changed(tmp_path):
     project = Project.create(tmp_path)
+    project.environment = ORDINARY  # the first run is just as a user's
     assert project.snakemake() == STAGES
+    project.environment = {}
     metrics = json.loads((project.results / "metrics.json").read_text())
     assert metrics["test"]["wer_low"] <= metrics["test"]["wer"] <= metrics["test"]["wer_high"]
     assert metrics["dev"]["words"] > 0
