@@ -68,6 +68,7 @@ def build(recipe, settings=TO_THE_END, corpus="calls.csv", until="train"):
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
+@pytest.mark.usefixtures("preloaded")
 def test_snakemake_resumes_the_paused_run_and_keeps_the_finished(project):
     transcribe = ("stapes", "transcribe", "--model=exp/calls/finished/model", "clips")
     assert run(*transcribe).stdout == EXPECTED["said"]

@@ -258,6 +258,7 @@ def test_planning_with_it_imports_no_torch(corpus, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("preloaded")
 @pytest.mark.parametrize("engine", ["snakemake", "dvc"])
 def test_an_engine_prepares_again_after_each_edit(tmp_path, engine):
     project = Project.create(tmp_path)

@@ -62,6 +62,7 @@ def test_they_run_once_and_training_is_as_it_was(
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("preloaded")
 def test_two_processes_share_the_work(command, tmp_path):
     settings = f"--set={STORED} train.processes=2"
     printed = run("stapes", *command, f"--out={tmp_path}/out", settings).stdout
