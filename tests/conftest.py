@@ -1,5 +1,6 @@
 import gc
 import os
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -45,6 +46,19 @@ def pytest_collection_modifyitems(config, items):
 def pytest_collection_finish():
     """What has been imported lasts, so the garbage collector need never look at it again."""
     gc.freeze()
+
+
+@pytest.fixture
+def tmp_path(tmp_path, request):
+    """pytest's, but a test that passes leaves no large files, since they may be in memory."""
+    failures = request.session.testsfailed
+    yield tmp_path
+    if request.session.testsfailed == failures:
+        for folder, _, names in os.walk(tmp_path):
+            for file in (Path(folder, name) for name in names):
+                with suppress(OSError):  # the test may have made its folder read-only
+                    if file.lstat().st_size > 100_000:
+                        file.unlink()
 
 
 @pytest.fixture
