@@ -133,6 +133,7 @@ def test_a_new_project_is_up_to_date(tmp_path):
     assert upgrading.upgrade_project(tmp_path / "new") == upgrading.Outcome()
 
 
+@pytest.mark.usefixtures("preloaded")
 def test_both_engines_name_the_upgrade_and_plan_the_users_steps_after_it(upgrade, capsys):
     append("Snakefile", RULE)
     edit(

@@ -47,6 +47,7 @@ def test_a_killed_run_resumes_and_other_settings_or_data_start_afresh(
     assert len(list(tmp_path.glob("runs/*/training.json"))) == 3
 
 
+@pytest.mark.usefixtures("preloaded")
 def test_two_processes_train_a_pruned_conformer_on_live_features(prepared, tmp_path):
     features = tmp_path / "features"
     options = (f"--data={prepared.data}", f"--out={features}", f"--recipe={prepared.recipe}")
@@ -64,6 +65,7 @@ def test_two_processes_train_a_pruned_conformer_on_live_features(prepared, tmp_p
     assert last.dev["loss"] < first.dev["loss"]
 
 
+@pytest.mark.usefixtures("preloaded")
 def test_a_mistake_found_by_a_worker_shows_no_traceback(prepared, tmp_path):
     result = run(*prepared.train, f"--out={tmp_path}/out", "--set=train.metric=ver", check=False)
     assert result.returncode == 1
