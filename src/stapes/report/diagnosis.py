@@ -19,7 +19,7 @@ from stapes.training.history import ValidationPoint, trained_points
 
 STILL_FALLING = 0.1  # of the dev metric, over the last quarter of the run
 RISEN_AGAIN = 0.15  # of the dev metric, from its best quarter to its last
-NEGLIGIBLE = 0.005  # of the metric's whole range: near zero, noise alone is a large share of it
+NEGLIGIBLE = 0.01  # of the metric's whole range: near zero, noise alone is a large share of it
 DELETIONS, FEWEST_ERRORS = 0.6, 20  # their share of the errors, if there are so many
 UNTRAINED = 50  # a WER, from which no search mends them
 FAR_APART = 1.25  # the ratio of the dev and test scores
