@@ -94,7 +94,7 @@ class RunDefinition:
             parts["train"] = parts["train"].adding(sources=sounds)
         for setting, (name, mark) in named.items():
             parts[setting] = _origin_of_model(
-                setting, places[setting], content_digest(setting, name, mark)
+                setting, places[setting], content_digest(setting, name, mark), self.name
             )
         self.base: Base | None = None
         for setting, name in self.recipe.base_models().items():
@@ -170,17 +170,23 @@ def _earlier_origins(inputs: Inputs) -> Parts:
     return parts
 
 
-def _origin_of_model(setting: str, place: Path, content: str) -> Origin:
+def _origin_of_model(setting: str, place: Path, content: str, experiment: str) -> Origin:
     """The part of the request for a named model, whose weights have the digest `content`.
 
     A bundle records the request that it was trained for. It is identified by that, so it still
     matches after being retrained. Any other model is identified by its weights.
-    A warm start also names the run behind it, as it would have while that was unfinished.
+
+    A start from an unfinished run belongs to the `experiment` that took it: another one is to get
+    the weights of its own time. Once that run has finished, `made_from` still names it in this way.
     """
+    if content.startswith(UNFINISHED):
+        return Origin(sources={setting: (made := f"{content} for {experiment}")}, made=made)
     file = model_in(place) / INDEX
     index = read_json(file) if file.is_file() else {}
-    is_as_trained = index.get("weights") == content
-    request = index.get("provenance", {}).get("request", content) if is_as_trained else content
-    run = run_named_by(place) if setting == WARM_START else None
-    made_from = UNFINISHED + run.resolve().name if run else ""
-    return Origin(sources={setting: request}, made=content, made_from=made_from)
+    provenance = index.get("provenance", {}) if index.get("weights") == content else {}
+    key = provenance.get("key")
+    if not index and (run := run_named_by(place)):
+        key = run.resolve().name
+    made_from = f"{UNFINISHED}{key} for {experiment}" if key and setting == WARM_START else ""
+    sources = {setting: provenance.get("request", content)}
+    return Origin(sources=sources, made=content, made_from=made_from)

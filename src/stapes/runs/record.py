@@ -68,7 +68,13 @@ class Record(BaseModel):
 
     def has_seen(self, part: str, origin: Origin) -> bool:
         """Whether the run has already answered a request in which this part had this content."""
-        return any(known.made == origin.made for known in self.origins.get(part, ()))
+        known = self.origins.get(part, ())
+        return any(each.made == origin.made or _began_early(each, origin) for each in known)
+
+
+def _began_early(recorded: Origin, asked: Origin) -> bool:
+    """Whether a warm start was taken from a run that has since finished, as the model asked for."""
+    return bool(asked.made_from) and recorded.made == asked.made_from
 
 
 def name_for(parts: Parts) -> str:
@@ -125,7 +131,7 @@ class Request:
             return explicit
         if asked.made and asked.made == recorded.made:  # such as from a corpus that was saved again
             return {}
-        if "." in part and recorded.made == asked.made_from:  # that model's run has since finished
+        if _began_early(recorded, asked):
             return {}
         if asked.is_unknown or recorded.is_unknown:
             return {part: CONTENT.get(part, part)}
@@ -177,6 +183,8 @@ class Request:
     def note_in(self, record: Record, parts: Parts | None = None) -> None:
         """Add this request, or only these parts of it, to the record of a run that answers it."""
         for part, origin in (parts or self.parts).items():
+            if _began_early(record.first[part], origin):
+                continue  # or the run would also answer others who ask for the finished weights
             in_run = self.defaults_of_its_time(record, part)
             if (noted := origin.adding(in_run=in_run)) not in record.origins[part]:
                 record.origins[part].append(noted)

@@ -114,6 +114,11 @@ def run_named_by(path: Path) -> Path | None:
     if (path / "inputs").is_dir() or (path / run_folder.REQUEST).is_file():
         return path
     place = Path(os.path.abspath(path))
-    files = (path / ".." if path.name != place.name else path.parent).glob(f"{RUNS}/*/{FILE}")
+    corpus = path / ".." if path.name != place.name else path.parent
+    # The link follows the experiment even when it goes back to a run that needs no more training.
+    if (link := corpus / run_folder.TENSORBOARD / place.name).is_symlink():
+        run = corpus / RUNS / link.readlink().parent.name
+        return run if (run / run_folder.REQUEST).is_file() else None
+    files = corpus.glob(f"{RUNS}/*/{FILE}")
     named = [file for file in files if Status.of(file.parent).name == place.name]
     return max(named, key=os.path.getmtime).parent if named else None
