@@ -11,8 +11,9 @@ from markdown_it import MarkdownIt
 
 from helpers import spoken_rows, stapes, write_kaldi
 from stapes.corpus.manifest import read_split, read_summary
-from stapes.errors import StapesError
+from stapes.io.bundle_index import verify_bundle
 from stapes.io.files import read_json_lines
+from stapes.recipe.stored import load_stored
 from stapes.scoring.alignment import Alignment
 from stapes.scoring.transcripts import read_transcripts
 
@@ -68,9 +69,13 @@ def test_the_card_follows_the_model_until_the_user_edits_it(capsys):
     (card.parents[1] / "report.html").unlink()
     finish("edited", "decode.beam=2")
     assert "has your edits" in capsys.readouterr().err
-    with pytest.raises(StapesError):
-        finish("edited", "decode.beam=3")
-    assert "README.md" in capsys.readouterr().err and card.read_text() == mine
+    run = finish("edited", "decode.beam=3")
+    assert "has your edits" in capsys.readouterr().err and card.read_text() == mine
+    assert load_stored(run.model).decode.beam == 3
+
+    card.write_text(mine + "More.")  # it is no part of what the bundle or its record vouches for
+    finish("edited", "decode.beam=3")
+    assert capsys.readouterr().err == "" and verify_bundle(run.model)
 
 
 def test_shares_are_nested_seeded_and_accounted_for(tmp_path):

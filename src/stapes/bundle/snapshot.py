@@ -29,6 +29,8 @@ def as_model(path: Path) -> Path:
     """
     run = None if (path / INDEX).is_file() else run_named_by(path)
     if (bundle := model_in(path)) == path:
+        if run and run != path and run_folder.is_finished(run):
+            log.warning("%s: has no model/ yet, so these are its last weights, unaveraged.", path)
         return _snapshot(run) if run else path
     if run and not run_folder.is_finished(run):
         log.warning("%s: this is its finished model. For its unfinished run, name %s.", path, run)

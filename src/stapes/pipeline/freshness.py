@@ -239,7 +239,8 @@ def with_names(job: Job, recipe: Recipe) -> Recipe:
 def _files_written(job: Job) -> Collection[Path]:
     if job.stage == "decode":  # the user may keep files of their own among these
         return decode_outputs(job.folder)
-    return [file for output in job.outputs for file in files_in(output)]
+    cards = {output / CARD for output in job.outputs if (output / INDEX).exists()}  # editable
+    return [file for output in job.outputs for file in files_in(output) if file not in cards]
 
 
 def _inherited(job: Job) -> Lineage:

@@ -11,6 +11,7 @@ from stapes.corpus.catalog import Source, find_source
 from stapes.corpus.config import PrepareSettings
 from stapes.corpus.manifest import copy_manifests
 from stapes.errors import StapesError
+from stapes.io.bundle_index import carry_users_card
 from stapes.io.files import read_json, replacing, write_text
 from stapes.io.layout import REFERENCES, RESULTS_LOCK
 from stapes.io.machine import usable_cores
@@ -97,6 +98,7 @@ def copy_outputs(record: StageRecord, source: Path, results: Path) -> None:
             )
         with replacing(Path(os.path.realpath(results / output))) as scratch:
             _copy_files(record.outputs, source, scratch, within=output)
+            carry_users_card(results / output, scratch)
     else:
         for name in record.outputs:
             with replacing(results / name) as scratch:

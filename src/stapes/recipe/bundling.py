@@ -9,7 +9,7 @@ from pathlib import Path
 from stapes.config.assignments import Tree, to_yaml
 from stapes.errors import StapesError
 from stapes.io.bundle_index import NEEDS as INDEX_NEEDS
-from stapes.io.bundle_index import has_unedited_card, verify_bundle, write_index
+from stapes.io.bundle_index import carry_users_card, verify_bundle, write_index
 from stapes.io.digests import file_digest
 from stapes.io.files import read_json, replacing_folder, write_text
 from stapes.io.layout import (
@@ -66,6 +66,7 @@ def writing_bundle(
         family = tree.pop("family")
         write_text(scratch / RECIPE, to_yaml(tree | {"family": family}))
         write_index(scratch, provenance, weights)
+        carry_users_card(folder, scratch)
 
 
 def earlier_bundle(folder: Path) -> tuple[str, ...]:
@@ -74,7 +75,7 @@ def earlier_bundle(folder: Path) -> tuple[str, ...]:
     Users have files with a bundle's names too. So with only one or two of `MAIN_FILES` in the
     folder, their content must show that they are ours.
     """
-    ours = (*BUNDLE_FILES, CARD) if has_unedited_card(folder) else BUNDLE_FILES
+    ours = (*BUNDLE_FILES, CARD)  # a card of the user's is carried over
     count = sum(os.path.lexists(folder / name) for name in MAIN_FILES)
     if count >= 3 or not any(path.is_file() for path in _files_named(folder, BUNDLE_FILES)):
         return ours

@@ -17,13 +17,13 @@ from stapes.recipe import Recipe
 from stapes.recipe.stored import load_stored
 from stapes.report.experiment import Reported
 from stapes.report.runs import Scores
-from stapes.scoring.metrics import AUDIO_TITLES, OF_AUDIO, kind_of, remarks
+from stapes.scoring.metrics import AUDIO_TITLES, OF_AUDIO, compared_by, kind_of, remarks
 from stapes.scoring.wer import subsets_of
 
 log = logging.getLogger(__name__)
 
 METRIC_TITLES = {
-    "wer": {"wer": "WER, %", "cer": "CER, %"},
+    "wer": {"wer": "WER, %", "cer": "CER, %", "mer": "mixed error rate, %"},
     "bleu": {"bleu": "BLEU", "chrf": "chrF"},
     "perplexity": {"perplexity": "perplexity", "word_perplexity": "perplexity of a word"},
 } | dict.fromkeys(OF_AUDIO, AUDIO_TITLES)
@@ -51,11 +51,12 @@ def model_card(experiment: Reported) -> str:
     record, recipe = experiment.training.record, load_stored(experiment.results / "model")
     corpus = f" on {_code(experiment.corpus_name)}" if experiment.corpus_name else ""
     versions = ", ".join(f"{name} {_code(at)}" for name, at in record["environment"].items())
+    epochs = experiment.training.history[-1].epochs_done
     lines = [
         f"---\n{to_yaml(_metadata(experiment, recipe.family))}---\n",
         f"# {_code(experiment.name)}{corpus}\n",
         f"A model of the family {_code(recipe.family)}, with {record['parameters']:,} parameters. "
-        f"It was trained with Stapes for {experiment.training.history[-1].epochs_done} epochs.\n",
+        f"It was trained with Stapes for {epochs} {'epoch' if epochs == 1 else 'epochs'}.\n",
         "## Use\n",
         "This folder holds all that the model needs. With Stapes installed, run this in it:\n",
         _fenced(_first_command(recipe)),
@@ -122,7 +123,9 @@ def _scored_sets(metrics: Mapping[str, Scores]) -> Iterator[tuple[str, Mapping[s
 
 
 def _titles(scores: Mapping[str, object]) -> dict[str, str]:
-    return {name: title for name, title in METRIC_TITLES[kind_of(scores)].items() if name in scores}
+    titles = METRIC_TITLES[kind_of(scores)]
+    shown = scores.keys() if compared_by(scores) == "mer" else scores.keys() - {"mer"}
+    return {name: title for name, title in titles.items() if name in shown}
 
 
 def _score_lines(metrics: Mapping[str, Scores]) -> Iterator[str]:
