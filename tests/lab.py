@@ -19,7 +19,8 @@ QUICK_RECIPE = QUICK_RECIPE.replace("auto: [], beam: 1", "auto: []") + "export: 
 
 def _run_here(job):
     job.write_settings()
-    status = stapes(*job.arguments, f"--record={job.record_file}")
+    job.log_file.unlink(missing_ok=True)
+    status = stapes(*job.arguments, f"--record={job.record_file}", f"--log={job.log_file}")
     if status:
         raise (Paused if status == Paused.exit_status else StapesError)(f"{job.stage} stopped")
 

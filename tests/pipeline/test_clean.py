@@ -3,6 +3,7 @@
 import os
 import random
 import re
+import shutil
 import signal
 import traceback
 from collections import Counter
@@ -43,6 +44,7 @@ def test_it_frees_what_a_dry_run_said_and_leaves_the_users_files(lab, capsys):
     results = finish("a").folder
     mine = [old_run / "notes.txt", old_features / "features/mine.ark", lab / "shared/plot.png"]
     mine += [results / "train/mine.safetensors", lab / "shared/archives/notes.txt"]
+    mine += [lab / "shared/archives/mine.ark", old_run / "epoch-2-pruned.safetensors"]
     for file in mine:
         file.write_text("mine")
     made = essence(results)
@@ -55,14 +57,16 @@ def test_it_frees_what_a_dry_run_said_and_leaves_the_users_files(lab, capsys):
         assert f"would free {kilobytes} kB" in promised
         assert int(kilobytes) == round((size - disk_use(lab)) / 1e3) > 0
         assert (old_run / "checkpoint.safetensors").exists() == (not options)
-    assert {*old_run.iterdir(), *files_in(old_features)} == {mine[0], "features/mine.ark"}
+    assert {*old_run.iterdir(), *files_in(old_features)} == {*mine[::6], "features/mine.ark"}
     assert all(file.read_text() == "mine" for file in mine) and essence(results) == made
     assert "Freed 0 kB" in printed_by(capsys, "clean", "--all")
 
 
 def test_by_default_nothing_has_to_run_again_and_a_finished_run_can_go_on(lab, capsys):
     finish("a")
+    checkpoints = {*lab.glob("runs/*/*.safetensors")}
     printed_by(capsys, "clean")
+    assert {*lab.glob("runs/*/*.safetensors")} == checkpoints
     finish("a")
     assert capsys.readouterr().err == ""
     finish("a", "train.extra.epochs=1")
@@ -93,6 +97,30 @@ def test_weights_that_another_experiment_starts_from_are_kept(lab, capsys):
     printed_by(capsys, "clean", "--all")
     finish("b", settings)
     assert "Resuming after step" in capsys.readouterr().err
+
+
+def test_so_are_those_that_a_paused_run_on_another_corpus_started_from(lab, capsys):
+    finish("a", "train.seed=1")
+    [run] = lab.glob("runs/*/")
+    shutil.copytree("calls", "others")
+    with pytest.raises(Paused):
+        finish("b", f"train.warm_start.path={run} train.job.epochs=1", "others")
+    finish("b", corpus="others")  # now only the paused run itself says what it began from
+    finish("a")
+    printed_by(capsys, "clean", "--all")
+    finish("b", f"train.warm_start.path={run}", "others")
+    assert "Resuming after step" in capsys.readouterr().err
+
+
+def test_a_damaged_result_keeps_its_run_and_a_linked_folder_is_cleaned(lab, capsys):
+    (finish("a").folder / "train/training.json").write_text("")
+    lab.rename("elsewhere")
+    lab.symlink_to("../elsewhere")
+    said = printed_by(capsys, "clean", "--all")
+    assert "training.json is damaged" in said and "Freed 0 kB" not in said
+    finish("a")
+    assert "Reusing the finished run" in capsys.readouterr().err
+    assert stapes("clean", "calls") == 1 and "has no runs" in capsys.readouterr().err
 
 
 def killed_during(work, operations):

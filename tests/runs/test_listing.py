@@ -8,11 +8,13 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 from lab import finish, lab_in, listed, pause, printed_by
 from tensorboard.backend.event_processing.event_multiplexer import EventMultiplexer
 
 from helpers import files_in, run, stapes
 from stapes import evaluate
+from stapes.errors import StapesError
 from stapes.io.files import read_json, read_json_lines, write_json
 from stapes.io.tensor_files import load_state, load_weights
 from stapes.training import status
@@ -165,16 +167,41 @@ def test_a_running_run_is_a_model_once_it_has_saved(lab, capsys, monkeypatch):
 
 
 def test_a_warm_start_from_a_paused_run_keeps_its_start_when_that_run_goes_on(lab, capsys):
-    start = Path(listed(capsys)["long"]["folder"])
+    def encoder_after(name, path):
+        run = finish(name, f"train.warm_start.path={path} {frozen}")
+        weights = load_weights(run.folder / "train/epoch-2.safetensors")
+        return torch.cat([each.flatten() for key, each in weights.items() if key in keys])
+
+    start, frozen = Path(listed(capsys)["long"]["folder"]), "train.freeze=[encoder] train.ema=0"
     first = load_state(start / "checkpoint.safetensors")["model"]
-    frozen = "train.freeze=[encoder] train.ema=0 train.max_epochs=4"
-    for name, path in (("by-run", start), ("by-name", lab / "long")):
-        pause(name, f"train.warm_start.path={path} {frozen}")
-    assert len([*lab.glob("runs/*/")]) == 4  # both ways of naming it ask for the same run
+    keys = {name for name in first if name.startswith("encoder.")}
+    early = encoder_after("finished", start)
+    assert early.sum() == pytest.approx(sum(first[key].sum() for key in keys))
+    pause("paused", f"train.warm_start.path={lab / 'long'} {frozen}")
     finish("long", LONGER)
     capsys.readouterr()
-    done = finish("by-name", f"train.warm_start.path={lab / 'long'} {frozen}")
+    assert encoder_after("paused", lab / "long").equal(early)
     assert "Resuming after step" in capsys.readouterr().err
-    last = load_weights(done.folder / "train/epoch-4.safetensors")
-    kept = [name for name in first if name.startswith("encoder.")]
-    assert kept and all(first[name].equal(last[name]) for name in kept)
+    for path in (start, lab / "long"):
+        assert encoder_after("finished", path).equal(early)
+        assert "Reusing the finished run" in capsys.readouterr().err
+    assert not encoder_after("later", lab / "long").equal(early)
+
+
+def test_an_experiment_that_goes_back_to_a_finished_run_stands_for_that_run(lab, capsys):
+    finish("long")
+    assert status.run_named_by(lab / "long").samefile(listed(capsys)["base"]["run_folder"])
+
+
+def test_a_failure_before_or_after_training_is_listed(lab, capsys):
+    Path("broken.txt").write_text("not a model")
+    (lab / "fast/average/mine.txt").touch()
+    failing = {"fast": "train.lr=0.01 average.count=2", "new": "train.warm_start.path=broken.txt"}
+    for name, settings in failing.items():
+        with pytest.raises(StapesError):
+            finish(name, settings)
+    rows = listed(capsys)
+    assert [rows[name]["state"] for name in ("base", *failing)] == ["finished", "failed", "failed"]
+    assert "average failed" in rows["fast"]["note"] and "broken.txt" in rows["new"]["note"]
+    assert stapes("compare", lab) == 0
+    assert "no scores yet: long" in capsys.readouterr().err

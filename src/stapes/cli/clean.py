@@ -4,6 +4,7 @@ and nothing has to be trained again. It leaves live runs and your own files alon
 from argparse import ArgumentParser, Namespace
 
 from stapes.cli.options import add_out_folder, out_folder
+from stapes.errors import StapesError
 from stapes.io.console import columns, harmless, size_in_words
 from stapes.pipeline.cleaning import clean
 from stapes.runs.listing import corpus_folders
@@ -15,14 +16,17 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--all",
         action="store_true",
-        help="also free what only saves time: finished experiments' features and last checkpoints, "
+        help="also free what only saves time: finished experiments' features and checkpoints, "
         "and finished runs that no results folder holds",
     )
 
 
 def run(options: Namespace) -> None:
     out, freed, spare = out_folder(options), 0, 0
-    for corpus in corpus_folders(out) if options.out or out.exists() else []:
+    corpora = corpus_folders(out) if options.out or out.exists() else []
+    if options.out and not corpora:
+        raise StapesError(f"{out}: has no runs. Name the `out` of your runs, such as exp.")
+    for corpus in corpora:
         usage = clean(corpus, everything=options.all, dry_run=options.dry_run)
         rows = [(str(corpus), "size", "to free" if options.dry_run else "freed")]
         for kind, size in usage.sizes.items():

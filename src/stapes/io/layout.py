@@ -14,6 +14,7 @@ DECODED = "decoded"
 BEFORE = "before"  # in the place of a search's name: the published model, before fine-tuning
 PLAN = "plan"  # beside a stage's outputs: the settings files that the pipeline gives to its stages
 CARD = "README.md"  # a model card, in a bundle as on the Hugging Face hub
+DVC_OUTS = "dvc_outs"  # in a project: where DVC tracks the outputs
 RUNS = "runs"  # beside the results folders: each run's checkpoints
 FROZEN = ".frozen"  # within RUNS: the outputs of pretrained encoders' frozen layers
 RESULTS_LOCK = f"{PLAN}/lock"  # a pipeline holds it while it may write to the results folder

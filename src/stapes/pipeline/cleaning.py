@@ -17,26 +17,29 @@ from filelock import FileLock
 
 from stapes.config.assignments import flattened
 from stapes.errors import StapesError
-from stapes.io.files import is_locked, replacing
-from stapes.io.layout import FROZEN, PLAN, RESULTS_LOCK, RUNS
+from stapes.io.files import is_locked, read_json, replacing
+from stapes.io.layout import FROZEN, PLAN, RECIPE, RESULTS_LOCK, RUNS
 from stapes.io.records import StageRecord, record_file
-from stapes.pipeline.graph import STAGES
+from stapes.pipeline.graph import STAGES, TRACKED
 from stapes.pipeline.job import Job, settings_file
 from stapes.report.about import FIRST_FILE
-from stapes.runs.listing import results_folders, run_folders
+from stapes.runs.inputs import CHECKSUMS
+from stapes.runs.listing import corpus_folders, results_folders, run_folders
 from stapes.runs.naming import forget_deleted_runs
 from stapes.training import run_folder, status
 from stapes.training.run_folder import Training
 
 POOL = "shared/archives"
 SHARED_FOLDER = re.compile(r"(?P<stage>[a-z]+)-[0-9a-f]{8}")
-# All that training writes into a run's folder, as globs, but the checkpoints that a user asked for.
+ARCHIVE = "[0-9a-f]" * 16 + ".ark"
+# What training writes into a run's folder, besides its inputs and its weights.
 RUN_FILES = (
     *(run_folder.RECORD, run_folder.REQUEST, "curves.csv", *run_folder.LOGS, run_folder.JOURNAL),
-    *(run_folder.EPOCH_FILES, run_folder.BEST_FILES, run_folder.CHECKPOINT, run_folder.FACTS),
-    *(run_folder.MODULES, run_folder.CONTROL_FILE, run_folder.CODE, run_folder.PAUSE, status.FILE),
-    *("inputs/**/*", f"{run_folder.BEGAN_WITH}/**/*", f"{run_folder.TENSORBOARD}/events.out.*"),
+    *(run_folder.FACTS, run_folder.MODULES, run_folder.CONTROL_FILE, run_folder.CODE),
+    *(run_folder.PAUSE, status.FILE, f"{run_folder.TENSORBOARD}/events.out.tfevents.*"),
 )
+EPOCH_WEIGHTS = re.compile(r"epoch-\d+(-step-\d+)?\.safetensors")
+CHECKPOINTS = re.compile(r"(checkpoint|best-train-\d+)\.safetensors")  # to go on, and to roll back
 FEATURES, DATA = "features", "manifests, CMVN and vocabularies"
 FINISHED, UNFINISHED = "finished runs", "unfinished runs"
 RESULTS, OTHER = "results: weights, models, exports and scores", "other files"
@@ -72,7 +75,7 @@ def clean(corpus: Path, *, everything: bool = False, dry_run: bool = False) -> U
 
     Args:
         corpus: A corpus's folder, such as `exp/an4`.
-        everything: Also free what only saves time: the features of finished experiments, the last
+        everything: Also free what only saves time: the features of finished experiments, the
             checkpoints of finished runs, and the finished runs that no results folder holds.
         dry_run: Only measure. Nothing is written, and no lock is taken.
     """
@@ -98,7 +101,8 @@ def clean(corpus: Path, *, everything: bool = False, dry_run: bool = False) -> U
         spare = 0 if everything else survey.freed_by(survey.plan(True)).total() - freed.total()
         if not dry_run:
             _carry_out(plan, corpus)
-    notes = [f"{folder} is in use, and was left alone." for folder in sorted(live)]
+    notes = [f"{file} is damaged, so no run was deleted." for file in survey.damaged]
+    notes += [f"{folder} is in use, and was left alone." for folder in sorted(live)]
     if live:
         notes.append("So were the features and the manifests, until nothing runs on this corpus.")
     return Usage(dict(survey.sizes.most_common()), freed, spare, notes)
@@ -112,16 +116,19 @@ class _Survey:
     ) -> None:
         self.corpus, self.experiments, self.runs, self.live = corpus, experiments, runs, live
         self.finished = set(filter(run_folder.is_finished, runs))
-        self.jobs = [
-            job for results in experiments for stage in STAGES if (job := Job.find(results, stage))
-        ]
-        self.named = self._named_paths()
+        self.jobs = [*_jobs_of(experiments)]
+        self.named = _names_in_use(corpus)
         self.outputs: dict[Path, list[Path]] = defaultdict(list)  # each run's copies in results
-        for results in experiments:
-            with suppress(StapesError):
-                key = Training.load(results / "train").record["key"]
-                self.outputs[corpus / RUNS / key].append(results / "train")
-        self.files = {file: stat for file in _files_under(corpus) if (stat := _stat(file))}
+        self.damaged: list[Path] = []  # the records that would have said which run they hold
+        for output in filter(run_folder.is_finished, (each / "train" for each in experiments)):
+            try:
+                self.outputs[corpus / RUNS / Training.load(output).record["key"]].append(output)
+            except StapesError:
+                self.damaged.append(output / run_folder.RECORD)
+        # These three may be links to another disk. Any other link is the user's.
+        roots = corpus, corpus / RUNS, corpus / "shared"
+        found = (file for root in roots for path in root.glob("*") for file in _files_under(path))
+        self.files = {file: stat for file in found if (stat := _stat(file))}
         self.kinds: dict[int, str] = {}  # by inode: a file with several links counts once
         self.sizes: Counter[str] = Counter()
         ranks = [FEATURES, DATA, RESULTS, UNFINISHED, FINISHED, OTHER]
@@ -152,32 +159,31 @@ class _Survey:
             )
         if not self.live:
             plan.unneeded += self._unneeded_shared(everything)
-            plan.unneeded += self._unneeded_archives(plan.unneeded)
+            plan.unneeded += self._unneeded_archives(plan.unneeded, everything)
             if len(self.finished) == len(self.runs):
                 plan.unneeded += (self.corpus / RUNS / FROZEN).glob("*/*.safetensors")
-        plan.unneeded = [
-            file
-            for file in dict.fromkeys(plan.unneeded)
-            if file in self.files and not any(map(file.resolve().is_relative_to, self.named))
-        ]
+        plan.unneeded = [file for file in dict.fromkeys(plan.unneeded) if file in self.files]
         return plan
 
     def _plan_finished_run(self, run: Path, everything: bool, plan: _Plan) -> None:
-        is_named = any(path.is_relative_to(run.resolve()) for path in self.named)
-        is_named |= any(run.glob(run_folder.kept_checkpoint("*")))
-        # An experiment that has yet to take its copy, as after a kill, still needs the run.
-        results = self.corpus / status.Status.of(run).name
-        is_awaited = (results / PLAN).is_dir() and not run_folder.is_finished(results / "train")
-        if everything and not (self.outputs[run] or is_named or is_awaited or self.live):
-            # Weights first: a run that is left with its records alone is trained again if wanted.
-            files = [file for pattern in RUN_FILES for file in run.glob(pattern)]
-            plan.unneeded += sorted(files, key=lambda file: file.suffix != ".safetensors")
+        try:
+            training = Training.load(run)
+        except StapesError:  # it takes the user to say what is to become of it
             return
-        plan.unneeded += run.glob(run_folder.BEST_FILES)
-        if everything:
-            plan.unneeded.append(run / run_folder.CHECKPOINT)
+        epochs = [file for file in run.iterdir() if EPOCH_WEIGHTS.fullmatch(file.name)]
+        if everything and self.named.isdisjoint([run.name, *training.weights_checksums.values()]):
+            plan.unneeded += (file for file in run.iterdir() if CHECKPOINTS.fullmatch(file.name))
+            # An experiment that has yet to take its copy, as after a kill, still needs the run.
+            results = self.corpus / status.Status.of(run).name
+            is_awaited = (results / PLAN).is_dir() and not run_folder.is_finished(results / "train")
+            is_kept = self.outputs[run] or any(run.glob(run_folder.kept_checkpoint("*")))
+            if not (is_kept or is_awaited or self.live or self.damaged):
+                # Weights first: a run left with its records alone is trained again if wanted.
+                plan.unneeded += [*epochs, *_inputs_of(training)]
+                plan.unneeded += (file for pattern in RUN_FILES for file in run.glob(pattern))
+                return
         for output in (each for each in self.outputs[run] if each.parent not in self.live):
-            for weights in run.glob(run_folder.EPOCH_FILES):
+            for weights in epochs:
                 if self._is_copy(copy := output / weights.name, weights):
                     plan.copies[copy] = weights
 
@@ -186,15 +192,6 @@ class _Survey:
         if not (ours and theirs) or ours.st_dev != theirs.st_dev or ours.st_ino == theirs.st_ino:
             return False
         return filecmp.cmp(copy, original, shallow=False)
-
-    def _named_paths(self) -> set[Path]:
-        """What the experiments' settings name in this folder, such as a warm start's weights."""
-        values = (value for job in self.jobs for _, value in flattened(job.settings))
-        paths = (
-            Path(value).expanduser() for value in values if isinstance(value, str) and "/" in value
-        )
-        inside = self.corpus.resolve()
-        return {real for path in paths if inside in (real := path.resolve()).parents}
 
     def _unneeded_shared(self, everything: bool) -> Iterator[Path]:
         """The files of the shared stages' folders that no experiment was planned with."""
@@ -213,7 +210,7 @@ class _Survey:
         }
         for folder in sorted((self.corpus / "shared").glob("*-*")):
             match = SHARED_FOLDER.fullmatch(folder.name)
-            if match and folder.name not in needed:
+            if match and folder.name not in needed | self.named:
                 stage = match["stage"]
                 if record := StageRecord.find(folder, stage):
                     yield from (folder / name for name in record.outputs)
@@ -221,11 +218,14 @@ class _Survey:
                     yield from folder.glob(f"logs/{stage}*.log")
                     yield record_file(folder, stage)  # last, so that an interrupted clean goes on
 
-    def _unneeded_archives(self, deleted: Iterable[Path]) -> Iterator[Path]:
+    def _unneeded_archives(self, deleted: Iterable[Path], everything: bool) -> Iterator[Path]:
         """The pool's archives to which no feature store and no run will be left with a link."""
         links = Counter(self.files[file].st_ino for file in {*deleted} if file in self.files)
-        for archive in (self.corpus / POOL).glob("*.ark"):
-            if (stat := self.files.get(archive)) and stat.st_nlink - links[stat.st_ino] == 1:
+        tracked = None if everything else StageRecord.find(TRACKED, "features")  # DVC has copies
+        in_dvc = {Path(name).name for name in tracked.outputs} if tracked else set()
+        for archive in (self.corpus / POOL).glob(ARCHIVE):
+            stat = self.files.get(archive)
+            if stat and stat.st_nlink - links[stat.st_ino] == 1 and archive.name not in in_dvc:
                 yield from (archive, archive.with_suffix(".json"))
 
     def freed_by(self, plan: _Plan) -> Counter[str]:
@@ -236,6 +236,38 @@ class _Survey:
             if links[stat.st_ino] == stat.st_nlink:
                 freed[self.kinds[stat.st_ino]] += stat.st_size
         return freed
+
+
+def _jobs_of(folders: Iterable[Path]) -> Iterator[Job]:
+    return filter(None, (Job.find(folder, stage) for folder in folders for stage in STAGES))
+
+
+def _names_in_use(corpus: Path) -> set[str]:
+    """The folders' names and the weights' digests that a plan or an unfinished run refers to.
+
+    A warm start, say, may come from another corpus's folder, so all of those beside this one count.
+    Runs and shared folders are named by digests, so a name is enough, however its path was spelt.
+    """
+    corpora, names = [corpus, *corpus_folders(Path(os.path.abspath(corpus)).parent)], set[str]()
+    for job in _jobs_of([TRACKED, *(each for c in corpora for each in results_folders(c))]):
+        for _, value in flattened(job.settings):
+            if isinstance(value, str) and "/" in value:
+                names.update(Path(os.path.realpath(os.path.expanduser(value))).parts)
+    for run in (run for c in corpora for run in run_folders(c) if not run_folder.is_finished(run)):
+        for file in (run / run_folder.REQUEST, run / "inputs" / RECIPE):
+            with suppress(OSError):
+                names.update(re.findall(r"[\w-]+", file.read_text("utf-8", "replace")))
+    return names
+
+
+def _inputs_of(training: Training) -> list[Path]:
+    """A finished run's copies of its inputs, as far as it has recorded them."""
+    files = [training.folder / name for name in training.checksums]
+    with suppress(StapesError):
+        listing = training.folder / run_folder.BEGAN_WITH / CHECKSUMS
+        kept = read_json(listing, needs={"checksums": dict[str, str]})["checksums"]
+        files += [*(listing.parent / name for name in kept), listing]
+    return files
 
 
 def _carry_out(plan: _Plan, corpus: Path) -> None:

@@ -84,10 +84,9 @@ def train(
         Paused: If a signal or a limit in `train.job` paused training. It is a StapesError.
         StapesError: If a setting or the corpus cannot be used, or a stage fails.
     """
-    choices = {"recipe": recipe, "corpus": corpus, "out": out, "name": name}
-    chosen = [
-        Assignment((key,), os.fspath(v), PLACE) for key, v in choices.items() if v is not None
-    ]
+    choices = {"recipe": recipe, "corpus": corpus}
+    choices |= {key: value for key, value in (("out", out), ("name", name)) if value is not None}
+    chosen = [Assignment((key,), os.fspath(value), PLACE) for key, value in choices.items()]
     params = load_params([*chosen, *parse_overrides(as_overrides(settings), PLACE)])
     find_source(params.corpus)
     planner = Planner(params, [[]], keeps_recipe=False, may_write=True)

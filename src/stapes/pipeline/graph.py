@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from stapes.io.layout import DECODED, REFERENCES
+from stapes.io.layout import DECODED, DVC_OUTS, REFERENCES
 
-TRACKED = Path("dvc_outs")  # where DVC tracks the outputs
+TRACKED = Path(DVC_OUTS)
 
 # The version of the files that `stapes init` copies. Raise it when a rule or a stage changes.
 WORKFLOW_VERSION = 2

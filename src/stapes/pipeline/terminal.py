@@ -75,6 +75,8 @@ class Terminal(logging.Filter):
         fields = vars(record)
         if event == "job_info":
             self._on_start(fields["jobid"], fields["rule_name"], dict(fields["wildcards"]))
+            if fields["rule_msg"]:  # the `message:` of a user's rule
+                _print(f"  {fields['rule_msg']}")
         elif event == "job_finished":
             self.running.discard(fields["job_id"])
         elif event == "job_error":

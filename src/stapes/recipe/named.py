@@ -63,7 +63,7 @@ def weights_in(path: Path) -> Path:
     if is_finished(run := run_named_by(path) or path):
         training = Training.load(run)
         return training.weights_of(training.history[-1])
-    if any(run.glob(EPOCH_FILES)) or _has_paused(run):
+    if has_weights(run):
         return run / CHECKPOINT
     raise StapesError(
         f"{WARM_START}: there are no trained weights at {path}. Name a bundle, a safetensors file, "
@@ -71,9 +71,10 @@ def weights_in(path: Path) -> Path:
     )
 
 
-def _has_paused(run: Path) -> bool:
+def has_weights(run: Path) -> bool:
+    """Whether an unfinished run is sure to have saved trained weights."""
     status = Status.of(run)
-    return status.state == "paused" and status.epoch > 0
+    return any(run.glob(EPOCH_FILES)) or (status.state == "paused" and status.epoch > 0)
 
 
 def content_digest(setting: str, name: str, mark: NamesModel) -> str:

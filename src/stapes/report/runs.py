@@ -1,5 +1,6 @@
 """Loading finished experiments, with their scores and settings, for reports and comparisons."""
 
+import logging
 from collections.abc import Collection, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -13,10 +14,10 @@ from pydantic import JsonValue
 from stapes.config import former_mark, leaves
 from stapes.config.assignments import Tree, flattened, read_assignments
 from stapes.corpus.manifest import read_split, read_summary
-from stapes.errors import StapesError
+from stapes.errors import StapesError, some_of
 from stapes.io.digests import digest, digest_each, file_digest
 from stapes.io.files import read_json
-from stapes.io.layout import INDEX, RECIPE, REFERENCES
+from stapes.io.layout import INDEX, PLAN, RECIPE, REFERENCES
 from stapes.io.records import RECORDS, Lineage, StageRecord
 from stapes.recipe import recipe_from
 from stapes.recipe.sections import SECTIONS
@@ -28,6 +29,8 @@ from stapes.scoring.rules import Rules
 from stapes.training.config import says_how_to_run
 from stapes.training.history import ValidationPoint
 from stapes.training.run_folder import Training
+
+log = logging.getLogger(__name__)
 
 METRICS = "metrics.json"
 SEED, SHARE, TRAINING_DATA = "train.seed", "prepare.train_share", "(training data)"
@@ -228,6 +231,9 @@ def find_runs(paths: Sequence[Path]) -> list[Run]:
                 f"{path}: has no {METRICS}. Name finished experiments, such as exp/an4/rnnt, or "
                 "their corpus's folder, exp/an4."
             )
+        planned = {plan.parent for plan in path.glob(f"*/{PLAN}")} - {*experiments}
+        if unscored := sorted(folder.name for folder in planned):
+            log.warning("Left out, since they have no scores yet: %s", some_of(unscored, 10))
         folders += experiments
     distinct = {folder.resolve(): folder for folder in folders}
     return [Run.load(folder) for folder in distinct.values()]

@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stapes.errors import StapesError
+from stapes.io.console import last_words_in
 from stapes.io.files import is_locked, read_json
-from stapes.io.layout import PLAN, RESULTS_LOCK, RUNS
+from stapes.io.layout import DVC_OUTS, PLAN, RESULTS_LOCK, RUNS
 from stapes.training import run_folder
 from stapes.training.status import State, Status
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 Flat = dict[str, "JsonValue"]  # settings by dotted key
 AUTO_LIST, DATA = "train.auto", "(data)"
+ERROR = "stapes: error: "
 
 
 @dataclass
@@ -71,8 +73,8 @@ def corpus_folders(out: Path) -> list[Path]:
         raise StapesError(f"{out}: is no folder. Name the `out` of your runs, such as exp.")
 
     def is_corpus(folder: Path) -> bool:
-        files = (f"{RUNS}/*/{run_folder.REQUEST}", f"{RUNS}/*/inputs", f"*/{PLAN}", "shared/*/plan")
-        return any(any(folder.glob(pattern)) for pattern in files)
+        marks = (f"{RUNS}/*/{run_folder.REQUEST}", f"{RUNS}/*/inputs", f"*/{PLAN}", "shared/*/plan")
+        return any(path.parent.name != DVC_OUTS for m in marks for path in folder.glob(m))
 
     return [out] if is_corpus(out) and out.name != "shared" else [*filter(is_corpus, _folders(out))]
 
@@ -102,17 +104,24 @@ def list_runs(out: Path) -> list[ListedRun]:
 def _rows_of(corpus: Path) -> list[ListedRun]:
     runs = {folder.name: folder for folder in run_folders(corpus)}
     rows: list[tuple[ListedRun, Flat]] = []
-    unused, busy = dict(runs), []
+    unused = dict(runs)
+    untrained: list[ListedRun] = []  # experiments whose training has no run yet, or failed at once
     for results in results_folders(corpus):
-        if is_busy := is_locked(results / RESULTS_LOCK):
-            busy.append(results)
+        name, is_busy = Path(os.path.abspath(results)).name, is_locked(results / RESULTS_LOCK)
+        stage, error = ("", "") if is_busy else _failure(results)
+        if is_busy and not run_folder.is_finished(results / "train"):
+            note = "It is preparing its data, or waiting for its turn to train."
+            untrained.append(ListedRun(name, "running", results, corpus.name, note=note))
+        elif stage == "train":
+            untrained.append(ListedRun(name, "failed", results, corpus.name, note=error))
         if not (training := _read(results / "train" / run_folder.RECORD)):
             continue
         unused.pop(key := str(training.get("key")), None)
-        name = Path(os.path.abspath(results)).name
         row = ListedRun(name, "finished", results, corpus.name, runs.get(key))
         if is_busy and _modified(results, "report") < _modified(results, "train"):
             row.state, row.note = "running", "It is trained, and the later stages are to come."
+        elif stage not in ("", "train"):
+            row.state, row.note = "failed", f"It is trained, but {stage} failed: {error}"
         is_apart = row.run_folder and not row.run_folder.is_relative_to(results)
         row.bytes = size_of(results, runs[key]) if is_apart else size_of(results)
         settings = _settings(results / "train") | _later_settings(results)
@@ -121,12 +130,19 @@ def _rows_of(corpus: Path) -> list[ListedRun]:
     for folder in unused.values():
         rows.append((_row_of_run(folder, corpus.name, settings := _settings(folder)), settings))
     at_work = {row.name for row, _ in rows if row.state != "finished"}
-    for results in busy:
-        if results.name not in at_work and not run_folder.is_finished(results / "train"):
-            note = "It is preparing its data, or waiting for its turn to train."
-            rows.append((ListedRun(results.name, "running", results, corpus.name, note=note), {}))
+    rows += ((row, {}) for row in untrained if row.name not in at_work)
     _add_differences([(row, settings) for row, settings in rows if settings])
     return sorted((row for row, _ in rows), key=lambda row: (row.name, str(row.folder)))
+
+
+def _failure(results: Path) -> tuple[str, str]:
+    """The stage whose latest job ended with an error, and that error. Empty if none did."""
+    for stage in sorted(file.stem for file in (results / PLAN).glob("*.yaml")):
+        if not _modified(results, stage):
+            words = last_words_in(results / "logs" / f"{stage}.log")
+            if words.startswith(ERROR):
+                return stage, words.removeprefix(ERROR)
+    return "", ""
 
 
 def _row_of_run(folder: Path, corpus: str, settings: Flat) -> ListedRun:
