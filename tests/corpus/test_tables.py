@@ -2,6 +2,7 @@
 
 import csv
 import io
+from dataclasses import replace
 
 import pytest
 import soundfile
@@ -83,7 +84,11 @@ def test_the_clean_table(read):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_another_form_gives_the_same(read, form):
-    assert read(FORMS[form]) == read(table())
+    found, rejected = read(FORMS[form])
+    if "more columns" in form:  # they are kept for the report, with the held-out utterances
+        assert all(u.columns == {"take": str(int(u.id) + 1)} for u in found["dev"] + found["test"])
+        found = {split: [replace(u, columns=None) for u in found[split]] for split in found}
+    assert (found, rejected) == read(table())
 
 
 def test_a_column_can_be_named(read):

@@ -88,7 +88,7 @@ def test_one_bad_file_does_not_stop_the_rest(prepared, exported, capsys):
     assert "tiny.yaml: cannot be read as audio" in printed.err
 
 
-@pytest.mark.parametrize("model", ["nothing", "train", "model/model.safetensors"])
+@pytest.mark.parametrize("model", ["nothing", "train/inputs", "model/model.safetensors"])
 def test_what_is_not_a_model_is_explained(trained, model, capsys):
     assert stapes("transcribe", "--model", trained / model, "any.wav") == 1
     assert "model/ folder" in capsys.readouterr().err

@@ -103,10 +103,14 @@ def test_a_search_without_errors_is_left_alone(trained, data, tmp_path):
     assert load_stored(tmp_path / "tuned") == load_stored(trained / "model")
 
 
-def test_greedy_search_stays_greedy_and_gets_a_blank_penalty(reticent, data, tmp_path):
-    arguments = f"--model={reticent}", f"--data={data}", f"--out={tmp_path}"
+def test_greedy_search_stays_greedy_and_gets_a_blank_penalty(trained, data, tmp_path):
+    # The weights differ between processors, and so does the bias at which words begin to drop.
+    model, greedy = trained / "model", load_recipe("rnnt", "decode.beam=1 decode.tune=[]")
+    while dev_wer(model, data, tmp_path, greedy) < 25:
+        model = spoiled(model, tmp_path / "model", lambda network: network.output.bias[0].add_(1))
+    arguments = f"--model={model}", f"--data={data}", f"--out={tmp_path}/tuned"
     assert stapes("tune", *arguments, "--set=decode.beam=1") == 0
-    search = load_stored(tmp_path).decode
+    search = load_stored(tmp_path / "tuned").decode
     assert (search.beam, search.lm, search.length_bonus) == (1, "", 0) and search.blank_penalty
 
 
