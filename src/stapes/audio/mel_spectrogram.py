@@ -5,7 +5,7 @@ import warnings
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
+from torch.nn import functional as F
 
 from stapes.audio.config import FeatureSettings
 from stapes.audio.fbank import window_of
@@ -57,7 +57,9 @@ class CentredMel(nn.Module):
         """
         matrices = [self.piece(waveform.to(self.window), 0) for waveform in waveforms]
         lengths = torch.tensor([matrix.size(0) for matrix in matrices])
-        return pad_sequence(matrices, batch_first=True), lengths
+        longest = int(lengths.max())  # a script with `pad_sequence` loads only from torch 2.5 on
+        padded = [F.pad(matrix, (0, 0, 0, longest - matrix.size(0))) for matrix in matrices]
+        return torch.stack(padded), lengths
 
     def piece(self, waveform: Tensor, start: int) -> Tensor:
         """The features (frames, bins) of the part of a stream that begins at sample `start`."""

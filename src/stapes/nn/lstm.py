@@ -46,7 +46,7 @@ class Lstm(nn.Module):
         inputs, start = inputs.to(dtype), (stacked[0].contiguous(), stacked[1].contiguous())
         # Autocast would give cuDNN float16 even where bfloat16 is asked for, and so with no loss
         # scaling. On a CPU, only some processors have an LSTM in half precision.
-        if not is_scripting() and _is_autocast_to_float16(inputs):
+        if is_scripting() or _is_autocast_to_float16(inputs):
             outputs, (hidden, cell) = self.layers(inputs, start)
         elif inputs.is_cuda:
             with torch.autocast("cuda", enabled=False):

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.nn.utils.rnn import pad_sequence
 
 from stapes.nn.padding import reversed_within
 
@@ -11,7 +10,15 @@ from stapes.nn.padding import reversed_within
 def padded(sentences: list[list[int]], pad_id: int) -> Tensor:
     """Stack sentences into a batch (N, U), on the CPU."""
     rows = [torch.tensor(sentence, dtype=torch.long) for sentence in sentences]
-    return pad_sequence(rows, batch_first=True, padding_value=float(pad_id))
+    return padded_rows(rows, pad_id)
+
+
+def padded_rows(rows: list[Tensor], pad_id: int) -> Tensor:
+    """Likewise for tensors. A script with `pad_sequence` in it loads only from torch 2.5 on."""
+    longest = max([row.size(0) for row in rows])
+    return torch.stack(
+        [F.pad(row, (0, longest - row.size(0)), value=float(pad_id)) for row in rows]
+    )
 
 
 def prepend(tokens: Tensor, token: int) -> Tensor:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.jit import is_scripting  # type: ignore[attr-defined]
 from torch.nn import functional as F
 
 
@@ -51,7 +52,9 @@ class Head(nn.Conv1d):
 
     def forward(self, signal: Tensor) -> Tensor:
         signal = signal.to(self.weight.dtype)
-        if signal.is_cuda:
+        if is_scripting():  # an older torch cannot load a script with autocast in it
+            output = F.conv1d(signal, self.weight, self.bias)
+        elif signal.is_cuda:
             with torch.autocast("cuda", enabled=False):  # cuDNN's convolution would round to TF32
                 output = F.linear(signal.mT, self.weight[:, :, 0], self.bias).mT
         else:

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.nn.utils.rnn import pad_sequence
 
 from stapes.nn.inference import TextScorer
 from stapes.nn.language.model import LanguageModel
+from stapes.nn.sentences import padded_rows
 
 
 class Scorer(TextScorer):
@@ -46,7 +46,7 @@ class Scorer(TextScorer):
             texts = [
                 self._joined(document) for document in documents[first : first + self.batch_size]
             ]
-            tokens = pad_sequence(texts, batch_first=True, padding_value=float(self.eos_id))
+            tokens = padded_rows(texts, self.eos_id)
             totals = self._running_totals(tokens)
             for row, text in enumerate(texts):
                 by_sentence = totals[row, (text == self.eos_id).nonzero()[:, 0]].diff()
