@@ -46,9 +46,9 @@ def reference(kind="multilingual"):
     return model.eval(), WhisperFeatureExtractor.from_pretrained(folder)
 
 
-def write_whisper(folder, kind="multilingual", width=32):
+def write_whisper(folder, kind="multilingual", width=32, seconds=WINDOW_SECONDS, most=MOST_TOKENS):
     languages = LANGUAGES + ["yue"] * (kind == "turbo")
-    tokenizer = _tokenizer(languages)
+    tokenizer = _tokenizer(languages, seconds)
     ids = {name.strip("<|>") or name: token for name, token in tokenizer.get_vocab().items()}
     special = {
         **dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), ids["endoftext"]),
@@ -62,8 +62,8 @@ def write_whisper(folder, kind="multilingual", width=32):
         "vocab_size": tokenizer.get_vocab_size(),
         "num_mel_bins": 80,
         "d_model": width,
-        "max_source_positions": 50 * WINDOW_SECONDS,
-        "max_target_positions": MOST_TOKENS,
+        "max_source_positions": 50 * seconds,
+        "max_target_positions": most,
         **special,
     }
     for part in ("encoder", "decoder"):
@@ -73,7 +73,7 @@ def write_whisper(folder, kind="multilingual", width=32):
         "is_multilingual": kind != "english",
         "no_timestamps_token_id": ids["notimestamps"],
         "prev_sot_token_id": ids["startofprev"],
-        "max_length": MOST_TOKENS,
+        "max_length": most,
         "alignment_heads": [[config["decoder_layers"] - 1, 1]],
     }
     if kind != "english":
@@ -85,7 +85,7 @@ def write_whisper(folder, kind="multilingual", width=32):
         "preprocessor_config.json": {
             "feature_extractor_type": "WhisperFeatureExtractor",
             "feature_size": config["num_mel_bins"],
-            "chunk_length": WINDOW_SECONDS,
+            "chunk_length": seconds,
         },
         "tokenizer_config.json": {"unk_token": "<|endoftext|>"},
     }
@@ -98,14 +98,14 @@ def write_whisper(folder, kind="multilingual", width=32):
     return folder
 
 
-def _tokenizer(languages):
+def _tokenizer(languages, seconds):
     ids = {name: token for token, name in enumerate(TEXT_TOKENS)}
     tokenizer = Tokenizer(models.BPE(ids, MERGES))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     controls = ["endoftext", "startoftranscript", *languages, *TASKS]
     tokenizer.add_special_tokens([f"<|{name}|>" for name in controls])
-    tokenizer.add_tokens([f"<|{step / 50:.2f}|>" for step in range(50 * WINDOW_SECONDS + 1)])
+    tokenizer.add_tokens([f"<|{step / 50:.2f}|>" for step in range(50 * seconds + 1)])
     return tokenizer
 
 

@@ -6,6 +6,7 @@ from importlib import metadata
 import pytest
 import torch
 from exports import ALL, export
+from lab import finish, lab_in
 from random_models import babble, random_bundle, saved, text_bundle
 
 import stapes as package
@@ -212,15 +213,19 @@ def test_a_format_that_cannot_be_made_is_refused_before_training(recipe, setting
         Experiment(Params(overrides=parse_overrides([settings], "")), recipe)
 
 
-def test_without_torchscript_the_rest_works(
-    prepared, tmp_path, monkeypatch, capsys, worker_in_process
-):
+def take_out_torchscript(monkeypatch):
     version = metadata.version
     monkeypatch.setattr(
         metadata, "version", lambda name: "2.16.0" if name == "torch" else version(name)
     )
-    for name in ("script", "save", "load"):
+    for name in ("script", "trace", "save", "load"):
         monkeypatch.delattr(torch.jit, name, raising=False)
+
+
+def test_without_torchscript_the_rest_works(
+    prepared, tmp_path, monkeypatch, capsys, worker_in_process
+):
+    take_out_torchscript(monkeypatch)
     assert (
         stapes(*prepared.train[1:], "--out", tmp_path / "train", "--set", "train.rehearse=true")
         == 0
@@ -240,3 +245,13 @@ def test_without_torchscript_the_rest_works(
     )
     assert stapes("transcribe", "--model", tmp_path / "model.pt", "any.wav") == 1
     assert capsys.readouterr().err.count("torch 2.16.0 has no TorchScript. Use the bundle") == 2
+
+
+@pytest.mark.slow
+def test_without_torchscript_the_whole_job_runs(tmp_path, monkeypatch):
+    take_out_torchscript(monkeypatch)
+    with lab_in(tmp_path):
+        run = finish("plain", "export.formats=auto export.timing=always train.rehearse=true")
+        assert list(read_json(run.folder / "export/export.json")["formats"]) == ["torch_export"]
+        [factor] = read_json(run.folder / "export/speed.json")["real_time_factors"].values()
+        assert f"<td>{factor}</td>" in run.report.read_text()

@@ -1,5 +1,7 @@
 import copy
+import re
 import shutil
+import sys
 import zipfile
 
 import pytest
@@ -7,7 +9,7 @@ import soundfile
 import torch
 from random_models import random_bundle
 
-from helpers import stapes
+from helpers import run, stapes
 from stapes.audio.reading import resample
 from stapes.config.assignments import parse_overrides
 from stapes.corpus.manifest import read_split
@@ -113,3 +115,13 @@ def test_wenets_methods_are_not_offered_at_a_rate_that_its_runtime_would_round()
         load_recipe("conformer", parse_overrides(["features.sample_rate=22050"], "")),
         Vocabulary.empty(),
     )
+
+
+def test_the_lines_on_its_page_run_it(prepared, exported, tmp_path):
+    folder, spoken = (
+        shutil.copytree(exported.parent, tmp_path / "handed"),
+        read_split(prepared.data, "train")[0],
+    )
+    shutil.copy(spoken.audio, folder / "talk.wav")
+    [lines] = re.findall("```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
+    assert run(sys.executable, "-W", "ignore", "-c", lines, cwd=folder).stdout == f"{spoken.text}\n"

@@ -8,9 +8,7 @@ from stapes.errors import StapesError
 from stapes.families.base import RecogniserFamily
 from stapes.recipe import Recipe
 from stapes.recipe.stored import changed_search
-from stapes.search.config import DecodingSettings, SearchSettings
-
-STREAM_CHUNK = 16  # the default chunk size for streaming, in encoder frames
+from stapes.search.config import STREAM_CHUNK, DecodingSettings, SearchSettings
 
 
 def search_with(
@@ -33,10 +31,7 @@ def stream_settings(recipe: Recipe, changes: Mapping[str, object]) -> SearchSett
     spec = recipe.spec
     assert isinstance(spec, RecogniserFamily)
     encoder = spec.model.encoder
-    reason = encoder.why_not_streamable()
-    if spec.cmvn.scope != "global" or spec.cmvn.utterance_mean:
-        reason = "its CMVN needs whole utterances. Set cmvn.scope=global and no utterance_mean"
-    if reason:
+    if reason := spec.why_not_streamable():
         raise StapesError(f"this model cannot stream: {reason}, and train it again; see u2pp.")
     chunk = spec.decode.chunk or (STREAM_CHUNK if encoder.attends else 0)
     decode = search_with(recipe, None, {"chunk": chunk, **changes})

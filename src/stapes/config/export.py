@@ -9,7 +9,8 @@ from pydantic import Field
 from stapes.config import Settings
 from stapes.errors import StapesError
 
-Format = Literal["torchscript", "onnx", "onnx_int8", "torch_export"]
+Graphs = Literal["onnx", "onnx_int8", "onnx_streaming", "onnx_streaming_int8", "torch_export"]
+Format = Literal["torchscript", Graphs, "transformers", "ctranslate2"]
 
 
 def has_torchscript() -> bool:
@@ -27,23 +28,32 @@ def require_torchscript() -> None:
         )
 
 
-def require_onnx(*packages: str) -> None:
-    """Raise StapesError unless these packages of the `onnx` extra are installed."""
+def require_packages(title: str, *packages: str) -> None:
+    """Raise StapesError unless these packages are installed, of the extra for `ONNX`, say."""
     if missing := [name for name in packages if not util.find_spec(name)]:
-        raise StapesError(f"ONNX needs the package {missing[0]}. Run: pip install 'stapes[onnx]'")
+        raise StapesError(
+            f"{title} needs the package {missing[0]}. Run: pip install 'stapes[{title.lower()}]'"
+        )
 
 
 class ExportSettings(Settings):
     formats: tuple[Format, ...] | Literal["auto"] = "auto"
-    """The formats to export: a list of `torchscript`, and for an ASR model also `onnx`, `onnx_int8`
-    (quantised) and `torch_export`. `auto` is TorchScript if torch has it, and otherwise
-    `torch_export` if the model supports that."""
+    """The formats to export: a list of `torchscript`, `onnx`, `onnx_int8` (quantised),
+    `onnx_streaming`, `onnx_streaming_int8`, `torch_export`, `transformers` and `ctranslate2`, where
+    the model has them. `auto` is TorchScript, or if torch has none, `torch_export`."""
     check_utterances: int = Field(50, ge=1)
     """The number of dev utterances, spread from the shortest to the longest, on which each export
     must give the same result as the bundle."""
     int8_tolerance: float = Field(1, ge=0)
-    """The quantised `onnx_int8` export need not match the bundle exactly. Its WER on the checked
+    """An export in int8 need not match the bundle exactly. Its WER on the checked
     utterances may be higher by up to this many percentage points."""
+    timing: Literal["auto", "always", "never"] = "auto"
+    """Whether to measure the real-time factor of an ASR model's exports, for the report. `auto`
+    does if you list the formats. The times, and so the report, differ from one run to the next."""
+
+    @property
+    def is_timed(self) -> bool:
+        return self.formats != "auto" if self.timing == "auto" else self.timing == "always"
 
     def chosen(self, why_not: Callable[[Format], str]) -> list[Format]:
         """The formats to write. Raises StapesError if a requested one is impossible.
@@ -64,7 +74,9 @@ class ExportSettings(Settings):
             if name == "torchscript":
                 require_torchscript()
             elif name.startswith("onnx"):
-                require_onnx("onnx", "onnxruntime", "onnxscript")
-        if self.is_unusual("int8_tolerance") and "onnx_int8" not in formats:
+                require_packages("ONNX", "onnx", "onnxruntime", "onnxscript")
+            elif name == "ctranslate2":
+                require_packages("CTranslate2", "ctranslate2", "transformers")
+        if self.is_unusual("int8_tolerance") and not any(name.endswith("int8") for name in formats):
             raise StapesError("export.int8_tolerance needs onnx_int8 in export.formats. Add it.")
         return formats

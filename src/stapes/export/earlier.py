@@ -9,11 +9,31 @@ import zipfile
 from pathlib import Path
 
 from stapes.errors import StapesError
-from stapes.export.layout import INPUT_TOKENIZER, LABEL, PLACES, RECORD, SUFFIXES, TOKENS, UNITS
+from stapes.export.layout import (
+    INPUT_TOKENIZER,
+    LABEL,
+    PAGE,
+    PIECES,
+    PLACES,
+    RECORD,
+    SPEED,
+    SUFFIXES,
+    TOKENS,
+    UNITS,
+)
 from stapes.io.files import read_json
+from stapes.io.layout import WEIGHTS
+from stapes.pretrained.hub import SMALL_FILES
 from stapes.text import vocabulary
 
 GRAPHS = ("encoder", "decoder", "joiner")
+FILES = {
+    name: (TOKENS, PIECES, *(graph + suffix + data for graph in GRAPHS for data in ("", ".data")))
+    for name, suffix in SUFFIXES.items()
+}
+FILES["transformers"] = (*SMALL_FILES, WEIGHTS)
+FILES["ctranslate2"] = (*SMALL_FILES, "model.bin", "vocabulary.json")
+PAGE_START = b"# How to run this model\n\n`model.pt`"
 # How our TorchScript files begin: with a zip member named `archive/...`, whose date, at offset 10,
 # is 1 January 1980. torch itself writes no date.
 ZIP_MAGIC, ZIP_DATE, FIRST_MEMBER = b"PK\x03\x04", b"\0\0\x21\0", b"archive/"
@@ -21,19 +41,20 @@ ZIP_MAGIC, ZIP_DATE, FIRST_MEMBER = b"PK\x03\x04", b"\0\0\x21\0", b"archive/"
 
 def earlier_export(folder: Path) -> list[str]:
     """The globs of the files in a folder that an earlier export wrote, however damaged."""
-    listed, names = _listed_formats(folder), [RECORD, UNITS]
+    listed, names = _listed_formats(folder), [RECORD, UNITS, SPEED]
     if _is_our_script(script := folder / PLACES["torchscript"], "torchscript" in (listed or ())):
         names.append(script.name)
+    if (page := folder / PAGE).is_file() and page.read_bytes().startswith(PAGE_START):
+        names.append(PAGE)
     has_export = any(os.path.lexists(folder / name) for name in names)
-    for name, suffix in SUFFIXES.items():
+    for name, files in FILES.items():
         place = folder / PLACES[name]
         if listed is None:
             is_expected = has_export and os.path.lexists(place / TOKENS)
         else:
             is_expected = name in listed
         if is_expected or os.path.lexists(place / RECORD):
-            files = (RECORD, TOKENS, *(graph + suffix for graph in GRAPHS))
-            names += [f"{PLACES[name]}/{file}" for file in files]
+            names += [f"{PLACES[name]}/{file}" for file in (RECORD, PAGE, *files)]
     if has_export or os.path.lexists(folder / INPUT_TOKENIZER / vocabulary.INDEX):
         names += [f"{INPUT_TOKENIZER}/{file}" for file in vocabulary.FILES]
     return names

@@ -2,10 +2,12 @@
 
 import io
 import logging
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,10 +15,10 @@ import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
-from stapes.config.export import require_onnx
+from stapes.config.export import Format, require_packages
 from stapes.errors import StapesError
 from stapes.export.archives import require_whole
-from stapes.export.layout import EXPORT_AGAIN
+from stapes.export.layout import EXPORT_AGAIN, SUFFIXES
 
 Run = Callable[..., Sequence[Tensor]]  # a loaded graph, from its input tensors to its outputs
 
@@ -26,14 +28,50 @@ class Graph(NamedTuple):
 
     Attributes:
         module: It takes tensors, and returns a tuple of tensors.
-        inputs: An example of each input, by its ONNX name. The first axis is the batch. In an
-            input with three axes, the second is time.
+        inputs: An example of each input, by its ONNX name.
         outputs: The ONNX names of the outputs.
+        free_axes: For each input, the axes whose sizes may vary. By default that is the first,
+            which is the batch, and in an input with three axes the second, which is time.
     """
 
     module: nn.Module
     inputs: Mapping[str, Tensor]
     outputs: Sequence[str]
+    free_axes: Sequence[Sequence[int]] = ()
+
+
+class Parts:
+    """A model's graphs, which are traced once for all the formats that have them.
+
+    Args:
+        graphs: By the name of each one's file.
+        metadata: What sherpa-onnx needs in each.
+    """
+
+    def __init__(
+        self, graphs: Mapping[str, Graph], metadata: Mapping[str, Mapping[str, object]]
+    ) -> None:
+        self.graphs, self.metadata = graphs, metadata
+
+    @cached_property
+    def _programs(self) -> dict[str, ExportedProgram]:
+        return {name: trace(graph) for name, graph in self.graphs.items()}
+
+    def save(self, name: Format, folder: Path) -> None:
+        """Write them in one format. int8 starts from any fp32 folder beside this one."""
+        for part, program in self._programs.items():
+            file = folder / f"{part}{SUFFIXES[name]}"
+            converted = program, self.graphs[part], self.metadata.get(part, {})
+            if name == "torch_export":
+                save_program(program, file)
+            elif not name.endswith("int8"):
+                save_onnx(*converted, file)
+            elif (fp32 := folder.with_name(name.removesuffix("_int8")) / file.name).exists():
+                quantise(fp32, file)
+            else:
+                with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                    save_onnx(*converted, fp32 := Path(scratch, file.name))
+                    quantise(fp32, file)
 
 
 @contextmanager
@@ -48,16 +86,13 @@ def _quietly() -> Iterator[None]:
 
 
 def trace(graph: Graph) -> ExportedProgram:
-    """Trace a graph with `torch.export`, keeping its batch and time axes dynamic."""
-    dynamic = torch.export.Dim.DYNAMIC
-    axes = [
-        {0: dynamic, 1: dynamic} if example.dim() == 3 else {0: dynamic}
-        for example in graph.inputs.values()
-    ]
-    with _quietly(), _without_unrolling_lstms():
-        program = torch.export.export(
-            graph.module.eval(), (*graph.inputs.values(),), dynamic_shapes=axes
-        )
+    """Trace a graph with `torch.export`, keeping its free axes dynamic."""
+    examples, axes = (*graph.inputs.values(),), torch.export.ShapesCollection()
+    free_axes = graph.free_axes or [[0, 1] if each.dim() == 3 else [0] for each in examples]
+    for example, free in zip(examples, free_axes, strict=True):
+        axes[example] = dict.fromkeys(free, torch.export.Dim.DYNAMIC)
+    with _quietly(), _without_unrolling_lstms(), torch.backends.mkldnn.flags(enabled=False):
+        program = torch.export.export(graph.module.eval(), examples, dynamic_shapes=axes)
     for module in program.graph_module.modules():
         if isinstance(module, torch.fx.GraphModule):
             for node in module.graph.nodes:
@@ -96,7 +131,7 @@ def save_onnx(
     for node in converted.model.graph.all_nodes():
         node.metadata_props.clear()  # the converter's own stack traces
     converted.model.metadata_props.update({key: str(value) for key, value in metadata.items()})
-    converted.save(path, external_data=False)
+    converted.save(path, external_data=False)  # beyond 2 GB, it adds a file all the same
 
 
 def quantise(source: Path, path: Path) -> None:
@@ -124,7 +159,7 @@ def quantise(source: Path, path: Path) -> None:
 def load_graph(path: Path) -> Run:
     """Load an ONNX or `.pt2` file as a function. A `.pt2` file holds code: it must be trusted."""
     if path.suffix == ".onnx":
-        require_onnx("onnxruntime")
+        require_packages("ONNX", "onnxruntime")
     else:
         require_whole(path)
     try:

@@ -22,6 +22,7 @@ from stapes.errors import StapesError
 from stapes.export.graphs import Run, load_graph
 from stapes.export.layout import EXPORT_AGAIN, GRAPHS_VERSION, RECORD, SUFFIXES
 from stapes.export.recogniser_graphs import without_fillers
+from stapes.export.streaming import StreamRecord, first_states
 from stapes.io.digests import file_digest
 from stapes.io.files import read_json
 from stapes.recognition.words import Emission
@@ -30,7 +31,7 @@ from stapes.text.spelling import spell, spelling_of_byte
 # Shorter input is padded to this, since tracing may have assumed more than a few frames.
 FEWEST_FRAMES = 64
 RECORD_NEEDS = {
-    "format": Literal["onnx", "onnx_int8", "torch_export"],
+    "format": Literal["onnx", "onnx_int8", "onnx_streaming", "onnx_streaming_int8", "torch_export"],
     "graphs": tuple[Literal["encoder"]]
     | tuple[Literal["encoder"], Literal["decoder"], Literal["joiner"]],
     "context_size": PositiveInt,
@@ -41,6 +42,12 @@ RECORD_NEEDS = {
     "features": {"type": str, "sample_rate": int, "bins": int},
     "spellings": list[str],
     "blank_id?": NonNegativeInt,
+    "stream?": {
+        "window": PositiveInt,
+        "shift": PositiveInt,
+        "tail_seconds": PositiveFloat,
+        "states": list[list[int]],
+    },
 }
 SINCE_VERSION_2 = {"stretch": PositiveFloat, "digests": dict[str, str]}
 
@@ -60,6 +67,7 @@ class GraphsRecord(TypedDict):
     features: dict[str, JsonValue]
     spellings: list[str]  # the text of each token
     blank_id: int
+    stream: StreamRecord | None  # None unless the encoder takes a chunk at a time
 
 
 class PortableRecogniser:
@@ -74,7 +82,7 @@ class PortableRecogniser:
         self.spellings, self.blank_id = record["spellings"], record["blank_id"]
         if self.blank_id >= len(self.spellings):
             raise StapesError(f"{folder / RECORD}: has a damaged blank_id. {EXPORT_AGAIN}")
-        self.stretch = record["stretch"]
+        self.stretch, self.stream = record["stretch"], record["stream"]
         self.frame_seconds = record["frame_seconds"] * self.stretch  # without the filler frames
         self.longest_seconds, self.max_symbols = record["longest_seconds"], record["max_symbols"]
         self.context, self.state_size = record["context_size"], record["state_size"]
@@ -97,13 +105,21 @@ class PortableRecogniser:
 
     def emissions(self, waveforms: Sequence[Tensor]) -> list[list[Emission]]:
         """Decode waveforms at `sample_rate`, and return each one's tokens with their frames."""
-        return self.emissions_of(*self.features(list(waveforms)))
+        return self.emissions_of(*self.features([self.flushed(each) for each in waveforms]))
+
+    def flushed(self, waveform: Tensor) -> Tensor:
+        """A waveform with the silence after it that a streaming export needs."""
+        seconds = self.stream["tail_seconds"] if self.stream else 0
+        return F.pad(waveform, (0, round(seconds * self.sample_rate)))
 
     @torch.no_grad()
     def emissions_of(self, features: Tensor, lengths: Tensor) -> list[list[Emission]]:
         """Like `emissions`, from features (B, T, bins) before CMVN and their lengths (B,)."""
-        padded = F.pad(features, (0, 0, 0, max(0, FEWEST_FRAMES - features.size(1))))
-        hidden, counts = self.graphs["encoder"](padded, lengths.clamp_min(1))
+        if self.stream:
+            hidden, counts = self._encode_streams(features, lengths, self.stream)
+        else:
+            padded = F.pad(features, (0, 0, 0, max(0, FEWEST_FRAMES - features.size(1))))
+            hidden, counts = self.graphs["encoder"](padded, lengths.clamp_min(1))
         if self.stretch > 1:
             hidden, counts = without_fillers(hidden, counts)
         counts = counts * (lengths > 0)
@@ -111,6 +127,19 @@ class PortableRecogniser:
             return self._greedy_transducer(hidden, counts)
         rows = zip(hidden, counts.tolist(), strict=True)
         return [_greedy_ctc(log_probs[:count], self.blank_id) for log_probs, count in rows]
+
+    def _encode_streams(
+        self, features: Tensor, lengths: Tensor, stream: StreamRecord
+    ) -> tuple[Tensor, Tensor]:
+        """Take the steps that sherpa-onnx would. Returns their output (B, T, ·) and its lengths."""
+        window, shift, chunks = stream["window"], stream["shift"], []
+        states = first_states(stream["states"], len(features))
+        for start in range(0, features.size(1) - window, shift):
+            frames = features[:, start : start + window].contiguous()
+            chunk, *states = self.graphs["encoder"](frames, *states)
+            chunks.append(chunk)
+        steps = (lengths - window + shift - 1) // shift
+        return torch.cat(chunks, 1), steps * chunks[0].size(1)
 
     def _greedy_transducer(self, encoded: Tensor, counts: Tensor) -> list[list[Emission]]:
         """Batched greedy transducer search over the encoder output (B, T, J) and lengths (B,)."""
@@ -161,6 +190,7 @@ def _read_record(path: Path) -> GraphsRecord:
         features=stored["features"],
         spellings=spellings,
         blank_id=stored.get("blank_id", 0),  # older exports lack it, and have the blank first
+        stream=stored.get("stream"),
     )
 
 

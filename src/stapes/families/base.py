@@ -22,7 +22,7 @@ from stapes.batching.config import (
     UtteranceBatchSettings,
 )
 from stapes.config import Role, Settings, refusal_of_unused, walk_fields
-from stapes.config.export import Format
+from stapes.config.export import Format, Graphs
 from stapes.corpus.config import PrepareSettings
 from stapes.losses.config import ctc_frames
 from stapes.nn.config import SpeechModelSettings
@@ -198,8 +198,12 @@ class Family(ABC, Generic[Model, Loss, Decode, Batch]):
             return ""
         if not self.export_formats:
             return f"a model of the family {self.name} has no export"
-        names = ("TorchScript" if name == "torchscript" else name for name in self.export_formats)
-        return f"a model of the family {self.name} has only a {' or '.join(names)} export"
+        if list(self.export_formats) == ["torchscript"]:
+            return f"a model of the family {self.name} has only a TorchScript export"
+        return f"this model's formats are {', '.join(self.export_formats)}"
+
+    def check_exports(self, base: Base, formats: Collection[Format]) -> None:
+        """Raise StapesError if the published model that it starts from rules out such an export."""
 
     # What follows is derived from the declaration, and is not for overriding.
 
@@ -306,12 +310,19 @@ class RecogniserFamily(Family[SpeechModel, Loss, Search, UtteranceBatchSettings]
         """Whether it is a transducer whose predictor sees only the latest few tokens."""
         return False
 
+    def why_not_streamable(self) -> str:
+        """Why the model cannot stream, with the remedy. Empty if it can."""
+        if self.cmvn.scope != "global" or self.cmvn.utterance_mean:
+            return "its CMVN needs whole utterances. Set cmvn.scope=global and no utterance_mean"
+        return self.model.encoder.why_not_streamable()
+
     @property
     def export_formats(self) -> Sequence[Format]:
         """The graphs of ONNX and `torch.export` start from features, and end in the `head`."""
         if isinstance(self.model.encoder, PretrainedEncoderSettings):
             return []
-        return get_args(Format) if self.head and self.input == "features" else ["torchscript"]
+        has_graphs = self.head and self.input == "features"
+        return ["torchscript", *get_args(Graphs)] if has_graphs else ["torchscript"]
 
     def fewest_frames(self, tokens: Sequence[int]) -> int:
         """CTC's: an encoder frame for each token, and one for a blank between repeated tokens."""

@@ -9,6 +9,7 @@ from stapes.bundle import Bundle
 from stapes.bundle.snapshot import as_model
 from stapes.config.export import has_torchscript
 from stapes.errors import StapesError
+from stapes.export.hosted import HostedRecogniser, is_hosted
 from stapes.export.layout import EXPORT_AGAIN, PLACES, RECORD, VERSION
 from stapes.export.portable import PortableRecogniser
 from stapes.export.torchscript import load_scripted
@@ -43,13 +44,17 @@ def load(model: str | os.PathLike[str], *, language: str = "", **decode: object)
         StapesError: The path holds no ASR model, the model is damaged, or a setting is invalid.
     """
     path = as_model(Path(model))
-    if (path / INDEX).is_file() or is_published(model):
+    if is_export := path.is_file() or (path / RECORD).is_file():
+        path = export_in(path)
+    if (path / INDEX).is_file() or (
+        is_published(path if is_export else model) and not is_hosted(path)
+    ):
         bundle = Bundle.load(path if path.exists() else os.fspath(model), language=language)
         bundle.model.to(best_device())
         return Transcriber(
             bundle.recogniser(None, **decode), bundle.longest_seconds, bundle, decode
         )
-    if not (path.is_file() or (path / RECORD).is_file()):
+    if not is_export:
         raise StapesError(
             f"{model}: is no model, as it has no {INDEX} or {RECORD}. Name a whole model/ folder, "
             f"an export, {how_to_name_published(model)}"
@@ -58,7 +63,10 @@ def load(model: str | os.PathLike[str], *, language: str = "", **decode: object)
         raise StapesError(
             f"{path}: an export's search is fixed. For other settings, name the bundle."
         )
-    if (path := export_in(path)).is_dir():
+    if is_hosted(path):
+        hosted = HostedRecogniser(path)
+        return Transcriber(hosted, hosted.longest_seconds)
+    if path.is_dir():
         portable = PortableRecogniser(path)
         return Transcriber(portable, portable.longest_seconds)
     if not hasattr(scripted := load_scripted(path), "transcribe"):

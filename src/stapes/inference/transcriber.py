@@ -30,6 +30,7 @@ from stapes.audio.samples import BLOCK, Samples
 from stapes.audio.waveforms import checked_waveform
 from stapes.bundle import Bundle
 from stapes.errors import StapesError
+from stapes.export.hosted import HostedRecogniser
 from stapes.export.portable import PortableRecogniser
 from stapes.recognition.aligning import AligningRecogniser
 from stapes.recognition.alignment import align_tokens, spread_evenly
@@ -63,7 +64,7 @@ class Transcriber:
 
     def __init__(
         self,
-        recogniser: Recogniser | PortableRecogniser,
+        recogniser: Recogniser | PortableRecogniser | HostedRecogniser,
         longest: float | None,
         bundle: Bundle | None = None,
         decode: Mapping[str, object] | None = None,
@@ -219,6 +220,8 @@ class Transcriber:
         if self._bundle is None:
             if isinstance(self._recogniser, PortableRecogniser):
                 return ""
+            if isinstance(self._recogniser, HostedRecogniser):
+                return "this export gives times only in its runtime. Name the bundle."
             return "TorchScript gives no word times. Name the bundle, or export/onnx."
         if self._bundle.heads == Heads() and not isinstance(self._recogniser, AligningRecogniser):
             return (
@@ -255,6 +258,7 @@ class Transcriber:
 
     def _timed_words(self, piece: Piece, emissions: Sequence[Emission]) -> list[Word]:
         """Join a piece's tokens into words, with times from the start of the recording."""
+        assert not isinstance(self._recogniser, HostedRecogniser)
         frame_seconds, spellings = self._frame_seconds, self._recogniser.spellings
         emitted_words = words_of(emissions, spellings, lambda frame: frame_seconds * frame)
         if not emitted_words:

@@ -25,7 +25,7 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tenso
     Returns:
         (B, Q, H * E).
     """
-    if queries.is_cpu and queries.dtype == torch.bfloat16:
+    if not is_scripting() and queries.is_cpu and queries.dtype == torch.bfloat16:
         # On a CPU, torch's fused attention is several times slower in bfloat16.
         if mask.is_floating_point():
             mask = mask.float()
@@ -47,10 +47,13 @@ def self_attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> 
 
 
 def angles(first: int, count: int, width: int, device: torch.device) -> Tensor:
-    """The angles (count, width / 2) of the positional encodings, from position `first` on."""
+    """The angles (count, width / 2) of the positional encodings, from position `first` on.
+
+    In an exported stream, `first` is a tensor (B, 1), and the angles are (B, count, width / 2).
+    """
     pairs = width // 2
     frequencies = 1e4 ** (-torch.arange(pairs, device=device) / pairs)
-    return torch.arange(first, first + count, device=device)[:, None] * frequencies
+    return (torch.arange(count, device=device) + first).unsqueeze(-1) * frequencies
 
 
 def sinusoids(first: int, count: int, width: int, device: torch.device) -> Tensor:
@@ -59,7 +62,7 @@ def sinusoids(first: int, count: int, width: int, device: torch.device) -> Tenso
     Sines and cosines alternate, as in Vaswani et al., 2017.
     """
     phases = angles(first, count, width, device)
-    return torch.stack([phases.sin(), phases.cos()], 2).flatten(1)
+    return torch.stack([phases.sin(), phases.cos()], -1).flatten(-2)
 
 
 def rotate(vectors: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -158,7 +161,7 @@ class WenetScores(nn.Module):
         )
         position_scores = (
             (queries + v)
-            @ positions.view(count, heads, head_width).permute(1, 2, 0)
+            @ positions.unflatten(-1, (heads, head_width)).movedim(-3, -1)
             * head_width**-0.5
         )
         return attend(

@@ -29,13 +29,18 @@ def real_frames(lengths: Tensor, frames: int, device: torch.device) -> tuple[Ten
     return upload(places, device), upload(valid, device)
 
 
-def packed(batch: Tensor, places: Tensor) -> Tensor:
-    """The real frames (N, width) of a batch (batch, frames, width)."""
-    return batch.flatten(0, 1).index_select(0, places)
+def packed(batch: Tensor, places: Tensor | None) -> Tensor:
+    """The real frames (N, width) of a batch (batch, frames, width).
+
+    An exported graph cannot count them. It gives no `places`, and the batch stays as it is.
+    """
+    return batch if places is None else batch.flatten(0, 1).index_select(0, places)
 
 
-def unpacked(frames: Tensor, places: Tensor, valid: Tensor) -> Tensor:
+def unpacked(frames: Tensor, places: Tensor | None, valid: Tensor) -> Tensor:
     """The inverse of `packed`. The padding is zeros."""
+    if places is None:
+        return frames * valid[:, :, None]
     batch = frames.new_zeros(valid.numel(), frames.size(1))
     return batch.index_copy_(0, places, frames).unflatten(0, valid.shape)
 

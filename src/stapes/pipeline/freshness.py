@@ -132,6 +132,8 @@ def check_files(job: Job, recipe: Recipe) -> None:
             snapshot = find_snapshot(name, setting)  # downloads it, for a cluster's offline nodes
             if (snapshot.folder / INDEX).is_file():
                 Base.of(snapshot, setting)  # refuses a bundle whose encoder cannot be used
+            if formats := recipe.export.chosen(recipe.spec.why_not_exportable):
+                recipe.spec.check_exports(Base.of(snapshot, setting), formats)
 
 
 def _single_files(job: Job, recipe: Recipe) -> dict[str, str]:

@@ -167,7 +167,7 @@ class RelativeAttention(nn.Module):
         )
         scores = torch.einsum("bhtd,hrd->bhtr", by_distance * query.size(3) ** -0.5, relative)
         times = torch.arange(valid.size(1), device=valid.device)
-        distance_of = times[:, None] - times + len(times) - 1  # (T, T), as rows of `distances`
+        distance_of = times[:, None] - times + valid.size(1) - 1  # (T, T), as rows of `distances`
         scores = scores.gather(3, distance_of.expand(*scores.shape[:2], -1, -1))
         scores = scores.masked_fill(~valid[:, None, None], -math.inf)
         attended = F.scaled_dot_product_attention(by_content, key, value, scores)
@@ -194,7 +194,10 @@ class FrozenBatchNorm(nn.Module):
         self.register_buffer("running_var", torch.ones(width))
 
     def forward(self, frames: Tensor) -> Tensor:
-        return F.batch_norm(frames, self.running_mean, self.running_var, self.weight, self.bias)
+        statistics = self.running_mean, self.running_var
+        return F.batch_norm(frames.flatten(0, -2), *statistics, self.weight, self.bias).view_as(
+            frames
+        )
 
 
 class Convolution(nn.Module):
@@ -283,11 +286,14 @@ class FastConformer(PretrainedEncoder):
             The real frames' indices (N,) in the flattened batch; their mask (B, T); and sinusoids
                 (2T - 1, D) of the distances from a key to its query, from 1 - T to T - 1.
         """
+        return *real_frames(lengths, hidden.size(1), hidden.device), self.distances(hidden)
+
+    def distances(self, hidden: Tensor) -> Tensor:
+        """The last of the `layer_arguments`."""
         frames, device = hidden.size(1), hidden.device
         rates = 1 / 10000 ** (torch.arange(0, self.width, 2, device=device) / self.width)
         angles = torch.arange(1 - frames, frames, device=device)[:, None] * rates
-        distances = torch.stack([angles.sin(), angles.cos()], 2).flatten(1).to(hidden.dtype)
-        return *real_frames(lengths, frames, device), distances
+        return torch.stack([angles.sin(), angles.cos()], 2).flatten(1).to(hidden.dtype)
 
     def top_modules(self) -> list[nn.Module]:
         return []  # each block ends in its own layer norm

@@ -206,14 +206,13 @@ class W2vBert(PretrainedEncoder):
 
     def load(self, weights: PublishedWeights) -> None:
         prefix = weights.prefix("wav2vec2_bert.")
+        weights.load_into(self, lambda name: prefix + self.published_name(name))
 
-        def published_name(name: str) -> str:
-            if name.startswith("adapter."):
-                return prefix + name.replace("adapter.", "adapter.layers.")
-            part = "encoder" if name.startswith("layers.") else "feature_projection"
-            return f"{prefix}{part}.{name}"
-
-        weights.load_into(self, published_name)
+    def published_name(self, name: str) -> str:
+        """A weight's name in a checkpoint without a head."""
+        if name.startswith("adapter."):
+            return name.replace("adapter.", "adapter.layers.")
+        return f"{'encoder' if name.startswith('layers.') else 'feature_projection'}.{name}"
 
 
 def _feature_frames(samples: Tensor) -> Tensor:

@@ -176,9 +176,13 @@ class Wav2Vec2(PretrainedEncoder):
         # depend on its batch. The convolutions' large activations then stay small, too.
         each = (self._frames(row[:n]) for row, n in zip(waveforms, lengths.tolist(), strict=True))
         hidden = pad_sequence(list(each), batch_first=True)  # zeros, as the convolution pads with
+        return self.with_positions(hidden), self.output_lengths(lengths)
+
+    def with_positions(self, hidden: Tensor) -> Tensor:
+        """The end of the stem, on frames (B, T, D)."""
         positions = self.pos_conv(hidden.mT).mT[:, : hidden.size(1)]  # an even kernel adds a frame
         hidden = hidden + F.gelu(positions)
-        return hidden if self.is_pre_norm else self.layer_norm(hidden), self.output_lengths(lengths)
+        return hidden if self.is_pre_norm else self.layer_norm(hidden)
 
     def _frames(self, waveform: Tensor) -> Tensor:
         """The frames (T, D) of one waveform (S,). One that is too short gets a frame of padding."""

@@ -7,6 +7,7 @@ from markupsafe import Markup
 
 from stapes.config.assignments import to_yaml
 from stapes.corpus.manifest import Manifest, read_split
+from stapes.export.layout import RECORD, SPEED
 from stapes.io.files import read_json, write_text
 from stapes.io.layout import hypothesis_file
 from stapes.recipe.stored import TUNED
@@ -33,6 +34,7 @@ from stapes.scoring.transcripts import read_transcripts
 MAX_EXAMPLES = 20  # rows in each table of examples
 MAX_AUDIO_EXAMPLES = 8  # rows in the table of generated audio
 EXPORT_NEEDS = {"checked_utterances?": int, "formats": {"*": {"path": str, "bytes": int}}}
+SPEED_NEEDS = {"real_time_factors": dict[str, float]}
 
 
 def write_page(page: Path, experiment: Reported, diagnoses: list[Diagnosis]) -> None:
@@ -40,7 +42,8 @@ def write_page(page: Path, experiment: Reported, diagnoses: list[Diagnosis]) -> 
     results, data, metrics = experiment.results, experiment.data, experiment.metrics
     training, provenance, clips = experiment.training, experiment.provenance, ClipFolder(page)
     kind, starting_model = kind_of(metrics["test"]), provenance.get("starting_model", {})
-    export = results / "export" / "export.json"
+    export, speed = results / "export" / RECORD, results / "export" / SPEED
+    speeds = read_json(speed, needs=SPEED_NEEDS)["real_time_factors"] if speed.exists() else {}
     template = shareable_templates().get_template(f"{'audio' if kind in OF_AUDIO else kind}.html")
     text = template.render(
         kind=kind,
@@ -64,6 +67,7 @@ def write_page(page: Path, experiment: Reported, diagnoses: list[Diagnosis]) -> 
         command=experiment.command,
         recipe=to_yaml({name: portable_value(part) for name, part in experiment.recipe.items()}),
         export=read_json(export, needs=EXPORT_NEEDS) if export.exists() else None,
+        speeds=speeds,
         pictures=Markup(draw_pictures(training.record.get("pictures", {}))),
         **_examples(results, data, metrics["test"], clips),
         clip_folder=clips.path.name if clips.clips else "",

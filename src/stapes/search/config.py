@@ -15,6 +15,7 @@ from stapes.nn.config import SpeechModelSettings
 Tunable = Literal[
     "average", "lm", "lm_weight", "length_bonus", "blank_penalty", "ctc_weight", "beam"
 ]
+STREAM_CHUNK = 16  # the default chunk size for streaming, in encoder frames
 MAIN_SEARCH_ONLY = {"nbest", "also", "lm", "vocoder", "recogniser", "tune"}
 
 

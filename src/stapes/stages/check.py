@@ -108,6 +108,7 @@ def _screen(data: Path, recipe: Recipe, findings: Findings) -> None:
     train, spec = read_split(data, "train"), bound_to(recipe, base).spec
     if base:
         spec.check_base(base)
+        spec.check_exports(base, recipe.export.chosen(spec.why_not_exportable))
     vocabulary = Vocabulary.empty()
     if "vocab" in spec.input_stages:
         if recipe.vocab.type != "none":

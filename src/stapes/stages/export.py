@@ -1,4 +1,4 @@
-"""The `export` stage: a bundle as TorchScript, ONNX or torch.export, verified on dev utterances."""
+"""The `export` stage: a bundle in its runtimes' formats, each verified on dev utterances."""
 
 import logging
 from pathlib import Path
@@ -9,7 +9,7 @@ import numpy as np
 from stapes.corpus.manifest import Utterance, read_split
 from stapes.errors import StapesError
 from stapes.export.earlier import earlier_export
-from stapes.export.layout import INPUT_TOKENIZER, RECORD, UNITS, VERSION
+from stapes.export.layout import INPUT_TOKENIZER, PAGE, RECORD, SPEED, UNITS, VERSION
 from stapes.export.sherpa import tell_if_unsuited
 from stapes.io.checksums import checksums_of
 from stapes.io.files import replacing_folder, write_json, write_text
@@ -23,7 +23,7 @@ from stapes.text.pieces import renumbered
 from stapes.text.tokenizer import Tokenizer, symbol_table
 
 if TYPE_CHECKING:
-    from stapes.export.exporter import Written
+    from stapes.export.agreement import Written
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,9 @@ def export(
         if formats and not (may_skip and recipe.export.formats == "auto"):
             raise StapesError(f"{model}: cannot be exported: {why_no_audio}")
         formats = []
-    tell_if_unsuited(bundle.spec, formats)
+    if blueprint.base:
+        bundle.spec.check_exports(blueprint.base, formats)
+    tell_if_unsuited(blueprint.recipe.with_search(recipe.decode).spec, formats)
     with replacing_folder(out, earlier_export(out)) as scratch:
         exporter = Exporter(bundle, recipe.decode, recipe.export, checked, scratch)
         written: dict[str, Written] = {name: exporter.write(name) for name in formats}
@@ -86,20 +88,31 @@ def export(
             write_text(scratch / UNITS, symbol_table(blueprint.tokenizer))
         if bundle.spec.input == "text":
             _save_input_tokenizer(blueprint.input_tokenizer, scratch / INPUT_TOKENIZER)
-        write_json(scratch / RECORD, record | {"checksums": checksums_of(scratch)})
+        write_json(scratch / RECORD, record | {"checksums": checksums_of(scratch, [PAGE])})
+        if recipe.export.is_timed and (speeds := exporter.speeds(written)):
+            write_json(scratch / SPEED, {"version": VERSION, "real_time_factors": speeds})
     for entry in written.values():
-        log.info(
-            "Exported %s; it agrees with the bundle on %d of %d dev utterances",
-            out / entry["path"],
-            len(checked) - entry["differing"],
-            len(checked),
-        )
+        _log_entry(entry, out, len(checked))
     if not written and recipe.export.formats == "auto":
         reason = f"{bundle.spec.why_not_exportable('torch_export')}."
         if "torchscript" in bundle.spec.export_formats:
             reason = f"this torch has no TorchScript, and {reason}"
+        elif bundle.spec.export_formats:
+            reason += " List those that you want in export.formats."
         log.warning("Nothing was exported: %s", why_no_audio or reason)
     return written
+
+
+def _log_entry(entry: "Written", out: Path, checked: int) -> None:
+    said = f"Exported {out / entry['path']}"
+    if "differing" in entry:
+        agreeing = checked - entry["differing"]
+        said += f"; it agrees with the bundle on {agreeing} of {checked} dev utterances"
+    log.info("%s", said)
+    if entry.get("is_checked_in_runtime"):
+        log.info("It was accepted in %s", entry["runtime"])
+    elif "runtime" in entry:
+        log.warning("%s was not checked in %s", out / entry["path"], entry["runtime"])
 
 
 def _utterances_to_check(data: Path, count: int) -> list[Utterance]:

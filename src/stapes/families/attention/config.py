@@ -180,8 +180,8 @@ class AttentionFamily(RecogniserFamily[ModelSettings, LossSettings, DecodeSettin
         return {"greedy": {"method": "ctc_greedy"}} | {name: {"method": name} for name in methods}
 
     def why_not_exportable(self, format: Format) -> str:
-        if format in self.export_formats:
-            return ""
+        if self.head or format in self.export_formats:
+            return super().why_not_exportable(format)
         return "the graphs of this model would end in its CTC head, and loss.ctc_weight is 0"
 
     def fewest_frames(self, tokens: Sequence[int]) -> int:

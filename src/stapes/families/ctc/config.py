@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Literal
 
+from pydantic import BaseModel
+
 from stapes.config import Formerly
+from stapes.config.export import Format
 from stapes.errors import StapesError
 from stapes.families.base import InputStage, RecogniserFamily
 from stapes.losses.config import CtcLossSettings
@@ -17,6 +20,15 @@ from stapes.search.config import SearchSettings
 
 if TYPE_CHECKING:
     from stapes.families.building import Materials, RecogniserBuilder
+
+WAV2VEC2_KIN = ("wav2vec2", "hubert", "wavlm", "wav2vec2-bert")
+
+
+class _Level(BaseModel):
+    """Of a published model's files: what decides whether the level of a waveform matters to it."""
+
+    do_normalize: bool = True
+    conv_bias: bool = False
 
 
 class ModelSettings(SpeechModelSettings):
@@ -38,6 +50,41 @@ class CtcFamily(RecogniserFamily[ModelSettings, CtcLossSettings, SearchSettings]
     @property
     def input_stages(self) -> Sequence[InputStage]:
         return () if self.fine_tunes_whole_model else super().input_stages
+
+    @property
+    def export_formats(self) -> Sequence[Format]:
+        if isinstance(self.model.encoder, PretrainedEncoderSettings):
+            return "transformers", "onnx", "onnx_int8"
+        return super().export_formats
+
+    def check_exports(self, base: Base, formats: Collection[Format]) -> None:
+        for name in formats:
+            why_not = self._why_not_transformers if name == "transformers" else self._why_not_onnx
+            if reason := why_not(base):
+                raise StapesError(f"export.formats: {name} is impossible, since {reason}.")
+
+    def _why_not_transformers(self, base: Base) -> str:
+        encoder = self.model.encoder
+        assert isinstance(encoder, PretrainedEncoderSettings)
+        if base.model_type not in (*WAV2VEC2_KIN, "parakeet_ctc"):
+            return f"transformers has no CTC model with the encoder of {base.name}. Leave it out"
+        if encoder.new_layers if encoder.new_layers != "auto" else not base.has_ctc_head:
+            return "transformers has no place for new layers. Set model.encoder.new_layers=0"
+        if self.fine_tunes_whole_model:
+            return ""
+        if base.model_type == "parakeet_ctc":
+            return "transformers takes only Parakeet's own tokens. Set model.tokenizer=published"
+        is_spelt = self.vocab.type == "char"
+        return "" if is_spelt else "transformers decodes CTC by characters. Set vocab.type=char"
+
+    def _why_not_onnx(self, base: Base) -> str:
+        if base.model_type.startswith("parakeet"):
+            return ""
+        if base.model_type not in WAV2VEC2_KIN:
+            return f"sherpa-onnx has no CTC model with the encoder of {base.name}. Leave it out"
+        if base.read(_Level).conv_bias and not base.read_preprocessing(_Level).do_normalize:
+            return f"sherpa-onnx normalises the waveform, and {base.name} must not. Leave it out"
+        return ""
 
     def idle(self) -> Mapping[str, str]:
         reason = "the published tokenizer is used. Remove it, or set model.tokenizer=vocab."

@@ -54,6 +54,7 @@ class ParakeetFamily(RecogniserFamily[ModelSettings, LossSettings, DecodeSetting
     head = "transducer"
     input_stages = ()
     fine_tunes_whole_model = True
+    export_formats = ("onnx", "onnx_int8")
 
     @property
     def searches(self) -> Mapping[str, Mapping[str, str | int]]:

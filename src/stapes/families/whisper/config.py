@@ -93,6 +93,7 @@ class WhisperFamily(RecogniserFamily[ModelSettings, LossSettings, DecodeSettings
     head = None
     input_stages = ()
     fine_tunes_whole_model = True
+    export_formats = ("transformers", "ctranslate2", "onnx", "onnx_int8")
 
     @property
     def searches(self) -> Mapping[str, Mapping[str, str | int]]:

@@ -64,10 +64,29 @@ class WhisperModel(SpeechModel):
         self.register_buffer("learnt_language", torch.tensor(NO_LANGUAGE))
         self.register_buffer("learnt_tokens", torch.zeros(config.vocab_size, dtype=torch.uint8))
 
+    @property
+    def language(self) -> str:
+        """The code of the stated or the learnt language. Empty if it detects one, or needs none."""
+        token = int(self.learnt_language) if self.stated_language is None else self.stated_language
+        return next((code for code, id_ in self.controls.languages.items() if id_ == token), "")
+
+    def suppressed(self) -> tuple[list[int], list[int]]:
+        """The tokens that the publisher's search never emits, or not first, less the learnt."""
+        is_learnt, controls = self.learnt_tokens.tolist(), self.controls
+        never, not_first = (
+            [token for token in listed if not is_learnt[token]]
+            for listed in (controls.suppressed, controls.suppressed_first)
+        )
+        return never, not_first
+
+    def cuts(self, window: WindowChoice) -> bool:
+        """Whether that value of `decode.window` cuts the windows to their audio."""
+        return window == "cut" or (window == "auto" and float(self.learnt_cut_windows) > MOSTLY)
+
     def window_lengths(self, waveforms: Sequence[Tensor], window: WindowChoice) -> list[int]:
         """The samples in each waveform's window. None may be longer than a full one."""
         full = self.controls.window_samples
-        if window == "cut" or (window == "auto" and float(self.learnt_cut_windows) > MOSTLY):
+        if self.cuts(window):
             return [min(len(waveform) + TAIL_SAMPLES, full) for waveform in waveforms]
         return [full] * len(waveforms)
 

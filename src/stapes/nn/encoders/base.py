@@ -73,6 +73,28 @@ class Encoder(nn.Module):
         """
         raise NotImplementedError
 
+    def cache_sizes(self, keep: int) -> list[int]:
+        """For `step_streams`: the number of values in each of one stream's caches."""
+        raise NotImplementedError
+
+    def step_streams(
+        self, features: Tensor, offsets: Tensor, keep: int, caches: list[Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Like `step`, for B streams that began at different times, with caches of a fixed size.
+
+        This is what `onnx_streaming` exports, if the settings say `exports_streams`.
+
+        Args:
+            features: As for `step`, with a row for each stream.
+            offsets: The number of output frames before this chunk, (B,).
+            keep: The frames in an attention cache. Those before a stream's start must be masked.
+            caches: A tensor (B, size) for each of `cache_sizes`. They are zeros at first.
+
+        Returns:
+            The output (B, n, D), and the caches for the next step.
+        """
+        raise NotImplementedError
+
     def move_to(self, step: int, run: RunLength) -> None:
         """For schedules: called before each step of training from scratch, with those so far."""
 

@@ -72,6 +72,11 @@ class EncoderSettings(Settings):
         return "its encoder reads whole utterances. Use another model.encoder.type"
 
     @property
+    def exports_streams(self) -> bool:
+        """Whether it has `Encoder.step_streams`, which the format `onnx_streaming` needs."""
+        return False
+
+    @property
     def readable_layers(self) -> int:
         """How many layers of `Encoder.layer_outputs` auxiliary losses may read; 0 for none."""
         return 0
@@ -133,6 +138,10 @@ class ConformerSettings(EncoderSettings):
     @property
     def attends(self) -> bool:
         return self.heads > 0
+
+    @property
+    def exports_streams(self) -> bool:
+        return True
 
     def why_not_streamable(self) -> str:
         if not self.causal:
@@ -247,6 +256,10 @@ class ZipformerSettings(EncoderSettings):
     def chunk_multiple(self) -> int:
         return max(2 * max(self.downsampling) // self.subsampling, 1)
 
+    @property
+    def exports_streams(self) -> bool:
+        return True
+
     def why_not_streamable(self) -> str:
         if not self.causal:
             return "its convolutions read ahead. Set model.encoder.causal=true"
@@ -300,6 +313,10 @@ class LstmSettings(EncoderSettings):
         from stapes.nn.encoders.lstm import LstmEncoder
 
         return LstmEncoder(input_size, self)
+
+    @property
+    def exports_streams(self) -> bool:
+        return True
 
     def why_not_streamable(self) -> str:
         return ""

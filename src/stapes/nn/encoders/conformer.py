@@ -6,6 +6,8 @@ cache of earlier frames, and return it updated.
 Shapes: B utterances, T frames, D width, H heads, E a head's width.
 """
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -106,6 +108,7 @@ class ConformerEncoder(Encoder):
         super().__init__()
         self.width, self.factor = settings.width, settings.subsampling
         self.light, self.largest_chunk = settings.front_end == "light", settings.largest_chunk
+        self.heads, self.kernel = settings.heads, settings.kernel
         self.receptive_field = 2 * self.factor - 1
         self.left_padding = self.factor - 1 if self.light else 0
         self.subsampling = Subsampling(bins, settings)
@@ -168,6 +171,29 @@ class ConformerEncoder(Encoder):
             torch.cat(attention_caches).flatten(3),
             torch.stack(conv_caches),
         )
+
+    def cache_sizes(self, keep: int) -> list[int]:
+        """Each block's keys and values, and then the inputs of its convolution."""
+        frames = (2 * keep if self.heads else 0, self.kernel - 1)
+        return [count * self.width for _ in self.blocks for count in frames]
+
+    def step_streams(
+        self, features: Tensor, offsets: Tensor, keep: int, caches: list[Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
+        hidden, caches = self._embed(features), [*caches]
+        frames = hidden.size(1)
+        valid = torch.ones(1, frames, dtype=torch.bool)
+        visible = (torch.arange(keep + frames) >= keep - offsets[:, None])[:, None, None]
+        first_queries = cast(int, offsets[:, None])  # `angles` takes one for each stream too
+        for index, block in enumerate(self.blocks):
+            keys, inputs = caches[2 * index : 2 * index + 2]
+            past = keys.unflatten(1, (self.heads, keep, 2, -1)) if keys.size(1) else None
+            before = inputs.unflatten(1, (-1, self.width)) if inputs.size(1) else None
+            hidden, past, before = block(hidden, valid, visible, first_queries, past, before)
+            if keys.size(1):
+                caches[2 * index] = past[:, :, frames:].flatten(1)
+            caches[2 * index + 1] = before.flatten(1)
+        return self._final_norm(hidden), caches
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return (

@@ -37,6 +37,16 @@ class LstmEncoder(Encoder):
         hidden, other_cache = self.after.resume(self._reduce_time(hidden), other_cache)
         return hidden, cache, other_cache
 
+    def cache_sizes(self, keep: int) -> list[int]:
+        return [self.before.state_size, self.after.state_size]
+
+    def step_streams(
+        self, features: Tensor, offsets: Tensor, keep: int, caches: list[Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
+        hidden, first = self.before.resume(features, caches[0])
+        hidden, second = self.after.resume(self._reduce_time(hidden), caches[1])
+        return hidden, [first, second]
+
     def compilable(self) -> list[nn.Module]:
         return [self.before, self.after]
 

@@ -50,6 +50,8 @@ class Chunking(NamedTuple):
         keep: The most frames that they keep; negative for all.
         caches: Empty, except in a stream. There it is a queue of flat tensors. Each layer takes its
             cache from the front, and puts the next at the back, so a whole pass renews them all.
+        unfilled: With caches of a fixed size, how many of their frames lie before each stream's
+            start, (B,). Otherwise None.
     """
 
     chunk: int
@@ -57,6 +59,7 @@ class Chunking(NamedTuple):
     cached: int
     keep: int
     caches: list[Tensor]
+    unfilled: Tensor | None
 
 
 class Layout(NamedTuple):
@@ -84,8 +87,9 @@ class Layout(NamedTuple):
 def after_cached(frames: Tensor, caches: list[Tensor], keep: int) -> Tensor:
     """Put any cached frames before these (B, T, C), and cache the last `keep`; negative for all."""
     if len(caches) > 0:
-        frames = torch.cat([caches.pop(0).view(1, -1, frames.size(2)).to(frames.dtype), frames], 1)
-        caches.append(frames[0, max(frames.size(1) - keep, 0) if keep >= 0 else 0 :].flatten())
+        cached = caches.pop(0).reshape(frames.size(0), -1, frames.size(2))
+        frames = torch.cat([cached.to(frames.dtype), frames], 1)
+        caches.append(frames[:, max(frames.size(1) - keep, 0) if keep >= 0 else 0 :].flatten())
     return frames
 
 
@@ -400,6 +404,9 @@ class Stack(nn.Module):
         super().__init__()
         stack = settings.stacks[index]
         self.width, self.factor = stack.width, stack.downsampling
+        self.kernel, heads = stack.kernel, stack.heads
+        keys, values = heads * settings.query_width, heads * settings.value_width
+        self.cached_widths = [keys, 3 * stack.width // 4, values]  # the second is of gated values
         turns = [
             SKIP_WARMUP * (index + 1 + layer / stack.layers) / (len(settings.stacks) + 1)
             for layer in range(stack.layers + 1)
@@ -428,6 +435,9 @@ class Stack(nn.Module):
         chunk, past = chunking.chunk // factor, chunking.cached // factor
         valid = valid_frames(lengths, frames, device)
         valid_keys = valid_frames(past + lengths, past + frames, device)
+        unfilled = chunking.unfilled
+        if unfilled is not None:
+            valid_keys = valid_keys & ~valid_frames(unfilled // factor, past + frames, device)
         visible = visible_frames(valid_keys, chunk, chunking.left_chunks)
         positions = encode_offsets(torch.arange(1 - past - frames, frames, device=device).float())
         keys = torch.arange(past + frames, device=device)
@@ -467,7 +477,7 @@ class ZipformerEncoder(Encoder):
         padding = (0, 0, self.left_padding, needed - self.left_padding - features.size(1))
         hidden, lengths = self.front_end(F.pad(features, padding)), self.output_lengths(lengths)
         inner_lengths = (lengths * self.inner_frames).to(hidden.device, non_blocking=True)
-        chunking = Chunking(chunk * self.inner_frames, left_chunks, 0, -1, [])
+        chunking = Chunking(chunk * self.inner_frames, left_chunks, 0, -1, [], None)
         return self._encode(hidden, inner_lengths, chunking), lengths
 
     def layer_outputs(self, features: Tensor, lengths: Tensor) -> list[tuple[Tensor, Tensor]]:
@@ -484,9 +494,30 @@ class ZipformerEncoder(Encoder):
             sizes = other_cache.tolist()
         caches = list(cache.flatten().to(hidden.device).split(sizes))
         cached = min(offset, keep) if keep >= 0 else offset
-        chunking = Chunking(0, -1, cached * self.inner_frames, keep * self.inner_frames, caches)
+        inner = self.inner_frames
+        chunking = Chunking(0, -1, cached * inner, keep * inner, caches, None)
         hidden = self._encode(hidden, lengths, chunking)
         return hidden, torch.cat(caches), torch.tensor([part.numel() for part in caches])
+
+    def cache_sizes(self, keep: int) -> list[int]:
+        sizes: list[int] = []
+        for stack in self.modules():
+            if isinstance(stack, Stack):
+                frames = keep * self.inner_frames // stack.factor
+                keys, gated, values = (frames * width for width in stack.cached_widths)
+                inputs = stack.kernel // 2 * stack.width
+                sizes += [keys, gated, values, inputs, values, inputs] * len(stack.blocks)
+        return sizes
+
+    def step_streams(
+        self, features: Tensor, offsets: Tensor, keep: int, caches: list[Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
+        hidden, inner, queue = self.front_end(features), self.inner_frames, [*caches]
+        lengths = torch.full_like(offsets, hidden.size(1))
+        unfilled = (keep - offsets).clamp_min(0) * inner
+        chunking = Chunking(0, -1, keep * inner, keep * inner, queue, unfilled)
+        hidden = self._encode(hidden, lengths, chunking)
+        return hidden, [new.view_as(old) for new, old in zip(queue, caches, strict=True)]
 
     def _encode(self, hidden: Tensor, lengths: Tensor, chunking: Chunking) -> Tensor:
         """From the front end's output and its lengths to the encoder's output."""
