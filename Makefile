@@ -6,7 +6,7 @@ PYTEST := tests/in_memory.sh $(BIN)/pytest --no-loadscope-reorder
 # The tests start hundreds of processes, and each would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run setup test test-slow test-slurm test-long gpu-check lint bench docs
+.PHONY: run setup test test-slow test-slurm test-long test-versions gpu-check lint bench docs
 
 run: setup
 	$(BIN)/snakemake --cores all train_rnnt
@@ -14,7 +14,7 @@ run: setup
 setup: .venv/installed
 
 test: .venv/installed-dev
-	$(PYTEST) -n 2 --dist loadfile -m "not slow and not slurm"
+	$(PYTEST) -n 2 --dist loadfile -m "not slow and not slurm and not versions"
 
 test-slow: .venv/installed-dev
 	$(PYTEST) -n 2 --dist loadgroup -m slow
@@ -26,6 +26,11 @@ test-slurm: .venv/installed-dev
 # Both of those, side by side. The cluster's tests mostly wait, hence a third worker.
 test-long: .venv/installed-dev
 	tests/cluster/with_slurm.sh $(PYTEST) -n 3 --dist loadgroup -m "slow or slurm"
+
+# Stapes with the lowest versions that it allows, and its exports under older torch. Those come from
+# conda-forge, and their tests are skipped without micromamba.
+test-versions: .venv/installed-versions
+	$(PYTEST) -n 2 -m versions tests/test_versions.py
 
 # Whether Stapes works on this machine's GPUs, and how fast. With none, it runs on a stand-in.
 gpu-check: .venv/installed-dev
@@ -56,6 +61,15 @@ docs: .venv/installed-docs
 
 .venv/installed-dev: .venv/installed
 	$(PIP) --editable '.[dev]'
+	touch $@
+
+.venv/installed-versions: .venv/installed-dev
+	rm -rf .venv/versions
+	$(BIN)/uv venv --quiet --python $(BIN)/python .venv/versions/lowest
+	$(BIN)/uv pip install --quiet --python .venv/versions/lowest --resolution lowest-direct --editable '.[onnx]'
+	if command -v micromamba >/dev/null; then for version in 2.1.2 2.3.1; do \
+	  micromamba create --quiet --yes --channel conda-forge --prefix $(CURDIR)/.venv/versions/torch-$$version \
+	    python=3.11 pytorch-cpu=$$version || exit; done; fi
 	touch $@
 
 .venv/installed-docs: .venv/installed
