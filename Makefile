@@ -69,7 +69,7 @@ docs: .venv/installed-docs
 	$(BIN)/uv pip install --quiet --python .venv/versions/lowest --resolution lowest-direct --editable '.[onnx]'
 	if command -v micromamba >/dev/null; then for version in 2.1.2 2.3.1; do \
 	  micromamba create --quiet --yes --channel conda-forge --prefix $(CURDIR)/.venv/versions/torch-$$version \
-	    python=3.11 pytorch-cpu=$$version || exit; done; fi
+	    python=3.11 "pytorch=$$version=cpu*" || exit; done; fi
 	touch $@
 
 .venv/installed-docs: .venv/installed

@@ -100,7 +100,6 @@ def test_the_main_job_runs_with_the_lowest_versions(tmp_path):
     settings = "set=export.formats=[torchscript,onnx] export.check_utterances=2"
     config = "recipe=tiny.yaml", "corpus=calls", settings
     run(programs / "snakemake", "--cores=1", "--config", *config, **options)
-    run(programs / "dvc", "init", "--no-scm", **options)
     assert "configure" in run(programs / "dvc", "status", **options).stdout
     results = tmp_path / "exp/calls/tiny"
     assert read_json(results / "export/export.json")["formats"]["onnx"]["is_checked_in_runtime"]

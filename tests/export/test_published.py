@@ -67,6 +67,7 @@ def exported(bundle, formats, prepared, folder):
 def any_text(monkeypatch):
     """The runtime's own features tip many of a random model's ties."""
     monkeypatch.setattr(agreement, "UNSURE_SHARE", 1000)
+    monkeypatch.setattr(agreement, "MOST_LOST", 1000)
 
 
 def on_its_page(folder, waveform, scratch):
@@ -170,6 +171,8 @@ def test_parakeet_runs_in_sherpa_and_in_padded_batches(kind, prepared, tmp_path,
 def fine_tuned_whisper(folder, cuts=True):
     bundle = Bundle.load(write_whisper(folder / "published", seconds=30, most=448), language="nl")
     model = bundle.model
+    noted = '{"unk_token": "<|endoftext|>", "name_or_path": "/home/ann/model"}'
+    bundle.blueprint.base.files["tokenizer_config.json"] = noted
     for weight in model.parameters():
         weight += 0.02 * torch.randn_like(weight)
     is_plain = [
@@ -200,6 +203,9 @@ def test_whisper_in_sherpa_sees_the_windows_of_its_training(cuts, prepared, tmp_
     assert (logits[0, 0, never] < -1000).all()
     text, starts = on_its_page(folder, waveform, tmp_path)
     assert text and starts and 'language="nl"' in (folder / "README.md").read_text()
+    hosted, long = package.load(folder), torch.cat([babble(20 * 16000), torch.zeros(16000)] * 2)
+    whole, half = hosted.transcribe_whole([long, long[: len(long) // 2]])
+    assert len(whole) > 1.5 * len(half)  # the runtime alone would stop after 29.5 seconds
 
 
 def test_whisper_runs_in_transformers_and_faster_whisper(prepared, tmp_path, any_text):
@@ -225,7 +231,16 @@ def test_whisper_runs_in_transformers_and_faster_whisper(prepared, tmp_path, any
     for name in ("transformers", "ctranslate2"):
         text, starts = on_its_page(folder / name, waveform, tmp_path)
         assert text and starts
-    assert package.load(folder / "ctranslate2").transcribe_whole([waveform])[0]
+    for name in ("transformers", "ctranslate2"):
+        texts = [
+            package.load(folder / name, language=language).transcribe_whole([waveform])
+            for language in ("", "nl-BE", "en")
+        ]
+        assert texts[0] == texts[1] != texts[2]
+    assert not any(b"/home/ann" in file.read_bytes() for file in folder.rglob("*.json"))
+    assert is_replaceable(folder, "export")
+    (folder / "transformers/README.md").write_text("My own card.")
+    assert not is_replaceable(folder, "export")
 
 
 def test_an_export_that_its_runtime_misreads_is_not_kept_and_a_missing_runtime_is_told(

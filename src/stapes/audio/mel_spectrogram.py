@@ -67,15 +67,11 @@ class CentredMel(nn.Module):
 
     def spectrum(self, waveform: Tensor) -> Tensor:
         """The complex STFT of a waveform (samples,), as (fft_size / 2 + 1, 1 + samples // hop)."""
-        return torch.stft(
-            waveform,
-            self.fft_size,
-            self.hop,
-            self.window.size(0),
-            self.window,
-            pad_mode="reflect" if waveform.size(0) > self.fft_size // 2 else "constant",
-            return_complex=True,
-        )
+        # What `torch.stft` does, but a script with that in it does not load in an older torch.
+        half, spare = self.fft_size // 2, self.fft_size - self.window.size(0)
+        mode = "reflect" if waveform.size(0) > half else "constant"
+        frames = F.pad(waveform[None], (half, half), mode)[0].unfold(0, self.fft_size, self.hop)
+        return torch.fft.rfft(frames * F.pad(self.window, (spare // 2, spare - spare // 2))).T
 
 
 class NvidiaMel(CentredMel):

@@ -19,7 +19,8 @@ Texts = Mapping[str, str]  # by the utterance's id
 RUNTIME_TOLERANCE, RUNTIME_TOLERANCE_IN_INT8 = 0.01, 0.05
 # A published model's features and search are the runtime's own, which tips more. The words that the
 # bundle has wrong are the least sure, so this share of their number may differ besides.
-UNSURE_SHARE = 0.5
+# That holds only while its errors grow by no more than this share of the words, or by two.
+UNSURE_SHARE, MOST_LOST = 0.5, 0.02
 
 
 class Written(TypedDict):
@@ -76,6 +77,7 @@ class DevSample:
 
     def scored(self, folder: Path, actual: Texts, expected: Texts) -> Written:
         """A folder's entry, from its texts and the bundle's. In int8 it must not be much worse."""
+        expected = {key: expected[key] for key in actual}
         rate, bundle_rate = self.error_rate(actual), self.error_rate(expected)
         if folder.name.endswith("int8") and rate > bundle_rate + self.int8_tolerance:
             raise StapesError(
@@ -84,16 +86,19 @@ class DevSample:
                 f"accept that, or export.check_utterances to be surer, or leave out {folder.name}."
             )
         written = entry_of(folder)
-        written["differing"] = sum(actual[key].split() != expected[key].split() for key in actual)
+        agreeing = sum(actual[key].split() == expected[key].split() for key in actual)
+        written["differing"] = len(self.references) - agreeing  # with any that were too long
         written["error_rate"], written["bundle_error_rate"] = rate, bundle_rate
         return written
 
     def heard_in(self, runner: Runner, folder: Path) -> Texts:
         """What the lines on a folder's page transcribe. Empty without the runtime, or audio."""
-        if not (self.waveforms and runner.installed):
+        limit = runner.longest_seconds * self.rate
+        arrays = {key: each.numpy() for key, each in self.waveforms.items() if len(each) <= limit}
+        if not (arrays and runner.installed):
             return {}
-        heard = runner.run(folder, [each.numpy() for each in self.waveforms.values()], self.rate)
-        return dict(zip(self.waveforms, heard.results, strict=True))
+        heard = runner.run(folder, [*arrays.values()], self.rate)
+        return dict(zip(arrays, heard.results, strict=True))
 
     def require_near(
         self, runner: Runner, folder: Path, heard: Texts, expected: Texts, is_published: bool
@@ -106,7 +111,11 @@ class DevSample:
         is_int8 = folder.name.endswith("int8")
         allowed = max(1, words * (RUNTIME_TOLERANCE_IN_INT8 if is_int8 else RUNTIME_TOLERANCE))
         if is_published:
-            allowed += UNSURE_SHARE * min(words, _errors_and_words(self.references, expected)[0])
+            ours, theirs = (
+                _errors_and_words(self.references, each)[0] for each in (expected, heard)
+            )
+            if theirs - ours <= max(2, MOST_LOST * words):
+                allowed += UNSURE_SHARE * min(words, ours)
         if errors > allowed:
             worst = max(heard, key=lambda key: Alignment.of(expected[key], heard[key]).errors)
             raise StapesError(

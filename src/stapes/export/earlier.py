@@ -21,6 +21,7 @@ from stapes.export.layout import (
     TOKENS,
     UNITS,
 )
+from stapes.io.bundle_index import has_users_card
 from stapes.io.files import read_json
 from stapes.io.layout import WEIGHTS
 from stapes.pretrained.hub import SMALL_FILES
@@ -33,7 +34,6 @@ FILES = {
 }
 FILES["transformers"] = (*SMALL_FILES, WEIGHTS)
 FILES["ctranslate2"] = (*SMALL_FILES, "model.bin", "vocabulary.json")
-PAGE_START = b"# How to run this model\n\n`model.pt`"
 # How our TorchScript files begin: with a zip member named `archive/...`, whose date, at offset 10,
 # is 1 January 1980. torch itself writes no date.
 ZIP_MAGIC, ZIP_DATE, FIRST_MEMBER = b"PK\x03\x04", b"\0\0\x21\0", b"archive/"
@@ -41,12 +41,12 @@ ZIP_MAGIC, ZIP_DATE, FIRST_MEMBER = b"PK\x03\x04", b"\0\0\x21\0", b"archive/"
 
 def earlier_export(folder: Path) -> list[str]:
     """The globs of the files in a folder that an earlier export wrote, however damaged."""
-    listed, names = _listed_formats(folder), [RECORD, UNITS, SPEED]
+    listed, names = _listed_formats(folder), [RECORD, UNITS]
     if _is_our_script(script := folder / PLACES["torchscript"], "torchscript" in (listed or ())):
         names.append(script.name)
-    if (page := folder / PAGE).is_file() and page.read_bytes().startswith(PAGE_START):
-        names.append(PAGE)
     has_export = any(os.path.lexists(folder / name) for name in names)
+    if has_export:
+        names += [SPEED] * _has_speeds(folder / SPEED) + _own_page(folder)
     for name, files in FILES.items():
         place = folder / PLACES[name]
         if listed is None:
@@ -54,10 +54,21 @@ def earlier_export(folder: Path) -> list[str]:
         else:
             is_expected = name in listed
         if is_expected or os.path.lexists(place / RECORD):
-            names += [f"{PLACES[name]}/{file}" for file in (RECORD, PAGE, *files)]
+            names += [f"{PLACES[name]}/{file}" for file in (RECORD, *files, *_own_page(place))]
     if has_export or os.path.lexists(folder / INPUT_TOKENIZER / vocabulary.INDEX):
         names += [f"{INPUT_TOKENIZER}/{file}" for file in vocabulary.FILES]
     return names
+
+
+def _own_page(folder: Path) -> list[str]:
+    return [] if has_users_card(folder) else [PAGE]
+
+
+def _has_speeds(file: Path) -> bool:
+    try:
+        return "real_time_factors" in read_json(file)
+    except StapesError:
+        return not file.exists()  # a dangling link
 
 
 def _listed_formats(folder: Path) -> list[str] | None:

@@ -14,13 +14,13 @@ from stapes.corpus.manifest import Utterance
 from stapes.export import torchscript
 from stapes.export.agreement import DevSample, Written, require_agreement
 from stapes.export.graph_exporter import GraphExporter
-from stapes.export.layout import PAGE, PLACES
+from stapes.export.layout import PLACES
 from stapes.export.published_exporter import PublishedExporter
 from stapes.export.runtimes import TORCHSCRIPT_PAGE, WENET
 from stapes.export.speed import real_time_factor
 from stapes.export.standalone import Answer, ModelInput, answer
 from stapes.families.base import RecogniserFamily
-from stapes.io.files import write_text
+from stapes.io.bundle_index import write_card
 from stapes.nn.inference import InferenceModel
 from stapes.recognition.inputs import input_of
 from stapes.scoring.signals import mel_errors
@@ -92,7 +92,7 @@ class Exporter:
         if self.spec.output == "transcript":
             rate = self._sample.error_rate({key: str(text) for key, text in actual.items()})
             written["error_rate"] = written["bundle_error_rate"] = rate
-            write_text(self.out / PAGE, self._torchscript_page())
+            write_card(self.out, self._torchscript_page())
         return written
 
     def _torchscript_page(self) -> str:

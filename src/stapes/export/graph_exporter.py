@@ -18,7 +18,7 @@ from stapes.config.export import Format
 from stapes.errors import StapesError
 from stapes.export import graphs, layout, sherpa
 from stapes.export.agreement import DevSample, Written, note_runtime, require_agreement
-from stapes.export.layout import PAGE, PIECES, RECORD, TOKENS
+from stapes.export.layout import PIECES, RECORD, TOKENS
 from stapes.export.portable import PortableRecogniser
 from stapes.export.recogniser_graphs import graphs_of, predictor_sizes, sherpa_metadata
 from stapes.export.runtimes import STAPES_PAGE, Runner
@@ -26,18 +26,20 @@ from stapes.export.standalone import answer
 from stapes.export.streaming import Chunks, StreamingGraphs, StreamRecord
 from stapes.families.base import RecogniserFamily
 from stapes.families.building import RecogniserBuilder
+from stapes.io.bundle_index import write_card
 from stapes.io.checksums import checksums_of
 from stapes.io.files import write_json, write_text
 from stapes.nn.speech_model import SpeechModel
 from stapes.recognition.chunks import ChunkEncoder
 from stapes.recognition.words import widened, words_of
+from stapes.text.normalise import IS_CJK
 from stapes.text.tokenizer import symbol_table
 from stapes.text.vocabulary import Vocabulary
 
 SPARE_HISTORY = 16  # tokens that a rereading decoder has beyond those of the longest dev utterance
 HOTWORDS = """\
 For a beam search, add `decoding_method="modified_beam_search"`. To boost hotwords, list them in a
-file, and add to that `hotwords_file="hotwords.txt", modeling_unit="bpe", bpe_vocab="bpe.vocab"`.
+file, and add to that `hotwords_file="hotwords.txt", {}`.
 """
 ENDPOINTS = """\
 For endpoints, add `enable_endpoint_detection=True`. Whenever `recogniser.is_endpoint(stream)`, take
@@ -146,8 +148,14 @@ class GraphExporter:
             "spellings": list(self.tokenizer.spellings),
         }
         write_json(folder / RECORD, record | ({"stream": cut.stream} if cut.stream else {}))
-        notes = [HOTWORDS] * cut.is_transducer + [ENDPOINTS] * bool(cut.stream)
-        write_text(folder / PAGE, runner.page(*notes) if runner else STAPES_PAGE)
+        # Text without spaces has no token for the start of a word, which "bpe" would look for.
+        spellings = self.tokenizer.spellings
+        is_unspaced = 2 * sum(bool(IS_CJK.match(text)) for text in spellings) > len(spellings)
+        unit = '"cjkchar"' if is_unspaced else f'"bpe", bpe_vocab="{PIECES}"'
+        notes = [HOTWORDS.format(f"modeling_unit={unit}")] * cut.is_transducer + [ENDPOINTS] * bool(
+            cut.stream
+        )
+        write_card(folder, runner.page(*notes) if runner else STAPES_PAGE)
 
     @staticmethod
     def _transcribe(exported: PortableRecogniser, given: Tensor) -> str:

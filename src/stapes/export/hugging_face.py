@@ -39,6 +39,7 @@ CTC_CLASSES = {
     "wav2vec2-bert": "Wav2Vec2BertForCTC",
     "parakeet_ctc": "ParakeetForCTC",
 }
+PATH_KEYS = ("name_or_path", "_file")  # their endings
 Json = dict[str, JsonValue]
 
 
@@ -48,10 +49,12 @@ def write_transformers(bundle: Bundle, folder: Path) -> None:
     assert base and isinstance(model, SpeechModel)
     is_published = isinstance(tokenizer, PublishedTokenizer)
     for name, text in base.files.items():
-        if is_published or name in (PREPROCESSOR, PROCESSOR):
+        if is_published and name in (SUBWORDS, CHARACTERS):
             write_text(folder / name, text)
+        elif is_published or name in (PREPROCESSOR, PROCESSOR):
+            write_json(folder / name, _json_of(base, name))
     config = _json_of(base, CONFIG) | {"dtype": "float32"}
-    for outdated in ("_name_or_path", "torch_dtype", "forced_decoder_ids"):
+    for outdated in ("torch_dtype", "forced_decoder_ids"):
         config.pop(outdated, None)
     if isinstance(model, WhisperModel):
         weights = _prefixed("model.encoder.", model.encoder.state_dict())
@@ -75,7 +78,12 @@ def write_transformers(bundle: Bundle, folder: Path) -> None:
 
 
 def _json_of(base: Base, name: str) -> Json:
-    return dict(json.loads(base.files.get(name, "{}")))
+    """A file of settings, without the paths that transformers notes as it saves them."""
+
+    def without_paths(entries: Json) -> Json:
+        return {key: value for key, value in entries.items() if not key.endswith(PATH_KEYS)}
+
+    return dict(json.loads(base.files.get(name, "{}"), object_hook=without_paths))
 
 
 def _prefixed(prefix: str, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -20,8 +20,9 @@ from stapes.families.base import RecogniserFamily
 from stapes.families.parakeet.model import Parakeet
 from stapes.families.whisper.config import DecodeSettings as WhisperSearch
 from stapes.families.whisper.model import WhisperModel
+from stapes.io.bundle_index import write_card
 from stapes.io.checksums import checksums_of
-from stapes.io.files import write_json, write_text
+from stapes.io.files import write_json
 from stapes.io.provenance import portable
 from stapes.nn.speech_model import SpeechModel
 from stapes.pretrained.parakeet import FastConformer
@@ -61,7 +62,8 @@ class PublishedExporter:
             parts.save(name, folder)
         elif name == "transformers":
             hugging_face.write_transformers(self.bundle, folder)
-            runner = Runner(package="transformers")
+            has_times = not isinstance(self.network.encoder, FastConformer)
+            runner = Runner(package="transformers", has_times=has_times)
         else:
             hugging_face.write_ctranslate2(self.bundle, folder)
             runner = Runner(package="faster-whisper", options={"temperature": 0})
@@ -73,8 +75,10 @@ class PublishedExporter:
                 runner.options["num_beams" if name == "transformers" else "beam_size"] = decode.beam
             if name == "ctranslate2" and self.network.language:
                 runner.options["language"] = self.network.language
-        write_text(folder / PAGE, self._page(runner))
+        write_card(folder, self._page(runner))
         record = {"version": GRAPHS_VERSION, "format": name, "runner": runner.model_dump()}
+        if isinstance(self.network, WhisperModel):
+            record["language"] = self.network.language
         longest, checksums = self.bundle.longest_seconds, checksums_of(folder, [PAGE])
         write_json(folder / RECORD, {**record, "longest_seconds": longest, "checksums": checksums})
 

@@ -1,6 +1,7 @@
 """The lines that run an export in its runtime. Its page shows them, and its check executes them."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -68,7 +69,8 @@ def recognise(file, **options):
 
 def transcribe(file):
     return recognise(file)["text"].strip()
-
+"""
+TRANSFORMERS_STARTS = """
 
 def starts(file):  # of the words, in seconds
     words = recognise(file, return_timestamps="word")["chunks"]
@@ -111,8 +113,7 @@ After `pip install {packages}`, in this folder:
 {lines}
 
 print(transcribe("talk.wav"))
-print(starts("talk.wav"))
-```
+{starts}```
 """
 STAPES_PAGE = """\
 # How to run this model
@@ -187,6 +188,8 @@ class Runner(BaseModel):
     """The keyword arguments of that loader, or of another runtime's search."""
     tokens_per_second: int = 0
     """For Whisper in sherpa-onnx, how many it may write."""
+    has_times: bool = True
+    """Whether the runtime times this model's words."""
     tail_seconds: float = 0
     """For a stream, the silence that flushes it."""
 
@@ -201,7 +204,7 @@ class Runner(BaseModel):
             return FASTER_WHISPER.format(options=", ".join(options))
         if self.package == "transformers":
             more = WHISPER_OPTIONS.format(options=", ".join(options)) if options else ""
-            return TRANSFORMERS.format(more=more)
+            return TRANSFORMERS.format(more=more) + TRANSFORMERS_STARTS * self.has_times
         decoding = IN_PIECES.format(tail=self.tail_seconds) if self.tail_seconds else WHOLE
         limit = TOKEN_LIMIT.format(self.tokens_per_second) if self.tokens_per_second else ""
         return SHERPA.format(
@@ -212,7 +215,14 @@ class Runner(BaseModel):
 
     def page(self, *notes: str) -> str:
         """The folder's README.md: the lines, and then these paragraphs."""
-        return "\n".join([PAGE.format(packages=PACKAGES[self.package], lines=self.lines), *notes])
+        starts = 'print(starts("talk.wav"))\n' * self.has_times
+        page = PAGE.format(packages=PACKAGES[self.package], lines=self.lines, starts=starts)
+        return "\n".join([page, *notes])
+
+    @property
+    def longest_seconds(self) -> float:
+        """The runtime ignores any audio beyond this."""
+        return 29.5 if self.loader.endswith("whisper") else math.inf
 
     @property
     def installed(self) -> str:

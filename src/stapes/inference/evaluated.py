@@ -18,9 +18,11 @@ from stapes.inference.loading import export_in, load
 from stapes.inference.sets import batches_by_length, decode_set
 from stapes.inference.transcriber import PIECE_SECONDS, Transcriber, default_max_seconds
 from stapes.io.console import track
+from stapes.io.layout import WEIGHTS
 from stapes.io.shards import WHOLE, Shard
 from stapes.nn.inference import InferenceModel, Translator
-from stapes.recognition.inputs import input_of
+from stapes.pretrained.hub import is_published
+from stapes.recognition.inputs import best_device, input_of
 from stapes.recognition.recogniser import Recogniser
 from stapes.search.config import DecodingSettings
 
@@ -98,9 +100,11 @@ def decode_with_bundle(
     return Decoded(texts, audio, seconds, device.type, size, count)
 
 
-def decode_with_export(path: Path, utterances: Sequence[Utterance], name: str) -> Decoded:
+def decode_with_export(
+    path: Path, language: str, utterances: Sequence[Utterance], name: str
+) -> Decoded:
     """Transcribe every utterance with an ASR model's export. `name` labels the progress bar."""
-    transcriber = load(path := export_in(path))
+    transcriber = load(path := export_in(path), language=language)
     _require_waveforms(utterances)
 
     def transcribe(batch: Sequence[Utterance]) -> list[str]:
@@ -115,7 +119,8 @@ def decode_with_export(path: Path, utterances: Sequence[Utterance], name: str) -
     texts |= _transcribe_in_pieces(transcriber, long)
     seconds = perf_counter() - started
     size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
-    return Decoded(texts, {}, seconds, "cpu", size, None)
+    device = best_device().type if is_published(path) and (path / WEIGHTS).exists() else "cpu"
+    return Decoded(texts, {}, seconds, device, size, None)
 
 
 def _require_inputs(

@@ -9,7 +9,7 @@ from stapes.bundle import Bundle
 from stapes.bundle.snapshot import as_model
 from stapes.config.export import has_torchscript
 from stapes.errors import StapesError
-from stapes.export.hosted import HostedRecogniser, is_hosted
+from stapes.export.hosted import HostedRecogniser, pretrained_record
 from stapes.export.layout import EXPORT_AGAIN, PLACES, RECORD, VERSION
 from stapes.export.portable import PortableRecogniser
 from stapes.export.torchscript import load_scripted
@@ -44,17 +44,9 @@ def load(model: str | os.PathLike[str], *, language: str = "", **decode: object)
         StapesError: The path holds no ASR model, the model is damaged, or a setting is invalid.
     """
     path = as_model(Path(model))
-    if is_export := path.is_file() or (path / RECORD).is_file():
-        path = export_in(path)
-    if (path / INDEX).is_file() or (
-        is_published(path if is_export else model) and not is_hosted(path)
-    ):
-        bundle = Bundle.load(path if path.exists() else os.fspath(model), language=language)
-        bundle.model.to(best_device())
-        return Transcriber(
-            bundle.recogniser(None, **decode), bundle.longest_seconds, bundle, decode
-        )
-    if not is_export:
+    if (path / INDEX).is_file() or (is_published(model) and not (path / RECORD).is_file()):
+        return _of_bundle(path if path.exists() else os.fspath(model), language, decode)
+    if not (path.is_file() or (path / RECORD).is_file()):
         raise StapesError(
             f"{model}: is no model, as it has no {INDEX} or {RECORD}. Name a whole model/ folder, "
             f"an export, {how_to_name_published(model)}"
@@ -63,9 +55,11 @@ def load(model: str | os.PathLike[str], *, language: str = "", **decode: object)
         raise StapesError(
             f"{path}: an export's search is fixed. For other settings, name the bundle."
         )
-    if is_hosted(path):
-        hosted = HostedRecogniser(path)
-        return Transcriber(hosted, hosted.longest_seconds)
+    if record := pretrained_record(path := export_in(path)):
+        if record.runner.package != "transformers":
+            return Transcriber(HostedRecogniser(path, record, language), record.longest_seconds)
+        search = {"beam": record.runner.options.get("num_beams", 1)}
+        return _of_bundle(path, language or record.language or "", search, record.longest_seconds)
     if path.is_dir():
         portable = PortableRecogniser(path)
         return Transcriber(portable, portable.longest_seconds)
@@ -74,6 +68,15 @@ def load(model: str | os.PathLike[str], *, language: str = "", **decode: object)
     label = cast(Mapping[str, float | None], scripted.label)
     # The scripted module has the exported methods of a Recogniser.
     return Transcriber(cast(Recogniser, scripted), label.get("longest_seconds"))
+
+
+def _of_bundle(
+    model: Path | str, language: str, decode: Mapping[str, object], longest: float | None = None
+) -> Transcriber:
+    bundle = Bundle.load(model, language=language)
+    bundle.model.to(best_device())
+    recogniser = bundle.recogniser(None, **decode)
+    return Transcriber(recogniser, longest or bundle.longest_seconds, bundle, decode)
 
 
 def export_in(path: Path) -> Path:
@@ -90,6 +93,7 @@ def export_in(path: Path) -> Path:
 def _first_usable_export(folder: Path) -> Path:
     """Choose from an `export/` folder. If this torch can run none, loading the first says why."""
     exports = [folder / place for place in PLACES.values() if (folder / place).exists()]
+    exports.sort(key=lambda path: ("streaming" in path.name, "int8" in path.name))  # exact first
     if not exports:
         raise StapesError(f"{folder}: holds no export. Name the model/ folder.")
     return next((path for path in exports if path.is_dir() or has_torchscript()), exports[0])

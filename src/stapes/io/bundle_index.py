@@ -74,18 +74,19 @@ def verify_bundle(folder: Path, digest_of: Callable[[Path], str] = file_digest) 
 
 def write_card(folder: Path, text: str) -> bool:
     """Write a bundle's model card, and return True; unless it has one that is the user's."""
-    if is_free := not _has_users_card(folder):
+    if is_free := not has_users_card(folder):
         write_if_changed(folder / CARD, f"{text}\n{SIGNATURE.format(digest(text))}")
     return is_free
 
 
 def carry_users_card(folder: Path, replacement: Path) -> None:
     """Copy a card that the user wrote or edited into the bundle that will replace this one."""
-    if _has_users_card(folder):
+    if has_users_card(folder):
         shutil.copyfile(folder / CARD, replacement / CARD, follow_symlinks=False)
 
 
-def _has_users_card(folder: Path) -> bool:
+def has_users_card(folder: Path) -> bool:
+    """Whether a folder has a README.md that is not just as `write_card` left it."""
     with suppress(OSError, UnicodeError):
         text, _, last_line = (folder / CARD).read_text("utf-8")[:-1].rpartition("\n")
         return f"{last_line}\n" != SIGNATURE.format(digest(text))

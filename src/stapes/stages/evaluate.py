@@ -306,7 +306,7 @@ def _decode(
 
     devices = choose_devices(device_names, len(utterances))
     if model.path and not model.spec:
-        return decode_with_export(model.path, utterances, model.name)
+        return decode_with_export(model.path, language, utterances, model.name)
     place = model.path or model.given
     decode = partial(decode_with_bundle, place, language, changes, utterances, model.name, work)
     return Decoded.joined(on_each_device(decode, devices))

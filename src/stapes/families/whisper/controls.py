@@ -18,6 +18,11 @@ MULTILINGUAL_VOCABULARY = 51865  # the English-only models have fewer tokens
 CODES = {"nb": "no", "fil": "tl", "jv": "jw", "cmn": "zh"}  # Whisper's, where BCP 47's differ
 
 
+def whisper_code(tag: str) -> str:
+    """Whisper's name for the language of a BCP 47 tag."""
+    return CODES.get(code := primary_language(tag), code)
+
+
 class _Generation(BaseModel):
     """Of generation_config.json. A checkpoint without that has some of them in config.json."""
 
@@ -84,8 +89,7 @@ class Controls:
         Raises:
             StapesError: If the model does not know that language.
         """
-        code = primary_language(tag)
-        code = CODES.get(code, code)
+        code = whisper_code(tag)
         if not tag or code in self.languages or (code == "en" and not self.languages):
             return self.languages.get(code)
         if not self.languages:
