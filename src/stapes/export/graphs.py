@@ -151,9 +151,15 @@ def quantise(source: Path, path: Path) -> None:
     if 2 * convolution_bytes > sum(sizes.values()):
         op_types.append("Conv")
     del model.graph.value_info[:]  # it would contradict the weights that the quantiser transposes
+    # A stream's position encodings are constants with an axis of heads, which the runtime cannot
+    # take quantised by channel.
+    stacked = {weight.name for weight in model.graph.initializer if len(weight.dims) > 2}
+    left = [n.name for n in model.graph.node if n.op_type == "MatMul" and n.input[1] in stacked]
     with _quietly():
         # reduce_range uses seven bits, since on a CPU without VNNI the sums would saturate.
-        quantize_dynamic(model, path, op_types, per_channel=True, reduce_range=True)
+        quantize_dynamic(
+            model, path, op_types, per_channel=True, reduce_range=True, nodes_to_exclude=left
+        )
 
 
 def load_graph(path: Path) -> Run:
