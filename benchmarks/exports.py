@@ -8,6 +8,7 @@ how far its words' starts are from the bundle's at the median, on the first 25 u
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -25,7 +26,7 @@ from stapes.recognition.inputs import input_of
 from stapes.scoring.alignment import Alignment
 from stapes.scoring.normalisation import normaliser
 
-TIMED_UTTERANCES = 25
+TIMED_UTTERANCES, BEAM = 25, 8
 plain = normaliser({"case": "lower", "punctuation": "remove"}, [])
 Starts = list[tuple[str, float]]
 
@@ -72,8 +73,8 @@ def main(model: Path, export: Path, data: Path, split: str) -> None:
         texts = list(map(transcribe, waveforms))
         show(name, texts, time.process_time() - started)
 
-    def streamed(waveform: Tensor) -> str:
-        stream = bundle.stream()
+    def streamed(waveform: Tensor, **search: object) -> str:
+        stream = bundle.stream(**search)
         for piece in waveform.split(rate // 10):
             stream.accept(piece)
         return stream.close()
@@ -85,6 +86,9 @@ def main(model: Path, export: Path, data: Path, split: str) -> None:
         measure("the bundle, greedy", greedy)
     if any("streaming" in name for name in formats):
         measure("the bundle's stream", streamed)
+        measure("the same, greedy", partial(streamed, **bundle.spec.searches["greedy"]))
+        if bundle.spec.has_stateless_predictor:  # the runtime's beam search has no CTC rescoring
+            measure("the same, a plain beam", partial(streamed, beam=BEAM, ctc_weight=0, lm=""))
     transcriber, timed = Transcriber(greedy, None, bundle), waveforms[:TIMED_UTTERANCES]
     ours = [[(w.text, w.start) for w in transcriber.transcribe(each).words] for each in timed]
     arrays = [waveform.numpy() for waveform in waveforms]
@@ -101,6 +105,10 @@ def main(model: Path, export: Path, data: Path, split: str) -> None:
         late = [gap for pair in zip(ours, theirs, strict=True) for gap in gaps(*pair)]
         apart = f"{1000 * median(map(abs, late)):.0f} ms apart, {1000 * median(late):+.0f} late"
         show(name, heard.results, sum(heard.seconds), f"{apart}, in {runner.installed}")
+        if runner.tail_seconds and bundle.spec.has_stateless_predictor:
+            runner.options |= {"decoding_method": "modified_beam_search", "max_active_paths": BEAM}
+            heard = runner.run(path, arrays, rate, on_one_core=True)
+            show("the same, a plain beam", heard.results, sum(heard.seconds))
 
 
 if __name__ == "__main__":

@@ -115,6 +115,13 @@ def test_the_first_releases_export_gives_its_bundles_text_and_times():
     assert [(word.start, word.end) for word in transcript.words] == [(0.1, 1.02)]  # as it gave
 
 
+@pytest.mark.parametrize("name", ["onnx_streaming", "onnx"])
+def test_stored_exports_of_a_stream_and_of_a_pretrained_model_give_their_text(name):
+    stored = ROOT / "tests/stored/runtimes"
+    [text] = package.load(stored / name).transcribe_whole([babble(24000)])
+    assert text == read_json(stored / "expected.json")[name] != ""
+
+
 def cut_short(content):
     return content[: len(content) // 2]
 

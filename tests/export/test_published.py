@@ -228,15 +228,13 @@ def test_whisper_runs_in_transformers_and_faster_whisper(prepared, tmp_path, any
     converted = ctranslate2.models.Whisper(str(folder / "ctranslate2"))
     encoded = converted.encode(ctranslate2.StorageView.from_array(features.numpy()))
     assert torch.as_tensor(np.array(encoded))[0].allclose(hidden, atol=2e-3)
-    for name in ("transformers", "ctranslate2"):
+    for name in (formats := ("transformers", "ctranslate2")):
         text, starts = on_its_page(folder / name, waveform, tmp_path)
         assert text and starts
-    for name in ("transformers", "ctranslate2"):
-        texts = [
-            package.load(folder / name, language=language).transcribe_whole([waveform])
-            for language in ("", "nl-BE", "en")
-        ]
-        assert texts[0] == texts[1] != texts[2]
+    for language, code in (("", "nl"), ("en-GB", "en")):
+        ours, hosted = (package.load(folder / name, language=language) for name in formats)
+        assert ours._bundle.model.language == hosted._recogniser.runner.options["language"] == code
+        assert ours.transcribe_whole([waveform])[0] and hosted.transcribe_whole([waveform])[0]
     assert not any(b"/home/ann" in file.read_bytes() for file in folder.rglob("*.json"))
     assert is_replaceable(folder, "export")
     (folder / "transformers/README.md").write_text("My own card.")

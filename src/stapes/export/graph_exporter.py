@@ -38,8 +38,8 @@ from stapes.text.vocabulary import Vocabulary
 
 SPARE_HISTORY = 16  # tokens that a rereading decoder has beyond those of the longest dev utterance
 HOTWORDS = """\
-For a beam search, add `decoding_method="modified_beam_search"`. To boost hotwords, list them in a
-file, and add to that `hotwords_file="hotwords.txt", {}`.
+A beam search makes fewer errors: add `decoding_method="modified_beam_search"`. To boost hotwords,
+list them in a file, and add to that `hotwords_file="hotwords.txt", {}`.
 """
 ENDPOINTS = """\
 For endpoints, add `enable_endpoint_detection=True`. Whenever `recogniser.is_endpoint(stream)`, take
