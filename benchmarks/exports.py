@@ -86,9 +86,11 @@ def main(model: Path, export: Path, data: Path, split: str) -> None:
         measure("the bundle, greedy", greedy)
     if any("streaming" in name for name in formats):
         measure("the bundle's stream", streamed)
-        measure("the same, greedy", partial(streamed, **bundle.spec.searches["greedy"]))
+        uncut = partial(streamed, pause_seconds=0)  # the runtime gets no endpoints either
+        measure("the same, greedy", partial(uncut, **bundle.spec.searches["greedy"]))
         if bundle.spec.has_stateless_predictor:  # the runtime's beam search has no CTC rescoring
-            measure("the same, a plain beam", partial(streamed, beam=BEAM, ctc_weight=0, lm=""))
+            search = {"beam": BEAM, "ctc_weight": 0, "lm": "", "length_bonus": 0}
+            measure("the same, a plain beam", partial(uncut, **search))
     transcriber, timed = Transcriber(greedy, None, bundle), waveforms[:TIMED_UTTERANCES]
     ours = [[(w.text, w.start) for w in transcriber.transcribe(each).words] for each in timed]
     arrays = [waveform.numpy() for waveform in waveforms]
