@@ -24,7 +24,10 @@ test-slurm: .venv/installed-dev
 	tests/cluster/with_slurm.sh $(BIN)/pytest -m slurm
 
 # Both of those, side by side. The cluster's tests mostly wait, hence a third worker.
+# The cluster has no network, so the published models that the tests use are downloaded first.
 test-long: .venv/installed-dev
+	$(BIN)/python -c 'import sys; from stapes.pretrained.hub import find_snapshot; [*map(find_snapshot, sys.argv[1:])]' \
+	  openai/whisper-tiny facebook/wav2vec2-base-960h
 	tests/cluster/with_slurm.sh $(PYTEST) -n 3 --dist loadgroup -m "slow or slurm"
 
 # Stapes with the lowest versions that it allows, and its exports under older torch. Those come from

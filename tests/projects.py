@@ -190,6 +190,7 @@ def essence(results):
     names += ("dev.hyp", "test.hyp", "metrics.json")
     files = (file for part in ("model", "export") for file in (results / part).rglob("[!.]*"))
     listing = sorted(str(file.relative_to(results)) for file in files)
+    listing = [name for name in listing if name != "model/README.md"]  # only a report writes it
     digests = {name: md5((results / name).read_bytes()).hexdigest() for name in names}
     return digests | {"files": listing}
 

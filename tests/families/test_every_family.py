@@ -64,7 +64,7 @@ def test_it_learns_a_few_utterances_by_heart_and_exports_that(
         assert [metrics.pop(name)["wer"] > 50 for name in before] == [True, True]
     assert len(metrics) == 2 * (1 + len(experiment.recipe.decode.also))
     utterances = list(read_split(experiment.outputs("prepare")[0], "test"))
-    if experiment.recipe.spec.export_formats:
+    if "torchscript" in experiment.recipe.spec.export_formats:
         exported = load_scripted(experiment.results / "export/model.pt")
     else:
         exported = Bundle.load(experiment.results / "model").for_inference()

@@ -214,7 +214,7 @@ def test_a_zipformer_block_follows_its_formulas():
     x = x + feed_forward(block.feed_forward3, x)
     x = x * block.norm.log_scale.exp() / (x - block.norm.bias).square().mean(1, True).sqrt()
     x = bypass(stack.bypass, widened, bypass(block.bypass, start, x).repeat_interleave(2, 0)[:11])
-    found = stack(inputs[None], torch.tensor([11]), Chunking(0, -1, 0, -1, []))
+    found = stack(inputs[None], torch.tensor([11]), Chunking(0, -1, 0, -1, [], None))
     torch.testing.assert_close(found[0], x, atol=1e-4, rtol=0)
 
 

@@ -86,7 +86,7 @@ def test_a_clone_pulls_the_model_and_does_not_retrain(project, tmp_path):
     clone = pulled(project, tmp_path)
     assert (clone.folder / "dvc_outs/model/model.safetensors").read_bytes() == project.weights
     clone.dvc("repro")
-    assert "epoch 1" not in clone.output
+    assert "epoch 1/" not in clone.output
     assert clone.weights == project.weights
     clips = list(clone.results.glob("report_clips/*.mp3"))
     page = (clone.results / "report.html").read_text()

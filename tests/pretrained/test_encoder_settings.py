@@ -188,7 +188,7 @@ def test_a_bundle_or_a_model_that_does_not_suit_is_refused(published, tmp_path):
         ("ctc_pretrained", "features.bins=40", "features.bins does nothing"),
         ("ctc_pretrained", "cmvn.scope=utterance", "cmvn.scope does nothing"),
         ("ctc_pretrained", "augment.time_masks=2", "augment.time_masks does nothing"),
-        ("ctc_pretrained", "export.formats=[onnx]", "has no export"),
+        ("rnnt_pretrained", "export.formats=[onnx]", "has no export"),
         ("ctc_pretrained", "model.predicts_unknown=false", "predicts_unknown does nothing"),
         ("ctc_pretrained", "model.tokenizer=published vocab.type=bpe", "published tokenizer"),
         ("ctc_pretrained", "model.tokenizer=published vocab.size=40", "vocab.size does nothing"),

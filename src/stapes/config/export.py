@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from importlib import metadata, util
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from stapes.config import Settings
+from stapes.config import Formerly, Settings
 from stapes.errors import StapesError
 
 Graphs = Literal["onnx", "onnx_int8", "onnx_streaming", "onnx_streaming_int8", "torch_export"]
@@ -47,7 +47,7 @@ class ExportSettings(Settings):
     int8_tolerance: float = Field(1, ge=0)
     """An export in int8 need not match the bundle exactly. Its WER on the checked
     utterances may be higher by up to this many percentage points."""
-    timing: Literal["auto", "always", "never"] = "auto"
+    timing: Annotated[Literal["auto", "always", "never"], Formerly("never")] = "auto"
     """Whether to measure the real-time factor of an ASR model's exports, for the report. `auto`
     does if you list the formats. The times, and so the report, differ from one run to the next."""
 

@@ -61,7 +61,8 @@ def earlier_export(folder: Path) -> list[str]:
 
 
 def _own_page(folder: Path) -> list[str]:
-    return [] if has_users_card(folder) else [PAGE]
+    is_damaged = (page := folder / PAGE).is_file() and b"\0" in page.read_bytes()
+    return [PAGE] if is_damaged or not has_users_card(folder) else []
 
 
 def _has_speeds(file: Path) -> bool:

@@ -76,7 +76,8 @@ class PublishedExporter:
             if name == "ctranslate2" and self.network.language:
                 runner.options["language"] = self.network.language
         write_card(folder, self._page(runner))
-        record = {"version": GRAPHS_VERSION, "format": name, "runner": runner.model_dump()}
+        record: dict[str, object] = {"version": GRAPHS_VERSION, "format": name}
+        record["runner"] = runner.model_dump()
         if isinstance(self.network, WhisperModel):
             record["language"] = self.network.language
         longest, checksums = self.bundle.longest_seconds, checksums_of(folder, [PAGE])

@@ -33,7 +33,7 @@ def recognise(file):
 {decoding}
 
 def transcribe(file):
-    return recognise(file).text.strip()
+    return " ".join(recognise(file).text.split())
 
 
 def starts(file):  # of the tokens, in seconds
