@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from real_tasks import task_for
-from tiny_parakeet import tiny_parakeet
+from tiny_parakeet import unhurried_parakeet
 from tiny_published import tiny_published
 from tiny_whisper import tiny_whisper
 
@@ -65,7 +65,7 @@ PUBLISHED = {
         f"model.encoder.pretrained={tiny_published('wav2vec2-bert', 'Model')}"
     ),
     "rnnt_pretrained": lambda: f"model.encoder.pretrained={tiny_published('wav2vec2-bert')}",
-    "parakeet": lambda: f"model.pretrained={tiny_parakeet()} model.encoder.trained_layers=2",
+    "parakeet": lambda: f"model.pretrained={unhurried_parakeet()} model.encoder.trained_layers=2",
     "whisper": lambda: f"model.pretrained={tiny_whisper()} prepare.text.language=en",
 }
 FINE_TUNING_BY_HEART = {

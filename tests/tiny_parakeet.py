@@ -109,3 +109,12 @@ def _scratch():
 def tiny_parakeet(kind="tdt"):
     """The folder of such a model, which lasts as long as this process. Do not change it."""
     return write_parakeet(Path(_scratch().name) / kind, kind)
+
+
+@cache
+def unhurried_parakeet():
+    """A TDT that may write a whole sentence at a frame, as one that learns by heart does."""
+    folder = write_parakeet(Path(_scratch().name) / "unhurried")
+    config = json.loads((file := folder / "config.json").read_text())
+    file.write_text(json.dumps(config | {"max_symbols_per_step": 30}))
+    return folder

@@ -124,8 +124,9 @@ def assert_streams_give_our_text_and_times(exported):
     for results in (exported.in_sherpa(waveforms), exported.in_sherpa(waveforms, [0, 9, 13])):
         for waveform, result in zip(waveforms, results, strict=True):
             text, times = exported.whole_path(waveform)
-            assert result.text.split() == text.lstrip(", ").split()  # it starts with no comma
-            assert result.timestamps == pytest.approx(times, abs=0.0201)
+            dropped = len(text) - len(text.lstrip(","))  # the runtime starts with no comma
+            assert result.text.split() == text[dropped:].split()
+            assert result.timestamps == pytest.approx(times[dropped:], abs=0.0201)
     assert len({*results[0].tokens}) > 5
     entry = read_json(exported.folder.parent / "export.json")["formats"]["onnx_streaming"]
     assert entry["runtime"] == f"sherpa-onnx {sherpa_onnx.__version__}"

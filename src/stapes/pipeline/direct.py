@@ -32,15 +32,12 @@ PLACE = "stapes.train"
 
 @dataclass(frozen=True)
 class Run:
-    """A finished experiment. `print(run)` gives its scores and its paths.
-
-    Attributes:
-        folder: Its results folder, such as `exp/an4/rnnt`.
-        metrics: Its scores by set, as in `metrics.json`: `run.metrics["test"].wer`.
-    """
+    """A finished experiment. `print(run)` gives its scores and its paths."""
 
     folder: Path
+    """Its results folder, such as `exp/an4/rnnt`."""
     metrics: dict[str, Scores]
+    """Its scores by set, as in `metrics.json`: `run.metrics["test"].wer`."""
 
     @property
     def model(self) -> Path:
