@@ -47,7 +47,7 @@ class ExportSettings(Settings):
     int8_tolerance: float = Field(1, ge=0)
     """An export in int8 need not match the bundle exactly. Its WER on the checked
     utterances may be higher by up to this many percentage points."""
-    timing: Annotated[Literal["auto", "always", "never"], Formerly("never")] = "auto"
+    timing: Annotated[Literal["auto", "always", "never"], Formerly("auto")] = "auto"
     """Whether to measure the real-time factor of an ASR model's exports, for the report. `auto`
     does if you list the formats. The times, and so the report, differ from one run to the next."""
 
