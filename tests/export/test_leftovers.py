@@ -25,7 +25,7 @@ def test_each_damaged_file_is_refused_by_name_and_stops_no_rerun(reciting, tmp_p
     for name, content in whole.items():
         DAMAGE[damage](file := folder / name)
         ways_to_load = {folder, file.parent, *([file] if name == "model.pt" else [])}
-        for path in ways_to_load if file.name != "README.md" else ():  # nothing loads a page
+        for path in ways_to_load if file.name not in ("README.md", "speed.json") else ():
             with pytest.raises(StapesError, match=re.escape(str(file.parent))) as caught:
                 load(path)
             assert file.name in str(caught.value)

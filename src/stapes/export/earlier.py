@@ -61,15 +61,18 @@ def earlier_export(folder: Path) -> list[str]:
 
 
 def _own_page(folder: Path) -> list[str]:
-    is_damaged = (page := folder / PAGE).is_file() and b"\0" in page.read_bytes()
-    return [PAGE] if is_damaged or not has_users_card(folder) else []
+    return [PAGE] if _is_damaged(folder / PAGE) or not has_users_card(folder) else []
 
 
 def _has_speeds(file: Path) -> bool:
     try:
         return "real_time_factors" in read_json(file)
     except StapesError:
-        return not file.exists()  # a dangling link
+        return _is_damaged(file)
+
+
+def _is_damaged(text_file: Path) -> bool:
+    return b"\0" in text_file.read_bytes() if text_file.is_file() else not text_file.exists()
 
 
 def _listed_formats(folder: Path) -> list[str] | None:
