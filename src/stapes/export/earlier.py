@@ -12,7 +12,6 @@ from stapes.errors import StapesError
 from stapes.export.layout import (
     INPUT_TOKENIZER,
     LABEL,
-    PAGE,
     PIECES,
     PLACES,
     RECORD,
@@ -23,7 +22,7 @@ from stapes.export.layout import (
 )
 from stapes.io.bundle_index import has_users_card
 from stapes.io.files import read_json
-from stapes.io.layout import WEIGHTS
+from stapes.io.layout import CARD, WEIGHTS
 from stapes.pretrained.hub import SMALL_FILES
 from stapes.text import vocabulary
 
@@ -61,7 +60,7 @@ def earlier_export(folder: Path) -> list[str]:
 
 
 def _own_page(folder: Path) -> list[str]:
-    return [PAGE] if _is_damaged(folder / PAGE) or not has_users_card(folder) else []
+    return [CARD] if _is_damaged(folder / CARD) or not has_users_card(folder) else []
 
 
 def _has_speeds(file: Path) -> bool:

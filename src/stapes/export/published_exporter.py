@@ -14,7 +14,7 @@ from stapes.bundle import Bundle
 from stapes.config.export import Format
 from stapes.export import graphs, hugging_face, nemo_graphs, sherpa, waveform_graph, whisper_graphs
 from stapes.export.agreement import DevSample, Texts, Written, entry_of, note_runtime
-from stapes.export.layout import GRAPHS_VERSION, PAGE, RECORD, TOKENS
+from stapes.export.layout import GRAPHS_VERSION, RECORD, TOKENS
 from stapes.export.runtimes import Runner
 from stapes.families.base import RecogniserFamily
 from stapes.families.parakeet.model import Parakeet
@@ -23,6 +23,7 @@ from stapes.families.whisper.model import WhisperModel
 from stapes.io.bundle_index import write_card
 from stapes.io.checksums import checksums_of
 from stapes.io.files import write_json
+from stapes.io.layout import CARD
 from stapes.io.provenance import portable
 from stapes.nn.speech_model import SpeechModel
 from stapes.pretrained.parakeet import FastConformer
@@ -80,7 +81,7 @@ class PublishedExporter:
         record["runner"] = runner.model_dump()
         if isinstance(self.network, WhisperModel):
             record["language"] = self.network.language
-        longest, checksums = self.bundle.longest_seconds, checksums_of(folder, [PAGE])
+        longest, checksums = self.bundle.longest_seconds, checksums_of(folder, [CARD])
         write_json(folder / RECORD, {**record, "longest_seconds": longest, "checksums": checksums})
 
         written = entry_of(folder)

@@ -125,8 +125,8 @@ class _Survey:
                 self.outputs[corpus / RUNS / Training.load(output).record["key"]].append(output)
             except StapesError:
                 self.damaged.append(output / run_folder.RECORD)
-        # These three may be links to another disk. Any other link is the user's.
-        roots = corpus, corpus / RUNS, corpus / "shared"
+        # These three may be links to another disk, which `_files_under` would not follow.
+        roots = corpus, *filter(Path.is_symlink, (corpus / RUNS, corpus / "shared"))
         found = (file for root in roots for path in root.glob("*") for file in _files_under(path))
         self.files = {file: stat for file in found if (stat := _stat(file))}
         self.kinds: dict[int, str] = {}  # by inode: a file with several links counts once
@@ -248,7 +248,8 @@ def _names_in_use(corpus: Path) -> set[str]:
     A warm start, say, may come from another corpus's folder, so all of those beside this one count.
     Runs and shared folders are named by digests, so a name is enough, however its path was spelt.
     """
-    corpora, names = [corpus, *corpus_folders(Path(os.path.abspath(corpus)).parent)], set[str]()
+    own, names = Path(os.path.abspath(corpus)), set[str]()
+    corpora = {own, *corpus_folders(own.parent)}
     for job in _jobs_of([TRACKED, *(each for c in corpora for each in results_folders(c))]):
         for _, value in flattened(job.settings):
             if isinstance(value, str) and "/" in value:

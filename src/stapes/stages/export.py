@@ -9,10 +9,11 @@ import numpy as np
 from stapes.corpus.manifest import Utterance, read_split
 from stapes.errors import StapesError
 from stapes.export.earlier import earlier_export
-from stapes.export.layout import INPUT_TOKENIZER, PAGE, RECORD, SPEED, UNITS, VERSION
+from stapes.export.layout import INPUT_TOKENIZER, RECORD, SPEED, UNITS, VERSION
 from stapes.export.sherpa import tell_if_unsuited
 from stapes.io.checksums import checksums_of
 from stapes.io.files import replacing_folder, write_json, write_text
+from stapes.io.layout import CARD
 from stapes.recipe import Recipe
 from stapes.recipe.sections import SECTIONS
 from stapes.recipe.stored import recipe_for_bundle
@@ -88,7 +89,7 @@ def export(
             write_text(scratch / UNITS, symbol_table(blueprint.tokenizer))
         if bundle.spec.input == "text":
             _save_input_tokenizer(blueprint.input_tokenizer, scratch / INPUT_TOKENIZER)
-        write_json(scratch / RECORD, record | {"checksums": checksums_of(scratch, [PAGE])})
+        write_json(scratch / RECORD, record | {"checksums": checksums_of(scratch, [CARD])})
         if recipe.export.is_timed and (speeds := exporter.speeds(written)):
             write_json(scratch / SPEED, {"version": VERSION, "real_time_factors": speeds})
     for entry in written.values():
