@@ -31,6 +31,8 @@ def test_the_pruned_loss_takes_over_during_the_warm_up(prepared, step, pruned, s
     ("setting", "term"),
     [
         ("loss.band=2", "transducer"),
+        ("loss.delay_penalty=0.1", "transducer"),
+        ("loss.delay_penalty=0.1", "simple"),
         ("model.activation=tanh", "transducer"),
         ("model.monotonic=false", "transducer"),
         ("loss.language_smoothing=0.5", "simple"),
@@ -42,6 +44,15 @@ def test_a_setting_reaches_its_loss(prepared, setting, term):
     changed = terms_of(task_for(prepared, f"loss.type=pruned {setting}")[0])
     assert changed[term].total != plain[term].total
     assert changed["ctc"].total == plain["ctc"].total
+
+
+def test_the_dev_loss_has_no_delay_penalty(prepared):
+    def loss(rate, step):
+        task, _ = task_for(prepared, f"loss.delay_penalty={rate}")
+        return terms_of(task, step)["transducer"].total
+
+    assert loss(0.1, None) == loss(0, None)
+    assert loss(0.1, 1) > loss(0, 1)
 
 
 def test_the_fewest_frames_are_exactly_enough_for_ctc_with_a_repeat(prepared):

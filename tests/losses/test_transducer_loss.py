@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import example, given
@@ -49,6 +51,20 @@ def test_it_equals_the_sum_over_listed_alignments(sizes, monotonic, activation, 
     problem.assert_same(
         fused(problem, memory_mb=memory_mb, skip_below=0), problem.brute_force(), 1e-10
     )
+
+
+@pytest.mark.parametrize("monotonic", [False, True])
+def test_a_delay_penalty_weighs_each_alignment_by_its_labels_frames(monotonic):
+    problem = Problem([(6, 3), (4, 4), (3, 0)], monotonic)
+    problem.lattices = replace(problem.lattices, delay_penalty=0.5)
+    rates = torch.full([3], 0.5, dtype=torch.float64, requires_grad=True)
+    label_frames = torch.arange(6)[:, None, None] * (torch.arange(problem.vocabulary) != 0)
+    scores = problem.logits().log_softmax(-1) - rates[:, None, None, None] * label_frames
+    penalised = problem.brute_force(scores)
+    [expected_frames] = torch.autograd.grad(penalised.sum(), rates, retain_graph=True)
+    found = fused(problem, skip_below=0)
+    problem.assert_same(found, penalised - 0.5 * expected_frames, 1e-10)
+    assert found[0] > problem.brute_force()[0]
 
 
 @pytest.mark.parametrize("blank_id", [1, 3])

@@ -38,12 +38,15 @@ class Lattices:
             synchronisation with the GPU.
         target_counts: Each utterance's labels, (B,), likewise on the CPU.
         monotonic: Whether each frame emits exactly one label or blank (icefall's modified RNN-T).
+        delay_penalty: What an alignment loses, in nats, for each frame by which it delays a label
+            (Kang et al., 2023).
     """
 
     targets: Tensor
     frame_counts: Tensor
     target_counts: Tensor
     monotonic: bool = False
+    delay_penalty: float = 0.0
 
     def __post_init__(self) -> None:
         if self.frame_counts.min() < 1 or self.rows.min() < 1:
@@ -96,7 +99,14 @@ class Lattices:
     def sum(self, blank: Tensor, label: Tensor) -> Alignments:
         """Sum over alignments, given log-probabilities (B, rows, U + 1) for the real cells."""
         blank = blank.masked_fill(~self.real, 0.0) if self.monotonic else blank
-        return sum_alignments(blank, label, self.sizes.rows, self.sizes.labels)
+        if not self.delay_penalty:
+            return sum_alignments(blank, label, self.sizes.rows, self.sizes.labels)
+        # Counting from the middle of the utterance changes no gradient, and keeps the sums small.
+        delays = self.frames - (self.sizes.frames[:, None, None] - 1) / 2
+        penalties = self.delay_penalty * delays.to(label.dtype)
+        found = sum_alignments(blank, label - penalties, self.sizes.rows, self.sizes.labels)
+        # The expected penalty is taken out of the value, which then stays near the plain loss.
+        return found._replace(loss=found.loss - (found.label_occupancy * penalties).sum((1, 2)))
 
 
 def transducer_loss(

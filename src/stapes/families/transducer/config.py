@@ -74,6 +74,9 @@ class LossSettings(CtcLossSettings):
     ctc_weight: float = Field(0.3, ge=0)
     """The CTC weight. The loss is `transducer + ctc_weight × CTC`, with an auxiliary CTC head on
     the encoder. With 0 the model has no CTC head."""
+    delay_penalty: Annotated[float, Field(ge=0), Formerly(0.0)] = 0.0
+    """Makes the model emit its tokens sooner, as icefall's `delay_penalty` does. In training, an
+    alignment's log-probability falls by this much for each encoder frame that it delays a token."""
     memory_mb: float = Field(256, gt=0)
     """Working memory for the joint network while the loss is computed, in MiB."""
     skip_below: float = Field(1e-8, ge=0, lt=1)

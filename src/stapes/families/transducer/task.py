@@ -56,7 +56,8 @@ class TransducerTask(RecognitionTask):
             loss.skip_below,
             dropout=settings.joiner_dropout if model.training else 0.0,
         )
-        lattices = Lattices(batch.targets, batch.lengths, batch.target_lengths, settings.monotonic)
+        sizes = batch.targets, batch.lengths, batch.target_lengths
+        lattices = Lattices(*sizes, settings.monotonic, 0.0 if step is None else loss.delay_penalty)
         encoded, predicted = model.to_joiner(hidden), model.predictor.along(batch.targets)
 
         if model.simple_acoustic is not None and model.simple_language is not None:
