@@ -31,8 +31,8 @@ def test_the_pruned_loss_takes_over_during_the_warm_up(prepared, step, pruned, s
     ("setting", "term"),
     [
         ("loss.band=2", "transducer"),
-        ("loss.delay_penalty=0.1", "transducer"),
-        ("loss.delay_penalty=0.1", "simple"),
+        ("loss.delay_penalty=0.1 loss.delay_penalty_after=0", "transducer"),
+        ("loss.delay_penalty=0.1 loss.delay_penalty_after=0", "simple"),
         ("model.activation=tanh", "transducer"),
         ("model.monotonic=false", "transducer"),
         ("loss.language_smoothing=0.5", "simple"),
@@ -46,13 +46,16 @@ def test_a_setting_reaches_its_loss(prepared, setting, term):
     assert changed["ctc"].total == plain["ctc"].total
 
 
-def test_the_dev_loss_has_no_delay_penalty(prepared):
-    def loss(rate, step):
-        task, _ = task_for(prepared, f"loss.delay_penalty={rate}")
-        return terms_of(task, step)["transducer"].total
+def test_the_delay_penalty_begins_part_way_and_is_not_in_the_dev_loss(prepared):
+    def losses(settings):
+        task, _ = task_for(prepared, f"model.encoder.dropout=0 {settings}")
+        dev = task.terms(task.encode(first_batch(task)), None)
+        return [
+            terms["transducer"].total for terms in (dev, terms_of(task, 19), terms_of(task, 20))
+        ]
 
-    assert loss(0.1, None) == loss(0, None)
-    assert loss(0.1, 1) > loss(0, 1)
+    plain, penalised = losses(""), losses("loss.delay_penalty=0.1 loss.delay_penalty_after=0.2")
+    assert penalised[:2] == plain[:2] and penalised[2] > plain[2]
 
 
 def test_the_fewest_frames_are_exactly_enough_for_ctc_with_a_repeat(prepared):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from stapes.config import ByType, Formerly, Settings
+from stapes.config.spans import Span
 from stapes.errors import StapesError
 from stapes.families.base import RecogniserFamily
 from stapes.losses.config import CtcLossSettings, ctc_frames
@@ -77,6 +78,9 @@ class LossSettings(CtcLossSettings):
     delay_penalty: Annotated[float, Field(ge=0), Formerly(0.0)] = 0.0
     """Makes the model emit its tokens sooner, as icefall's `delay_penalty` does. In training, an
     alignment's log-probability falls by this much for each encoder frame that it delays a token."""
+    delay_penalty_after: Annotated[Span, Formerly(0.4)] = 0.4
+    """When that penalty begins: a fraction of the run, or a length such as `2000steps`. A model
+    that has it before it has found the alignment learns to emit everything at the start."""
     memory_mb: float = Field(256, gt=0)
     """Working memory for the joint network while the loss is computed, in MiB."""
     skip_below: float = Field(1e-8, ge=0, lt=1)
@@ -107,6 +111,8 @@ class LossSettings(CtcLossSettings):
             raise ValueError("keep loss.language_smoothing plus acoustic_smoothing below 1.")
         if self.consistency_weight and not self.ctc_weight:
             raise ValueError("loss.consistency_weight needs a CTC head. Set it to 0 too.")
+        if self.is_unusual("delay_penalty_after") and not self.delay_penalty:
+            raise ValueError("loss.delay_penalty_after does nothing here. Set loss.delay_penalty.")
         for name, field in type(self).model_fields.items():
             pruned_only = (field.description or "").startswith("Pruned:")
             is_idle = (

@@ -7,6 +7,7 @@ from pydantic import JsonValue
 from torch import Tensor
 
 from stapes.batching.data import SpeechData
+from stapes.batching.speech import SpeechBatch
 from stapes.families.transducer.config import TransducerFamily
 from stapes.families.transducer.model import Transducer
 from stapes.families.transducer.search import GreedySearch
@@ -16,7 +17,7 @@ from stapes.losses.pruned import ctc_guided_loss, pruned_transducer_loss
 from stapes.losses.transducer import Lattices, transducer_loss
 from stapes.nn.encoders.config import LstmSettings
 from stapes.recognition.task import Encoded, RecognitionTask
-from stapes.task import Term
+from stapes.task import Context, Outcome, Term
 
 
 class TransducerTask(RecognitionTask):
@@ -46,7 +47,12 @@ class TransducerTask(RecognitionTask):
             facts["weights_initialization"] = [*parts.split()]
         return facts
 
-    def terms(self, batch: Encoded, step: int | None) -> dict[str, Term]:
+    def objective(self, batch: SpeechBatch, context: Context) -> Outcome:
+        is_penalised = context.step >= context.run.steps_in(self.loss.delay_penalty_after)
+        penalty = self.loss.delay_penalty if is_penalised else 0.0
+        return Outcome(self.terms(self.encode(batch), context.step, penalty))
+
+    def terms(self, batch: Encoded, step: int | None, delay_penalty: float = 0) -> dict[str, Term]:
         model, settings, loss, hidden = self.model, self.settings, self.loss, batch.hidden
         joiner = Joiner(
             model.output.weight,
@@ -57,7 +63,7 @@ class TransducerTask(RecognitionTask):
             dropout=settings.joiner_dropout if model.training else 0.0,
         )
         sizes = batch.targets, batch.lengths, batch.target_lengths
-        lattices = Lattices(*sizes, settings.monotonic, 0.0 if step is None else loss.delay_penalty)
+        lattices = Lattices(*sizes, settings.monotonic, delay_penalty)
         encoded, predicted = model.to_joiner(hidden), model.predictor.along(batch.targets)
 
         if model.simple_acoustic is not None and model.simple_language is not None:
