@@ -1,15 +1,20 @@
 from itertools import combinations
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from pysubs2 import SSAFile
 from random_models import random_transducer
 from torchaudio.functional import forced_align, merge_tokens
 
+from stapes.recognition import alignment
 from stapes.recognition.alignment import align_tokens
 from stapes.recognition.heads import Heads, TransducerHead
-from stapes.recognition.transcript import Word
-from stapes.recognition.words import Emission, widened, words_of
+from stapes.recognition.transcript import Transcript, Word, segments_of
+from stapes.recognition.words import Emission, as_written, widened, words_of
+from stapes.text.config import TextSettings
+from stapes.text.spoken import spoken_words
 
 BARE_CTC = Heads(torch.nn.Identity())
 
@@ -80,3 +85,50 @@ def test_a_word_takes_the_sound_around_it_up_to_its_neighbour():
     ]
     found = [(word.start, word.end) for word in widened(cores, loud, 0.01)]
     assert np.allclose(found, [(0.2, 0.6), (0.7, 1.1), (1.1, 1.5), (2.5, 2.54)])
+
+
+@pytest.mark.parametrize("most_cells", [alignment.MOST_CELLS, 0])
+def test_a_weak_model_gets_a_long_text_aligned(most_cells, monkeypatch):
+    """It prefers the blank even where a token is, so its best state never leaves the start."""
+    monkeypatch.setattr(alignment, "MOST_CELLS", most_cells)
+    tokens = np.random.default_rng(0).integers(1, 20, 1200).tolist()
+    frames = [3 * at for at in range(len(tokens))]
+    logits = torch.zeros(frames[-1] + 2, 20)
+    logits[:, 0], logits[frames, tokens] = 6, 4
+    assert [emission.first for emission in align_tokens(BARE_CTC, logits, tokens, 0)] == frames
+
+
+def test_thai_is_cut_into_words_and_its_subtitles_keep_their_limits_and_spaces():
+    text = "วันนี้ฝนตกหนักมากน้ำท่วมถนนหน้าบ้านเราจึงไปตลาดไม่ได้ " * 2 + "ok"
+    spellings = [text[at : at + 2] for at in range(0, len(text), 2)]
+    emissions = [Emission(token, token, token + 1, 1) for token in range(len(spellings))]
+    words = words_of(emissions, spellings, lambda frame: 0.2 * frame)
+    assert {"ฝน", "ถนน", "ตลาด", "ok"} <= {word.text for word in words}
+    [segment] = segments_of(words, text)
+    assert segment.text == text
+    cues = SSAFile.from_string(Transcript([segment], 12).as_srt())
+    lines = [line for cue in cues for line in cue.plaintext.splitlines()]
+    assert max(cue.duration for cue in cues) <= 6000 and max(map(len, lines)) <= 42
+    assert all(line in text for line in lines)
+    assert "".join(lines).replace(" ", "") == text.replace(" ", "")
+
+
+@pytest.mark.parametrize(
+    ("text", "language", "expected"),
+    [
+        ("Turn left 2 steps.", "", [("turn", 0, 1), ("left", 1, 2), ("2", 2, 3), ("steps", 3, 4)]),
+        ("22 steps", "en", [("22", 0, 2), ("steps", 2, 3)]),
+        ("2 steps", "nl", [("2", 0, 1), ("steps", 1, 2)]),
+        ("turn Qx! left", "", [("turn", 0, 1), ("Qx", 1, 1), ("left", 1, 2)]),
+    ],
+)
+def test_a_number_or_an_unknown_word_is_timed_as_it_is_written(text, language, expected):
+    known = ["turn", "left", "steps", *(["twee"] if language == "nl" else ["two", "twenty"])]
+    vocabulary = SimpleNamespace(
+        unk_id=-1, encode=lambda text: [known.index(w) if w in known else -1 for w in text.split()]
+    )
+    transcript = spoken_words(text, TextSettings(language=language), vocabulary)
+    spoken = " ".join(word.spoken for word in transcript).split()
+    words = as_written([Word(w, at, at + 1, 1) for at, w in enumerate(spoken)], transcript)
+    assert [(word.text, word.start, word.end) for word in words] == expected
+    assert [word.confidence for word in words] == [word.text != "Qx" for word in words]

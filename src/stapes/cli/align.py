@@ -6,11 +6,11 @@ from pathlib import Path
 
 from stapes.cli.audio_files import each_file, find_audio
 from stapes.cli.options import add_asr_model, add_overrides
-from stapes.cli.settings import language_and_decode_changes
 from stapes.cli.transcript_output import TranscriptWriter, add_formats
 from stapes.errors import StapesError
 from stapes.io.text_files import read_text
 from stapes.recognition.transcript import LONGEST_TEXT
+from stapes.stages.model_settings import language_and_decode_changes
 
 
 def add_arguments(parser: ArgumentParser) -> None:

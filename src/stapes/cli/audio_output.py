@@ -14,8 +14,8 @@ from stapes.audio.recording import Recording, truncation
 from stapes.audio.samples import Samples
 from stapes.cli.audio_files import find_audio, names_folder, outputs_for, printable
 from stapes.cli.options import add_model, add_overrides, add_overwrite
-from stapes.cli.settings import decode_changes
 from stapes.errors import StapesError
+from stapes.stages.model_settings import decode_changes
 from stapes.stages.overwriting import check_outputs, mark_as_result
 
 if TYPE_CHECKING:

@@ -132,7 +132,7 @@ def add_jobs(parser: ArgumentParser) -> None:
 def add_sharding(parser: ArgumentParser) -> None:
     """Add `--shard` and `--gather`, which divide a stage among several machines."""
     group = parser.add_mutually_exclusive_group()
-    group.add_argument("--shard", type=_shard, metavar="K/N", help="do only shard K of N, from 1")
+    group.add_argument("--shard", type=shard, metavar="K/N", help="do only shard K of N, from 1")
     group.add_argument(
         "--gather", type=positive, metavar="N", help="merge the results of N finished shards"
     )
@@ -159,6 +159,13 @@ def add_overwrite(parser: ArgumentParser) -> None:
     )
 
 
+def seconds(text: str) -> float:
+    """The `type` of an option that limits the length of a piece of audio."""
+    if not 1 <= float(text) <= 3600:
+        raise ArgumentTypeError("give from 1 to 3600 seconds")
+    return float(text)
+
+
 def positive(text: str) -> int:
     """The `type` of an option that counts something."""
     if not text.isdigit() or int(text) < 1:
@@ -166,7 +173,8 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def _shard(text: str) -> Shard:
+def shard(text: str) -> Shard:
+    """The `type` of `--shard`."""
     number, _, count = text.partition("/")
     if not (number.isdigit() and count.isdigit() and 1 <= int(number) <= int(count)):
         raise ArgumentTypeError("give a part and the number of parts, such as 1/4")

@@ -6,10 +6,10 @@ from contextlib import closing
 
 from stapes.audio.recording import Recording, truncation
 from stapes.cli.audio_files import each_file, find_audio
-from stapes.cli.options import add_asr_model, add_overrides
-from stapes.cli.settings import language_and_decode_changes
+from stapes.cli.options import add_asr_model, add_overrides, seconds
 from stapes.cli.transcript_output import TranscriptWriter, add_formats
 from stapes.errors import StapesError
+from stapes.stages.model_settings import language_and_decode_changes
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -18,10 +18,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_formats(parser, "text")
     parser.add_argument(
         "--max-seconds",
-        type=_seconds,
+        type=seconds,
         metavar="N",
         help="segment longer audio at its pauses (default: the longest training utterance, "
         "within 5 to 30)",
+    )
+    parser.add_argument(
+        "--no-vad",
+        action="store_true",
+        help="also transcribe what the voice activity detector takes for no speech, such as song",
     )
     parser.add_argument(
         "--channel",
@@ -43,6 +48,7 @@ def run(options: Namespace) -> None:
 
     transcriber = load(options.model, language=language, **changes)
     transcriber.max_seconds = options.max_seconds or transcriber.max_seconds
+    transcriber.vad = not options.no_vad
     needs_times = writer.formats != ["text"]
     if needs_times and transcriber.why_no_word_times:
         raise StapesError(f"{options.model}: {transcriber.why_no_word_times}")
@@ -69,9 +75,3 @@ def _channel(text: str) -> int | str:
     if text != "each" and not text.isdecimal():
         raise ArgumentTypeError("give a number from 0, or each")
     return text if text == "each" else int(text)
-
-
-def _seconds(text: str) -> float:
-    if not 1 <= float(text) <= 3600:
-        raise ArgumentTypeError("give from 1 to 3600 seconds")
-    return float(text)

@@ -14,9 +14,9 @@ from stapes.audio.blocks import read_blocks
 from stapes.audio.recording import Recording, truncation
 from stapes.cli.audio_files import each_file, find_audio, printable
 from stapes.cli.options import add_model, add_overrides
-from stapes.cli.settings import decode_changes
 from stapes.errors import StapesError
 from stapes.io.text_files import raw_lines
+from stapes.stages.model_settings import decode_changes
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -1,50 +1,36 @@
 """Long-form ASR and forced alignment, with a bundle or with any of its exports.
 
-A recording is cut at its pauses into pieces that are no longer than the training utterances. The
+A recording's speech is cut into pieces that are no longer than the training utterances. The
 pieces are decoded in batches, and each gives one segment of the transcript. Word timestamps come
 from the frames at which the model emits each token, widened to the speech around those frames.
 """
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from stapes.audio.blocks import read_blocks
-from stapes.audio.pauses import (
-    Piece,
-    frame_samples,
-    is_steady,
-    loud_frames,
-    split_at_pauses,
-    without_gaps,
-)
-from stapes.audio.reading import resample
-from stapes.audio.recording import Recording, checked_rate, truncation
-from stapes.audio.samples import BLOCK, Samples
-from stapes.audio.waveforms import checked_waveform
+from stapes.audio.pauses import Piece, frame_samples, is_steady, loud_frames
+from stapes.audio.recording import truncation
 from stapes.bundle import Bundle
 from stapes.errors import StapesError
 from stapes.export.hosted import HostedRecogniser
 from stapes.export.portable import PortableRecogniser
+from stapes.inference.audio_input import Audio, AudioInput
 from stapes.recognition.aligning import AligningRecogniser
 from stapes.recognition.alignment import align_tokens, spread_evenly
 from stapes.recognition.heads import Heads
 from stapes.recognition.recogniser import Recogniser, audible
 from stapes.recognition.stream import Pacing, Stream
-from stapes.recognition.transcript import LONGEST_TEXT, Segment, Transcript, Word, joined, phrases
-from stapes.recognition.words import Emission, widened, words_of
-from stapes.text.tokenizer import encode_transcript
+from stapes.recognition.transcript import LONGEST_TEXT, Segment, Transcript, Word, segments_of
+from stapes.recognition.words import Emission, as_written, widened, words_of
+from stapes.text.spoken import spoken_words
 
 BATCH_SECONDS = 120  # the audio that is decoded at once
 PIECE_SECONDS = (5, 30)  # the lowest and the highest default of `max_seconds`
-
-Audio = str | os.PathLike[str] | Samples | Tensor
 
 
 def default_max_seconds(longest: float | None) -> float:
@@ -77,6 +63,11 @@ class Transcriber:
         It starts as the duration of the longest training utterance, kept between 5 and 30, and
         you can set it.
         """
+        self.vad: bool = True
+        """Whether a voice activity detector (VAD) leaves out music, tones and silence.
+
+        Set it to false for singing, or for whatever else the detector does not take for speech.
+        """
         self._recogniser, self._bundle, self._decode = recogniser, bundle, decode or {}
 
     @torch.no_grad()
@@ -105,19 +96,20 @@ class Transcriber:
         Raises:
             StapesError: The audio cannot be read, or has no such channel.
         """
-        segments, end_sample = list[Segment](), 0
-        pieces, recording = self._open(audio, sample_rate, channel)
+        source = AudioInput(audio, sample_rate, channel, self.sample_rate)
+        heard = self.hear(source, times and not self.why_no_word_times)
+        segments = [segment for _, segment in heard if segment.text]
+        return Transcript(segments, source.duration, source.truncated, channel)
+
+    @torch.no_grad()
+    def hear(self, source: AudioInput, with_times: bool) -> Iterator[tuple[Piece, Segment]]:
+        """Yield each piece of a recording's speech, with what is said in it, if anything."""
+        rate, longest = self.sample_rate, self._longest_piece
+        pieces = source.speech(longest)
+        if not self.vad:
+            pieces = (p for p in source.everything(longest) if not is_steady(p.samples, rate))
         for batch in self._batches(pieces):
-            end_sample = batch[-1].start + len(batch[-1].samples)
-            spoken = [piece for piece in batch if not is_steady(piece.samples, self.sample_rate)]
-            if spoken:
-                segments += self._transcribe_batch(spoken, times and not self.why_no_word_times)
-        return Transcript(
-            [segment for segment in segments if segment.text],
-            end_sample / self.sample_rate,
-            truncated=recording is not None and recording.truncated,
-            channel=channel,
-        )
+            yield from zip(batch, self._transcribe_batch(batch, with_times), strict=True)
 
     @torch.no_grad()
     def transcribe_whole(self, waveforms: Sequence[Tensor]) -> list[str]:
@@ -133,7 +125,8 @@ class Transcriber:
         Args:
             audio: A file's path or samples, as for `transcribe`.
             text: The transcript of the whole recording. It is normalised as the training corpus
-                was, and the result has the normalised words.
+                was, and the result has the normalised words. A number is aligned as it is spoken.
+                A word that the model has no tokens for is placed between its neighbours.
             sample_rate: The rate of the samples in Hz, by default the model's. Leave it out for a
                 file.
             channel: The channel to align, counted from 0. By default all are downmixed.
@@ -145,7 +138,7 @@ class Transcriber:
             StapesError: The model is an export or gives no word times, the file is cut short, or
                 the text does not fit the audio.
         """
-        bundle = self._require_bundle("aligning")
+        bundle = self.require_bundle("aligning")
         if reason := self.why_no_word_times:
             raise StapesError(reason)
         if len(text) > LONGEST_TEXT:
@@ -153,13 +146,14 @@ class Transcriber:
                 f"the transcript has over {LONGEST_TEXT:,} characters. Align it in parts."
             )
         tokenizer, rate = bundle.blueprint.tokenizer, self.sample_rate
-        tokens = encode_transcript(text, bundle.blueprint.recipe.prepare.text, tokenizer)
+        transcript = spoken_words(text, bundle.blueprint.recipe.prepare.text, tokenizer)
+        tokens = tokenizer.encode(" ".join(word.spoken for word in transcript if word.spoken))
         inputs: list[Tensor] = []  # what each piece is aligned by
         frame_times: list[float] = []  # when each encoder frame starts, in seconds
         loud: list[bool] = []  # the energy VAD's decision for each 10 ms of the recording
         duration = 0.0
-        pieces, recording = self._open(audio, sample_rate, channel)
-        for batch in self._batches(pieces):
+        source = AudioInput(audio, sample_rate, channel, rate)
+        for batch in self._batches(source.everything(self._longest_piece)):
             for piece, (values, frames) in zip(batch, self._to_align(batch), strict=True):
                 start, duration = self._span(piece)
                 inputs.append(values)
@@ -168,8 +162,8 @@ class Transcriber:
                 loud += [False] * (piece.start // frame_samples(rate) - len(loud))
                 loud += loud_frames(piece.samples, rate).tolist()
         # The words of the missing audio would be forced into the audio that is left.
-        if recording and recording.truncated:
-            raise truncation(recording.path)
+        if source.recording and source.truncated:
+            raise truncation(source.recording.path)
         emissions = None
         if inputs and isinstance(self._recogniser, AligningRecogniser):
             emissions = self._recogniser.align(inputs, tokens)
@@ -182,11 +176,9 @@ class Transcriber:
             )
         frame_times.append(duration)  # where the last frame ends
         emitted_words = words_of(emissions, tokenizer.spellings, lambda frame: frame_times[frame])
-        words = self._final_word_times(emitted_words, np.array(loud), 0, duration)
-        segments = [
-            Segment(joined(phrase), phrase[0].start, phrase[-1].end, phrase)
-            for phrase in phrases(words)
-        ]
+        written = as_written(emitted_words, transcript)
+        words = self._final_word_times(written, np.array(loud), 0, duration)
+        segments = segments_of(words, " ".join(word.written for word in transcript))
         return Transcript(segments, duration, channel=channel)
 
     def stream(
@@ -211,7 +203,7 @@ class Transcriber:
         Raises:
             StapesError: The model is an export, or was not trained for streaming.
         """
-        bundle, changes = self._require_bundle("a stream"), {**self._decode, **changes}
+        bundle, changes = self.require_bundle("a stream"), {**self._decode, **changes}
         return bundle.stream(sample_rate, pause_seconds, segment_seconds, **changes)
 
     @property
@@ -233,11 +225,10 @@ class Transcriber:
         texts, batch_emissions = self._recognise(pieces, with_times)
         for piece, text, emissions in zip(pieces, texts, batch_emissions, strict=True):
             start, end = self._span(piece)
-            if not with_times:
-                yield Segment(text, round(start, 3), round(end, 3))
-            # A text that has no tokens to time, such as stray bytes, gives no segment.
-            elif text and (words := self._timed_words(piece, emissions)):
+            if with_times and text and (words := self._timed_words(piece, emissions)):
                 yield Segment(text, words[0].start, words[-1].end, words)
+            else:  # a text that has no tokens to time, such as stray bytes, is dropped
+                yield Segment("" if with_times else text, round(start, 3), round(end, 3))
 
     def _recognise(
         self, pieces: Sequence[Piece], with_times: bool
@@ -274,11 +265,11 @@ class Transcriber:
     def _frame_seconds(self) -> float:
         if isinstance(self._recogniser, PortableRecogniser):
             return self._recogniser.frame_seconds
-        return self._require_bundle("aligning").frame_seconds
+        return self.require_bundle("aligning").frame_seconds
 
     def _align_hypothesis(self, encoded: Tensor, text: str) -> list[Emission]:
         """Force-align a text to the encoder output (T, D). Tokens that do not fit are spread."""
-        bundle = self._require_bundle("aligning")
+        bundle = self.require_bundle("aligning")
         tokenizer = bundle.blueprint.tokenizer
         tokens = tokenizer.encode(text)
         emissions = align_tokens(bundle.heads, encoded, tokens, tokenizer.blank_id)
@@ -322,30 +313,19 @@ class Transcriber:
             for w in widened(emitted_words, loud, vad_frame_seconds)
         ]
 
-    def _open(
-        self, audio: Audio, sample_rate: int | None, channel: int | None
-    ) -> tuple[Iterator[Piece], Recording | None]:
-        """Cut audio into mono pieces at the model's rate. Also return the file, if it is one."""
-        rate, longest = self.sample_rate, self.max_seconds
+    @property
+    def _longest_piece(self) -> float:
         if isinstance(self._recogniser, AligningRecogniser):
-            longest = min(longest, self._recogniser.longest_seconds)
-        if isinstance(audio, str | os.PathLike):
-            if sample_rate:
-                raise StapesError("a file knows its own rate. Leave out sample_rate.")
-            recording = Recording(Path(audio))
-            pieces = split_at_pauses(read_blocks(recording, rate, channel), rate, longest)
-            return without_gaps(pieces, recording.gaps, rate), recording
-        input_rate = checked_rate(sample_rate or rate, "the audio")
-        samples = resample(checked_waveform(audio, channel).numpy(), input_rate, rate)
-        blocks = np.array_split(samples, len(samples) // BLOCK + 1)
-        return split_at_pauses(blocks, rate, longest), None
+            return min(self.max_seconds, self._recogniser.longest_seconds)
+        return self.max_seconds
 
     def _batches(self, pieces: Iterator[Piece]) -> Iterator[list[Piece]]:
         batch_size = max(2, int(BATCH_SECONDS / self.max_seconds))
         while batch := list(islice(pieces, batch_size)):
             yield batch
 
-    def _require_bundle(self, purpose: str) -> Bundle:
+    def require_bundle(self, purpose: str) -> Bundle:
+        """The model's bundle. For an export, raise StapesError: `purpose` needs one."""
         if self._bundle is None:
             raise StapesError(f"{purpose} needs the bundle, not an export. Name the model/ folder.")
         return self._bundle

@@ -16,6 +16,7 @@ from stapes.recognition.heads import DurationHead, Heads, TransducerHead
 from stapes.recognition.words import Emission
 
 BAND = 1024  # the Viterbi search keeps this many states, around its best one
+MOST_CELLS = 400_000_000  # frames times states, at a byte each, up to which that band is widened
 
 Floats = NDArray[np.floating]
 Arcs = Callable[[int, slice], Floats]
@@ -99,21 +100,37 @@ def best_path(
 ) -> list[tuple[int, float]]:
     """Banded Viterbi search through a left-to-right graph, from state 0.
 
+    A weak model's best state falls behind the speech, since a blank costs less than a token that it
+    does not hear. The band then misses the end, so it is widened. If memory allows no more, it
+    moves at an even pace instead.
+
     Args:
         arcs: Takes a frame and a slice of S states, and returns scores (moves, S). Row m has the
             score of reaching each state from the one m states before it.
         frames: The number of frames.
         states: The number of states.
         finals: The path must end in one of this many last states.
-        band: How many states to keep at each frame.
+        band: How many states to keep at each frame, at first.
 
     Returns:
         Each frame's state and the score of the arc into it. Empty if there is no path.
     """
+    widest = min(states, max(band, MOST_CELLS // max(frames, 1)))
+    while not (path := _path_in_band(arcs, frames, states, finals, band)) and band < widest:
+        band = min(8 * band, widest)
+    if not path and band < states:
+        return _path_in_band(arcs, frames, states, finals, band, is_paced=True)
+    return path
+
+
+def _path_in_band(
+    arcs: Arcs, frames: int, states: int, finals: int, band: int, is_paced: bool = False
+) -> list[tuple[int, float]]:
     width, low = min(band, states), 0
     scores, backpointers = np.r_[0.0, np.full(width - 1, -np.inf)], []
     for frame in range(frames):
-        shift = int(np.clip(scores.argmax() - width // 2, 0, states - width - low))
+        middle = frame * states // frames - low if is_paced else scores.argmax()
+        shift = int(np.clip(middle - width // 2, 0, states - width - low))
         low, scores = low + shift, np.r_[scores[shift:], np.full(shift, -np.inf)]
         candidates = arcs(frame, slice(low, low + width)).astype(np.float64)
         for move, candidate in enumerate(candidates):

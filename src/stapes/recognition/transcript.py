@@ -5,15 +5,17 @@ import json
 import re
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
-from itertools import chain
+from dataclasses import asdict, dataclass, replace
+from itertools import chain, islice
 
 from stapes.errors import StapesError
 from stapes.text.normalise import IS_CJK, WITHIN_CJK
+from stapes.text.word_breaks import UNSPACED
 
 LINE = 42  # characters in a line of subtitles; a cue has up to two lines
 CUE_SECONDS = 6  # the longest that a cue lasts
 PAUSE_SECONDS = 0.7  # a longer gap between words ends a phrase
+BREAK = "\v"  # where a line may break, in a script without spaces
 LONGEST_TEXT = 1_000_000  # characters to align: some 18 hours of speech
 
 
@@ -113,14 +115,37 @@ class Transcript:
         return timed
 
     def _cues(self, decimal_mark: str, escape: Callable[[str], str]) -> Iterator[str]:
-        for words in (cue for timed in self._timed() for cue in _grouped(timed)):
-            start, end = (_clock(time, decimal_mark) for time in (words[0].start, words[-1].end))
-            yield f"{start} --> {end}\n{escape(chr(10).join(_lines(words)))}\n\n"
+        for segment, timed in zip(self.segments, self._timed(), strict=True):
+            for words in _grouped(_with_spaces(timed, segment.text)):
+                times = words[0].start, words[-1].end
+                start, end = (_clock(time, decimal_mark) for time in times)
+                yield f"{start} --> {end}\n{escape(chr(10).join(_lines(words)))}\n\n"
 
 
-def joined(words: Sequence[Word]) -> str:
-    """Join words with spaces, except between Chinese or Japanese characters."""
-    return WITHIN_CJK.sub("", " ".join(word.text for word in words))
+def segments_of(words: Sequence[Word], text: str) -> list[Segment]:
+    """Divide the timed words of a text into segments, at the pauses."""
+    segments, remaining = [], iter(words)
+    for phrase in phrases(_with_spaces(words, text)):
+        own = [*islice(remaining, len(phrase))]
+        segments.append(Segment(_joined(phrase).replace(BREAK, ""), own[0].start, own[-1].end, own))
+    return segments
+
+
+def _with_spaces(words: Sequence[Word], text: str) -> list[Word]:
+    """Start each word with a space, or with a `BREAK` where Thai or its like has none in `text`."""
+    spaced, position = [], 0
+    for word in words:
+        found = text.find(word.text, position)
+        is_unspaced = UNSPACED.search(text, max(position - 1, 0), position + 1)
+        space = BREAK if found == position and is_unspaced else " "
+        spaced.append(replace(word, text=space + word.text))
+        position = position if found < 0 else found + len(word.text)
+    return spaced
+
+
+def _joined(spaced: Sequence[Word]) -> str:
+    """Join what `_with_spaces` gave. Chinese and Japanese characters get no space between them."""
+    return WITHIN_CJK.sub("", "".join(word.text for word in spaced)[1:])
 
 
 def phrases(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
@@ -145,11 +170,13 @@ def _grouped(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
 
 
 def _lines(words: Sequence[Word]) -> list[str]:
-    text = joined(words)
+    text = _joined(words)
     wide = bool(IS_CJK.search(text))
-    return textwrap.wrap(
-        text, LINE // 2 if wide else LINE, break_long_words=wide, break_on_hyphens=False
+    width = LINE // 2 if wide else LINE
+    lines = textwrap.wrap(
+        text, width, replace_whitespace=False, break_long_words=wide, break_on_hyphens=False
     )
+    return [line.replace(BREAK, "") for line in lines]
 
 
 def _clock(seconds: float, decimal_mark: str) -> str:

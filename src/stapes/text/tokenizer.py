@@ -7,9 +7,7 @@ its model another one, such as a pretrained model's, by overriding `Family.token
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
-from stapes.errors import StapesError, some_of
-from stapes.text.config import TextSettings
-from stapes.text.normalise import Normaliser
+from stapes.errors import StapesError
 
 
 class Tokenizer(Protocol):
@@ -125,32 +123,3 @@ def single_boundary_id(tokenizer: Tokenizer, network: str) -> int:
             "Give the family a tokenizer in which those three are equal."
         )
     return tokenizer.eos_id
-
-
-def encode_transcript(text: str, settings: TextSettings, tokenizer: Tokenizer) -> list[int]:
-    """Normalise and encode a transcript that a user wrote, for forced alignment.
-
-    A word with unknown tokens is tried again without its punctuation, and then in lower case and
-    in upper case.
-
-    Raises:
-        StapesError: Some word cannot be encoded in any of those forms, or the text has no words.
-    """
-    fallbacks = [
-        Normaliser(settings.model_copy(update={"case": case, "punctuation": "remove"}))
-        for case in ("keep", "lower", "upper")
-    ]
-    words = Normaliser(settings)(text).split()
-    known_forms = {}
-    for word in dict.fromkeys(words):
-        forms = (word, *(normalise(word) for normalise in fallbacks))
-        known = (form for form in forms if tokenizer.unk_id not in tokenizer.encode(form))
-        known_forms[word] = next(known, None)
-    if unknown := [repr(word) for word, form in known_forms.items() if form is None]:
-        raise StapesError(
-            f"the model has no tokens for {some_of(unknown)}. Write them as its training "
-            "transcripts would, with numbers in words."
-        )
-    if not (tokens := tokenizer.encode(" ".join(filter(None, map(known_forms.get, words))))):
-        raise StapesError("the transcript has no words. Give those of the recording.")
-    return tokens

@@ -80,7 +80,7 @@ class LossSettings(CtcLossSettings):
     alignment's log-probability falls by this much for each encoder frame that it delays a token."""
     delay_penalty_after: Annotated[Span, Formerly(0.4)] = 0.4
     """When that penalty begins: a fraction of the run, or a length such as `2000steps`. A model
-    that has it before it has found the alignment learns to emit everything at the start."""
+    that has a strong one from the start may never find the alignment."""
     memory_mb: float = Field(256, gt=0)
     """Working memory for the joint network while the loss is computed, in MiB."""
     skip_below: float = Field(1e-8, ge=0, lt=1)
