@@ -11,6 +11,8 @@ from helpers import ROOT, stapes
 from stapes.audio.cmvn import CmvnStatistics
 from stapes.audio.store import FeatureStore
 from stapes.bundle import Bundle
+from stapes.corpus.catalog import find_source
+from stapes.corpus.corrections import apply_corrections
 from stapes.corpus.manifest import read_split, read_summary, split_digests
 from stapes.errors import StapesError
 from stapes.families import FAMILIES
@@ -94,3 +96,12 @@ def test_a_damaged_index_is_refused_by_name(tmp_path, content):
     index.write_text(content)
     with pytest.raises(StapesError, match=r"bundle\.json: .* Copy the bundle again"):
         Bundle.load(tmp_path / "model")
+
+
+def test_segments_and_their_corrections_are_read():
+    folder = ROOT / "tests/stored/curation"
+    rows = list(find_source(str(folder / "segments.jsonl")).read())
+    apply_corrections(rows, folder / "corrections.jsonl")
+    corrected, removed, labelled = rows
+    assert (corrected.start, corrected.end, corrected.text) == (0, 0.5, "Open the hall door.")
+    assert "removes it" in removed.reason and labelled.labelled_by_model == "openai/whisper-tiny"

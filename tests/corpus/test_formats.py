@@ -370,3 +370,30 @@ def test_a_split_column_counts_in_every_file(tmp_path, capsys):
 def test_text_without_audio_is_listed_wherever_it_lies(tmp_path):
     lines(sidecar(tmp_path / "source") / "c/lonely.txt", ["words"])
     assert [row["id"] for row in prepare(tmp_path / "source", tmp_path / "out")[1]] == ["lonely"]
+
+
+def test_lhotses_resampled_cuts_are_read_and_its_perturbed_ones_are_not(tmp_path):
+    from lhotse import CutSet, Recording, SupervisionSegment
+
+    cuts = []
+    for number in range(6):
+        soundfile.write(file := tmp_path / f"{number}.wav", noise(number), 16000)
+        cut = Recording.from_file(file).to_cut()
+        cut.supervisions = [SupervisionSegment(cut.id, cut.id, 0.5, 1, text="yes")]
+        cuts.append(cut.resample(8000) if number else cut.resample(8000).perturb_speed(1.1))
+    CutSet.from_cuts(cuts).to_file(tmp_path / "cuts.jsonl.gz")
+    splits, rejected = prepare(tmp_path / "cuts.jsonl.gz", tmp_path / "data")
+    assert [(u.start, u.duration) for u in by_id(splits).values()] == [(0.5, 1)] * 5
+    assert ["unperturbed" in row["reason"] for row in rejected] == [True]
+
+
+def test_common_voices_spontaneous_speech(tmp_path):
+    (audio := tmp_path / "sps-corpus/audios").mkdir(parents=True)
+    rows = ["client_id\taudio_id\taudio_file\tduration_ms\tprompt\ttranscription\tlanguage\tsplit"]
+    for number, split in enumerate(["train", "train", "dev", "test"]):
+        soundfile.write(audio / f"{number}.mp3", noise(number), 16000)
+        rows.append(f"c{number}\t{number}\t{number}.mp3\t2000\tWhy?\tso {number}\tScots\t{split}")
+    (audio.parent / "ss-corpus-sco.tsv").write_text("\n".join(rows))
+    splits, rejected = prepare(audio.parent, tmp_path / "data")
+    texts = [[utterance.text for utterance in split] for split in splits.values()]
+    assert texts == [["so 0", "so 1"], ["so 2"], ["so 3"]] and not rejected

@@ -94,7 +94,7 @@ def test_files_folders_and_columns_that_were_not_read_are_named_with_the_cause(t
         "speakers.csv": "not UTF-8",
         "f.xlsx": "workbook",
         "g.zip": "archive",
-        "h.TextGrid": "format",
+        "h.TextGrid": "came from other files",
         "clips/2.wav": "no row",
         "later": "21 files",
     }

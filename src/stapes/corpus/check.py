@@ -19,7 +19,9 @@ from stapes.text.config import TextSettings
 LONGEST_TEXT, LONGEST_ID = 20_000, 1000  # characters
 CHUNK = 2000  # how many rows are handed to the threads at once
 
-CONTENT = attrgetter("audio", "start", "end", "channel", "member", "matrix", "text", "translation")
+CONTENT = attrgetter(
+    "audio", "start", "end", "channel", "member", "matrix", "cell", "text", "translation"
+)
 
 Result = tuple[Utterance, list[Note]] | Rejection
 
@@ -48,7 +50,7 @@ def check(
     Args:
         rows: The rows that were read. The list is emptied as they are checked, to save memory.
         settings: The recipe's `prepare` section.
-        captures: The folder for the audio that piped commands write.
+        captures: The folder for the audio that piped commands write, or that Parquet files hold.
         jobs: How many threads decode the audio.
         paths: Tells which files are inside the project.
         longest_text: A row whose text has more characters is rejected.
@@ -68,6 +70,16 @@ def check(
         checked.places[row.id] = row.where
         checked.notes += notes
     return checked
+
+
+def refuse_model_labels(rows: list[Row]) -> None:
+    """Raise StapesError if a dev or test set has a row that a model has labelled."""
+    for row in rows:
+        if isinstance(row, Entry) and row.labelled_by_model and row.split in SPLITS[1:]:
+            raise StapesError(
+                f"{row.where}: is model-labelled, so a score on it would only tell how like "
+                f"{row.labelled_by_model} a model is. Use such rows for training alone."
+            )
 
 
 def _needs_text(rows: list[Row], settings: PrepareSettings) -> bool:

@@ -26,6 +26,7 @@ Column = Literal[
     "accent",
     "channel",
     "split",
+    "labelled_by_model",
 ]
 
 
@@ -72,6 +73,9 @@ class PrepareSettings(Settings):
     more_text: tuple[str, ...] = ()
     """Extra text-only training data, as paths of plain text or of any corpus. Only language models
     and a translation model's decoder learn from it. The vocabulary does not depend on it."""
+    corrections: Annotated[str, Formerly("")] = ""
+    """A file of corrected labels and removed utterances of the main corpus, as the page of
+    [`stapes audit`](curating.md#how-to-find-wrong-labels) saves it."""
     plain: PlainTextSettings = PlainTextSettings()
     suffixes: tuple[str, str] = ("src", "tgt")
     """The suffixes of the source and target files of line-aligned parallel text: `[de, en]` for
@@ -81,10 +85,14 @@ class PrepareSettings(Settings):
     columns: dict[Column, str] = Field(default={})
     """The names of the columns in a CSV, TSV or JSON manifest, where they are not the usual ones,
     such as `text: Gloss`."""
+    tiers: Annotated[tuple[str, ...], Formerly(())] = ()
+    """The tiers of TextGrid or ELAN files that hold the utterances, by name or by a pattern such as
+    `tx@*`. It is needed where a file has several, unless each is another participant's."""
     prefer_formats: Annotated[tuple[str, ...], Formerly(())] = ()
     """Corpus formats to try first, in this order. It is needed when a plugin's format and another
     both recognise a source. The built-in ones are `kaldi`, `an4`, `aishell`, `librispeech`,
-    `ljspeech`, `manifest` (also for CSV and TSV), `audio_folder` and `text`."""
+    `ljspeech`, `manifest` (also for CSV and TSV), `parquet`, `timed_labels`, `audio_folder` and
+    `text`."""
     allow_pipes: bool = False
     """Run the shell commands that `wav.scp` or a Lhotse manifest gives for its recordings."""
     kaldi_features: bool = False

@@ -29,6 +29,7 @@ class Entry:
         accent: The speaker's accent.
         no_words: Whether an empty `text` means that nothing is said, as it does in Kaldi, and not
             that the row is still to be transcribed.
+        labelled_by_model: The model that wrote `text`, if one did. It is then only trained on.
     """
 
     id: str
@@ -49,12 +50,14 @@ class Entry:
     document: str = ""
     accent: str = ""
     no_words: bool = False
+    labelled_by_model: str = ""
 
     # Stapes sets the remaining fields itself, and ignores a plugin's values for them.
     subset: str = ""  # the name of its set, if its split has several sets
     # In seconds. If the file ends less than this after `end`, it is read whole, because `end` was
     # only the file's duration, rounded down.
     rounding: float = 0.0
+    cell: tuple[str, int] | None = None  # the audio's column and row, if `audio` is a Parquet file
     written_path: str = ""  # `audio` as the listing spells it
     # The times that the row does not give. They matter if other rows use the same recording.
     missing_times: Literal["", "start", "end", "times"] = ""

@@ -15,6 +15,7 @@ MEANINGS = {
     "repeated": "repeat another's audio, or its text and translation",
     "empty": "have an empty transcript, which stands for no speech",
     "untranscribed": "have no transcript",
+    "model_labelled": "are model-labelled, and so serve only for training",
     "not_in_lexicon": "have words that the lexicon lacks, which became <unk>",
     "unseen_characters": "of dev or test have characters that no training transcript has",
     "seen_speaker": "of dev or test are by speakers who are also in the training set",

@@ -27,7 +27,7 @@ def give_ids(entries: Sequence[Entry]) -> None:
             entry.id = f"{file.partition('.')[0]}-{line:0>7}"
     unnamed = [entry for entry in entries if not entry.id]
     uses = Counter(entry.audio for entry in unnamed)
-    names = _names_of_files(uses)
+    names = names_of_files(uses)
     for entry in unnamed:
         entry.id = names[entry.audio]
         if entry.matrix is not None:
@@ -42,7 +42,7 @@ def give_ids(entries: Sequence[Entry]) -> None:
         entry.id = fit_id(entry.id)
 
 
-def _names_of_files(paths: Iterable[str]) -> dict[str, str]:
+def names_of_files(paths: Iterable[str]) -> dict[str, str]:
     """A unique name for each path: the file's stem, after as many folders as tell it apart."""
     names, pending, depth = {}, list(paths), 1
     while pending:

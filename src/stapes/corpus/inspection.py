@@ -15,6 +15,7 @@ from stapes.audio.archive import read_foreign
 from stapes.audio.reading import Clip, Samples, read_clip
 from stapes.corpus.config import SPLITS, PrepareSettings
 from stapes.corpus.entry import Entry
+from stapes.corpus.formats import parquet
 from stapes.corpus.manifest import Note, Utterance
 from stapes.errors import StapesError
 from stapes.io.digests import file_stamp
@@ -39,7 +40,7 @@ class Inspector:
 
     Args:
         settings: The recipe's `prepare` section.
-        captures: The folder for the audio that piped commands write.
+        captures: The folder for the audio that piped commands write, or that Parquet files hold.
         paths: Tells which files are inside the project.
         needs_text: Whether audio with speech must have a transcript.
     """
@@ -62,7 +63,9 @@ class Inspector:
             return True
         whole_file = entry.end if entry.rounding else entry.stated_duration
         has_exact_duration = entry.end is not None if whole_file is None else whole_file % 1 != 0
-        doubtful = entry.piped or entry.possible_length or self._lacks_transcript(entry)
+        doubtful = (
+            entry.piped or entry.cell or entry.possible_length or self._lacks_transcript(entry)
+        )
         return self.settings.trust_durations and has_exact_duration and not doubtful
 
     def _lacks_transcript(self, entry: Entry) -> bool:
@@ -87,13 +90,15 @@ class Inspector:
                 "segments, or raise prepare.max_seconds."
             )
         audio = self._capture(entry.audio) if entry.piped else entry.audio
+        if entry.cell:
+            audio = str(parquet.extract(audio, *entry.cell, self.captures))
         utterance = Utterance(
             entry.id, audio, entry.start, stated_duration or 0, entry.text, entry.speaker, ""
         )
         utterance.subset, utterance.channel = entry.subset, entry.channel
         utterance.member, utterance.matrix = entry.member, entry.matrix
         utterance.translation, utterance.language = entry.translation, entry.language
-        utterance.accent = entry.accent
+        utterance.accent, utterance.labelled_by_model = entry.accent, entry.labelled_by_model
         utterance.document, utterance.columns = entry.document, entry.columns
         notes: list[Note] = []
         if not audio:

@@ -13,7 +13,7 @@ from stapes.corpus.entry import Entry, Move
 
 log = logging.getLogger(__name__)
 
-AUDIO_FOLDERS = ("clips", "wavs", "wav", "audio")
+AUDIO_FOLDERS = ("clips", "wavs", "wav", "audio", "audios")
 ABSOLUTE = re.compile(r"/|[A-Za-z]:/|file:/")
 DEEPEST = 8  # at most this many folder names, from the end of a missing path, are compared
 

@@ -99,6 +99,7 @@ class Utterance:
     language: str = ""  # of the translation
     document: str = ""  # or conversation
     accent: str = ""
+    labelled_by_model: str = ""  # the model that wrote `text`, if one did
     labels: dict[str, str] | None = None  # the text of each auxiliary task that has its own
     columns: dict[str, str] | None = None  # in dev and test: its cells in a table's other columns
 
@@ -123,6 +124,7 @@ class Utterance:
 REQUIRED = ("id", "audio", "start", "duration", "text", "speaker", "checksum")
 OPTIONAL: dict[str, object] = {"rate": 0, "corpus": MAIN_CORPUS}
 OPTIONAL |= dict.fromkeys(("subset", "translation", "language", "document", "accent"), "")
+OPTIONAL |= {"labelled_by_model": ""}
 OPTIONAL |= dict.fromkeys(("channel", "member", "matrix", "labels", "columns"))
 FIELDS = {*REQUIRED, *OPTIONAL}
 

@@ -15,8 +15,9 @@ from pathlib import Path
 import numpy as np
 
 from stapes.corpus.catalog import find_source
-from stapes.corpus.check import Checked, check
+from stapes.corpus.check import Checked, check, refuse_model_labels
 from stapes.corpus.config import MORE_TEXT, SPLITS, PrepareSettings
+from stapes.corpus.corrections import apply_corrections
 from stapes.corpus.entry import Entry, Rejection, Row, Unread
 from stapes.corpus.findings import Findings
 from stapes.corpus.leaked_text import leaked_text
@@ -136,6 +137,8 @@ def _prepare(
     checked.notes = [note for note in checked.notes if note.id in kept]
     checked.notes += _repeats(splits) + _compare_with_training(splits, settings)
     checked.notes += _held_out_sentences(splits)
+    labelled = (utterance for utterance in splits["train"] if utterance.labelled_by_model)
+    checked.notes += (Note("model_labelled", u.id, f"by {u.labelled_by_model}") for u in labelled)
     if not faults:
         checked.notes += add_subtask_labels(splits, settings, checked.text)
     write_json_lines(out / REJECTED, (_as_row(rejection, paths) for rejection in checked.rejected))
@@ -179,6 +182,9 @@ def _read_sources(
 
     main = survey(source, settings)
     rows, unread = main.rows, main.unread
+    refuse_model_labels(rows)
+    if settings.corrections:
+        apply_corrections(rows, Path(settings.corrections).expanduser())
 
     def training_rows(other: str) -> Iterator[Row]:
         reading = survey(other, settings.for_other_corpus())
@@ -274,6 +280,13 @@ def _hold_out(checked: Checked, settings: PrepareSettings) -> list[str]:
         if split in SPLITS and not checked.splits[split]
     ]
     empty = [split for split in SPLITS if not checked.splits[split]]
+    if empty == ["train"] and any(checked.splits.get(name) for name in settings.also):
+        return faults
+    if empty and any(utterance.labelled_by_model for utterance in checked.splits["train"]):
+        faults.append(
+            f"nothing is left for the {empty[0]} set, which cannot be model-labelled. Give a "
+            "corpus with checked transcripts, however small, and name this one in prepare.also."
+        )
     if empty and not faults:
         faults.append(
             f"nothing is left for the {empty[0]} set. A corpus needs training utterances, and at "

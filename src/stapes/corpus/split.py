@@ -17,13 +17,15 @@ def complete_splits(
     """Return the splits, with an empty dev or test set drawn from the training set.
 
     Whole speakers are held out where that is possible, unless `prepare.hold_out` says otherwise.
+    No model-labelled utterance is.
     """
     complete = dict(splits)
-    total = len(splits["train"])
+    total = sum(not utterance.labelled_by_model for utterance in splits["train"])
     for split, share in (("test", settings.test_share), ("dev", settings.dev_share)):
         if not complete[split]:
             train = complete["train"]
-            held_out = _choose(_without_duplicates(train), max(1, round(share * total)), settings)
+            candidates = _without_duplicates([u for u in train if not u.labelled_by_model])
+            held_out = _choose(candidates, max(1, round(share * total)), settings)
             complete[split] = [u for u in train if u.id in held_out]
             complete["train"] = [u for u in train if u.id not in held_out]
     return complete

@@ -11,6 +11,7 @@ from stapes.audio.reading import SUFFIXES as AUDIO
 from stapes.corpus.config import PrepareSettings
 from stapes.corpus.entry import Entry, Rejection, Unread
 from stapes.corpus.formats import json_rows, listings
+from stapes.corpus.formats.annotations import READERS
 from stapes.corpus.formats.written import AUDIO_NAME
 from stapes.corpus.manifest import REJECTED
 from stapes.corpus.sets import Reading
@@ -37,9 +38,11 @@ CAUSES = {
         "it is not plain text. Save it as a .txt file.",
     ),
     **dict.fromkeys(
-        (".parquet", ".arrow", ".textgrid", ".eaf", ".srt", ".vtt", ".stm", ".trn", ".trs", ".tmx"),
+        (".arrow", ".trn", ".trs", ".tmx"),
         "Stapes takes no corpus in this format. Write it as a table.",
     ),
+    **dict.fromkeys(READERS, "the transcripts came from other files. Move those, or this."),
+    ".parquet": f"name it as the source, or else {NOT_CHOSEN}",
     ".tar": f"if it is a shard, {NOT_CHOSEN}",
     "wav.scp": NOT_CHOSEN,
     "feats.scp": "beside a wav.scp, features are read only with prepare.kaldi_features.",

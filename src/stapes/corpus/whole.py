@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stapes.corpus.catalog import Source, find_source
-from stapes.corpus.check import LONGEST_TEXT, check
+from stapes.corpus.check import LONGEST_TEXT, check, refuse_model_labels
 from stapes.corpus.config import PrepareSettings
+from stapes.corpus.corrections import apply_corrections
 from stapes.corpus.entry import Entry, Rejection, Row, Unread
 from stapes.corpus.formats.names import split_named
 from stapes.corpus.manifest import Utterance
@@ -38,6 +39,7 @@ def read_whole(
     splits: Sequence[str],
     captures: Path,
     needs_translations: bool = False,
+    is_scored: bool = True,
 ) -> WholeSource:
     """Read and check a source with the readers of `prepare`, and log the rows that are rejected.
 
@@ -47,13 +49,18 @@ def read_whole(
         splits: The sets to keep, by their names or as `train`, `dev` or `test`. If empty, all.
         captures: The folder for the audio that piped commands write.
         needs_translations: Whether to reject a row that has no translation.
+        is_scored: Whether its texts are references, which no model may have written.
 
     Raises:
         StapesError: The source cannot be read, lacks one of the sets, or loses a larger share of
             its rows than `prepare.max_rejected_share`, whose `auto` is half.
     """
     rows, unread = _read_sets(find_source(source), settings)
+    if settings.corrections:
+        apply_corrections(rows, Path(settings.corrections).expanduser())
     rows = _chosen(rows, splits, source)
+    if is_scored:
+        refuse_model_labels(rows)
     if settings.reverse:
         reverse_pairs(rows)
     if needs_translations:

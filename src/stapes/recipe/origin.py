@@ -124,6 +124,7 @@ def files_named(recipe: Recipe, stage: str) -> dict[str, Path]:
     }
     names = {
         "prepare": {"prepare.text.lexicon": recipe.prepare.text.lexicon}
+        | {"prepare.corrections": recipe.prepare.corrections}
         | {
             f"prepare.{task}.{setting}": file
             for task in ("sub1", "sub2")

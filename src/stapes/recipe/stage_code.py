@@ -58,12 +58,13 @@ _SCORING = (
     *("scoring", "audio/mel_scale.py", *_NORMALISATION, *_READING_AUDIO, *_USERS_TEXT_FILES),
     # References are read as `prepare` reads them.
     *("corpus/entry.py", "corpus/formats", "corpus/ids.py", "corpus/locate.py"),
-    *("corpus/transcripts.py", *_MANIFESTS),
+    *("corpus/transcripts.py", "text/unspoken.py", *_MANIFESTS),
 )
 
 STAGE_CODE: dict[str, tuple[str, ...]] = {
     "prepare": (
         *("stages/prepare.py", "corpus", "audio/archive.py", "audio/levels.py", "audio/pipes.py"),
+        "text/unspoken.py",
         *("text/sentences.py", *_NORMALISATION, *_READING_AUDIO, *_USERS_TEXT_FILES),
         *("report/data.py", "report/check.html", "report/data.html", "report/frame.html"),
         *("!corpus/documents.py", "!corpus/transcripts.py", "!corpus/vocabularies.py"),
@@ -102,6 +103,7 @@ STAGE_CODE: dict[str, tuple[str, ...]] = {
     "bundle": ("stages/bundle.py", *_BUNDLING),
     "export": (
         *("stages/export.py", "export", "config/export.py", "io/provenance.py", *_INFERENCE),
+        *("text/spoken.py", "text/word_breaks.py"),  # for the delay of a stream's words
         *("scoring/alignment.py", "scoring/signals.py", "scoring/units.py"),  # its checks
     ),
     "decode": (
@@ -116,6 +118,7 @@ STAGE_CODE: dict[str, tuple[str, ...]] = {
         *("stages/report.py", "report", "corpus/findings.py", "io/provenance.py", *_SCORING),
         *("recipe/stored.py", "training/history.py", "training/run_folder.py"),
         *("io/bundle_index.py", "corpus/catalog.py"),  # the model card, and its licences
+        *("!report/audit.py", "!report/audit.html"),
     ),
 }
 

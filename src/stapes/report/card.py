@@ -154,6 +154,8 @@ def _data_lines(experiment: Reported) -> Iterator[str]:
         spoken = (f"{size['speakers']:,}", f"{size['seconds'] / 3600:.2f}") if has_audio else ()
         yield _row(_code(name), f"{size['utterances']:,}", *spoken)
     yield ""
+    if labelled := experiment.corpus["findings"].get("model_labelled"):
+        yield f"Of the training utterances, {labelled['count']:,} are model-labelled.\n"
     if (share := experiment.settings.get("prepare.train_share", 1)) != 1:
         yield f"That is {share:.0%} of the corpus's training set.\n"
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from stapes.corpus.formats import stm
 from stapes.errors import StapesError, some_of
 from stapes.scoring import timed
 from stapes.scoring.transcripts import TranscriptFile, Transcripts
@@ -156,7 +157,7 @@ def _by_time(reference_file: TranscriptFile, hypothesis_file: TranscriptFile) ->
             f"{hypothesis_file.path}: has no times, and {reference_file.path} is an STM. Give a "
             "CTM, as `stapes transcribe --format ctm` writes."
         )
-    segments = timed.read_stm(reference_file.lines)
+    segments = stm.read_stm(reference_file.lines)
     words = _by_channel(
         timed.read_ctm(hypothesis_file.lines), segments, reference_file.path, hypothesis_file.path
     )
@@ -176,11 +177,11 @@ def _by_time(reference_file: TranscriptFile, hypothesis_file: TranscriptFile) ->
 
 
 def _by_channel(
-    words: Mapping[timed.Channel, list[timed.Word]],
-    stm_channels: Collection[timed.Channel],
+    words: Mapping[stm.Channel, list[timed.Word]],
+    stm_channels: Collection[stm.Channel],
     references: Path,
     hypotheses: Path,
-) -> dict[timed.Channel, list[timed.Word]]:
+) -> dict[stm.Channel, list[timed.Word]]:
     """Key the CTM's words by the STM's names for the channels. A and B also match 1 and 2."""
     channels = defaultdict(list)
     for recording, channel in stm_channels:
@@ -191,7 +192,7 @@ def _by_channel(
     renamed = {}
     for (ctm_recording, channel), in_order in words.items():
         names = channels[recording := recordings[ctm_recording]]
-        alike = [n for n in names if timed.channel_number(n) == timed.channel_number(channel)]
+        alike = [n for n in names if stm.channel_number(n) == stm.channel_number(channel)]
         fits = [channel] if channel in names else alike
         if len(fits) != 1 or (recording, fits[0]) in renamed:
             raise StapesError(

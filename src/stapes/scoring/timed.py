@@ -1,4 +1,4 @@
-"""NIST's time-marked formats: STM has a line for each segment, and CTM a line for each word."""
+"""NIST's CTM, which has a line for each word, and how its words are dealt to an STM's segments."""
 
 import math
 import re
@@ -8,31 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stapes.corpus.formats.stm import Channel, Lines, Segment, seconds_in
 from stapes.errors import StapesError
 from stapes.text.normalise import clean
-
-Lines = Sequence[tuple[str, str]]  # each line's place, as `file:number`, and its text
-Channel = tuple[str, str]  # a recording's name, and one of its channels
 
 TIME = r"(-?[0-9]*\.?[0-9]+|\*)"
 STM_LINE = re.compile(rf"\S+\s+\S+\s+\S+\s+{TIME}\s+{TIME}(\s.*)?")
 CTM_LINE = re.compile(rf"\S+\s+\S+\s+{TIME}\s+{TIME}\s+\S+(\s+(NA|[-+.0-9e]+)(\s.*)?)?")
-LABELS = re.compile(r"<[^\s<>]*>(?!\S)|<[^\s<>]+(, ?[^\s<>]+)+>(?!\S)")
-IGNORED = re.compile("IGNORE_?TIME_?SEGMENT_?IN_?SCORING", re.IGNORECASE)
 MARKS = {"<ALT_BEGIN>": "{", "<ALT>": "/", "<ALT_END>": "}"}
-
-
-class Segment(NamedTuple):
-    """One line of an STM."""
-
-    start: float  # seconds
-    end: float
-    speaker: str
-    text: str
-
-    @property
-    def is_ignored(self) -> bool:
-        return bool(IGNORED.search(self.text))
 
 
 class Word(NamedTuple):
@@ -47,11 +30,6 @@ class Word(NamedTuple):
     text: str
 
 
-def channel_number(name: str) -> str:
-    """Return `1` for channel A and `2` for B, as NIST counts them. Other names are lower-cased."""
-    return {"a": "1", "b": "2"}.get(name.lower(), name.lower())
-
-
 def all_fit(pattern: re.Pattern[str], lines: Lines) -> bool:
     """Whether all lines match `STM_LINE` or `CTM_LINE`, and some time has a decimal point.
 
@@ -63,28 +41,6 @@ def all_fit(pattern: re.Pattern[str], lines: Lines) -> bool:
             return False
         has_fractions = has_fractions or "." in times[1] + times[2]
     return has_fractions
-
-
-def read_stm(lines: Lines) -> dict[Channel, list[Segment]]:
-    """Parse an STM into each channel's segments, sorted by start time."""
-    channels = defaultdict(list)
-    for place, line in lines:
-        fields = clean(line).split(maxsplit=5)
-        if len(fields) < 5:
-            raise StapesError(
-                f"{place}: is not a line of STM. Write a recording, a channel, a speaker, a start, "
-                "an end and the words."
-            )
-        start, end = _seconds(fields[3], place), _seconds(fields[4], place)
-        if end < start:
-            raise StapesError(f"{place}: ends at {end:g} s, before it starts. Mend its times.")
-        text = "".join(fields[5:])
-        if labels := LABELS.match(text):
-            text = text[labels.end() :]
-        channels[fields[0], fields[1]].append(Segment(start, end, fields[2], text))
-    return {
-        channel: sorted(segments, key=lambda s: s.start) for channel, segments in channels.items()
-    }
 
 
 def read_ctm(lines: Lines) -> dict[Channel, list[Word]]:
@@ -104,9 +60,9 @@ def read_ctm(lines: Lines) -> dict[Channel, list[Word]]:
                 raise StapesError(f"{place}: has no <ALT_BEGIN> before it. Add that.")
             depth += (mark == "{") - (mark == "}")
         elif fields[2:5] != ["*", "*", "@"]:
-            begins = _seconds(fields[2], place)
+            begins = seconds_in(fields[2], place)
             start = min(start, begins)
-            middle = max(middle, begins + _seconds(fields[3], place) / 2)
+            middle = max(middle, begins + seconds_in(fields[3], place) / 2)
         pieces.append(mark or fields[4])
         if not depth:
             channels[fields[0], fields[1]].append(Word(start, middle, " ".join(pieces)))
@@ -114,15 +70,6 @@ def read_ctm(lines: Lines) -> dict[Channel, list[Word]]:
     if depth:
         raise StapesError(f"{place}: an <ALT_BEGIN> is still open. Add its <ALT_END>.")
     return {channel: sorted(words, key=lambda w: w.start) for channel, words in channels.items()}
-
-
-def _seconds(written: str, place: str) -> float:
-    try:
-        if abs(seconds := float(written)) < 1e12:
-            return seconds
-    except ValueError:
-        pass
-    raise StapesError(f"{place}: '{written[:40]}' is not a time. Give seconds, such as 1.5.")
 
 
 def words_by_segment(segments: Sequence[Segment], words: Sequence[Word]) -> Iterator[str]:

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from stapes.corpus.formats import stm
 from stapes.corpus.formats.keyed import split_key
 from stapes.errors import StapesError, some_of
 from stapes.io.files import write_lines
@@ -183,7 +184,7 @@ def _has_ids_last(lines: list[str]) -> bool:
     return len(ends) > len(lines) / 2 and (len(lines) > 1 or any(map(str.isdigit, "".join(ends))))
 
 
-def _from_trn(lines: timed.Lines) -> Iterator[Row]:
+def _from_trn(lines: stm.Lines) -> Iterator[Row]:
     for place, line in lines:
         if not (match := ID_LAST.search(line)):
             raise StapesError(f"{place}: does not end with its id. Add it, in brackets.")
@@ -193,7 +194,7 @@ def _from_trn(lines: timed.Lines) -> Iterator[Row]:
         yield Row(place, key, line[: match.start()], speaker)
 
 
-def _from_ctm(path: Path, lines: timed.Lines) -> Iterator[Row]:
+def _from_ctm(path: Path, lines: stm.Lines) -> Iterator[Row]:
     channels = timed.read_ctm(lines)
     has_several = len({recording for recording, _ in channels}) < len(channels)
     first = 0 if any(channel == "0" for _, channel in channels) else 1
@@ -203,7 +204,7 @@ def _from_ctm(path: Path, lines: timed.Lines) -> Iterator[Row]:
             yield Row(str(path), recording, text)
             continue
         # A table counts channels from 0, so its id `call-1` may well be this file's channel 2.
-        number = timed.channel_number(channel)
+        number = stm.channel_number(channel)
         name = f"ch{int(number) - first}" if number.isdecimal() else channel
         yield Row(str(path), f"{recording}-{name}", text, aliases=[f"{recording}-{channel}"])
 

@@ -36,11 +36,13 @@ NAMES = {
     "language": "language targetlanguage tgtlang",
     "document": "document documentid docid session conversation conversationid",
     "accent": "accent accents dialect",
+    "labelled_by_model": "labelledbymodel",
 }
 # Only for text-only tables. Beside audio these may mean anything, such as where it was recorded.
 WRITTEN_ROLES = dict.fromkeys(("source", "src", "srctext", "sourcetext"), "text")
 WRITTEN_ROLES |= dict.fromkeys(("target", "tgt"), "translation")
-EXTRAS = ("translation", "language", "document", "accent")  # a fault in these rejects no row
+# A fault in these rejects no row.
+EXTRAS = ("translation", "language", "document", "accent", "labelled_by_model")
 ROLES = {spelling: role for role, spellings in NAMES.items() for spelling in spellings.split()}
 TIMES = ("start", "end", "duration")
 UNITS = ("s", "sec", "secs", "seconds", "ms", "milliseconds")

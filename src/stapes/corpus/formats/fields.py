@@ -131,7 +131,9 @@ class RowReader:
             raise Unusable("its text is null. Transcribe it, or remove the row.")
         entry = Entry(key, "", _text(row, columns["text"]), _name(row, layout, "speaker"), place)
         for role, name in layout.extras:
-            if type(row[name]) in (str, int):
+            if role == "labelled_by_model":  # a model's name, or a yes or no
+                entry.labelled_by_model = _labelling_model(row[name])
+            elif type(row[name]) in (str, int):
                 setattr(entry, role, _text(row, name))
             elif row[name] is not None:
                 self.unused[name] = True
@@ -189,6 +191,13 @@ class RowReader:
             self.unused[name] = True
             if not entry.start:
                 entry.missing_times = entry.missing_times or "times"
+
+
+def _labelling_model(value: object) -> str:
+    word = str(value or "").strip()
+    if word.lower() in ("false", "no", "none", "0"):
+        return ""
+    return "a model" if word.lower() in ("true", "yes", "1") else word
 
 
 def _short_cells(row: Fields, names: Iterable[str]) -> dict[str, str] | None:

@@ -23,7 +23,7 @@ class _AudioSource(TypedDict):
 
 class _Recording(TypedDict):
     sources: list[_AudioSource]
-    transforms: NotRequired[list[object]]
+    transforms: NotRequired[list[dict[str, object]]]
 
 
 class _Supervision(TypedDict):
@@ -110,7 +110,8 @@ def _row(
         key = str(supervision["id"])
         if not recording:
             raise Unusable("its recording is not listed. Add it.")
-        if recording.get("transforms"):
+        # Resampling changes no time and no sound, and the features are made at their own rate.
+        if any(each["name"] != "Resample" for each in recording.get("transforms") or ()):
             raise Unusable("its recording is a transform of another. Use the unperturbed manifest.")
         if not isinstance(supervision.get("text"), str):
             raise Unusable("it has no text. Add one.")

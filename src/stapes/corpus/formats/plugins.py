@@ -35,7 +35,7 @@ TEXT_FIELDS = ("id", "text", "speaker", "split", "translation", "language", "doc
 # The fields that a plugin may set in each kind of item, with the types that they may have.
 FIELD_TYPES: dict[type, dict[str, tuple[type, ...]]] = {
     Entry: {
-        **dict.fromkeys((*TEXT_FIELDS, "audio", "where"), (str,)),
+        **dict.fromkeys((*TEXT_FIELDS, "audio", "where", "labelled_by_model"), (str,)),
         "start": (Real,),
         **dict.fromkeys(("end", "stated_duration"), (Real, NoneType)),
         **dict.fromkeys(("channel", "matrix"), (Integral, NoneType)),
@@ -173,6 +173,7 @@ def _checked_copy(row: Entry, locate: Locator) -> Entry:
         offset, size = (_whole_number(number, "member") for number in row.member)
         entry.member = offset, size
     entry.piped, entry.no_words = row.piped, row.no_words
+    entry.labelled_by_model = row.labelled_by_model
     entry.translation, entry.document, entry.accent = row.translation, row.document, row.accent
     entry.language = row.translation and row.language
     if row.audio and not row.piped:

@@ -1,4 +1,7 @@
-"""The `audio_folder` format: audio files, each with its transcript in a text file beside it."""
+"""The `audio_folder` format: audio files, each with its transcript in a text file beside it.
+
+A recording that has none may have `timed_labels` instead.
+"""
 
 import os
 from collections import defaultdict
@@ -10,7 +13,7 @@ from pathlib import Path
 from stapes.audio.reading import SUFFIXES, audio_files
 from stapes.corpus.config import PrepareSettings
 from stapes.corpus.entry import Entry, Item, Listing, Rejection, Sets
-from stapes.corpus.formats import CorpusFormat
+from stapes.corpus.formats import CorpusFormat, timed_labels
 from stapes.corpus.formats.names import split_named
 from stapes.errors import StapesError
 from stapes.io.text_files import read_text
@@ -23,9 +26,10 @@ def find_sets(path: Path, settings: PrepareSettings) -> Sets:
     """Return one set for the folder, or one for each subfolder if any is named after a split."""
     path = path.resolve()
     files = audio_files(path)
-    if not any(settings.untranscribed or _transcript_of(file) for file in files):
+    has_texts = any(settings.untranscribed or transcript_of(file) for file in files)
+    if not (has_texts or (files and timed_labels.label_files(path, files))):
         return {}
-    read = partial(_read, untranscribed=settings.untranscribed)
+    read = partial(_read, settings=settings)
     groups, depth = defaultdict(list), len(path.parts)
     for file in files:
         groups[file.parts[depth] if len(file.parts) > depth + 1 else ""].append(file)
@@ -38,13 +42,19 @@ def find_sets(path: Path, settings: PrepareSettings) -> Sets:
 
 
 def _read(
-    root: Path, files: Sequence[Path], untranscribed: bool, shallow: bool = False
+    root: Path, files: Sequence[Path], settings: PrepareSettings, shallow: bool = False
 ) -> Iterator[Item]:
-    depth = len(root.parts)
-    for file in files:
+    depth, untranscribed, timed = len(root.parts), settings.untranscribed, set[str]()
+    transcribed = {file for file in files if transcript_of(file)}
+    if not untranscribed and len(transcribed) < len(files):
+        labels = timed_labels.label_files(root, files, shallow)
+        for item in timed_labels.read(root, labels, files, transcribed, settings):
+            timed.add(item.audio if isinstance(item, Entry) else "")
+            yield item
+    for file in (file for file in files if str(file) not in timed):
         # The first level of subfolders is taken to name the speakers.
         speaker = file.parts[depth] if len(file.parts) > depth + 1 else ""
-        if not (transcript := _transcript_of(file)):
+        if not (transcript := transcript_of(file)):
             rejection = Rejection(
                 file.stem, f"it has no transcript. Add {file.stem}.txt.", str(file)
             )
@@ -74,10 +84,11 @@ def _texts_without_audio(root: Path, stems: set[str], shallow: bool) -> Iterator
 def has_transcripts(folder: Path) -> bool:
     """Whether the folder has audio with transcripts beside it, judged by its first 200 files."""
     files = islice(folder.rglob("*.*"), 200)
-    return any(file.suffix.lower() in SUFFIXES and _transcript_of(file) for file in files)
+    return any(file.suffix.lower() in SUFFIXES and transcript_of(file) for file in files)
 
 
-def _transcript_of(file: Path) -> str | None:
+def transcript_of(file: Path) -> str | None:
+    """The path of the text file beside an audio file, if there is one."""
     stems = _without_suffix(str(file)), str(file)
     return next(filter(os.path.isfile, (stem + end for stem in stems for end in ENDINGS)), None)
 
