@@ -53,6 +53,7 @@ nav:
       - evaluating.md
       - pretrained.md
       - corpora.md
+      - curating.md
       - checking.md
       - running.md
       - runs.md

@@ -44,7 +44,10 @@ OUTSIDE_THE_PIPELINE = (
     *("audio/feature_stream.py", "corpus/writing.py", "inference/transcriber.py"),
     *("stages/check.py", "stages/doctor.py"),
     *("corpus/whole.py", "inference/evaluated.py", "stages/evaluate.py", "stages/score_texts.py"),
-    "stages/evaluation_folder.py",
+    *("stages/evaluation_folder.py", "stages/model_settings.py", "inference/audio_input.py"),
+    *("audio/silero.py", "audio/speech_detection.py", "curation/", "text/wording.py"),
+    *("stages/audit.py", "stages/label.py", "stages/recordings.py", "stages/segment.py"),
+    *("report/audit.py", "report/audit.html"),
 )
 # Other stages' code that a stage runs too, but that does not decide its output.
 DECLARATIONS = ("families/base.py", "nn/encoders/config.py")

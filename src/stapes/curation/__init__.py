@@ -1,0 +1,1 @@
+"""From rough recordings to a corpus: segmenting, labelling by a teacher, and auditing labels."""
