@@ -135,3 +135,12 @@ def files_in(folder):
 def zero_second_half(file):
     whole = file.read_bytes()
     file.write_bytes(whole[: len(whole) // 2].ljust(len(whole), b"\0"))
+
+
+def without_vad(model, **options):
+    """`stapes.load` for audio that is no speech, in which a random model is to hear words."""
+    from stapes import load
+
+    transcriber = load(model, **options)
+    transcriber.vad = False
+    return transcriber

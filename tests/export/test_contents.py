@@ -15,6 +15,7 @@ from random_models import babble, saved, text_bundle
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 import stapes as package
+from helpers import without_vad
 from stapes.corpus.catalog import find_source
 from stapes.io.files import read_json
 from stapes.text.config import VocabSettings
@@ -57,7 +58,7 @@ def test_a_file_as_torch_itself_saves_it_would_be_caught(tmp_path):
 
 @pytest.mark.parametrize("place", ["model.pt", "onnx", "torch_export"])
 def test_each_format_joins_bytes_into_characters(reciting, place):
-    transcript = package.load(reciting.folder / place).transcribe(babble(32000))
+    transcript = without_vad(reciting.folder / place).transcribe(babble(32000))
     assert transcript.text == reciting.text
     assert place == "model.pt" or [word.text for word in transcript.words] == reciting.text.split()
 

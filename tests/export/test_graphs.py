@@ -10,7 +10,7 @@ from lab import finish, lab_in
 from random_models import babble, random_bundle, saved, text_bundle
 
 import stapes as package
-from helpers import ROOT, run, spoken_rows, stapes
+from helpers import ROOT, run, spoken_rows, stapes, without_vad
 from stapes.audio.reading import read_clip
 from stapes.bundle import Bundle
 from stapes.config.assignments import parse_overrides
@@ -28,7 +28,7 @@ import json, pathlib, sys, torch, stapes
 texts = {}
 for place in map(pathlib.Path, sys.argv[1:]):
     transcriber = stapes.load(place)
-    transcriber.max_seconds = 30
+    transcriber.max_seconds, transcriber.vad = 30, False
     texts[place.name] = [transcriber.transcribe(one).text for one in torch.load("audio.pt")]
 pathlib.Path("texts.json").write_text(json.dumps(texts))
 """
@@ -198,7 +198,7 @@ def test_other_encoders_get_the_same_text_at_any_length(
     expected = list(map(bundle.recogniser(**greedy), waveforms))
     assert len(set(expected)) > 2
     for place in ("onnx", "torch_export"):
-        transcriber = package.load(tmp_path / "out" / place)
+        transcriber = without_vad(tmp_path / "out" / place)
         transcriber.max_seconds = 10
         assert [transcriber.transcribe(own).text for own in waveforms] == expected
     sizes = {

@@ -11,7 +11,7 @@ from exports import export
 from random_models import babble, byte_vocabulary, random_bundle, saved
 
 import stapes as package
-from helpers import blocks, run, stapes
+from helpers import blocks, run, stapes, without_vad
 from stapes.audio.reading import read_clip
 from stapes.bundle import Bundle
 from stapes.config.assignments import parse_overrides
@@ -199,7 +199,7 @@ def test_a_model_of_other_features_loads_in_stapes_and_not_in_sherpa_onnx(
     bundle, folder = exported_at_random(WENET_FBANK, prepared.data, tmp_path)
     assert "does not load in sherpa-onnx" in capsys.readouterr().err
     waveform = babble(20000)
-    assert package.load(folder).transcribe(waveform).text == bundle.recogniser(beam=1)(waveform)
+    assert without_vad(folder).transcribe(waveform).text == bundle.recogniser(beam=1)(waveform)
     program = f"import sherpa_onnx; sherpa_onnx.OfflineRecognizer.from_transducer(*{FILES})"
     refusal = run(sys.executable, "-c", program, cwd=folder, check=False)  # it ends the process
     assert refusal.returncode and "vocab_size" in refusal.stdout

@@ -15,8 +15,7 @@ import torch
 from exports import export
 from random_models import LETTERS, babble, random_bundle, saved
 
-import stapes as package
-from helpers import run
+from helpers import run, without_vad
 from stapes.config.assignments import parse_overrides
 from stapes.errors import StapesError
 from stapes.export import graphs, sherpa
@@ -149,7 +148,7 @@ def test_the_page_and_stapes_itself_run_it(zipformer, tmp_path):
     [lines] = re.findall("```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
     expected = zipformer.whole_path(waveform)[0].split()
     assert run(sys.executable, "-c", lines, cwd=folder).stdout.splitlines()[0].split() == expected
-    assert package.load(folder).transcribe(folder / "talk.wav").text.split() == expected
+    assert without_vad(folder).transcribe(folder / "talk.wav").text.split() == expected
 
 
 def test_a_beam_search_takes_hotwords(zipformer, tmp_path):

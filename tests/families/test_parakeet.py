@@ -14,8 +14,7 @@ from real_tasks import first_batch, quiet_ended, task_for, terms_of
 from tiny_parakeet import BLANK, reference, reference_inputs, tiny_parakeet
 from torch import nn
 
-from helpers import spoken_rows, stapes, write_kaldi
-from stapes import load
+from helpers import spoken_rows, stapes, without_vad, write_kaldi
 from stapes.bundle import Bundle
 from stapes.config.assignments import parse_overrides
 from stapes.errors import StapesError
@@ -213,7 +212,7 @@ def test_the_band_follows_a_long_alignment_and_is_widened_if_it_gets_lost(monkey
 
 
 def test_words_have_times_and_a_text_is_aligned():
-    model, waveform = load(tiny_parakeet()), WAVEFORMS[3]
+    model, waveform = without_vad(tiny_parakeet()), WAVEFORMS[3]
     heard, aligned = model.transcribe(waveform), model.align(waveform, "The hen, an otter.")
     assert [word.text for word in heard.words] == heard.text.split() != []
     assert [word.text for word in aligned.words] == ["The", "hen,", "an", "otter."]

@@ -10,7 +10,7 @@ import torch
 from tiny_whisper import KINDS, MOST_TOKENS, WINDOW_SECONDS, reference, tiny_whisper
 
 import stapes
-from helpers import spoken_rows, write_kaldi
+from helpers import spoken_rows, without_vad, write_kaldi
 from stapes.bundle import Bundle
 from stapes.errors import StapesError
 from stapes.families.whisper.timing import _warp, share_out
@@ -219,7 +219,7 @@ def test_audio_past_the_window_is_transcribed_and_not_cut_off(clips):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_long_recording_gets_ordered_times(kind, clips):
-    model, recording = stapes.load(tiny_whisper(kind), loop_tokens=8), torch.cat(clips * 2)
+    model, recording = without_vad(tiny_whisper(kind), loop_tokens=8), torch.cat(clips * 2)
     assert len(recording) > 16000 * WINDOW_SECONDS
     timed = model.transcribe(recording)
     assert timed.text == model.transcribe(recording, times=False).text

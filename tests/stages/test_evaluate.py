@@ -20,7 +20,7 @@ from tiny_published import tiny_published
 from tiny_whisper import tiny_whisper
 
 import stapes as package
-from helpers import blocks, files_in, noise, stapes
+from helpers import blocks, files_in, noise, stapes, without_vad
 from stapes.audio.cmvn import CmvnStatistics, Moments
 from stapes.bundle import Bundle, write_bundle
 from stapes.bundle.blueprint import Blueprint
@@ -169,7 +169,7 @@ def test_a_long_clip_is_decoded_whole_in_pieces(at, tmp_path, monkeypatch):
     weights, model = at.bundle.model.state_dict(), tmp_path / "model"
     write_bundle(model, at.bundle.blueprint, weights, {"longest_seconds": 5})
     soundfile.write(tmp_path / "long.wav", babble(16000 * 12).clamp(-1, 1), 16000)
-    text = package.load(model).transcribe(tmp_path / "long.wav", times=False).text
+    text = without_vad(model).transcribe(tmp_path / "long.wav", times=False).text
     lengths.clear()
     scores = package.evaluate(model, table(tmp_path / "a.csv", [at.rows[0], f"long.wav,{text}"]))
     assert scores.wer == 0 and scores.utterances == 2
@@ -252,10 +252,10 @@ def test_numbers_that_are_written_in_two_ways_get_a_warning(at, tmp_path, capsys
 
 def test_a_published_ctc_model_is_greedy_unless_it_gets_hotwords_and_aligns_any_case(at):
     folder, clip = tiny_published(), at.clips[0]
-    greedy = package.load(folder, beam=1).transcribe(clip).text
-    assert package.load(folder).transcribe(clip).text == greedy
-    assert package.load(folder, beam=8).transcribe(clip).text != greedy
-    favoured = package.load(folder, hotwords=["zebra"], hotword_weight=5).transcribe(clip)
+    greedy = without_vad(folder, beam=1).transcribe(clip).text
+    assert without_vad(folder).transcribe(clip).text == greedy
+    assert without_vad(folder, beam=8).transcribe(clip).text != greedy
+    favoured = without_vad(folder, hotwords=["zebra"], hotword_weight=5).transcribe(clip)
     assert "ZEBRA" in favoured.text and "ZEBRA" not in greedy
     aligned = package.load(folder).align(clip, "It\u2019s well-known.")
     assert [word.text for word in aligned.words] == ["IT'S", "WELL", "KNOWN"]
@@ -287,7 +287,7 @@ def test_the_advice_follows_the_paired_test(extra_errors, seconds, ending):
 def test_an_export_scores_as_its_bundle_does(at, tmp_path):
     save_scripted(at.bundle.recogniser(), file := tmp_path / "model.pt", 16000, 5)
     soundfile.write(tmp_path / "long.wav", babble(16000 * 8).clamp(-1, 1), 16000)
-    text = package.load(file).transcribe(tmp_path / "long.wav", times=False).text
+    text = without_vad(file).transcribe(tmp_path / "long.wav", times=False).text
     scores = package.evaluate(file, table(tmp_path / "a.csv", [*at.rows, f"long.wav,{text}"]))
     assert (scores.wer, scores.utterances) == (0, CLIPS + 1)
     assert scores.megabytes == pytest.approx(file.stat().st_size / 1e6, rel=1e-3)

@@ -190,6 +190,7 @@ def _whole_and_long(
 
 def _transcribe_in_pieces(transcriber: Transcriber, long: Sequence[Utterance]) -> dict[str, str]:
     rate, texts = transcriber.sample_rate, {}
+    transcriber.vad = False  # the model is scored on all of a clip, however long it is
     for utterance in track(long, len(long), "Decoding long clips") if long else ():
         texts[utterance.id] = transcriber.transcribe(input_of(utterance, rate), times=False).text
     return texts
