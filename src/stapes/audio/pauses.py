@@ -34,7 +34,7 @@ def split_at_pauses(blocks: Iterable[Samples], rate: int, longest: float) -> Ite
     for block in blocks:
         pending = np.concatenate([pending, block])
         while len(pending) > max_samples:
-            cut = frame * _quietest(decibels(pending[:max_samples], frame))
+            cut = frame * _quietest(_decibels(pending[:max_samples], frame))
             yield Piece(start, pending[:cut])
             start, pending = start + cut, pending[cut:]
     if len(pending):
@@ -68,13 +68,19 @@ def without_gaps(
 
 def is_steady(samples: Samples, rate: int) -> bool:
     """Whether the level barely varies, as in silence or hum, where ASR models invent words."""
-    levels = decibels(samples, 10 * frame_samples(rate))
+    levels = _decibels(samples, 10 * frame_samples(rate))
     return len(levels) > 2 and bool(np.ptp(levels) < STEADY_DB)
+
+
+def frame_levels(samples: Samples, rate: int) -> Samples:
+    """The level of each 10 ms frame, with a last partial one. Digital silence has -100 dB."""
+    frame = frame_samples(rate)
+    return _decibels(np.pad(samples, (0, frame - 1), "edge"), frame)
 
 
 def loud_frames(samples: Samples, rate: int) -> NDArray[np.bool_]:
     """An energy VAD: whether each 10 ms frame is over a quarter of the way from noise to peaks."""
-    levels = decibels(np.pad(samples, (0, frame_samples(rate) - 1), "edge"), frame_samples(rate))
+    levels = frame_levels(samples, rate)
     noise, peaks = np.percentile(levels, [5, 98])
     return levels > max(noise + (peaks - noise) / 4, peaks - 45)
 
@@ -82,15 +88,14 @@ def loud_frames(samples: Samples, rate: int) -> NDArray[np.bool_]:
 def speech_span(samples: Samples, rate: int, depth_db: float) -> slice:
     """A clip without the quiet at its ends: what is `depth_db` or more below its loud frames."""
     frame = frame_samples(rate)
-    if not len(levels := decibels(samples, frame)):
+    if not len(levels := _decibels(samples, frame)):
         return slice(0, len(samples))
     loud = np.flatnonzero(levels > np.percentile(levels, 95) - depth_db)
     first, end = int(loud[0]) - TRIM_MARGIN_FRAMES, int(loud[-1]) + 1 + TRIM_MARGIN_FRAMES
     return slice(max(0, first * frame), min(end * frame, len(samples)))
 
 
-def decibels(samples: Samples, frame: int) -> Samples:
-    """The level of each whole frame of this many samples. Digital silence has -100 dB."""
+def _decibels(samples: Samples, frame: int) -> Samples:
     frames = samples[: len(samples) // frame * frame].reshape(-1, frame)
     return 10 * np.log10(frames.var(1) + 1e-10)
 

@@ -1,6 +1,5 @@
 """The `command |` entries of a Kaldi wav.scp. Each is run once, and its output kept as a file."""
 
-import hashlib
 import os
 import signal
 import struct
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from stapes.audio.containers import PLACEHOLDER
 from stapes.errors import StapesError
-from stapes.io.files import replacing
+from stapes.io.files import write_named_by_content
 
 LIMIT_SECONDS = 600
 LIMIT_BYTES = 1 << 32  # a wav file holds no more
@@ -48,11 +47,7 @@ def capture(command: str, folder: Path) -> Path:
         output.seek(0)
         content = bytearray(output.read())
     _mend_lengths(content)
-    file = folder / f"{hashlib.sha256(content).hexdigest()[:16]}.wav"
-    if not file.is_file() or file.read_bytes() != content:
-        with replacing(file) as scratch:
-            scratch.write_bytes(content)
-    return file
+    return write_named_by_content(folder, content, ".wav")
 
 
 def _mend_lengths(content: bytearray) -> None:

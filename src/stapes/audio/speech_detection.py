@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.ndimage import maximum_filter1d
+from torch.nn import functional as F
 
 from stapes.audio import silero
-from stapes.audio.pauses import Piece, decibels, frame_samples, split_at_pauses
+from stapes.audio.pauses import Piece, frame_levels, frame_samples, split_at_pauses
 from stapes.audio.reading import resample
 from stapes.audio.samples import Samples
 
@@ -45,7 +45,7 @@ def speech_pieces(blocks: Iterable[Samples], rate: int, longest: float) -> Itera
     frame = frame_samples(rate)
     widest_margin = max(MARGIN, round(100 * MARGIN_SHARE * min(longest, 30)))
     for start, samples in split_at_pauses(blocks, rate, max(SECTION_SECONDS, longest)):
-        levels = decibels(np.pad(samples, (0, frame - 1), "edge"), frame)
+        levels = frame_levels(samples, rate)
         spans = [
             (round(first * rate / frame), round(end * rate / frame))
             for first, end in speech_spans(samples, rate)
@@ -88,9 +88,10 @@ def _probabilities(samples: Samples) -> Samples:
     if not len(samples):
         return samples
     windows = silero.windows_of(torch.tensor(samples, dtype=torch.float32))
-    nearby = maximum_filter1d(windows.numpy().std(1), GAIN_WINDOWS)
+    levels = torch.from_numpy(windows.numpy().std(1))
+    nearby = F.max_pool1d(levels[None], GAIN_WINDOWS, stride=1, padding=GAIN_WINDOWS // 2)[0]
     gains = AUDIBLE_LEVEL / nearby.clip(AUDIBLE_LEVEL / LARGEST_GAIN, AUDIBLE_LEVEL)
-    return silero.silero()(windows * torch.from_numpy(gains)[:, None]).numpy()
+    return silero.silero()(windows * gains[:, None]).numpy()
 
 
 def _with_margins(

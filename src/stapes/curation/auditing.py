@@ -14,7 +14,7 @@ from rapidfuzz.distance import Levenshtein
 
 from stapes.curation.labelling import confidence_of
 from stapes.errors import StapesError
-from stapes.recognition.transcript import Segment, Word
+from stapes.recognition.transcript import Word
 from stapes.text.wording import letters_of, word_spans
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ def opinion_of(model: "Transcriber", waveform: "Tensor", label: str, language: s
         beliefs = beliefs or [0.0] * bool(letters)
         evidence = _evidence(beliefs, heard[left:right])
         differences.append(Difference(letters, "".join(theirs[left:right]), evidence))
-    return Opinion(transcript.text, confidence_of(Segment("", 0, 0, heard)), differences)
+    return Opinion(transcript.text, confidence_of(heard), differences)
 
 
 def _runs(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Literal
 
-from stapes.recognition.transcript import Segment
+from stapes.recognition.transcript import Segment, Word
 from stapes.text.unspoken import without_descriptions
 from stapes.text.wording import letters_of
 
@@ -19,9 +19,9 @@ LEAST_CONFIDENCE = 1e-3  # so that one word cannot take the mean to 0
 Fate = Literal["kept", "no words", "loop", "invented", "low confidence"]
 
 
-def confidence_of(piece: Segment) -> float:
-    """The geometric mean of its words' confidences, or 0 if it has none."""
-    logs = [math.log(max(word.confidence, LEAST_CONFIDENCE)) for word in piece.words]
+def confidence_of(words: Sequence[Word]) -> float:
+    """The geometric mean of the words' confidences, or 0 if there are none."""
+    logs = [math.log(max(word.confidence, LEAST_CONFIDENCE)) for word in words]
     return round(math.exp(fmean(logs)), 4) if logs else 0.0
 
 
@@ -36,7 +36,7 @@ def fate_of(piece: Segment, language: str, min_confidence: float) -> Fate:
     is_too_fast = sum(map(len, words)) > MOST_LETTERS_PER_SECOND * seconds
     if is_too_fast or seconds > SPARE_SECONDS + MOST_SECONDS_PER_WORD * len(words):
         return "invented"
-    return "kept" if confidence_of(piece) >= min_confidence else "low confidence"
+    return "kept" if confidence_of(piece.words) >= min_confidence else "low confidence"
 
 
 def _has_loop(words: Sequence[str]) -> bool:

@@ -105,8 +105,9 @@ class Transcriber:
     def hear(self, source: AudioInput, with_times: bool) -> Iterator[tuple[Piece, Segment]]:
         """Yield each piece of a recording's speech, with what is said in it, if anything."""
         rate, longest = self.sample_rate, self._longest_piece
-        pieces = source.speech(longest)
-        if not self.vad:
+        if self.vad:
+            pieces = source.speech(longest)
+        else:
             pieces = (p for p in source.everything(longest) if not is_steady(p.samples, rate))
         for batch in self._batches(pieces):
             yield from zip(batch, self._transcribe_batch(batch, with_times), strict=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import fcntl
+import hashlib
 import json
 import os
 import re
@@ -321,6 +322,15 @@ def write_if_changed(path: Path, text: str) -> None:
     """Write a file only if its text differs, so that engines do not see a newer time and rerun."""
     if not path.is_file() or path.read_bytes() != text.encode():
         write_text(path, text)
+
+
+def write_named_by_content(folder: Path, content: bytes | bytearray, suffix: str) -> Path:
+    """Return the file in `folder` that is named after these bytes, written unless it has them."""
+    file = folder / f"{hashlib.sha256(content).hexdigest()[:16]}{suffix}"
+    if not file.is_file() or file.read_bytes() != content:
+        with replacing(file) as scratch:
+            scratch.write_bytes(content)
+    return file
 
 
 def write_json(path: Path, content: Mapping[str, object]) -> None:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypedDict
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from rapidfuzz.distance import Levenshtein
 
 from stapes.audio.blocks import write_blocks
 from stapes.audio.reading import read_clip
 from stapes.corpus.manifest import Utterance
+from stapes.report.data import verbatim_template
 from stapes.text.wording import letters_of
 
 SHOWN = 300  # utterances on the page
@@ -42,10 +42,8 @@ def render_audit(source: str, rows: Sequence[Audited], clips: Sequence[str], lan
         {**row, "clip": clip, "is_hard": row["confidence"] < UNSURE, **_marked(row, language)}
         for row, clip in zip(rows, clips, strict=False)
     ]
-    loader = PackageLoader("stapes.report", ".")
-    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     doubted = sum(row["doubt"] > 0 for row in rows)
-    return templates.get_template("audit.html").render(
+    return verbatim_template("audit.html").render(
         source=source, rows=shown, total=len(rows), doubted=doubted
     )
 

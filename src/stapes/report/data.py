@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import islice, takewhile
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from stapes.corpus.findings import MEANINGS
 from stapes.corpus.manifest import REJECTED, RERUN, UNREAD
@@ -43,6 +43,12 @@ def _first_rows(path: Path) -> list[dict[str, object]]:
     return [*islice(takewhile(lambda row: row.get("kind") != "outside_share", rows), MAX_ROWS)]
 
 
+def verbatim_template(name: str) -> Template:
+    """The template of a page for the corpus's owner, which shows paths and texts as they are."""
+    loader = PackageLoader("stapes.report", ".")
+    return Environment(loader=loader, autoescape=True, undefined=StrictUndefined).get_template(name)
+
+
 def render_check(
     source: str,
     summary: Mapping[str, object],
@@ -50,8 +56,6 @@ def render_check(
     findings: Mapping[str, object] | None = None,
 ) -> str:
     """The data check of the corpus `source` as an HTML page. See `data_section` for the rest."""
-    loader = PackageLoader("stapes.report", ".")
-    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    return templates.get_template("check.html").render(
+    return verbatim_template("check.html").render(
         source=Path(source).name, **data_section(summary, data, findings or {})
     )

@@ -61,7 +61,7 @@ def label(
                 end=(now := end),
                 text=piece.text,
                 words=len(piece.words),
-                confidence=confidence_of(piece),
+                confidence=confidence_of(piece.words),
             )
         if (end := round(heard.duration, 3)) > now:
             yield Stretch(fate="no speech", start=now, end=end, text="", words=0)

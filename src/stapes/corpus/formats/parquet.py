@@ -1,6 +1,5 @@
 """The `parquet` format: a Hugging Face data set, whose rows may hold their audio files' bytes."""
 
-import hashlib
 import re
 import threading
 from collections import defaultdict
@@ -18,7 +17,7 @@ from stapes.corpus.formats.columns import TIMES, Columns, choose_columns, chosen
 from stapes.corpus.formats.fields import RowReader
 from stapes.corpus.formats.names import split_named
 from stapes.errors import StapesError, needing_extra
-from stapes.io.files import replacing
+from stapes.io.files import write_named_by_content
 
 if TYPE_CHECKING:
     from pyarrow import ChunkedArray
@@ -115,11 +114,7 @@ def extract(path: str, column: str, row: int, folder: Path) -> Path:
     if not (content := cell.get("bytes")):
         raise StapesError(f"its {column} holds no audio. Fill that in, or remove the row.")
     suffix = Path(cell.get("path") or "").suffix.lower()
-    name = hashlib.sha256(content).hexdigest()[:16] + (suffix if suffix in SUFFIXES else ".wav")
-    if not (file := folder / name).is_file() or file.read_bytes() != content:
-        with replacing(file) as scratch:
-            scratch.write_bytes(content)
-    return file
+    return write_named_by_content(folder, content, suffix if suffix in SUFFIXES else ".wav")
 
 
 @lru_cache(2)

@@ -45,16 +45,16 @@ def _read(
     root: Path, files: Sequence[Path], settings: PrepareSettings, shallow: bool = False
 ) -> Iterator[Item]:
     depth, untranscribed, timed = len(root.parts), settings.untranscribed, set[str]()
-    transcribed = {file for file in files if transcript_of(file)}
-    if not untranscribed and len(transcribed) < len(files):
+    transcripts = {file: found for file in files if (found := transcript_of(file))}
+    if not untranscribed and len(transcripts) < len(files):
         labels = timed_labels.label_files(root, files, shallow)
-        for item in timed_labels.read(root, labels, files, transcribed, settings):
+        for item in timed_labels.read(root, labels, files, transcripts, settings):
             timed.add(item.audio if isinstance(item, Entry) else "")
             yield item
     for file in (file for file in files if str(file) not in timed):
         # The first level of subfolders is taken to name the speakers.
         speaker = file.parts[depth] if len(file.parts) > depth + 1 else ""
-        if not (transcript := transcript_of(file)):
+        if not (transcript := transcripts.get(file)):
             rejection = Rejection(
                 file.stem, f"it has no transcript. Add {file.stem}.txt.", str(file)
             )
