@@ -18,6 +18,8 @@ from stapes.io.yaml import YAMLError, dump_yaml, parse_document, parse_strings, 
 Tree = dict[str, object]  # nested settings: each value is a setting's, or a subsection's `Tree`
 Key = tuple[str, ...]  # a setting's dotted name, split at the dots
 
+EMPTY_TEXT = re.compile(r"""=(''|"")(?!\S)""")  # a shell's rules would drop these quotes
+
 # Planning a pipeline reads the recipes that others extend many times over.
 _cached_document = lru_cache(maxsize=64)(parse_document)
 _cached_strings = lru_cache(maxsize=8)(parse_strings)
@@ -129,7 +131,7 @@ def split_settings(text: str, place: str) -> list[str]:
     """Split a text into `key=value` words as a shell would, but keep a list with spaces whole."""
     try:
         # An apostrophe within a word, as in O'BRIEN, is no quote.
-        pieces = shlex.split(re.sub(r"(?<=\w)'(?=\w)", "\0", text))
+        pieces = shlex.split(re.sub(r"(?<=\w)'(?=\w)", "\0", EMPTY_TEXT.sub("=\0\0", text)))
     except ValueError as error:
         raise StapesError(f"{place}: {error} in {text!r}. Close the quote.") from None
     words: list[str] = []
@@ -148,6 +150,8 @@ def parse_setting(word: str, place: str) -> Assignment:
         value = parse_yaml(text)
     except (YAMLError, ValueError):
         value = None
+    if key and word == f"{key}=":  # perhaps a shell's variable was unset
+        raise StapesError(f"{place}: {word} has no value. For an empty one, write \"{word}''\".")
     if not key or value is None or isinstance(value, dict):
         raise StapesError(f"{place}: cannot read {word!r}. Write it like train.max_epochs=3.")
     # `dvc exp run -S` wants a + before a key that params.yaml lacks; take the same spelling.
