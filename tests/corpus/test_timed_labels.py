@@ -7,11 +7,12 @@ import pytest
 import soundfile
 from praatio import textgrid
 
-from helpers import by_id, noise, prepare, stapes
+from helpers import by_id, noise, prepare, spoken_rows, stapes, write_kaldi
 from stapes.audio.reading import read_clip
 from stapes.corpus.catalog import find_source
 from stapes.corpus.config import PrepareSettings
 from stapes.corpus.entry import Entry
+from stapes.corpus.formats.stm import read_stm
 from stapes.errors import StapesError
 from stapes.io.files import read_json_lines
 
@@ -244,6 +245,20 @@ def test_an_stm_takes_each_side_of_a_call_and_names_a_missing_recording(tmp_path
     assert (third.channel, third.text.split()) == (0, ["um", "so"])
     assert [(row.channel, row.speaker) for row in (first, second)] == [(0, "x"), (1, "y")]
     assert not isinstance(lost, Entry) and "no recording called lost" in lost.reason
+
+
+def test_an_unknown_word_that_starts_a_line_of_stm_is_no_label():
+    lines = [("", "a 1 x 0 1 <unk> yes"), ("", "a 1 x 1 2 <o> <unk> no")]
+    assert [each.text.split() for each in read_stm(lines)["a", "1"]] == [
+        ["<unk>", "yes"],
+        ["<unk>", "no"],
+    ]
+
+
+def test_a_subfolder_of_timed_labels_is_read_beside_another_format(tmp_path):
+    write_kaldi(tmp_path / "calls", spoken_rows(3))
+    corpus(tmp_path / "talks", "a.srt", SRT)
+    assert [row.start for row in rows_of(tmp_path)][3:] == [start for start, _, _ in SAID]
 
 
 def test_parquet_shards_give_their_splits_and_each_row_its_own_audio(tmp_path, capsys):

@@ -17,6 +17,11 @@ from stapes.errors import StapesError
 from stapes.io.files import write_json_lines, write_lines
 
 SHARD_SIZE = 1000  # utterances, as in WeNet
+OPTIONAL_TABLES = {
+    "translation": "translation",
+    "utt2accent": "accent",
+    "utt2teacher": "labelled_by_model",
+}
 
 
 class Target:
@@ -63,7 +68,7 @@ def write_kaldi(utterances: Sequence[Utterance], target: Target) -> None:
         "spk2utt": [" ".join([speaker, *ids]) for speaker, ids in sorted(by_speaker.items())],
         "utt2dur": [f"{u.id} {u.duration:.7f}" for u in rows],
     }
-    for name, field in (("translation", "translation"), ("utt2accent", "accent")):
+    for name, field in OPTIONAL_TABLES.items():
         if lines := [f"{u.id} {getattr(u, field)}" for u in rows if getattr(u, field)]:
             tables[name] = lines
     if features:
@@ -83,6 +88,7 @@ def write_wenet(utterances: Sequence[Utterance], target: Target) -> None:
     rows = (
         {"key": u.id, "wav": u.audio, "txt": u.text, "speaker": u.speaker}
         | {"start": u.start, "end": u.start + u.duration}
+        | _mark(u)
         for u in target.plain(utterances)
     )
     write_json_lines(target.scratch / "data.list", rows)
@@ -93,6 +99,7 @@ def write_nemo(utterances: Sequence[Utterance], target: Target) -> None:
     rows = (
         {"audio_filepath": u.audio, "offset": u.start, "duration": u.duration, "text": u.text}
         | {"id": u.id, "speaker": u.speaker}
+        | _mark(u)
         for u in target.plain(utterances)
     )
     write_json_lines(target.scratch / "manifest.json", rows)
@@ -120,6 +127,11 @@ WRITERS: dict[str, Callable[[Sequence[Utterance], Target], None]] = {
     "wenet-shards": write_shards,
     "nemo": write_nemo,
 }
+
+
+def _mark(utterance: Utterance) -> dict[str, str]:
+    teacher = utterance.labelled_by_model
+    return {"labelled_by_model": teacher} if teacher else {}
 
 
 def _is_plain(utterance: Utterance, wav_only: bool) -> bool:

@@ -66,9 +66,9 @@ class _Folder:
         self.has_segments = self.segments.exists and not features
         self.utterances = (self.segments if self.has_segments else self.sources).lines
         self.texts = _Table(folder / "text", self.utterances)
-        self.speakers, self.durations, self.translations, self.accents = (
+        self.speakers, self.durations, self.translations, self.accents, self.teachers = (
             _Table(folder / name, self.utterances, needed=False)
-            for name in ("utt2spk", "utt2dur", "translation", "utt2accent")
+            for name in ("utt2spk", "utt2dur", "translation", "utt2accent", "utt2teacher")
         )
 
     def __iter__(self) -> Iterator[Item]:
@@ -93,7 +93,7 @@ class _Folder:
                 if key not in segmented:
                     yield Unread(place, f"segments has no line for '{key}'. Add some.")
         tables = [self.texts, self.sources, self.speakers, self.translations, self.accents]
-        tables.append(self.segments if self.has_segments else self.durations)
+        tables += self.teachers, self.segments if self.has_segments else self.durations
         yield from (Listing(str(table.path)) for table in tables if table.exists)
         yield from self.locate.moves
 
@@ -105,6 +105,8 @@ class _Folder:
             entry.translation = self.translations.find(entry.id)[0]
         if entry.id in self.accents.lines:
             entry.accent = self.accents.find(entry.id)[0]
+        if entry.id in self.teachers.lines:
+            entry.labelled_by_model = self.teachers.find(entry.id)[0]
         if entry.id in self.durations.lines and not self.has_segments:
             entry.stated_duration = seconds(self.durations.find(entry.id)[0], "duration in utt2dur")
         if self.has_segments:

@@ -82,9 +82,10 @@ def _texts_without_audio(root: Path, stems: set[str], shallow: bool) -> Iterator
 
 
 def has_transcripts(folder: Path) -> bool:
-    """Whether the folder has audio with transcripts beside it, judged by its first 200 files."""
-    files = islice(folder.rglob("*.*"), 200)
-    return any(file.suffix.lower() in SUFFIXES and transcript_of(file) for file in files)
+    """Whether the folder has audio with transcripts or timed labels, by its first 200 files."""
+    files = [*islice(folder.rglob("*.*"), 200)]
+    audio = [file for file in files if file.suffix.lower() in SUFFIXES]
+    return any(map(transcript_of, audio)) or bool(audio and timed_labels.label_files(folder, audio))
 
 
 def transcript_of(file: Path) -> str | None:

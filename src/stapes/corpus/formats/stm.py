@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from stapes.errors import StapesError
-from stapes.text.normalise import clean
+from stapes.text.normalise import UNKNOWN_WORD, clean
 
 Lines = Sequence[tuple[str, str]]  # each line's place, as `file:number`, and its text
 Channel = tuple[str, str]  # a recording's name, and one of its channels
@@ -47,7 +47,7 @@ def read_stm(lines: Lines) -> dict[Channel, list[Segment]]:
         if end < start:
             raise StapesError(f"{place}: ends at {end:g} s, before it starts. Mend its times.")
         text = "".join(fields[5:])
-        if labels := LABELS.match(text):
+        if (labels := LABELS.match(text)) and labels[0].lower() != UNKNOWN_WORD:
             text = text[labels.end() :]
         channels[fields[0], fields[1]].append(Segment(start, end, fields[2], text))
     return {
