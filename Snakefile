@@ -24,6 +24,7 @@ rule all:
 
 
 include: "workflow/rules/targets.smk"
+include: "workflow/rules/curation.smk"
 include: "workflow/rules/data.smk"
 include: "workflow/rules/model.smk"
 include: "workflow/rules/evaluation.smk"

@@ -49,6 +49,7 @@ nav:
   - Overview: README.md
   - Tutorial:
       - Train ASR on your own CSV: tutorial.md
+      - From rough recordings to a small model: distilling.md
   - How-to guides:
       - evaluating.md
       - pretrained.md

@@ -6,6 +6,9 @@ name: null         # results go to OUT/CORPUS/NAME; null is the recipe's name, a
 
 # Any setting of a recipe can be overridden here (docs/settings.md); null keeps the recipe's value.
 # `dvc exp run -S` takes the keys listed here as they are, and any other with a + before it.
+segment: {}
+audit: {}
+label: {}
 prepare: {}
 features: {}
 cmvn: {}

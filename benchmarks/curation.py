@@ -8,6 +8,7 @@ labels spoilt: swapped for another's, cut short, or with one word changed.
 """
 
 import random
+import shlex
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from rapidfuzz.distance import Levenshtein
 
 from stapes.corpus.manifest import Utterance, read_split
 from stapes.io.files import read_json_lines, write_json_lines
+from stapes.recipe import Recipe, load_recipe
 from stapes.recognition.inputs import input_of
 from stapes.stages.audit import audit
 from stapes.stages.segment import segment
@@ -70,6 +72,10 @@ def judge_segments(rows: Sequence[dict], spoken: Sequence[Spoken]) -> Counter[st
     return counts
 
 
+def _recipe(stage: str, model: str, settings: str) -> Recipe:
+    return load_recipe("rnnt", f"{stage}.model={shlex.quote(model)} {settings}")
+
+
 def measure_segment(model: str, utterances: Sequence[Utterance], work: Path, settings: str) -> None:
     rng, groups = random.Random(0), defaultdict(list)
     for utterance in utterances:
@@ -82,7 +88,7 @@ def measure_segment(model: str, utterances: Sequence[Utterance], work: Path, set
     for form, separator in (("in lines", "\n"), ("as one line", " ")):
         for name, (_, lines) in planted.items():
             (source / f"{name}.txt").write_text(separator.join(lines))
-        segment(model, source, work / "segments", settings=settings)
+        segment(source, work / "segments", _recipe("segment", model, settings))
         rows, counts = read_json_lines(work / "segments/segments.jsonl"), Counter[str]()
         for name, (spoken, _) in planted.items():
             counts += judge_segments([row for row in rows if row["speaker"] == name], spoken)
@@ -119,7 +125,7 @@ def measure_audit(model: str, utterances: Sequence[Utterance], work: Path, setti
         for u in utterances
     )
     write_json_lines(work / "spoilt.jsonl", rows)
-    ranking = audit(model, work / "spoilt.jsonl", work / "audit", settings=settings)
+    ranking = audit(work / "spoilt.jsonl", work / "audit", _recipe("audit", model, settings)) or []
     top = {row["id"] for row in ranking[: len(ranking) // 10]}
     found = Counter(kind for key, kind in faults.items() if key in top)
     by_kind = ", ".join(f"{k} {found[k]} of {n}" for k, n in Counter(faults.values()).items())

@@ -9,16 +9,21 @@ from dataclasses import dataclass, field, replace
 from hashlib import md5
 from pathlib import Path
 
+import numpy as np
 import pytest
+import soundfile
 import torch
 import yaml
 
 from helpers import AS_WORKER, ROOT, TINY_RECIPE, run, spoken_rows, stapes, write_kaldi
 from stapes.audio import extraction
+from stapes.audio.reading import read_clip
 from stapes.config.assignments import parse_overrides
 from stapes.corpus import inspection
+from stapes.corpus.manifest import read_split
 from stapes.io.resources import PACKAGE
 from stapes.pipeline.experiment import Experiment
+from stapes.pipeline.job import Job
 from stapes.pipeline.params import load_params
 
 AWKWARD = "my données (v2)"
@@ -173,7 +178,7 @@ class PlainProject(Project):
 
         def restored():
             shutil.rmtree(self.folder.parent)
-            return PlainProject(shutil.copytree(kept, self.folder, symlinks=True))
+            return type(self)(shutil.copytree(kept, self.folder, symlinks=True))
 
         return restored
 
@@ -182,6 +187,58 @@ class PlainProject(Project):
         text = (file := self.corpus / "text").read_text()
         file.write_text(text.replace("\n", " zebra\n"))
         return lambda: file.write_text(text)
+
+
+@dataclass
+class RoughProject(PlainProject):
+    """Its corpus is long recordings, and its `distil` has tiny models in the place of Whisper."""
+
+    corpus_name: str = "recordings"
+
+    @classmethod
+    def create(cls, parent, trained, prepared):
+        """Four recordings have a transcript and two have none. `later.flac` lies outside."""
+        project, model = cls(parent / "project"), trained / "model"
+        assert stapes("init", project.folder) == 0
+        project.corpus.mkdir()
+        learnt = list(read_split(prepared.data, "train"))
+        names = [*(f"talk {n}" for n in range(4)), "bare 0", "bare 1", "../later"]
+        for number, name in enumerate(names):
+            own = learnt[number :: len(names)]
+            clips = [part for u in own for part in (read_clip(u.clip)[0], np.zeros(16000))]
+            soundfile.write(project.corpus / f"{name}.flac", np.concatenate(clips), 16000)
+            if name.startswith("talk"):
+                lines = (f"{u.text.capitalize()}.\n" for u in own)
+                (project.corpus / f"{name}.txt").write_text("".join(lines))
+        tiny = yaml.safe_load(TINY_RECIPE) | {"decode": {"tune": [], "beam": 1}}
+        teacher = tiny | {
+            "cmvn": {"file": str(model / "cmvn.json")},
+            "vocab": {"type": "word", "table": str(model / "tokens.txt")},
+            "train": tiny["train"] | {"lr": 1e-5, "warm_start": {"path": str(model)}},
+        }
+        student = yaml.safe_load((ROOT / "recipes/distil.yaml").read_text()) | tiny
+        student["model"] = {"encoder": tiny["model"]["encoder"] | {"causal": True}, "joiner": 32}
+        student |= dict.fromkeys(("segment", "audit"), {"model": str(model)})  # noqa: RUF024
+        student |= {"label": {"teacher": "teacher"}, "cmvn": {"utterance_mean": False}}
+        student["export"] = {"formats": ["onnx_streaming"], "check_utterances": 1}
+        for name, recipe in ("teacher", teacher), ("distil", student):
+            (project.folder / f"recipes/{name}.yaml").write_text(json.dumps(recipe))
+        project.set("recipe", "distil")
+        project.set("corpus", "recordings")
+        return project
+
+    @property
+    def corpus(self):
+        return self.folder / self.corpus_name
+
+    @property
+    def results(self):
+        return self.root / "distil"
+
+    @property
+    def data(self):
+        """The student's manifests."""
+        return Job.find(self.results, "train").needs["prepare"] / "data"
 
 
 def essence(results):

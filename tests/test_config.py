@@ -82,6 +82,13 @@ def test_a_recipe_may_change_two_types_back_to_their_defaults(tmp_path):
     assert recipe.model == recipe_from(tmp_path, "family: attention").model
 
 
+def test_a_text_is_emptied_by_quotes_and_not_by_an_unset_variable():
+    recipe = load_recipe("distil", """segment.model='' label.teacher="" audit.model=a""")
+    assert (recipe.segment.model, recipe.label.teacher, recipe.audit.model) == ("", "", "a")
+    with pytest.raises(StapesError, match="lm= has no value"):
+        load_recipe("rnnt", "decode.lm=")
+
+
 def test_an_apostrophe_within_a_word_is_no_quote():
     [given] = parse_overrides(["decode.hotwords=[O'BRIEN, DON'T GO]"], "--set")
     assert given.value == ["O'BRIEN", "DON'T GO"]

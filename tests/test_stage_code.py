@@ -38,20 +38,17 @@ PLUMBING = (
     *("io/__init__.py", "io/console.py", "io/files.py", "io/layout.py", "io/machine.py"),
     *("io/project.py", "io/resources.py", "io/shards.py", "audio/listing.py", "audio/pool.py"),
     *("stages/outputs.py", "stages/overwriting.py", "inference/loading.py"),
+    *("curation/__init__.py", "stages/model_settings.py"),
 )
 # Code that only other commands run.
 OUTSIDE_THE_PIPELINE = (
-    *("audio/feature_stream.py", "corpus/writing.py", "inference/transcriber.py"),
-    *("stages/check.py", "stages/doctor.py"),
-    *("corpus/whole.py", "inference/evaluated.py", "stages/evaluate.py", "stages/score_texts.py"),
-    *("stages/evaluation_folder.py", "stages/model_settings.py", "inference/audio_input.py"),
-    *("audio/silero.py", "audio/speech_detection.py", "curation/", "text/wording.py"),
-    *("stages/audit.py", "stages/label.py", "stages/recordings.py", "stages/segment.py"),
-    *("report/audit.py", "report/audit.html"),
+    *("audio/feature_stream.py", "stages/check.py", "stages/doctor.py", "stages/evaluate.py"),
+    *("stages/score_texts.py", "stages/evaluation_folder.py"),
 )
 # Other stages' code that a stage runs too, but that does not decide its output.
 DECLARATIONS = ("families/base.py", "nn/encoders/config.py")
 BORROWED = {
+    **dict.fromkeys(("segment", "audit", "label"), ("io/bundle_index.py",)),  # checking the model
     "resolve": DECLARATIONS,  # whether the model has a vocabulary
     "features": ("io/text_files.py", "text/config.py"),  # reading JSON; listing the named files
     "cmvn": ("io/text_files.py", "text/config.py"),
@@ -117,14 +114,15 @@ def stages_changed_by(package_copy, monkeypatch):
 @pytest.mark.parametrize(
     ("file", "stages"),
     [
-        ("corpus/split.py", "prepare"),
+        ("corpus/split.py", "audit prepare"),
         ("text/learning.py", "resolve vocab"),
         ("audio/extraction.py", "features"),
-        ("audio/fbank.py", "features train tune export decode"),
+        ("audio/fbank.py", "segment audit label features train tune export decode"),
         ("training/loop.py", "train"),
         ("training/average.py", "average tune"),
         ("export/sherpa.py", "export"),
-        ("recognition/transcript.py", "tune export decode"),
+        ("recognition/transcript.py", "segment audit label tune export decode"),
+        ("curation/segmenting.py", "segment"),
         ("scoring/wer.py", "score report"),
         ("report/page.py", "report"),
         ("cli/train.py", ""),
@@ -170,7 +168,7 @@ def files_executed():
 
 
 def test_no_stage_executes_code_that_its_list_lacks(
-    tmp_path, capsys, monkeypatch, worker_in_process
+    tmp_path, capsys, monkeypatch, worker_in_process, trained, long_recording
 ):
     Work(tmp_path, capsys)
     monkeypatch.chdir(tmp_path)
@@ -178,7 +176,13 @@ def test_no_stage_executes_code_that_its_list_lacks(
     soundfile.write("noises/hum.wav", noise("hum"), 16000)
     recipe = "--recipe tiny.yaml"
     settings = "augment.noise.folder=noises augment.noise.chance=1 train.max_epochs=1"
+    shutil.copy(long_recording.file, "talk.flac")
+    Path("talk.txt").write_text("\n".join(long_recording.texts))
+    Path("teacher").symlink_to(trained / "model")
     commands = (
+        "segment --model teacher --source talk.flac --out segments",
+        "audit --model teacher --source segments/segments.jsonl --out audit",
+        "label --model teacher --source talk.flac --out labelled",
         f"prepare --source corpus --out data {recipe}",
         f"resolve --data data --out resolved {recipe} --set vocab.type=bpe",
         f"features --data data --out features {recipe}",
@@ -191,7 +195,7 @@ def test_no_stage_executes_code_that_its_list_lacks(
         f"bundle --model results/tuned --out results/model {recipe} --set decode.beam=2",
         "export --model results/model --data data --out results/export "
         "--set=export.check_utterances=1",
-        "decode --model results/model --data data --out results",
+        "decode --model results/model --data data --out results --teacher teacher",
         "score --ref data/test.jsonl --hyp results/test.hyp --out results/metrics.json",
         "report --results results --data data --out results/report.html",
     )

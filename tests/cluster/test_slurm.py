@@ -7,10 +7,10 @@ import subprocess
 import time
 
 import pytest
-from projects import Project
+from projects import Project, RoughProject
 
 from helpers import ENVIRONMENT, run, wait_for
-from stapes.io.files import read_json_lines
+from stapes.io.files import read_json, read_json_lines
 from stapes.training.run_folder import Training
 
 pytestmark = [
@@ -112,6 +112,24 @@ def test_the_pipeline_runs_and_a_two_node_training_outlives_its_jobs(tmp_path):
     for name in ("model/model.safetensors", "test.hyp"):
         assert (local / name).read_bytes() == (project.results / name).read_bytes()
     assert (project.results / "report.html").exists()
+
+
+def test_rough_recordings_are_heard_in_shards_on_gpus(trained, prepared, tmp_path):
+    project = RoughProject.create(tmp_path, trained, prepared)
+    project.set("label.teacher", str(trained / "model"))
+    project.set("slurm.partition", "main")
+    for stage in ("segment", "label"):
+        project.set(f"slurm.{stage}", {"shards": 2, "gpus": 1, "cpus": 1, "memory_gb": 1})
+    project.run(
+        *("snakemake", "--profile=profiles/slurm", "--slurm-status-command=squeue"),
+        *("--slurm-init-seconds-before-status-checks=1", "--seconds-between-status-checks=1"),
+        *("--until", "segment", "label"),
+    )
+    for stage, recordings in ("segment", 4), ("label", 2):
+        assert [job["TresPerNode"] for job in jobs(f"rule_{stage}_shard")] == ["gres:gpu:1"] * 2
+        assert "TresPerNode" not in jobs(f"rule_{stage}_wildcards")[0]
+        [summary] = map(read_json, project.root.glob(f"shared/{stage}-*/*/summary.json"))
+        assert summary["recordings"] == recordings <= summary["utterances"]
 
 
 def test_a_stage_alone_under_sbatch_pauses_before_its_time_limit(prepared, tmp_path):

@@ -120,7 +120,8 @@ def test_a_bad_recording_costs_only_itself_and_edits_are_not_lost(
     out = tmp_path / "out"
     assert curate("segment", trained, recordings, out) == 1
     printed = capsys.readouterr().err
-    assert "Add b.txt" in printed and "c.wav" in printed and "2 of 3 recordings" in printed
+    assert "left to `label`: b.flac" in printed
+    assert "c.wav" in printed and "1 of 2 recordings" in printed
     assert {row["speaker"] for row in read_json_lines(out / "segments.jsonl")} == {"a_talk"}
     (out / "segments.jsonl").write_text("my own")
     assert curate("segment", trained, recordings / "a talk.flac", out) == 1
@@ -131,12 +132,14 @@ def test_a_bad_recording_costs_only_itself_and_edits_are_not_lost(
 
 
 def test_model_labels_are_marked_and_never_held_out(trained, recordings, tmp_path, capsys):
-    assert curate("label", trained, recordings, tmp_path / "all", "--min-confidence=0") == 0
+    assert (
+        curate("label", trained, recordings, tmp_path / "all", "--set=label.min_confidence=0") == 0
+    )
     account = read_json_lines(tmp_path / "all/account.jsonl")
     confidences = sorted(row["confidence"] for row in account if row["fate"] == "kept")
     count = len(confidences)
     assert count >= 12
-    threshold = f"--min-confidence={confidences[4]}"
+    threshold = f"--set=label.min_confidence={confidences[4]}"
     assert curate("label", trained, recordings, tmp_path / "sure", threshold) == 0
     assert read_json(tmp_path / "sure/summary.json")["utterances"] == count - 4
     labelled = read_json_lines(manifest := tmp_path / "all/segments.jsonl")
@@ -153,6 +156,16 @@ def test_model_labels_are_marked_and_never_held_out(trained, recordings, tmp_pat
     assert [sum(bool(u.labelled_by_model) for u in own) for own in splits.values()] == [count, 0, 0]
     assert read_summary(tmp_path / "with")["findings"]["model_labelled"]["count"] == count
     assert "are model-labelled" in (tmp_path / "with/check.html").read_text()
+
+    for form in ("kaldi", "wenet", "nemo"):
+        assert (
+            stapes("write", "--data", tmp_path / "with", "--format", form, "--out", tmp_path / form)
+            == 0
+        )
+        again, _ = prepare(tmp_path / form, tmp_path / f"{form}-again")
+        assert [u.labelled_by_model for u in again["train"]] == [
+            labelled[0]["labelled_by_model"]
+        ] * count
 
     checked = [row | {"labelled_by_model": "no"} for row in labelled[:3]]
     write_json_lines(mixed := tmp_path / "all/mixed.jsonl", checked + labelled[3:])

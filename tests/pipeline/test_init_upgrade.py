@@ -301,7 +301,11 @@ def test_edits_to_dvc_yaml_are_merged_in_any_layout(upgrade, layout):
         ),
         ("    cmd: ${run} export\n", "", "stage export is back"),
         ("${run} train\n", "${run} train\n    frozen: true\n", "dvc unfreeze train"),
-        ('PATH="$PATH:.venv/bin" stapes', "uv run stapes", "new stages: resolve, tune, bundle"),
+        (
+            'PATH="$PATH:.venv/bin" stapes',
+            "uv run stapes",
+            "new stages: segment, audit, label, resolve, tune, bundle",
+        ),
         ("\nparams:", "  a: {cmd: x, deps: [dvc_outs/settings/train.yaml]}\nparams:", "no longer"),
         ("\nparams:", "  a: {cmd: x, deps: [dvc_outs/model], outs: [data/a]}\nparams:", "cycle"),
     ],

@@ -1,15 +1,21 @@
 """The `resolve` stage decides what `vocab` would, and says why."""
 
+import random
+
 import pytest
 
 from helpers import files_in, stapes
+from stapes.config.assignments import as_assignments
 from stapes.errors import StapesError
 from stapes.families import FAMILIES
+from stapes.pipeline.experiment import Experiment
+from stapes.pipeline.params import Params
 from stapes.recipe import load_recipe, recipe_names
 from stapes.recipe.origin import FILE
 from stapes.recipe.resolved import Resolved
 from stapes.stages.resolve import resolve
 from stapes.stages.vocab import vocab
+from stapes.text.learning import auto_type
 
 RECIPE_OF_FAMILY = {load_recipe(name).family: name for name in sorted(recipe_names(), reverse=True)}
 
@@ -52,6 +58,16 @@ def test_every_family_is_resolved(prepared, tmp_path, family):
     assert resolved == Resolved.load(tmp_path / "resolved.json")
     has_tokens = "vocab" in recipe.spec.input_stages and recipe.vocab.type != "none"
     assert bool(resolved.values) == (has_tokens and recipe.vocab.size == "auto")
+
+
+def test_an_open_vocabulary_keeps_to_its_limit_unless_its_characters_need_more():
+    rng = random.Random(0)
+    texts = [" ".join("".join(rng.choices("abcdefgh", k=6)) for _ in range(9)) for _ in range(4000)]
+    unlimited, limited, fewest = (auto_type(texts, most)[2].size for most in (500, 60, 1))
+    assert unlimited > limited == 60 > fewest > 2 * 8
+    student = Experiment(Params(overrides=as_assignments("decode.lm=lm_lstm")), "rnnt_streaming")
+    [lm] = student.others.values()
+    assert lm.recipe.vocab.most_subwords == student.recipe.vocab.most_subwords < 500
 
 
 def test_a_size_that_was_given_is_left_alone(prepared, tmp_path):

@@ -30,6 +30,7 @@ rule decode_shard:
         f"{RESULTS}/logs/decode-{{shard}}-of-{{shards}}.log",
     params:
         path=pipeline.paths("decode"),
+        options=pipeline.options("decode"),
     threads: pipeline.threads("decode")
     resources:
         **pipeline.resources("decode", sharded=True),
@@ -37,5 +38,36 @@ rule decode_shard:
         "../envs/programs.yaml"
     shell:
         "stapes decode --model={params.path[model]:q} --data={params.path[data]:q}"
-        " --out={params.path[out]:q}"
+        " --out={params.path[out]:q} {params.options:q}"
         " --shard={wildcards.shard}/{wildcards.shards} --recipe={input.settings:q} --log={log:q}"
+
+
+# These only fill the pool of what the model has heard, from which the stage's own rule then takes it.
+for stage, folder, out in (
+    ("segment", f"{SHARED}/segment-{{key}}", "segments"),
+    ("audit", RESULTS, "audit"),
+    ("label", f"{SHARED}/label-{{key}}", "labelled"),
+):
+
+    rule:
+        name:
+            f"{stage}_shard"
+        input:
+            unpack(pipeline.inputs(stage)),
+        output:
+            temp(touch(f"{folder}/{out}/.shards/parts/{{shard}}-of-{{shards}}.json")),
+        log:
+            f"{folder}/logs/{stage}-{{shard}}-of-{{shards}}.log",
+        params:
+            stage=stage,
+            path=pipeline.paths(stage),
+            options=pipeline.options(stage),
+        threads: pipeline.threads(stage)
+        resources:
+            **pipeline.resources(stage, sharded=True),
+        conda:
+            "../envs/programs.yaml"
+        shell:
+            "stapes {params.stage} --source={params.path[source]:q} --pool={params.path[pool]:q}"
+            " --out={params.path[out]:q} {params.options:q}"
+            " --shard={wildcards.shard}/{wildcards.shards} --recipe={input.settings:q} --log={log:q}"

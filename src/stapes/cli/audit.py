@@ -2,29 +2,16 @@
 beside both texts, and saves your corrections for prepare.corrections."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
-from stapes.cli.options import add_asr_model, add_overrides, add_overwrite, add_source
+from stapes.cli.recordings import add_curation, arguments_for
 from stapes.stages.audit import audit
+from stapes.stages.evaluate import READING
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_asr_model(parser, "an ASR model's bundle")
-    add_source(parser)
-    parser.add_argument(
-        "--out", type=Path, required=True, metavar="DIR", help="for audit.jsonl and audit.html"
-    )
-    add_overrides(
-        parser, "settings of decode, prepare.text.language, and those for reading the source"
-    )
-    add_overwrite(parser)
+    source = "the corpus: a folder, a file, or a known name"
+    add_curation(parser, source, "for audit.jsonl and audit.html")
 
 
 def run(options: Namespace) -> None:
-    audit(
-        options.model,
-        options.source,
-        options.out,
-        settings=options.set,
-        overwrite=options.overwrite,
-    )
+    audit(**arguments_for("audit", options, {*READING} - {"text"}))

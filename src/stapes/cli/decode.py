@@ -17,6 +17,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="NAME",
         help="the sets to decode (default: dev test)",
     )
+    parser.add_argument(
+        "--teacher",
+        default="",
+        metavar="MODEL",
+        help="also decode with this ASR model, a bundle or a published one, to score it beside",
+    )
     add_recipe(parser, default=None)
     add_sharding(parser)
     add_devices(parser)
@@ -24,11 +30,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     paths, recipe = (options.model, options.data, options.out), recipe_for("decode", options)
+    shared = {name: getattr(options, name) for name in ("splits", "devices", "teacher")}
     if options.shard:
-        decode_shard(
-            *paths, recipe, shard=options.shard, splits=options.splits, devices=options.devices
-        )
+        decode_shard(*paths, recipe, shard=options.shard, **shared)
     else:
-        decode(
-            *paths, recipe, splits=options.splits, gather=options.gather, devices=options.devices
-        )
+        decode(*paths, recipe, gather=options.gather, **shared)

@@ -11,6 +11,11 @@ from stapes.stages.prepare import prepare
 def add_arguments(parser: ArgumentParser) -> None:
     add_source(parser)
     add_paths(parser, out=("DIR", "the folder for the manifests"))
+    parser.add_argument(
+        "--labelled",
+        metavar="FILE",
+        help="a manifest from `stapes label`, to train on too, as the corpus `teacher`",
+    )
     add_recipe(parser)
     add_jobs(parser)
     parser.add_argument(
@@ -23,4 +28,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     recipe = recipe_for("prepare", options)
-    prepare(options.source, options.out, recipe, jobs=options.jobs, project=options.project)
+    prepare(
+        options.source,
+        options.out,
+        recipe,
+        labelled=options.labelled,
+        jobs=options.jobs,
+        project=options.project,
+    )

@@ -3,21 +3,14 @@ speech that was never written, are left out. The result is a manifest that corpu
 
 from argparse import ArgumentParser, Namespace
 
-from stapes.cli.recordings import add_recordings
+from stapes.cli.recordings import add_curation, arguments_for
 from stapes.stages.segment import segment
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_recordings(parser, "recordings, each with NAME.txt or subtitles beside it")
+    source = "a folder of recordings, each with NAME.txt or subtitles beside it"
+    add_curation(parser, source, "for segments.jsonl and its account")
 
 
 def run(options: Namespace) -> None:
-    segment(
-        options.model,
-        options.source,
-        options.out,
-        max_seconds=options.max_seconds,
-        settings=options.set,
-        shard=options.shard,
-        overwrite=options.overwrite,
-    )
+    segment(**arguments_for("segment", options))

@@ -102,12 +102,14 @@ class NamesModel:
         same_tokens: Whether its vocabulary must be the same as this model's.
         becomes_part: Whether it becomes a part of this model, whose bundle then stores its settings
             and weights.
+        may_be_published: Whether it may also be a Hugging Face folder, or a name on that hub.
     """
 
     roles: tuple[Role, ...] = ()
     same_features: bool = True
     same_tokens: bool = True
     becomes_part: bool = False
+    may_be_published: bool = False
 
 
 @dataclass(frozen=True)

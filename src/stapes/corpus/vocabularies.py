@@ -38,7 +38,7 @@ def decide_auto(
         if not has_text(own_texts):
             continue
         if str(section.type) == "auto":
-            kind, reason, size = auto_type(own_texts)
+            kind, reason, size = auto_type(own_texts, settings.most_subwords)
             decisions |= {f"{name}.type": (kind, reason), f"{name}.size": size}
         else:
             decisions[f"{name}.size"] = auto_size(own_texts, section)

@@ -69,8 +69,7 @@ class Hearings:
     ) -> None:
         self.folder, self.model, self.language = folder, model, language
         self.decode, self.longest = decode, longest
-        settings = language, sorted(decode.items()), longest
-        self.listener = digest(VERSION, __version__, _model_digests(model), settings)
+        self.listener = listener_digest(model, (language, sorted(decode.items()), longest))
 
     def file_of(self, recording: Path) -> Path:
         """Where what is heard in a recording is kept, or will be."""
@@ -127,10 +126,12 @@ class Heard:
             yield from map(orjson.loads, lines)
 
 
-def _model_digests(model: str) -> list[str]:
+def listener_digest(model: str, settings: object) -> str:
+    """A digest of all that decides what is heard: Stapes's version, the model and its settings."""
     from stapes.bundle.snapshot import as_model
     from stapes.pretrained.hub import find_snapshot, is_published
 
     path = find_snapshot(model).folder if is_published(model) else as_model(Path(model))
     files = sorted(path.rglob("[!.]*")) if path.is_dir() else [path]
-    return [lasting_digest(f) for f in files if os.path.isfile(f) and f.name != "README.md"]
+    contents = [lasting_digest(f) for f in files if os.path.isfile(f) and f.name != "README.md"]
+    return digest(VERSION, __version__, contents, settings)

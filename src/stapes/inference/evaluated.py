@@ -94,7 +94,7 @@ def decode_with_bundle(
         search = bundle.for_inference(decode)
         decode_set(bundle, {"": search}, [_for_warming_up(utterances)], title="Warming up")
         started = perf_counter()
-        texts = _decode_texts(bundle, search, utterances, shard, f"Decoding {name}")
+        texts = decode_texts(bundle, search, utterances, shard, f"Decoding {name}")
     seconds, weights = perf_counter() - started, list(bundle.model.parameters())
     size, count = sum(w.nbytes for w in weights), sum(w.numel() for w in weights)
     return Decoded(texts, audio, seconds, device.type, size, count)
@@ -146,13 +146,14 @@ def _for_warming_up(utterances: Sequence[Utterance]) -> Utterance:
     return replace(shortest, duration=min(shortest.duration, WARM_UP_SECONDS))
 
 
-def _decode_texts(
+def decode_texts(
     bundle: Bundle,
     search: InferenceModel,
     utterances: Sequence[Utterance],
     shard: Shard,
     title: str,
 ) -> dict[str, str]:
+    """The best text of each utterance of a shard, by id. Long audio is decoded in pieces."""
     whole, long = list(utterances), list[Utterance]()
     max_seconds = default_max_seconds(bundle.longest_seconds)
     if bundle.spec.uses_audio:

@@ -12,6 +12,10 @@ HOTWORDS = "hotwords.txt"  # within SEARCH_FILES
 # The results' folder for audio, n-best lists, and the hypotheses of the searches in `decode.also`.
 DECODED = "decoded"
 BEFORE = "before"  # in the place of a search's name: the published model, before fine-tuning
+TEACHER = "teacher"  # the same for the model in `label.teacher`. It names its corpus too.
+SEGMENTS = "segments.jsonl"  # the manifest that `segment` or `label` writes
+AUDIT = "audit"  # the results' folder for these three
+AUDIT_PAGE, AUDIT_RANKING, AUDIT_CLIPS = "audit.html", "audit.jsonl", "audit-clips"
 PLAN = "plan"  # beside a stage's outputs: the settings files that the pipeline gives to its stages
 CARD = "README.md"  # a model card, in a bundle as on the Hugging Face hub
 DVC_OUTS = "dvc_outs"  # in a project: where DVC tracks the outputs

@@ -117,6 +117,8 @@ class _Survey:
         self.corpus, self.experiments, self.runs, self.live = corpus, experiments, runs, live
         self.finished = set(filter(run_folder.is_finished, runs))
         self.jobs = [*_jobs_of(experiments)]
+        # Of the shared stages, only `prepare` reads others that no later stage does.
+        self.jobs += _jobs_of({job.needs["prepare"] for job in self.jobs if "prepare" in job.needs})
         self.named = _names_in_use(corpus)
         self.outputs: dict[Path, list[Path]] = defaultdict(list)  # each run's copies in results
         self.damaged: list[Path] = []  # the records that would have said which run they hold

@@ -62,7 +62,7 @@ class GpuRequest(Request):
 
 
 class DecodeRequest(ShardedRequest, GpuRequest):
-    """The resources for decoding, which can be sharded and can use GPUs."""
+    """The resources for a stage that decodes, which can be sharded and can use GPUs."""
 
 
 class TrainRequest(GpuRequest):
@@ -86,6 +86,9 @@ class SlurmSettings(Settings):
     """The account to charge; empty for the cluster's default."""
     partition: str = ""
     """The partition for all stages that name none; empty for the cluster's default."""
+    segment: DecodeRequest = DecodeRequest()
+    audit: DecodeRequest = DecodeRequest()
+    label: DecodeRequest = DecodeRequest()
     prepare: Request = Request()
     resolve: Request = Request()
     features: ShardedRequest = ShardedRequest()

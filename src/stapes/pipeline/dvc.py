@@ -26,7 +26,7 @@ from stapes.io.stamps import remembering
 from stapes.pipeline.dvc_files import check_dvc_yaml, complete_params, params_of, watched_values
 from stapes.pipeline.experiment import Experiment, results_name, scoring_settings
 from stapes.pipeline.freshness import READ_AUDIO, code_now, sources_of, why_outdated, why_stale
-from stapes.pipeline.graph import STAGES, TRACKED
+from stapes.pipeline.graph import READ_CORPUS, STAGES, TRACKED
 from stapes.pipeline.job import Job
 from stapes.pipeline.params import FILE, load_params
 from stapes.pipeline.results import (
@@ -81,7 +81,7 @@ def run_stage(stage: str, run: Runner) -> None:
     check_dvc_yaml()
     watched, experiment = watched_values(stage), _experiment()
     _check_configured(experiment, stage)
-    if stage != "prepare":
+    if stage not in READ_CORPUS:
         _check_corpus(experiment)
     if stage in experiment.stages:
         _build_others(experiment, stage, run)

@@ -7,7 +7,7 @@ from stapes.errors import StapesError
 from stapes.io.files import write_text
 from stapes.io.text_files import read_text
 from stapes.io.yaml import YAMLError, parse_yaml
-from stapes.pipeline.graph import STAGES, UPGRADE
+from stapes.pipeline.graph import READ_CORPUS, STAGES, UPGRADE
 from stapes.pipeline.params import CHOICES, FILE
 from stapes.recipe import Recipe
 from stapes.recipe.sections import SECTIONS
@@ -21,7 +21,7 @@ def params_of(stage: str) -> list[str]:
     """The keys of params.yaml that a stage lists under `params` in dvc.yaml."""
     if stage == "report":  # it gives the whole command
         return list(KEYS)
-    choices = {"prepare": ["corpus"], "train": ["recipe"]}.get(stage, [])
+    choices = ["corpus"] if stage in READ_CORPUS else ["recipe"] if stage == "train" else []
     return [*choices, *(name for name in SECTIONS[stage] if name in KEYS)]
 
 

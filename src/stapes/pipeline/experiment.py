@@ -1,5 +1,6 @@
 """One recipe on one corpus, as a job for each stage: where it writes, and with which settings."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
@@ -11,7 +12,7 @@ from stapes.corpus.catalog import find_source
 from stapes.errors import StapesError
 from stapes.export.sherpa import tell_if_unsuited
 from stapes.io.digests import digest
-from stapes.io.layout import BEFORE
+from stapes.io.layout import BEFORE, TEACHER
 from stapes.pipeline.about import describe
 from stapes.pipeline.graph import STAGES, TRACKED
 from stapes.pipeline.job import Job, NamedRecipe
@@ -65,7 +66,7 @@ class Experiment:
         # A temporary copy of the project must not rebuild the workspace's named models.
         self._home = TRACKED / "named" if params.workspace and wanted_by else self.root
         self.results = self._home / results_name(params, recipe)
-        skipped = spec.skipped_sections
+        skipped = self.recipe.skipped_sections
         if "vocab" in skipped:  # the only section with `auto` settings that depend on the corpus
             skipped.append("resolve")
         if not self.recipe.decode.tuned:
@@ -76,6 +77,11 @@ class Experiment:
             if name not in skipped
         }
         self._refuse_own_outputs()
+        if (model := self.recipe.segment.model) and is_recipe(model):
+            raise StapesError(
+                f"segment.model: {model} is a recipe, which would need the segments to train on. "
+                "Name a bundle or a published model, such as openai/whisper-base."
+            )
         self.others: dict[Key, Experiment] = {}
         for key, name, mark in list(named_models(self.recipe)):
             if is_recipe(name):
@@ -110,8 +116,9 @@ class Experiment:
     def _other(self, params: Params, key: Key, name: str, mark: NamesModel) -> "Experiment":
         """The experiment of a recipe that this one names.
 
-        It is what `train_NAME` would build, with this experiment's `prepare` settings, and with its
-        overrides of the features and the tokenizer if the two models must share those.
+        It is what `train_NAME` would build, with this experiment's `segment` and `prepare`
+        settings, and with its overrides of the features and the tokenizer if the two must share
+        those.
         """
         setting = ".".join(key)
         if name in self.chain[1:] or (name == self.name and not params.name):
@@ -128,8 +135,12 @@ class Experiment:
         shared = [a for a in params.overrides if a.key in tokens or a.key[0] in sections]
         if tokens and self.recipe.vocab.type == "auto":  # so that it decides alike
             shared.append(Assignment(("vocab", "type"), "auto", self.name))
-        for prepare_key, value in changed_values(self.recipe.prepare):
-            shared.append(Assignment(("prepare", *prepare_key), value, self.name))
+            if self.recipe.without_idle().vocab.is_unusual("most_subwords"):
+                most = self.recipe.vocab.most_subwords
+                shared.append(Assignment(("vocab", "most_subwords"), most, self.name))
+        for section in ("segment", "prepare"):
+            for inner, value in changed_values(getattr(self.recipe, section)):
+                shared.append(Assignment((section, *inner), value, self.name))
         other = Experiment(replace(params, name=None, overrides=shared), name, self.chain)
         if other.results == self.results:
             raise StapesError(
@@ -179,6 +190,8 @@ class Experiment:
                     if setting[0] in SECTIONS[name]
                 },
                 same_tokens=self._bundles_with_unknown_tokens() if name == "train" else {},
+                source=os.path.expanduser(self.recipe.label.source) if name == "label" else "",
+                teacher=os.path.expanduser(self.recipe.scored_teacher) if name == "decode" else "",
             )
         return jobs
 
@@ -196,7 +209,7 @@ class Experiment:
     @property
     def about(self) -> About:
         """What its report and its model card say was asked for."""
-        whole = self.as_asked.model_dump(mode="json", exclude={*self.recipe.spec.skipped_sections})
+        whole = self.as_asked.model_dump(mode="json", exclude={*self.recipe.skipped_sections})
         return describe(self.params, self.name, self.results, whole)
 
     def _settings(self, stage: str) -> Tree:
@@ -234,4 +247,5 @@ def results_name(params: Params, recipe: str) -> str:
 def scoring_settings(recipe: Recipe) -> Tree:
     """What the `score` stage is told about the hypotheses that were decoded with this recipe."""
     before = [BEFORE] if recipe.spec.fine_tunes_whole_model else []
-    return {"metric": recipe.spec.metric, "searches": [*recipe.decode.also, *before]}
+    teacher = [TEACHER] if recipe.scored_teacher else []
+    return {"metric": recipe.spec.metric, "searches": [*recipe.decode.also, *before, *teacher]}

@@ -14,6 +14,7 @@ from stapes import __version__
 from stapes.batching.libraries import libraries, libraries_digest
 from stapes.config import named_models, published_models, with_value
 from stapes.config.assignments import Tree, flattened, spelt
+from stapes.corpus import recordings
 from stapes.corpus.catalog import find_source
 from stapes.errors import StapesError, some_of
 from stapes.io.digests import digest
@@ -110,17 +111,38 @@ def why_outdated(then: Code, now: Code, memo: Memo) -> str:
 def sources_of(job: Job, recipe: Recipe) -> dict[str, str]:
     """The digests of the user's files that a job reads, by the setting that names them."""
     sources = _single_files(job, recipe)
-    if job.stage == "prepare":
-        project, settings = Path() if job.is_tracked else None, recipe.prepare
-        sources[CORPUS] = find_source(job.corpus).fingerprint(settings, project)
-        if others := [find_source(other) for other in settings.other_corpora]:
-            prints = [other.fingerprint(settings.for_other_corpus(), project) for other in others]
-            sources["the other corpora"] = digest(prints)
+    project, settings = Path() if job.is_tracked else None, recipe.prepare
+    if job.stage in ("segment", "audit", "prepare"):
+        sources[CORPUS] = _fingerprint_of_corpus(job.corpus, recipe, project)
+    if job.stage in ("label", "prepare") and recipe.label.teacher:
+        sources["the unlabelled audio"] = _fingerprint_of_unlabelled(job.corpus, recipe, project)
+    if job.stage == "prepare" and (others := [*map(find_source, settings.other_corpora)]):
+        prints = [other.fingerprint(settings.for_other_corpus(), project) for other in others]
+        sources["the other corpora"] = digest(prints)
     for setting, name in published_models(recipe).items() if job.stage == "train" else ():
         sources[setting] = Base.find(name, setting).digest
     if job.stage == "train" and (recipe.augment.noise.folder or recipe.augment.reverb.folder):
         sources["augment"] = libraries_digest(recipe.augment)
     return sources
+
+
+def _fingerprint_of_corpus(corpus: str, recipe: Recipe, project: Path | None) -> str:
+    source = find_source(corpus)
+    if not recipe.segment.model:
+        return source.fingerprint(recipe.prepare, project)
+    if not source.path:
+        raise StapesError(f"{corpus}: is cut into utterances already. Set segment.model=''.")
+    transcripts = recordings.transcribed(source.path, recipe.prepare.text.language)
+    return recordings.fingerprint(source.path, [*transcripts, *transcripts.values()], project)
+
+
+def _fingerprint_of_unlabelled(corpus: str, recipe: Recipe, project: Path | None) -> str:
+    if recipe.label.source:
+        files = recordings.recordings_in(folder := Path(recipe.label.source).expanduser())
+    else:
+        folder = find_source(corpus).place
+        files = recordings.untranscribed(folder, recipe.prepare.text.language)
+    return recordings.fingerprint(folder, files, project)
 
 
 def check_files(job: Job, recipe: Recipe) -> None:

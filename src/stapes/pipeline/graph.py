@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from stapes.io.layout import DECODED, DVC_OUTS, REFERENCES
+from stapes.io.layout import AUDIT, DECODED, DVC_OUTS, REFERENCES
 
 TRACKED = Path(DVC_OUTS)
 
@@ -29,7 +29,10 @@ class Stage(NamedTuple):
 
 
 STAGES = {
-    "prepare": Stage((), ("data",), shared=True),
+    "segment": Stage((), ("segments",), shared=True),
+    "audit": Stage(("segment",), (AUDIT,)),
+    "label": Stage((), ("labelled",), shared=True),
+    "prepare": Stage(("segment", "label"), ("data",), shared=True),
     "resolve": Stage(("prepare",), ("resolved.json",), shared=True),
     "features": Stage(("prepare",), ("features",), shared=True),
     "cmvn": Stage(("features",), ("cmvn.json",), shared=True),
@@ -42,10 +45,14 @@ STAGES = {
     "decode": Stage(("prepare", "bundle"), ("dev.hyp", "test.hyp", DECODED)),
     "score": Stage(("prepare", "decode"), ("metrics.json",), extras=(REFERENCES,)),
     "report": Stage(
-        ("prepare", "train", "bundle", "export", "decode", "score"),
+        ("audit", "prepare", "train", "bundle", "export", "decode", "score"),
         ("report.html",),
         extras=("report_clips",),
     ),
 }
+# These make a corpus of rough recordings. They keep what their models hear in a pool, so their
+# shards only fill that, and the stage itself then finds nothing left to hear.
+CURATING = ("segment", "audit", "label")
+READ_CORPUS = (*CURATING, "prepare")
 # The stage that writes each file or folder.
 MAKERS = {path: name for name, stage in STAGES.items() for path in (*stage.outputs, *stage.extras)}

@@ -13,11 +13,12 @@ from pydantic import BaseModel, ValidationError
 from stapes.config.assignments import Tree, to_yaml
 from stapes.errors import StapesError
 from stapes.io.files import write_if_changed
-from stapes.io.layout import PLAN, hypothesis_file
+from stapes.io.layout import PLAN, SEGMENTS, hypothesis_file
 from stapes.io.records import record_file
+from stapes.io.shards import shard_file
 from stapes.io.text_files import read_text
 from stapes.io.yaml import YAMLError, parse_yaml
-from stapes.pipeline.graph import STAGES
+from stapes.pipeline.graph import CURATING, STAGES
 from stapes.recipe import JOB
 from stapes.recipe.sections import SECTIONS
 
@@ -45,6 +46,8 @@ class Job:
         corpus: The corpus's name, or its path.
         recipe: The recipe's name or file. Empty for a stage that recipes share.
         root: The folder with the runs and the feature archives, which both engines share.
+        source: For `label`, the folder of the unlabelled audio, unless that is the corpus.
+        teacher: For `decode`, the model to score beside the bundle.
         shards: The number of jobs that the stage is split into.
         is_tracked: Whether DVC tracks the outputs, which then name the project's files relatively.
     """
@@ -58,6 +61,8 @@ class Job:
     root: Path
     named: Mapping[str, NamedRecipe] = field(default_factory=dict)
     same_tokens: Mapping[str, str] = field(default_factory=dict)
+    source: str = ""
+    teacher: str = ""
     shards: int = 1
     is_tracked: bool = False
 
@@ -98,8 +103,14 @@ class Job:
         data, features = {"data": output_of("prepare")}, {"features": output_of("features")}
         resolved, model = {"resolved": output_of("resolve")}, {"model": output_of("bundle")}
         learnt = {"cmvn": output_of("cmvn"), "vocab": output_of("vocab")}
-        inputs: dict[str, dict[str, Path | str]] = {
-            "prepare": {"source": self.corpus},
+        segments, labelled = (f"{output_of(stage)}/{SEGMENTS}" for stage in ("segment", "label"))
+        corpus = {"source": segments if "segment" in self.needs else self.corpus}
+        heard = {"pool": self.root / "shared" / "heard"}
+        inputs: dict[str, Mapping[str, Path | str]] = {
+            "segment": {**corpus, **heard},
+            "audit": {**corpus, **heard},
+            "label": {"source": self.source or self.corpus, **heard},
+            "prepare": corpus | {"labelled": labelled if "label" in self.needs else ""},
             "resolve": data,
             "features": data | {"pool": self.root / "shared" / "archives"},
             "cmvn": features,
@@ -114,12 +125,30 @@ class Job:
             "report": data | {"results": self.folder},
         }
         out = self.folder if self.stage == "decode" else self.outputs[0]
-        return {name: str(path) for name, path in (inputs[self.stage] | {"out": out}).items()}
+        return {name: str(path) for name, path in {**inputs[self.stage], "out": out}.items()}
+
+    @property
+    def shard_files(self) -> list[Path]:
+        """What its shards write, if it has any. Of a `CURATING` stage, Snakemake touches these."""
+        out = Path(self.paths["out"])
+        place = out / ".shards" if self.stage in CURATING else out  # hidden, so it is no output
+        numbers = range(1, self.shards + 1) if self.shards > 1 else ()
+        return [shard_file(place, number, self.shards) for number in numbers]
+
+    @property
+    def shard_options(self) -> list[str]:
+        """The `options` that its shards take too."""
+        options = ["--overwrite"] if self.stage in CURATING else []  # as any stage's outputs are
+        if self.stage == "label" and not self.source:
+            options.append("--untranscribed")
+        return [*options, f"--teacher={self.teacher}"] if self.teacher else options
 
     @property
     def options(self) -> list[str]:
         """The options that only some jobs have: the sets to score, or the shards to gather."""
-        options = [f"--gather={self.shards}"] if self.shards > 1 else []
+        options = self.shard_options
+        if self.shards > 1 and self.stage not in CURATING:
+            options.append(f"--gather={self.shards}")
         if self.is_tracked and self.stage in ("prepare", "features"):
             options.append("--project=.")
         if self.is_tracked and self.stage == "report":  # it would change the output of `bundle`
@@ -160,6 +189,8 @@ class Job:
             needs={stage: relative(folder) for stage, folder in self.needs.items()},
             named={key: (name, relative(results)) for key, (name, results) in self.named.items()},
             same_tokens=dict(self.same_tokens),
+            source=self.source,
+            teacher=self.teacher,
             shards=self.shards,
             is_tracked=self.is_tracked,
         )
@@ -193,6 +224,8 @@ class Job:
             root=within(note.root),
             named={key: NamedRecipe(name, within(at)) for key, (name, at) in note.named.items()},
             same_tokens=note.same_tokens,
+            source=note.source,
+            teacher=note.teacher,
             shards=note.shards,
             is_tracked=note.is_tracked,
         )
@@ -207,6 +240,8 @@ class _Note(BaseModel):
     needs: dict[str, str] = {}
     named: dict[str, tuple[str, str]] = {}
     same_tokens: dict[str, str] = {}
+    source: str = ""
+    teacher: str = ""
     shards: int = 1
     is_tracked: bool = False
 

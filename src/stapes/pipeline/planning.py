@@ -11,7 +11,7 @@ from stapes.errors import StapesError
 from stapes.io.records import StageRecord
 from stapes.pipeline.experiment import Experiment, results_name
 from stapes.pipeline.freshness import check_files, why_stale
-from stapes.pipeline.graph import STAGES
+from stapes.pipeline.graph import READ_CORPUS, STAGES
 from stapes.pipeline.job import Job
 from stapes.pipeline.params import Params
 from stapes.pipeline.results import refuse_other_corpus
@@ -114,8 +114,8 @@ class Planner:
             earlier += [(other, "bundle") for other in experiment.others_for(stage)]
             if any([self.why_stale(*each) for each in earlier]):  # noqa: C419 (checks them all)
                 reason = AFTER_ANOTHER
-            elif stage == "prepare":
-                reason = self._why_prepare(experiment)
+            elif stage in READ_CORPUS:
+                reason = self._why_reading_corpus(job, experiment)
             else:
                 reason = why_stale(job, experiment.recipe, self.may_write)
             if reason:
@@ -123,10 +123,10 @@ class Planner:
             self._reasons[job.record_file] = reason
         return self._reasons[job.record_file]
 
-    def _why_prepare(self, experiment: Experiment) -> str:
+    def _why_reading_corpus(self, job: Job, experiment: Experiment) -> str:
         """A corpus that cannot be read is no error yet: a user's rule may be about to make it."""
         try:
-            return why_stale(experiment.jobs["prepare"], experiment.recipe, self.may_write)
+            return why_stale(job, experiment.recipe, self.may_write)
         except StapesError as error:
             return str(error).splitlines()[0].partition(". ")[0].rstrip(".")  # without the remedy
 

@@ -13,7 +13,7 @@ from stapes.corpus.manifest import copy_manifests
 from stapes.errors import StapesError
 from stapes.io.bundle_index import carry_users_card
 from stapes.io.files import read_json, replacing, write_text
-from stapes.io.layout import REFERENCES, RESULTS_LOCK
+from stapes.io.layout import AUDIT, AUDIT_PAGE, REFERENCES, RESULTS_LOCK
 from stapes.io.machine import usable_cores
 from stapes.io.records import StageRecord, digests_of, files_in, record_file
 from stapes.pipeline.graph import STAGES
@@ -120,6 +120,7 @@ def summary(results: Path) -> str:
         [
             *(f"{split + ':':8}{summarise(scores[split])}" for split in ("dev", "test")),
             *(f"{'':8}with {name}, {summarise(score)}" for name, score in others.items()),
+            *([f"audit:  {page}"] if (page := results / AUDIT / AUDIT_PAGE).exists() else []),
             f"model:  {results / 'model'}",
             f"export: {results / 'export'}",
             f"report: {results / 'report.html'}",

@@ -10,6 +10,7 @@ import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -18,11 +19,10 @@ from stapes.corpus.catalog import find_source
 from stapes.errors import StapesError, suggest
 from stapes.io.records import record_file
 from stapes.io.resources import PROJECT_VARIABLE
-from stapes.io.shards import shard_file
 from stapes.pipeline.dvc import adopt_pulled_run
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.freshness import NEVER_RAN
-from stapes.pipeline.graph import MAKERS, STAGES, UPGRADE, WORKFLOW_VERSION
+from stapes.pipeline.graph import CURATING, MAKERS, READ_CORPUS, STAGES, UPGRADE, WORKFLOW_VERSION
 from stapes.pipeline.job import Job
 from stapes.pipeline.params import USER, load_params
 from stapes.pipeline.planning import AFTER_ANOTHER, Planner
@@ -151,10 +151,8 @@ class Pipeline:
                 return {"settings": _unknown(self._folder(stage, wildcards))}
             needs = [record_file(folder, need) for need, folder in job.needs.items()]
             needs += [record_file(named.results, "bundle") for named in job.named.values()]
-            if job.shards > 1 and not wildcards.get("shard"):
-                out = Path(job.paths["out"])
-                needs += [shard_file(out, k, job.shards) for k in range(1, job.shards + 1)]
-            corpus = self._made_by_users_rules(job) if stage == "prepare" else []
+            needs += [] if wildcards.get("shard") else job.shard_files
+            corpus = self._made_by_users_rules(job) if stage in READ_CORPUS else []
             return {"settings": str(job.settings_file), "needs": [*map(str, needs), *corpus]}
 
         return inputs
@@ -165,7 +163,12 @@ class Pipeline:
 
     def options(self, stage: str) -> Callable[[Wildcards], list[str]]:
         """A function that gives each job of a stage the options that vary: see `Job.options`."""
-        return lambda wildcards: self._planned(stage, wildcards).options
+
+        def options(wildcards: Wildcards) -> list[str]:
+            job = self._planned(stage, wildcards)
+            return job.shard_options if wildcards.get("shard") else job.options
+
+        return options
 
     def settings(self, wildcards: Wildcards) -> str:
         """The text of the settings file of the stage that the wildcard `{stage}` names."""
@@ -194,7 +197,8 @@ class Pipeline:
         """The number of cores for each job of a stage."""
         if self.is_cluster:
             return int(getattr(self.params.slurm, stage).cores)
-        return self.cores if stage in ("prepare", "features", "train", "tune", "decode") else 1
+        takes_all = stage in (*CURATING, "prepare", "features", "train", "tune", "decode")
+        return self.cores if takes_all else 1
 
     def resources(self, stage: str, sharded: bool = False) -> dict[str, Resource]:
         """The SLURM resources for a stage, or with `sharded` for one shard; empty off a cluster."""
@@ -294,8 +298,8 @@ class Pipeline:
         """Return a stage's job, and have Snakemake run it if its record is out of date."""
         asked, forced = self.workflow.dag_settings, self.workflow.dag.forcefiles
         job = self.planner.job(experiment, stage, bool(asked.forceall or asked.forcerun))
-        if stage == "prepare":
-            for corpus in (self.params.corpus, *experiment.recipe.prepare.other_corpora):
+        if stage in READ_CORPUS:
+            for corpus in _corpora_of(replace(job, corpus=self.params.corpus)):
                 find_source(corpus, must_exist=not self._rule_outputs_in(corpus))
         if reason := self.planner.why_stale(experiment, stage):
             forced.add(str(job.record_file))
@@ -311,8 +315,7 @@ class Pipeline:
 
     def _made_by_users_rules(self, job: Job) -> list[str]:
         """The files of a job's corpora that other rules make, which must then run first."""
-        corpora = job.corpus, *recipe_from(job.settings).prepare.other_corpora
-        return [file for corpus in corpora for file in self._rule_outputs_in(corpus)]
+        return [file for corpus in _corpora_of(job) for file in self._rule_outputs_in(corpus)]
 
     def _rule_outputs_in(self, corpus: str) -> list[str]:
         """The outputs of any rule that are this corpus, lie in it, or are its folder."""
@@ -328,6 +331,12 @@ class Pipeline:
                 if made.is_relative_to(path) or path.is_relative_to(made):
                     files.append(file)
         return files
+
+
+def _corpora_of(job: Job) -> list[str]:
+    """The corpora, or the folders of recordings, that a stage in `READ_CORPUS` reads."""
+    others = recipe_from(job.settings).prepare.other_corpora if job.stage == "prepare" else []
+    return [job.source or job.corpus, *others]
 
 
 def _unknown(folder: Path) -> str:

@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stapes.io.console import QUIET, VERBOSE, last_words_in
-from stapes.pipeline.graph import STAGES
+from stapes.pipeline.graph import CURATING, STAGES
 
 if TYPE_CHECKING:
     from snakemake.workflow import Workflow
 
 SETTINGS_RULE = "settings"
-SHARD_RULES = ("features_shard", "decode_shard")
+SHARD_RULES = tuple(f"{stage}_shard" for stage in (*CURATING, "features", "decode"))
 # Snakemake's messages about its routine: those that carry an event, and the others by their text.
 ROUTINE_EVENTS = (
     *("workflow_started", "run_info", "resources_info", "progress"),

@@ -20,13 +20,14 @@ from stapes.audio.config import CmvnSettings, FeatureSettings
 from stapes.batching.config import AugmentSettings, BatchSettings, SequenceBatchSettings
 from stapes.config import Settings, build, published_models, with_value
 from stapes.config.assignments import Assignment, Tree, as_assignments, flattened, read_assignments
+from stapes.config.curation import MODEL_SETTINGS, AuditSettings, LabelSettings, SegmentSettings
 from stapes.config.export import ExportSettings
 from stapes.config.plugins import PLUGIN_ADVICE
 from stapes.corpus.config import PrepareSettings
 from stapes.errors import StapesError, suggest
 from stapes.families import FAMILIES
 from stapes.families.base import Family, RecogniserFamily
-from stapes.io.layout import BEFORE, PLAN
+from stapes.io.layout import BEFORE, PLAN, TEACHER
 from stapes.io.resources import TEMPLATE, in_project, project_folders, shipped
 from stapes.nn.config import SpeechModelSettings
 from stapes.nn.encoders.config import ENCODERS, EncoderSettings
@@ -56,6 +57,9 @@ class Recipe(Settings):
 
     family: str = DEFAULT_FAMILY
     """The kind of model, which decides what `model`, `loss`, `batch` and `decode` hold."""
+    segment: SegmentSettings = SegmentSettings()
+    audit: AuditSettings = AuditSettings()
+    label: LabelSettings = LabelSettings()
     prepare: PrepareSettings = PrepareSettings()
     features: FeatureSettings = FeatureSettings()
     cmvn: CmvnSettings = CmvnSettings()
@@ -85,6 +89,18 @@ class Recipe(Settings):
         """Its family's declaration, holding this recipe's values."""
         sections = {field.name: getattr(self, field.name) for field in fields(Family)[1:]}
         return FAMILIES[self.family](self.family, **sections)
+
+    @property
+    def skipped_sections(self) -> list[str]:
+        """The sections, and the stages of the same names, that its family or its settings omit."""
+        curation = MODEL_SETTINGS.items()
+        unset = (stage for stage, model in curation if not getattr(getattr(self, stage), model))
+        return [*self.spec.skipped_sections, *unset]
+
+    @property
+    def scored_teacher(self) -> str:
+        """The teacher, if it can be scored beside this model: that is, if this is an ASR model."""
+        return self.label.teacher if self.spec.output == "transcript" else ""
 
     @property
     def scoring_text(self) -> dict[str, str]:
@@ -124,12 +140,23 @@ class Recipe(Settings):
         for name in self.prepare.subtasks.keys() - self.vocab.others.keys():
             raise StapesError(f"prepare.{name}: the model has no such task. Set vocab.{name}.type.")
         mix = self.batch.mix if isinstance(self.batch, SequenceBatchSettings) else {}
-        if unknown := mix.keys() - self.prepare.also.keys():
+        if unknown := mix.keys() - {*self.prepare.also, *[TEACHER] * bool(self.label.teacher)}:
             raise StapesError(
                 f"batch.mix names the corpus '{min(unknown)}'. Give its path as "
                 f"prepare.also.{min(unknown)}."
             )
+        if self.label.teacher:
+            self._check_teacher()
         self.refuse_idle(type(self).model_fields)
+
+    def _check_teacher(self) -> None:
+        if not (self.label.source or self.segment.model):
+            raise StapesError("label.teacher has no audio to label. Name a folder as label.source.")
+        for section, names in ("prepare", self.prepare.also), ("decode", self.decode.also):
+            if TEACHER in names:
+                raise StapesError(
+                    f"{section}.also.{TEACHER}: is label.teacher's name. Use another."
+                )
 
     def check_for_training(self) -> None:
         """The part of `check_across_stages` that the `train` stage can do by itself.

@@ -50,7 +50,8 @@ class Choices:
         """
         listed = {a.key for a in self.assignments if a.source == source}
         sections = {key[0] for key in listed}
-        return all(key in listed for key in _always_written(recipe) if key[0] in sections)
+        expected = {key for key in _always_written(recipe) if key[0] in sections}
+        return bool(expected) and expected <= listed
 
 
 def _always_written(settings: Settings, prefix: Key = ()) -> Iterator[Key]:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from stapes.batching.config import AugmentSettings
+from stapes.config.curation import MODEL_SETTINGS
 from stapes.config.spans import Ramp, Span, split_interval, split_span
 from stapes.losses.config import CtcLossSettings
 from stapes.training.config import TrainSettings
@@ -97,6 +98,12 @@ def find_idle(recipe: Recipe, size: RunSize) -> dict[str, Idle]:
     if spec.output != "transcript":
         keys = _under("train", "log.error_rate_every", "validation.search", "validation.watch")
         groups.append(Idle(keys, "it is for ASR. Remove it."))
+    for stage in MODEL_SETTINGS.keys() & recipe.skipped_sections:
+        keys = _under(stage, *type(getattr(recipe, stage)).model_fields)
+        groups.append(Idle(keys, f"{stage}.{MODEL_SETTINGS[stage]} is empty. Name a model there."))
+    vocab = recipe.vocab
+    if vocab.type != "auto" or vocab.size != "auto" or vocab.pieces:
+        groups.append(Idle(("vocab.most_subwords",), "it is for an `auto` vocabulary. Remove it."))
     if not recipe.export.formats:
         groups.append(Idle(("export.check_utterances",), "export.formats is empty. Remove it."))
     return {key: idle for idle in groups for key in idle.keys}

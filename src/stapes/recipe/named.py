@@ -17,6 +17,8 @@ from stapes.io.layout import INDEX, WEIGHTS, model_in, require_bundle
 from stapes.io.stamps import remembered_digest
 from stapes.io.text_files import first_characters
 from stapes.nn.language.config import LanguageModelSettings
+from stapes.pretrained.base import Base
+from stapes.pretrained.hub import is_published
 from stapes.recipe import Recipe, recipe_names
 from stapes.recipe.stored import load_stored
 from stapes.search.config import BeamSettings
@@ -86,6 +88,8 @@ def content_digest(setting: str, name: str, mark: NamesModel) -> str:
     Raises:
         StapesError: If the weights are those of a bundle that is damaged.
     """
+    if mark.may_be_published and is_published(name):
+        return Base.find(name, setting).digest
     path = locate(setting, name)
     if not mark.roles:
         if (file := weights_in(path)) != path and file.name == CHECKPOINT:
@@ -167,6 +171,8 @@ def check_early(setting: str, name: str, mark: NamesModel, other: Recipe, recipe
 
 def check_path(setting: str, name: str, mark: NamesModel, recipe: Recipe) -> None:
     """Do the quick checks of a model named by its path, so that a mistake shows before training."""
+    if mark.may_be_published and is_published(name):
+        return
     path = locate(setting, name)
     if setting == "decode.lm" and path.is_file():
         if "\\data\\" not in first_characters(path, 1 << 16):

@@ -130,6 +130,7 @@ def files_named(recipe: Recipe, stage: str) -> dict[str, Path]:
             for task in ("sub1", "sub2")
             for setting, file in getattr(recipe.prepare, task)
         },
+        "audit": {"prepare.corrections": recipe.prepare.corrections},
         "cmvn": {"cmvn.file": recipe.cmvn.file},
         "vocab": {
             f"{section}.{setting}": getattr(settings, setting)

@@ -1,6 +1,9 @@
 """The sections of a recipe that each stage reads. Its output depends on no other section."""
 
 SECTIONS: dict[str, tuple[str, ...]] = {
+    "segment": ("prepare", "segment"),
+    "audit": ("prepare", "audit"),
+    "label": ("prepare", "label"),
     "prepare": ("prepare",),
     "resolve": ("vocab",),
     "features": ("features",),

@@ -60,15 +60,30 @@ _SCORING = (
     *("corpus/entry.py", "corpus/formats", "corpus/ids.py", "corpus/locate.py"),
     *("corpus/transcripts.py", "text/unspoken.py", *_MANIFESTS),
 )
+# Each reads the user's files as `prepare` does, and transcribes as `stapes transcribe` does.
+_CURATING = (
+    *(*_INFERENCE, "corpus/formats", "corpus/ids.py", "corpus/recordings.py", "text/unspoken.py"),
+    *("audio/blocks.py", "audio/pauses.py", "audio/silero.py", "audio/speech_detection.py"),
+    *("inference/audio_input.py", "inference/transcriber.py", "text/spoken.py"),
+    *("text/word_breaks.py", "text/wording.py", "config/curation.py", "curation/hearing.py"),
+    "stages/recordings.py",
+)
 
 STAGE_CODE: dict[str, tuple[str, ...]] = {
+    "segment": (*_CURATING, "stages/segment.py", "curation/matching.py", "curation/segmenting.py"),
+    "audit": (
+        *(*_CURATING, "stages/audit.py", "curation/auditing.py", "curation/labelling.py"),
+        *("curation/opinions.py", "corpus", "audio/levels.py", *_USERS_TEXT_FILES),
+        *("report/audit.py", "report/audit.html", "report/data.py", "report/frame.html"),
+    ),
+    "label": (*_CURATING, "stages/label.py", "curation/labelling.py"),
     "prepare": (
         *("stages/prepare.py", "corpus", "audio/archive.py", "audio/levels.py", "audio/pipes.py"),
         "text/unspoken.py",
         *("text/sentences.py", *_NORMALISATION, *_READING_AUDIO, *_USERS_TEXT_FILES),
         *("report/data.py", "report/check.html", "report/data.html", "report/frame.html"),
         *("!corpus/documents.py", "!corpus/transcripts.py", "!corpus/vocabularies.py"),
-        *("!corpus/whole.py", "!corpus/writing.py"),
+        *("!corpus/whole.py", "!corpus/writing.py", "!corpus/recordings.py"),
     ),
     "resolve": ("stages/resolve.py", "recipe/resolved.py", *_LEARNING_TOKENS),
     "features": (
@@ -110,6 +125,7 @@ STAGE_CODE: dict[str, tuple[str, ...]] = {
         *("stages/decode.py", "inference/audio_sets.py", "inference/sets.py", *_INFERENCE),
         *("audio/blocks.py", "audio/effects.py", "audio/pauses.py", "corpus/documents.py"),
         *("batching/buckets.py", "batching/libraries.py", "batching/waveform.py"),
+        *("inference/evaluated.py", "inference/transcriber.py"),  # for a teacher
         # These write the files that `score` reads.
         *("scoring/normalisation.py", "scoring/perplexity.py", "scoring/transcripts.py"),
     ),

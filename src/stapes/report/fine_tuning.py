@@ -1,4 +1,4 @@
-"""Whether fine-tuning helped: the scores before and after it, with paired tests."""
+"""A model beside the one that it was fine-tuned from, or taught by, with paired tests."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,7 +20,7 @@ SEARCH_AIDS = {
 
 
 class Change(NamedTuple):
-    """One set's error rate with the published model, and with the fine-tuned one."""
+    """One set's error rate with the other model, and with this one."""
 
     name: str  # `dev`, `test`, or one of their subsets
     before: float
@@ -34,21 +34,24 @@ class Change(NamedTuple):
         return "better" if self.after < self.before else "worse"
 
 
-def changes(results: Path, data: Path, metrics: Mapping[str, Scores]) -> list[Change]:
+def changes(
+    results: Path, data: Path, metrics: Mapping[str, Scores], other: str = BEFORE
+) -> list[Change]:
     """The change on the dev and test sets and on each of their subsets.
 
     Args:
         results: The results folder.
         data: The folder of the manifests.
-        metrics: Its scores. The list is empty unless they include the published model's.
+        metrics: Its scores. The list is empty unless they include the other model's.
+        other: The name under which that was scored: `BEFORE` or `TEACHER`.
     """
     found = []
-    for split in (name for name in ("dev", "test") if f"{name}-{BEFORE}" in metrics):
+    for split in (name for name in ("dev", "test") if f"{name}-{other}" in metrics):
         references, rules = data / f"{split}.jsonl", Rules.of(metrics[split])
         # Mixed units are words, except in scripts without spaces, where they are characters.
         before, after = (
             counted("mer", references, results / hypothesis_file(split, search), rules)
-            for search in (BEFORE, "")
+            for search in (other, "")
         )
         subsets = [utterance.subset for utterance in Manifest(references)]
         sets = {split: list(range(len(subsets)))}

@@ -9,7 +9,7 @@ from stapes.config.assignments import to_yaml
 from stapes.corpus.manifest import Manifest, read_split
 from stapes.export.layout import RECORD, SPEED
 from stapes.io.files import read_json, write_text
-from stapes.io.layout import hypothesis_file
+from stapes.io.layout import AUDIT, AUDIT_PAGE, TEACHER, hypothesis_file
 from stapes.recipe.stored import TUNED
 from stapes.report.breakdown import breakdowns, by_familiarity
 from stapes.report.curves import draw_curves, draw_pictures
@@ -55,6 +55,9 @@ def write_page(page: Path, experiment: Reported, diagnoses: list[Diagnosis]) -> 
         diagnoses=diagnoses,
         changes=(found := changes(results, data, metrics)),
         conclusion=conclusion(found, starting_model.get("is_the_bundle", False)) if found else "",
+        beside_teacher=changes(results, data, metrics, TEACHER),
+        teacher=experiment.settings.get("label.teacher"),
+        audit=f"{AUDIT}/{AUDIT_PAGE}" if (results / AUDIT / AUDIT_PAGE).exists() else "",
         search_remark=search_remark(experiment.settings),
         remarks={name: remarks(metrics[name]) for name in ("test", "dev") if name in metrics},
         training=training.record,

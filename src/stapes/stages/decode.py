@@ -17,10 +17,11 @@ from stapes.corpus.manifest import (
     require_waveforms,
     split_digests,
 )
+from stapes.errors import StapesError
 from stapes.io import shards
 from stapes.io.digests import digest, file_digest
 from stapes.io.files import write_json, write_json_lines
-from stapes.io.layout import BEFORE, audio_folder, hypothesis_file, nbest_file
+from stapes.io.layout import BEFORE, TEACHER, audio_folder, hypothesis_file, nbest_file
 from stapes.io.shards import WHOLE, Shard
 from stapes.pretrained.base import Base
 from stapes.recipe import Recipe
@@ -37,6 +38,8 @@ from stapes.text.normalise import Normaliser
 
 if TYPE_CHECKING:
     import torch
+
+    from stapes.inference.sets import Hypotheses
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +63,7 @@ def decode(
     splits: str | Sequence[str] = DEFAULT_SPLITS,
     gather: int | None = None,
     devices: Sequence[str] = (),
+    teacher: str = "",
 ) -> dict[str, Path]:
     """Run a bundle on prepared sets, and write a `SPLIT.hyp` file for each.
 
@@ -76,6 +80,7 @@ def decode(
         gather: If `decode_shard` has done the decoding, the number of shards. Their results are
             then merged, without loading the model.
         devices: Where to decode, such as `["cuda:0", "cuda:1"]`. By default, on the GPUs.
+        teacher: Another ASR model, a bundle or a published one, to decode as the search `teacher`.
 
     Returns:
         For each split, the file of the main search's hypotheses, which `score` takes.
@@ -85,15 +90,17 @@ def decode(
             out of date.
     """
     model, data, out = Path(model), Path(data), Path(out)
-    recipe, sets = _checked_recipe(model, recipe), _read_splits(data, splits)
+    recipe, sets = _checked_recipe(model, recipe, teacher), _read_splits(data, splits)
     settings = recipe.decode
     if gather:
-        results = _gather(out, gather, _inputs_digest(model, data, settings, sets), sets)
+        results = _gather(out, gather, _inputs_digest(model, data, settings, sets, teacher), sets)
     else:
-        results = _run_model(model, data, out, settings, sets, WHOLE, devices)
+        results = _run_model(model, data, out, settings, sets, teacher, WHOLE, devices)
     stored, others = load_stored(model), list(settings.also)
     if _started_from(model):
         others.append(BEFORE)
+    if teacher:
+        others.append(TEACHER)
     text_settings = stored.prepare.text.model_dump(exclude={"lexicon"})
     for split, utterances in sets.items():
         in_order = {u.id: results[split][u.id] for u in utterances}
@@ -119,6 +126,7 @@ def decode_shard(
     shard: Shard,
     splits: str | Sequence[str] = DEFAULT_SPLITS,
     devices: Sequence[str] = (),
+    teacher: str = "",
 ) -> None:
     """Decode one shard of each set, as one of several jobs.
 
@@ -132,17 +140,20 @@ def decode_shard(
         shard: This job's share, such as `Shard(1, 4)` for the first of four.
         splits: The name of a set to decode, or several.
         devices: Where to decode, such as `["cuda:0", "cuda:1"]`. By default, on the GPUs.
+        teacher: Another ASR model, a bundle or a published one, to decode as the search `teacher`.
     """
     model, data, out = Path(model), Path(data), Path(out)
-    settings, sets = _checked_recipe(model, recipe).decode, _read_splits(data, splits)
-    results = _run_model(model, data, out, settings, sets, shard, devices)
-    record = {"subject": _inputs_digest(model, data, settings, sets), "found": results}
+    settings, sets = _checked_recipe(model, recipe, teacher).decode, _read_splits(data, splits)
+    results = _run_model(model, data, out, settings, sets, teacher, shard, devices)
+    record = {"subject": _inputs_digest(model, data, settings, sets, teacher), "found": results}
     write_json(shards.shard_file(out, *shard), record)
 
 
-def _checked_recipe(model: Path, recipe: Recipe | None) -> Recipe:
+def _checked_recipe(model: Path, recipe: Recipe | None, teacher: str) -> Recipe:
     recipe = recipe_for_bundle(model, recipe)
     recipe.refuse_idle(SECTIONS["decode"])
+    if teacher and (recipe.spec.output != "transcript" or TEACHER in recipe.decode.also):
+        raise StapesError(f"--teacher is for an ASR model with no search named {TEACHER}.")
     return recipe
 
 
@@ -157,6 +168,7 @@ def _run_model(
     out: Path,
     settings: DecodingSettings,
     sets: Splits,
+    teacher: str,
     shard: Shard,
     device_names: Sequence[str],
 ) -> dict[str, Results]:
@@ -165,7 +177,7 @@ def _run_model(
     from stapes.inference.devices import choose_devices, on_each_device
 
     devices = choose_devices(device_names, sum(map(len, sets.values())) // shard.of)
-    work = partial(_run_on_device, model, data, out, settings, sets)
+    work = partial(_run_on_device, model, data, out, settings, sets, teacher)
     return _joined(on_each_device(work, devices, shard), sets)
 
 
@@ -175,12 +187,13 @@ def _run_on_device(
     out: Path,
     settings: DecodingSettings,
     sets: Splits,
+    teacher: str,
     shard: Shard,
     device: "torch.device",
 ) -> dict[str, Results]:
     from stapes.bundle import Bundle
     from stapes.inference.audio_sets import AudioDecoder
-    from stapes.inference.sets import Hypotheses, decode_set
+    from stapes.inference.sets import decode_set
 
     bundle = Bundle.load(model)
     bundle.model.to(device)
@@ -198,7 +211,7 @@ def _run_on_device(
     if has_audio and isinstance(settings, BeamSettings):
         bundle.require_audio(settings)
 
-    def decoded(bundle: Bundle, search: DecodingSettings, title: str) -> dict[str, Hypotheses]:
+    def decoded(bundle: Bundle, search: DecodingSettings, title: str) -> dict[str, "Hypotheses"]:
         searches = bundle.searches(search)
         return {
             split: decode_set(bundle, searches, utterances, shard, f"{title} {split}")
@@ -206,9 +219,12 @@ def _run_on_device(
         }
 
     results = decoded(bundle, settings, "Decoding")
-    if base := _started_from(model):
-        language = bundle.blueprint.recipe.prepare.text.language or bundle.builder.learnt_language
-        del bundle  # two large models may not fit in memory
+    text, base = bundle.blueprint.recipe.prepare.text, _started_from(model)
+    language = text.language or (bundle.builder.learnt_language if base else "")
+    del bundle  # two large models may not fit in memory
+    if teacher:
+        _add_teachers(results, sets, teacher, text, device)
+    if base:
         published = Bundle.as_published(base, language)
         published.model.to(device)
         before = decoded(published, published.blueprint.recipe.decode, "Before fine-tuning:")
@@ -216,6 +232,26 @@ def _run_on_device(
             for key, by_search in hypotheses.items():
                 results[split][key][BEFORE] = by_search[""]
     return dict(results)
+
+
+def _add_teachers(
+    results: Mapping[str, "Hypotheses"],
+    sets: Splits,
+    teacher: str,
+    text: TextSettings,
+    device: "torch.device",
+) -> None:
+    """Add the teacher's text of each decoded utterance, normalised as its labels were."""
+    from stapes.bundle import Bundle
+    from stapes.inference.evaluated import decode_texts
+
+    bundle, normalise = Bundle.load(teacher, language=text.language), Normaliser(text)
+    bundle.model.to(device)
+    search = bundle.recogniser()
+    for split, hypotheses in results.items():
+        own = [utterance for utterance in sets[split] if utterance.id in hypotheses]
+        for key, words in decode_texts(bundle, search, own, WHOLE, f"Teacher: {split}").items():
+            hypotheses[key][TEACHER] = [(normalise(words), 0.0)]
 
 
 def _started_from(model: Path) -> Base | None:
@@ -240,14 +276,16 @@ def normalised_for_model(sets: Splits, settings: TextSettings, data: Path) -> Sp
     }
 
 
-def _inputs_digest(model: Path, data: Path, settings: DecodingSettings, sets: Splits) -> str:
+def _inputs_digest(
+    model: Path, data: Path, settings: DecodingSettings, sets: Splits, teacher: str
+) -> str:
     """A digest of everything that decides the results, by which an outdated shard is noticed."""
     files = sorted(path for path in model.glob("[!.]*") if path.is_file())
     manifests = {split: split_digests(data, split) for split in sets}
     digests = [*map(file_digest, files), *settings.file_digests()]
     for key, name, mark in named_models(settings, ("decode",)):
         digests.append(content_digest(".".join(key), name, mark))
-    return digest(digests, settings.model_dump(mode="json"), manifests)
+    return digest(digests, settings.model_dump(mode="json"), manifests, teacher)
 
 
 def _gather(out: Path, count: int, inputs_digest: str, sets: Splits) -> dict[str, Results]:

@@ -126,7 +126,7 @@ def evaluate(
             metrics. A row that cannot be read is no error: it is logged, and listed in the result.
     """
     source, overrides = os.fspath(source), parse_overrides(as_overrides(settings), "--set")
-    prepare, changes = split_settings(overrides, "evaluate")
+    prepare, changes = _split_settings(overrides)
     given = [model] if isinstance(model, str | os.PathLike) else model
     given = [each for spelling in given for each in models_in(spelling)]
     stated = prepare.text.model_dump(exclude_unset=True)
@@ -169,21 +169,19 @@ def evaluate(
     return scores
 
 
-def split_settings(
-    overrides: Sequence[Assignment], command: str
-) -> tuple[PrepareSettings, dict[str, object]]:
+def _split_settings(overrides: Sequence[Assignment]) -> tuple[PrepareSettings, dict[str, object]]:
     """Return the `prepare` section, and the changes to `decode`. Refuse what would do nothing."""
     reading = [override for override in overrides if override.key[0] == "prepare"]
     for override in overrides:
         key, (section, name) = ".".join(override.key), (*override.key, "")[:2]
         if section not in ("prepare", "decode") or not name:
-            raise StapesError(f"--set: {command} does not use {key}. Give prepare.* or decode.*.")
+            raise StapesError(f"--set: evaluate does not use {key}. Give prepare.* or decode.*.")
         if section == "decode" and name in ("also", "nbest"):
             raise StapesError(f"--set: {key} is for `stapes decode`. Leave it out.")
         if section == "prepare" and name in PrepareSettings.model_fields.keys() - {*READING}:
             remedy = "Choose sets with --splits." if name in SPLITS else "Leave it out."
-            raise StapesError(f"--set: {command} does not use {key}. {remedy}")
-    longest = Assignment(("prepare", "max_seconds"), LONGEST_SECONDS, command)
+            raise StapesError(f"--set: evaluate does not use {key}. {remedy}")
+    longest = Assignment(("prepare", "max_seconds"), LONGEST_SECONDS, "evaluate")
     changes = {".".join(o.key[1:]): o.value for o in overrides if o.key[0] == "decode"}
     return build(_Sections, [longest, *reading]).prepare, changes
 

@@ -1,16 +1,16 @@
 """`stapes label`: a teacher model transcribes recordings, which become a model-labelled corpus."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from stapes.curation.hearing import Heard
+from stapes.corpus.recordings import recordings_in, untranscribed
+from stapes.curation.hearing import Heard, Hearings
 from stapes.curation.labelling import confidence_of, fate_of
 from stapes.io.shards import Shard
-from stapes.stages import Overrides, StrPath, explaining_os_errors
-from stapes.stages.recordings import MAX_SECONDS, Recordings, Stretch, Summary, hearings_for
-
-MIN_CONFIDENCE = 0.4
+from stapes.recipe import Recipe
+from stapes.stages import StrPath, explaining_os_errors
+from stapes.stages.recordings import HEARD, Recordings, Stretch, Summary, model_of
 
 
 class _Labelled(Stretch):
@@ -19,26 +19,26 @@ class _Labelled(Stretch):
 
 @explaining_os_errors()
 def label(
-    model: StrPath,
     source: StrPath,
     out: StrPath,
+    recipe: Recipe,
     *,
-    max_seconds: float = MAX_SECONDS,
-    min_confidence: float = MIN_CONFIDENCE,
-    settings: Overrides = (),
+    only_untranscribed: bool = False,
+    search: Mapping[str, object] | None = None,
     shard: Shard | None = None,
+    pool: StrPath | None = None,
     overwrite: bool = False,
 ) -> Summary | None:
     """Transcribe recordings, and keep the utterances that are fit to train on.
 
     Args:
-        model: The teacher: any ASR model that gives word times, as for `stapes.load`.
         source: A folder of recordings, or one.
         out: The folder for the manifest `segments.jsonl`, `account.jsonl` and `summary.json`.
-        max_seconds: The longest utterance.
-        min_confidence: The lowest geometric mean of an utterance's word confidences.
-        settings: `prepare.text.language`, and changes to the model's `decode`.
+        recipe: Its `label` section is used, and `prepare.text.language`.
+        only_untranscribed: Leave the recordings that have a transcript to `segment`.
+        search: Changes to the teacher's `decode` section, such as `{"beam": 4}`.
         shard: Only transcribe this share of the recordings. A call without it then filters all.
+        pool: The folder that keeps what the teacher has heard. By default, `heard` in `out`.
         overwrite: Whether to replace files in `out` that were edited, or are not Stapes's.
 
     Returns:
@@ -47,7 +47,10 @@ def label(
     Raises:
         StapesError: The model or a recording cannot be used, or nothing passes the filters.
     """
-    hearings = hearings_for(model, Path(out), settings, max_seconds)
+    source, out, language = Path(source), Path(out), recipe.prepare.text.language
+    files = untranscribed(source, language) if only_untranscribed else recordings_in(source)
+    model, longest = model_of(recipe, "label"), recipe.label.max_seconds
+    hearings = Hearings(Path(pool or out / HEARD), model, language, search or {}, longest)
 
     def cut(heard: Heard) -> Iterator[Stretch]:
         now = 0.0
@@ -56,7 +59,7 @@ def label(
             if start > now:
                 yield Stretch(fate="no speech", start=now, end=start, text="", words=0)
             yield _Labelled(
-                fate=fate_of(piece, hearings.language, min_confidence),
+                fate=fate_of(piece, language, recipe.label.min_confidence),
                 start=start,
                 end=(now := end),
                 text=piece.text,
@@ -68,5 +71,5 @@ def label(
 
     # The end of a path names the teacher, and says nothing of this machine.
     teacher = "/".join(Path(os.path.normpath(model)).parts[-2:]).lstrip("/")
-    recordings = Recordings(Path(source), Path(out), overwrite)
+    recordings = Recordings(source, files, out, overwrite)
     return recordings.cut(hearings, lambda _: cut, shard, {"labelled_by_model": teacher})

@@ -7,7 +7,15 @@ from pathlib import Path
 from stapes.errors import StapesError
 from stapes.export.earlier import earlier_export
 from stapes.io.files import read_json, unowned, write_json
-from stapes.io.layout import audio_folder, hypothesis_file, nbest_file, searches_file
+from stapes.io.layout import (
+    AUDIT_CLIPS,
+    AUDIT_PAGE,
+    AUDIT_RANKING,
+    audio_folder,
+    hypothesis_file,
+    nbest_file,
+    searches_file,
+)
 from stapes.recipe.bundling import earlier_bundle
 from stapes.scoring import normalisation
 from stapes.training.run_folder import RESULT_FILES
@@ -16,6 +24,7 @@ SEARCHES_VERSION = 1
 GENERATED_AUDIO = "[0-9]" * 5 + "*-*.wav"  # a glob: the utterance's number, and then its id
 # For each stage that writes its folder as a whole, the globs of its own files in a given folder.
 OWN_FILES: dict[str, Callable[[Path], Iterable[str]]] = {
+    "audit": lambda _: (AUDIT_PAGE, AUDIT_RANKING, AUDIT_CLIPS),
     "train": lambda _: RESULT_FILES,
     "average": earlier_bundle,
     "tune": earlier_bundle,
@@ -31,7 +40,7 @@ def users_files(folder: Path, stage: str) -> list[Path]:
 
     Args:
         folder: The folder, which need not exist. If it is a file, that file is the user's.
-        stage: `train`, `average`, `tune`, `bundle` or `export`.
+        stage: `audit`, `train`, `average`, `tune`, `bundle` or `export`.
     """
     return [folder] if folder.is_file() else unowned(folder, OWN_FILES[stage](folder))
 

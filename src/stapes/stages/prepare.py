@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
+from stapes.config import with_value
 from stapes.corpus.catalog import find_source, project_paths
 from stapes.corpus.config import SPLITS
 from stapes.corpus.manifest import REJECTED, UNREAD, CorpusSummary, read_summary
@@ -13,6 +14,7 @@ from stapes.corpus.preparation import write_corpus
 from stapes.errors import StapesError
 from stapes.io.digests import file_digest
 from stapes.io.files import write_text
+from stapes.io.layout import TEACHER
 from stapes.io.machine import usable_cores
 from stapes.io.project import ProjectPaths
 from stapes.recipe import Recipe
@@ -38,6 +40,7 @@ def prepare(
     out: StrPath,
     recipe: Recipe,
     *,
+    labelled: StrPath | None = None,
     jobs: int | None = None,
     project: StrPath | None = None,
 ) -> CorpusSummary:
@@ -47,6 +50,7 @@ def prepare(
         source: A file or a folder in any supported format, or the name of a known corpus.
         out: The folder for the manifests, `rejected.jsonl` and the report `check.html`.
         recipe: Its `prepare` section is used.
+        labelled: A manifest from `label`. It is read as if `prepare.also.teacher` named it.
         jobs: How many threads decode the audio. By default, one per core.
         project: A folder that holds `out`. Files inside it are named by relative paths, so that the
             output is the same wherever the folder is. By default, all paths are absolute.
@@ -62,10 +66,15 @@ def prepare(
     recipe.refuse_idle(SECTIONS["prepare"])
     if _has_users_manifests(out):
         raise StapesError(f"{out}: has manifests that are not ours. Name another folder.")
-    corpora = [find_source(corpus) for corpus in (source, *recipe.prepare.other_corpora)]
+    settings = recipe.prepare
+    if labelled and TEACHER in settings.also:
+        raise StapesError(f"prepare.also.{TEACHER}: is the name of --labelled. Use another.")
+    if labelled:
+        settings = with_value(settings, ("also",), settings.also | {TEACHER: os.fspath(labelled)})
+    corpora = [find_source(corpus) for corpus in (source, *settings.other_corpora)]
     paths = project_paths(Path(project) if project else None, corpora, out)
     set_aside_first_manifests(out)
-    summary = write_corpus(source, recipe.prepare, out, jobs or usable_cores(), paths)
+    summary = write_corpus(source, settings, out, jobs or usable_cores(), paths)
     write_text(out / PAGE, render_check(source, summary, out))
     if summary["faults"]:
         faults = "\n".join(f"{source}: {fault}" for fault in summary["faults"])

@@ -10,23 +10,23 @@ from typing import TypedDict
 
 import orjson
 
-from stapes.audio.reading import audio_files
+from stapes.config.curation import MODEL_SETTINGS
 from stapes.corpus.ids import fit_id, names_of_files
 from stapes.curation.hearing import Heard, Hearings, UnusableModel
 from stapes.errors import StapesError
-from stapes.io.console import duration_in_words, track
+from stapes.io.console import HEADLINE, duration_in_words, track
 from stapes.io.files import write_json, write_json_lines
+from stapes.io.layout import SEGMENTS
 from stapes.io.shards import Shard
 from stapes.io.stamps import remembering
-from stapes.stages import Overrides, StrPath, as_overrides
-from stapes.stages.model_settings import language_and_decode_changes
+from stapes.recipe import Recipe
+from stapes.recipe.named import is_recipe, locate
 from stapes.stages.overwriting import check_outputs, mark_as_result
 
 log = logging.getLogger(__name__)
 
 VERSION = 1
-MANIFEST, ACCOUNT, SUMMARY, HEARD = "segments.jsonl", "account.jsonl", "summary.json", "heard"
-MAX_SECONDS = 15.0  # the default for an utterance
+ACCOUNT, SUMMARY, HEARD = "account.jsonl", "summary.json", "heard"
 
 
 class Stretch(TypedDict):
@@ -55,9 +55,10 @@ Cutter = Callable[[Heard], Iterable[Stretch]]
 
 @dataclass
 class Recordings:
-    """A folder of recordings, or one of them, and where its results go."""
+    """Some recordings of a source, which is a folder or a file, and where their results go."""
 
     source: Path
+    files: list[Path]
     out: Path
     overwrite: bool
 
@@ -79,13 +80,16 @@ class Recordings:
         Raises:
             StapesError: At the end, if any recording could not be used. The rest are written.
         """
-        files, outputs = self._files(), [self.out / name for name in (MANIFEST, ACCOUNT, SUMMARY)]
+        if self.out.is_file():
+            raise StapesError(f"{self.out}: is a file. Name a folder to write to.")
+        files, outputs = self.files, [self.out / name for name in (SEGMENTS, ACCOUNT, SUMMARY)]
         check_outputs(outputs, files, self.overwrite)
         own = shard.pick(files) if shard else files
         summary = Summary(
             version=VERSION, recordings=len(files), utterances=0, seconds={}, words={}, failed=[]
         )
-        with remembering(self.out / HEARD / ".digests", save=not shard):
+        with remembering(hearings.folder / ".digests", save=not shard) as memo:
+            memo.keep_all()  # other stages may share the folder
             usable = []
             for file in track(own, len(own), "Transcribing"):
                 try:
@@ -100,8 +104,8 @@ class Recordings:
             rows = self._account(files, usable, cutter_for, summary)
             write_json_lines(self.out / ACCOUNT, rows)
             mark_as_result(self.out / ACCOUNT)
-            write_json_lines(self.out / MANIFEST, self._manifest(marks))
-            mark_as_result(self.out / MANIFEST)
+            write_json_lines(self.out / SEGMENTS, self._manifest(marks))
+            mark_as_result(self.out / SEGMENTS)
             write_json(self.out / SUMMARY, summary)
             mark_as_result(self.out / SUMMARY)
             _tell(summary, self.out)
@@ -115,15 +119,6 @@ class Recordings:
                 "the language, and that any texts belong to their recordings."
             )
         return None if shard else summary
-
-    def _files(self) -> list[Path]:
-        if not (files := audio_files(self.source, True) if self.source.is_dir() else [self.source]):
-            raise StapesError(f"{self.source}: holds no audio files. Check the path.")
-        if not files[0].exists():
-            raise StapesError(f"{self.source}: no such file or folder. Check the path.")
-        if self.out.is_file():
-            raise StapesError(f"{self.out}: is a file. Name a folder to write to.")
-        return files
 
     def _account(
         self,
@@ -159,10 +154,19 @@ class Recordings:
 def _tell(summary: Summary, out: Path) -> None:
     for fate, seconds in summary["seconds"].items():
         log.info("%-15s %10s %9d words", fate, duration_in_words(seconds), summary["words"][fate])
-    log.info("Wrote %d utterances to %s.", summary["utterances"], out / MANIFEST)
+    kept, whole = summary["seconds"].get("kept", 0), sum(summary["seconds"].values())
+    log.info(
+        "Kept %s of %s, as %d utterances in %s.",
+        *(duration_in_words(kept), duration_in_words(whole), summary["utterances"], out / SEGMENTS),
+        extra=HEADLINE,
+    )
 
 
-def hearings_for(model: StrPath, out: Path, settings: Overrides, max_seconds: float) -> Hearings:
-    """The model that `--model` and `--set` describe, with its store in the output folder."""
-    language, changes = language_and_decode_changes(as_overrides(settings))
-    return Hearings(out / HEARD, os.fspath(model), language, changes, max_seconds)
+def model_of(recipe: Recipe, stage: str) -> str:
+    """The model of `segment`, `audit` or `label`. Raises StapesError if the recipe names none."""
+    setting = MODEL_SETTINGS[stage]
+    if not (model := getattr(getattr(recipe, stage), setting)):
+        raise StapesError(f"there is no model. Give --model, or set {stage}.{setting}.")
+    if is_recipe(model):
+        locate(f"{stage}.{setting}", model)  # for its message
+    return os.path.expanduser(model)

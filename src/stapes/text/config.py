@@ -94,6 +94,9 @@ class VocabSettings(TokenSettings):
     [fits the units and their number to the text](recognisers.md#defaults-that-fit-the-corpus), and
     is `unigram` if a size or a file is given. `none` is for a model that neither reads nor writes
     text."""
+    most_subwords: Annotated[int, Field(ge=1, le=500), Formerly(500)] = 500
+    """With `type=auto`, an open vocabulary gets at most this many subwords, or twice its characters
+    if that is more. A causal encoder finds the alignment much sooner with few."""
     voices: Literal["none", "speaker", "accent"] = "none"
     """For multi-speaker TTS and voice conversion: list the training set's speakers or accents, so
     that one can be chosen as the voice."""

@@ -28,16 +28,23 @@ class AutoSize(NamedTuple):
     reason: str
 
 
-def auto_type(texts: Sequence[str]) -> tuple[Literal["unigram", "word"], str, AutoSize]:
-    """Decide the units for normalised texts: their type, the reason for it, and their number."""
+def auto_type(
+    texts: Sequence[str], most_subwords: int
+) -> tuple[Literal["unigram", "word"], str, AutoSize]:
+    """Decide the units for normalised texts: their type, the reason for it, and their number.
+
+    An open vocabulary gets no more than `most_subwords`, unless its characters need that.
+    """
     words, subwords = WordCounts.of(texts), auto_size(texts, TokenSettings())
     reason = f"the text has {words.describe()}"
     if not words.is_closed:
         # Each subword needs examples, so a short text gets fewer, down to little but characters.
         characters, (_, smallest) = sum(map(len, texts)), _required_pieces(_without_unknown(texts))
         size = round(MAX_AUTO_SIZE * math.sqrt(characters / CHARACTERS_FOR_MAX_SIZE))
-        if (size := max(size, 2 * smallest)) < subwords.size:
-            subwords = AutoSize(size, f"an upper limit, for a text of {characters:,} characters")
+        if (size := max(min(size, most_subwords), 2 * smallest)) < subwords.size:
+            why = f"for a text of {characters:,} characters"
+            why = "as vocab.most_subwords says" if size == most_subwords else why
+            subwords = AutoSize(size, f"an upper limit, {why}")
         return "unigram", reason, subwords
     # SentencePiece finds subwords only where different words share them.
     tokens = learn_vocabulary(texts, TokenSettings()).encode_all(list(texts))

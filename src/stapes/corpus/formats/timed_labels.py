@@ -41,6 +41,11 @@ def label_files(root: Path, recordings: Sequence[Path], shallow: bool = False) -
     return sorted(file for file in files if file.suffix.lower() in READERS)
 
 
+def has_subtitles(folder: Path) -> bool:
+    """Whether a folder has any SRT or VTT file."""
+    return any(READERS.get(file.suffix.lower()) is read_subtitles for file in folder.iterdir())
+
+
 def subtitles_of(recording: Path, language: str) -> Path | None:
     """The SRT or VTT file beside a recording that has what is said in it, if there is one."""
     beside = recording.parent.glob(f"{glob.escape(recording.stem)}.*")

@@ -8,10 +8,30 @@ stages:
     deps: [data]
     outs:
       - dvc_outs/configure: {persist: true}
+  segment:
+    cmd: PATH="$PATH:.venv/bin" stapes dvc segment
+    params: [corpus, prepare, segment]
+    deps: [dvc_outs/configure/segment.json]
+    outs: [dvc_outs/segments, dvc_outs/records/segment.json]
+  audit:
+    cmd: PATH="$PATH:.venv/bin" stapes dvc audit
+    params: [corpus, prepare, audit]
+    deps: [dvc_outs/configure/audit.json, dvc_outs/segments, dvc_outs/records/segment.json]
+    outs: [dvc_outs/audit, dvc_outs/records/audit.json]
+  label:
+    cmd: PATH="$PATH:.venv/bin" stapes dvc label
+    params: [corpus, prepare, label]
+    deps: [dvc_outs/configure/label.json]
+    outs: [dvc_outs/labelled, dvc_outs/records/label.json]
   prepare:
     cmd: PATH="$PATH:.venv/bin" stapes dvc prepare
     params: [corpus, prepare]
-    deps: [dvc_outs/configure/prepare.json]
+    deps:
+      - dvc_outs/configure/prepare.json
+      - dvc_outs/segments
+      - dvc_outs/records/segment.json
+      - dvc_outs/labelled
+      - dvc_outs/records/label.json
     outs: [dvc_outs/data, dvc_outs/records/prepare.json]
   resolve:
     cmd: PATH="$PATH:.venv/bin" stapes dvc resolve
@@ -114,10 +134,12 @@ stages:
     outs: [dvc_outs/metrics.json, dvc_outs/records/score.json]
   report:
     cmd: PATH="$PATH:.venv/bin" stapes dvc report
-    params: [recipe, corpus, out, name, prepare, features, cmvn, vocab, model, loss, batch,
-      augment, train, average, export, decode]
+    params: [recipe, corpus, out, name, segment, audit, label, prepare, features, cmvn, vocab,
+      model, loss, batch, augment, train, average, export, decode]
     deps:
       - dvc_outs/configure/report.json
+      - dvc_outs/audit
+      - dvc_outs/records/audit.json
       - dvc_outs/data
       - dvc_outs/records/prepare.json
       - dvc_outs/train

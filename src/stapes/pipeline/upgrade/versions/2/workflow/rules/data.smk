@@ -37,7 +37,8 @@ rule prepare:
     conda:
         "../envs/programs.yaml"
     shell:
-        "stapes prepare --source={params.path[source]:q} --out={params.path[out]:q}"
+        "stapes prepare --source={params.path[source]:q} --labelled={params.path[labelled]:q}"
+        " --out={params.path[out]:q}"
         " --recipe={input.settings:q} --record={output.record:q} --log={log:q}"
 
 

@@ -10,7 +10,10 @@ for recipe in pipeline.recipes:
 
 # A stage lists only its main files as outputs, since Snakemake deletes those before a rerun. These
 # two rules have no command. They make the rest usable as a target, or as the input of another rule.
-FOLDERS = "data|features|vocab|train|average|tuned|model|export|decoded|references|report_clips"
+FOLDERS = (
+    "segments|audit|labelled|data|features|vocab|train|average|tuned|model|export|decoded"
+    "|references|report_clips"
+)
 
 
 rule folder_of_stage:
@@ -35,4 +38,5 @@ rule file_of_stage:
         output=FOLDERS,
 
 
+ruleorder: segment > segment_shard > audit > audit_shard > label > label_shard > file_of_stage
 ruleorder: prepare > features > features_shard > vocab > train > average > tune > bundle > export > file_of_stage
