@@ -2,13 +2,16 @@
 
 It gives the WER of a set's clips, and of one recording in which they are 1.5 s apart, with silence,
 hiss, a tone or the first of the sounds between them. Then it counts the words that are found in the
-SOUNDS, which are files and folders without speech.
+SOUNDS, which are files and folders without speech. Synthetic tones, tunes and noise fill those up to
+an hour.
 """
 
+import math
 import sys
 from pathlib import Path
 
 import numpy as np
+from scipy.signal import lfilter
 
 import stapes
 from stapes.audio.reading import audio_files, read_audio, resample
@@ -19,12 +22,30 @@ from stapes.scoring.alignment import Alignment
 GAP_SECONDS = 1.5
 
 
+def synthetic_minute(number: int, rate: int) -> np.ndarray:
+    """In turn: key tones, a tune of plucked notes, held chords, and noise of a random colour."""
+    rng, kind, parts = np.random.default_rng(number), number % 4, []
+    while sum(map(len, parts)) < 60 * rate:
+        time = np.arange(round(rng.uniform(0.1, (0.4, 0.6, 3, 5)[kind]) * rate)) / rate
+        pitch = 110 * 2 ** (rng.integers(36) / 12)
+        keys = rng.choice([697, 770, 852, 941]), rng.choice([1209, 1336, 1477])
+        hertz = (keys, pitch * np.arange(1, 6), pitch * np.array([1, 1.26, 1.5, 2]), ())[kind]
+        sound = sum(np.sin(2 * np.pi * f * time) / n for n, f in enumerate(hertz, 1)) + 0 * time
+        if kind == 3:
+            sound = lfilter([1], [1, -rng.uniform(0, 0.99)], rng.normal(size=len(time)))
+        sound *= np.exp(-5 * time * (kind == 1)) * rng.uniform(0.01, 0.1) / sound.std()
+        parts += [sound, np.zeros(rate // 5 * (kind == 0))]
+    return np.concatenate(parts)[: 60 * rate].astype(np.float32)
+
+
 def main(model: str, data: Path, split: str, sounds: list[Path]) -> None:
     transcriber, utterances = stapes.load(model), read_split(data, split)
     rate, said = transcriber.sample_rate, " ".join(utterance.text for utterance in utterances)
     clips, gap = [input_of(u, rate).numpy() for u in utterances], round(GAP_SECONDS * rate)
     files = [file for path in sounds for file in (audio_files(path) if path.is_dir() else [path])]
     others = [resample(*read_audio(file), rate) for file in files]
+    lacking = math.ceil(60 - sum(map(len, others)) / rate / 60)
+    others += [synthetic_minute(number, rate) for number in range(lacking)]
     fillers = {
         "digital silence": np.zeros(gap),
         "hiss": np.random.default_rng(0).normal(0, 3e-3, gap * len(clips)),

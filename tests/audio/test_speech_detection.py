@@ -8,7 +8,7 @@ import stapes as package
 from helpers import spoken_rows, stapes
 from stapes.audio import silero
 from stapes.audio.reading import resample
-from stapes.audio.speech_detection import speech_pieces
+from stapes.audio.speech_detection import speech_pieces, speech_spans
 
 RATE, RNG = 16000, np.random.default_rng(0)
 CLIPS = [row[3] for row in spoken_rows(12)]
@@ -70,6 +70,17 @@ def test_each_utterance_is_a_piece_whatever_lies_between(name, rate):
         first, *_, last = (now + np.flatnonzero(abs(clip) > 0.02)) / RATE
         assert first - 0.7 < start <= first and last <= end < last + 0.7
         now += len(clip) + len(between)
+
+
+def test_a_tune_that_follows_at_once_is_not_taken_for_more_speech():
+    overshoots = []
+    for clip in CLIPS:
+        speech = clip[: np.flatnonzero(abs(clip) > 0.02)[-1]]
+        for tune in (SOUNDS["a tune"], tone(3, 200, 400, 600, 800)):
+            *_, (_, end) = speech_spans(np.r_[speech, 0.3 * tune].astype(np.float32), RATE)
+            overshoots.append(end - len(speech) / RATE)
+    # Heard only forwards, the median is 0.8 s and the worst 2.2.
+    assert abs(np.median(overshoots)) < 0.1 and -0.3 < min(overshoots) < max(overshoots) < 1
 
 
 def test_speech_that_goes_on_is_cut_between_words_and_none_is_lost():

@@ -23,6 +23,8 @@ POSSIBLE = 0.35  # speech lasts for as long as its probability stays above this
 # The least sum of those probabilities. Notes and knocks reach 4, and the shortest words 7.
 EVIDENCE = 5
 DIP_WINDOWS, PHRASE_WINDOWS = 2, 12  # the longest gaps within a word, and within a phrase
+RUN_UP_WINDOWS, LAG_WINDOWS = 8, 2  # of the backward pass: its start, and how late it comes on
+CONCEIVABLE = 0.15  # a phrase that never reaches this backwards is no speech
 # The next are in frames of 10 ms.
 MARGIN = 50  # the most that is kept on each side of speech
 MARGIN_SHARE = 0.05  # or this share of the longest piece: a model of long ones hears across pauses
@@ -61,17 +63,36 @@ def speech_pieces(blocks: Iterable[Samples], rate: int, longest: float) -> Itera
 
 def speech_spans(samples: Samples, rate: int) -> list[tuple[float, float]]:
     """When each stretch of speech starts and ends in a mono waveform, in seconds."""
-    probabilities = _probabilities(resample(samples, rate, silero.RATE))
+    forwards = _probabilities(samples := resample(samples, rate, silero.RATE))
+    needed = min(EVIDENCE, len(forwards) / 4)  # a clip may be one word, with nothing to spare
+    spans, seconds = [], silero.WINDOW / silero.RATE
+    for first, end in _phrases(forwards, needed):
+        # Once it has heard speech, Silero's model can stay on through seconds of music. Backwards,
+        # the music comes first. That pass misses some speech, so it may only move a phrase's end.
+        backwards = _heard_backwards(samples, first, end)
+        if agreed := _phrases(np.sqrt(forwards[first:end] * backwards), needed):
+            end = min(end, first + agreed[-1][1] + LAG_WINDOWS)
+        if backwards.max() > CONCEIVABLE:
+            spans.append((first * seconds, end * seconds))
+    return spans
+
+
+def _phrases(probabilities: Samples, needed: float) -> list[tuple[int, int]]:
+    """The spans of windows that are speech. In each, some word's probabilities sum to `needed`."""
     edges = np.flatnonzero(np.diff(probabilities > POSSIBLE, prepend=False, append=False))
     runs = [(first, end) for first, end in edges.reshape(-1, 2).tolist()]
-    needed = min(EVIDENCE, len(probabilities) / 4)  # a clip may be one word, with nothing to spare
     sure = np.zeros(len(probabilities), bool)
     for first, end in _joined(runs, DIP_WINDOWS):
         sure[first:end] = probabilities[first:end].sum() >= needed
     # A short word needs no evidence of its own in a phrase that has some.
-    phrases = (span for span in _joined(runs, PHRASE_WINDOWS) if sure[slice(*span)].any())
-    seconds = silero.WINDOW / silero.RATE
-    return [(first * seconds, end * seconds) for first, end in phrases]
+    return [span for span in _joined(runs, PHRASE_WINDOWS) if sure[slice(*span)].any()]
+
+
+def _heard_backwards(samples: Samples, first: int, end: int) -> Samples:
+    """The probabilities of these windows, when they are played in reverse to a fresh model."""
+    phrase = samples[first * silero.WINDOW : (end + RUN_UP_WINDOWS) * silero.WINDOW]
+    phrase = np.pad(phrase, (0, -len(phrase) % silero.WINDOW))
+    return _probabilities(phrase[::-1].copy())[::-1][: end - first]
 
 
 def _joined(spans: Iterable[tuple[int, int]], widest_gap: int) -> list[tuple[int, int]]:
