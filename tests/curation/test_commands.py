@@ -99,6 +99,23 @@ def test_only_new_audio_is_transcribed_and_shards_give_the_same(
     assert len(heard) == 7
 
 
+def test_a_namesake_renames_no_utterance_and_a_teachers_name_has_no_path(
+    trained, recordings, tmp_path
+):
+    teacher = shutil.copytree(trained / "model", tmp_path / "ann/teacher")
+    source, outcomes = tmp_path / "speakers", []
+    for speaker in ("ann", "bob"):
+        (source / speaker).mkdir(parents=True)
+        shutil.copy(recordings / "b.flac", source / speaker)
+        assert (
+            stapes("label", "--model", teacher, "--source", source, "--out", tmp_path / "out") == 0
+        )
+        outcomes.append(read_json_lines(tmp_path / "out/segments.jsonl"))
+    first, both = outcomes
+    assert both[: len(first)] == first and len({row["id"] for row in both}) == 2 * len(first)
+    assert first[0]["labelled_by_model"] == "teacher"
+
+
 def test_subtitles_serve_as_a_loose_transcript(trained, recordings, tmp_path):
     assert curate("segment", trained, recordings / "b.flac", tmp_path / "plain") == 0
     cues = (recordings / "b.txt").read_text().splitlines()

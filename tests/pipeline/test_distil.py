@@ -9,15 +9,17 @@ from contextlib import suppress
 
 import psutil
 import pytest
+import soundfile
 from preloading import preloading
 from projects import RoughProject, essence
 
-from helpers import ENVIRONMENT, blocks, is_alive, stapes, wait_for
+from helpers import ENVIRONMENT, blocks, is_alive, noise, stapes, wait_for
 from stapes.config.assignments import parse_overrides
 from stapes.corpus.manifest import read_split
 from stapes.errors import StapesError
 from stapes.io.files import read_json, read_json_lines, write_json_lines
 from stapes.pipeline.experiment import Experiment
+from stapes.pipeline.freshness import check_files
 from stapes.pipeline.params import Params
 
 KILLS = int(os.environ.get("STAPES_TEST_KILLS", 3))
@@ -35,6 +37,33 @@ def test_the_teacher_trains_on_the_same_segments_and_sets():
     assert teacher.folder("segment") == student.folder("segment")
     assert teacher.recipe.prepare.seed == 3
     assert student.jobs["decode"].options == [f"--teacher={teacher.results}/model"]
+
+
+def test_a_teacher_that_would_hold_out_other_utterances_is_refused(tmp_path):
+    (own := tmp_path / "own.yaml").write_text("extends: whisper\nprepare: {seed: 7}")
+    with pytest.raises(StapesError, match=r"has another prepare\.seed"):
+        experiment(f"label.teacher={own}")
+    assert experiment(f"label.teacher={own} prepare.seed=3")
+
+
+def test_a_language_model_has_the_students_tokenizer():
+    student = experiment("decode.lm=lm_lstm")
+    assert student.others["decode", "lm"].folder("vocab") == student.folder("vocab")
+
+
+def test_a_folder_that_leaves_nothing_to_label_is_refused_before_the_teacher_trains(
+    tmp_path, capsys
+):
+    soundfile.write(tmp_path / "talk.wav", noise("talk"), 16000)
+    (tmp_path / "talk.txt").write_text("Hello.")
+    student = Experiment(Params(corpus=str(tmp_path)), "distil")
+    with pytest.raises(StapesError, match="every recording has a transcript"):
+        check_files(student.jobs["label"], student.recipe)
+    for command in ("check", "prepare"):
+        assert (
+            stapes(command, "--recipe=distil", "--source", tmp_path, "--out", tmp_path / "out") == 1
+        )
+        assert "Run `stapes segment`" in capsys.readouterr().err
 
 
 def test_each_of_the_stages_can_be_left_out():
@@ -92,7 +121,7 @@ def project(restore, preloaded):
 def test_the_tutorial_gives_a_student_beside_its_teacher(project, capsys):
     sets = {split: read_split(project.data, split) for split in ("train", "dev", "test")}
     labelled = {u.speaker for own in sets.values() for u in own if u.labelled_by_model}
-    assert labelled == {"teacher-bare_0", "teacher-bare_1"}
+    assert labelled == {"bare_0", "bare_1"}
     assert not any(u.labelled_by_model for u in [*sets["dev"], *sets["test"]])
     [teachers] = {*project.root.glob("shared/prepare-*/data")} - {project.data}
     assert (teachers / "test.jsonl").read_bytes() == (project.data / "test.jsonl").read_bytes()
@@ -110,7 +139,8 @@ def test_the_tutorial_gives_a_student_beside_its_teacher(project, capsys):
     row = f"<td>test</td><td>{alone['wer']:.2f}</td><td>{metrics['test']['wer']:.2f}</td>"
     assert row in page.partition("Teacher and student")[2]
     assert 'href="audit/audit.html"' in page
-    assert "model-labelled" in (project.results / "model/README.md").read_text()
+    card = (project.results / "model/README.md").read_text()
+    assert "model-labelled" in card and "from the labels of `teacher`" in card
     assert (project.results / "export/onnx_streaming/encoder.onnx").exists()
     assert stapes("clean", project.root) == 0
     assert "Nothing to be done" in project.run(*tutorial()[0], "--dry-run")

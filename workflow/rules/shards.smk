@@ -62,6 +62,7 @@ for stage, folder, out in (
             stage=stage,
             path=pipeline.paths(stage),
             options=pipeline.options(stage),
+        priority: int(stage == "audit")
         threads: pipeline.threads(stage)
         resources:
             **pipeline.resources(stage, sharded=True),

@@ -43,6 +43,7 @@ from stapes.errors import StapesError
 from stapes.io.console import HEADLINE
 from stapes.io.digests import digest
 from stapes.io.files import write_json, write_json_lines
+from stapes.io.layout import TEACHER
 from stapes.io.project import NO_PROJECT, ProjectPaths
 
 log = logging.getLogger(__name__)
@@ -209,7 +210,8 @@ def _of_other_corpus(row: Row, name: str) -> Row:
     """Prefix the row's id, speaker and document, since two corpora may use the same names."""
     row.id, row.split = f"{name}-{row.id}", name
     if isinstance(row, Entry):
-        row.speaker = f"{name}-{row.speaker}"
+        if name != TEACHER:  # whose audio is the user's own, and may be of a test set's speakers
+            row.speaker = f"{name}-{row.speaker}"
         row.document = row.document and f"{name}-{row.document}"
     return row
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from stapes.config import NamesModel, changed_values, named_models, settings_file_tree, with_value
-from stapes.config.assignments import Assignment, Key, Tree
+from stapes.config.assignments import Assignment, Key, Tree, flattened
 from stapes.corpus.catalog import find_source
 from stapes.errors import StapesError
 from stapes.export.sherpa import tell_if_unsuited
@@ -28,6 +28,10 @@ from stapes.text.config import TokenSettings
 
 # The overrides that a named model also gets, if it must have the same tokenizer.
 TOKENIZER_KEYS = [("vocab", name) for name in TokenSettings.model_fields]
+# The settings that a teacher may have of its own, since they do not decide what is held out.
+NOT_SPLITTING = tuple(
+    f"prepare.{name}" for name in ("text.", "also", "more_text", "sub", "licence", "train_share")
+)
 
 
 class Experiment:
@@ -117,8 +121,8 @@ class Experiment:
         """The experiment of a recipe that this one names.
 
         It is what `train_NAME` would build, with this experiment's `segment` and `prepare`
-        settings, and with its overrides of the features and the tokenizer if the two must share
-        those.
+        settings, and with its overrides of the features and the tokenizer (and with the tokenizer
+        `label`) if the two must share those.
         """
         setting = ".".join(key)
         if name in self.chain[1:] or (name == self.name and not params.name):
@@ -138,8 +142,9 @@ class Experiment:
             if self.recipe.without_idle().vocab.is_unusual("most_subwords"):
                 most = self.recipe.vocab.most_subwords
                 shared.append(Assignment(("vocab", "most_subwords"), most, self.name))
-        for section in ("segment", "prepare"):
-            for inner, value in changed_values(getattr(self.recipe, section)):
+        # A tokenizer is learnt from a teacher's labels too.
+        for section in ("segment", "prepare", *["label"] * mark.same_tokens):
+            for inner, value in changed_values(getattr(self.as_asked, section)):
                 shared.append(Assignment((section, *inner), value, self.name))
         other = Experiment(replace(params, name=None, overrides=shared), name, self.chain)
         if other.results == self.results:
@@ -147,6 +152,8 @@ class Experiment:
                 f"{setting}: {name} has the same folder as this run. Set another name."
             )
         check_early(setting, name, mark, other.recipe, self.recipe)
+        if key == ("label", "teacher"):
+            _require_same_sets(name, other.recipe, self.recipe)
         return other
 
     def others_for(self, stage: str) -> list["Experiment"]:
@@ -236,6 +243,17 @@ class Experiment:
         """Write the settings files of these stages, or by default of all."""
         for stage in stages or self.stages:
             self.jobs[stage].write_settings()
+
+
+def _require_same_sets(name: str, teacher: Recipe, student: Recipe) -> None:
+    """Raise StapesError if a teacher's own settings may have it train on the student's test set."""
+    theirs, ours = (dict(flattened(r.sections("segment", "prepare"))) for r in (teacher, student))
+    for key, value in ours.items():
+        if theirs.get(key) != value and not key.startswith(NOT_SPLITTING):
+            raise StapesError(
+                f"label.teacher: {name} has another {key}, so it could train on the student's dev "
+                "and test sets. Remove that from its recipe, since it gets the student's."
+            )
 
 
 def results_name(params: Params, recipe: str) -> str:

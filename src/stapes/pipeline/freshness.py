@@ -4,6 +4,7 @@ A stage's outputs are fresh if they are whole, and were made from the settings, 
 the user's files and the code that there are now. File times play no part.
 """
 
+import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -115,7 +116,9 @@ def sources_of(job: Job, recipe: Recipe) -> dict[str, str]:
     if job.stage in ("segment", "audit", "prepare"):
         sources[CORPUS] = _fingerprint_of_corpus(job.corpus, recipe, project)
     if job.stage in ("label", "prepare") and recipe.label.teacher:
-        sources["the unlabelled audio"] = _fingerprint_of_unlabelled(job.corpus, recipe, project)
+        sources["the unlabelled audio"] = recordings.fingerprint(
+            *_unlabelled(job.corpus, recipe), project
+        )
     if job.stage == "prepare" and (others := [*map(find_source, settings.other_corpora)]):
         prints = [other.fingerprint(settings.for_other_corpus(), project) for other in others]
         sources["the other corpora"] = digest(prints)
@@ -136,18 +139,19 @@ def _fingerprint_of_corpus(corpus: str, recipe: Recipe, project: Path | None) ->
     return recordings.fingerprint(source.path, [*transcripts, *transcripts.values()], project)
 
 
-def _fingerprint_of_unlabelled(corpus: str, recipe: Recipe, project: Path | None) -> str:
+def _unlabelled(corpus: str, recipe: Recipe) -> tuple[Path, list[Path]]:
+    """The folder of the audio for the teacher, and its files."""
     if recipe.label.source:
-        files = recordings.recordings_in(folder := Path(recipe.label.source).expanduser())
-    else:
-        folder = find_source(corpus).place
-        files = recordings.untranscribed(folder, recipe.prepare.text.language)
-    return recordings.fingerprint(folder, files, project)
+        return (folder := Path(recipe.label.source).expanduser()), recordings.recordings_in(folder)
+    folder = find_source(corpus).place
+    return folder, recordings.untranscribed(folder, recipe.prepare.text.language)
 
 
 def check_files(job: Job, recipe: Recipe) -> None:
     """Raise StapesError now if a job would miss a file that a setting names, hours from now."""
     _single_files(job, recipe)
+    if job.stage == "label" and os.path.exists(job.paths["source"]):  # or a user's rule makes it
+        _unlabelled(job.corpus, recipe)
     if job.stage == "train":
         libraries(recipe.augment)
         for setting, name in recipe.base_models().items():

@@ -67,8 +67,9 @@ class Planner:
         known = self.involved.setdefault(experiment.results, experiment)
         if known.recipe != experiment.recipe:
             raise StapesError(
-                f"{experiment.results}: is wanted with two sets of settings, as a target and by "
-                "the recipe that names it. Run one at a time, or put the settings in the recipes."
+                f"{experiment.results}: is wanted with two sets of settings, by the recipes or the "
+                "variants that name it, or as a target. Run one at a time, or put the settings in "
+                "the recipes."
             )
         refuse_other_corpus(experiment.results, experiment.source, experiment.recipe.prepare)
         for other in experiment.others.values():

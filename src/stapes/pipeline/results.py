@@ -116,11 +116,13 @@ def summary(results: Path) -> str:
     """The text to print when an experiment is finished: its scores, and its paths."""
     scores = read_json(results / "metrics.json", needs={"dev": dict, "test": dict})
     others = {name[5:]: score for name, score in scores.items() if name.startswith("test-")}
+    report = StageRecord.find(results, "report")
+    is_audited = report and "audit" in report.lineage.inputs  # an earlier audit's page may remain
     return "\n".join(
         [
             *(f"{split + ':':8}{summarise(scores[split])}" for split in ("dev", "test")),
             *(f"{'':8}with {name}, {summarise(score)}" for name, score in others.items()),
-            *([f"audit:  {page}"] if (page := results / AUDIT / AUDIT_PAGE).exists() else []),
+            *([f"audit:  {results / AUDIT / AUDIT_PAGE}"] if is_audited else []),
             f"model:  {results / 'model'}",
             f"export: {results / 'export'}",
             f"report: {results / 'report.html'}",

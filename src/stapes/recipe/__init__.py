@@ -158,6 +158,14 @@ class Recipe(Settings):
                     f"{section}.also.{TEACHER}: is label.teacher's name. Use another."
                 )
 
+    def refuse_unsegmented(self, source: str) -> None:
+        """Raise StapesError if a command is to read a corpus that this recipe would first cut."""
+        if self.segment.model and Path(source).expanduser().is_dir():
+            raise StapesError(
+                f"{source}: this recipe first cuts its recordings. Run `stapes segment`, and give "
+                "the segments.jsonl that it writes. Or use a recipe with no segment.model."
+            )
+
     def check_for_training(self) -> None:
         """The part of `check_across_stages` that the `train` stage can do by itself.
 

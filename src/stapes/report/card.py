@@ -169,6 +169,10 @@ def _licence_lines(experiment: Reported) -> Iterator[str]:
     for key, other in settings.items():
         if key.startswith("prepare.also."):
             yield f"- Also trained on {_code(other)}: {LICENCES.get(str(other), UNSTATED)}."
+    if source := settings.get("label.source"):
+        yield f"- Also trained on the audio of {_code(source)}: {UNSTATED}."
+    if teacher := settings.get("label.teacher"):
+        yield f"- It learnt from the labels of {_code(teacher)}, whose terms may apply to it."
     if base := experiment.training.record.get("base"):
         name, licence = _code(base["name"]), _code(base["licence"])
         yield f"- It was fine-tuned from {name}, and is subject to that model's licence: {licence}."

@@ -37,6 +37,7 @@ class Reported:
         recipe: The settings that produced it.
         settings: The same, by dotted key.
         mixed: The stages of which more than one version went into it.
+        is_audited: Whether its recipe has an audit.
         provenance: What its bundle records.
         corpus: The summary of its corpus.
     """
@@ -53,7 +54,7 @@ class Reported:
         self.provenance, self.corpus = bundle["provenance"], read_summary(data)
         name = (about and about.name) or results.absolute().name
         self.name, self.corpus_name = portable_name(name, self.settings), ""
-        self.command = ""
+        self.command, self.is_audited = "", bool(about and "audit" in about.settings)
         if about:
             self.corpus_name = about.corpus
             if not (lineage and made_otherwise(lineage, about.settings)):

@@ -57,7 +57,7 @@ def write_page(page: Path, experiment: Reported, diagnoses: list[Diagnosis]) -> 
         conclusion=conclusion(found, starting_model.get("is_the_bundle", False)) if found else "",
         beside_teacher=changes(results, data, metrics, TEACHER),
         teacher=experiment.settings.get("label.teacher"),
-        audit=f"{AUDIT}/{AUDIT_PAGE}" if (results / AUDIT / AUDIT_PAGE).exists() else "",
+        audit=f"{AUDIT}/{AUDIT_PAGE}" if experiment.is_audited else "",
         search_remark=search_remark(experiment.settings),
         remarks={name: remarks(metrics[name]) for name in ("test", "dev") if name in metrics},
         training=training.record,

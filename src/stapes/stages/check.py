@@ -61,6 +61,7 @@ def check(
     """
     source, out, spec = os.fspath(source), Path(out), recipe.spec
     recipe.check_across_stages()
+    recipe.refuse_unsegmented(source)
     tell_if_unsuited(spec, recipe.export.chosen(spec.why_not_exportable))
     if spec.uses_audio:
         _check_torchaudio()

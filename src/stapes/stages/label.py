@@ -69,7 +69,13 @@ def label(
         if (end := round(heard.duration, 3)) > now:
             yield Stretch(fate="no speech", start=now, end=end, text="", words=0)
 
-    # The end of a path names the teacher, and says nothing of this machine.
-    teacher = "/".join(Path(os.path.normpath(model)).parts[-2:]).lstrip("/")
     recordings = Recordings(source, files, out, overwrite)
-    return recordings.cut(hearings, lambda _: cut, shard, {"labelled_by_model": teacher})
+    return recordings.cut(hearings, lambda _: cut, shard, {"labelled_by_model": _name_of(model)})
+
+
+def _name_of(model: str) -> str:
+    """A teacher's name, which says nothing of this machine: `whisper/model`, or a folder's own."""
+    if not (path := Path(os.path.abspath(model))).exists():  # it is on the hub
+        return model
+    is_in_results = (path.parent / "train").is_dir()
+    return f"{path.parent.name}/{path.name}" if is_in_results else path.name

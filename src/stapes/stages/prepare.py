@@ -64,6 +64,7 @@ def prepare(
     """
     source, out = os.fspath(source), Path(out)
     recipe.refuse_idle(SECTIONS["prepare"])
+    recipe.refuse_unsegmented(source)
     if _has_users_manifests(out):
         raise StapesError(f"{out}: has manifests that are not ours. Name another folder.")
     settings = recipe.prepare

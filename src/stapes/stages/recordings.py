@@ -101,7 +101,7 @@ class Recordings:
                     summary["failed"].append(str(StapesError.of(error)))
                     log.error("%s", summary["failed"][-1])
         if usable and not shard:
-            rows = self._account(files, usable, cutter_for, summary)
+            rows = self._account(usable, cutter_for, summary)
             write_json_lines(self.out / ACCOUNT, rows)
             mark_as_result(self.out / ACCOUNT)
             write_json_lines(self.out / SEGMENTS, self._manifest(marks))
@@ -120,17 +120,24 @@ class Recordings:
             )
         return None if shard else summary
 
+    def _names(self) -> dict[Path, str]:
+        """Each recording's path in the source, so that one more recording renames no other."""
+        root = self.source if self.source.is_dir() else self.source.parent
+        names = {f: "-".join(f.relative_to(root).with_suffix("").parts) for f in self.files}
+        uses = Counter(names.values())
+        namesakes = names_of_files(str(file) for file in self.files if uses[names[file]] > 1)
+        return {file: namesakes.get(str(file), name) for file, name in names.items()}
+
     def _account(
         self,
-        files: list[Path],
         usable: Iterable[tuple[Path, Heard]],
         cutter_for: Callable[[Path], Cutter],
         summary: Summary,
     ) -> Iterator[dict[str, object]]:
         """Yield every stretch of every recording, and count it in the summary."""
-        names, seconds, words = names_of_files(map(str, files)), Counter[str](), Counter[str]()
+        names, seconds, words = self._names(), Counter[str](), Counter[str]()
         for file, heard in usable:
-            name = fit_id(names[str(file)])
+            name = fit_id(names[file])
             folders = file.parent.relative_to(self.source).parts if self.source.is_dir() else ()
             # Relative, so that the two folders can move together.
             audio = os.path.relpath(file.parent.resolve() / file.name, self.out.resolve())

@@ -34,6 +34,7 @@ rule audit:
     params:
         path=pipeline.paths("audit"),
         options=pipeline.options("audit"),
+    priority: 1  # its page can be reviewed while the models train
     threads: pipeline.threads("audit")
     resources:
         **pipeline.resources("audit"),
