@@ -1,14 +1,17 @@
-"""python -m benchmarks.curation segment|audit MODEL DATA SPLITS WORK [SETTINGS]: plant faults in a
-prepared corpus, and measure how well the command finds them.
+"""python -m benchmarks.curation segment|audit|memory MODEL DATA SPLITS WORK [SETTINGS]: plant
+faults in a prepared corpus, and measure how well the command finds them.
 
 `segment` gets each document's or speaker's utterances as one recording, after a preamble. A tenth
 are missing from its text, and as many are in the text that were never spoken. It is given the text
 with a line for each utterance, and then as one line. `audit` gets the utterances with 5% of their
-labels spoilt: swapped for another's, cut short, or with one word changed.
+labels spoilt: swapped for another's, cut short, or with one word changed. `memory` has
+`segment` cut one such recording of an hour, and one of ten, each in a process of its own.
 """
 
+import os
 import random
 import shlex
+import subprocess
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -134,8 +137,28 @@ def measure_audit(model: str, utterances: Sequence[Utterance], work: Path, setti
     )
 
 
+def measure_memory(model: str, utterances: Sequence[Utterance], work: Path, settings: str) -> None:
+    rng, mean_seconds = random.Random(0), np.mean([u.duration for u in utterances])
+    work.mkdir(parents=True, exist_ok=True)
+    for hours in (1, 10):
+        drawn = rng.choices(utterances, k=round(3600 * hours / mean_seconds))
+        _, lines = write_loosely(file := work / f"{hours}.flac", drawn, utterances, rng)
+        file.with_suffix(".txt").write_text("\n".join(lines))
+        options = (
+            f"--model={model}",
+            f"--source={file}",
+            f"--out={work}/{hours}",
+            f"--set={settings}",
+        )
+        process = subprocess.Popen([sys.executable, "-m", "stapes", "segment", *options])
+        *_, usage = os.wait4(process.pid, 0)
+        print(f"{hours} h: {usage.ru_maxrss / 1e3:.0f} MB at most, {usage.ru_utime:.0f} s of CPU")
+
+
 if __name__ == "__main__":
     command, model, data, split, work, *settings = sys.argv[1:]
-    measure = {"segment": measure_segment, "audit": measure_audit}[command]
+    measure = {"segment": measure_segment, "audit": measure_audit, "memory": measure_memory}[
+        command
+    ]
     utterances = [each for name in split.split(",") for each in read_split(Path(data), name)]
     measure(model, utterances, Path(work), " ".join(settings))

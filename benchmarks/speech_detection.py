@@ -2,8 +2,8 @@
 
 It gives the WER of a set's clips, and of one recording in which they are 1.5 s apart, with silence,
 hiss, a tone or the first of the sounds between them. Then it counts the words that are found in the
-SOUNDS, which are files and folders without speech. Synthetic tones, tunes and noise fill those up to
-an hour.
+SOUNDS, which are files and folders without speech. Synthetic tones, tunes and noise fill those up
+to an hour.
 """
 
 import math
