@@ -1,7 +1,9 @@
 import gzip
 import json
 
+import pyarrow
 import pytest
+from pyarrow import parquet
 
 from helpers import by_id, noise, prepare, stapes, write_kaldi
 from stapes.corpus.catalog import find_source
@@ -9,6 +11,7 @@ from stapes.corpus.config import PrepareSettings
 from stapes.corpus.documents import documents
 from stapes.corpus.manifest import Utterance, read_more_text
 from stapes.errors import StapesError
+from stapes.io.files import write_json_lines
 
 PARAGRAPH = """\
 Mr. Smith walked to harbour {0} in the rain, and he waited there for the
@@ -262,3 +265,61 @@ def test_a_models_tokens_inside_the_corpus_are_not_its_text(tmp_path):
     (model / "vocab.json").write_text("{}")
     splits, _ = prepare(tmp_path / "book", tmp_path / "data")
     assert {u.text.split()[0] for split in splits.values() for u in split} == {"sentence"}
+
+
+PAIRS = [(f"Sentence {'x' * n}.", f"句子{'好' * n}。") for n in range(1, 13)]
+
+
+def pairs_in(source, out, settings=""):
+    splits, rejected = prepare(source, out, settings)
+    assert not rejected
+    return sorted((u.text, u.translation) for u in by_id(splits).values())
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("src-{}.txt", "tgt-{}.txt"),
+        ("{}.src.txt", "{}.tgt.txt"),
+        ("{}.en", "{}.zh"),
+        ("{}.zh-en.zh", "{}.zh-en.en"),
+    ],
+)
+def test_opennmts_and_fairseqs_files_are_pairs(tmp_path, names):
+    (folder := tmp_path / "corpus").mkdir()
+    for split, own in (("train", PAIRS[:8]), ("val", PAIRS[8:10]), ("test", PAIRS[10:])):
+        for name, lines in zip(names, zip(*own, strict=True), strict=True):
+            (folder / name.format(split)).write_text("\n".join(lines))
+    splits, _ = prepare(folder, tmp_path / "data")
+    assert [(u.text, u.translation) for own in splits.values() for u in own] == PAIRS
+    assert [len(own) for own in splits.values()] == [8, 2, 2]
+    assert pairs_in(folder / names[0].format("train"), tmp_path / "one") == sorted(PAIRS[:8])
+
+
+def test_a_third_language_must_be_chosen_from(tmp_path, capsys):
+    (folder := tmp_path / "corpus").mkdir()
+    for language, side in (("en", 0), ("zh", 1), ("de", 0)):
+        (folder / f"all.{language}").write_text("\n".join(pair[side] for pair in PAIRS))
+    assert stapes("prepare", "--source", folder, "--out", tmp_path / "data") == 1
+    assert "prepare.suffixes=[de,en]" in capsys.readouterr().err
+    backwards = sorted(pair[::-1] for pair in PAIRS)
+    assert pairs_in(folder, tmp_path / "data", "prepare.suffixes=[zh,en]") == backwards
+
+
+@pytest.mark.parametrize("name", ["pairs.jsonl", "pairs.parquet"])
+def test_hugging_faces_pairs_are_read_in_one_direction(tmp_path, name):
+    rows = [{"id": str(n), "translation": {"en": en, "zh": zh}} for n, (en, zh) in enumerate(PAIRS)]
+    rows[3]["translation"] = dict(reversed(rows[3]["translation"].items()))
+    if name.endswith("jsonl"):
+        write_json_lines(tmp_path / name, rows)
+    else:
+        parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / name)
+    assert pairs_in(tmp_path / name, tmp_path / "data") == sorted(PAIRS)
+    chosen = "prepare.columns.text=zh prepare.columns.translation=en"
+    assert pairs_in(tmp_path / name, tmp_path / "data", chosen) == sorted(p[::-1] for p in PAIRS)
+
+
+def test_a_short_text_gets_whole_dev_and_test_sets(tmp_path):
+    (text := tmp_path / "lines.txt").write_text("".join(f"Line {'x' * n}.\n" for n in range(301)))
+    splits, _ = prepare(text, tmp_path / "data")
+    assert [len(own) for own in splits.values()] == [256, 15, 30]

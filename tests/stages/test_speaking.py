@@ -74,6 +74,7 @@ def test_long_text_is_split_into_sentences_that_the_model_can_say():
         ([" ?! ,", "--voice=ben"], "has nothing to say"),
         (["a naïve 好", "--voice=ben"], "never seen the characters ï 好, in 'naïve', '好'"),
         (["hi", "--voice=ana"], "no speaker 'ana'. Did you mean 'anna'?"),
+        ([__file__, "--voice=ben"], "To read it out, give it as --file"),
         (["hi"], "has 2 speakers. Name one: anna, ben."),
         (
             ["hi", "--voice=ben", "--set=decode.sigma=1"],

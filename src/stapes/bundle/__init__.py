@@ -3,12 +3,13 @@
 from stapes.bundle.audio import AudioMethods
 from stapes.bundle.recognising import RecognitionMethods
 from stapes.bundle.text import TextMethods
+from stapes.bundle.translating import TranslationMethods
 from stapes.bundle.writing import write_bundle
 
 __all__ = ["Bundle", "write_bundle"]
 
 
-class Bundle(RecognitionMethods, TextMethods, AudioMethods):
+class Bundle(RecognitionMethods, TranslationMethods, TextMethods, AudioMethods):
     """A trained model of any family, with its recipe, tokenizer and CMVN statistics.
 
     Open one with `Bundle.load`. Each method serves one kind of model, such as ASR or TTS, and

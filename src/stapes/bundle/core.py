@@ -1,6 +1,6 @@
 """What a bundle of any family does: loading, and joining its model with a search."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -29,6 +29,7 @@ from stapes.recipe.stored import load_stored
 from stapes.search.config import BeamSettings, DecodingSettings, SearchSettings
 from stapes.search.hotwords import hotword_tokens
 from stapes.search.ngram import load_ngrams
+from stapes.text.normalise import Normaliser
 from stapes.text.vocabulary import Vocabulary
 
 
@@ -109,6 +110,20 @@ class BundleCore:
         """The duration of the longest training utterance in seconds, if that is known."""
         seconds = self.provenance.get("longest_seconds")
         return seconds if isinstance(seconds, int | float) else None
+
+    def encode(self, sentences: Sequence[str]) -> list[list[int]]:
+        """Normalise sentences as the training corpus was, and tokenize them.
+
+        Args:
+            sentences: A list of texts, even if there is only one.
+
+        Returns:
+            The token ids of each. A translation model uses its source tokenizer.
+        """
+        if isinstance(sentences, str):
+            raise StapesError("give a list of sentences, even if it has only one.")
+        normalise = Normaliser(self.blueprint.recipe.prepare.text)
+        return self.blueprint.input_tokenizer.encode_all(list(map(normalise, sentences)))
 
     def search_settings(
         self, decode: DecodingSettings | None, changes: Mapping[str, object]

@@ -1,44 +1,23 @@
-"""The methods of a bundle that translates, scores or embeds text."""
+"""The methods of a bundle that scores, samples or embeds text."""
 
+import math
 from collections.abc import Sequence
-from typing import cast
 
 import torch
 from torch import Tensor
 
 from stapes.bundle.core import BundleCore
-from stapes.errors import StapesError, suggest
-from stapes.nn.inference import SentenceEncoder, TextScorer, Translator
+from stapes.errors import StapesError
+from stapes.nn.inference import SentenceEncoder, TextScorer
+from stapes.nn.language.model import LanguageModel
 from stapes.text.normalise import Normaliser
+from stapes.text.tokenizer import UNKNOWN_CHARACTER_NATS, special_ids, unknown_characters
+
+MOST_SAMPLED_TOKENS = 500
 
 
 class TextMethods(BundleCore):
-    """The part of `Bundle` for translation models, language models and sentence encoders."""
-
-    @torch.inference_mode()
-    def translate(
-        self, sentences: Sequence[str] | Sequence[Tensor], language: str = "", **changes: object
-    ) -> list[str]:
-        """Translate text (MT) or speech (ST).
-
-        Args:
-            sentences: Texts, or for speech translation, waveforms in [-1, 1] at `sample_rate`,
-                each shaped (samples,) or (channels, samples). A model with a memory of earlier
-                sentences reads them as one document, in order.
-            language: The target language, if the model has several.
-            **changes: Settings of the search, such as `beam=4`.
-
-        Returns:
-            The best translation of each sentence.
-        """
-        self.require_output("a translator", "translation")
-        self.check_language(language)
-        is_text = self.spec.input == "text"
-        sources = self.encode(cast(Sequence[str], sentences)) if is_text else list(sentences)
-        self.require_audio(decode := self.search_settings(None, changes))
-        translator = self.for_inference(decode)
-        assert isinstance(translator, Translator)
-        return translator.translate(sources, language)
+    """The part of `Bundle` for language models and sentence encoders."""
 
     @torch.inference_mode()
     def score(self, sentences: Sequence[str], **changes: object) -> list[float]:
@@ -49,12 +28,63 @@ class TextMethods(BundleCore):
             **changes: Settings of the `decode` section.
 
         Returns:
-            The natural log-probability of each sentence, including its end-of-sentence token.
+            The natural log-probability of each sentence, including its end-of-sentence token. Each
+            character that the tokenizer lacks costs 11.9 more, as one of all Unicode's.
         """
         self.require_output("a language model", "log_probability", "embedding")
         scorer = self.for_inference(**changes)
         assert isinstance(scorer, TextScorer)
-        return scorer.score_documents([self.encode(sentences)])[0]
+        [scores] = scorer.score_documents([self.encode(sentences)])
+        normalise, tokenizer = (
+            Normaliser(self.blueprint.recipe.prepare.text),
+            self.blueprint.input_tokenizer,
+        )
+        counts = unknown_characters(tokenizer, [*map(normalise, sentences)])
+        return [score - UNKNOWN_CHARACTER_NATS * n for score, n in zip(scores, counts, strict=True)]
+
+    @torch.inference_mode()
+    def sample(
+        self, prompt: str = "", count: int = 1, *, seed: int = 0, temperature: float = 1.0
+    ) -> list[str]:
+        """Draw sentences from a language model, each on its own. None has an unknown token.
+
+        Args:
+            prompt: What each sentence begins with, or for a backward model ends with.
+            count: How many to draw.
+            seed: The same one gives the same sentences, and a larger count only adds to them.
+            temperature: The log-probabilities are divided by this. At 0, the likeliest is taken.
+
+        Returns:
+            The sentences, with the prompt. One that has not ended after 500 tokens is cut off.
+        """
+        self.require_output("a language model", "log_probability")
+        if not isinstance(model := self.model, LanguageModel):
+            raise StapesError(
+                f"the family {self.spec.name} cannot draw text. Name a language model."
+            )
+        if not 0 <= temperature < math.inf:
+            raise StapesError(f"the temperature cannot be {temperature}. Give 0 or more.")
+        tokenizer, [start] = self.blueprint.tokenizer, self.encode([prompt])
+        if tokenizer.unk_id in start:
+            raise StapesError(
+                "the prompt has characters that this model has never seen. Respell it."
+            )
+        order, generator = -1 if model.backward else 1, torch.Generator().manual_seed(seed % 2**64)
+        special = [*{*special_ids(tokenizer).values()} - {model.eos_id}]
+        sentences = []
+        for _ in range(count):
+            tokens, unread, state = start[::order], [model.bos_id, *start[::order]], model.start(1)
+            for _ in range(MOST_SAMPLED_TOKENS):
+                log_probs, state = model(torch.tensor([unread], device=state.device), state)
+                scores = log_probs[0, -1].double().cpu()
+                scores[special] = -math.inf
+                # The Gumbel-max trick, which also holds at a temperature of 0.
+                noise = -torch.empty_like(scores).exponential_(generator=generator).log()
+                if (token := int((scores + temperature * noise).argmax())) == model.eos_id:
+                    break
+                tokens, unread = [*tokens, token], [token]
+            sentences.append(tokenizer.decode(tokens[::order]))
+        return sentences
 
     @torch.inference_mode()
     def embed(self, sentences: Sequence[str]) -> Tensor:
@@ -70,24 +100,3 @@ class TextMethods(BundleCore):
         encoder = self.for_inference()
         assert isinstance(encoder, SentenceEncoder)
         return encoder.embed(self.encode(sentences))
-
-    def encode(self, sentences: Sequence[str]) -> list[list[int]]:
-        """Normalise sentences as the training corpus was, and tokenize them.
-
-        Args:
-            sentences: A list of texts, even if there is only one.
-
-        Returns:
-            The token ids of each. A translation model uses its source tokenizer.
-        """
-        if isinstance(sentences, str):
-            raise StapesError("give a list of sentences, even if it has only one.")
-        normalise = Normaliser(self.blueprint.recipe.prepare.text)
-        return self.blueprint.input_tokenizer.encode_all(list(map(normalise, sentences)))
-
-    def check_language(self, language: str) -> None:
-        """Raise StapesError for an unknown target language, or none if the model has several."""
-        known = list(self.blueprint.vocabulary.languages)
-        if language not in known and (language or len(known) > 1):
-            advice = suggest(language, known) if known else "It has only one, so name none."
-            raise StapesError(f"this model does not translate into '{language}'. {advice}")

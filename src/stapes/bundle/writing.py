@@ -18,7 +18,7 @@ from stapes.training.run_folder import Training
 # The keys of the run's `training.json` that the bundle keeps as its provenance.
 PROVENANCE_KEYS = (
     *("key", "code", "inputs", "environment"),
-    *("longest_seconds", "steering", "corpus_features", "base"),
+    *("longest_seconds", "longest_characters", "steering", "corpus_features", "base"),
 )
 
 

@@ -41,6 +41,7 @@ COMMANDS = {
     "label": "pseudo-labelling: a teacher model makes a corpus of bare audio",
     "audit": "find a corpus's wrong labels, and correct them on a page",
     "translate": "machine translation of text, or speech translation",
+    "sample": "draw sentences from a language model",
     "synthesize": "text to speech (TTS)",
     "denoise": "speech enhancement: remove the noise from recordings",
     "convert": "voice conversion, or resynthesis with a vocoder",

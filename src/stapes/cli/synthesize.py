@@ -1,5 +1,6 @@
 """Text to speech (TTS): synthesise text of any length into an audio file."""
 
+import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -33,6 +34,8 @@ def run(options: Namespace) -> None:
         raise StapesError(f"{options.out}: is a folder. Name a file to write, such as said.wav.")
     check_writable(out := Path(options.out))
     check_outputs([out], [options.file or "/dev/stdin"], options.overwrite)
+    if options.text and Path(options.text).suffix and os.path.isfile(options.text):
+        raise StapesError(f"{options.text}: is a file. To read it out, give it as --file.")
     bundle = load_bundle(options)
     synthesizer = bundle.synthesizer(**voice_changes(options))
     text, place = options.text, "the text"

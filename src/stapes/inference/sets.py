@@ -5,6 +5,7 @@ batches form chains: batch n of a chain holds utterance n of each of several doc
 to a row. For any other model, batches are made by length, and each is a chain of one.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import cast
@@ -24,6 +25,7 @@ from stapes.nn.sentences import padded
 from stapes.recognition.inputs import FeatureBatches
 from stapes.recognition.recogniser import Listener, Recogniser, audible
 from stapes.scoring.perplexity import score_line
+from stapes.text.tokenizer import UNKNOWN_CHARACTER_NATS, unknown_characters
 
 BATCH_SECONDS = 200  # the size of a batch of audio
 BATCH_CHARACTERS = 2000  # the size of a batch of text
@@ -145,13 +147,20 @@ def _score_documents(
 ) -> Hypotheses:
     """Score each sentence with a language model. The score takes the place of a hypothesis."""
     hypotheses: Hypotheses = defaultdict(dict)
-    unk_id = bundle.blueprint.input_tokenizer.unk_id
+    tokenizer = bundle.blueprint.input_tokenizer
     for group in track(groups, len(groups), title):
         tokens = [_tokenize(bundle, document) for document in group]
+        utterances, sentences = (
+            [*itertools.chain.from_iterable(group)],
+            [*itertools.chain.from_iterable(tokens)],
+        )
+        unknown = unknown_characters(tokenizer, [utterance.text for utterance in utterances])
         for name, scorer in scorers.items():
-            group_scores = scorer.score_documents(tokens)
-            for document, sentences, scores in zip(group, tokens, group_scores, strict=True):
-                for utterance, ids, score in zip(document, sentences, scores, strict=True):
-                    line = score_line(score, len(ids) + 1, ids.count(unk_id))
-                    hypotheses[utterance.id][name] = [(line, score)]
+            scores = itertools.chain.from_iterable(scorer.score_documents(tokens))
+            for utterance, ids, count, score in zip(
+                utterances, sentences, unknown, scores, strict=True
+            ):
+                score -= UNKNOWN_CHARACTER_NATS * count
+                line = score_line(score, len(ids) + 1, ids.count(tokenizer.unk_id), count)
+                hypotheses[utterance.id][name] = [(line, score)]
     return hypotheses

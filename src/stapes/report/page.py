@@ -129,7 +129,7 @@ def _translation_examples(references: Path, hypotheses: Path, rules: Rules) -> d
 
 def _lm_examples(references: Path, scores: Path) -> dict[str, object]:
     texts = read_transcripts(references).texts
-    rows = [(-score / count, texts[key]) for key, (score, count, _) in read_scores(scores).items()]
+    rows = [(-score / count, texts[key]) for key, (score, count, *_) in read_scores(scores).items()]
     return {"examples": sorted(rows, reverse=True)[:MAX_EXAMPLES]}
 
 

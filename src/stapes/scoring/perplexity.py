@@ -1,7 +1,7 @@
 """Perplexity per token and per word, from a language model's log-probability for each sentence."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,14 +16,17 @@ from stapes.scoring.transcripts import TranscriptFile, read_transcripts, require
 if TYPE_CHECKING:  # `stapes score` starts without pydantic
     from pydantic import JsonValue
 
-NATS, TOKENS, WORDS, UNKNOWN = range(4)  # the columns of `read_table`
+NATS, TOKENS, WORDS, UNKNOWN, UNKNOWN_CHARACTERS = range(5)  # the columns of `read_table`
 # For each unit, the names of its perplexity and of its count.
 UNITS = {"token": ("perplexity", "tokens"), "word": ("word_perplexity", "words")}
 
 
-def score_line(log_probability: float, tokens: int, unknown: int) -> str:
-    """Format what follows the id in a file of scores. `tokens` counts the sentence's end too."""
-    return f"{log_probability:.5f} {tokens} {unknown}"
+def score_line(log_probability: float, tokens: int, unknown: int, characters: int) -> str:
+    """Format what follows the id in a file of scores.
+
+    `tokens` counts the sentence's end too. `unknown` of them are `<unk>`, for these `characters`.
+    """
+    return f"{log_probability:.5f} {tokens} {unknown}" + (f" {characters}" if characters else "")
 
 
 def measure(references: Path, scores: Path, rules: Rules) -> "dict[str, JsonValue]":
@@ -46,32 +49,43 @@ def measure(references: Path, scores: Path, rules: Rules) -> "dict[str, JsonValu
         for key, nats in ((name, mean), (f"{name}_low", low), (f"{name}_high", high)):
             metrics[key] = round(math.exp(min(nats, 700)), 4)  # exp overflows just above 700
         metrics[count] = int(table[:, column].sum())
-    return metrics | {"unknown": int(table[:, UNKNOWN].sum()), "utterances": len(table)}
+    metrics |= {"unknown": int(table[:, UNKNOWN].sum()), "utterances": len(table)}
+    return metrics | {"unknown_characters": int(table[:, UNKNOWN_CHARACTERS].sum())}
+
+
+def by_sentence(references: Path, scores: Path) -> Iterator[dict[str, object]]:
+    """Yield each sentence's id and text, with its log-probability and its perplexity per token."""
+    texts = read_transcripts(references).texts
+    for key, (score, tokens, _, characters) in read_scores(scores).items():
+        perplexity = round(math.exp(min(-score / tokens, 700)), 4)
+        row = {"id": key, "text": texts[key], "log_probability": score, "tokens": tokens}
+        yield row | {"perplexity": perplexity, "unknown_characters": characters}
 
 
 def read_table(references: Path, scores: Path, rules: Rules) -> Table:
-    """Return a (sentences, 4) table: negative log-probability, tokens, words and unknown tokens."""
+    """Return a (sentences, 5) table: nats, tokens, words, and unknown tokens and characters."""
     texts = TranscriptFile(references, columns=rules.columns).transcripts().texts
     lines, normalise = (
         read_scores(scores),
         normaliser(rules.normalisation.references, texts.values()),
     )
     require_pairs(texts, lines, references, scores)
-    log_probabilities, tokens, unknown = np.array([lines[key] for key in texts]).T
+    log_probabilities, tokens, *unknown = np.array([lines[key] for key in texts]).T
     words = np.array([len(normalise(text).split()) + 1 for text in texts.values()])
-    return np.column_stack([-log_probabilities, tokens, words, unknown])
+    return np.column_stack([-log_probabilities, tokens, words, *unknown])
 
 
-def read_scores(file: Path) -> dict[str, tuple[float, int, int]]:
-    """Read each sentence's log-probability and its numbers of tokens and unknown tokens, by id."""
+def read_scores(file: Path) -> dict[str, tuple[float, int, int, int]]:
+    """Read the arguments of each sentence's `score_line`, by id."""
     return {key: _parse(file, key, line) for key, line in read_transcripts(file).texts.items()}
 
 
-def _parse(file: Path, key: str, line: str) -> tuple[float, int, int]:
+def _parse(file: Path, key: str, line: str) -> tuple[float, int, int, int]:
     try:
-        score, tokens, unknown = line.split()
-        if -math.inf < float(score) <= 0 <= int(unknown) < int(tokens):
-            return float(score), int(tokens), int(unknown)
+        score, tokens, unknown, *rest = line.split()
+        [characters] = map(int, rest or ["0"])
+        if -math.inf < float(score) <= 0 <= int(unknown) < int(tokens) and characters >= 0:
+            return float(score), int(tokens), int(unknown), characters
     except ValueError:
         pass
     raise StapesError(
@@ -88,4 +102,6 @@ def summarise(metrics: Mapping[str, object]) -> str:
         for unit, (name, count) in UNITS.items()
     )
     unknown = f"; {metrics['unknown']} tokens are <unk>" if metrics["unknown"] else ""
+    if characters := metrics.get("unknown_characters"):
+        unknown += f", for {characters} unknown characters"
     return f"perplexity {', and '.join(perplexities)}{unknown}"

@@ -357,6 +357,9 @@ def _score(
         else:
             measure = bleu.measure if model.metric == "bleu" else perplexity.measure
             metrics = measure(references, hypotheses, rules)
+        if model.metric == "perplexity":
+            rows = perplexity.by_sentence(references, hypotheses)
+            write_json_lines(work / evaluation_folder.scores_file(model.name), rows)
     fields: dict[str, JsonValue] = {"model": model.given, "name": model.name, **metrics}
     fields |= rules.as_metrics()
     fields |= {"device": decoded.device, "decoding_seconds": _significant(decoded.seconds)}

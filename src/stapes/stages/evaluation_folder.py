@@ -38,7 +38,8 @@ def check_folder(out: Path, names: Sequence[str], overwrite: bool) -> None:
     if out.exists() and not out.is_dir():
         raise StapesError(f"{out}: is a file. Name a folder to write to.")
     earlier = _earlier_files(out)
-    for file in (out / name for name in (METRICS, REFERENCES, *map(_hypotheses_of, names))):
+    own = METRICS, REFERENCES, *map(_hypotheses_of, names), *map(scores_file, names)
+    for file in (out / name for name in own):
         if os.path.lexists(file) and file not in earlier and not overwrite:
             raise StapesError(
                 f"{file}: is not from an earlier evaluation, and would be overwritten. Name "
@@ -63,6 +64,11 @@ def publish(work: Path, out: Path, names: Sequence[str], result: Mapping[str, ob
             shutil.move(file, scratch)
 
 
+def scores_file(name: str) -> str:
+    """The file with a language model's score of each sentence."""
+    return f"{name}.scores.jsonl"
+
+
 def _hypotheses_of(name: str) -> str:
     return hypothesis_file(name, "")
 
@@ -70,6 +76,7 @@ def _hypotheses_of(name: str) -> str:
 def _files_of(folder: Path, names: Sequence[str]) -> list[Path]:
     files = [folder / REFERENCES, *(folder / _hypotheses_of(name) for name in names)]
     for name in names:
+        files += filter(Path.exists, [folder / scores_file(name)])
         files += (folder / audio_folder(name, "")).glob(GENERATED_AUDIO)
     return files
 

@@ -190,6 +190,7 @@ def _train(
 
     def note_facts() -> dict[str, object]:
         other_models = {part: origin.made for part, origin in record.first.items() if "." in part}
+        trained_on = [u for u in read_split(paths.data, "train") if u.id not in task.excluded]
         facts: dict[str, object] = {
             "version": run_folder.VERSION,
             "key": folder.name,
@@ -198,10 +199,10 @@ def _train(
             "resolved": record.resolved,
             "environment": describe_environment() | {"hardware": trainer.setup},
             "parameters": parameters,
-            "longest_seconds": max(
-                u.duration for u in read_split(paths.data, "train") if u.id not in task.excluded
-            ),
+            "longest_seconds": max(u.duration for u in trained_on),
         }
+        if run.recipe.spec.output == "translation":  # longer sentences are translated in pieces
+            facts["longest_characters"] = max(len(u.text) for u in trained_on)
         if run.base:
             facts["base"] = run.base.identity | {"name": portable(run.base.name)}
         write_json(folder / run_folder.FACTS, facts | {"corpus_features": run.has_corpus_features})

@@ -9,6 +9,9 @@ from typing import Protocol
 
 from stapes.errors import StapesError
 
+# What a language model pays to spell out a character of `<unk>`: one of Unicode's 150,000.
+UNKNOWN_CHARACTER_NATS = 11.9
+
 
 class Tokenizer(Protocol):
     """Turns text into token ids, and back. Plain attributes satisfy the properties.
@@ -83,6 +86,15 @@ def token_characters(tokenizer: Tokenizer) -> set[str]:
     special = set(special_ids(tokenizer).values())
     names = (name for token, name in enumerate(tokenizer.tokens) if token not in special)
     return set("".join(names))
+
+
+def unknown_characters(tokenizer: Tokenizer, texts: list[str]) -> list[int]:
+    """How many characters of each normalised text have no token. A run of them is one `<unk>`."""
+    known, counts = token_characters(tokenizer), []
+    for text, ids in zip(texts, tokenizer.encode_all(texts), strict=True):
+        letters = "".join(text.replace("<unk>", " ").split()) if tokenizer.unk_id in ids else ""
+        counts.append(sum(letter not in known for letter in letters))
+    return counts
 
 
 def symbol_table(tokenizer: Tokenizer) -> str:

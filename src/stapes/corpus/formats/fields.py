@@ -1,5 +1,6 @@
 """Turning a row of a table, or a JSON object, into an `Entry`."""
 
+import logging
 import os
 import re
 import sys
@@ -22,6 +23,8 @@ from stapes.corpus.formats.names import split_named
 from stapes.corpus.locate import Locator
 from stapes.corpus.relative_audio import RelativeAudio
 from stapes.errors import some_of
+
+log = logging.getLogger(__name__)
 
 Fields = Mapping[str, object]  # a row's values by their names
 
@@ -68,12 +71,15 @@ class RowReader:
         self.absolute = RelativeAudio(listing)
         self.duration_cuts, self.id_suffices = duration_cuts, id_suffices
         self.layouts: dict[tuple[str, ...], _Layout] = {}
+        self.languages: list[str] = []  # of Hugging Face's pairs, source first
         self.unused: dict[str, bool] = {}  # False for a column that proved to hold splits
 
     def __call__(self, row: Fields, place: str) -> Row:
         """Return the entry for one row, or its rejection. `place` is its file and line."""
         key = split = written = hint = ""
         try:
+            if isinstance(pair := row.get("translation"), dict) and "audio" not in row:
+                row = self._with_pair(row, pair)
             layout = self.layouts.get(tuple(row)) or self._add_layout(row)
             for name in layout.split_like:
                 if not hint and (hint := split_named(str(row[name])) or ""):
@@ -99,6 +105,8 @@ class RowReader:
         """Yield the listing, its moved folders and its unused columns, after the last row."""
         yield Listing(self.listing)
         yield from self.locate.moves
+        if len(self.languages) == 2:
+            log.info("%s: %s is translated by %s.", self.listing, *self.languages)
         if names := [f"'{name}'" for name, unused in self.unused.items() if unused and name]:
             noun = "columns" if len(names) > 1 else "column"
             yield Unread(
@@ -106,6 +114,20 @@ class RowReader:
                 f"the {noun} {some_of(names, 20)} will serve only to group the errors in a report. "
                 "For another use, say which in prepare.columns.",
             )
+
+    def _with_pair(self, row: Fields, pair: Fields) -> Fields:
+        """Unfold Hugging Face's `{"translation": {"de": ..., "en": ...}}` into two columns."""
+        others = {name: value for name, value in row.items() if name != "translation"}
+        if self.chosen.get("text") in pair:
+            return {**others, **pair}
+        self.languages = self.languages or sorted(pair)
+        if len(pair) != 2 or sorted(pair) != self.languages:
+            raise Unusable(
+                f"its translation has {some_of(sorted(pair)) or 'no language'}. Choose two, as "
+                "with prepare.columns.text=de prepare.columns.translation=en."
+            )
+        source, target = (pair[language] for language in self.languages)
+        return others | {"text": source, "translation": target}
 
     def _add_layout(self, row: Fields) -> _Layout:
         columns = choose_columns(row, self.listing, self.chosen, self.id_suffices)

@@ -87,7 +87,7 @@ def reader_of(file: Path, settings: PrepareSettings) -> Reader | None:
                 return partial(lhotse.read_cuts, file)
             if "recording_id" in keys and not is_header(keys, chosen):
                 return partial(lhotse.read_supervisions, file)
-            if is_header(keys, chosen) or {"files", "transcript"} <= keys:
+            if is_header(keys, chosen) or {"files", "transcript"} <= keys or "translation" in keys:
                 return partial(json_rows.read, file, chosen)
     if JSON_START.match(start.lstrip()):
         return None

@@ -1,17 +1,23 @@
 """Parallel text: tab-separated pairs with no known header, or two line-aligned files."""
 
-from collections import Counter
-from collections.abc import Iterator
+import logging
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice, takewhile, zip_longest
 from pathlib import Path
 
+from stapes.corpus.config import PrepareSettings
 from stapes.corpus.entry import Entry, Item, Listing, Rejection, Row, Unread
 from stapes.corpus.formats.columns import Columns
-from stapes.corpus.formats.text_columns import is_heading, text_columns
-from stapes.errors import StapesError
+from stapes.corpus.formats.text_columns import LANGUAGES, is_heading, text_columns
+from stapes.errors import StapesError, some_of
 from stapes.io.tables import rows_without_header
 from stapes.io.text_files import raw_lines, uncompressed_name
 
+log = logging.getLogger(__name__)
+
+SRC = re.compile(r"(?<![^-_.])src(?=[-_.])")
 SAMPLE = 1000  # how many rows are read to recognise the columns
 
 
@@ -54,13 +60,50 @@ def read_tabbed(file: Path, name: str, chosen: Columns) -> Iterator[Item]:
             yield Rejection(key, f"it has no text in column {columns[0] + 1}. Fill that in.", place)
 
 
-def read_aligned(file: Path, name: str, suffixes: tuple[str, str]) -> Iterator[Item]:
-    """Yield pairs from two files whose lines correspond, such as `train.de` and `train.en`.
+def aligned_files(files: Sequence[Path], settings: PrepareSettings) -> dict[Path, tuple[Path, str]]:
+    """Find the files whose lines correspond, among those of a corpus.
 
-    `file` ends with the first of `suffixes`, and the file of translations with the second.
+    They end in `prepare.suffixes`, or in two languages' codes such as `train.de` and `train.en`, or
+    have OpenNMT's `src` and `tgt` in their names.
+
+    Returns:
+        For each file of sources, that of its translations, and its name without those marks.
     """
-    stem = uncompressed_name(file)
-    other = file.with_name(stem[: -len(suffixes[0])] + suffixes[1] + file.name.removeprefix(stem))
+    suffixes = settings.suffixes if settings.is_unusual("suffixes") else _languages_of(files)
+    source, target = suffixes or settings.suffixes
+    found = {}
+    for file in files:
+        name = uncompressed_name(file)
+        if name.lower().endswith(f".{source.lower()}"):
+            stem = name[: -len(source) - 1]
+            found[file] = file.with_name(f"{stem}.{target}{file.name.removeprefix(name)}"), stem
+        elif (other := file.with_name(SRC.sub("tgt", file.name, 1))) != file and other.is_file():
+            found[file] = other, re.sub("[-_.]+", "-", SRC.sub("", Path(name).stem, 1)).strip("-")
+    return found
+
+
+def _languages_of(files: Sequence[Path]) -> tuple[str, str] | None:
+    """The source and target language of any files such as `train.en` and `train.zh`."""
+    by_stem = defaultdict(set)
+    for file in files:
+        stem, _, suffix = uncompressed_name(file).rpartition(".")
+        if stem and len(suffix) <= 3 and suffix in LANGUAGES.split():
+            by_stem[file.with_name(stem)].add(suffix)
+    if not (paired := {stem: codes for stem, codes in by_stem.items() if len(codes) > 1}):
+        return None
+    first, second, *others = codes = sorted(set().union(*paired.values()))
+    if others:
+        raise StapesError(
+            f"{min(paired).parent}: has texts in {some_of(codes)}. Choose the source and the "
+            f"target, as with prepare.suffixes=[{first},{second}]."
+        )
+    is_named_backwards = any(f"{second}-{first}" in stem.name for stem in paired)
+    return (second, first) if is_named_backwards else (first, second)
+
+
+def read_aligned(file: Path, other: Path, name: str) -> Iterator[Item]:
+    """Yield pairs from a file of sources and one of their translations, line by line."""
+    log.info("%s is translated by %s.", file, other.name)
     yield from (Listing(str(file)), Listing(str(other)))
     for first, second in zip_longest(raw_lines(file), raw_lines(other)):
         number, line = first or second

@@ -63,10 +63,13 @@ def _read_shard(path: Path, chosen: Columns) -> Iterator[Item]:
             about_origin = roles(names, {}) if "audio" not in chosen else roles(names, chosen)
             idle = {name for role, name in about_origin if role in ("audio", "channel", *TIMES)}
             names = [name for name in names if name not in idle or name in chosen.values()]
+        is_pairs = not audio and any(leaf.startswith("translation.") for leaf in leaves)
+        names += ["translation"] * is_pairs
         rows = file.read([*names, *[f"{audio}.path"] * (f"{audio}.path" in leaves)]).to_pylist()
         is_embedded = audio in bare or (audio and _has_bytes(file, leaves.index(f"{audio}.bytes")))
     try:
-        choose_columns([*names, *[audio] * bool(audio)], str(path), chosen)
+        if not is_pairs:
+            choose_columns([*names, *[audio] * bool(audio)], str(path), chosen)
     except Unusable as fault:
         raise StapesError(f"{path}: {fault}") from None
     to_row = RowReader(path, chosen, duration_cuts=False)

@@ -1,5 +1,6 @@
 """The `text` format: corpora with no audio, for language models and machine translation."""
 
+import glob
 import re
 from functools import partial
 from itertools import chain
@@ -29,27 +30,37 @@ def find_sets(path: Path, settings: PrepareSettings) -> Sets:
     if path.is_dir() and audio_files(path):
         return {}
     folder = path if path.is_dir() else path.parent
-    readers = {}
-    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-        parts = file.relative_to(folder).parts
-        is_skipped = file != path and (
-            any(part.lower().startswith((".", "~", "readme", "licen", "_about")) for part in parts)
-            or _is_symbol_table(file)
-        )
-        if file.is_file() and not is_skipped and (suffix := _suffix(file, settings)):
-            name = "-".join([*parts[:-1], uncompressed_name(file)])[: -len(suffix) - 1]
+    files = sorted(path.rglob("*")) if path.is_dir() else [path]
+    files = [f for f in files if f.is_file() and (f == path or not _is_skipped(f, folder))]
+    beside = files if path.is_dir() else [*folder.glob(f"{glob.escape(path.stem)}.*")]
+    aligned, readers = parallel_text.aligned_files(beside, settings), dict[str, Reader]()
+    translations = {other for other, _ in aligned.values()} - {path}
+    for file in (file for file in files if file not in translations):
+        stem, _, suffix = uncompressed_name(file).rpartition(".")
+        if file in aligned or suffix.lower() in ("txt", "tsv"):
+            stem = aligned[file][1] or folder.name if file in aligned else stem
+            name = "-".join([*file.relative_to(folder).parts[:-1], stem])
             if not first_characters(file, SAMPLE).strip():
                 if file == path or split_named(name):
                     raise StapesError(f"{file}: is empty. Fill it, or remove it.")
                 continue
             if name in readers:
                 raise StapesError(f"{file}: another file has the name {name} too. Rename one.")
-            if not (reader := _reader(file, name, suffix, settings)):
+            if file in aligned:
+                readers[name] = partial(parallel_text.read_aligned, file, aligned[file][0], name)
+            elif reader := _reader(file, name, suffix.lower(), settings):
+                readers[name] = reader
+            else:
                 return {}
-            readers[name] = reader
     if len(readers) > 1 and not any(map(split_named, readers)):
         return {path.name: lambda: chain.from_iterable(read() for read in readers.values())}
     return dict(readers)
+
+
+def _is_skipped(file: Path, folder: Path) -> bool:
+    parts = (part.lower() for part in file.relative_to(folder).parts)
+    is_about = any(part.startswith((".", "~", "readme", "licen", "_about")) for part in parts)
+    return is_about or _is_symbol_table(file)
 
 
 def _is_symbol_table(file: Path) -> bool:
@@ -58,19 +69,11 @@ def _is_symbol_table(file: Path) -> bool:
     return file.name in ("tokens.txt", "units.txt") and any(map(Path.exists, indexes))
 
 
-def _suffix(file: Path, settings: PrepareSettings) -> str:
-    name = uncompressed_name(file).lower()
-    kinds = (settings.suffixes[0].lower(), "txt", "tsv")
-    return next((kind for kind in kinds if name.endswith(f".{kind}")), "")
-
-
 def _reader(file: Path, name: str, suffix: str, settings: PrepareSettings) -> Reader | None:
     """The file's reader, or None if it may be a faulty list of audio.
 
     Such a list must get the error message of the reader for manifests.
     """
-    if suffix == settings.suffixes[0].lower():
-        return partial(parallel_text.read_aligned, file, name, settings.suffixes)
     lines = [line for line in first_characters(file, SAMPLE).split("\n") if line.strip()]
     lines_naming_audio = sum(bool(AUDIO_NAME.search(line)) or ".tar" in line for line in lines)
     if 4 * lines_naming_audio >= len(lines):
