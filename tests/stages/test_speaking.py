@@ -13,6 +13,7 @@ from stapes.errors import StapesError
 from stapes.io.files import read_json_lines
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params
+from stapes.scoring.signals import si_sdr
 from stapes.synthesis.script import script_of
 
 VOICED = "vocab.voices=speaker model.voice_width=4"
@@ -189,6 +190,31 @@ def test_denoising_keeps_the_rate_channels_length_and_format(
         count = min(len(made), len(alone))
         assert np.abs(made[:count] - alone[:count]).max() < (0.02 if coding == "ULAW" else 1e-4)
     assert (np.abs(soundfile.read(clean)[0]).max() > 1) == (peak > 1)
+
+
+def test_a_limit_keeps_that_share_of_what_was_removed_and_folders_are_scored(
+    denoiser, tmp_path, capsys
+):
+    (tmp_path / "noisy/calls").mkdir(parents=True)
+    given = 0.1 * np.stack([noise(side, 200_000) for side in "lr"], 1)
+    soundfile.write(tmp_path / "noisy/calls/a.wav", given, 44100, "FLOAT")
+    made = {}
+    for limit in ("inf", "20", "0"):
+        command = "denoise", "--model", denoiser, tmp_path / "noisy", f"--max-attenuation={limit}"
+        assert stapes(*command, "--out", tmp_path / limit) == 0
+        made[limit] = soundfile.read(tmp_path / limit / "calls/a.wav")[0]
+    removed = given - made["inf"]
+    assert removed.std() > 0.5 * given.std()
+    np.testing.assert_allclose(made["20"], made["inf"] + 0.1 * removed, atol=1e-6)
+    np.testing.assert_allclose(made["0"], given, atol=1e-6)
+
+    command = "score", "--ref", tmp_path / "noisy", "--hyp", tmp_path / "20"
+    assert stapes(*command) == 1 and "--metric" in capsys.readouterr().err
+    assert stapes(*command, "--metric=si_sdr", "--json") == 0
+    expected = si_sdr(given.mean(1), made["20"].mean(1))
+    assert json.loads(capsys.readouterr().out)["si_sdr"] == pytest.approx(expected, abs=0.01)
+    (tmp_path / "20/calls/a.wav").rename(tmp_path / "20/b.wav")
+    assert stapes(*command, "--metric=si_sdr") == 1 and "calls/a" in capsys.readouterr().err
 
 
 def test_peaks_that_the_format_cannot_hold_are_turned_down_not_clipped(denoiser, tmp_path, capsys):

@@ -1,6 +1,7 @@
 """Speech enhancement: remove the noise from recordings of any length."""
 
-from argparse import Namespace
+import math
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import replace
 
 from stapes.audio.recording import Recording
@@ -13,7 +14,22 @@ from stapes.cli.audio_output import (
     write_audio,
 )
 
-add_arguments = add_recordings
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_recordings(parser)
+    parser.add_argument(
+        "--max-attenuation",
+        type=_decibels,
+        default=math.inf,
+        metavar="DB",
+        help="lower the noise by at most this much, which is gentler on speech (default: no limit)",
+    )
+
+
+def _decibels(text: str) -> float:
+    if not float(text) >= 0:
+        raise ArgumentTypeError("give 0 dB or more, such as 12")
+    return float(text)
 
 
 def run(options: Namespace) -> None:
@@ -26,9 +42,10 @@ def run(options: Namespace) -> None:
 
     def denoise(file: str) -> None:
         noisy = Recording(file)
-        blocks = denoised_recording(denoiser, noisy)
+        blocks = denoised_recording(denoiser, noisy, options.max_attenuation)
         written = write_audio(outputs[file], blocks, noisy.rate, noisy.channels, noisy.coding)
-        highest_hz = min(noisy.rate, bundle.sample_rate) / 2
+        is_limited = math.isfinite(options.max_attenuation)  # then some of every band stays
+        highest_hz = (noisy.rate if is_limited else min(noisy.rate, bundle.sample_rate)) / 2
         report_written(replace(written, highest_hz=highest_hz), options.json, noisy)
 
     each_file(outputs, denoise)

@@ -29,8 +29,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--metric",
         choices=SUMMARIES,
         default="wer",
-        help="wer also gives CER, and bleu also chrF. For lists of audio: mcd for TTS and voice "
-        "conversion, mel_mae for a vocoder, si_sdr for speech enhancement (default: wer)",
+        help="wer also gives CER, and bleu also chrF. For lists or folders of audio: mcd for TTS "
+        "and voice conversion, mel_mae for a vocoder, si_sdr for speech enhancement (default: wer)",
     )
     parser.add_argument(
         "--unit",

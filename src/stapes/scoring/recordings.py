@@ -1,4 +1,4 @@
-"""Reading lists of audio: a manifest, what `stapes decode` writes, or lines of `id path`."""
+"""Reading lists of audio: a manifest, what `stapes decode` writes, `id path` lines or a folder."""
 
 import os
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from pathlib import Path
 from types import UnionType
 from typing import NotRequired, TypedDict, TypeGuard
 
-from stapes.audio.reading import Clip
+from stapes.audio.reading import Clip, audio_files
 from stapes.corpus.relative_audio import RelativeAudio
 from stapes.errors import StapesError
 from stapes.io.files import parse_json
@@ -55,8 +55,10 @@ def read_recordings(path: Path) -> dict[str, Recording]:
     """Read a list of audio, keyed by id.
 
     A relative path starts from the list's folder if the file is there, and otherwise from the
-    working directory.
+    working directory. In a folder, a file's id is its path there, without the suffix.
     """
+    if path.is_dir():
+        return _recordings_in(path)
     recordings, absolute = {}, RelativeAudio(path)
     for place, line in numbered_lines(path):
         listed = dict(zip(("id", "audio"), line.split(maxsplit=1), strict=False))
@@ -84,6 +86,17 @@ def read_recordings(path: Path) -> dict[str, Recording]:
         recordings[key] = Recording(
             clip, row.get("text"), row.get("heard"), row.get("stopped"), noisy
         )
+    return recordings
+
+
+def _recordings_in(folder: Path) -> dict[str, Recording]:
+    recordings: dict[str, Recording] = {}
+    for file in audio_files(folder):
+        key = file.relative_to(folder).with_suffix("").as_posix()
+        if (first := recordings.setdefault(key, Recording(Clip(file))).clip.path) != file:
+            raise StapesError(f"{file}: has the name of {first}. Keep one of them.")
+    if not recordings:
+        raise StapesError(f"{folder}: holds no audio files. Check the path.")
     return recordings
 
 

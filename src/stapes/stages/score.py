@@ -124,6 +124,12 @@ def score(
         show=_as_list(show),
     )
     options.check()
+    folders = [path for path in (*reference_files, *hypothesis_files) if path.is_dir()]
+    if folders and metric not in OF_AUDIO:
+        raise StapesError(
+            f"{folders[0]}: is a folder. Name a file of texts, or for folders of audio give "
+            f"--metric {' or '.join(OF_AUDIO)}."
+        )
     if out is not None:
         inputs = filter(None, [*reference_files, *hypothesis_files, options.utt2spk])
         check_outputs([Path(out)], inputs, overwrite or _holds_scores(Path(out)))

@@ -1,5 +1,6 @@
 """TTS, voice conversion and speech enhancement of input of any length, one piece at a time."""
 
+import math
 from collections.abc import Iterable, Iterator
 from itertools import tee
 from typing import Any
@@ -59,17 +60,38 @@ def converted(
     return rendered(converter, (torch.from_numpy(piece.samples) for piece in pieces), voice)
 
 
-def denoised_recording(denoiser: Enhancer, recording: Recording) -> Iterator[Samples]:
+def denoised_recording(
+    denoiser: Enhancer, recording: Recording, max_attenuation: float = math.inf
+) -> Iterator[Samples]:
     """Denoise each channel of a file separately.
+
+    Args:
+        denoiser: The model.
+        recording: The file.
+        max_attenuation: What the model removes is put back this many dB down.
 
     Yields:
         Blocks (samples, channels) at the file's sample rate, which add up to the file's length.
     """
+    kept_share, unmixed = (
+        10 ** (-max_attenuation / 20),
+        np.zeros((0, recording.channels), np.float32),
+    )
+    to_model, to_mix = tee(recording.blocks())
+    for cleaned in _denoised_channels(denoiser, recording, to_model):
+        while len(unmixed) < len(cleaned):
+            unmixed = np.concatenate([unmixed, next(to_mix)])
+        noisy, unmixed = np.split(unmixed, [len(cleaned)])
+        yield cleaned + kept_share * (noisy - cleaned)
 
+
+def _denoised_channels(
+    denoiser: Enhancer, recording: Recording, given: Iterable[Samples]
+) -> Iterator[Samples]:
     def clean(blocks: Iterable[Samples], channel: int) -> Iterator[Samples]:
         return denoised(denoiser, (block[:, channel] for block in blocks))
 
-    noisy = resampled(recording.blocks(), recording.rate, denoiser.sample_rate)
+    noisy = resampled(given, recording.rate, denoiser.sample_rate)
     channels = map(clean, tee(noisy, recording.channels), range(recording.channels))
     cleaned = (np.stack(blocks, 1) for blocks in zip(*channels, strict=True))
     length = 0
