@@ -10,6 +10,9 @@ model:
     chunks: [4, 8, 16, 0]
     left_contexts: [16, 32, 0]
 
+loss:
+  delay_penalty: 0.025  # so that a runtime's word times are within 100 ms
+
 augment:
   colour_db: 4
 
