@@ -59,10 +59,13 @@ def test_sentences_are_scored_by_the_chain_rule(backward):
                 scores[-1], previous = scores[-1] + log_probs[0, 0, token].item(), token
         return scores[::-1] if backward else scores
 
+    def approx(scores):  # the x is unknown, and is one of Unicode's characters
+        return pytest.approx([*scores[:-1], scores[-1] - 11.9], abs=1e-3)
+
     tokens = bundle.encode(sentences)
-    assert bundle.score(sentences) == pytest.approx(by_hand(tokens), abs=1e-3)
+    assert bundle.score(sentences) == approx(by_hand(tokens))
     alone = [by_hand([sentence])[0] for sentence in tokens]
-    assert bundle.score(sentences, context="sentence") == pytest.approx(alone, abs=1e-3)
+    assert bundle.score(sentences, context="sentence") == approx(alone)
     assert alone != pytest.approx(by_hand(tokens), abs=1e-3)
 
 

@@ -267,8 +267,9 @@ def test_languages_masks_and_limits_hold_in_the_bundle_and_its_export(tmp_path):
         f"{SMALL} {AUXILIARY} model.bayesian=true model.encoder.memory=4 model.decoder.memory=4"
     )
     bundle = text_bundle("translate", settings, languages={"xx": [2], "yy": [3, 6]})
-    changes, sentences = {"own_tokens": True, "length_bonus": 9, "max_ratio": 0.5}, ["bbb", "", "d"]
-    assert bundle.translate(sentences, "xx", **changes) == ["é" * 12, "é" * 10, "é" * 11]
+    changes, sentences = {"own_tokens": True, "length_bonus": 9, "max_ratio": 0.5}, ["bbb", "d"]
+    assert bundle.translate([*sentences, ""], "xx", **changes) == ["é" * 12, "é" * 11, ""]
+    assert bundle.for_inference(**changes).translate([[]], "xx") == ["é" * 10]
     found = bundle.translate(sentences, "yy", **changes)
     assert set("".join(found)) <= set("bd") and all(found)
     torchscript.save_scripted(bundle.for_inference(**changes), tmp_path / "model.pt")

@@ -8,7 +8,6 @@ from stapes.config.assignments import parse_overrides
 from stapes.corpus.manifest import read_split
 from stapes.io.files import read_json
 from stapes.pipeline.experiment import Experiment
-from stapes.pipeline.graph import STAGES
 from stapes.pipeline.params import Params
 from stapes.training.run_folder import Training
 
@@ -22,7 +21,7 @@ def pipeline(tmp_path, worker_in_process):
         params = Params(corpus=str(corpus), out=tmp_path / "exp", overrides=overrides)
         experiment = Experiment(params, str(tmp_path / "tiny.yaml"))
         experiment.write_settings()
-        for stage in STAGES:
+        for stage in experiment.stages:
             assert stapes(*experiment.arguments(stage)) == 0
         first, *_, last = Training.load(experiment.results / "train").history
         assert last.train["ctc"] < first.train["ctc"]

@@ -73,12 +73,13 @@ def aligned_files(files: Sequence[Path], settings: PrepareSettings) -> dict[Path
     source, target = suffixes or settings.suffixes
     found = {}
     for file in files:
-        name = uncompressed_name(file)
+        name, twin = uncompressed_name(file), file.with_name(SRC.sub("tgt", file.name, 1))
         if name.lower().endswith(f".{source.lower()}"):
             stem = name[: -len(source) - 1]
             found[file] = file.with_name(f"{stem}.{target}{file.name.removeprefix(name)}"), stem
-        elif (other := file.with_name(SRC.sub("tgt", file.name, 1))) != file and other.is_file():
-            found[file] = other, re.sub("[-_.]+", "-", SRC.sub("", Path(name).stem, 1)).strip("-")
+        elif name.lower().endswith(".txt") and twin != file and twin.is_file():
+            stem = SRC.sub("", name, 1)[: -len(".txt")]
+            found[file] = twin, re.sub("[-_.]+", "-", stem).strip("-")
     return found
 
 
