@@ -319,6 +319,13 @@ def test_hugging_faces_pairs_are_read_in_one_direction(tmp_path, name):
     assert pairs_in(tmp_path / name, tmp_path / "data", chosen) == sorted(p[::-1] for p in PAIRS)
 
 
+def test_a_first_pair_that_lacks_a_language_costs_only_itself(tmp_path):
+    rows = [{"en": "Alone."}, *({"en": en, "zh": zh} for en, zh in PAIRS)]
+    write_json_lines(file := tmp_path / "pairs.jsonl", ({"translation": row} for row in rows))
+    splits, [rejected] = prepare(file, tmp_path / "data")
+    assert len(by_id(splits)) == len(PAIRS) and "its translation has en" in rejected["reason"]
+
+
 def test_a_short_text_gets_whole_dev_and_test_sets(tmp_path):
     (text := tmp_path / "lines.txt").write_text("".join(f"Line {'x' * n}.\n" for n in range(301)))
     splits, _ = prepare(text, tmp_path / "data")

@@ -120,9 +120,9 @@ def test_touch_does_not_pass_old_scores_off_as_new(project):
 
 def test_a_rule_of_the_users_completes_a_corpus_that_cannot_be_read(project):
     with (project.folder / "Snakefile").open("a") as snakefile:
-        snakefile.write('\nrule label:\n    output: "data/calls/text"\n    shell: "true"\n')
+        snakefile.write('\nrule type_up:\n    output: "data/calls/text"\n    shell: "true"\n')
     (project.corpus / "text").unlink()
-    assert project.snakemake("-n") == STAGES and "label" in project.rules
+    assert project.snakemake("-n") == STAGES and "type_up" in project.rules
 
 
 def test_a_rule_of_the_users_may_have_a_wildcard_named_as_ours(project):

@@ -105,7 +105,7 @@ class RowReader:
         """Yield the listing, its moved folders and its unused columns, after the last row."""
         yield Listing(self.listing)
         yield from self.locate.moves
-        if len(self.languages) == 2:
+        if self.languages:
             log.info("%s: %s is translated by %s.", self.listing, *self.languages)
         if names := [f"'{name}'" for name, unused in self.unused.items() if unused and name]:
             noun = "columns" if len(names) > 1 else "column"
@@ -120,8 +120,9 @@ class RowReader:
         others = {name: value for name, value in row.items() if name != "translation"}
         if self.chosen.get("text") in pair:
             return {**others, **pair}
-        self.languages = self.languages or sorted(pair)
-        if len(pair) != 2 or sorted(pair) != self.languages:
+        if len(pair) == 2 and not self.languages:
+            self.languages = sorted(pair)
+        if not pair or sorted(pair) != self.languages:
             raise Unusable(
                 f"its translation has {some_of(sorted(pair)) or 'no language'}. Choose two, as "
                 "with prepare.columns.text=de prepare.columns.translation=en."
