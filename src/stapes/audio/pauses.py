@@ -12,6 +12,7 @@ PAUSE_FRAMES = 40  # energy is judged over this many frames, so that a stop cons
 SHORTEST_GAP_SECONDS = 1  # a shorter gap in a file's audio is kept, as a pause
 GAP_MARGIN_FRAMES = 10  # this much of a gap is kept, so that the word before it can end
 TRIM_MARGIN_FRAMES = 6  # of the quiet at a clip's ends are kept, for a weak consonant
+PIECE_SECONDS = (5, 30)  # the lowest and the highest default for the longest piece
 STEADY_DB = 4  # the level of speech varies by more, even at an SNR of 0 dB
 
 
@@ -20,6 +21,11 @@ class Piece(NamedTuple):
 
     start: int  # in samples, from the start of the recording
     samples: Samples
+
+
+def default_max_seconds(longest: float | None) -> float:
+    """The longest piece for a model whose longest training utterance had that many seconds."""
+    return float(np.clip(longest or np.inf, *PIECE_SECONDS))
 
 
 def frame_samples(rate: int) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stapes.audio.pauses import default_max_seconds
 from stapes.audio.samples import Samples
 from stapes.audio.speech_detection import speech_pieces
 from stapes.audio.waveforms import checked_waveform
@@ -23,7 +24,7 @@ from stapes.text.sentences import sentences_of, shortened
 
 # A piece is as long as the longest in training, within these bounds. The upper is for a bundle
 # that does not say, too.
-PIECE_CHARACTERS, PIECE_SECONDS = (100, 600), (5, 30)
+PIECE_CHARACTERS = 100, 600
 BATCH_SENTENCES = 32
 
 
@@ -75,7 +76,7 @@ class Translating:
         """The best translations of mono audio at the model's rate. If long, it is cut at pauses."""
         listener = self.translator
         assert isinstance(listener, Listener)
-        longest = float(np.clip(self.bundle.longest_seconds or np.inf, *PIECE_SECONDS))
+        longest = default_max_seconds(self.bundle.longest_seconds)
         rate, pieces = self.bundle.sample_rate, [samples]
         if len(samples) > longest * rate:
             pieces = [piece.samples for piece in speech_pieces([samples], rate, longest)]

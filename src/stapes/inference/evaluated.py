@@ -9,14 +9,14 @@ from time import perf_counter
 
 import torch
 
-from stapes.audio.pauses import split_at_pauses
+from stapes.audio.pauses import PIECE_SECONDS, default_max_seconds, split_at_pauses
 from stapes.bundle import Bundle
 from stapes.corpus.manifest import Utterance
 from stapes.errors import StapesError
 from stapes.inference.audio_sets import AudioDecoder, Row
 from stapes.inference.loading import export_in, load
 from stapes.inference.sets import batches_by_length, decode_set
-from stapes.inference.transcriber import PIECE_SECONDS, Transcriber, default_max_seconds
+from stapes.inference.transcriber import Transcriber
 from stapes.io.console import track
 from stapes.io.layout import WEIGHTS
 from stapes.io.shards import WHOLE, Shard

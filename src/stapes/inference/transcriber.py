@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from stapes.audio.pauses import Piece, frame_samples, is_steady, loud_frames
+from stapes.audio.pauses import Piece, default_max_seconds, frame_samples, is_steady, loud_frames
 from stapes.audio.recording import truncation
 from stapes.bundle import Bundle
 from stapes.errors import StapesError
@@ -30,12 +30,6 @@ from stapes.recognition.words import Emission, as_written, widened, words_of
 from stapes.text.spoken import spoken_words
 
 BATCH_SECONDS = 120  # the audio that is decoded at once
-PIECE_SECONDS = (5, 30)  # the lowest and the highest default of `max_seconds`
-
-
-def default_max_seconds(longest: float | None) -> float:
-    """The longest piece for a model whose longest training utterance had that many seconds."""
-    return float(np.clip(longest or np.inf, *PIECE_SECONDS))
 
 
 class Transcriber:

@@ -21,7 +21,8 @@ def params_of(stage: str) -> list[str]:
     """The keys of params.yaml that a stage lists under `params` in dvc.yaml."""
     if stage == "report":  # it gives the whole command
         return list(KEYS)
-    choices = ["corpus"] if stage in READ_CORPUS else ["recipe"] if stage == "train" else []
+    choices = ["corpus"] if stage in READ_CORPUS else []
+    choices += ["recipe"] if stage == "train" else []
     return [*choices, *(name for name in SECTIONS[stage] if name in KEYS)]
 
 
