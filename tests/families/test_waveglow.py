@@ -1,9 +1,10 @@
 import math
+from dataclasses import replace
 
 import pytest
 import torch
 from random_models import babble, speaking_bundle
-from real_tasks import first_batch, task_for, terms_of
+from real_tasks import first_batch, reached_by, task_for, terms_of
 from scipy.signal import lfilter
 
 from stapes.families.waveglow.model import Upsample
@@ -58,7 +59,9 @@ def test_the_flow_sees_preemphasised_audio():
 def test_recomputing_gives_the_same_gradient_from_far_fewer_activations(prepared_mels):
     gradients, kept = [], []
     for recompute in ("false", "true"):
-        task, _ = task_for(prepared_mels, f"model.recompute={recompute}", "waveglow")
+        task, _ = task_for(
+            prepared_mels, f"model.recompute={recompute} loss.mel_weight=1", "waveglow"
+        )
         for flow in task.model.flows:
             torch.nn.init.normal_(flow.end.weight, std=0.02)
         kept.append(0)
@@ -68,7 +71,8 @@ def test_recomputing_gives_the_same_gradient_from_far_fewer_activations(prepared
             return tensor
 
         with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
-            loss = terms_of(task)["nll"].total
+            torch.manual_seed(0)
+            loss = sum(term.total for term in terms_of(task).values())
         loss.backward(inputs=[*task.model.parameters()])
         gradients.append(torch.cat([weight.grad.flatten() for weight in task.model.parameters()]))
     assert gradients[0].count_nonzero() > 0.9 * len(gradients[0])
@@ -84,6 +88,18 @@ def test_the_loss_is_the_gaussian_likelihood_but_for_its_constant(prepared_mels)
     log_density = normal.log_prob(2 * audio) + math.log(2)
     expected = (normal.log_prob(torch.tensor(0.0)) - log_density).mean(1).sum()
     assert terms_of(task)["nll"].total.item() == pytest.approx(expected.item(), abs=1e-4)
+
+
+def test_the_spectral_loss_measures_generated_audio_against_the_recording(prepared_mels):
+    assert "mel" not in terms_of(task_for(prepared_mels, "loss.mel_weight=0", "waveglow")[0])
+    task, _ = task_for(prepared_mels, "loss.mel_weight=3", "waveglow")
+    term = terms_of(task)["mel"]
+    assert term.weight == 3 and "flows" in reached_by(term, task.model)
+    batch = first_batch(task)
+    hiss = replace(batch, clean=torch.randn_like(batch.clean) / 10)
+    task.model.to_audio = lambda *_: 2 * hiss.clean
+    louder = task.objective(hiss, None).terms["mel"].total / len(hiss.clean)
+    assert louder.item() == pytest.approx(math.log(2), abs=0.02)
 
 
 def test_the_voice_the_seed_and_sigma_each_change_the_audio():

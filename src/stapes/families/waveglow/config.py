@@ -70,6 +70,10 @@ class LossSettings(Settings):
     sigma: float = Field(1, gt=0)
     """Standard deviation of the Gaussian prior, to which training maps the audio as z. The loss is
     `z² / (2 × sigma²) - log-determinant`, averaged over the samples."""
+    mel_weight: Annotated[float, Field(ge=0), Formerly(0)] = 0
+    """Weight of a spectral loss on audio that the flow generates during training, as in WG-WaveNet:
+    the L1 distance from the recording's log-mel spectrograms, at three resolutions. A small model
+    gains much from it, and a step takes twice as long."""
 
 
 class WaveGlowFamily(Family[ModelSettings, LossSettings, VocodingSettings, SegmentBatchSettings]):

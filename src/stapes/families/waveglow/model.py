@@ -7,6 +7,7 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.jit import is_scripting  # type: ignore[attr-defined]
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
@@ -133,7 +134,10 @@ class WaveGlow(nn.Module):
         """Map noise (B, G, T) to audio (B, hops × hop): the inverse of `to_noise`."""
         conditioning, signal = self._conditioning(frames, voices), noise
         for flow in self.flows:
-            signal = flow(signal, conditioning)
+            if is_scripting() or not (self.recompute and torch.is_grad_enabled()):
+                signal = flow(signal, conditioning)
+            else:
+                signal = checkpoint(flow, signal, conditioning, use_reentrant=False)
         gain = self.gain  # TorchScript narrows the type of a local only
         return self._deemphasised(unfold(signal if gain is None else signal / gain))
 
