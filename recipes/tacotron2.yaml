@@ -6,7 +6,7 @@ prepare:
   hold_out: utterances
   text:
     case: lower
-    spell_out: english
+    spell_out: aloud
 
 features:
   type: tacotron

@@ -7,7 +7,7 @@ prepare:
   test_share: 0.04
   text:
     case: lower
-    spell_out: english
+    spell_out: aloud
 
 features:
   type: tacotron

@@ -2,7 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stapes.text.aloud import can_read, read_aloud
+from stapes.text.config import TextSettings
 from stapes.text.english import spell_out
+from stapes.text.normalise import Normaliser
 from stapes.text.sentences import sentences_of, shortened
 
 
@@ -32,9 +35,38 @@ def test_english_is_spelt_out(written, spoken):
     assert spell_out(written) == spoken
 
 
-@given(st.text("0123456789$£.,:-%sthnd ", max_size=30) | st.just("$" + "9" * 5000))
+@pytest.mark.parametrize(
+    ("language", "written", "spoken"),
+    [
+        ("en", "Sat on 2 m of it in the 1990s", "Sat on two meters of it in the nineteen nineties"),
+        ("en", "1½ cups at $10\u201320", "one and a half cups at ten to twenty dollars"),
+        ("en", "$12.50 for 5 km", "twelve dollars fifty cents for five kilometers"),
+        ("en", 'Say "5" or put 5 in', 'Say "five" or put five in'),
+        ("en", "25 000 or 5 100", "twenty five thousand or five one hundred"),
+        ("en", "Visit St. Paul on Elm St. now", "Visit saint Paul on Elm street now"),
+        ("en", "me@example.com", "me at example dot com"),
+        ("nl", "\u22120,5 °C, 1.000 kg", "min nul komma vijf graden Celsius, duizend kilogram"),
+        ("nl", "3.5 of € 2", "drie komma vijf of twee euro"),
+        ("nl", "1/2 om 12:30, 3e", "1/2 om 12:30, 3e"),  # left to be refused, and not misread
+        ("pl", "3 km, 5 km", "trzy kilometry, pięć kilometrów"),
+        ("fr-CA", "1\u202f200 %", "mille deux cents pour cent"),
+        ("zh", "今天20°C", "今天二十摄氏度"),
+        ("zh", "ni3 hao3", "ni3 hao3"),
+        ("ja", "300円", "三百円"),
+    ],
+)
+def test_text_is_read_aloud_in_its_language(language, written, spoken):
+    assert can_read(language) and read_aloud(written, language) == spoken
+
+
+def test_a_language_without_rules_does_not_get_english_numbers():
+    assert not can_read("yo")
+    assert Normaliser(TextSettings(spell_out="aloud", language="yo"))("21") == "21"
+
+
+@given(st.text("0123456789$£.,:-/%°sthnd ", max_size=30) | st.just("$" + "9" * 5000))
 def test_no_digit_is_left(text):
-    assert not any(map(str.isdigit, spell_out(text)))
+    assert not any(map(str.isdigit, spell_out(text) + read_aloud(text, "en")))
 
 
 def test_sentences_end_with_their_quotes():

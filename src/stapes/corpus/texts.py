@@ -45,8 +45,10 @@ def normalise_texts(
     if settings.spell_out != requested.spell_out:
         log.info(
             "The transcripts %s, so their numbers and abbreviations stay as they are written.%s",
-            "are not in English" if requested.language else "do not seem to be in English",
-            "" if requested.language else " If they are, set prepare.text.language=en.",
+            "are not in a language that prepare.text.spell_out knows"
+            if requested.language
+            else "do not seem to be in English",
+            "" if requested.language else " Name their language in prepare.text.language.",
         )
     normalise, notes = Normaliser(settings), []
     for entry in entries:

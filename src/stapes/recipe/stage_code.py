@@ -29,7 +29,10 @@ _FRONT_END = (
 _STORED_FEATURES = ("audio/archive.py", "audio/config.py", "audio/store.py")
 _MANIFESTS = ("corpus/manifest.py", "corpus/relative_audio.py")
 _USERS_TEXT_FILES = ("io/tables.py", "io/text_files.py")
-_NORMALISATION = ("text/config.py", "text/english.py", "text/languages.py", "text/normalise.py")
+_NORMALISATION = (
+    *("text/aloud.py", "text/config.py", "text/english.py", "text/languages.py"),
+    "text/normalise.py",
+)
 _TOKENIZER = ("text/pieces.py", "text/spelling.py", "text/tokenizer.py", "text/vocabulary.py")
 _LEARNING_TOKENS = (
     *("corpus/vocabularies.py", "text/learning.py", "text/reuse.py", "io/text_files.py"),

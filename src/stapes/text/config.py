@@ -29,10 +29,11 @@ class TextSettings(Settings):
     only an apostrophe between letters."""
     cjk_spaces: Literal["keep", "remove"] = "keep"
     """Whether to remove the spaces between Chinese or Japanese characters."""
-    spell_out: Literal["none", "english"] = "none"
-    """Text normalisation for English: write numbers, sums of money and common abbreviations as they
-    are spoken. Other languages are left alone. If `language` is unset, the corpus's words decide
-    whether it is English."""
+    spell_out: Literal["none", "english", "aloud"] = "none"
+    """Write numbers, sums of money and common abbreviations as they are spoken. `english` leaves
+    other languages alone. `aloud`, for TTS, [reads more](speaking.md#how-text-is-read), such as
+    fractions and units, and in other languages too. If `language` is unset, the corpus's words
+    decide whether it is English."""
     lexicon: str = ""
     """A pronunciation lexicon: a file of words and their phones. Transcripts are then converted to
     phones, so set `vocab.type=word`."""

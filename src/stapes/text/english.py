@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Iterable
 
+Readers = dict[re.Pattern[str], Callable[[re.Match[str]], str]]
+
 # A title is expanded only before a capital letter. Its full stop is optional.
 TITLES = {
     "Mr": "mister",
@@ -22,13 +24,21 @@ TITLES = {
     "Sgt": "sergeant",
 }
 TITLE = re.compile(rf"(?<![\w.])({'|'.join(TITLES)})\.?(?= [A-Z])")
+ROADS = {"St": "street", "Dr": "drive"}
+STREET_NAME = re.compile(r"(?P<within_sentence>\w )?\b(?:[A-Z][a-z]+|[0-9]+(?:st|nd|rd|th)) $")
+SENTENCE_STARTS = frozenset(
+    """
+    a an the this that these those it he she we they i you there then now next and but so if when
+    in on at to after before turn go take please his her our their my your
+    """.split()  # noqa: SIM905
+)
 # These are expanded only with their full stop. A trailing one's may also end the sentence.
 LEADING = {"mr": "mister", "mrs": "missus", "vs": "versus", "e.g": "for example", "i.e": "that is"}
 TRAILING = {"jr": "junior", "sr": "senior", "esq": "esquire", "co": "company", "ltd": "limited"}
 TRAILING |= {"inc": "incorporated", "etc": "et cetera", "st": "street"}
 ABBREVIATION = re.compile(rf"(?i)(?<![\w.])({'|'.join(map(re.escape, LEADING | TRAILING))})\.")
 NUMBER_SIGN = re.compile(r"\bNo\.(?= ?[0-9])")
-SCALES = {"k": "thousand", "m": "million", "bn": "billion"}
+SCALES = {"k": "thousand", "m": "million", "b": "billion", "bn": "billion"}
 CURRENCIES = {
     "$": (("dollar", "dollars"), ("cent", "cents")),
     "£": (("pound", "pounds"), ("penny", "pence")),
@@ -37,7 +47,7 @@ CURRENCIES = {
 SIGNS = {"%": "percent", "&": "and"}
 WHOLE = r"(?:[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+)"
 MINUS = r"((?<![\w.])-)?"
-SCALE = r"( ?(?:thousand|[mb]illion|trillion)\b|(?:k|m|bn)\b)?"
+SCALE = r"( ?(?:thousand|[mb]illion|trillion)\b|(?:[kKmMB]|bn)\b)?"
 MONEY = re.compile(rf"{MINUS}([$£€])({WHOLE})(?:\.([0-9]+))?{SCALE}")
 TIME = re.compile(r"(?<![0-9:])([01]?[0-9]|2[0-3]):([0-5][0-9])(?![0-9]|:[0-9])")
 NUMBER = re.compile(
@@ -82,18 +92,43 @@ def seems_english(texts: Iterable[str]) -> bool:
 
 def spell_out(text: str) -> str:
     """Write out the titles, abbreviations, money, times, numbers, % and & of an English text."""
-    readers: dict[re.Pattern[str], Callable[[re.Match[str]], str]] = {
-        TITLE: lambda match: TITLES[match[1]],
-        ABBREVIATION: _abbreviation,
-        NUMBER_SIGN: lambda _: "number",
-        MONEY: _money,
+    readers: Readers = {
         TIME: _time,
         NUMBER: _number,
         re.compile("[%&]"): lambda match: SIGNS[match[0]],
     }
+    return _read(spell_out_money(expand_abbreviations(text)), readers)
+
+
+def spell_out_money(text: str) -> str:
+    """Write out the sums in dollars, pounds and euros of an English text."""
+    return _read(text, {MONEY: _money})
+
+
+def expand_abbreviations(text: str) -> str:
+    """Write out the titles and abbreviations of an English text."""
+    return _read(
+        text, {TITLE: _title, ABBREVIATION: _abbreviation, NUMBER_SIGN: lambda _: "number"}
+    )
+
+
+def _read(text: str, readers: Readers) -> str:
     for pattern in readers:
         text = pattern.sub(lambda match: _in_context(readers[match.re](match), match), text)
     return text
+
+
+def _title(match: re.Match[str]) -> str:
+    """The title in words, unless it is the end of a street's name, as in "Main St. Then"."""
+    before, after = match.string[: match.start()][-40:], match.string[match.end() :][:40]
+    if match[1] not in ROADS or not (name := STREET_NAME.search(before)):
+        return TITLES[match[1]]
+    # A sentence's first word has a capital anyway, as in "Visit St. Paul".
+    is_named = name["within_sentence"] and match[1] == "St"
+    starts_sentence = re.split(r"\W", after.strip())[0].lower() in SENTENCE_STARTS
+    if not (starts_sentence or is_named):
+        return TITLES[match[1]]
+    return ROADS[match[1]] + ("." if starts_sentence else "")
 
 
 def _abbreviation(match: re.Match[str]) -> str:
@@ -116,7 +151,7 @@ def _in_context(words: str, match: re.Match[str]) -> str:
 
 def _money(match: re.Match[str]) -> str:
     minus, sign, whole, fraction, scale = match.groups("")
-    words = _amount(sign, whole, fraction, SCALES.get(scale, scale.strip()))
+    words = _amount(sign, whole, fraction, SCALES.get(scale.lower(), scale.strip()))
     return f"minus {words}" if minus else words
 
 

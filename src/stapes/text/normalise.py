@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal
 
 from stapes.errors import StapesError
 from stapes.io.text_files import numbered_lines
+from stapes.text.aloud import can_read, read_aloud
 from stapes.text.english import seems_english, spell_out
 from stapes.text.languages import lower_case, primary_language, upper_case
 
@@ -78,7 +79,7 @@ def _without_invisible(text: str, form: Literal["NFC", "NFKC"]) -> str:
 def settled_for(texts: Iterable[str], settings: TextSettings) -> TextSettings:
     """The settings to use for these texts.
 
-    `case=auto` is decided, and `spell_out` is turned off unless they are English.
+    `case=auto` is decided, and `spell_out` is turned off unless it knows their language.
     """
     if settings.case == "auto":
         texts = list(texts)
@@ -88,8 +89,15 @@ def settled_for(texts: Iterable[str], settings: TextSettings) -> TextSettings:
     if settings.spell_out == "none":
         return settings
     language = primary_language(settings.language)
-    english = language == "en" if language else seems_english(texts)
-    return settings if english else settings.model_copy(update={"spell_out": "none"})
+    is_known = _knows(settings.spell_out, language) if language else seems_english(texts)
+    return settings if is_known else settings.model_copy(update={"spell_out": "none"})
+
+
+def _knows(spelling: str, language: str) -> bool:
+    """Whether this value of `spell_out` applies to the language, which by default is English."""
+    if spelling == "none":
+        return False
+    return language in ("", "en") or (spelling == "aloud" and can_read(language))
 
 
 class Normaliser:
@@ -101,7 +109,7 @@ class Normaliser:
 
     def __init__(self, settings: TextSettings) -> None:
         self.settings, self.language = settings, primary_language(settings.language)
-        self.spells_out = settings.spell_out == "english" and self.language in ("", "en")
+        self.spells_out = _knows(settings.spell_out, self.language)
         self.lexicon = read_lexicon(Path(settings.lexicon), self) if settings.lexicon else None
         self.unknown_words: list[str] = []
 
@@ -120,7 +128,7 @@ class Normaliser:
         text = _without_invisible(text, settings.unicode)
         if self.spells_out:
             parts = SYMBOL.split(text)
-            parts[::2] = map(spell_out, parts[::2])
+            parts[::2] = map(self._spelt_out, parts[::2])
             text = "".join(parts)
         if settings.case != "keep" or settings.punctuation == "remove":
             parts = SYMBOL.split(text)  # the symbols are at the odd positions
@@ -128,6 +136,11 @@ class Normaliser:
             text = unicodedata.normalize("NFC", "".join(parts))
         text = single_spaced(text)
         return WITHIN_CJK.sub("", text) if settings.cjk_spaces == "remove" else text
+
+    def _spelt_out(self, text: str) -> str:
+        if self.settings.spell_out == "english":
+            return spell_out(text)
+        return read_aloud(text, self.language)
 
     def _case_and_punctuation(self, text: str) -> str:
         if self.settings.case == "lower":
