@@ -13,8 +13,8 @@ from stapes.errors import StapesError
 from stapes.io.files import read_json_lines
 from stapes.pipeline.experiment import Experiment
 from stapes.pipeline.params import Params
-from stapes.scoring.signals import si_sdr
-from stapes.synthesis.script import script_of
+from stapes.scoring.signals import log_mel, si_sdr
+from stapes.synthesis.script import as_text, script_of
 
 VOICED = "vocab.voices=speaker model.voice_width=4"
 NARROW = "model.width=4 model.flows=1"
@@ -32,6 +32,7 @@ def test_text_is_spoken_through_griffin_lim_or_a_vocoder(synthesiser, tmp_path, 
     vocoder = saved(speaking_bundle("waveglow", NARROW), tmp_path / "vocoder")
     (tmp_path / "text").write_text("Hi!\n\nNo. 2\n")
     command = "synthesize", "--model", synthesiser, "--speaker=ben", BRIEF
+    command += "--sentence-pause=0", "--paragraph-pause=0"
     # This model never ends by itself, which gives a known length, and the status of a cut.
     assert stapes(*command, "Hi! No. 2", "--out", tmp_path / "a.wav", "--json") == 1
     printed = capsys.readouterr()
@@ -64,7 +65,8 @@ def test_long_text_is_split_into_sentences_that_the_model_can_say():
     blueprint = speaking_bundle("tacotron2").blueprint
     text = "Dr. Who\u2019s here? Yes \u2014 at 5, and then (once more) at half past six."
     script = script_of(text, blueprint.recipe.prepare.text, blueprint.vocabulary, 20, "")
-    spoken = list(map(blueprint.vocabulary.decode, script))
+    pieces = [piece for sentence in script[0] for piece in sentence]
+    spoken = [blueprint.vocabulary.decode(piece.tokens) for piece in pieces]
     assert spoken == ["doctor who's here", "yes at five,", "and then once more", "at half past six"]
 
 
@@ -73,7 +75,7 @@ def test_long_text_is_split_into_sentences_that_the_model_can_say():
     [
         (["", "--voice=ben"], "the text: has nothing to say"),
         ([" ?! ,", "--voice=ben"], "has nothing to say"),
-        (["a naïve 好", "--voice=ben"], "never seen the characters ï 好, in 'naïve', '好'"),
+        (["a naïve 好", "--voice=ben"], "never seen the characters 好, in '好'"),
         (["hi", "--voice=ana"], "no speaker 'ana'. Did you mean 'anna'?"),
         ([__file__, "--voice=ben"], "To read it out, give it as --file"),
         (["hi"], "has 2 speakers. Name one: anna, ben."),
@@ -82,6 +84,10 @@ def test_long_text_is_split_into_sentences_that_the_model_can_say():
             "decode.sigma does nothing with Griffin-Lim",
         ),
         (["hi", "--voice=ben", "--out=a.txt"], "End its name with .wav"),
+        (["hi", "--voice=ben", "--each-line"], "With --each-line, name a folder"),
+        (["hi", "--voice=ben", "--out=-", "--json"], "name a file or a folder"),
+        (["hi", "--voice=ben", "--sentence-pause=300"], "Give it in seconds"),
+        (["hi", "--voice=ben", "--speed=0"], "speed cannot be 0"),
     ],
 )
 def test_what_cannot_be_spoken_is_explained(synthesiser, tmp_path, capsys, arguments, message):
@@ -159,10 +165,79 @@ def test_speech_that_ends_by_itself_succeeds_and_other_speech_is_flagged(tmp_pat
     for _ in range(2):  # its own result is replaced
         assert stapes(*command, "--out", tmp_path / "a.wav") == 0
         assert json.loads(capsys.readouterr().out)["cut_off"] is False
-    assert not any(part.cut_off for part in bundle.speech("hi", "", bundle.for_inference()))
+    assert not bundle.synthesize("hi").cut_off
     bundle.model.decoder.gate.bias.fill_(-9)
-    assert all(part.cut_off for part in bundle.speech("hi", "", bundle.for_inference(max_ratio=1)))
     assert bundle.synthesize("hi", max_ratio=1).cut_off
+
+
+@pytest.mark.parametrize("spelling", ["aloud", "english"])  # the second is what 0.1 trained with
+@pytest.mark.parametrize(
+    ("written", "spoken"),
+    [
+        ("\u20135", "negative five"),
+        ("1/2 cup", "one half cup"),
+        ("10-20 tablets", "ten to twenty tablets"),
+        ("$5M", "five million dollars"),
+        ("1 000 000", "one million"),
+        ("Call 2125550147", "call two one two five five five zero one four seven"),
+        ("Main St. Then", "main street\nthen"),
+        ("café, Straße", "cafe, strasse"),
+        ("\ufb01rst", "first"),
+        ("20°C", "twenty degrees celsius"),
+        ("# Heading\nSee [this](a.md)\n- `one`\n- **two**", "heading\n\nsee this\n\none\n\ntwo"),
+    ],
+)
+def test_text_is_spoken_as_a_person_reads_it(spelling, written, spoken):
+    blueprint = speaking_bundle("tacotron2", f"prepare.text.spell_out={spelling}").blueprint
+    script = script_of(written, blueprint.recipe.prepare.text, blueprint.vocabulary, 99, "")
+    assert as_text(script) == spoken
+
+
+@pytest.fixture(scope="module")
+def terse(tmp_path_factory):
+    """A model that ends every piece after one step."""
+    bundle = speaking_bundle("tacotron2", "prepare.text.language=nl")
+    bundle.model.decoder.gate.bias.fill_(9)
+    return saved(bundle, tmp_path_factory.mktemp("terse") / "model")
+
+
+def test_what_will_be_spoken_is_printed_in_the_models_language(terse, capsys):
+    assert stapes("synthesize", "--model", terse, "Het is 21 °C. Ja", "--print-text") == 0
+    assert capsys.readouterr().out == "het is eenentwintig graden celsius\nja\n"
+    assert stapes("synthesize", "--model", terse, "Neem 1/2", "--print-text") == 1
+    assert "never seen the characters 1 2" in capsys.readouterr().err
+
+
+def test_sentences_and_paragraphs_are_set_apart_by_pauses(terse):
+    bundle = Bundle.load(terse)
+    a, b, c = (bundle.synthesize(word) for word in "abc")
+    speech = bundle.synthesize("a! B\n\nc", sentence_pause=0.1, paragraph_pause=0.5)
+    assert (speech == np.concatenate([a, np.zeros(1600), b, np.zeros(8000), c])).all()
+
+
+def test_speed_changes_the_length_and_keeps_the_spectrum(synthesiser):
+    bundle = Bundle.load(synthesiser)
+    usual, fast = (bundle.synthesize("hello", "ben", max_ratio=8, speed=s) for s in (1, 2))
+    assert len(fast) == len(usual) / 2
+    spectra = [log_mel(audio, 16000, 50, 12.5, 40).mean(0) for audio in (usual, fast, usual[::2])]
+    assert np.abs(spectra[1] - spectra[0]).mean() < np.abs(spectra[2] - spectra[0]).mean() / 2
+
+
+def test_each_line_gets_a_file_with_its_number(terse, tmp_path, capsys):
+    (lines := tmp_path / "lines.txt").write_text("\ufeffja\r\n\r\nnee! Ja\r\n")
+    command = "synthesize", "--model", terse, "--file", lines, "--each-line", "--out"
+    assert stapes(*command, tmp_path / "out") == 0
+    lengths = {file.name: len(read_audio(file)[0]) for file in (tmp_path / "out").iterdir()}
+    assert lengths == {"0001.wav": lengths["0001.wav"], "0003.wav": 2 * lengths["0001.wav"] + 3200}
+    lines.write_text("ja\n好\n")
+    assert stapes(*command, tmp_path / "none") == 1
+    assert "lines.txt:2: this model" in capsys.readouterr().err and not (tmp_path / "none").exists()
+
+
+def test_speech_goes_to_standard_output(terse, tmp_path, capfdbinary):
+    assert stapes("synthesize", "--model", terse, "ja", "--out", tmp_path / "a.wav") == 0
+    assert stapes("synthesize", "--model", terse, "ja", "--out", "-") == 0
+    assert capfdbinary.readouterr().out == (tmp_path / "a.wav").read_bytes()
 
 
 @pytest.fixture(scope="module")

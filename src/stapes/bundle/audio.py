@@ -10,21 +10,31 @@ from stapes.audio.samples import Samples
 from stapes.audio.waveforms import checked_waveform
 from stapes.bundle.core import BundleCore
 from stapes.nn.inference import Enhancer, SpeechGenerator
-from stapes.synthesis.recordings import Speech, converted, rendered
-from stapes.synthesis.script import script_of
+from stapes.synthesis.recordings import Speech, converted, spoken
+from stapes.synthesis.script import PARAGRAPH_PAUSE, SENTENCE_PAUSE, Script, script_of, with_pauses
 from stapes.synthesis.voices import checked_voice
 
 
 class AudioMethods(BundleCore):
     """The part of `Bundle` for TTS models, autoencoders, vocoders and denoisers."""
 
-    def synthesize(self, text: str, voice: str = "", **changes: object) -> Speech:
+    def synthesize(
+        self,
+        text: str,
+        voice: str = "",
+        *,
+        sentence_pause: float = SENTENCE_PAUSE,
+        paragraph_pause: float = PARAGRAPH_PAUSE,
+        **changes: object,
+    ) -> Speech:
         """Speak a text with a text-to-speech (TTS) model.
 
         Args:
             text: What to say. It may have any length, and is spoken a sentence at a time.
             voice: The name of a speaker or an accent, if the model has several.
-            **changes: Settings of the `decode` section, such as `seed=1`.
+            sentence_pause: Seconds of silence between sentences.
+            paragraph_pause: Seconds of silence between paragraphs, which empty lines divide.
+            **changes: Settings of the `decode` section, such as `speed=1.2` or `seed=1`.
 
         Returns:
             A float32 NumPy array shaped (samples,), at `sample_rate`. Its attribute `cut_off` is
@@ -34,7 +44,9 @@ class AudioMethods(BundleCore):
             StapesError: The text has no words, or has characters or words that the tokenizer
                 lacks, or the voice is unknown.
         """
-        return Speech.joined(self.speech(text, voice, self.synthesizer(**changes)))
+        synthesizer = self.synthesizer(**changes)
+        pieces = with_pauses(self.script(text, synthesizer), sentence_pause, paragraph_pause)
+        return Speech.joined(spoken(synthesizer, pieces, checked_voice(voice, synthesizer)))
 
     def convert(self, waveform: ArrayLike | Tensor, voice: str = "", **changes: object) -> Speech:
         """Resynthesise speech with an autoencoder (voice conversion) or a vocoder.
@@ -87,27 +99,21 @@ class AudioMethods(BundleCore):
         assert isinstance(enhancer, Enhancer)
         return enhancer
 
-    def speech(
-        self,
-        text: str,
-        voice: str,
-        synthesizer: SpeechGenerator[list[int]],
-        place: str = "the text",
-    ) -> Iterator[Speech]:
-        """Check a whole text, and then synthesise it lazily, a sentence at a time.
+    def script(
+        self, text: str, synthesizer: SpeechGenerator[list[int]], place: str = "the text"
+    ) -> Script:
+        """Check a whole text, and write it as the model will speak it.
 
         Args:
             text: What to say.
-            voice: The name of a speaker or an accent, or an empty string.
             synthesizer: The result of `Bundle.synthesizer`.
             place: What error messages call the text, such as its file and line.
 
         Returns:
-            The samples of each sentence, at `sample_rate`.
+            The paragraphs, each a list of sentences, each a list of pieces with their tokens.
         """
         settings, tokenizer = self.blueprint.recipe.prepare.text, self.blueprint.tokenizer
-        script = script_of(text, settings, tokenizer, synthesizer.longest_input, place)
-        return rendered(synthesizer, script, checked_voice(voice, synthesizer))
+        return script_of(text, settings, tokenizer, synthesizer.longest_input, place)
 
     def conversion(
         self, blocks: Iterable[Samples], voice: str, converter: SpeechGenerator[Tensor]

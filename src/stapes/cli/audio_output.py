@@ -32,9 +32,9 @@ def add_recordings(parser: ArgumentParser) -> None:
     add_output(parser, "FILE_OR_DIR", "a folder, or for one recording, a file")
 
 
-def add_output(parser: ArgumentParser, metavar: str, meaning: str) -> None:
+def add_output(parser: ArgumentParser, metavar: str, meaning: str, required: bool = True) -> None:
     """Add `--out`, with that metavar and help, and `--json` and `--overwrite`."""
-    parser.add_argument("--out", required=True, metavar=metavar, help=meaning)
+    parser.add_argument("--out", required=required, metavar=metavar, help=meaning)
     parser.add_argument("--json", action="store_true", help="print a line of JSON for each file")
     add_overwrite(parser)
 

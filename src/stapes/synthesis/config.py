@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from stapes.audio.config import FeatureSettings
 from stapes.batching.libraries import folder_digest
-from stapes.config import NamesModel, Settings
+from stapes.config import Formerly, NamesModel, Settings
 from stapes.config.spans import Ramp
 from stapes.errors import StapesError
 from stapes.search.config import DecodingSettings
@@ -101,9 +101,10 @@ class EnhancementSettings(AudioSettings):
 
     noise: str = ""
     """A folder of recorded noise to add to the dev and test sets. It should differ from the
-    training noise. Without one, they get white noise."""
+    training noise. Without one, a pair's own noisy copy is used, and other speech gets white
+    noise."""
     snr_db: tuple[float, float] = (0, 10)
-    """Range of the signal-to-noise ratio (SNR) of the noisy dev and test sets, in dB."""
+    """Range of the signal-to-noise ratio (SNR) of the noise that is added, in dB."""
 
     def file_digests(self) -> list[str]:
         """Return a digest of each search's noise folder."""
@@ -131,6 +132,9 @@ class SpeakingSettings(VocodingSettings):
     first. Without one, Griffin-Lim makes the audio."""
     gate_threshold: float = Field(0.5, gt=0, lt=1)
     """The decoder stops once the probability of the stop token (the gate) exceeds this."""
+    speed: Annotated[float, Field(ge=0.25, le=4), Formerly(1.0)] = 1.0
+    """The speaking rate, as a multiple of the model's own. The mel frames are resampled in time,
+    so the pitch stays."""
 
 
 def check_vocoding(features: FeatureSettings, decode: VocodingSettings, has_vocoder: bool) -> None:

@@ -13,6 +13,7 @@ from stapes.audio.pauses import split_at_pauses
 from stapes.audio.recording import Recording
 from stapes.audio.samples import Samples, resampled
 from stapes.nn.inference import Enhancer, Source, SpeechGenerator
+from stapes.synthesis.script import Piece
 
 
 class Speech(np.ndarray[tuple[int], np.dtype[np.float32]]):
@@ -50,6 +51,15 @@ def rendered(
     for source in sources:
         audio, stopped = generator.render(source, voice)
         yield Speech.of(audio.cpu().numpy(), cut_off=not stopped)
+
+
+def spoken(
+    synthesizer: SpeechGenerator[list[int]], pieces: Iterable[tuple[float, Piece]], voice: str
+) -> Iterator[Speech]:
+    """Synthesise pieces of text lazily, each after its pause in seconds."""
+    for pause, piece in pieces:
+        yield Speech.of(np.zeros(round(pause * synthesizer.sample_rate), np.float32), cut_off=False)
+        yield from rendered(synthesizer, [piece.tokens], voice)
 
 
 def converted(

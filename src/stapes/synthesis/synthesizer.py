@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from torch import Tensor
+from torch.nn import functional as F
 
 from stapes.audio.config import FeatureSettings
 from stapes.audio.mel_spectrogram import TacotronMel
@@ -34,7 +35,7 @@ class Synthesizer(SpeechGenerator[Source]):
         super().__init__()
         self.model, self.vocoder, self.sample_rate = model, vocoder, features.sample_rate
         self.threshold, self.seed = decode.gate_threshold, decode.seed
-        self.longest_input = int(model.longest)
+        self.longest_input, self.speed = int(model.longest), float(decode.speed)
 
     def speak(self, encoded: Tensor, max_frames: int, voice: str) -> tuple[Tensor, bool]:
         """Decode an encoder output (1, N, width) into mel frames, and vocode them.
@@ -44,6 +45,9 @@ class Synthesizer(SpeechGenerator[Source]):
         """
         decoder = self.model.decoder
         frames, stopped = decoder.generate(encoded, max_frames, self.threshold, self.seed)
+        if self.speed != 1.0:
+            count = max(1, int(frames.size(0) / self.speed + 0.5))
+            frames = F.interpolate(frames.T[None], [count], mode="linear")[0].T
         return self.vocoder.vocode(self.model.cmvn.undo(frames), voice), stopped
 
 
