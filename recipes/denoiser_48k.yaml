@@ -4,6 +4,7 @@ family: denoiser
 
 prepare:
   untranscribed: true
+  cut_seconds: 30
 
 batch:
   seconds: 4

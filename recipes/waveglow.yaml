@@ -4,6 +4,7 @@ family: waveglow
 prepare:
   hold_out: utterances
   untranscribed: true
+  cut_seconds: 30
 
 features:
   type: tacotron

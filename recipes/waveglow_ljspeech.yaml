@@ -5,6 +5,7 @@ family: waveglow
 prepare:
   hold_out: utterances
   untranscribed: true
+  cut_seconds: 30
   dev_share: 0.008
   test_share: 0.04
 

@@ -301,10 +301,9 @@ def test_a_listing_with_an_unusual_ending_is_named(tmp_path, name):
 @pytest.mark.parametrize(
     "paths",
     [
-        [f"{kind}_{split}set_wav" for kind in ("clean", "noisy") for split in ("train", "test")],
-        ["train/clean", "train/noisy"],
+        ["clean", "noisy/snr5"],
         ["studio", "noisy"],
-        ["CleanSpeech", "NoisySpeech"],
+        ["CleanSpeech", "NoisyAudio"],
         ["target", "input"],
         ["dry", "reverberant"],
     ],

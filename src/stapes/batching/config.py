@@ -240,9 +240,6 @@ class AugmentSettings(Settings):
             raise ValueError("augment.trim_db below 20 would cut speech off. Set it to 30, or 0.")
         if 0 < self.lowest_rate < 1000:
             raise ValueError("give augment.lowest_rate in Hz, such as 8000.")
-        for name, added in (("steady", self.steady), ("babble", self.babble)):
-            if not added.chance and self.is_unusual(name):
-                raise ValueError(f"augment.{name} is never added. Set augment.{name}.chance.")
         if not self.hiss and self.is_unusual("hiss_db"):
             raise ValueError("augment.hiss_db does nothing alone. Set augment.hiss.")
         for name, sounds in (("noise", self.noise), ("reverb", self.reverb)):

@@ -65,7 +65,8 @@ class SegmentStream:
     rate: int
     samples: int  # in a segment
     rows: int  # in a batch
-    augmenter: WaveformAugmenter | None
+    augmenter: WaveformAugmenter | None  # None if no noisy copies are wanted
+    augments_pairs: bool  # whether a recorded noisy copy is corrupted further, as in training
 
     def epoch_batches(self, seed: int, epoch: int) -> list[Integers]:
         rng = np.random.default_rng([seed, epoch])
@@ -98,8 +99,11 @@ class SegmentStream:
         first, last = max(0, start - context), min(utterance.duration, start + seconds + context)
         clip = replace(utterance.clip, start=utterance.start + first, duration=last - first)
         clean = noisy = resample(*read_clip(clip), self.rate)
-        if self.augmenter:
-            noisy = self.augmenter.corrupt(clean, index, rng).clip(-1, 1)
+        if self.augmenter and utterance.noisy:
+            recorded = read_clip(replace(clip, path=utterance.noisy))
+            noisy = fitted(resample(*recorded, self.rate), len(clean))
+        if self.augmenter and (self.augments_pairs or not utterance.noisy):
+            noisy = self.augmenter.corrupt(noisy, index, rng).clip(-1, 1)
         skip = round((start - first) * self.rate)
         return fitted(clean[skip:], self.samples), fitted(noisy[skip:], self.samples)
 
@@ -118,6 +122,11 @@ class AudioData:
         """A stream of one split's segments at `rate` Hz, each a multiple of `multiple` samples."""
         require_waveforms(self.folder)
         utterances, batch = read_split(self.folder, split), self.batch
+        if self.augment and not (self.augment.needs_waveform or all(u.noisy for u in utterances)):
+            raise StapesError(
+                "a denoiser needs something to remove. Give it pairs of clean and noisy audio, or "
+                "set augment.noise.folder, or augment.steady.chance=1."
+            )
         counts = np.array([self._count(utterance, rate, split) for utterance in utterances])
         if not counts.any():
             raise StapesError(
@@ -134,6 +143,7 @@ class AudioData:
             samples,
             min(rows, batch.utterances or rows),
             WaveformAugmenter(self.augment, rate, utterances) if self.augment else None,
+            augments_pairs=split == "train",
         )
 
     def _count(self, utterance: Utterance, rate: int, split: str) -> int:

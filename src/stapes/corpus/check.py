@@ -20,7 +20,7 @@ LONGEST_TEXT, LONGEST_ID = 20_000, 1000  # characters
 CHUNK = 2000  # how many rows are handed to the threads at once
 
 CONTENT = attrgetter(
-    "audio", "start", "end", "channel", "member", "matrix", "cell", "text", "translation"
+    "audio", "noisy", "start", "end", "channel", "member", "matrix", "cell", "text", "translation"
 )
 
 Result = tuple[Utterance, list[Note]] | Rejection
@@ -101,7 +101,7 @@ def _screen(rows: list[Row], longest_text: int) -> None:
                 f"its text is over {longest_text} characters, or its id over {LONGEST_ID}. Cut it."
             )
             rows[index] = _rejection(row, reason)
-        elif not row.audio.isascii() and row.audio != _printable(row.audio):
+        elif not (names := row.audio + row.noisy).isascii() and names != _printable(names):
             rows[index] = _rejection(row, "its file's name is not UTF-8. Rename it.")
         elif has_audio and not row.audio and row.split != MORE_TEXT:
             reason = "it names no audio file. Fill that in, or give it in prepare.more_text."

@@ -15,6 +15,7 @@ MORE_TEXT = "more_text"  # the name of an extra manifest, beside train, dev and 
 Column = Literal[
     "id",
     "audio",
+    "noisy",
     "text",
     "speaker",
     "start",
@@ -91,14 +92,17 @@ class PrepareSettings(Settings):
     prefer_formats: Annotated[tuple[str, ...], Formerly(())] = ()
     """Corpus formats to try first, in this order. It is needed when a plugin's format and another
     both recognise a source. The built-in ones are `kaldi`, `an4`, `aishell`, `librispeech`,
-    `ljspeech`, `manifest` (also for CSV and TSV), `parquet`, `timed_labels`, `audio_folder` and
-    `text`."""
+    `ljspeech`, `manifest` (also for CSV and TSV), `pairs`, `parquet`, `timed_labels`,
+    `audio_folder` and `text`."""
     allow_pipes: bool = False
     """Run the shell commands that `wav.scp` or a Lhotse manifest gives for its recordings."""
     kaldi_features: bool = False
     """Read a Kaldi folder's `feats.scp` even if it has a `wav.scp`."""
     untranscribed: bool = False
     """Accept audio that has no transcript, for a model that needs none, such as a vocoder."""
+    cut_seconds: Annotated[float, Field(ge=0), Formerly(0)] = 0
+    """With `untranscribed`: cut a longer recording into equal pieces of at most this many seconds,
+    which have no transcript. Dev and test can then be held out of a single one. 0 cuts none."""
     blank_means_silence: Annotated[bool, Formerly(True)] = False
     """Take an empty transcript to mean that the audio has no speech, as for a clip of noise.
     Otherwise the row counts as not yet transcribed, and is rejected unless its audio is silent."""
@@ -175,6 +179,13 @@ class PrepareSettings(Settings):
                 raise ValueError(
                     f"prepare.text.lexicon leaves no words for prepare.{name}.lexicon. Unset one."
                 )
+        if 0 < self.cut_seconds < 1:
+            raise ValueError("prepare.cut_seconds is under a second. Raise it, or set it to 0.")
+        if self.cut_seconds and not self.untranscribed:
+            raise ValueError(
+                "a transcript cannot be cut with its recording. Set prepare.cut_seconds=0, and see "
+                "`stapes segment`."
+            )
         if self.trim_db and self.trust_durations:
             raise ValueError(
                 "prepare.trim_db has to decode the audio. Unset prepare.trust_durations."

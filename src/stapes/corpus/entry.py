@@ -57,6 +57,7 @@ class Entry:
     # In seconds. If the file ends less than this after `end`, it is read whole, because `end` was
     # only the file's duration, rounded down.
     rounding: float = 0.0
+    noisy: str = ""  # the path of a noisy copy of `audio`, which is then the clean speech
     cell: tuple[str, int] | None = None  # the audio's column and row, if `audio` is a Parquet file
     written_path: str = ""  # `audio` as the listing spells it
     # The times that the row does not give. They matter if other rows use the same recording.

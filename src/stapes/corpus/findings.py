@@ -12,6 +12,7 @@ EXAMPLES = 20  # how many are kept of each kind
 MEANINGS = {
     "shortened": "end up to 0.1 s past their file, and were shortened to it",
     "clipped": "have clipped samples",
+    "unlike_pair": "have a noisy copy that is unlike the clean speech, or shifted in time",
     "repeated": "repeat another's audio, or its text and translation",
     "empty": "have an empty transcript, which stands for no speech",
     "untranscribed": "have no transcript",

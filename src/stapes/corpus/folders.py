@@ -107,10 +107,10 @@ def refuse_noisy_copies(entries: Sequence[Entry], place: object) -> None:
         folders = sorted({_clean_folder(os.path.relpath(path, str(place))) for path in clean})
         raise StapesError(
             f"{place}: has noisy audio, such as {noisy[0]}, beside clean audio, such as "
-            f"{clean[0]}. Stapes does not train on such pairs, and would take the noisy files for "
-            "clean speech. Name a folder of clean speech alone, or list the clean folders in "
-            f"prepare.train and prepare.test, as in prepare.train=[{_training_folder(folders)}]. "
-            "A denoiser adds the noise itself, from augment.noise.folder."
+            f"{clean[0]}. Stapes cannot pair them, and would take the noisy files for clean "
+            "speech. List the pairs in a table with the columns clean and noisy. Or list the clean "
+            f"folders alone, as in prepare.train=[{_training_folder(folders)}]: a denoiser then "
+            "adds the noise itself, from augment.noise.folder."
         )
 
 

@@ -19,20 +19,21 @@ def give_ids(entries: Sequence[Entry]) -> None:
     """Give each entry a valid id, in place.
 
     A missing id is made from the audio file's name, with the start time and the channel where
-    entries share a file. A text-only entry's is made from its listing's name and its line number.
+    entries share a file. A pair is named after its noisy file, since a clean one may have several.
+    A text-only entry's id is made from its listing's name and its line number.
     """
     for entry in entries:
         if not (entry.id or entry.audio):
             file, line = re.split(":|, item ", os.path.basename(entry.where))[-2:]
             entry.id = f"{file.partition('.')[0]}-{line:0>7}"
     unnamed = [entry for entry in entries if not entry.id]
-    uses = Counter(entry.audio for entry in unnamed)
+    uses = Counter(entry.noisy or entry.audio for entry in unnamed)
     names = names_of_files(uses)
     for entry in unnamed:
-        entry.id = names[entry.audio]
+        entry.id = names[file := entry.noisy or entry.audio]
         if entry.matrix is not None:
             entry.id += f"-{entry.matrix}"
-        elif uses[entry.audio] > 1 and (entry.start or entry.end):
+        elif uses[file] > 1 and (entry.start or entry.end):
             entry.id += f"-{round(1000 * entry.start):08}"
     on_channels = [entry for entry in unnamed if entry.channel is not None]
     if on_channels and len({(e.id, e.channel) for e in unnamed}) > len({e.id for e in unnamed}):

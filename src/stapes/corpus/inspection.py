@@ -5,6 +5,7 @@ import math
 import os
 import threading
 from collections import defaultdict
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from stapes.audio import levels, pipes
 from stapes.audio.archive import read_foreign
-from stapes.audio.reading import Clip, Samples, read_clip
+from stapes.audio.reading import Clip, Samples, fitted, read_clip, resample
 from stapes.corpus.config import SPLITS, PrepareSettings
 from stapes.corpus.entry import Entry
 from stapes.corpus.formats import parquet
@@ -27,6 +28,7 @@ OVERSHOOT_SECONDS = 0.1  # a segment that ends this little past its file is clip
 MISSTATED_SECONDS = 1  # a stated duration may have been rounded
 NOTED_CLIPPING = 0.001  # a larger share of clipped samples gets a note
 QUIET = 0.003  # -50 dB: a room with nobody speaking stays under it
+UNLIKE_PAIR = 0.1  # a pair's correlation is under this at an SNR of -20 dB
 KALDI_HOP_SECONDS = 0.01
 
 BLANK = (
@@ -63,9 +65,8 @@ class Inspector:
             return True
         whole_file = entry.end if entry.rounding else entry.stated_duration
         has_exact_duration = entry.end is not None if whole_file is None else whole_file % 1 != 0
-        doubtful = (
-            entry.piped or entry.cell or entry.possible_length or self._lacks_transcript(entry)
-        )
+        doubtful = entry.piped or entry.cell or entry.possible_length or entry.noisy
+        doubtful = doubtful or self._lacks_transcript(entry)
         return self.settings.trust_durations and has_exact_duration and not doubtful
 
     def _lacks_transcript(self, entry: Entry) -> bool:
@@ -173,6 +174,8 @@ class Inspector:
             )
         if segment_seconds and missing > 1 / rate:
             notes.append(Note("shortened", entry.id, f"by {missing:.3g} s"))
+        if entry.noisy:
+            notes += _check_pair(utterance, entry, clip, samples, rate)
         if len(samples) >= SHORTEST_SECONDS * rate:
             if entry.text and levels.is_silent(samples):
                 raise StapesError(
@@ -198,6 +201,27 @@ class Inspector:
         utterance.duration, utterance.rate = len(samples) / rate, rate
         utterance.checksum = _checksum(b"%d " % rate + samples.tobytes())
         return notes
+
+
+def _check_pair(
+    utterance: Utterance, entry: Entry, clip: Clip, clean: Samples, rate: int
+) -> list[Note]:
+    """Check the noisy copy of a clip, and add it to the utterance."""
+    longest = len(clean) / rate + entry.rounding + MISSTATED_SECONDS
+    copy = replace(clip, path=entry.noisy, duration=clip.duration or longest)
+    noisy = resample(*read_clip(copy), rate)
+    if abs(len(noisy) - len(clean)) > (OVERSHOOT_SECONDS + entry.rounding) * rate:
+        raise StapesError(unequal_pair(entry))
+    utterance.noisy, utterance.noisy_checksum = entry.noisy, _checksum(noisy.tobytes())
+    noisy = fitted(noisy, len(clean))
+    if abs(clean @ noisy) < UNLIKE_PAIR * np.linalg.norm(clean) * np.linalg.norm(noisy):
+        return [Note("unlike_pair", entry.id, entry.noisy)]
+    return []
+
+
+def unequal_pair(entry: Entry) -> str:
+    """Why a pair is rejected whose files differ in length."""
+    return f"{entry.noisy}: is not as long as {entry.audio}. Give the same speech in both."
 
 
 def _is_as_long(samples: Samples, rate: int, length: float) -> bool:

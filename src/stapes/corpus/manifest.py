@@ -100,6 +100,8 @@ class Utterance:
     document: str = ""  # or conversation
     accent: str = ""
     labelled_by_model: str = ""  # the model that wrote `text`, if one did
+    noisy: str = ""  # the path of a noisy copy of `audio`, with the same times and channel
+    noisy_checksum: str = ""
     labels: dict[str, str] | None = None  # the text of each auxiliary task that has its own
     columns: dict[str, str] | None = None  # in dev and test: its cells in a table's other columns
 
@@ -111,6 +113,11 @@ class Utterance:
     def clip(self) -> Clip:
         """The part of the audio file to read."""
         return Clip(self.audio, self.start, self.duration, self.channel, self.member)
+
+    @property
+    def noisy_clip(self) -> Clip:
+        """The same part of the noisy copy, if there is one."""
+        return Clip(self.noisy, self.start, self.duration, self.channel)
 
     def as_row(self) -> dict[str, object]:
         """Return the JSON object for its line in a manifest."""
@@ -124,7 +131,7 @@ class Utterance:
 REQUIRED = ("id", "audio", "start", "duration", "text", "speaker", "checksum")
 OPTIONAL: dict[str, object] = {"rate": 0, "corpus": MAIN_CORPUS}
 OPTIONAL |= dict.fromkeys(("subset", "translation", "language", "document", "accent"), "")
-OPTIONAL |= {"labelled_by_model": ""}
+OPTIONAL |= dict.fromkeys(("labelled_by_model", "noisy", "noisy_checksum"), "")
 OPTIONAL |= dict.fromkeys(("channel", "member", "matrix", "labels", "columns"))
 FIELDS = {*REQUIRED, *OPTIONAL}
 
@@ -172,6 +179,8 @@ class Manifest(Sequence[Utterance]):
         if isinstance(index, slice):
             return [self[position] for position in range(len(self))[index]]
         row = self.row(index)
+        if "noisy_checksum" not in row:  # `noisy` would be a field that the user has added
+            row.pop("noisy", None)
         if not row.keys() <= FIELDS:  # the user has added fields
             row = {name: value for name, value in row.items() if name in FIELDS}
         try:
@@ -191,6 +200,8 @@ class Manifest(Sequence[Utterance]):
         except (ValueError, TypeError, KeyError):
             raise self._damaged(index) from None
         row["audio"] = self.absolute(audio)
+        if "noisy_checksum" in row:
+            row["noisy"] = self.absolute(str(row.get("noisy", "")))
         return row
 
     def _damaged(self, index: int) -> StapesError:
@@ -339,7 +350,7 @@ def _cached_file_digest(state: tuple[int, ...], file: Path) -> str:
 
 def _digests(utterances: Iterable[Utterance]) -> dict[str, str]:
     return {
-        "audio": digest_each(f"{u.id} {u.checksum}" for u in utterances),
+        "audio": digest_each(f"{u.id} {u.checksum}{u.noisy_checksum}" for u in utterances),
         "labels": digest_each(map(_labels, utterances)),
     }
 

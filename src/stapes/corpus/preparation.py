@@ -18,6 +18,7 @@ from stapes.corpus.catalog import find_source
 from stapes.corpus.check import Checked, check, refuse_model_labels
 from stapes.corpus.config import MORE_TEXT, SPLITS, PrepareSettings
 from stapes.corpus.corrections import apply_corrections
+from stapes.corpus.cutting import cut_long
 from stapes.corpus.entry import Entry, Rejection, Row, Unread
 from stapes.corpus.findings import Findings
 from stapes.corpus.leaked_text import leaked_text
@@ -92,9 +93,11 @@ def _make_relative(utterances: Sequence[Utterance], out: Path, paths: ProjectPat
         return False
     from_out, is_any = cache(partial(paths.relative_from, out)), False
     for utterance in utterances:
-        if paths.is_inside(utterance.audio):
-            folder, name = os.path.split(utterance.audio)
-            utterance.audio, is_any = f"{from_out(folder)}/{name}", True
+        for field in ("audio", "noisy"):
+            if (file := getattr(utterance, field)) and paths.is_inside(file):
+                folder, name = os.path.split(file)
+                setattr(utterance, field, f"{from_out(folder)}/{name}")
+                is_any = True
     return is_any
 
 
@@ -120,6 +123,8 @@ def _prepare(
 ) -> tuple[Checked, CorpusSummary]:
     """The checked corpus and its summary. Any `faults` there say why it cannot be used."""
     rows, unread, sources = _read_sources(source, settings, jobs, paths)
+    if settings.cut_seconds:
+        rows = cut_long(rows, settings.cut_seconds, jobs)
     read = len(rows)
     checked = check(rows, settings, out / "audio", jobs, paths)
     for name in settings.also:
@@ -329,7 +334,7 @@ def _repeats(splits: Mapping[str, Sequence[Utterance]]) -> list[Note]:
         Note("repeated", u.id, f"the same {'audio' if u.audio else 'texts'} as {first.id}")
         for split in SPLITS
         for u in splits[split]
-        if (first := by_checksum.setdefault(u.checksum, u)) is not u
+        if (first := by_checksum.setdefault(u.checksum + u.noisy_checksum, u)) is not u
     ]
 
 

@@ -94,7 +94,7 @@ def read_sets(readers: Sets, place: object, settings: PrepareSettings) -> Readin
         _keep_ids_apart(sets)
     entries = [row for row in reading.rows if isinstance(row, Entry)]
     if settings.untranscribed and not settings.train:
-        refuse_noisy_copies(entries, place)
+        refuse_noisy_copies([entry for entry in entries if not entry.noisy], place)
     give_ids(entries)
     give_speakers(entries)
     doubts = [*unplaced(entries), *wrong_moves(entries, moves)]
@@ -162,6 +162,7 @@ def _rejecting(rows: list[Row], doubts: Iterable[tuple[Entry, str]]) -> list[Row
 
 def _media(entries: list[Entry], settings: PrepareSettings) -> list[str]:
     files = dict.fromkeys(entry.audio for entry in entries if entry.audio and not entry.piped)
+    files |= dict.fromkeys(entry.noisy for entry in entries if entry.noisy)
     if settings.allow_pipes:
         for command in dict.fromkeys(entry.audio for entry in entries if entry.piped):
             files |= dict.fromkeys(files_in_command(command))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from stapes.audio import effects
 from stapes.audio.blocks import write_blocks
-from stapes.audio.reading import Samples, resample
+from stapes.audio.reading import Samples, fitted, read_clip, resample
 from stapes.batching.libraries import library
 from stapes.batching.waveform import draw_noise
 from stapes.bundle import Bundle
@@ -84,9 +84,11 @@ class AudioDecoder:
         return row
 
     def _noisy(self, utterance: Utterance, search: str) -> Samples:
-        """Mix the utterance with noise. The noise and the SNR depend on the seed and its id."""
+        """The utterance's noisy copy, or else a mix whose noise depends on the seed and its id."""
         clean, decode = input_of(utterance, self.rate).numpy(), self.settings[search]
         assert isinstance(decode, EnhancementSettings)
+        if utterance.noisy and not decode.noise:
+            return fitted(resample(*read_clip(utterance.noisy_clip), self.rate), len(clean))
         rng = np.random.default_rng(int(digest(decode.seed, utterance.id), 16))
         snr = rng.uniform(min(decode.snr_db), max(decode.snr_db))
         if files := self.noises[search]:

@@ -129,6 +129,12 @@ def _in_augmentation(augment: AugmentSettings, sample_rate: int) -> Iterator[Idl
             ("augment.noise.snr_db",),
             "the noise is never added. Remove it, or raise augment.noise.chance.",
         )
+    for name, added in (("steady", augment.steady), ("babble", augment.babble)):
+        if not added.chance:
+            yield Idle(
+                _under(f"augment.{name}", *type(added).model_fields.keys() - {"chance"}),
+                f"it is never added. Remove it, or set augment.{name}.chance.",
+            )
     if augment.lowest_rate >= sample_rate:
         yield Idle(
             ("augment.lowest_rate",),

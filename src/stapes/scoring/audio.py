@@ -48,15 +48,15 @@ def measure(kind: str, references: Path, hypotheses: Path) -> dict[str, JsonValu
             low, high = _share_interval(values) if name == "stopped" else _mean_interval(values)
             metrics |= {name: float(np.mean(values)), f"{name}_low": low, f"{name}_high": high}
     metrics["sample_rate"] = min(row["sample_rate"] for row in rows)
-    if all(
-        reference.text is not None and generated.heard is not None for reference, generated in pairs
-    ):
+    # Speech with no transcript, such as a piece of a long recording, has no WER.
+    transcribed = [
+        (reference.text, generated.heard) for reference, generated in pairs if reference.text
+    ]
+    if transcribed and all(heard is not None for _, heard in transcribed):
         normalise = Normaliser(TextSettings(case="lower", punctuation="remove"))
-        texts = (
-            (normalise(reference.text or ""), normalise(generated.heard or ""))
-            for reference, generated in pairs
-        )
-        aligned = [Alignment.of(text, transcript) for text, transcript in texts]
+        aligned = [
+            Alignment.of(normalise(text), normalise(heard or "")) for text, heard in transcribed
+        ]
         errors, words = [a.errors for a in aligned], [a.words for a in aligned]
         low, high = bootstrap_interval(errors, words)
         metrics |= {"wer": 100 * sum(errors) / max(sum(words), 1), "wer_low": low, "wer_high": high}

@@ -41,6 +41,10 @@ NAMES = {
 # Only for text-only tables. Beside audio these may mean anything, such as where it was recorded.
 WRITTEN_ROLES = dict.fromkeys(("source", "src", "srctext", "sourcetext"), "text")
 WRITTEN_ROLES |= dict.fromkeys(("target", "tgt"), "translation")
+# A denoiser's pairs. Alone, or beside other audio, such a column may only say which rows are noisy.
+_FILES = ("", "audio", "file", "filepath", "filename", "path", "wav", "speech")
+PAIR_ROLES = {f"clean{ending}": "audio" for ending in _FILES}
+PAIR_ROLES |= {f"noisy{ending}": "noisy" for ending in _FILES}
 # A fault in these rejects no row.
 EXTRAS = ("translation", "language", "document", "accent", "labelled_by_model")
 ROLES = {spelling: role for role, spellings in NAMES.items() for spelling in spellings.split()}
@@ -81,16 +85,21 @@ def roles(names: Iterable[str], chosen: Columns) -> list[tuple[str, str]]:
     present = {known.get(plain(name)) for name in names}
     if not present & {"audio", "features"}:
         taken = present | chosen.keys()
-        known = {name: role for name, role in WRITTEN_ROLES.items() if role not in taken} | known
+        paired = {PAIR_ROLES.get(plain(name)) for name in names} | present
+        others = PAIR_ROLES if paired >= {"audio", "noisy"} else WRITTEN_ROLES
+        known = {name: role for name, role in others.items() if role not in taken} | known
     return [(known[plain(name)], name) for name in names if plain(name) in known]
 
 
 def is_header(names: Iterable[str], chosen: Columns, id_suffices: bool = False) -> bool:
     """Whether the names include a text column, and one for audio, features or a translation.
 
-    With `id_suffices`, an id column may take the place of the second.
+    With `id_suffices`, an id column may take the place of the second. Pairs of clean and noisy
+    audio need no text.
     """
     present = {role for role, _ in roles(names, chosen)}
+    if present >= {"audio", "noisy"} and not id_suffices:
+        return True
     if id_suffices and "id" in present:
         return "text" in present
     return "text" in present and bool(present & {"audio", "features", "translation"})

@@ -150,9 +150,10 @@ class RowReader:
 
     def _entry(self, key: str, written: str, row: Fields, layout: _Layout, place: str) -> Entry:
         columns = layout.columns
-        if row[columns["text"]] is None:
+        if "text" in columns and row[columns["text"]] is None:
             raise Unusable("its text is null. Transcribe it, or remove the row.")
-        entry = Entry(key, "", _text(row, columns["text"]), _name(row, layout, "speaker"), place)
+        text = _text(row, columns["text"]) if "text" in columns else ""
+        entry = Entry(key, "", text, _name(row, layout, "speaker"), place)
         for role, name in layout.extras:
             if role == "labelled_by_model":  # a model's name, or a yes or no
                 entry.labelled_by_model = _labelling_model(row[name])
@@ -166,6 +167,12 @@ class RowReader:
             entry.audio, entry.matrix = matrix_at(entry.written_path, self.locate)
         elif written:
             entry.written_path, entry.audio = written, self.locate(written)
+            if layout.is_prepared and "noisy_checksum" in row:
+                entry.noisy = self.absolute(str(row.get("noisy", "")))
+            elif "noisy" in columns:
+                if not (noisy := _name(row, layout, "noisy")):
+                    raise Unusable("it names no noisy file. Fill that in.")
+                entry.noisy = self.locate(noisy)
             self._set_times(entry, row, layout)
             if "channel" in columns:
                 self._set_channel(entry, row[columns["channel"]], columns["channel"])

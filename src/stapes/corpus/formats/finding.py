@@ -23,6 +23,7 @@ FORMATS = Registry[CorpusFormat](
         "librispeech": "stapes.corpus.formats.librispeech:FORMAT",
         "ljspeech": "stapes.corpus.formats.ljspeech:FORMAT",
         "manifest": "stapes.corpus.formats.listings:FORMAT",
+        "pairs": "stapes.corpus.formats.pairs:FORMAT",
         "parquet": "stapes.corpus.formats.parquet:FORMAT",
         "timed_labels": "stapes.corpus.formats.timed_labels:FORMAT",
         "audio_folder": "stapes.corpus.formats.sidecar:FORMAT",

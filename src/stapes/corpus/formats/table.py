@@ -17,8 +17,9 @@ def read(path: Path, chosen: Columns) -> Iterator[Item]:
     if not (table := find_table(raw_lines(path), partial(is_header, chosen=chosen))):
         raise StapesError(
             f"{path}: has no header that names an audio and a text column. Start it with a line "
-            "such as 'audio,text,speaker', or 'text,translation' for written pairs; or name your "
-            "columns in prepare.columns.audio and prepare.columns.text."
+            "such as 'audio,text,speaker', 'text,translation' for written pairs, or 'clean,noisy' "
+            "for a denoiser; or name your columns in prepare.columns.audio and "
+            "prepare.columns.text."
         )
     to_row = RowReader(path, chosen, duration_cuts=False)
     for item in named_rows(table, path, chosen):
@@ -40,6 +41,6 @@ def named_rows(
         columns = choose_columns(table.names, header, chosen, id_suffices)
     except Unusable as fault:
         raise StapesError(f"{header}: {fault}") from None
-    for number, row in table.rows(needed=columns["text"]):
+    for number, row in table.rows(needed=columns.get("text") or columns["noisy"]):
         place = f"{name}:{number}"
         yield Rejection("", row, place) if isinstance(row, str) else (place, row)

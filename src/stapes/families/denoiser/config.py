@@ -10,7 +10,6 @@ from pydantic import Field
 from stapes.batching.config import SegmentBatchSettings
 from stapes.config import Settings
 from stapes.config.spans import Span
-from stapes.errors import StapesError
 from stapes.families.base import Family
 from stapes.synthesis.config import EnhancementSettings
 
@@ -103,13 +102,6 @@ class DenoiserFamily(
     @property
     def sample_rate(self) -> int:
         return self.model.sample_rate
-
-    def check(self) -> None:
-        if not self.augment.needs_waveform:
-            raise StapesError(
-                "a denoiser needs something to remove. Set augment.noise.folder, or "
-                "augment.steady.chance=1."
-            )
 
     def build(self, materials: Materials) -> Builder[EnhancementSettings]:
         from stapes.families.denoiser.builder import DenoiserBuilder

@@ -1,0 +1,86 @@
+"""The `pairs` format: a folder of clean speech, and its noisy copies in a folder beside it.
+
+VoiceBank-DEMAND has `clean_testset_wav` beside `noisy_testset_wav`, and transcripts in
+`testset_txt`. The DNS Challenge has `clean` beside `noisy`, and pairs its files by their `fileid`.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+from stapes.audio.reading import audio_files
+from stapes.corpus.config import PrepareSettings
+from stapes.corpus.entry import Entry, Item, Listing, Rejection, Sets
+from stapes.corpus.formats import CorpusFormat
+from stapes.corpus.formats.names import split_named
+from stapes.corpus.formats.sidecar import transcript_of
+from stapes.errors import StapesError
+from stapes.io.text_files import read_text
+
+DESCRIPTION = "for a denoiser, a folder of clean audio beside one of noisy, as in VoiceBank-DEMAND"
+FILE_ID = re.compile(r"fileid_\d+$")
+VCTK_SPEAKER = re.compile(r"p\d{3}(?=_)")
+
+Files = Mapping[str, list[Path]]  # by the key that the two files of a pair share
+
+
+def find_sets(path: Path, settings: PrepareSettings) -> Sets:
+    """Return a set for each two such folders, or for each split that they have as a subfolder."""
+    if not (settings.untranscribed and path.is_dir()):
+        return {}
+    folders = {f.name.lower(): f for f in sorted(path.resolve().iterdir()) if f.is_dir()}
+    sets: Sets = {}
+    for name, clean in folders.items():
+        if "clean" not in name or not (noisy := folders.get(name.replace("clean", "noisy"))):
+            continue
+        name = name.replace("clean", "").strip("_- ")
+        texts = folders.get(f"{name.removesuffix('wav')}txt")
+        splits = [inner.name for inner in sorted(clean.glob("*/")) if split_named(inner.name)]
+        for split in splits or [""]:
+            sides = _by_key(clean / split), _by_key(noisy / split)
+            if sides[0].keys() & sides[1].keys():
+                sets[split or name or path.name] = partial(_read, *sides, texts)
+            elif splits:  # the other splits alone would hide that this one is missing
+                return {}
+    return sets
+
+
+def _by_key(folder: Path) -> Files:
+    files = defaultdict(list)
+    for file in audio_files(folder) if folder.is_dir() else ():
+        name = file.relative_to(folder).with_suffix("").as_posix()
+        files[found[0] if (found := FILE_ID.search(name)) else name].append(file)
+    return files
+
+
+def _read(clean: Files, noisy: Files, texts: Path | None) -> Iterator[Item]:
+    for key in sorted({*clean, *noisy}):
+        files = [*clean.get(key, ()), *noisy.get(key, ())]
+        if key not in clean or key not in noisy:
+            reason = f"it has no {'noisy' if key in clean else 'clean'} copy. Add one, or move it."
+            yield from (Rejection(file.stem, reason, str(file)) for file in files)
+        elif len(files) > 2:
+            reason = f"{len(files)} files have its name, and a pair is two. Remove the others."
+            yield from (Rejection(file.stem, reason, str(file)) for file in files)
+        else:
+            yield from _pair(key, files[0], files[1], texts)
+
+
+def _pair(key: str, clean: Path, noisy: Path, texts: Path | None) -> Iterator[Item]:
+    folder, slash, _ = key.partition("/")
+    speaker = folder if slash else "".join(VCTK_SPEAKER.findall(key)[:1])
+    entry = Entry("", str(clean), "", speaker, str(clean))
+    entry.noisy = str(noisy)
+    if transcript := transcript_of(clean) or (texts and transcript_of(texts / f"{key}.wav")):
+        yield Listing(transcript)
+        try:
+            entry.text = read_text(Path(transcript), 1 << 20)
+        except StapesError as error:
+            yield Rejection(clean.stem, str(error), transcript)
+            return
+    yield entry
+
+
+FORMAT = CorpusFormat(DESCRIPTION, find_sets)
