@@ -65,6 +65,9 @@ PUBLISHED = {
         f"model.encoder.pretrained={tiny_published('wav2vec2-bert', 'Model')}"
     ),
     "rnnt_pretrained": lambda: f"model.encoder.pretrained={tiny_published('wav2vec2-bert')}",
+    "translate_speech_pretrained": lambda: (
+        f"model.encoder.pretrained={tiny_published('wav2vec2-bert')}"
+    ),
     "parakeet": lambda: f"model.pretrained={unhurried_parakeet()} model.encoder.trained_layers=2",
     "whisper": lambda: f"model.pretrained={tiny_whisper()} prepare.text.language=en",
 }
@@ -74,6 +77,7 @@ FINE_TUNING_BY_HEART = {
         "model.encoder.dropout=0 model.encoder.time_masks=0 model.encoder.channel_masks=0 "
         "augment.speed=0 train.lr_factors.encoder=1 train.validation.every=10",
     ),
+    "translate_speech_pretrained": "model.encoder.time_masks=0 model.encoder.channel_masks=0",
     "parakeet": "model.encoder.dropout=0 model.encoder.time_masks=0 model.predictor_dropout=0 "
     "model.joiner_dropout=0 train.lora.lr_factor=1 augment.trim_db=0 train.validation.every=50 "
     "train.schedule.hold=0.5",

@@ -181,7 +181,6 @@ def test_a_bundle_or_a_model_that_does_not_suit_is_refused(published, tmp_path):
     ("recipe", "settings", "message"),
     [
         ("conformer", "model.encoder.type=pretrained", "attention takes no pretrained encoder"),
-        ("translate_speech", "model.encoder.type=pretrained", "takes no pretrained encoder"),
         ("jasper", "model.tokenizer=published", "needs a published model"),
         ("rnnt_pretrained", "model.splice.after=1", "model.splice.after does nothing"),
         ("rnnt_pretrained", "decode.chunk=16", "decode.chunk.*reads whole utterances"),

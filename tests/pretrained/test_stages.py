@@ -98,3 +98,27 @@ def test_check_knows_the_models_frames_and_asks_for_a_model(corpus, tmp_path, ca
     write_published(tmp_path / "source", conv_stride=[20, 2, 80])
     assert stapes(*check, named) != 0
     assert "too short for their transcripts" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "settings", ["", slow("model.encoder.store_frozen=false model.encoder.trained_layers=1")]
+)
+def test_speech_is_translated_from_a_published_encoder(settings, tmp_path, worker_in_process):
+    rows = spoken_rows(12)
+    corpus = write_kaldi(tmp_path / "corpus", rows)
+    (corpus / "translation").write_text("".join(f"{r[0]} {r[2].upper()}\n" for r in rows))
+    source = write_published(tmp_path / "source")
+    published = load_file(source / "model.safetensors")
+    settings += f" model.encoder.pretrained={source}"
+    experiment = run_stages("translate_speech_pretrained", corpus, tmp_path / "exp", settings)
+    shutil.rmtree(source)
+
+    bundle = Bundle.load(experiment.results / "model")
+    assert len(bundle.translate([torch.zeros(8000), torch.zeros(10)])) == 2
+    assert "bleu" in read_json(experiment.results / "metrics.json")["test"]
+    ours = bundle.model.encoder.speech.encoder.layers
+    kept = [
+        any(weight.shape == theirs.shape and weight.equal(theirs) for theirs in published.values())
+        for weight in (next(w for w in ours[n].parameters() if w.dim() == 2) for n in (0, -1))
+    ]
+    assert kept == [True, "trained_layers" not in settings]

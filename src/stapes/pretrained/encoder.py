@@ -156,3 +156,8 @@ def _spans(batch: int, size: int, span: int, share: float, like: Tensor) -> Tens
     """A random mask (batch, size) of spans, which would cover `share` if none overlapped."""
     starts = torch.rand(batch, 1, size + span - 1, device=like.device) < share / span
     return nn.functional.max_pool1d(starts.float(), span, 1)[:, 0].bool()
+
+
+def pretrained_encoder_in(model: nn.Module) -> PretrainedEncoder | None:
+    """The model's pretrained encoder, however deep in it. None if it has none."""
+    return next((part for part in model.modules() if isinstance(part, PretrainedEncoder)), None)

@@ -29,7 +29,6 @@ from stapes.families import FAMILIES
 from stapes.families.base import Family, RecogniserFamily
 from stapes.io.layout import BEFORE, PLAN, TEACHER
 from stapes.io.resources import TEMPLATE, in_project, project_folders, shipped
-from stapes.nn.config import SpeechModelSettings
 from stapes.nn.encoders.config import ENCODERS, EncoderSettings
 from stapes.pretrained.config import PretrainedEncoderSettings
 from stapes.recipe.auto import with_auto_listed
@@ -206,8 +205,8 @@ class Recipe(Settings):
 
     @property
     def pretrained_encoder(self) -> PretrainedEncoderSettings | None:
-        """The `model.encoder` section of an ASR model, if it is of the type `pretrained`."""
-        encoder = self.model.encoder if isinstance(self.model, SpeechModelSettings) else None
+        """The `model.encoder` section, if it is of the type `pretrained`."""
+        encoder = getattr(self.model, "encoder", None)
         return encoder if isinstance(encoder, PretrainedEncoderSettings) else None
 
     def base_models(self) -> dict[str, str]:

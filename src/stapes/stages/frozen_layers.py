@@ -20,8 +20,7 @@ from stapes.io.code import code_digest
 from stapes.io.console import track
 from stapes.io.digests import digest
 from stapes.io.layout import FROZEN
-from stapes.nn.speech_model import SpeechModel
-from stapes.pretrained.encoder import SAMPLE_RATE, PretrainedEncoder
+from stapes.pretrained.encoder import SAMPLE_RATE, PretrainedEncoder, pretrained_encoder_in
 from stapes.recipe.stage_code import frozen_layers_files
 from stapes.training.distributed.world import World
 from stapes.training.interrupts import Interrupts, Paused
@@ -91,10 +90,8 @@ def frozen_layers(
     blueprint: Blueprint, model: nn.Module, runs: Path, world: World, interrupts: Interrupts
 ) -> FrozenLayers | None:
     """The store for a model with `model.encoder.store_frozen`. None for any other."""
-    encoder = model.encoder if isinstance(model, SpeechModel) else None
-    if not (blueprint.base and isinstance(encoder, PretrainedEncoder)):
-        return None
-    if not encoder.settings.store_frozen:
+    encoder = pretrained_encoder_in(model)
+    if not (blueprint.base and encoder and encoder.settings.store_frozen):
         return None
     key = digest(blueprint.base.digest, encoder.frozen_layers, code_digest(frozen_layers_files()))
     return FrozenLayers(encoder, runs / FROZEN / key, world, interrupts)

@@ -12,7 +12,7 @@ from torch import nn
 
 from stapes.errors import StapesError
 from stapes.io.memory import Memory, gigabytes, host_memory
-from stapes.pretrained.encoder import PretrainedEncoder
+from stapes.pretrained.encoder import pretrained_encoder_in
 from stapes.training.config import TrainSettings
 from stapes.training.distributed.world import World
 from stapes.training.modules import parameters_in
@@ -115,8 +115,7 @@ def reserve_for_training(new_weights: int, settings: TrainSettings, world: World
 
 
 def _ways_to_train_less(model: nn.Module) -> Iterator[str]:
-    encoder = next((part for part in model.children() if isinstance(part, PretrainedEncoder)), None)
-    if encoder is None:
+    if (encoder := pretrained_encoder_in(model)) is None:
         return
     if (layers := len(encoder.layers) - encoder.frozen_layers) > 1:
         yield f"set model.encoder.trained_layers below {layers}"

@@ -10,6 +10,8 @@ from stapes.families.translation.translator import (
     TextTranslator,
     TranslationSearch,
 )
+from stapes.pretrained.encoder import pretrained_encoder_in
+from stapes.pretrained.weights import PublishedWeights
 
 
 class TranslationBuilder(Builder[DecodeSettings]):
@@ -21,6 +23,15 @@ class TranslationBuilder(Builder[DecodeSettings]):
         self.family, self.materials = family, materials
         self.model = TranslationModel(family.model, family.loss, materials)
 
+    def load_base(self, weights: PublishedWeights) -> None:
+        encoder = pretrained_encoder_in(self.model)
+        assert encoder
+        encoder.load(weights)
+        name = next(name for name, part in self.model.named_modules() if part is encoder)
+        self.new_weights = {
+            key for key in self.model.state_dict() if not key.startswith(f"{name}.")
+        }
+
     def task(self, corpus: TrainingCorpus, named: NamedModels) -> TranslationTask:
         return TranslationTask(self.model, self.family, corpus)
 
@@ -31,4 +42,4 @@ class TranslationBuilder(Builder[DecodeSettings]):
         search = TranslationSearch(self.model, self.materials, decode, fusion)
         if self.family.input == "text":
             return TextTranslator(search)
-        return SpeechTranslator(search, self.family.features, self.family.cmvn.scope)
+        return SpeechTranslator(search, self.materials.front_end, self.family.cmvn.scope)

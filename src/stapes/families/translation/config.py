@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from stapes.batching.config import SentenceBatchSettings, UtteranceBatchSettings
 from stapes.config import ByType, Settings
+from stapes.config.export import Format
 from stapes.config.plugins import PLUGIN_ADVICE
 from stapes.errors import StapesError
 from stapes.families.base import Family, Input
@@ -125,15 +126,25 @@ class TranslationFamily(Family[ModelSettings, LossSettings, DecodeSettings, Batc
 
     @property
     def input(self) -> Input:
-        return "features" if self.model.speech else "text"
+        if not (speech := self.model.speech):
+            return "text"
+        return "waveform" if speech.encoder.takes_waveform else "features"
+
+    @property
+    def export_formats(self) -> Sequence[Format]:
+        is_pretrained = isinstance(self.model.encoder, PretrainedEncoderSettings)
+        return [] if is_pretrained else super().export_formats
+
+    def fewest_frames(self, tokens: Sequence[int]) -> int:
+        """A waveform must be long enough for one frame of the encoder's output."""
+        speech = self.model.speech
+        return speech.fewest_frames(1) if speech and self.input == "waveform" else 1
 
     @property
     def searches(self) -> Mapping[str, Mapping[str, str | int]]:
         return {"greedy": {"beam": 1}, "beam": {"beam": 8}}
 
     def check(self) -> None:
-        if isinstance(self.model.encoder, PretrainedEncoderSettings):
-            self.model.encoder.refuse_in(self.name)
         model, loss, has_source = self.model, self.loss, "source" in self.vocab.others
         if self.vocab.of != "translation":
             raise StapesError("a translator writes the translations. Set vocab.of=translation.")
