@@ -15,7 +15,7 @@ from stapes.batching.augment import augment_features, stretch
 from stapes.batching.buckets import shuffled_batches
 from stapes.batching.config import AugmentSettings, UtteranceBatchSettings
 from stapes.batching.data import SpeechData
-from stapes.batching.mixing import Portion
+from stapes.batching.mixing import Portion, portions_of
 from stapes.batching.speech import SpeechColumns, SpeechStream
 from stapes.corpus.manifest import read_split
 from stapes.errors import StapesError
@@ -247,6 +247,13 @@ def test_a_batch_is_measured_without_loading_it(prepared):
         sizes, counts = stream.measure(rows), stream.load(rows).counts
         assert sizes["tokens"] == counts["tokens"]
         assert sizes["padded frames"] == counts["frames"] + counts["padding"]
+
+
+def test_the_main_corpus_may_have_no_training_set(tmp_path):
+    (portion,) = portions_of({"teacher": [0, 1, 2]}, {}, tmp_path)
+    assert list(portion.draw([0], 1)) == [0, 1, 2]
+    with pytest.raises(StapesError, match="of the corpus 'main'"):
+        portions_of({"teacher": [0]}, {"teacher": 2}, tmp_path)
 
 
 def test_corpora_are_mixed_by_ratio_and_each_is_used_up_in_turn(prepared, tmp_path):

@@ -36,13 +36,14 @@ def portions_of(
     members: Mapping[str, Sequence[int]], mix: Mapping[str, float], folder: Path
 ) -> list[Portion]:
     """Each corpus's portion, from its usable examples and `batch.mix`. Errors name `folder`."""
-    for name in (MAIN_CORPUS, *mix):
+    # The main corpus may be only a dev and a test set, unless `batch.mix` counts in its size.
+    for name in (MAIN_CORPUS, *mix) if mix or not members else ():
         if name not in members:
             raise StapesError(
                 f"{folder}: has no usable training utterances of the corpus '{name}'. Check the "
                 "limits in batch, and that batch.mix has the names of prepare.also."
             )
-    main = len(members[MAIN_CORPUS])
+    main = len(members.get(MAIN_CORPUS, ()))
     return [
         Portion(np.array(indices), max(1, round(mix[name] * main)) if name in mix else len(indices))
         for name, indices in members.items()
