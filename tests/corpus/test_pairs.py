@@ -81,6 +81,7 @@ def test_other_layouts_of_folders_are_paired(tmp_path, clean, noisy):
     [
         ("noisy,clean,snr", ""),
         ("\ufeffNoisy path;Clean path;SNR", ""),
+        ("noisy,audio,snr", ""),
         ("mix,ref,snr", "prepare.columns.noisy=mix prepare.columns.audio=ref"),
     ],
 )
@@ -92,7 +93,7 @@ def test_a_table_may_give_one_clean_file_several_noisy_ones(tmp_path, header, co
     (tmp_path / "pairs.csv").write_text("\r\n".join(lines))
     splits, rejected = prepare(tmp_path / "pairs.csv", tmp_path / "data", f"{NO_TEXT} {columns}")
     assert all(u.noisy == f"{tmp_path}/{key}.wav" for key, u in by_id(splits).items())
-    assert {row["kind"] for row in rejected} <= {"held_out"}
+    assert not rejected and not {u.audio for u in splits["dev"]} & {u.audio for u in splits["test"]}
     trained, held_out = ({u.audio for u in splits[name]} for name in ("train", "test"))
     assert trained and held_out and not trained & held_out
 
@@ -104,6 +105,20 @@ def test_a_column_that_only_marks_noisy_rows_makes_no_pairs(tmp_path):
     (tmp_path / "a.csv").write_text(f"audio,text,noisy,clean\n{rows}")
     splits, _ = prepare(tmp_path / "a.csv", tmp_path / "data")
     assert [u.noisy for u in by_id(splits).values()] == ["", "", ""]
+
+
+def test_several_pairs_of_folders_are_all_read(tmp_path):
+    for name in ("a/train/1", "a/train/2", "a/test/3", "b/train/4", "b/test/5"):
+        corpus, _, file = name.partition("/")
+        save_pair(*(tmp_path / f"in/{corpus}_{side}/{file}.wav" for side in ("clean", "noisy")))
+    splits, _ = prepare(tmp_path / "in", tmp_path / "data", NO_TEXT)
+    assert sorted(by_id(splits)) == [*"12345"] and len(splits["test"]) == 2
+
+
+def test_a_noisy_folder_is_not_a_set_of_its_own(voicebank, tmp_path, capsys):
+    both = "prepare.train=[clean_trainset_28spk_wav,noisy_trainset_28spk_wav]"
+    assert stapes("prepare", "--source", voicebank, "--out", tmp_path, "--set", f"{NO_TEXT} {both}")
+    assert "as one set of pairs. It has: testset_wav, trainset_28spk_wav" in capsys.readouterr().err
 
 
 def test_broken_pairs_are_rejected_and_shifted_ones_noted(voicebank, tmp_path):

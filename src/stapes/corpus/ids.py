@@ -64,7 +64,8 @@ def names_of_files(paths: Iterable[str]) -> dict[str, str]:
 def give_speakers(entries: Sequence[Entry]) -> None:
     """Give each entry a speaker, in place, since dev and test sets are held out by speaker.
 
-    An entry with no speaker gets its document, or else its own id. Translation pairs with no
+    An entry with no speaker gets its document, or else its own id. The noisy copies of one clean
+    file get its name. Translation pairs with no
     document get one speaker for all the pairs that are linked by a shared sentence, however
     indirectly.
     """
@@ -81,5 +82,7 @@ def give_speakers(entries: Sequence[Entry]) -> None:
     first_ids: dict[str, str] = {}
     for entry in pairs:
         entry.speaker = first_ids.setdefault(root(entry.translation), entry.id)
+    clean_names = names_of_files({entry.audio for entry in entries if entry.noisy})
     for entry in entries:
-        entry.speaker = fit_id(entry.speaker or entry.document) or entry.id
+        clean_name = entry.noisy and clean_names[entry.audio]
+        entry.speaker = fit_id(entry.speaker or entry.document or clean_name) or entry.id

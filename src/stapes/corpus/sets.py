@@ -93,8 +93,8 @@ def read_sets(readers: Sets, place: object, settings: PrepareSettings) -> Readin
     if len(sets) > 1:
         _keep_ids_apart(sets)
     entries = [row for row in reading.rows if isinstance(row, Entry)]
-    if settings.untranscribed and not settings.train:
-        refuse_noisy_copies([entry for entry in entries if not entry.noisy], place)
+    if settings.untranscribed and not (settings.train or all(entry.noisy for entry in entries)):
+        refuse_noisy_copies(entries, place)
     give_ids(entries)
     give_speakers(entries)
     doubts = [*unplaced(entries), *wrong_moves(entries, moves)]
@@ -180,6 +180,13 @@ def _assign_splits(readers: Sets, place: object, settings: PrepareSettings) -> M
                 )
         if len(dict(listed)) < len(listed):
             raise StapesError("prepare.train, dev and test name a set twice. List each once.")
+        names = {name.lower(): name for name, _ in listed}
+        for name in (name for name in names if settings.untranscribed and "clean" in name):
+            if noisy := names.get(name.replace("clean", "noisy")):
+                raise StapesError(
+                    f"{place}: '{noisy}' would be taken for clean speech. Leave it out, or name it "
+                    f"and '{names[name]}' as one set of pairs. It has: {', '.join(readers)}."
+                )
         return dict(listed)
     splits = {name: split_named(name) for name in readers}
     if len(readers) == 1 or not any(splits.values()):  # even if it is called dev-clean

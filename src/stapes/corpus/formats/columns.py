@@ -85,9 +85,15 @@ def roles(names: Iterable[str], chosen: Columns) -> list[tuple[str, str]]:
     present = {known.get(plain(name)) for name in names}
     if not present & {"audio", "features"}:
         taken = present | chosen.keys()
-        paired = {PAIR_ROLES.get(plain(name)) for name in names} | present
-        others = PAIR_ROLES if paired >= {"audio", "noisy"} else WRITTEN_ROLES
+        written, paired = (
+            {table.get(plain(name)) for name in names} | present
+            for table in (WRITTEN_ROLES, PAIR_ROLES)
+        )
+        is_pair = paired >= {"audio", "noisy"} and not written >= {"text", "translation"}
+        others = PAIR_ROLES if is_pair else WRITTEN_ROLES
         known = {name: role for name, role in others.items() if role not in taken} | known
+    elif not present & {"text", "translation", "noisy"}:  # audio alone would be of no use
+        known = {name: role for name, role in PAIR_ROLES.items() if role == "noisy"} | known
     return [(known[plain(name)], name) for name in names if plain(name) in known]
 
 

@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from stapes.audio.reading import audio_files
@@ -37,26 +38,37 @@ def find_sets(path: Path, settings: PrepareSettings) -> Sets:
             continue
         name = name.replace("clean", "").strip("_- ")
         texts = folders.get(f"{name.removesuffix('wav')}txt")
-        splits = [inner.name for inner in sorted(clean.glob("*/")) if split_named(inner.name)]
-        for split in splits or [""]:
-            sides = _by_key(clean / split), _by_key(noisy / split)
-            if sides[0].keys() & sides[1].keys():
-                sets[split or name or path.name] = partial(_read, *sides, texts)
-            elif splits:  # the other splits alone would hide that this one is missing
-                return {}
+        sides = _by_key(clean), _by_key(noisy)
+        if not sides[0].keys() & sides[1].keys():
+            continue
+        keys = defaultdict(list)  # by their subfolder
+        for key in sorted({*sides[0], *sides[1]}):
+            keys[key.partition("/")[0] if "/" in key else ""].append(key)
+        if not any(map(split_named, keys)):
+            sets[name or path.name] = partial(
+                _read, sorted(chain(*keys.values())), *sides, texts, 0
+            )
+            continue
+        for inner, own in keys.items():
+            sets["/".join(filter(None, (name, inner))) or "."] = partial(
+                _read, own, *sides, texts, 1
+            )
     return sets
 
 
 def _by_key(folder: Path) -> Files:
     files = defaultdict(list)
-    for file in audio_files(folder) if folder.is_dir() else ():
-        name = file.relative_to(folder).with_suffix("").as_posix()
-        files[found[0] if (found := FILE_ID.search(name)) else name].append(file)
+    for file in audio_files(folder):
+        name = found[0] if (found := FILE_ID.search(file.stem)) else file.stem
+        files[file.relative_to(folder).with_name(name).as_posix()].append(file)
     return files
 
 
-def _read(clean: Files, noisy: Files, texts: Path | None) -> Iterator[Item]:
-    for key in sorted({*clean, *noisy}):
+def _read(
+    keys: list[str], clean: Files, noisy: Files, texts: Path | None, depth: int
+) -> Iterator[Item]:
+    """Read the pairs with these keys, whose first `depth` folders name their split."""
+    for key in keys:
         files = [*clean.get(key, ()), *noisy.get(key, ())]
         if key not in clean or key not in noisy:
             reason = f"it has no {'noisy' if key in clean else 'clean'} copy. Add one, or move it."
@@ -65,7 +77,7 @@ def _read(clean: Files, noisy: Files, texts: Path | None) -> Iterator[Item]:
             reason = f"{len(files)} files have its name, and a pair is two. Remove the others."
             yield from (Rejection(file.stem, reason, str(file)) for file in files)
         else:
-            yield from _pair(key, files[0], files[1], texts)
+            yield from _pair(key.split("/", depth)[-1], files[0], files[1], texts)
 
 
 def _pair(key: str, clean: Path, noisy: Path, texts: Path | None) -> Iterator[Item]:
