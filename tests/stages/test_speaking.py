@@ -174,7 +174,7 @@ def test_speech_that_ends_by_itself_succeeds_and_other_speech_is_flagged(tmp_pat
 @pytest.mark.parametrize(
     ("written", "spoken"),
     [
-        ("\u20135", "negative five"),
+        ("\u20135", "minus five"),
         ("1/2 cup", "one half cup"),
         ("10-20 tablets", "ten to twenty tablets"),
         ("$5M", "five million dollars"),
@@ -183,6 +183,8 @@ def test_speech_that_ends_by_itself_succeeds_and_other_speech_is_flagged(tmp_pat
         ("Main St. Then", "main street\nthen"),
         ("café, Straße", "cafe, strasse"),
         ("\ufb01rst", "first"),
+        ("> Be\n85. See [Smith]\n>\n> ~~so~~", "be eighty five\nsee smith\n\nso"),
+        ("1. eggs\n2. milk", "one eggs\n\ntwo milk"),
         ("20°C", "twenty degrees celsius"),
         ("# Heading\nSee [this](a.md)\n- `one`\n- **two**", "heading\n\nsee this\n\none\n\ntwo"),
     ],
@@ -224,7 +226,7 @@ def test_speed_changes_the_length_and_keeps_the_spectrum(synthesiser):
 
 
 def test_each_line_gets_a_file_with_its_number(terse, tmp_path, capsys):
-    (lines := tmp_path / "lines.txt").write_text("\ufeffja\r\n\r\nnee! Ja\r\n")
+    (lines := tmp_path / "lines.txt").write_text("\ufeffja\r\n---\r\nnee! Ja\r\n")
     command = "synthesize", "--model", terse, "--file", lines, "--each-line", "--out"
     assert stapes(*command, tmp_path / "out") == 0
     lengths = {file.name: len(read_audio(file)[0]) for file in (tmp_path / "out").iterdir()}

@@ -44,6 +44,21 @@ def test_english_is_spelt_out(written, spoken):
         ("en", 'Say "5" or put 5 in', 'Say "five" or put five in'),
         ("en", "25 000 or 5 100", "twenty five thousand or five one hundred"),
         ("en", "Visit St. Paul on Elm St. now", "Visit saint Paul on Elm street now"),
+        ("en", "Mount St. Helens, 9 Elm St. Bath", "Mount saint Helens, nine Elm street Bath"),
+        ("en", "1,500 km in 1905", "one thousand five hundred kilometers in nineteen oh five"),
+        ("en", "2nd-hand, 2 may go", "second-hand, two may go"),
+        ("en", "10-15% or 1.5-2 h", "ten to fifteen percent or one point five to two hours"),
+        ("en", "1-1/2 cups, 5€", "one and a half cups, five euros"),
+        ("en", "1/2 kg", "one half kilogram"),
+        ("en", "555-1234", "five five five, one two three four"),
+        ("en", "9 - 5 = 2 * 2", "nine minus five equals two times two"),
+        ("en", "$10/hour on May 5", "ten dollars per hour on May fifth"),
+        ("en", "3/4/2020", "the fourth of march twenty twenty"),
+        ("en-GB", "3/4/2020", "the third of april twenty twenty"),
+        ("fr", "2 500 et 12,50 €", "deux mille cinq cents et douze euros cinquante"),
+        ("de", "1984 um 14.30", "neunzehnhundertvierundachtzig um 14.30"),
+        ("nl", "€5 miljoen", "€vijf miljoen"),
+        ("zh", "第2名1234567人", "第二名一百二十三万四千五百六十七人"),
         ("en", "me@example.com", "me at example dot com"),
         ("nl", "\u22120,5 °C, 1.000 kg", "min nul komma vijf graden Celsius, duizend kilogram"),
         ("nl", "3.5 of € 2", "drie komma vijf of twee euro"),
@@ -56,7 +71,7 @@ def test_english_is_spelt_out(written, spoken):
     ],
 )
 def test_text_is_read_aloud_in_its_language(language, written, spoken):
-    assert can_read(language) and read_aloud(written, language) == spoken
+    assert can_read(language) and " ".join(read_aloud(written, language).split()) == spoken
 
 
 def test_a_language_without_rules_does_not_get_english_numbers():

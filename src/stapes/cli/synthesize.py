@@ -25,7 +25,7 @@ from stapes.cli.options import add_model
 from stapes.errors import StapesError
 from stapes.io.text_files import raw_lines
 from stapes.stages.overwriting import check_outputs
-from stapes.synthesis.script import PARAGRAPH_PAUSE, SENTENCE_PAUSE, as_text, with_pauses
+from stapes.synthesis.script import PARAGRAPH_PAUSE, SENTENCE_PAUSE, as_text, has_words, with_pauses
 from stapes.text.normalise import clean
 
 if TYPE_CHECKING:
@@ -106,6 +106,8 @@ def run(options: Namespace) -> None:
 
 def _check_destination(options: Namespace) -> None:
     out = options.out
+    if options.json and options.print_text:
+        raise StapesError("--json and --print-text would both print. Give one of them.")
     if out is None:
         if not options.print_text:
             raise StapesError("name the audio file with --out, or give --print-text.")
@@ -138,7 +140,9 @@ def _read_texts(options: Namespace) -> list[Text]:
         lines, place = options.text.split("\n"), "the text"
     if not options.each_line:
         return [Text("\n".join(lines), place)]
-    texts = [Text(line, f"{place}:{n}", n) for n, line in enumerate(lines, 1) if clean(line)]
+    texts = [
+        Text(line, f"{place}:{n}", n) for n, line in enumerate(lines, 1) if has_words(clean(line))
+    ]
     if not texts:
         raise StapesError(f"{place}: has nothing to say. Give some words.")
     return texts

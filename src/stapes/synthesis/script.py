@@ -8,7 +8,7 @@ from anyascii import anyascii
 
 from stapes.errors import StapesError, some_of
 from stapes.text.config import TextSettings
-from stapes.text.normalise import APOSTROPHES, Normaliser, is_punctuation
+from stapes.text.normalise import APOSTROPHES, SYMBOL, Normaliser, is_punctuation
 from stapes.text.sentences import sentences_of, shortened
 from stapes.text.tokenizer import Tokenizer, token_characters
 from stapes.text.vocabulary import SPACE
@@ -19,11 +19,11 @@ SENTENCE_PAUSE, PARAGRAPH_PAUSE, LONGEST_PAUSE = 0.2, 0.6, 60.0  # seconds
 LAYOUT = {
     r"(?m)^ *#{1,6} +(.*?)[ #]*$": r"\n\1\n",
     r"(?m)^ *[-*+•] +(?=\S)": "\n",
-    r"(?m)^ *(?=\d{1,2}[.)] )": "\n",
-    r"(?m)^ *(?:>+ |[-=*_]{3,} *$)": "",
-    r"!?\[([^\[\]]*)\]\([^\s()]+\)": r"\1",  # a link
-    r"[`|]": " ",
+    r"(?m)^ *(?:>+(?= |$)|[-=*_]{3,} *$)": "",
+    r"!?\[([^\[\]]*)\]\([^\s()]+(?: \"[^\"\n]*\")?\)": r"\1",  # a link
+    r"[`|]|~~": " ",
 }
+NUMBERED_ITEM = r"(?m)^ *(?={}[.)] )"
 
 
 class Piece(NamedTuple):
@@ -72,10 +72,9 @@ def script_of(
 
     def pieces_of(sentence: str) -> Sentence:
         parts = shortened(sentence, lambda part: len(piece_of(part).tokens) <= longest)
-        return [piece for piece in map(piece_of, parts) if _has_words(piece.text)]
+        return [piece for piece in map(piece_of, parts) if has_words(piece.text)]
 
-    for marks, replacement in LAYOUT.items():
-        text = re.sub(marks, replacement, text)
+    text = _without_markup(text, tokenizer)
     paragraphs = (sentences_of(punctuated(part)) for part in re.split(r"\n\s*\n", text))
     script = [[*filter(None, map(pieces_of, sentences))] for sentences in paragraphs]
     if not (script := [*filter(None, script)]):
@@ -114,7 +113,17 @@ def with_pauses(script: Script, sentence: float, paragraph: float) -> list[tuple
     return timed
 
 
-def _has_words(text: str) -> bool:
+def _without_markup(text: str, tokenizer: Tokenizer) -> str:
+    """The text with its layout as empty lines. Only the model's own symbols keep their brackets."""
+    for marks, replacement in LAYOUT.items():
+        text = re.sub(marks, replacement, text)
+    if re.search(NUMBERED_ITEM.format(1), text):  # or else a wrapped line began with a number
+        text = re.sub(NUMBERED_ITEM.format(r"\d{1,2}"), "\n", text)
+    return SYMBOL.sub(lambda s: s[0] if s[0] in tokenizer.tokens else f" {s[0][1:-1]} ", text)
+
+
+def has_words(text: str) -> bool:
+    """Whether it has anything but spaces and punctuation."""
     return not all(map(is_punctuation, text.replace(" ", "")))
 
 

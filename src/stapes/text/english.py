@@ -25,7 +25,7 @@ TITLES = {
 }
 TITLE = re.compile(rf"(?<![\w.])({'|'.join(TITLES)})\.?(?= [A-Z])")
 ROADS = {"St": "street", "Dr": "drive"}
-STREET_NAME = re.compile(r"(?P<within_sentence>\w )?\b(?:[A-Z][a-z]+|[0-9]+(?:st|nd|rd|th)) $")
+STREET_NAME = re.compile(r"\b(?:(?:[0-9]+ )?[A-Z][a-z]+|[0-9]+(?:st|nd|rd|th)) $")
 SENTENCE_STARTS = frozenset(
     """
     a an the this that these those it he she we they i you there then now next and but so if when
@@ -123,12 +123,10 @@ def _title(match: re.Match[str]) -> str:
     before, after = match.string[: match.start()][-40:], match.string[match.end() :][:40]
     if match[1] not in ROADS or not (name := STREET_NAME.search(before)):
         return TITLES[match[1]]
-    # A sentence's first word has a capital anyway, as in "Visit St. Paul".
-    is_named = name["within_sentence"] and match[1] == "St"
-    starts_sentence = re.split(r"\W", after.strip())[0].lower() in SENTENCE_STARTS
-    if not (starts_sentence or is_named):
-        return TITLES[match[1]]
-    return ROADS[match[1]] + ("." if starts_sentence else "")
+    if re.split(r"\W", after.strip())[0].lower() in SENTENCE_STARTS:
+        return f"{ROADS[match[1]]}."
+    # Without a number, the name may be a place's, as in "Mount St. Helens".
+    return ROADS[match[1]] if name[0][0].isdigit() and match[1] == "St" else TITLES[match[1]]
 
 
 def _abbreviation(match: re.Match[str]) -> str:

@@ -7,7 +7,7 @@ from itertools import pairwise
 # A sentence's end, with any closing quotes. A full stop after an initial or a title is not one, and
 # nor is a mark before a lower-case letter.
 SENTENCE_END = re.compile(
-    r"(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|No|vs))(?<!\bMrs)[.!?]+[\"'\u201d\u2019)_]*\s+(?![a-z])"
+    r"(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|No|vs))(?<!\bMrs)[.!?]{1,9}[\"'\u201d\u2019)_]*\s+(?![a-z])"
     "|[。\uff01\uff1f]+[」』\u201d]*"
 )
 # Where to split a sentence that is too long, in order of preference.
