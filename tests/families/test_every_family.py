@@ -19,6 +19,7 @@ from small_recipes import (
 from torch.nn.utils import parameters_to_vector
 
 from helpers import stapes
+from stapes import evaluate
 from stapes.audio.reading import read_audio
 from stapes.bundle import Bundle
 from stapes.corpus.manifest import read_split
@@ -75,6 +76,11 @@ def test_it_learns_a_few_utterances_by_heart_and_exports_that(
         "si_sdr_gain" if recipe == "denoiser" else experiment.recipe.spec.metric
     ]
     assert f">{headline:.2f}" in (experiment.results / "report.html").read_text()
+
+    name = experiment.recipe.spec.metric
+    evaluated = evaluate(experiment.results / "model", corpus / "train")
+    assert evaluated[f"{name}_low"] <= evaluated[name] <= evaluated[f"{name}_high"]
+    assert evaluated["rows"] == 4 and not evaluated["rejected"]
 
 
 def inputs_for(experiment, utterances):
