@@ -31,6 +31,9 @@ model:
   normalise: true
   validation: {sigma: 1}
 
+loss:
+  mel_weight: 2
+
 batch:
   seconds: 2.56
   segment_seconds: 0.32
