@@ -115,7 +115,8 @@ def test_speech_is_translated_from_a_published_encoder(settings, tmp_path, worke
 
     bundle = Bundle.load(experiment.results / "model")
     assert len(bundle.translate([torch.zeros(8000), torch.zeros(10)])) == 2
-    assert "bleu" in read_json(experiment.results / "metrics.json")["test"]
+    scores = read_json(experiment.results / "metrics.json")["test"]
+    assert "bleu" in scores and not scores.get("normalisation", {}).get("hypotheses")
     ours = bundle.model.encoder.speech.encoder.layers
     kept = [
         any(weight.shape == theirs.shape and weight.equal(theirs) for theirs in published.values())

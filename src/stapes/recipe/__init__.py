@@ -105,9 +105,11 @@ class Recipe(Settings):
     def scoring_text(self) -> dict[str, str]:
         """The `prepare.text` settings with which its transcripts are scored, where they differ.
 
-        A pretrained model keeps the case and punctuation that it knows, and neither counts.
+        A pretrained model keeps the case and punctuation that it knows, and neither counts. BLEU
+        counts them for every model.
         """
-        return {"case": "lower", "punctuation": "remove"} if published_models(self) else {}
+        keeps_them = published_models(self) and self.spec.output != "translation"
+        return {"case": "lower", "punctuation": "remove"} if keeps_them else {}
 
     def with_search(self, decode: DecodingSettings) -> Self:
         """A copy with another `decode` section. Call `check_search` to validate it."""

@@ -24,6 +24,7 @@ from stapes.nn.padding import reversed_within, valid_frames
 from stapes.nn.sentences import append, reversed_sentences
 from stapes.nn.speech_model import SpeechModel
 from stapes.nn.transformer import Stack
+from stapes.pretrained.encoder import PretrainedEncoder
 from stapes.text.tokenizer import single_boundary_id
 
 
@@ -66,12 +67,16 @@ class SpeechEncoder(nn.Module):
         super().__init__()
         self.speech, self.width, self.state_size = speech, speech.encoder.width, 0
         self.factor = speech.factor
+        # A published encoder's output has any scale. Parakeet's is 0.02, which the positions that
+        # the decoder adds would drown.
+        is_published = isinstance(speech.encoder, PretrainedEncoder)
+        self.norm = nn.LayerNorm(self.width) if is_published else nn.Identity()
 
     def forward(
         self, features: Tensor, lengths: Tensor, state: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         hidden, lengths = self.speech(features, lengths)
-        return hidden, lengths, state
+        return self.norm(hidden), lengths, state
 
     def hidden_matrices(self) -> list[nn.Parameter]:
         return self.speech.encoder.hidden_matrices()
