@@ -6,6 +6,8 @@ vocab:
   of: translation
   type: unigram
   size: auto
+  source:
+    type: unigram
 
 # The encoder stays as it was published, and so runs only once over the corpus. With many hours of
 # speech, train its top layers too, at a lower rate: train.lr_factors={encoder.speech.encoder: 0.02}.
@@ -22,6 +24,9 @@ model:
     feed_forward: 256
     source_positions: true
     tied: true
+
+loss:
+  ctc_weight: 0.5  # on the transcripts
 
 batch:
   seconds: 30
