@@ -38,6 +38,7 @@ def join(data: Path, file: Path) -> list[tuple[str, float, float]]:
 
 def measure(model: str, file: Path, said: list[tuple[str, float, float]], times: bool) -> str:
     transcriber, found = stapes.load(model), []
+    transcriber.vad = False  # which costs the same for any model
     if times and transcriber.why_no_word_times:
         return ""
     started = time.perf_counter()

@@ -115,6 +115,7 @@ def test_validation_makes_its_audio_with_its_own_sigma(prepared_mels):
     errors = []
     for sigma in (0.6, 0.05):
         settings = f"model.validation.sigma={sigma} model.flows=1 model.layers=1"
+        settings += " loss.mel_weight=0"  # which would put that audio into the loss too
         task, _ = task_for(prepared_mels, settings, "waveglow")
         with torch.no_grad():
             errors.append(task.validate(task.dev.load(task.dev.epoch_batches(0, 0)[0])).metrics)
