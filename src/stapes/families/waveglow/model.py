@@ -47,7 +47,8 @@ class Flow(nn.Module):
         kept, changed = signal[:, -self.channels :].chunk(2, 1)
         shift, log_scale = self._coupling(kept, conditioning)
         uncoupled = torch.cat([kept, (changed - shift) * torch.exp(-log_scale)], 1)
-        inverse = torch.linalg.inv(self.mix.double()).to(uncoupled.dtype)
+        # `inv` would wait for the GPU, to check its result.
+        inverse = torch.linalg.inv_ex(self.mix.double())[0].to(uncoupled.dtype)
         return torch.cat([signal[:, : -self.channels], _mixed(inverse, uncoupled)], 1)
 
     def _coupling(self, kept: Tensor, conditioning: Tensor) -> tuple[Tensor, Tensor]:

@@ -99,7 +99,8 @@ class WaveGlowTask(Task[Segments]):
         with torch.autocast(both.device.type, enabled=False):
             for size in (len(self.features.window) // parts for parts in (1, 2, 4)):
                 padded = F.pad(both, (size // 2, size // 2))
-                frames = padded.unfold(1, size, size // 4) * torch.hann_window(size).to(both)
+                window = torch.hann_window(size, device=both.device)
+                frames = padded.unfold(1, size, size // 4) * window
                 mels = torch.fft.rfft(frames, fft_size).abs() @ self.features.mel_weights
                 recorded, made = (mels + FLOOR).log().chunk(2)
                 distances.append((made - recorded).abs().mean((1, 2)).sum())
