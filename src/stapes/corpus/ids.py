@@ -65,9 +65,8 @@ def give_speakers(entries: Sequence[Entry]) -> None:
     """Give each entry a speaker, in place, since dev and test sets are held out by speaker.
 
     An entry with no speaker gets its document, or else its own id. The noisy copies of one clean
-    file get its name. Translation pairs with no
-    document get one speaker for all the pairs that are linked by a shared sentence, however
-    indirectly.
+    file get its name. Translation pairs with no document get one speaker for all the pairs that are
+    linked by a shared sentence, however indirectly.
     """
     group: dict[str, str] = {}  # a union-find forest: each sentence's parent
 

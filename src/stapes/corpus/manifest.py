@@ -114,11 +114,6 @@ class Utterance:
         """The part of the audio file to read."""
         return Clip(self.audio, self.start, self.duration, self.channel, self.member)
 
-    @property
-    def noisy_clip(self) -> Clip:
-        """The same part of the noisy copy, if there is one."""
-        return Clip(self.noisy, self.start, self.duration, self.channel)
-
     def as_row(self) -> dict[str, object]:
         """Return the JSON object for its line in a manifest."""
         row = {name: getattr(self, name) for name in REQUIRED}

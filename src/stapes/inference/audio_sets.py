@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -88,7 +89,8 @@ class AudioDecoder:
         clean, decode = input_of(utterance, self.rate).numpy(), self.settings[search]
         assert isinstance(decode, EnhancementSettings)
         if utterance.noisy and not decode.noise:
-            return fitted(resample(*read_clip(utterance.noisy_clip), self.rate), len(clean))
+            recorded = read_clip(replace(utterance.clip, path=utterance.noisy))
+            return fitted(resample(*recorded, self.rate), len(clean))
         rng = np.random.default_rng(int(digest(decode.seed, utterance.id), 16))
         snr = rng.uniform(min(decode.snr_db), max(decode.snr_db))
         if files := self.noises[search]:

@@ -8,7 +8,7 @@ What none of them can read stays as it is, so that synthesis refuses it and does
 import re
 import unicodedata
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 from stapes.text import english
 from stapes.text.languages import primary_language
@@ -148,12 +148,12 @@ def _with_unit_in_words(measure: re.Match[str]) -> str:
     number, unit = measure.groups()
     if unit in NOT_UNITS or (unit.istitle() and unit.isalpha() and len(unit) > 2):
         return measure[0]
-    count, _, name = _by_grammar(
-        f"{1 if number == '1' or '/' in number else 2} {unit}", "en"
-    ).partition(" ")
+    one_or_many = 1 if number == "1" or "/" in number else 2
+    count, _, name = _by_grammar(f"{one_or_many} {unit}", "en").partition(" ")
     return f"{number} {name}" if count in ("one", "two") and name != unit else measure[0]
 
 
+@lru_cache(4096)  # it is asked about every word that follows a number
 def _by_grammar(expression: str, language: str) -> str:
     import wetext  # imported late, since it loads its grammars
 

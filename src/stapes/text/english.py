@@ -93,23 +93,20 @@ def seems_english(texts: Iterable[str]) -> bool:
 def spell_out(text: str) -> str:
     """Write out the titles, abbreviations, money, times, numbers, % and & of an English text."""
     readers: Readers = {
+        TITLE: _title,
+        ABBREVIATION: _abbreviation,
+        NUMBER_SIGN: lambda _: "number",
+        MONEY: _money,
         TIME: _time,
         NUMBER: _number,
         re.compile("[%&]"): lambda match: SIGNS[match[0]],
     }
-    return _read(spell_out_money(expand_abbreviations(text)), readers)
+    return _read(text, readers)
 
 
 def spell_out_money(text: str) -> str:
     """Write out the sums in dollars, pounds and euros of an English text."""
     return _read(text, {MONEY: _money})
-
-
-def expand_abbreviations(text: str) -> str:
-    """Write out the titles and abbreviations of an English text."""
-    return _read(
-        text, {TITLE: _title, ABBREVIATION: _abbreviation, NUMBER_SIGN: lambda _: "number"}
-    )
 
 
 def _read(text: str, readers: Readers) -> str:

@@ -8,7 +8,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 from stapes.audio.reading import audio_files
@@ -38,22 +37,24 @@ def find_sets(path: Path, settings: PrepareSettings) -> Sets:
             continue
         name = name.replace("clean", "").strip("_- ")
         texts = folders.get(f"{name.removesuffix('wav')}txt")
-        sides = _by_key(clean), _by_key(noisy)
-        if not sides[0].keys() & sides[1].keys():
-            continue
-        keys = defaultdict(list)  # by their subfolder
-        for key in sorted({*sides[0], *sides[1]}):
-            keys[key.partition("/")[0] if "/" in key else ""].append(key)
-        if not any(map(split_named, keys)):
-            sets[name or path.name] = partial(
-                _read, sorted(chain(*keys.values())), *sides, texts, 0
-            )
-            continue
-        for inner, own in keys.items():
-            sets["/".join(filter(None, (name, inner))) or "."] = partial(
-                _read, own, *sides, texts, 1
-            )
+        sets |= _sets_of(_by_key(clean), _by_key(noisy), texts, name, path.name)
     return sets
+
+
+def _sets_of(clean: Files, noisy: Files, texts: Path | None, name: str, parent: str) -> Sets:
+    """The sets of two folders, which are called `name`, or if that is empty, after their parent."""
+    if not clean.keys() & noisy.keys():
+        return {}
+    keys, by_subfolder = sorted({*clean, *noisy}), defaultdict(list)
+    for key in keys:
+        by_subfolder[key.partition("/")[0] if "/" in key else ""].append(key)
+    read = partial(_read, clean=clean, noisy=noisy, texts=texts)
+    if not any(map(split_named, by_subfolder)):
+        return {name or parent: partial(read, keys, depth=0)}
+    return {
+        "/".join(filter(None, (name, subfolder))) or ".": partial(read, own, depth=1)
+        for subfolder, own in by_subfolder.items()
+    }
 
 
 def _by_key(folder: Path) -> Files:

@@ -73,7 +73,7 @@ class LossSettings(Settings):
     mel_weight: Annotated[float, Field(ge=0), Formerly(0)] = 0
     """Weight of a spectral loss on audio that the flow generates during training, as in WG-WaveNet:
     the L1 distance from the recording's log-mel spectrograms, at three resolutions. A small model
-    gains much from it, and a step takes twice as long."""
+    gains much from it, and each step runs the flow both ways."""
 
 
 class WaveGlowFamily(Family[ModelSettings, LossSettings, VocodingSettings, SegmentBatchSettings]):
